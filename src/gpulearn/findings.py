@@ -1,0 +1,74 @@
+"""What a check found: the one vocabulary that every layer reports in."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+Severity = Literal["error", "advice"]
+
+# Kinds that can corrupt memory or hang a card. An answer with one of them never goes to a GPU.
+UNSAFE_KINDS = frozenset(
+    {"out-of-bounds", "misaligned", "race", "divergent-barrier", "uninitialized-read"}
+    | {"endless-loop", "bad-launch", "bad-argument"}
+)
+
+
+@dataclass(frozen=True)
+class Location:
+    """A line of the user's code, what happened there, and the line's text."""
+
+    file: str
+    line: int
+    note: str = ""
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause: what happened (`message`), where, and what to look at (`hint`)."""
+
+    kind: str
+    message: str
+    locations: tuple[Location, ...] = ()
+    hint: str = ""
+    severity: Severity = "error"
+
+    @property
+    def cause(self) -> tuple[object, ...]:
+        """Equal for findings that one edit would mend, whichever thread or case met them."""
+        lines = frozenset((place.file, place.line) for place in self.locations)
+        return self.kind, self.severity, lines or self.message
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "locations": [asdict(place) for place in self.locations]}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Finding:
+        places = tuple(
+            Location(str(at["file"]), int(at["line"]), str(at["note"]), str(at["text"]))
+            for at in data["locations"]
+        )
+        severity: Severity = "advice" if data["severity"] == "advice" else "error"
+        return cls(str(data["kind"]), str(data["message"]), places, str(data["hint"]), severity)
+
+
+def distinct(findings: list[Finding]) -> list[Finding]:
+    """The first finding for each cause, in order."""
+    first: dict[tuple[object, ...], Finding] = {}
+    for finding in findings:
+        first.setdefault(finding.cause, finding)
+    return list(first.values())
+
+
+class KernelError(RuntimeError):
+    """Raised at a launch for what would stop the kernel on a GPU, or cannot be emulated."""
+
+    def __init__(self, finding: Finding) -> None:
+        places = "".join(f"\n  {at.file}:{at.line}  {at.note}" for at in finding.locations)
+        super().__init__(f"{finding.kind}: {finding.message}{places}\n{finding.hint}".rstrip())
+        self.finding = finding
+
+
+class UsageError(ValueError):
+    """Bad input from the person running gpulearn. Its message is shown without a traceback."""
