@@ -1,0 +1,98 @@
+"""What a device tensor answers differently from the CPU tensor that it really is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils.dlpack import DLDeviceType
+
+from gpulearn.frontends.device import current_device
+from gpulearn.frontends.torch import interchange, transfers
+from gpulearn.frontends.torch.context import unobserved
+from gpulearn.frontends.torch.naming import CARD
+from gpulearn.frontends.torch.residence import device_address
+
+
+class _LabelledAsCard(TorchFunctionMode):
+    """Lets PyTorch's own printer put the device among its other suffixes."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        return CARD if func == Tensor.device.__get__ else func(*args, **kwargs or {})
+
+
+def _repr(tensor: Tensor, **options: Any) -> str:
+    limits = torch._tensor_str.PRINT_OPTS
+    shown = tensor.numel()
+    if shown > limits.threshold:
+        shown = int(np.prod([min(size, 2 * limits.edgeitems) for size in tensor.shape]))
+    if shown:
+        current_device().count_download(shown * tensor.element_size())
+    with _LabelledAsCard():
+        return torch._tensor_str._str(tensor, **options)
+
+
+def _format(tensor: Tensor, spec: str) -> str:
+    if spec or (tensor.dim() == 0 and type(tensor) is Tensor):
+        return tensor.__format__(spec)
+    return _repr(tensor)
+
+
+def _tolist(tensor: Tensor) -> Any:
+    current_device().count_download(tensor.nbytes)
+    with unobserved():
+        return tensor.tolist()
+
+
+def _numpy(tensor: Tensor, *, force: bool = False) -> np.ndarray:
+    if not force:
+        raise TypeError(
+            f"can't convert {CARD} device type tensor to numpy. "
+            "Use Tensor.cpu() to copy the tensor to host memory first."
+        )
+    return transfers.move(tensor.detach(), to_device=False).numpy(force=True)
+
+
+def _refuse_dlpack(tensor: Tensor, **options: Any) -> None:
+    raise BufferError(
+        "A DLPack capsule cannot describe emulated device memory. Use Tensor.cpu() for a host "
+        "library, or __cuda_array_interface__ for a device library."
+    )
+
+
+def _refuse_pinning(tensor: Tensor, device: Any = None) -> None:
+    raise RuntimeError(
+        f"cannot pin '{transfers.type_name(tensor)}' only dense CPU tensors can be pinned"
+    )
+
+
+ANSWERS: dict[Any, Callable[..., Any]] = {
+    Tensor.device.__get__: lambda tensor: CARD,
+    Tensor.is_cuda.__get__: lambda tensor: True,
+    Tensor.is_cpu.__get__: lambda tensor: False,
+    Tensor.get_device: lambda tensor: 0,
+    torch.get_device: lambda tensor: 0,
+    Tensor.data_ptr: device_address,
+    Tensor.__cuda_array_interface__.__get__: interchange.array_interface,
+    Tensor.__dlpack_device__: lambda tensor: (DLDeviceType.kDLCUDA, 0),
+    Tensor.__dlpack__: _refuse_dlpack,
+    Tensor.__repr__: _repr,
+    Tensor.__format__: _format,
+    Tensor.tolist: _tolist,
+    Tensor.numpy: _numpy,
+    Tensor.__array__: lambda tensor, *args, **kwargs: _numpy(tensor),
+    Tensor.pin_memory: _refuse_pinning,
+    Tensor.is_shared: lambda tensor: True,
+    Tensor.share_memory_: lambda tensor: tensor,
+    Tensor.record_stream: lambda tensor, stream: None,  # streams run in order, so nothing must wait
+}

@@ -1,0 +1,81 @@
+"""The function mode: it sees each call that Python makes into PyTorch, and takes "cuda" out of it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+from torch.utils._device import DeviceContext, _device_constructors
+
+from gpulearn.frontends.torch import attributes, randomness, transfers
+from gpulearn.frontends.torch.context import STATE, Call
+from gpulearn.frontends.torch.naming import HOST, names_card
+from gpulearn.frontends.torch.residence import is_on_device
+
+Function = Callable[..., Any]
+
+
+class CallMode(TorchFunctionMode):
+    def __torch_function__(
+        self,
+        func: Function,
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        return route(func, args, kwargs or {})
+
+
+def route(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    outer, STATE.call = STATE.call, Call((args, *kwargs.values()))
+    try:
+        if (answer := attributes.ANSWERS.get(func)) is not None and is_on_device(args[0]):
+            return answer(*args, **kwargs)
+        if (handler := transfers.HANDLERS.get(func)) is not None:
+            return handler(*args, **kwargs)
+        if not kwargs or func is torch.device:
+            return func(*args, **kwargs)
+        return _call_with_options(func, args, dict(kwargs))
+    finally:
+        STATE.call = outer
+
+
+def _call_with_options(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if kwargs.get("device") is not None:
+        to_device = names_card(kwargs["device"])
+        STATE.call = Call(to_device=to_device)
+        if to_device:
+            kwargs["device"] = HOST
+    if kwargs.get("generator") is not None:
+        randomness.check_generator(kwargs["generator"], args, kwargs)
+    if kwargs.get("pin_memory"):
+        return transfers.mark_pinned(func(*args, **{**kwargs, "pin_memory": False}))
+    return func(*args, **kwargs)
+
+
+def intercepted() -> contextlib.AbstractContextManager[Any]:
+    """PyTorch suspends a mode while it handles a call. A user's code beneath that call needs it."""
+    if any(isinstance(mode, CallMode) for mode in _get_current_function_mode_stack()):
+        return contextlib.nullcontext()
+    return CallMode()
+
+
+def _apply_default_device(
+    context: DeviceContext,
+    func: Function,
+    types: object,
+    args: tuple[Any, ...] = (),
+    kwargs: dict[str, Any] | None = None,
+) -> Any:
+    kwargs = kwargs or {}
+    if func in _device_constructors() and kwargs.get("device") is None:
+        return route(func, args, {**kwargs, "device": context.device})
+    return func(*args, **kwargs)
+
+
+def install() -> None:
+    # The default device's mode keeps itself below all others, so it names the card after ours ran.
+    DeviceContext.__torch_function__ = _apply_default_device

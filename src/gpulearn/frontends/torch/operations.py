@@ -1,0 +1,98 @@
+"""The dispatch mode: it runs each operator on the CPU, and accounts for it as a card would."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey, DispatchKeySet
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gpulearn.frontends.torch import costs, mixing, randomness, residence
+from gpulearn.frontends.torch.allocator import ALLOCATOR
+from gpulearn.frontends.torch.calls import intercepted
+from gpulearn.frontends.torch.context import STATE, runs_on_device
+from gpulearn.frontends.torch.naming import HOST, names_card
+from gpulearn.frontends.torch.residence import is_on_device, tensors_in
+from gpulearn.frontends.torch.schemas import UNINITIALISED, Operator, describe, is_written_in_python
+from gpulearn.frontends.torch.sizes import least_result_bytes
+
+
+class OperationMode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first operator would import torch._dynamo, which takes seconds
+
+    def __torch_dispatch__(
+        self,
+        func: OpOverload,
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        inputs = tensors_in((*args, *kwargs.values()))
+        reads_device = any(map(is_on_device, inputs))
+        on_device = runs_on_device(inputs, reads_device)
+        if "device" in kwargs and _names_card(kwargs["device"]):
+            kwargs, on_device = {**kwargs, "device": HOST}, True
+        STATE.last_on_device = on_device
+        if on_device or reads_device:
+            if describe(func).is_composite:  # inference mode passes these on whole
+                with self, torch._C.DisableTorchFunction():
+                    return func._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+            if is_written_in_python(func):
+                with self, intercepted():  # its body sees the device, and is counted step by step
+                    return func.redispatch(DispatchKeySet(DispatchKey.CUDA), *args, **kwargs)
+        with torch._C.DisableTorchFunction():
+            if (on_device or reads_device) and not describe(func).is_view:
+                return _run(func, args, kwargs, on_device)
+            return func(*args, **kwargs)
+
+
+def _names_card(device: torch.device | None) -> bool:
+    """A call that `calls` never saw, such as one from TorchScript, can still name the card."""
+    return device is not None and device.type == "cuda" and names_card(device)
+
+
+def _run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_device: bool) -> Any:
+    operator = describe(func)
+    arguments = operator.bind(args, kwargs)
+    if kwargs.get("device") not in (None, HOST):  # the meta device
+        return func(*args, **kwargs)
+    if STATE.call is not None:  # what autograd puts together by itself is not the user's mistake
+        mixing.check(operator, arguments)
+    if on_device:
+        ALLOCATOR.require_room(least_result_bytes(operator, arguments))
+    written = _storages([arguments.get(name) for name in operator.written])
+    sizes_before = [storage.nbytes() for storage in written]
+
+    draws = on_device and operator.is_random and arguments.get("generator") is None
+    with randomness.drawing_on_device() if draws else contextlib.nullcontext():
+        result = func(*args, **kwargs)
+
+    for storage, size in zip(written, sizes_before, strict=True):
+        residence.follow_resize(storage)
+        if operator.name == "resize_":
+            residence.poison_from(storage, size)
+    if on_device and not operator.written:
+        _place_results(operator, result)
+    costs.count(operator, arguments, result)
+    return result
+
+
+def _place_results(operator: Operator, result: Any) -> None:
+    if operator.name == "_pack_padded_sequence":
+        result = result[0]  # the batch sizes stay on the host
+    for storage in _storages([result]):
+        residence.place(storage)
+        if operator.name in UNINITIALISED:
+            residence.poison_from(storage)
+
+
+def _storages(values: list[Any]) -> list[torch.UntypedStorage]:
+    tensors: list[Tensor] = tensors_in(values)
+    return [tensor.untyped_storage() for tensor in tensors if torch._C._has_storage(tensor)]

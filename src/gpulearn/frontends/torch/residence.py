@@ -1,0 +1,125 @@
+"""Which storages are on the device, and at which address.
+
+The mark is on the storage and not on the tensor, so views, `.data` and the tensors that autograd
+saves all agree, and memory is given back at the moment when a card would give it back.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from gpulearn.emulator.memory import Allocation, Bytes, poison
+from gpulearn.frontends.device import current_device
+from gpulearn.frontends.torch.allocator import ALLOCATOR
+
+
+class Resident:
+    """The record of one storage on the device. `lender` owns the bytes if PyTorch does not."""
+
+    def __init__(self, storage: torch.UntypedStorage, lender: object = None) -> None:
+        self.key = storage._cdata
+        self.size = storage.nbytes()
+        self.lender = lender
+        self.allocation: Allocation | None = None
+        # PyTorch keeps a storage's Python object alive for as long as any tensor uses the storage.
+        self.watcher = weakref.ref(storage, self._leave)
+
+    def _leave(self, _: object) -> None:
+        del _residents[self.key]
+        self.watcher = None  # type: ignore[assignment]
+        if self.lender is not None:
+            return
+        ALLOCATOR.release(self.size)
+        if self.allocation is not None:
+            held, self.allocation = weakref.ref(self.allocation), None
+            if (survivor := held()) is not None:  # its bytes are about to be freed under it
+                survivor.data = survivor.data.copy()
+
+
+_residents: dict[int, Resident] = {}
+
+
+def _key(tensor: torch.Tensor) -> int:
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return torch._C._storage_id(tensor) if torch._C._has_storage(tensor) else 0
+
+
+def is_on_device(tensor: torch.Tensor) -> bool:
+    return _key(tensor) in _residents
+
+
+def holds(storage: torch.UntypedStorage) -> bool:
+    return storage._cdata in _residents
+
+
+def tensors_in(values: Iterable[object]) -> list[torch.Tensor]:
+    found: list[torch.Tensor] = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += tensors_in(value)
+    return found
+
+
+def bytes_of(storage: torch.UntypedStorage) -> Bytes:
+    """A view that neither keeps the storage alive nor, as `.numpy()` would, fixes its size."""
+    if storage.nbytes() == 0:
+        return np.empty(0, np.uint8)
+    pointer = ctypes.cast(storage.data_ptr(), ctypes.POINTER(ctypes.c_uint8))
+    return np.ctypeslib.as_array(pointer, (storage.nbytes(),))
+
+
+def place(storage: torch.UntypedStorage) -> None:
+    """Declare that a new storage is on the device, or raise if it does not fit there."""
+    if not holds(storage):
+        ALLOCATOR.claim(storage.nbytes())
+        _residents[storage._cdata] = Resident(storage)
+
+
+def borrow(allocation: Allocation, lender: object) -> torch.UntypedStorage:
+    """A device storage over the bytes of another library's array."""
+    storage = torch.from_numpy(allocation.data).untyped_storage()
+    resident = _residents[storage._cdata] = Resident(storage, lender)
+    resident.allocation = allocation
+    return storage
+
+
+def follow_resize(storage: torch.UntypedStorage) -> None:
+    """Bring the books up to date with a storage that may have been reallocated."""
+    resident = _residents.get(storage._cdata)
+    if resident is None or resident.size == storage.nbytes():
+        return
+    if resident.allocation is not None:
+        resident.allocation.data = np.empty(0, np.uint8)  # the old bytes are gone
+        resident.allocation = None
+    ALLOCATOR.claim(storage.nbytes())
+    ALLOCATOR.release(resident.size)
+    resident.size = storage.nbytes()
+
+
+def poison_from(storage: torch.UntypedStorage, start: int = 0) -> None:
+    """Make the bytes from `start` on look unset. Poison is a pattern of whole, aligned words."""
+    poison(bytes_of(storage)[(start + 3) & ~3 :])
+
+
+def device_address(tensor: torch.Tensor) -> int:
+    """The emulated address of a device tensor's first element, or 0 if it has none."""
+    with torch._C.DisableTorchFunction():
+        storage = tensor.untyped_storage()
+        if not holds(storage):
+            raise ValueError("The tensor is on the host, so it has no device address.")
+        if tensor.numel() == 0 or storage.nbytes() == 0:
+            return 0
+        offset = tensor.storage_offset() * tensor.element_size()
+    follow_resize(storage)
+    resident = _residents[storage._cdata]
+    if resident.allocation is None:
+        resident.allocation = current_device().memory.adopt(bytes_of(storage))
+    return resident.allocation.address + offset

@@ -1,0 +1,104 @@
+"""`torch.cuda` and `torch.accelerator`: their Python stays, and what it asks a driver is answered."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gpulearn.frontends import device
+from gpulearn.frontends.torch.allocator import ALLOCATOR
+from gpulearn.frontends.torch.naming import check_index, names_card
+
+
+@dataclass(frozen=True)
+class DeviceProperties:
+    """The limits are those of compute capability 8.0."""
+
+    name: str = device.NAME
+    major: int = device.COMPUTE_CAPABILITY[0]
+    minor: int = device.COMPUTE_CAPABILITY[1]
+    total_memory: int = device.TOTAL_MEMORY
+    multi_processor_count: int = device.MULTIPROCESSORS
+    warp_size: int = 32
+    max_threads_per_block: int = 1024
+    max_threads_per_multi_processor: int = 2048
+    regs_per_multiprocessor: int = 65536
+    shared_memory_per_block: int = 48 << 10
+    shared_memory_per_block_optin: int = 163 << 10
+    shared_memory_per_multiprocessor: int = 164 << 10
+    L2_cache_size: int = 40 << 20
+    is_integrated: int = 0
+    is_multi_gpu_board: int = 0
+    gcnArchName: str = device.NAME
+
+
+def _select(index: int) -> int:
+    """Make a card current, and return the one that was. A negative index changes nothing."""
+    check_index(index)
+    return 0 if index >= 0 else -1
+
+
+def _memory_info(which: Any = None) -> tuple[int, int]:
+    names_card(which)
+    return ALLOCATOR.free, device.TOTAL_MEMORY
+
+
+def _set_fraction(fraction: float, index: int) -> None:
+    check_index(index)
+    ALLOCATOR.fraction = fraction
+
+
+def _statistics(index: int) -> dict[str, Any]:
+    return ALLOCATOR.statistics()
+
+
+def _synchronize(index: int = 0) -> None:
+    check_index(index)
+    device.current_device().count_sync()
+
+
+BINDINGS = {
+    "_cuda_getDeviceCount": lambda: 1,
+    "_cuda_getDevice": lambda: 0,
+    "_cuda_setDevice": _select,
+    "_cuda_synchronize": _synchronize,
+    "_cuda_memoryStats": _statistics,
+    "_cuda_resetPeakMemoryStats": lambda index: ALLOCATOR.reset_peaks(),
+    "_cuda_resetAccumulatedMemoryStats": lambda index: ALLOCATOR.reset_totals(),
+    "_cuda_emptyCache": ALLOCATOR.empty_cache,
+    "_cuda_setMemoryFraction": _set_fraction,
+    "_cuda_getMemoryFraction": lambda index: ALLOCATOR.fraction,
+    "_cuda_isCurrentStreamCapturing": lambda: False,
+    "_accelerator_getAccelerator": lambda: torch.device("cuda"),
+    "_accelerator_getDeviceIndex": lambda: 0,
+    "_accelerator_setDeviceIndex": _select,
+    "_accelerator_exchangeDevice": _select,
+    "_accelerator_maybeExchangeDevice": _select,
+    "_accelerator_synchronizeDevice": _synchronize,
+    "_accelerator_isAllocatorInitialized": lambda: True,
+    "_accelerator_getDeviceStats": _statistics,
+    "_accelerator_resetPeakStats": lambda index: ALLOCATOR.reset_peaks(),
+    "_accelerator_resetAccumulatedStats": lambda index: ALLOCATOR.reset_totals(),
+    "_accelerator_emptyCache": ALLOCATOR.empty_cache,
+    "_accelerator_getMemoryInfo": _memory_info,
+}
+FUNCTIONS = {
+    "is_available": lambda: True,
+    "device_count": lambda: 1,
+    "_exchange_device": _select,
+    "_maybe_exchange_device": _select,
+    "_get_device_properties": lambda index: DeviceProperties(),
+    "mem_get_info": _memory_info,
+    "memory_summary": lambda device=None, abbreviated=False: ALLOCATOR.summary(),
+}
+
+
+def install() -> None:
+    for name, binding in BINDINGS.items():
+        setattr(torch._C, name, binding)
+    for name, function in FUNCTIONS.items():
+        setattr(torch.cuda, name, function)
+    torch.cuda.memory.mem_get_info = _memory_info
+    torch.cuda._initialized = True  # so that nothing goes on to start the real driver

@@ -1,0 +1,69 @@
+"""What an operator's schema and tags say about it, worked out once for each operator."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+UNINITIALISED = frozenset(
+    ["empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"]
+)
+# These start no kernel, though their schemas do not mark them as views.
+METADATA_ONLY = frozenset(
+    ["_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "is_same_size", "is_set_to", "set_"]
+)
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    parameters: tuple[str, ...]
+    written: tuple[str, ...]
+    is_view: bool
+    is_composite: bool
+    is_pointwise: bool
+    is_random: bool
+    depends_on_values: bool
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The arguments by name. Those that were left at their defaults are missing."""
+        return dict(zip(self.parameters, args, strict=False), **kwargs)
+
+
+@functools.cache
+def describe(func: OpOverload) -> Operator:
+    name, parameters, tags = func.overloadpacket.__name__, func._schema.arguments, set(func.tags)
+    reshapes_in_place = torch.Tag.inplace_view in tags and not name.startswith("resize")
+    return Operator(
+        name=name,
+        parameters=tuple(parameter.name for parameter in parameters),
+        written=tuple(p.name for p in parameters if p.alias_info and p.alias_info.is_write),
+        is_view=func.is_view or reshapes_in_place or name in METADATA_ONLY,
+        is_composite=_has_kernel(func, "CompositeImplicitAutograd")
+        and not _has_kernel(func, "CPU"),
+        is_pointwise=torch.Tag.pointwise in tags,
+        is_random=torch.Tag.nondeterministic_seeded in tags,
+        depends_on_values=bool(
+            tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+        ),
+    )
+
+
+def _has_kernel(func: OpOverload, key: str) -> bool:
+    name = func.name()
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(
+        name, key
+    )
+
+
+def is_written_in_python(func: OpOverload) -> bool:
+    """Whether a card would run a body that was registered through `torch.library`."""
+    if func.namespace in ("aten", "prims"):
+        return False
+    prefix = func.name().replace("::", "/")
+    keys = ("CUDA", "CompositeExplicitAutograd")
+    return any(f"{prefix}/{key}" in torch.library._impls for key in keys)

@@ -1,0 +1,126 @@
+"""Streams and events. Work is done at the moment it is queued, so every wait is already over."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+from typing import Any, NoReturn
+
+import torch
+
+from gpulearn.frontends.device import current_device, warn_about_times
+from gpulearn.frontends.torch.naming import CARD, names_card
+
+
+class Event:
+    def __init__(
+        self,
+        enable_timing: bool = False,
+        blocking: bool = False,
+        interprocess: bool = False,
+        external: bool = False,
+    ) -> None:
+        self.enable_timing = enable_timing
+        self.device: torch.device | None = None
+        self._recorded_at: float | None = None
+
+    def record(self, stream: Stream | None = None) -> None:
+        self.device = CARD
+        self._recorded_at = time.perf_counter()
+
+    def wait(self, stream: Stream | None = None) -> None:
+        """The stream has nothing to wait for."""
+
+    def query(self) -> bool:
+        return True
+
+    def synchronize(self) -> None:
+        current_device().count_sync()
+
+    def elapsed_time(self, end_event: Event) -> float:
+        """Milliseconds that the host spent between the two records."""
+        if not (self.enable_timing and end_event.enable_timing):
+            raise ValueError("Both events must be created with argument 'enable_timing=True'.")
+        if self._recorded_at is None or end_event._recorded_at is None:
+            raise ValueError("Both events must be recorded before calculating elapsed time.")
+        warn_about_times()
+        return (end_event._recorded_at - self._recorded_at) * 1e3
+
+
+class Stream:
+    device = CARD
+    device_index = 0
+    _numbers = itertools.count()
+
+    def __init__(self, device: Any = None, priority: int = 0) -> None:
+        if device is not None and not names_card(device):
+            raise ValueError(f"Expected a cuda device, but got: {device}")
+        self.priority = priority
+        self.stream_id = self.cuda_stream = next(self._numbers)
+        self._outer: list[Stream] = []
+
+    def wait_event(self, event: Event) -> None:
+        event.wait(self)
+
+    def wait_stream(self, stream: Stream) -> None:
+        self.wait_event(stream.record_event())
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record(self)
+        return event
+
+    def query(self) -> bool:
+        return True
+
+    def is_capturing(self) -> bool:
+        return False
+
+    def synchronize(self) -> None:
+        current_device().count_sync()
+
+    def __enter__(self) -> Stream:
+        self._outer.append(current_stream())
+        set_stream(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        set_stream(self._outer.pop())
+
+    def __repr__(self) -> str:
+        return f"<torch.cuda.Stream device={self.device} cuda_stream={self.cuda_stream:#x}>"
+
+
+DEFAULT_STREAM = Stream()
+
+
+class _Selection(threading.local):
+    stream = DEFAULT_STREAM
+
+
+_selection = _Selection()
+
+
+def current_stream(device: Any = None) -> Stream:
+    return _selection.stream
+
+
+def set_stream(stream: Stream | None) -> None:
+    if stream is not None:
+        _selection.stream = stream
+
+
+def _refuse_graph(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
+    raise NotImplementedError("CUDA graphs need a GPU: the emulator cannot capture launches.")
+
+
+def install() -> None:
+    for module in (torch.cuda, torch.cuda.streams):
+        module.Stream, module.Event = Stream, Event
+    for module in (torch.cuda, torch.accelerator):
+        module.current_stream, module.set_stream = current_stream, set_stream
+    torch.cuda.default_stream = lambda device=None: DEFAULT_STREAM
+    torch.cuda.is_current_stream_capturing = lambda: False
+    torch.cuda.CUDAGraph.__new__ = staticmethod(_refuse_graph)
+    torch._C._cuda_getCurrentRawStream = lambda index: current_stream().cuda_stream
