@@ -94,5 +94,4 @@ ANSWERS: dict[Any, Callable[..., Any]] = {
     Tensor.pin_memory: _refuse_pinning,
     Tensor.is_shared: lambda tensor: True,
     Tensor.share_memory_: lambda tensor: tensor,
-    Tensor.record_stream: lambda tensor, stream: None,  # streams run in order, so nothing must wait
 }

@@ -52,7 +52,7 @@ class _Cache(threading.local):
     """Weights are cast once in a region. Holding the weight keeps its id from being reused."""
 
     def __init__(self) -> None:
-        self.casts: dict[int, tuple[Tensor, Tensor]] = {}
+        self.casts: dict[tuple[int, torch.dtype, bool], tuple[Tensor, Tensor]] = {}
 
 
 _cache = _Cache()
@@ -75,11 +75,12 @@ def _cast(value: Any, dtype: torch.dtype) -> Any:
     is_weight = value.dtype == torch.float32 and value.requires_grad and value.is_leaf
     if not is_weight or value._is_view() or not torch.is_autocast_cache_enabled():
         return value.to(dtype)
-    if not torch.is_grad_enabled():  # a cast that has no history must not serve a later backward
+    if torch.is_inference_mode_enabled():
         return value.to(dtype)
-    if id(value) not in _cache.casts:
-        _cache.casts[id(value)] = value, value.to(dtype)
-    return _cache.casts[id(value)][1]
+    key = id(value), dtype, torch.is_grad_enabled()  # a cast with no history cannot serve backward
+    if key not in _cache.casts:
+        _cache.casts[key] = value, value.to(dtype)
+    return _cache.casts[key][1]
 
 
 def _cast_all(arguments: Arguments, dtype: torch.dtype) -> Arguments:

@@ -33,7 +33,7 @@ def _real_cards_hidden() -> Iterator[None]:
 
 def _seeing_device(hook: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def wrapper(value: Any) -> Any:
-        with intercepted():
+        with torch._C._EnableTorchFunction(), intercepted():
             return hook(value)
 
     return wrapper

@@ -1,4 +1,4 @@
-"""The function mode: it sees each call that Python makes into PyTorch, and takes "cuda" out of it."""
+"""The function mode: it sees each call from Python into PyTorch, and takes "cuda" out of it."""
 
 from __future__ import annotations
 
@@ -26,10 +26,10 @@ class CallMode(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        return route(func, args, kwargs or {})
+        return _route(func, args, kwargs or {})
 
 
-def route(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _route(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     outer, STATE.call = STATE.call, Call((args, *kwargs.values()))
     try:
         if (answer := attributes.ANSWERS.get(func)) is not None and is_on_device(args[0]):
@@ -72,10 +72,11 @@ def _apply_default_device(
 ) -> Any:
     kwargs = kwargs or {}
     if func in _device_constructors() and kwargs.get("device") is None:
-        return route(func, args, {**kwargs, "device": context.device})
+        with intercepted():
+            return func(*args, **{**kwargs, "device": context.device})
     return func(*args, **kwargs)
 
 
 def install() -> None:
-    # The default device's mode keeps itself below all others, so it names the card after ours ran.
+    # `set_default_device` puts this mode below all others, so it names the card after ours ran.
     DeviceContext.__torch_function__ = _apply_default_device

@@ -9,10 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gpulearn.frontends.torch.attention import COMPOSITE, scaled_dot_product_attention
 from gpulearn.frontends.torch.naming import CARD
 from gpulearn.frontends.torch.residence import is_on_device
-
-COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 def _dropout(tensor: Tensor, p: float, train: bool) -> Tensor:
@@ -21,6 +20,15 @@ def _dropout(tensor: Tensor, p: float, train: bool) -> Tensor:
         if train and 0 < p < 1 and tensor.numel() > 0 and is_on_device(tensor):
             return torch.native_dropout(tensor, p, train)[0]
         return torch.ops.aten.dropout.default._op_dk(COMPOSITE, tensor, p, train)
+
+
+def _one_hot(labels: Tensor, num_classes: int = -1) -> Tensor:
+    """The CPU reads the labels' range before it starts, which on a card would be two syncs."""
+    with torch._C.DisableTorchFunction():
+        if num_classes > 0 and labels.dtype == torch.int64 and is_on_device(labels):
+            zeros = labels.new_zeros((*labels.shape, num_classes))
+            return zeros.scatter_(-1, labels.unsqueeze(-1), 1)
+        return torch.ops.aten.one_hot.default._op_dk(COMPOSITE, labels, num_classes)
 
 
 def _group_by_device(
@@ -47,6 +55,8 @@ def _library() -> torch.library.Library:
 
 def install() -> None:
     _library().impl("dropout", _dropout, "AutogradCPU")
+    _library().impl("one_hot", _one_hot, "AutogradCPU")
+    _library().impl("scaled_dot_product_attention", scaled_dot_product_attention, "AutogradCPU")
     torch._C._group_tensors_by_device_and_dtype = functools.partial(
         _group_by_device, torch._C._group_tensors_by_device_and_dtype
     )

@@ -42,6 +42,9 @@ def _attention(over_keys: int, over_values: int) -> Formula:
     return formula
 
 
+ATTENTION_FORWARD = _attention(1, 1)
+ATTENTION_BACKWARD = _attention(3, 2)
+
 FORMULAS: dict[str, Formula] = {
     **dict.fromkeys(["mm", "bmm", "_int_mm", "_scaled_mm"], _product("self", "mat2")),
     **dict.fromkeys(["addmm", "addmm_", "_addmm_activation"], _product("mat1", "mat2")),
@@ -52,6 +55,6 @@ FORMULAS: dict[str, Formula] = {
     "dot": _product("self", "tensor"),
     "vdot": _product("self", "other"),
     "convolution_backward": _convolution_backward,
-    "_scaled_dot_product_flash_attention_for_cpu": _attention(1, 1),
-    "_scaled_dot_product_flash_attention_for_cpu_backward": _attention(3, 2),
+    "_scaled_dot_product_flash_attention_for_cpu": ATTENTION_FORWARD,
+    "_scaled_dot_product_flash_attention_for_cpu_backward": ATTENTION_BACKWARD,
 }

@@ -16,21 +16,28 @@ from gpulearn.frontends.torch import (
     runtime,
     storages,
     streams,
+    tools,
 )
 from gpulearn.frontends.torch.calls import CallMode
 from gpulearn.frontends.torch.operations import OperationMode
 
-# What optimisers, checkpointing and torch.testing import when they are first used.
-LAZY_MODULES = ["torch._dynamo", "torch.utils.checkpoint", "torch.testing._comparison"]
+# What optimisers, checkpointing, backward and `host_view` import when they are first used.
+LAZY_MODULES = ["torch._dynamo", "torch.fx.experimental.symbolic_shapes", "ml_dtypes"]
 
 
 @functools.cache
 def install() -> None:
     """Give PyTorch the emulated device, for good, in this thread and in those started later."""
-    for part in (runtime, streams, randomness, storages, interchange):
-        part.install()
-    for part in (calls, backward, autocast, code_paths):
-        part.install()
+    runtime.install()
+    streams.install()
+    randomness.install()
+    storages.install()
+    interchange.install()
+    calls.install()
+    backward.install()
+    autocast.install()
+    code_paths.install()
+    tools.install()
     autocast.watch_this_thread()
     CallMode().__enter__()
     OperationMode().__enter__()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 import torch.utils.dlpack
@@ -16,10 +15,7 @@ from gpulearn.frontends.torch.naming import HOST
 from gpulearn.frontends.torch.residence import borrow, bytes_of, device_address, is_on_device, place
 
 # Types that NumPy lacks cross as integers of the same width.
-EXTRA_TYPES = {
-    getattr(torch, name): np.dtype(getattr(ml_dtypes, name))
-    for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")
-}
+EXTRA_TYPES = {getattr(torch, name): name for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")}
 INTEGER_OF_WIDTH = {1: torch.int8, 2: torch.int16}
 
 
@@ -31,7 +27,10 @@ def host_view(tensor: Tensor) -> np.ndarray:
     """A tensor's values, uncounted. The array shares the tensor's bytes and keeps them alive."""
     with unobserved():
         plain = tensor.detach().resolve_conj().resolve_neg()
-        if (dtype := EXTRA_TYPES.get(plain.dtype)) is not None:
+        if plain.dtype in EXTRA_TYPES:
+            import ml_dtypes  # only now, since it can take most of a second
+
+            dtype = np.dtype(getattr(ml_dtypes, EXTRA_TYPES[plain.dtype]))
             return plain.view(INTEGER_OF_WIDTH[dtype.itemsize]).numpy().view(dtype)
         return plain.numpy()
 

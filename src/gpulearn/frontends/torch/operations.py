@@ -11,14 +11,15 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gpulearn.frontends.torch import costs, mixing, randomness, residence
+from gpulearn.frontends.torch import costs, mixing, randomness, residence, tf32, transfers
 from gpulearn.frontends.torch.allocator import ALLOCATOR
 from gpulearn.frontends.torch.calls import intercepted
 from gpulearn.frontends.torch.context import STATE, runs_on_device
-from gpulearn.frontends.torch.naming import HOST, names_card
+from gpulearn.frontends.torch.naming import HOST
 from gpulearn.frontends.torch.residence import is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import UNINITIALISED, Operator, describe, is_written_in_python
 from gpulearn.frontends.torch.sizes import least_result_bytes
+from gpulearn.frontends.torch.tools import hidden_from_profiler
 
 
 class OperationMode(TorchDispatchMode):
@@ -37,7 +38,8 @@ class OperationMode(TorchDispatchMode):
         inputs = tensors_in((*args, *kwargs.values()))
         reads_device = any(map(is_on_device, inputs))
         on_device = runs_on_device(inputs, reads_device)
-        if "device" in kwargs and _names_card(kwargs["device"]):
+        # A call that the function mode never saw, such as TorchScript's, can still name the card.
+        if getattr(kwargs.get("device"), "type", None) == "cuda":
             kwargs, on_device = {**kwargs, "device": HOST}, True
         STATE.last_on_device = on_device
         if on_device or reads_device:
@@ -47,15 +49,10 @@ class OperationMode(TorchDispatchMode):
             if is_written_in_python(func):
                 with self, intercepted():  # its body sees the device, and is counted step by step
                     return func.redispatch(DispatchKeySet(DispatchKey.CUDA), *args, **kwargs)
-        with torch._C.DisableTorchFunction():
+        with torch._C.DisableTorchFunction(), hidden_from_profiler():
             if (on_device or reads_device) and not describe(func).is_view:
                 return _run(func, args, kwargs, on_device)
             return func(*args, **kwargs)
-
-
-def _names_card(device: torch.device | None) -> bool:
-    """A call that `calls` never saw, such as one from TorchScript, can still name the card."""
-    return device is not None and device.type == "cuda" and names_card(device)
 
 
 def _run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_device: bool) -> Any:
@@ -67,6 +64,9 @@ def _run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_dev
         mixing.check(operator, arguments)
     if on_device:
         ALLOCATOR.require_room(least_result_bytes(operator, arguments))
+        args = tf32.round_factors(operator, args)
+        if operator.is_pointwise:
+            transfers.return_gradients_of_host_scalars(tensors_in(args))
     written = _storages([arguments.get(name) for name in operator.written])
     sizes_before = [storage.nbytes() for storage in written]
 

@@ -1,4 +1,4 @@
-"""`torch.cuda` and `torch.accelerator`: their Python stays, and what it asks a driver is answered."""
+"""`torch.cuda` and `torch.accelerator`: answers to what their Python asks of the driver."""
 
 from __future__ import annotations
 

@@ -57,7 +57,7 @@ def least_result_bytes(operator: Operator, arguments: Arguments) -> int:
     elif isinstance(arguments.get("size"), list):
         elements = math.prod(arguments["size"])
     elif operator.is_pointwise or operator.name in SAME_SHAPE or operator.name.endswith("_like"):
-        axes = itertools.zip_longest(*(reversed(tensor.shape) for tensor in inputs), fillvalue=1)
+        axes = itertools.zip_longest(*(reversed(tensor.size()) for tensor in inputs), fillvalue=1)
         elements = math.prod(min(set(sizes) - {1}, default=1) for sizes in axes)
     else:
         return 0

@@ -118,9 +118,10 @@ def _refuse_graph(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
 def install() -> None:
     for module in (torch.cuda, torch.cuda.streams):
         module.Stream, module.Event = Stream, Event
-    for module in (torch.cuda, torch.accelerator):
-        module.current_stream, module.set_stream = current_stream, set_stream
+    torch.cuda.current_stream, torch.cuda.set_stream = current_stream, set_stream
+    torch._C._accelerator_getStream, torch._C._accelerator_setStream = current_stream, set_stream
     torch.cuda.default_stream = lambda device=None: DEFAULT_STREAM
     torch.cuda.is_current_stream_capturing = lambda: False
+    torch.Tensor.record_stream = lambda tensor, stream: None  # no stream can still be using it
     torch.cuda.CUDAGraph.__new__ = staticmethod(_refuse_graph)
     torch._C._cuda_getCurrentRawStream = lambda index: current_stream().cuda_stream

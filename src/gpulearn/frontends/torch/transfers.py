@@ -55,6 +55,20 @@ def _send_gradient(
     return tuple(None if gradient is None else gradient.to(source) for gradient in gradients)
 
 
+@torch.utils.hooks.unserializable_hook
+def _gradient_to_host(gradient: Tensor | None) -> Tensor | None:
+    return None if gradient is None else gradient.cpu()
+
+
+def return_gradients_of_host_scalars(inputs: list[Tensor]) -> None:
+    """A single number can join a device operator without a copy, but its gradient needs one."""
+    for tensor in inputs:
+        if tensor.requires_grad and tensor.dim() == 0 and not is_on_device(tensor):
+            hooks = tensor._backward_hooks or {}
+            if _gradient_to_host not in hooks.values():
+                tensor.register_hook(_gradient_to_host)
+
+
 def _to(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     if args and isinstance(args[0], Tensor):
         args = (device_of(args[0]), args[0].dtype, *args[1:])
@@ -103,6 +117,8 @@ def _from_data(build: Callable[..., Tensor], *args: Any, **options: Any) -> Tens
     options.update(zip(("dtype", "device"), args[1:], strict=False))
     if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
         data = interchange.share(data)
+        if build is torch.tensor:  # which would warn about being given a tensor
+            build = functools.partial(torch.asarray, copy=True)
     elif isinstance(data, list | tuple):
         for element in filter(is_on_device, tensors_in(data)):
             current_device().count_download(element.nbytes)

@@ -1,0 +1,89 @@
+"""Attention that a card fuses and the CPU does not, such as attention with dropout.
+
+The CPU would keep the whole score matrix for backward, which is the memory that a fused kernel
+saves. Here the scores exist only out of the device's sight, and backward computes them again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpulearn.frontends.device import current_device
+from gpulearn.frontends.torch import flops, randomness
+from gpulearn.frontends.torch.context import unobserved
+from gpulearn.frontends.torch.residence import is_on_device, place, tensors_in
+from gpulearn.frontends.torch.schemas import describe
+
+ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+def _unfused(inputs: list[Tensor], mask: Tensor | None, options: dict[str, Any]) -> Tensor:
+    if mask is not None and mask.dtype == torch.bool:
+        mask = torch.zeros_like(mask, dtype=inputs[0].dtype).masked_fill_(~mask, -torch.inf)
+    with torch.autocast("cuda", enabled=False):
+        return torch._scaled_dot_product_attention_math(*inputs, mask, **options)[0]
+
+
+def _account(results: list[Tensor], formula: flops.Formula, inputs: list[Tensor]) -> None:
+    for result in results:
+        place(result.untyped_storage())
+    work = formula(dict(zip(("query", "key", "value"), inputs, strict=True)), None)
+    current_device().counters.update(library_launches=1, library_flops=work)
+
+
+@contextlib.contextmanager
+def _replaying(random_state: Tensor) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.set_rng_state(random_state)
+        yield
+
+
+class FusedAttention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, options: dict[str, Any], mask: Tensor | None, *inputs: Tensor) -> Tensor:
+        ctx.options, ctx.random_state = options, torch.cuda.get_rng_state()
+        with unobserved(), randomness.drawing_on_device():
+            output = _unfused(list(inputs), mask, options).clone()
+            _account([output], flops.ATTENTION_FORWARD, list(inputs))
+        ctx.save_for_backward(output, mask, *inputs)  # the output too, as a card's kernel does
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        _, mask, *saved = ctx.saved_tensors
+        with unobserved(), torch.enable_grad(), _replaying(ctx.random_state):
+            inputs = [tensor.detach().requires_grad_() for tensor in saved]
+            output = _unfused(inputs, mask, ctx.options)
+            gradients = [each.clone() for each in torch.autograd.grad(output, inputs, gradient)]
+            _account(gradients, flops.ATTENTION_BACKWARD, inputs)
+        return None, None, *gradients
+
+
+def _only_a_card_fuses(inputs: list[Tensor], mask: Tensor | None, dropout: float) -> bool:
+    query, _, value = inputs
+    flash = torch.backends.cuda.flash_sdp_enabled()  # the CPU's one fused kernel obeys this flag
+    efficient = torch.backends.cuda.mem_efficient_sdp_enabled()
+    return (
+        (flash or efficient or torch.backends.cuda.cudnn_sdp_enabled())
+        and all(map(is_on_device, tensors_in([inputs, mask])))
+        and all(tensor.dim() == 4 and tensor.dtype == query.dtype for tensor in inputs)
+        and query.dtype != torch.float64
+        and (mask is None or not mask.requires_grad)
+        and (dropout > 0 or not flash or query.shape[-1] != value.shape[-1])
+    )
+
+
+def scaled_dot_product_attention(*args: Any, **kwargs: Any) -> Tensor:
+    options = describe(ATTENTION).bind(args, kwargs)
+    inputs = [options.pop(name) for name in ("query", "key", "value")]
+    mask = options.pop("attn_mask", None)
+    with torch._C.DisableTorchFunction():
+        if _only_a_card_fuses(inputs, mask, options.get("dropout_p", 0.0)):
+            return FusedAttention.apply(options, mask, *inputs)
+        return ATTENTION._op_dk(COMPOSITE, *args, **kwargs)
