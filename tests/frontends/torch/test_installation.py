@@ -7,6 +7,7 @@ import pytest
 
 SCRIPT = """
 import os, sys, threading
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 import torch
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.torch import install, warm_up
@@ -15,6 +16,8 @@ install()
 install()
 assert (torch.ones(0, device="cuda") + 1).is_cuda
 assert "torch._dynamo" not in sys.modules
+torch.manual_seed(3)
+assert torch.cuda.initial_seed() == 3
 current_device().counters.clear()
 
 warm_up()

@@ -101,7 +101,8 @@ def test_autocast_casts_a_weight_once_in_a_region(used):
     start = used()
     with torch.autocast("cuda"):
         results = [x @ weight for _ in range(3)]
-    assert used() - start == (len(results) + 1) * 32 * KIB
+        assert used() - start == (len(results) + 1) * 32 * KIB
+    assert used() - start == len(results) * 32 * KIB
 
 
 def test_dropout_saves_a_mask_of_bytes(used):

@@ -100,5 +100,7 @@ def install() -> None:
         setattr(torch._C, name, binding)
     for name, function in FUNCTIONS.items():
         setattr(torch.cuda, name, function)
-    torch.cuda.memory.mem_get_info = _memory_info
+        for module in (torch.cuda.memory, torch.cuda.random):  # which hold their own references
+            if hasattr(module, name):
+                setattr(module, name, function)
     torch.cuda._initialized = True  # so that nothing goes on to start the real driver
