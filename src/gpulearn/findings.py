@@ -12,6 +12,7 @@ UNSAFE_KINDS = frozenset(
     {"out-of-bounds", "misaligned", "race", "divergent-barrier", "uninitialized-read"}
     | {"endless-loop", "bad-launch", "bad-argument"}
 )
+GAP_HINT = "This is a gap in the emulator, and may be no mistake of yours. Try another way to write it."
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class Location:
     note: str = ""
     text: str = ""
 
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Location:
+        return cls(str(data["file"]), int(data["line"]), str(data["note"]), str(data["text"]))
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -33,6 +38,11 @@ class Finding:
     locations: tuple[Location, ...] = ()
     hint: str = ""
     severity: Severity = "error"
+    case: str = ""  # in grading, the inputs that showed it
+
+    @property
+    def is_our_gap(self) -> bool:
+        return self.hint == GAP_HINT
 
     @property
     def cause(self) -> tuple[object, ...]:
@@ -45,12 +55,15 @@ class Finding:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Finding:
-        places = tuple(
-            Location(str(at["file"]), int(at["line"]), str(at["note"]), str(at["text"]))
-            for at in data["locations"]
-        )
+        places = tuple(map(Location.from_json, data["locations"]))
         severity: Severity = "advice" if data["severity"] == "advice" else "error"
         return cls(str(data["kind"]), str(data["message"]), places, str(data["hint"]), severity)
+
+
+def gap(what: str, locations: tuple[Location, ...] = ()) -> KernelError:
+    """The error for something that a GPU can do and the emulator cannot."""
+    message = f"the emulator does not support {what}"
+    return KernelError(Finding("unsupported", message, locations, GAP_HINT))
 
 
 def distinct(findings: list[Finding]) -> list[Finding]:

@@ -1,7 +1,8 @@
-"""Files that survive a crash: atomic writes, and the cache that is built on them."""
+"""Files: reading them as people save them, writing them atomically, and the compile cache."""
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import hashlib
 import os
@@ -10,6 +11,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import platformdirs
+
+from gpulearn.findings import UsageError
 
 
 @contextlib.contextmanager
@@ -35,6 +38,28 @@ def write_if_missing(path: Path, content: str | bytes) -> bool:
         return False
     write_atomically(path, content)
     return True
+
+
+def read_text(path: Path, limit: int = 1 << 20) -> str:
+    """Text as editors really save it: with a byte-order mark, CRLF, UTF-16 or Windows-1252."""
+    try:
+        if not path.is_file():
+            raise UsageError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+        if path.stat().st_size > limit:
+            raise UsageError(f"{path} is larger than the limit of {limit >> 20} MiB")
+        data = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", errors="replace")
+    else:
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise UsageError(f"{path} is not a text file")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def cache_folder() -> Path:

@@ -12,6 +12,7 @@ Bytes = NDArray[np.uint8]
 
 # Each allocation sits in the middle of a slot of its own. A 32-bit index cannot leave the slot.
 SLOT_BITS = 40
+FIRST_STATIC_SLOT = 1 << 22
 
 # Fresh memory holds this word: a NaN in every float type, and an implausible integer.
 POISON = 0x7FF77FF7
@@ -31,10 +32,6 @@ def poisoned(size: int) -> Bytes:
     return data
 
 
-def slot_of(address: int) -> int:
-    return address >> SLOT_BITS
-
-
 class Allocation:
     """A run of device bytes. Libraries on the host read and write `data` directly."""
 
@@ -50,6 +47,7 @@ class Memory:
     def __init__(self) -> None:
         self._slots: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
         self._numbers = itertools.count(1)
+        self._statics: dict[object, Allocation] = {}
 
     def adopt(self, data: Bytes, slot: int | None = None) -> Allocation:
         """Give contiguous host bytes a device address, without copying them."""
@@ -60,9 +58,17 @@ class Memory:
     def allocate(self, size: int) -> Allocation:
         return self.adopt(poisoned(size))
 
+    def static(self, key: object, size: int) -> tuple[Allocation, bool]:
+        """A module's variable, zeroed at first and then kept for good, and whether it is new."""
+        fresh = key not in self._statics
+        if fresh:
+            slot = FIRST_STATIC_SLOT + len(self._statics)
+            self._statics[key] = self.adopt(np.zeros(size, np.uint8), slot)
+        return self._statics[key], fresh
+
     def find(self, address: int) -> Allocation | None:
         """The allocation that an address belongs to or overruns."""
-        return self._slots.get(slot_of(address))
+        return self._slots.get(address >> SLOT_BITS)
 
     def allocations(self) -> list[Allocation]:
         return list(self._slots.values())

@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import functools
+import warnings
+import weakref
 from collections import Counter
+from collections.abc import Callable
 
-from gpulearn.emulator.memory import Memory
+import numpy as np
+
+from gpulearn.analysis.report import LaunchReport, inspect_launch
+from gpulearn.emulator.launch import Launch
+from gpulearn.emulator.memory import Allocation, Memory
+from gpulearn.findings import KernelError
 
 NAME = "gpulearn emulator"
 COMPUTE_CAPABILITY = (8, 0)
 MULTIPROCESSORS = 108  # as an A100, the card that defines sm_80
 TOTAL_MEMORY = 8 << 30
+GRANULE = 512  # allocators hand out multiples of this
 
 
 class Device:
     """What the host did with the card.
 
     `counters` holds `bytes_to_device`, `bytes_to_host`, `copies`, `syncs`, and for a library's own
-    operations on device arrays `library_launches` and `library_flops`.
+    operations on device arrays `library_launches` and `library_flops`. `launch` runs a kernel:
+    here, unless a worker has replaced it with a call to the grader's emulator.
     """
 
     def __init__(self) -> None:
@@ -25,6 +35,33 @@ class Device:
         self.counters: Counter[str] = Counter()
         self.bytes_in_use = 0
         self.peak_bytes = 0
+        self.launch: Callable[[Launch], None] = self._emulate
+        self.listeners: list[Callable[[LaunchReport], None]] = []
+
+    def _emulate(self, launch: Launch) -> None:
+        report = inspect_launch(launch, self.memory)
+        print(report.printed, end="")
+        for listener in self.listeners:
+            listener(report)
+        if report.stopped:
+            raise KernelError(report.stopped)
+
+    def allocate(self, size: int) -> Allocation | None:
+        """Fresh memory, given back when the last reference goes. None if the card has no room."""
+        claimed = -(-size // GRANULE) * GRANULE
+        if not self.claim(claimed):
+            return None
+        allocation = self.memory.allocate(size)
+        weakref.finalize(allocation, self.release, claimed)
+        return allocation
+
+    def bytes_at(self, address: int, size: int) -> np.ndarray:
+        """A view of device memory for the host's copies and library operations."""
+        allocation = self.memory.find(address)
+        start = address - allocation.address if allocation else -1
+        if allocation is None or start < 0 or start + size > allocation.data.size:
+            raise ValueError(f"{size} bytes at {address:#x} are not inside a device allocation")
+        return allocation.data[start : start + size]
 
     def claim(self, size: int) -> bool:
         """Account for an allocation, or return False if the card has no room for it."""
@@ -51,3 +88,9 @@ class Device:
 def current_device() -> Device:
     """One device for a process, for good: the libraries cache what they compiled and opened."""
     return Device()
+
+
+@functools.cache
+def warn_about_times() -> None:
+    """Emulated timers let a script go on, and say once that they measure nothing of use."""
+    warnings.warn("Times taken on the emulator say nothing about a GPU.", stacklevel=3)

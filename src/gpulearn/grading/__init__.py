@@ -1,0 +1,1 @@
+"""Exercise specs, cases, tolerances, budgets and verdicts. One grader serves every exercise."""

@@ -1,0 +1,1 @@
+"""PTX text to a typed program."""

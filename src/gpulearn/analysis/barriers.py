@@ -1,0 +1,27 @@
+"""Reports barriers that only part of a block reaches."""
+
+from __future__ import annotations
+
+from gpulearn.analysis.check import Check
+from gpulearn.emulator.events import Absence
+from gpulearn.findings import Finding, Severity
+
+EVERY_THREAD = "Every thread of a block must reach the same barrier, or a GPU may hang. Take the barrier out of the branch, and keep only the work inside."
+TOLERATED = "Current GPUs do not wait for a thread that has exited, but CUDA does not promise that. Guard the work with an `if`, and let every thread reach the barrier."
+
+
+class Barriers(Check):
+    def on_absence(self, absence: Absence) -> None:
+        other = absence.elsewhere or absence.skipped
+        if not self.is_new(absence.site, other):
+            return
+        places = absence.site.at(f"{self.who(absence.waiting)} waits")
+        missing = self.who(absence.missing)
+        severity: Severity = "error" if other else "advice"
+        if other:
+            places += other.at(f"{missing} {'waits' if absence.elsewhere else 'has gone on'}")
+            message = f"in {self.kernel}, only some threads of a block reach this barrier"
+        else:
+            message = f"in {self.kernel}, {missing} exits before a barrier that others wait at"
+        hint = EVERY_THREAD if other else TOLERATED
+        self.findings.append(Finding("divergent-barrier", message, places, hint, severity))

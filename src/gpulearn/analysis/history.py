@@ -1,0 +1,111 @@
+"""What the race check remembers about one region."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpulearn.analysis.ordering import NEVER, TIME_BITS, Clocks, Witnesses, stamp, thread_of
+from gpulearn.emulator.events import Access
+from gpulearn.emulator.lanes import Indices, Mask
+
+MAX_LOGGED_CELLS = 1 << 20
+
+
+def threads_of(access: Access, clocks: Clocks) -> Indices:
+    return access.cell_lanes + clocks.first_thread
+
+
+class History:
+    """Reads are only logged, and studied when a write comes. Most never meet one."""
+
+    def __init__(self, cells: int) -> None:
+        self.cells = cells
+        self.in_flight: Indices | None = None  # stamps of asynchronous writes not yet waited for
+        self.clear()
+
+    @cached_property
+    def writer(self) -> Indices:
+        return np.full(self.cells, NEVER)
+
+    def clear(self) -> None:
+        """Everything so far is ordered before everything to come."""
+        self.is_written = False
+        self.atomics: Witnesses | None = None
+        self._co_writers: list[Indices] = []
+        self._readers: Witnesses | None = None
+        self._log: list[tuple[Access, int, Clocks]] = []
+        self._logged = 0
+
+    def log_read(self, access: Access, time: int, clocks: Clocks) -> None:
+        self._logged += access.group.count * access.cells_per_lane
+        if self._logged > MAX_LOGGED_CELLS:
+            self._log.clear()
+        else:
+            self._log.append((access, time, clocks))
+
+    def read_by_others(self, cells: Indices, threads: Indices, clocks: Clocks) -> Mask:
+        """Whether a write to each cell may race with an earlier read."""
+        if self._logged > MAX_LOGGED_CELLS:  # the log was dropped, so any of them may
+            return np.ones(cells.size, bool)
+        for access, time, then in self._log:
+            self._readers = self._readers or Witnesses(self.cells)
+            self._readers.add(access.cells, threads_of(access, then), time, then)
+        self._log, self._logged = [], 0
+        if self._readers is None:
+            return np.zeros(cells.size, bool)
+        return self._readers.racing(cells, threads, clocks) != NEVER
+
+    def add_co_writers(self, cells: Indices, threads: Indices) -> None:
+        """These threads stored the value that the cell holds, so they may read it back."""
+        self._co_writers.append(cells << TIME_BITS | threads)
+
+    def forget_co_writers(self, cells: Indices) -> None:
+        if self._co_writers and cells.size:
+            keys = np.concatenate(self._co_writers)
+            keys = keys[~np.isin(keys >> TIME_BITS, cells)]
+            self._co_writers = [keys] if keys.size else []
+
+    def are_co_writers(self, cells: Indices, threads: Indices) -> Mask:
+        if not self._co_writers:
+            return np.zeros(cells.size, bool)
+        return np.isin(cells << TIME_BITS | threads, np.concatenate(self._co_writers))
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """Part of a write that came after reads which it may race with."""
+
+    cells: Indices
+    threads: Indices
+    time: int
+    clocks: Clocks
+
+
+class Foresight:
+    """The suspects of an earlier run, which let a rerun doubt a read at the moment it happens."""
+
+    def __init__(self, suspects: list[Suspect]) -> None:
+        self._suspects = suspects
+        keys = np.concatenate([it.cells << TIME_BITS | it.time for it in suspects])
+        order = np.argsort(keys, kind="stable")
+        self._keys = keys[order]
+        self._stamps = np.concatenate([stamp(it.threads, it.time) for it in suspects])[order]
+        self._which = np.arange(len(suspects)).repeat([it.cells.size for it in suspects])[order]
+
+    def racing(self, cells: Indices, threads: Indices, time: int) -> Indices:
+        """For each read, the stamp of a coming write that races with it, or NEVER."""
+        found = np.full(cells.size, NEVER)
+        first = np.searchsorted(self._keys, cells << TIME_BITS | time)
+        last = np.searchsorted(self._keys, cells + 1 << TIME_BITS) - 1
+        coming = np.flatnonzero(first <= last)
+        for places in (last[coming], first[coming]):
+            for number in np.unique(self._which[places]):
+                mine = self._which[places] == number
+                reads, writes = coming[mine], self._stamps[places[mine]]
+                clocks = self._suspects[number].clocks
+                racing = clocks.unordered(stamp(threads[reads], time), thread_of(writes))
+                found[reads[racing]] = writes[racing]
+        return found

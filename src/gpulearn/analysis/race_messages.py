@@ -1,0 +1,52 @@
+"""Puts a race into words: who, where, and what would put the two in order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from gpulearn.emulator.events import VERBS, Transfer
+from gpulearn.emulator.launch import WARP, Launch
+from gpulearn.emulator.regions import Region
+from gpulearn.findings import Finding
+
+
+@dataclass(frozen=True)
+class Party:
+    transfer: Transfer
+    thread: int
+
+
+def describe_race(
+    launch: Launch, region: Region, cell: int, first: Party, second: Party, same_value: bool
+) -> Finding:
+    message = f"in {launch.kernel.name}, two threads meet at {region.element_in_cell(cell)}"
+    message += " in shared memory" if region.space == "shared" and region.arrays else ""
+    if first.thread == second.thread:
+        message = f"{launch.kernel.name} reads {region.element_in_cell(cell)} while it is being copied"
+    places = tuple(
+        place
+        for party in (first, second)
+        for place in party.transfer.site.at(f"{launch.describe(party.thread)} {VERBS[party.transfer.kind]}")
+    )
+    if same_value:
+        hint = "They store the same value, so the result is right, but different blocks are doing the same work. Does the index depend on the block?"
+        return Finding("race", message, places, hint, "advice")
+    return Finding("race", message, places, _remedy(launch, first, second))
+
+
+def _remedy(launch: Launch, first: Party, second: Party) -> str:
+    kinds = (first.transfer.kind, second.transfer.kind)
+    if first.transfer.asynchronous and kinds[1] == "read":
+        return "The copy may not have arrived. Its thread must wait for it, and then a barrier must follow."
+    if first.thread // launch.block_lanes != second.thread // launch.block_lanes:
+        return "They are in different blocks, which run in any order and share no barrier. Give each element to one thread, combine values with an atomic, or use a second launch."
+    if "read" not in kinds and "atomic" not in kinds:
+        return "Which value is left depends on which thread comes last. Give each element to one thread, or combine the values with an atomic."
+    hint = "No barrier lies between them, so "
+    if kinds[0] == "read":
+        hint += "a fast thread can overwrite the element before a slow one has read it."
+    else:
+        hint += "a fast thread can get there before a slow one has written the element."
+    if first.thread // WARP == second.thread // WARP:
+        hint += " Even the threads of one warp need not move in step."
+    return hint

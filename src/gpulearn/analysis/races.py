@@ -1,0 +1,226 @@
+"""Finds accesses to one element, by two threads, that nothing puts in order.
+
+A racing read matters only if its value is used. When the read comes second, it is doubted at once.
+When it comes first, its value has gone by the time the write shows the race: the write is kept as a
+suspect, and a second run of the launch, with that foresight, doubts the read as it happens.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from gpulearn.analysis.check import Check
+from gpulearn.analysis.history import Foresight, History, Suspect, threads_of
+from gpulearn.analysis.ordering import (
+    NEVER,
+    Clocks,
+    Publications,
+    Witnesses,
+    stamp,
+    thread_of,
+    time_of,
+)
+from gpulearn.analysis.race_messages import Party, describe_race
+from gpulearn.emulator.events import Access, Doubt, Transfer
+from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
+from gpulearn.emulator.launch import Launch
+from gpulearn.emulator.regions import Region
+from gpulearn.findings import Finding
+
+RegionKey = tuple[int, int]  # its address, and for shared memory its batch: the same in every run
+
+
+class Races(Check):
+    def __init__(self, launch: Launch, findings: list[Finding], earlier: Races | None = None) -> None:
+        super().__init__(launch, findings)
+        self.suspects: dict[RegionKey, list[Suspect]] = defaultdict(list)
+        self._foresight = {k: Foresight(v) for k, v in earlier.suspects.items()} if earlier else {}
+        self._is_rerun = earlier is not None
+        self._transfers: dict[int, Transfer] = earlier._transfers if earlier else {}  # by time
+        self._histories: dict[Region, History] = {}
+        self._published: Publications | None = None
+        self._time = 0
+
+    def on_batch(self, first_thread: int, lanes: int) -> None:
+        super().on_batch(first_thread, lanes)
+        size = self.launch.block_lanes
+        self._histories = {r: h for r, h in self._histories.items() if r.space == "global"}
+        barrier = np.zeros(lanes // size, np.int64)
+        self._clocks = Clocks(first_thread, size, barrier, published=self._published)
+        self._fenced: tuple[Indices, Indices] | None = None  # when, and the last barrier by then
+
+    def _tick(self) -> int:
+        self._time += 1
+        return self._time
+
+    def on_barrier(self, group: Group, everyone: bool) -> None:
+        self._clocks = self._clocks.after_barrier(group, self._tick())
+        for region, history in self._histories.items():
+            if everyone and region.space == "shared":
+                history.clear()
+
+    def on_warp_sync(self, group: Group) -> None:
+        self._clocks = self._clocks.after_warp_sync(group, self._tick())
+
+    def on_fence(self, group: Group) -> None:
+        own, block = self._fenced or (0, 0)
+        barrier = self._clocks.barrier.repeat(self.launch.block_lanes)
+        self._fenced = np.where(group.mask, self._tick(), own), np.where(group.mask, barrier, block)
+
+    def on_landing(self, access: Access, which: Mask) -> None:
+        if access.region not in self._histories:
+            return
+        history, landed = self._histories[access.region], which.repeat(access.cells_per_lane)
+        cells, time = access.cells[landed], self._tick()
+        self._transfers[time] = access.transfer
+        history.writer[cells] = stamp(threads_of(access, self._clocks)[landed], time)
+        history.is_written = True
+        if history.in_flight is not None:
+            history.in_flight[cells] = NEVER
+
+    def on_access(self, access: Access) -> Doubt | None:
+        region, transfer = access.region, access.transfer
+        if region.space not in ("global", "shared") or not self.launch.kernel.is_users(region.space):
+            return None
+        if region not in self._histories:
+            self._histories[region] = History(region.cells)
+        history, time = self._histories[region], self._tick()
+        signals = transfer.coherent or (transfer.volatile and region.space == "global")
+        if transfer.kind == "read":
+            doubt = self._read(access, history, signals)
+        else:
+            self._transfers[time] = transfer
+            doubt = (self._update if signals else self._write)(access, history)
+        if signals:
+            self._signal(access)
+        return doubt
+
+    def _signal(self, access: Access) -> None:
+        group = access.group
+        if access.transfer.kind != "read" and self._fenced:
+            self._published = self._published or Publications(self.launch.blocks, self.launch.block_lanes)
+            threads, (own, block) = group.lanes + self.first_thread, map(group.pick, self._fenced)
+            self._published.threads[threads] = own
+            np.maximum.at(self._published.blocks, threads // self.launch.block_lanes, block)
+            self._clocks = replace(self._clocks, published=self._published)
+        if access.transfer.kind != "write" and self._published:
+            self._clocks = self._clocks.after_acquire(group, self._time)
+
+    def _key(self, region: Region) -> RegionKey:
+        return region.address, self.first_thread if region.space == "shared" else 0
+
+    def _rivals(self, access: Access, history: History, *, atomics: bool) -> Indices | None:
+        """For each cell, the stamp of an earlier write that races with this access, or NEVER."""
+        if not (history.is_written or history.atomics or history.in_flight is not None):
+            return None
+        cells, threads = access.cells, threads_of(access, self._clocks)
+        rivals = np.full(cells.size, NEVER)
+        if history.is_written:
+            last = history.writer[cells]
+            rivals = np.where(self._clocks.unordered(last, threads), last, NEVER)
+        if history.atomics and atomics:
+            rivals = np.maximum(rivals, history.atomics.racing(cells, threads, self._clocks))
+        if history.in_flight is not None and access.transfer.kind != "write":
+            flying = history.in_flight[cells]
+            rivals = np.where(flying != NEVER, flying, rivals)
+        return rivals if (rivals != NEVER).any() else None
+
+    def _read(self, access: Access, history: History, signals: bool) -> Doubt | None:
+        rivals = self._rivals(access, history, atomics=not signals)
+        if rivals is not None:
+            rivals[history.are_co_writers(access.cells, threads_of(access, self._clocks))] = NEVER
+        if self._is_rerun and not signals:
+            if foresight := self._foresight.get(self._key(access.region)):
+                coming = foresight.racing(access.cells, threads_of(access, self._clocks), self._time)
+                rivals = coming if rivals is None else np.where(rivals == NEVER, coming, rivals)
+        elif not signals:
+            history.log_read(access, self._time, self._clocks)
+        return self._doubt(access, rivals)
+
+    def _suspect(self, access: Access, history: History, among: Mask | bool = True) -> None:
+        if not self._is_rerun:
+            cells, threads = access.cells, threads_of(access, self._clocks)
+            which = history.read_by_others(cells, threads, self._clocks) & among
+            if which.any():
+                suspect = Suspect(cells[which], threads[which], self._time, self._clocks)
+                self.suspects[self._key(access.region)].append(suspect)
+
+    def _update(self, access: Access, history: History) -> Doubt | None:
+        """Atomics never race with each other."""
+        rivals = self._rivals(access, history, atomics=False)
+        self._suspect(access, history)
+        history.atomics = history.atomics or Witnesses(history.cells)
+        history.atomics.add(access.cells, threads_of(access, self._clocks), self._time, self._clocks)
+        return self._doubt(access, rivals)
+
+    def _write(self, access: Access, history: History) -> Doubt | None:
+        region, cells, threads = access.region, access.cells, threads_of(access, self._clocks)
+        assert access.values is not None
+        values = np.ascontiguousarray(access.values).view(f"u{region.grain}").ravel()
+        rivals, stamps = self._rivals(access, history, atomics=True), stamp(threads, self._time)
+        agree = np.zeros(cells.size, bool)
+        if rivals is not None:
+            agree = (rivals != NEVER) & (region.rows(values.dtype, 1)[cells, 0] == values)
+            agree[agree] = ~self._by_atomics(rivals[agree])
+        self._suspect(access, history, ~agree)  # storing a value again changes nothing for readers
+        history.forget_co_writers(cells[~agree])
+        history.writer[cells], history.is_written = stamps, True
+        if (history.writer[cells] != stamps).any():
+            rivals, agree = _with_rivals_within(cells, stamps, values, rivals, agree)
+        if access.transfer.asynchronous:
+            history.in_flight = np.full(history.cells, NEVER) if history.in_flight is None else history.in_flight
+            history.in_flight[cells] = stamps
+        if rivals is None:
+            return None
+        if agree.any():
+            self._note_agreement(access, history, np.where(agree, rivals, NEVER))
+        return self._doubt(access, np.where(agree, NEVER, rivals))
+
+    def _by_atomics(self, stamps: Indices) -> Mask:
+        times = time_of(stamps)
+        return np.isin(times, [t for t in np.unique(times).tolist() if self._transfers[t].kind == "atomic"])
+
+    def _note_agreement(self, access: Access, history: History, rivals: Indices) -> None:
+        """One value stored by several threads: harmless in a block, and wasted work across blocks."""
+        which, size = rivals != NEVER, self.launch.block_lanes
+        threads, others = threads_of(access, self._clocks), thread_of(rivals)
+        history.add_co_writers(access.cells[which], threads[which])
+        history.add_co_writers(access.cells[which], others[which])
+        apart = which & (threads // size != others // size)
+        if apart.any() and self.is_new(access.transfer.site, "advice"):
+            self.findings.append(self._explain(access, self._time, rivals, int(np.argmax(apart)), agree=True))
+
+    def _doubt(self, access: Access, rivals: Indices | None) -> Doubt | None:
+        """A race to write global memory is a mistake already. Any other waits for a use."""
+        if rivals is None or not (which := rivals != NEVER).any():
+            return None
+        if access.transfer.kind == "read" or access.region.space == "shared":
+            return Doubt(which, functools.partial(self._explain, access, self._time, rivals))
+        if self.is_new(access.transfer.site):
+            self.findings.append(self._explain(access, self._time, rivals, int(np.argmax(which))))
+        return None
+
+    def _explain(self, access: Access, time: int, rivals: Indices, index: int, agree: bool = False) -> Finding:
+        own = Party(access.transfer, self.first_thread + int(access.cell_lanes[index]))
+        rival = Party(self._transfers[int(time_of(rivals)[index])], int(thread_of(rivals)[index]))
+        rival_first = time_of(rivals)[index] <= time
+        first, second = (rival, own) if rival_first else (own, rival)
+        return describe_race(self.launch, access.region, int(access.cells[index]), first, second, agree)
+
+
+def _with_rivals_within(
+    cells: Indices, stamps: Indices, values: Lanes, rivals: Indices | None, agree: Mask
+) -> tuple[Indices, Mask]:
+    """Add the races between lanes of one store: each lane against the next that has its cell."""
+    order = np.argsort(cells, kind="stable")
+    shares = cells[order[1:]] == cells[order[:-1]]
+    earlier, later = order[:-1][shares], order[1:][shares]
+    rivals = np.full(cells.size, NEVER) if rivals is None else rivals
+    same = values[earlier] == values[later]
+    news = ~same | (rivals[later] == NEVER)
+    rivals[later[news]], agree[later[news]] = stamps[earlier[news]], same[news]
+    return rivals, agree

@@ -1,0 +1,78 @@
+"""Casts doubt on values that nothing has written. They are reported only if they are used."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpulearn.analysis.check import Check
+from gpulearn.emulator.events import VERBS, Access, Doubt, Site
+from gpulearn.emulator.lanes import Indices, Mask
+from gpulearn.emulator.launch import WARP, Launch
+from gpulearn.emulator.memory import POISON, POISON_BYTES
+from gpulearn.emulator.regions import Region
+from gpulearn.findings import Finding
+
+HINTS = {
+    "global": "Fresh device memory holds whatever was there before. Fill it first, or check that the launch that should write it covers all of it.",
+    "shared": "Shared memory does not start at zero. Write every slot that is read, also from threads that have no data, and put a barrier between the write and the read.",
+    "local": "A local array does not start at zero. Write each element before reading it.",
+}
+
+
+def unset_cells(region: Region) -> Mask:
+    """Global memory is unset while it holds poison, so writes by a library need no tracking."""
+    if region.stride:
+        return np.arange(region.data.size // region.grain) * region.grain % region.stride < region.size
+    whole = region.size & ~3
+    words = region.data[:whole].view(np.uint32) == POISON
+    cells = np.zeros(region.cells, bool)
+    cells[: whole // region.grain] = words.repeat(4 // region.grain)
+    tail = region.data[whole:]
+    cells[whole // region.grain :] = words[-1:].all() and (tail == POISON_BYTES[: tail.size]).all()
+    return cells
+
+
+class Unset(Check):
+    def __init__(self, launch: Launch, findings: list[Finding]) -> None:
+        super().__init__(launch, findings)
+        # None once every cell has been set, after which reads cost nothing.
+        self._unset: dict[Region, Mask | None] = {}
+
+    def on_batch(self, first_thread: int, lanes: int) -> None:
+        super().on_batch(first_thread, lanes)
+        self._unset = {region: cells for region, cells in self._unset.items() if not region.stride}
+
+    def on_access(self, access: Access) -> Doubt | None:
+        region, kind = access.region, access.transfer.kind
+        if region not in self._unset:
+            cells = unset_cells(region)
+            watched = cells.any() and self.launch.kernel.is_users(region.space)
+            self._unset[region] = cells if watched else None
+        unset = self._unset[region]
+        if unset is None:
+            return None
+        which = unset[access.cells] if kind != "write" else None
+        if kind != "read":
+            unset[access.cells] = False
+            if unset.size <= 64 * access.cells.size and not unset.any():
+                self._unset[region] = None
+        if which is None or not which.any():
+            return None
+        return Doubt(which, lambda index: self._explain(access, index))
+
+    def _explain(self, access: Access, index: int) -> Finding:
+        region, transfer = access.region, access.transfer
+        element = region.element_in_cell(access.cells[index])
+        message = f"{self.kernel} uses {element}, which nothing has written"
+        note = f"{self.who(access.cell_lanes[index])} {VERBS[transfer.kind]} it"
+        hint = HINTS.get(region.space, "")
+        return Finding("uninitialized-read", message, transfer.site.at(note), hint)
+
+    def on_idle_source(self, site: Site, which: Mask, sources: Indices) -> Doubt | None:
+        def explain(lane: int) -> Finding:
+            message = f"{self.kernel} uses a value shuffled from a lane that takes no part"
+            note = f"{self.who(lane)} reads lane {sources[lane] % WARP}"
+            hint = "That value is undefined. Keep all 32 lanes in the shuffle, and give the spare ones a harmless value, such as 0 for a sum."
+            return Finding("uninitialized-read", message, site.at(note), hint)
+
+        return Doubt(which, explain)

@@ -1,0 +1,118 @@
+"""The state of the blocks that run together: their registers, memory and active lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from gpulearn.emulator.address_space import AddressSpace
+from gpulearn.emulator.events import Access, Observer
+from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
+from gpulearn.emulator.launch import WARP, Launch
+from gpulearn.emulator.regions import Region
+from gpulearn.emulator.shadows import Marks, Shadows
+
+EVERY_REGISTER = -1
+
+
+class Batch:
+    """A register's array is replaced and never changed, so a copy between registers is free."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        blocks: range,
+        registers: list[Lanes],
+        find: Callable[[int], Region | None],
+        symbols: Callable[[str], int],
+        observers: Sequence[Observer],
+    ) -> None:
+        self.launch, self.blocks, self.registers = launch, blocks, registers
+        self.address_of, self.observers = symbols, observers
+        self.size = len(blocks) * launch.block_lanes
+        self.first_thread = blocks.start * launch.block_lanes
+        self.shadows = Shadows(observers)
+        self.marks = self.shadows.registers
+        self.memory = AddressSpace(launch, self.first_thread, find, observers, self.shadows)
+        self.live: Group | None = Group(self._in_block < launch.block_threads)
+        self.active: Group = self.live
+        # A bit for each register that lanes outside `active` will read, and so must keep.
+        self.kept = 0
+        self.patterns: dict[int, object] = {}
+        self.copies_in_flight: list[tuple[Access, Lanes, Mask]] = []
+        self.commits = np.zeros(self.size, np.int64)
+        self._specials: dict[str, Lanes] = {}
+
+    def write(self, register: int, values: Lanes, marks: Marks = None) -> None:
+        partial = self.kept and self.kept >> register & 1
+        if partial:
+            old = self.registers[register].view(values.dtype)
+            values = np.where(self.active.mask, values, old)
+        self.registers[register] = values
+        if marks is not None or self.marks:
+            old_marks = self.marks.pop(register, None)
+            if partial and old_marks is not None:
+                marks = np.where(self.active.mask, 0 if marks is None else marks, old_marks)
+            elif partial and marks is not None:
+                marks = np.where(self.active.mask, marks, 0)
+            if marks is not None and marks.any():
+                self.marks[register] = marks
+
+    @cached_property
+    def _in_block(self) -> Indices:
+        return np.arange(self.size) % self.launch.block_lanes
+
+    @cached_property
+    def lane_ids(self) -> Lanes:
+        return (self._in_block % WARP).astype(np.uint32)
+
+    def per_block(self, group: Group | None) -> Indices:
+        """How many lanes of each block are in the group."""
+        if group is None:
+            return np.zeros(len(self.blocks), np.int64)
+        return np.count_nonzero(group.mask.reshape(len(self.blocks), -1), axis=1)
+
+    def special(self, name: str) -> Lanes:
+        if name not in self._specials:
+            values = np.atleast_1d(SPECIAL_REGISTERS[name](self)).astype(np.uint32)
+            self._specials[name] = values[:1] if (values == values[0]).all() else values
+        return self._specials[name]
+
+    def _thread_index(self, axis: int) -> Lanes:
+        return _coordinate(self._in_block, self.launch.block, axis)
+
+    def _block_index(self, axis: int) -> Lanes:
+        blocks = _coordinate(np.array(self.blocks), self.launch.grid, axis)
+        return blocks.repeat(self.launch.block_lanes)
+
+
+def _coordinate(index: Indices, extent: tuple[int, int, int], axis: int) -> Lanes:
+    return index // (1, extent[0], extent[0] * extent[1])[axis] % extent[axis]
+
+
+def _axis(axis: int) -> dict[str, Callable[[Batch], Lanes | int]]:
+    letter = "xyz"[axis]
+    return {
+        f"%tid.{letter}": lambda batch: batch._thread_index(axis),
+        f"%ctaid.{letter}": lambda batch: batch._block_index(axis),
+        f"%ntid.{letter}": lambda batch: batch.launch.block[axis],
+        f"%nctaid.{letter}": lambda batch: batch.launch.grid[axis],
+    }
+
+
+SPECIAL_REGISTERS: dict[str, Callable[[Batch], Lanes | int]] = {
+    **_axis(0),
+    **_axis(1),
+    **_axis(2),
+    "WARP_SZ": lambda batch: WARP,
+    "%laneid": lambda batch: batch.lane_ids,
+    "%warpid": lambda batch: batch._in_block // WARP,
+    "%lanemask_eq": lambda batch: 1 << batch.lane_ids,
+    "%lanemask_lt": lambda batch: (1 << batch.lane_ids) - 1,
+    "%lanemask_le": lambda batch: (2 << batch.lane_ids) - 1,
+    "%lanemask_ge": lambda batch: ~((1 << batch.lane_ids) - 1),
+    "%lanemask_gt": lambda batch: ~((2 << batch.lane_ids) - 1),
+    "%dynamic_smem_size": lambda batch: batch.launch.shared_bytes,
+}

@@ -1,0 +1,167 @@
+"""What the emulator tells its observers. They watch, and never steer."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
+from gpulearn.emulator.regions import Region
+from gpulearn.findings import Finding, Location
+
+AccessKind = Literal["read", "write", "atomic"]
+VERBS = {"read": "reads", "write": "writes", "atomic": "updates"}
+
+
+@dataclass(eq=False)
+class Site:
+    """One instruction of the kernel, and the user's line that it came from."""
+
+    instruction: str
+    location: Location | None
+
+    def at(self, note: str) -> tuple[Location, ...]:
+        return (replace(self.location, note=note),) if self.location else ()
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """What a memory instruction does, whichever lanes run it.
+
+    `coherent` marks atomics and their like, through which threads may signal to each other.
+    """
+
+    site: Site
+    kind: AccessKind
+    space: str | None  # None for a generic address
+    dtype: Any
+    count: int = 1
+    coherent: bool = False
+    volatile: bool = False
+    asynchronous: bool = False
+
+    @cached_property
+    def width(self) -> int:
+        return int(np.dtype(self.dtype).itemsize) * self.count
+
+
+@dataclass(eq=False)
+class Access:
+    """The in-bounds accesses that one instruction makes to one region, before they take effect.
+
+    `starts` are byte offsets into `region.data`, and `values` has a row for each lane that writes.
+    `memo` is shared by accesses whose addresses differ only by a constant, `shift`.
+    """
+
+    transfer: Transfer
+    region: Region
+    group: Group
+    origins: Indices
+    shift: int
+    memo: dict[object, Any]
+    values: Lanes | None = None
+
+    @cached_property
+    def starts(self) -> Indices:
+        return self.origins + self.shift
+
+    @property
+    def cells_per_lane(self) -> int:
+        return self.transfer.width // self.region.grain
+
+    @cached_property
+    def cells(self) -> Indices:
+        first = self.starts >> (self.region.grain.bit_length() - 1)
+        if self.cells_per_lane == 1:
+            return first
+        return (first[:, None] + np.arange(self.cells_per_lane)).ravel()
+
+    @cached_property
+    def cell_lanes(self) -> Indices:
+        lanes = self.group.lanes
+        return lanes if self.cells_per_lane == 1 else lanes.repeat(self.cells_per_lane)
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Values that are a mistake only if they are used. `explain` takes an index into `which`."""
+
+    which: Mask
+    explain: Callable[[int], Finding]
+
+
+@dataclass(frozen=True)
+class Overrun:
+    transfer: Transfer
+    region: Region
+    lanes: Indices
+    offsets: Indices
+
+
+@dataclass(frozen=True)
+class Absence:
+    """A barrier that opened without `missing`, a lane of the same block as `waiting`.
+
+    That lane had exited, or `skipped` the barrier and went on, or waited at the barrier `elsewhere`.
+    """
+
+    site: Site
+    waiting: int
+    missing: int
+    skipped: Site | None = None
+    elsewhere: Site | None = None
+
+
+@dataclass
+class Tally:
+    """What a run of instructions adds to the counters, for each lane and each warp that runs it."""
+
+    per_lane: Counter[str] = field(default_factory=Counter)
+    per_warp: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: Tally) -> None:
+        self.per_lane.update(other.per_lane)
+        self.per_warp.update(other.per_warp)
+
+
+class Observer:
+    """Override the events that matter. Lanes count from the start of the current batch."""
+
+    def on_batch(self, first_thread: int, lanes: int) -> None:
+        """A new batch of blocks starts, with fresh shared and local memory."""
+
+    def on_run(self, tally: Tally, group: Group) -> None: ...
+
+    def on_branch(self, site: Site, taken: Group, not_taken: Group) -> None:
+        """Some lanes took a branch and others did not."""
+
+    def on_access(self, access: Access) -> Doubt | None:
+        return None
+
+    def on_overrun(self, overrun: Overrun) -> None: ...
+
+    def on_barrier(self, group: Group, everyone: bool) -> None:
+        """The blocks of `group` pass a barrier. `everyone`: no other lane is still running."""
+
+    def on_absence(self, absence: Absence) -> None: ...
+
+    def on_warp_sync(self, group: Group) -> None: ...
+
+    def on_fence(self, group: Group) -> None: ...
+
+    def on_landing(self, access: Access, which: Mask) -> None:
+        """Some lanes of an asynchronous write have waited for it."""
+
+    def on_idle_source(self, site: Site, which: Mask, sources: Indices) -> Doubt | None:
+        """The lanes in `which` shuffle from `sources`, which take no part."""
+        return None
+
+    def on_use(self, finding: Finding, site: Site, how: str) -> None:
+        """A value in doubt reached a global store, an address or a branch."""
+
+    def on_print(self, text: str) -> None: ...

@@ -1,0 +1,29 @@
+"""The table of instructions. Importing a module of this package adds its entries."""
+
+from gpulearn.emulator.instructions import (
+    atomics,
+    conversions,
+    copies,
+    floats,
+    integers,
+    logic,
+    matrices,
+    printing,
+    transfers,
+    warps,
+)
+from gpulearn.emulator.instructions.table import build
+
+__all__ = [
+    "atomics",
+    "build",
+    "conversions",
+    "copies",
+    "floats",
+    "integers",
+    "logic",
+    "matrices",
+    "printing",
+    "transfers",
+    "warps",
+]

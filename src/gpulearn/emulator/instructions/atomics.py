@@ -1,0 +1,78 @@
+"""`atom` and `red`. Lanes that meet at one address take turns, in lane order."""
+
+from __future__ import annotations
+
+import operator
+
+import numpy as np
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.form import Form, Step, UnsupportedError, dtype_of
+from gpulearn.emulator.instructions.rounding import narrow, widen
+from gpulearn.emulator.instructions.table import Compute, decoder
+from gpulearn.emulator.instructions.transfers import (
+    ORDERINGS,
+    SCOPES,
+    describe,
+    fence,
+    ignore_cache_hints,
+)
+from gpulearn.emulator.lanes import Indices, Lanes
+
+OPERATIONS: dict[str, Compute] = {
+    "add": operator.add,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "min": np.minimum,
+    "max": np.maximum,
+    "exch": lambda old, value: value,
+    "cas": lambda old, expected, value: np.where(old == expected, value, old),
+    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+}
+
+
+def _add_halves(type_: str) -> Compute:
+    def add(old: Lanes, value: Lanes) -> Lanes:
+        a, b = widen(old.view(np.uint16), type_), widen(value.view(np.uint16), type_)
+        return narrow(a.astype(np.float64) + b, type_).view(old.dtype)
+
+    return add
+
+
+@decoder("atom", "red")
+def atomic(form: Form) -> Step:
+    ignore_cache_hints(form)
+    name, space = form.require(OPERATIONS), form.take("global", "shared")
+    releases = form.take(*ORDERINGS) in ("release", "acq_rel")
+    form.take(*SCOPES)
+    operation = OPERATIONS[name]
+    if form.take("noftz"):
+        if name != "add":
+            raise UnsupportedError
+        operation = _add_halves(form.type.removesuffix("x2"))
+    form.polls = form.instruction.opcode == "atom"
+    address, *sources = form.operands[1:] if form.polls else form.operands
+    sources = sources[: 2 if name == "cas" else 1]  # a cache policy may follow
+    transfer = describe(form, "atomic", space, dtype_of(form.type), coherent=True)
+    (locate, offset), marks = form.address(address), form.marks(*sources)
+    readers = [form.reader(source, form.type) for source in sources]
+    write = form.writer(form.operands[0], form.type) if form.polls else None
+
+    def step(batch: Batch) -> None:
+        if releases:
+            fence(batch)
+        group, doubts = batch.active, marks(batch)
+        values = [group.pick(read(batch)) for read in readers]
+
+        def combine(old: Lanes, members: Indices) -> Lanes:
+            return operation(old, *[value[members] for value in values])
+
+        own = None if doubts is None else group.pick(doubts)
+        pattern = locate(batch, group)
+        old, found = batch.memory.update(transfer, pattern, offset, combine, own, name == "exch")
+        if write:
+            write(batch, group.spread(old), None if found is None else group.spread(found))
+
+    return step

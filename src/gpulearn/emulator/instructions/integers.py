@@ -1,0 +1,134 @@
+"""Integer arithmetic, with PTX's answers where NumPy's differ."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.form import Form, Step, UnsupportedError
+from gpulearn.emulator.instructions.table import INTEGERS, SIGNED, decoder, instruction
+from gpulearn.emulator.lanes import Lanes
+from gpulearn.ptx.syntax import Register
+
+NARROW = ("s16", "u16", "s32", "u32")
+
+
+@instruction("add", types=INTEGERS)
+def add(a: Lanes, b: Lanes) -> Lanes:
+    return a + b
+
+
+@instruction("sub", types=INTEGERS)
+def subtract(a: Lanes, b: Lanes) -> Lanes:
+    return a - b
+
+
+@instruction("mul.lo", types=INTEGERS)
+def multiply(a: Lanes, b: Lanes) -> Lanes:
+    return a * b
+
+
+@instruction("mul.wide", types=NARROW, signature="w t t")
+def multiply_wide(a: Lanes, b: Lanes) -> Lanes:
+    return np.multiply(a, b, dtype=f"{a.dtype.kind}{2 * a.itemsize}")
+
+
+@instruction("mul.hi", types=INTEGERS)
+def multiply_high(a: Lanes, b: Lanes) -> Lanes:
+    if a.itemsize < 8:
+        return (multiply_wide(a, b) >> 8 * a.itemsize).astype(a.dtype)
+    x, y, low = a.view(np.uint64), b.view(np.uint64), 0xFFFFFFFF
+    middle = (x >> 32) * (y & low) + ((x & low) * (y & low) >> 32)
+    carried = (x & low) * (y >> 32) + (middle & low)
+    high = ((x >> 32) * (y >> 32) + (middle >> 32) + (carried >> 32)).view(a.dtype)
+    return high - b * (a < 0) - a * (b < 0)
+
+
+@instruction("mad.lo", types=INTEGERS)
+def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return a * b + c
+
+
+@instruction("mad.hi", types=INTEGERS)
+def multiply_add_high(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return multiply_high(a, b) + c
+
+
+@instruction("mad.wide", types=NARROW, signature="w t t w")
+def multiply_add_wide(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return multiply_wide(a, b) + c
+
+
+@instruction("mul24.lo", types=("s32", "u32"))
+def multiply_24(a: Lanes, b: Lanes) -> Lanes:
+    return (a << 8 >> 8) * (b << 8 >> 8)
+
+
+@instruction("rem", types=INTEGERS)
+def remainder(a: Lanes, b: Lanes) -> Lanes:
+    # PTX keeps the dividend's sign; Python's % does not. By zero, a card gives all ones.
+    return np.where(b == 0, ~b, np.fmod(a, b))
+
+
+@instruction("div", types=INTEGERS)
+def divide(a: Lanes, b: Lanes) -> Lanes:
+    return np.where(b == 0, ~b, (a - np.fmod(a, b)) // b)  # truncates, where // alone floors
+
+
+@instruction("abs", types=SIGNED)
+def absolute(a: Lanes) -> Lanes:
+    return np.abs(a)
+
+
+@instruction("neg", types=SIGNED)
+def negate(a: Lanes) -> Lanes:
+    return -a
+
+
+@instruction("min", types=INTEGERS)
+def minimum(a: Lanes, b: Lanes) -> Lanes:
+    return np.minimum(a, b)
+
+
+@instruction("max", types=INTEGERS)
+def maximum(a: Lanes, b: Lanes) -> Lanes:
+    return np.maximum(a, b)
+
+
+@instruction("sad", types=INTEGERS)
+def add_absolute_difference(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return np.maximum(a, b) - np.minimum(a, b) + c
+
+
+@decoder("add.cc", "addc", "sub.cc", "subc", "mad.cc", "madc", types=INTEGERS)
+def with_carry(form: Form) -> Step:
+    """Arithmetic on numbers of several words. Each lane's carry flag is a hidden register."""
+    opcode, flag = form.instruction.opcode, Register("%carry", "pred")
+    product = None
+    if opcode.startswith("mad"):
+        product = multiply if form.require(("lo", "hi")) == "lo" else multiply_high
+    if len(form.operands) != (4 if product else 3):
+        raise UnsupportedError
+    form.take("cc")
+    readers = [form.reader(item, form.type) for item in form.operands[1:]]
+    carry_in = form.reader(flag, "pred") if opcode.endswith("c") else None
+    carry_out = form.writer(flag, "pred") if "cc" in form.instruction.modifiers else None
+    write = form.writer(form.operands[0], form.type)
+    marks = form.marks(*form.operands[1:], *([flag] if carry_in else []))
+
+    def step(batch: Batch) -> None:
+        *first, b = (read(batch) for read in readers)
+        a = product(*first) if product else first[0]
+        a, b = a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}")
+        carry = carry_in(batch) if carry_in else np.array([False])
+        if opcode.startswith("sub"):
+            result, overflow = a - b - carry, (a < b) | (a == b) & carry
+        else:
+            result = a + b + carry
+            overflow = (result < a) | (result == a) & carry
+        doubts = marks(batch)
+        write(batch, result, doubts)
+        if carry_out:
+            carry_out(batch, overflow, doubts)
+
+    return step

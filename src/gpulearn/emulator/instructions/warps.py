@@ -1,0 +1,184 @@
+"""Instructions that lanes run together: barriers, shuffles and votes.
+
+The scheduler holds lanes back until all who must take part have arrived.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.form import Form, Step, UnsupportedError
+from gpulearn.emulator.instructions.table import decoder
+from gpulearn.emulator.lanes import Lanes, ballot
+from gpulearn.emulator.launch import WARP
+from gpulearn.emulator.shadows import Marks, merge
+from gpulearn.findings import Finding, KernelError
+from gpulearn.ptx.syntax import Number
+
+
+def _as_barrier(form: Form, barrier_and_count: int) -> None:
+    form.take("cta")
+    form.take("aligned")
+    if barrier_and_count > 1:
+        raise UnsupportedError("a barrier for part of a block")
+    form.is_barrier = True
+    form.tally.per_warp["barriers"] = 1
+
+
+@decoder("bar.sync", "barrier.sync")
+def barrier(form: Form) -> Step:
+    _as_barrier(form, len(form.operands))
+    return lambda batch: None
+
+
+@decoder("bar.red", "barrier.red")
+def barrier_with_vote(form: Form) -> Step:
+    _as_barrier(form, len(form.operands) - 2)
+    kind, read = form.require(("popc", "and", "or")), form.reader(form.operands[-1], "pred")
+    write, marks = form.writer(form.operands[0], form.type), form.marks(form.operands[-1])
+
+    def step(batch: Batch) -> None:
+        group, lanes = batch.active, batch.launch.block_lanes
+        votes = batch.per_block(group.where(read(batch)))
+        result = votes.astype(np.uint32) if kind == "popc" else votes > 0
+        if kind == "and":
+            result = votes == batch.per_block(group)
+        write(batch, result.repeat(lanes), _pooled(batch, marks(batch), lanes))
+
+    return step
+
+
+def _pooled(batch: Batch, marks: Marks, lanes: int) -> Marks:
+    """A doubt about one lane's value reaches every lane that it is combined with."""
+    if marks is None:
+        return None
+    return np.where(batch.active.mask, marks, 0).reshape(-1, lanes).max(axis=1).repeat(lanes)
+
+
+@decoder("bar.warp.sync")
+def warp_barrier(form: Form) -> Step:
+    form.members = form.reader(form.operands[0], "b32")
+
+    def step(batch: Batch) -> None:
+        for observer in batch.observers:
+            observer.on_warp_sync(batch.active)
+
+    return step
+
+
+_SHUFFLES: dict[str, Callable[[Lanes, Lanes, Lanes], Lanes]] = {
+    "up": lambda lane, b, segment: lane - b,
+    "down": lambda lane, b, segment: lane + b,
+    "bfly": lambda lane, b, segment: lane ^ b,
+    "idx": lambda lane, b, segment: lane & segment | b & ~segment,
+}
+
+
+@decoder("shfl.sync", types=("b32",))
+def shuffle(form: Form) -> Step:
+    mode, (result, *in_range) = form.require(_SHUFFLES), form.items(0)
+    read_a, read_b, read_c, members = (form.reader(item, "s32") for item in form.operands[1:])
+    form.members = members
+    write, write_in_range = form.writer(result, "b32"), [form.writer(p, "pred") for p in in_range]
+    value_marks, lane_marks = form.marks(form.operands[1]), form.marks(*form.operands[2:])
+    form.tally.per_warp["shuffles"] = 1
+
+    def step(batch: Batch) -> None:
+        group, lane, c = batch.active, batch.lane_ids.view(np.int32), read_c(batch)
+        segment = c >> 8 & 31
+        bound = lane & segment | c & 31 & ~segment
+        wanted = _SHUFFLES[mode](lane, read_b(batch) & 31, segment)
+        valid = wanted >= bound if mode == "up" else wanted <= bound
+        source_lane = np.where(valid, wanted, lane)
+        sources = np.arange(batch.size) - lane + source_lane
+        values, marks = group.widen(read_a(batch))[sources], value_marks(batch)
+        if marks is not None:
+            marks = group.widen(marks)[sources]
+        idle = group.mask & ~(group.mask[sources] & (members(batch) >> source_lane & 1 != 0))
+        if idle.any():
+            values[idle] = 0
+            doubts = [o.on_idle_source(form.site, idle, sources) for o in batch.observers]
+            marks = None if marks is None else np.where(idle, 0, marks)
+            marks = merge([marks, *(batch.shadows.mark(doubt, form.site) for doubt in doubts)])
+        write(batch, values, merge((marks, lane_marks(batch))))
+        for write_flag in write_in_range:
+            write_flag(batch, valid, None)
+
+    return step
+
+
+@decoder("vote.sync")
+def vote(form: Form) -> Step:
+    mode, (result, predicate, mask) = form.require(("all", "any", "uni", "ballot")), form.operands
+    read, members = form.reader(predicate, "pred"), form.reader(mask, "b32")
+    form.members = members
+    write, marks = form.writer(result, form.type), form.marks(predicate)
+
+    def step(batch: Batch) -> None:
+        voters = batch.active.warp_bits.repeat(WARP) & members(batch)
+        yes = ballot(batch.active.widen(read(batch))).repeat(WARP) & voters
+        results = {"ballot": yes, "any": yes != 0, "all": yes == voters}
+        results["uni"] = results["all"] | ~results["any"]
+        write(batch, results[mode], _pooled(batch, marks(batch), WARP))
+
+    return step
+
+
+_REDUCTIONS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+
+
+@decoder("redux.sync", types=("u32", "s32", "b32"))
+def reduce_warp(form: Form) -> Step:
+    combine, (result, source, mask) = _REDUCTIONS[form.require(_REDUCTIONS)], form.operands
+    read, members = form.reader(source, form.type), form.reader(mask, "b32")
+    form.members = members
+    write, marks = form.writer(result, form.type), form.marks(source)
+    form.tally.per_warp["shuffles"] = 1
+
+    def step(batch: Batch) -> None:
+        group = batch.active
+        teams = group.lanes // WARP << 32 | group.pick(members(batch))
+        order = np.argsort(teams, kind="stable")
+        names, starts = np.unique(teams[order], return_index=True)
+        values = group.pick(read(batch))
+        totals = combine.reduceat(values[order], starts, dtype=values.dtype)
+        write(batch, group.spread(totals[np.searchsorted(names, teams)]), _pooled(batch, marks(batch), WARP))
+
+    return step
+
+
+@decoder("activemask", types=("b32",))
+def active_mask(form: Form) -> Step:
+    write = form.writer(form.operands[0], "b32")
+    return lambda batch: write(batch, batch.active.warp_bits.repeat(WARP), None)
+
+
+@decoder("nanosleep", "prefetch.global.L2", "prefetch.global.L1")
+def no_effect(form: Form) -> Step:
+    return lambda batch: None
+
+
+@decoder("trap")
+def trap(form: Form) -> Step:
+    def step(batch: Batch) -> None:
+        note = f"{batch.launch.describe(batch.first_thread + batch.active.lanes[0])} stops"
+        message = f"{batch.launch.kernel.name} stopped itself, with a trap or a failed assertion"
+        raise KernelError(Finding("exception", message, form.site.at(note)))
+
+    return step
+
+
+def whole_warps(form: Form) -> None:
+    """Mark an instruction that all 32 lanes of a warp must run together."""
+    form.members = form.reader(Number(-1), "b32")
+    form.require(("aligned",))

@@ -1,0 +1,74 @@
+"""Sets of lanes. Each thread of a batch of blocks is one lane of every NumPy array."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpulearn.emulator.launch import WARP
+
+# One value for each lane, or an array of length 1 where all lanes hold the same value.
+Lanes = NDArray[Any]
+Mask = NDArray[np.bool_]
+Indices = NDArray[np.int64]
+
+
+class Group:
+    """The lanes that run an instruction together. It never changes, so its facts are cached."""
+
+    def __init__(self, mask: Mask) -> None:
+        self.mask = mask
+        self.count = int(np.count_nonzero(mask))
+        self.is_full = self.count == mask.size
+
+    @cached_property
+    def lanes(self) -> Indices:
+        return np.flatnonzero(self.mask)
+
+    @cached_property
+    def warp_bits(self) -> Lanes:
+        """For each warp, a bit for each of its lanes that is in the group."""
+        return ballot(self.mask)
+
+    @cached_property
+    def warps(self) -> int:
+        return int(np.count_nonzero(self.warp_bits))
+
+    def where(self, condition: Mask) -> Group | None:
+        if condition.size == 1:
+            return self if condition[0] else None
+        part = Group(self.mask & condition)
+        return self if part.count == self.count else part if part.count else None
+
+    def without(self, other: Group | None) -> Group | None:
+        if other is None or other is self:
+            return self if other is None else None
+        return self.where(~other.mask)
+
+    def union(self, other: Group | None) -> Group:
+        return self if other is None else Group(self.mask | other.mask)
+
+    def pick(self, values: Lanes) -> Lanes:
+        """One value for each member."""
+        if values.size == 1:
+            return values.repeat(self.count)
+        return values if self.is_full else values[self.lanes]
+
+    def spread(self, values: Lanes) -> Lanes:
+        """The inverse of `pick`. Other lanes get zero."""
+        if self.is_full:
+            return values
+        wide = np.zeros(self.mask.size, values.dtype)
+        wide[self.lanes] = values
+        return wide
+
+    def widen(self, values: Lanes) -> Lanes:
+        """One value for each lane of the batch."""
+        return values.repeat(self.mask.size) if values.size == 1 else values
+
+
+def ballot(mask: Mask) -> Lanes:
+    return np.packbits(mask.reshape(-1, WARP), axis=1, bitorder="little").view("<u4").ravel()

@@ -1,0 +1,134 @@
+"""A kernel launch as plain data, with the facts that PTX lacks: names, shapes and source text."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from gpulearn.findings import Finding, KernelError, Location
+
+WARP = 32
+MAX_BLOCK_THREADS = 1024
+MAX_BLOCK = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
+DEFAULT_SHARED_BYTES = 48 << 10  # for one block, unless the kernel opts in to more
+MAX_SHARED_BYTES = 163 << 10
+MAX_EMULATED_THREADS = 1 << 26
+
+Dim3 = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Source:
+    """One of the user's files, known to the PTX as `ptx_name`.
+
+    CUDA C++ lives in a string, so `lines` gives the line of `file` for each line of `text`.
+    """
+
+    ptx_name: str
+    file: str
+    text: str
+    lines: tuple[int, ...] = ()
+
+    def locate(self, line: int) -> Location:
+        text = "".join(self.text.split("\n")[line - 1 : line]).strip()
+        in_file = self.lines[line - 1] if line <= len(self.lines) else line
+        return Location(self.file, in_file, text=text)
+
+
+@dataclass(frozen=True)
+class Array:
+    """The user's name for some memory: an argument at `address`, or the PTX variable `symbol`."""
+
+    name: str
+    shape: tuple[int, ...]
+    itemsize: int
+    address: int = 0
+    symbol: str = ""
+    strides: tuple[int, ...] = ()  # in bytes; empty if the array is C-contiguous
+
+
+@dataclass(frozen=True)
+class Kernel:
+    ptx: str
+    entry: str
+    name: str
+    language: str
+    sources: tuple[Source, ...] = ()
+    arrays: tuple[Array, ...] = ()
+
+    def is_users(self, space: str) -> bool:
+        """Triton's compiler alone places data in shared memory, so no mistake there is the user's.
+
+        It also lets copies of one sum, which may differ in the last bit, race to one slot.
+        """
+        return space != "shared" or self.language != "triton"
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`arguments` holds the bytes of each PTX parameter; `caller` is the line that launched."""
+
+    kernel: Kernel
+    grid: Dim3
+    block: Dim3
+    arguments: tuple[bytes, ...]
+    shared_bytes: int = 0
+    arrays: tuple[Array, ...] = ()
+    caller: tuple[Location, ...] = ()
+    shared_limit: int = DEFAULT_SHARED_BYTES
+
+    @property
+    def blocks(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def block_threads(self) -> int:
+        return math.prod(self.block)
+
+    @property
+    def block_lanes(self) -> int:
+        """A block occupies whole warps. A thread's number is `block * block_lanes + lane`."""
+        return -(-self.block_threads // WARP) * WARP
+
+    def describe(self, thread: int) -> str:
+        block, lane = divmod(int(thread), self.block_lanes)
+        if self.kernel.language == "triton":
+            return f"program {_coordinates(block, self.grid)}, thread {lane}"
+        return f"block {_coordinates(block, self.grid)}, thread {_coordinates(lane, self.block)}"
+
+    def refusal(self, kind: str, message: str, hint: str = "") -> KernelError:
+        """An error that is the launch's fault, rather than a line's of the kernel."""
+        return KernelError(Finding(kind, f"{self.kernel.name}: {message}", self.caller, hint))
+
+
+def _coordinates(index: int, extent: Dim3) -> str:
+    x, y, z = index % extent[0], index // extent[0] % extent[1], index // (extent[0] * extent[1])
+    if extent[2] > 1:
+        return f"({x}, {y}, {z})"
+    return f"({x}, {y})" if extent[1] > 1 else str(x)
+
+
+def check_shape(launch: Launch, thread_bound: int | None, static_shared_bytes: int) -> None:
+    """Refuse a launch that a card would refuse, or that is too large to emulate."""
+    shape = f"a grid of {launch.grid} blocks of {launch.block} threads"
+    if min(*launch.grid, *launch.block) < 1:
+        hint = "Round the number of blocks up, as (n + threads - 1) // threads does."
+        raise launch.refusal("bad-launch", f"{shape} has no threads in it", hint)
+    most = min(thread_bound or MAX_BLOCK_THREADS, MAX_BLOCK_THREADS)
+    if launch.block_threads > most:
+        message = f"a block of {launch.block_threads} threads is over the limit of {most}"
+        hint = "Keep the block small, and cover the data with more blocks. The grid comes first."
+        raise launch.refusal("bad-launch", message, hint)
+    limits = zip(launch.grid + launch.block, MAX_GRID + MAX_BLOCK, strict=True)
+    if any(extent > limit for extent, limit in limits):
+        message = f"{shape} is over the limits, {MAX_GRID} blocks and {MAX_BLOCK} threads"
+        raise launch.refusal("bad-launch", message)
+    shared = static_shared_bytes + launch.shared_bytes
+    allowed = min(launch.shared_limit, MAX_SHARED_BYTES)
+    if launch.shared_bytes < 0 or shared > allowed:
+        message = f"a block asks for {shared} bytes of shared memory, and may have {allowed}"
+        raise launch.refusal("bad-launch", message)
+    if launch.blocks * launch.block_lanes > MAX_EMULATED_THREADS:
+        hint = f"The emulator runs at most {MAX_EMULATED_THREADS:,} threads in a launch."
+        raise launch.refusal("unsupported", f"{shape} is too large to emulate", hint)

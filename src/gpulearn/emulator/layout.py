@@ -1,0 +1,117 @@
+"""Gives a kernel's variables their addresses, and finds the region behind any address."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpulearn.emulator.launch import Array, Launch
+from gpulearn.emulator.memory import SLOT_BITS, Allocation, Memory, poisoned
+from gpulearn.emulator.program import Program
+from gpulearn.emulator.regions import WINDOW_BITS, WINDOWS, Region, window_address
+from gpulearn.findings import gap
+from gpulearn.ptx.syntax import TYPE_BYTES, Number, Symbol, Variable
+
+
+def _padded(size: int) -> int:
+    return -(-max(size, 1) // 16) * 16
+
+
+class Layout:
+    """Global regions last for the launch. Shared and local ones are made afresh for each batch."""
+
+    def __init__(self, program: Program, launch: Launch, memory: Memory) -> None:
+        self.program, self.launch, self.memory = program, launch, memory
+        self.addresses: dict[str, int] = {}
+        self._windows: list[Variable] = []
+        self._globals: dict[int, Region] = {}
+        self._private: dict[int, Region] = {}
+        self._blocks = 0
+        self._place([v for v in program.names.variables.values() if v.name in program.names.addressed])
+
+    def _place(self, variables: list[Variable]) -> None:
+        parameters = self.program.names.parameters
+        frame = [it for it in variables if it.space == "param" and it.name not in parameters]
+        dynamic = [it for it in variables if it.space == "shared" and not it.size]
+        if frame:  # the arguments of all inlined calls share one region
+            base = self._window(Variable("", "param", "b8", sum(_padded(it.size) for it in frame)))
+            for variable in frame:
+                self.addresses[variable.name], base = base, base + _padded(variable.size)
+        if dynamic:  # every dynamic array starts at the same byte
+            base = self._window(Variable(dynamic[0].name, "shared", "b8", self.launch.shared_bytes))
+            self.addresses |= {variable.name: base for variable in dynamic}
+        for variable in variables:
+            if variable.space in ("global", "const"):
+                self._module_variable(variable)
+            elif variable.name not in self.addresses:
+                self.addresses[variable.name] = self._window(variable)
+        self.static_shared_bytes = sum(it.size for it in variables if it.space == "shared")
+
+    def _window(self, variable: Variable) -> int:
+        self._windows.append(variable)
+        if len(self._windows) >= WINDOWS or variable.size > 1 << (WINDOW_BITS - 1):
+            raise gap(f"as much shared or local memory as {self.launch.kernel.name} has")
+        return window_address(len(self._windows))
+
+    def _module_variable(self, variable: Variable) -> int:
+        """These keep their values from one launch to the next."""
+        allocation, fresh = self.memory.static((self.launch.kernel.ptx, variable.name), variable.size)
+        self.addresses[variable.name] = allocation.address
+        arrays = self._facts(variable) or (Array(variable.name, (), TYPE_BYTES[variable.type]),)
+        self._add_global(allocation, variable.space, arrays)
+        size = TYPE_BYTES[variable.type]
+        for index, item in enumerate(variable.initial if fresh else ()):
+            if isinstance(item, Symbol) and item.name in self.program.names.variables:
+                item = Number(self._module_variable(self.program.names.variables[item.name]))
+            if not isinstance(item, Number):
+                raise gap(f"the initial value of {variable.name}")
+            allocation.data.view(f"u{size}")[index] = item.value % (1 << 8 * size)
+        return allocation.address
+
+    def _facts(self, variable: Variable) -> tuple[Array, ...]:
+        return tuple(array for array in self.launch.kernel.arrays if array.symbol == variable.name)
+
+    def _grain(self, space: str) -> int:
+        narrowest = self.program.names.narrowest
+        return min(narrowest.get(space, 4), narrowest.get(None, 4))
+
+    def _add_global(self, allocation: Allocation, space: str, arrays: tuple[Array, ...]) -> Region:
+        data = allocation.data
+        grain = min(self._grain(space), self._grain("global"))
+        region = Region(space, allocation.address, data, data.size, grain, arrays)
+        self._globals[allocation.slot] = region
+        return region
+
+    def bytes_per_block(self) -> int:
+        lanes = self.launch.block_lanes
+        return sum(it.size * (1 if it.space == "shared" else lanes) for it in self._windows)
+
+    def start_batch(self, blocks: int) -> None:
+        self._private, self._blocks = {}, blocks
+
+    def find(self, address: int) -> Region | None:
+        if address >> 32:
+            return self._globals.get(address >> SLOT_BITS) or self._open_global(address)
+        return self._private.get(address >> WINDOW_BITS) or self._open_window(address >> WINDOW_BITS)
+
+    def _open_global(self, address: int) -> Region | None:
+        allocation = self.memory.find(address)
+        if allocation is None:
+            return None
+        arrays = (it for it in self.launch.arrays if it.address >> SLOT_BITS == allocation.slot)
+        return self._add_global(allocation, "global", tuple(arrays))
+
+    def _open_window(self, number: int) -> Region | None:
+        if not 1 <= number <= len(self._windows):
+            return None
+        variable, address = self._windows[number - 1], window_address(number)
+        space, size, arrays = variable.space, variable.size, self._facts(variable)
+        position = self.program.names.parameters.get(variable.name)
+        if position is not None:
+            data = np.frombuffer(self.launch.arguments[position], np.uint8).copy()
+            region = Region(space, address, data, size, 1, arrays)
+        else:
+            owners = self._blocks * (1 if space == "shared" else self.launch.block_lanes)
+            data = poisoned(owners * _padded(size))
+            region = Region(space, address, data, size, self._grain(space), arrays, _padded(size))
+        self._private[number] = region
+        return region

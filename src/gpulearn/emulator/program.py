@@ -1,0 +1,179 @@
+"""Decodes a kernel once, into blocks of steps that are ready to run."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.events import Site
+from gpulearn.emulator.flow import Block, Guard, Operation, arrange
+from gpulearn.emulator.form import Form, Names, Step, UnsupportedError
+from gpulearn.emulator.inlining import Flattened
+from gpulearn.emulator.instructions import build
+from gpulearn.emulator.lanes import Lanes
+from gpulearn.emulator.launch import Kernel
+from gpulearn.emulator.memory import poisoned
+from gpulearn.findings import Finding, KernelError, Location, gap
+from gpulearn.ptx.parser import parse
+from gpulearn.ptx.syntax import TYPE_BYTES, Function, Instruction, Label, PtxError, Symbol
+
+MEMORY_COST = 8  # in instructions: about what the checks on an access take
+
+
+@dataclass(frozen=True)
+class Program:
+    function: Function
+    names: Names
+    blocks: list[Block]
+    registers: tuple[Lanes, ...]  # as they are before the first instruction
+
+
+@functools.lru_cache(maxsize=32)
+def decode(kernel: Kernel) -> Program:
+    try:
+        module = parse(kernel.ptx)
+    except PtxError as error:
+        raise gap(f"the PTX of {kernel.name} ({error})") from None
+    function = module.functions.get(kernel.entry)
+    if function is None or not function.is_kernel:
+        raise KernelError(Finding("bad-launch", f"the module has no kernel named {kernel.entry}"))
+    flat = Flattened(module, function)
+    variables = flat.variables | {item.name: item for item in function.parameters}
+    names = Names(variables, {item.name: index for index, item in enumerate(function.parameters)})
+    with np.errstate(all="ignore"):
+        blocks = arrange(_Builder(kernel, names).build(flat.body))
+    registers = tuple(_unset(type_) for _, type_ in names.registers.values())
+    return Program(function, names, blocks, registers)
+
+
+def _unset(type_: str) -> Lanes:
+    size = min(TYPE_BYTES[type_], 8)
+    return np.zeros(1, bool) if type_ == "pred" else poisoned(size).view(f"u{size}")
+
+
+class _Builder:
+    def __init__(self, kernel: Kernel, names: Names) -> None:
+        self.kernel, self.names = kernel, names
+        self.sources = {source.ptx_name: source for source in kernel.sources}
+        self.locate = functools.cache(lambda file, line: self.sources[file].locate(line))
+        self.forms: list[Form] = []
+
+    def build(self, body: list[Instruction | Label]) -> Block:
+        targets = {_target(it) for it in body if isinstance(it, Instruction) and it.opcode == "bra"}
+        labelled = {name: Block(Site("", None)) for name in targets}
+        blocks = [Block(Site("", None))]
+
+        def start(block: Block, *, falls_in: bool = True) -> None:
+            blocks[-1].next = block if falls_in else blocks[-1].next
+            blocks.append(block)
+
+        for item in body:
+            if isinstance(item, Label):
+                if item.name in labelled:
+                    start(labelled[item.name])
+                continue
+            form = Form(item, Site(item.name, self._location(item)), self.names)
+            self.forms.append(form)
+            if item.opcode in ("bra", "ret", "exit"):
+                self._end(blocks[-1], form, labelled.get(_target(item)))
+                start(Block(form.site), falls_in=item.guard is not None)
+                continue
+            step = self._step(form)
+            gathers = form.is_barrier or form.members
+            if gathers and item.guard:  # lanes can only wait between blocks, so branch round it
+                rest = Block(form.site)
+                unless = replace(item, guard=replace(item.guard, negated=not item.guard.negated))
+                self._end(blocks[-1], Form(unless, form.site, self.names), rest)
+                form.instruction = replace(item, guard=None)
+            if gathers:
+                start(Block(form.site, is_barrier=form.is_barrier, members=form.members))
+            self._append(blocks[-1], form, step)
+            if gathers and item.guard:
+                start(rest)
+        self._fill_missing_lines()
+        _skip_empty_blocks(blocks)
+        return blocks[0]
+
+    def _location(self, instruction: Instruction) -> Location | None:
+        """A library's line gives way to the line of the user's code that called it."""
+        own = (it for it in instruction.lines if it.file in self.sources and it.line > 0)
+        return next((self.locate(it.file, it.line) for it in own), None)
+
+    def _step(self, form: Form) -> Step:
+        """An unknown instruction is refused when a lane reaches it, so dead code may hold one."""
+        try:
+            return build(form)
+        except UnsupportedError as error:
+            detail = str(error)
+
+        def refuse(batch: Batch) -> None:
+            raise UnsupportedError(detail)
+
+        return refuse
+
+    def _guard(self, form: Form) -> Guard | None:
+        predicate = form.instruction.guard
+        if predicate is None:
+            return None
+        form.reads.append(self.names.number(predicate))
+        return Guard(form.reads[-1], predicate.negated)
+
+    def _append(self, block: Block, form: Form, step: Step) -> None:
+        guard = self._guard(form)
+        if not block.site.instruction:
+            block.site = form.site
+        block.operations.append(Operation(step, form.site, guard, form.tally))
+        if guard is None:
+            block.tally.add(form.tally)
+        if form.touches_memory:
+            block.memory_site = block.memory_site or form.site
+        block.polls |= form.polls
+        _count(block, form)
+        for register in form.writes if guard is None else ():
+            block.overwrites |= 1 << register
+
+    def _end(self, block: Block, form: Form, target: Block | None) -> None:
+        block.guard, block.branch_site = self._guard(form), form.site
+        block.taken, block.next = (target, None) if block.guard else (None, target)
+        _count(block, form)
+
+    def _fill_missing_lines(self) -> None:
+        """An instruction with no line takes its consumer's, or failing that its neighbour's."""
+        consumer: dict[int, Location | None] = {}
+        for form in reversed(self.forms):
+            found = (consumer.get(register) for register in form.writes)
+            form.site.location = form.site.location or next(filter(None, found), None)
+            consumer |= dict.fromkeys(form.reads, form.site.location)
+        previous = next((form.site.location for form in self.forms if form.site.location), None)
+        for form in self.forms:
+            previous = form.site.location = form.site.location or previous
+
+
+def _target(branch: Instruction) -> str:
+    label = branch.operands[0] if branch.operands else None
+    return label.name if isinstance(label, Symbol) else ""
+
+
+def _count(block: Block, form: Form) -> None:
+    block.cost += MEMORY_COST if form.touches_memory or form.members else 1
+    block.tally.per_warp["warp_instructions"] += 1
+    block.tally.per_lane["thread_instructions"] += 1
+    for register in form.reads:
+        block.reads_first |= 1 << register & ~block.overwrites
+
+
+def _skip_empty_blocks(blocks: list[Block]) -> None:
+    """A jump to a bare `ret` becomes an exit, so that those lanes leave at once."""
+
+    def follow(block: Block | None) -> Block | None:
+        seen = set()
+        while block and not block.operations and not block.guard and block not in seen:
+            seen.add(block)
+            block = block.next
+        return block
+
+    for block in blocks:
+        block.next, block.taken = follow(block.next), follow(block.taken)

@@ -1,0 +1,46 @@
+"""Moves NumPy arrays into and out of each library's own kind, on a GPU or on the emulator."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+
+def to_library(values: np.ndarray, language: str, *, on_device: bool) -> Any:
+    """A copy, as an answer in that language expects to be handed it."""
+    values = values.copy(order="K")
+    if language in ("pytorch", "triton"):
+        tensor = to_tensor(values)
+        return tensor.cuda() if on_device else tensor
+    if not on_device:
+        return values
+    if language == "numba":
+        return importlib.import_module("numba.cuda").to_device(values)
+    return importlib.import_module("cupy").asarray(values)
+
+
+def to_tensor(values: np.ndarray) -> Any:
+    torch = importlib.import_module("torch")
+    if values.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(values)
+
+
+def to_numpy(array: Any) -> tuple[np.ndarray, bool] | None:
+    """The values, and whether they were on the device. None if this is no array."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(array, torch.Tensor):
+        host = array.detach().cpu()
+        if host.dtype == torch.bfloat16:
+            return host.view(torch.int16).numpy().view(ml_dtypes.bfloat16), array.is_cuda
+        return host.numpy(), array.is_cuda
+    if hasattr(array, "__cuda_array_interface__"):
+        return (array.copy_to_host() if hasattr(array, "copy_to_host") else array.get()), True
+    if isinstance(array, np.ndarray | np.generic | int | float):
+        values = np.asarray(array)
+        return (values, False) if values.dtype.kind in "biufc" else None
+    return None

@@ -1,0 +1,21 @@
+"""CuPy without a GPU. Its arrays and launches all need a driver, so the module is a stand-in.
+
+Kernels are compiled by NVRTC, as CuPy compiles them. Array operations run on NumPy.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+
+from gpulearn.frontends.cupy import compiler, namespace
+
+
+@functools.cache
+def install() -> None:
+    """Fill the module that `import cupy` gave, which may be the real one, imported earlier."""
+    namespace.populate(sys.modules["cupy"])
+
+
+def warm_up() -> None:
+    compiler.version()

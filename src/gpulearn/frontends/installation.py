@@ -1,0 +1,78 @@
+"""Puts the emulated card under each library, at the moment that the library is imported."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.abc
+import importlib.util
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+# The module whose import sets off each frontend.
+FRONTENDS = {"torch": "torch", "triton": "triton", "numba.cuda": "numba"}
+LIBRARIES = {
+    "pytorch": ("torch",),
+    "numba": ("numba.cuda",),
+    "triton": ("torch", "triton"),
+    "cuda": ("cupy",),
+}
+
+
+def _frontend(module: str) -> ModuleType:
+    return importlib.import_module(f"gpulearn.frontends.{FRONTENDS.get(module, module)}")
+
+
+class _Loader(importlib.abc.Loader):
+    def __init__(self, name: str, real: Any) -> None:
+        self.name, self.real = name, real
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return self.real.create_module(spec) if self.real else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if self.real:
+            assert module.__spec__ is not None
+            module.__loader__ = module.__spec__.loader = self.real
+            self.real.exec_module(module)
+        _frontend(self.name).install()
+
+
+class _Finder(importlib.abc.MetaPathFinder):
+    def __init__(self) -> None:
+        self._searching: set[str] = set()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name == "cupy":  # nothing of CuPy works without a driver, so none of it is loaded
+            return ModuleSpec(name, _Loader(name, None), is_package=True)
+        if name not in FRONTENDS or name in self._searching:
+            return None
+        self._searching.add(name)
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching.discard(name)
+        if spec:
+            spec.loader = _Loader(name, spec.loader)
+        return spec
+
+
+@functools.cache
+def install() -> None:
+    """From now on, and for good, this process's CUDA device is the emulator."""
+    sys.meta_path.insert(0, _Finder())
+    for module in (*FRONTENDS, "cupy"):
+        if module in sys.modules:
+            _frontend(module).install()
+
+
+def warm_up(language: str) -> None:
+    """Import a language's libraries and pay their first-use costs, so that forks need not."""
+    for module in LIBRARIES[language]:
+        importlib.import_module(module)
+        _frontend(module).warm_up()

@@ -1,0 +1,27 @@
+"""Numba without a GPU: its own dispatcher, compiler and device arrays, over an emulated driver."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+
+import numpy as np
+from numba import cuda
+
+from gpulearn.frontends.numba import driver, kernels
+
+
+@functools.cache
+def install() -> None:
+    driver.install()
+    kernels.install()
+
+
+def warm_up() -> None:
+    """Numba loads most of its compiler during the first compilation."""
+
+    def nothing(x: np.ndarray) -> None:
+        x[cuda.grid(1)] += x[0] * cuda.threadIdx.x
+
+    with warnings.catch_warnings(action="ignore"):
+        cuda.jit("void(float32[::1])")(nothing)

@@ -1,0 +1,81 @@
+"""Tells the user's code from the libraries', and finds its text."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePath
+from types import FrameType
+
+from gpulearn.emulator.launch import Source
+from gpulearn.findings import Location
+
+_PACKAGE = Path(__file__).parent.parent
+_STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
+registered: list[str] = []  # the files of an answer, which need not be on disk
+
+
+def register(file: str, text: str) -> None:
+    """Make text readable under a file name, as Triton and tracebacks need it to be."""
+    lines = [line + "\n" for line in text.split("\n")]
+    linecache.cache[file] = (len(text), None, lines, file)
+    registered.append(file)
+
+
+@functools.cache
+def _in_a_library(file: str) -> bool:
+    path = PurePath(file)
+    installed = bool({"site-packages", "dist-packages"} & set(path.parts))
+    return installed or path.is_relative_to(_PACKAGE) or path.is_relative_to(_STANDARD_LIBRARY)
+
+
+def is_users(file: str) -> bool:
+    return file in registered or not (_in_a_library(file) or file.startswith("<"))
+
+
+def text_of(file: str) -> str:
+    return "".join(linecache.getlines(file))
+
+
+def notebook_cells() -> dict[str, int]:
+    """The temporary file name and the execution count of each cell run so far, newest first."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return dict(reversed(getattr(getattr(shell, "compile", None), "_filename_map", {}).items()))
+
+
+def shown_name(file: str) -> str:
+    count = notebook_cells().get(file)
+    return file if count is None else f"In [{count}]"
+
+
+def location(file: str, line: int, note: str = "") -> Location:
+    return Location(shown_name(file), line, note, linecache.getline(file, line).strip())
+
+
+def user_frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if is_users(frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
+
+
+def here() -> tuple[Location, ...]:
+    """The line of the user's code that is running, if there is one."""
+    frame = next(user_frames(), None)
+    return (location(frame.f_code.co_filename, frame.f_lineno),) if frame else ()
+
+
+def python_sources(ptx_files: Iterable[str], kernel_file: str) -> tuple[Source, ...]:
+    """Of the files that a kernel was compiled from, those that the user wrote."""
+    sources = []
+    for ptx_name in ptx_files:
+        # A compiler may put a folder before a name that had none, such as a notebook cell's.
+        named = (it for it in (kernel_file, *registered) if ptx_name.endswith(f"/{it}"))
+        file = next(named, ptx_name)
+        if (file == kernel_file or is_users(file)) and (text := text_of(file)):
+            sources.append(Source(ptx_name, shown_name(file), text))
+    return tuple(sources)

@@ -1,0 +1,30 @@
+"""Triton without a GPU: its own JIT and compiler, with a driver that launches on the emulator."""
+
+from __future__ import annotations
+
+import functools
+
+import triton
+from triton.compiler import compiler
+from triton.runtime import cache
+
+from gpulearn.frontends.triton import autotuning
+from gpulearn.frontends.triton.driver import EmulatedDriver
+from gpulearn.storage import cache_folder
+
+
+@functools.cache
+def install() -> None:
+    triton.knobs.cache.dir = str(cache_folder() / "triton")
+    triton.knobs.compilation.disable_line_info = False
+    triton.runtime.driver.set_active(EmulatedDriver())
+    autotuning.install()
+    # Triton's key leaves out the file, so a kernel could be handed another file's line information.
+    by_text = compiler.ASTSource.hash
+    compiler.ASTSource.hash = lambda source: by_text(source) + source.fn.fn.__code__.co_filename
+
+
+def warm_up() -> None:
+    """Each process hashes Triton's own files, and asks ptxas for its version, once."""
+    cache.triton_key()
+    compiler.make_backend(triton.runtime.driver.active.get_current_target()).hash()

@@ -1,0 +1,37 @@
+"""The counters that a budget may name, and what to call them in a message."""
+
+LABELS = {
+    "launches": "kernel launches",
+    "global_load_sectors": "sectors loaded from global memory",
+    "global_store_sectors": "sectors stored to global memory",
+    "global_load_requests": "loads from global memory, by warps",
+    "global_store_requests": "stores to global memory, by warps",
+    "shared_load_wavefronts": "wavefronts loading shared memory",
+    "shared_store_wavefronts": "wavefronts storing shared memory",
+    "busiest_thread_accesses": "global accesses by the busiest thread",
+    "global_atomics": "atomics on global memory",
+    "shared_atomics": "atomics on shared memory",
+    "divergent_branches": "branches that split a warp",
+    "barriers": "barriers passed, by warps",
+    "shuffles": "shuffles, by warps",
+    "async_copies": "asynchronous copies, by warps",
+    "mma": "Tensor Core instructions",
+    "tensor_flops": "FLOPs on Tensor Cores",
+    "flops_f32": "FLOPs in float32",
+    "flops_f64": "FLOPs in float64",
+    "warp_instructions": "instructions run, by warps",
+}
+# These are taken in the learner's own process, so an answer that sets out to forge them can.
+HOST_LABELS = {
+    "bytes_to_device": "bytes copied to the device",
+    "bytes_to_host": "bytes copied to the host",
+    "copies": "copies between host and device",
+    "syncs": "waits for the device",
+    "library_launches": "library operations on the device",
+    "library_flops": "FLOPs in matrix products on the device",
+    "peak_memory_bytes": "bytes of device memory at the peak",
+}
+
+
+def label(counter: str) -> str:
+    return (LABELS | HOST_LABELS).get(counter, counter.replace("_", " "))

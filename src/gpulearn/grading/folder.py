@@ -1,0 +1,87 @@
+"""One exercise's folder: its prose, its solution and its known answers. Imports no heavy library."""
+
+from __future__ import annotations
+
+import re
+import runpy
+import tomllib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from gpulearn.findings import UsageError
+from gpulearn.grading import marks
+from gpulearn.storage import read_text
+
+if TYPE_CHECKING:
+    from gpulearn.grading.spec import Exercise
+
+PAGE = "exercise.md"
+LANGUAGES = {"pytorch": "PyTorch", "numba": "Numba", "triton": "Triton", "cuda": "CUDA C++"}
+
+
+@dataclass(frozen=True)
+class ExerciseFolder:
+    path: Path
+    title: str
+    lesson: int
+    order: int
+    language: str
+    statement: str
+    hints: tuple[str, ...]
+    explanation: str
+
+    @classmethod
+    def read(cls, path: Path) -> ExerciseFolder:
+        """`exercise.md` is TOML between `+++` lines, the statement, `## Hint`s and `## Solution`."""
+        page = path / PAGE
+        try:
+            _, header, body = read_text(page).split("+++\n", 2)
+            facts = tomllib.loads(header)
+            title, lesson, language = str(facts["title"]), int(facts["lesson"]), facts["language"]
+            order = int(facts.get("order", 0))
+        except (ValueError, KeyError, TypeError) as error:
+            needs = "a title, a lesson and a language, as TOML between two +++ lines"
+            raise UsageError(f"{page} must start with {needs} ({error})") from None
+        if language not in LANGUAGES:
+            raise UsageError(f"{page}: the language must be one of {', '.join(LANGUAGES)}")
+        statement, *rest = re.split(r"^## (Hint|Solution)\b.*\n", body, flags=re.MULTILINE)
+        sections = [(kind, text.strip()) for kind, text in zip(rest[::2], rest[1::2], strict=True)]
+        hints = tuple(text for kind, text in sections if kind == "Hint")
+        explanation = "".join(text for kind, text in sections if kind == "Solution")
+        return cls(path.resolve(), title, lesson, order, language, statement.strip(), hints, explanation)
+
+    @property
+    def part(self) -> str:
+        return self.path.parent.name
+
+    @property
+    def id(self) -> str:
+        return f"{self.part}/{self.path.name}"
+
+    def code(self, version: Literal["solution", "stub"]) -> str:
+        path = self.path / "solution.py"
+        marked = read_text(path)
+        try:
+            return marks.render(marked, version)
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from None
+
+    @property
+    def harness(self) -> Path | None:
+        """Code that runs in the child around the entry, where arrays alone cannot be its arguments."""
+        path = self.path / "harness.py"
+        return path if path.exists() else None
+
+    def answers(self, kind: Literal["wrong", "right"]) -> list[Path]:
+        return sorted((self.path / kind).glob("*.py"))
+
+    @cached_property
+    def spec(self) -> Exercise:
+        path = self.path / "spec.py"
+        try:
+            exercise: Exercise = runpy.run_path(str(path))["EXERCISE"]
+        except Exception as error:
+            raise UsageError(f"{path} must define EXERCISE ({type(error).__name__}: {error})") from None
+        return exercise

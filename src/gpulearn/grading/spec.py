@@ -1,0 +1,144 @@
+"""The vocabulary of an exercise's `spec.py`: cases, tolerances, budgets and a benchmark."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from gpulearn.emulator.memory import poison
+
+Side = Literal["host", "device"]
+
+
+@dataclass(frozen=True)
+class Values:
+    """An array argument. `draw` is None for an output, which arrives full of poison."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    draw: Callable[[np.random.Generator, tuple[int, ...]], np.ndarray] | None
+
+    def make(self, generator: np.random.Generator) -> np.ndarray:
+        if self.draw:
+            return np.ascontiguousarray(self.draw(generator, self.shape), self.dtype)
+        values = np.empty(self.shape, self.dtype)
+        poison(values.reshape(-1).view(np.uint8))
+        return values
+
+
+def normal(*shape: int, mean: float = 0, spread: float = 1, dtype: str = "float32") -> Values:
+    return Values(shape, dtype, lambda rng, size: rng.standard_normal(size, np.float32) * spread + mean)
+
+
+def uniform(*shape: int, low: float = 0, high: float = 1, dtype: str = "float32") -> Values:
+    return Values(shape, dtype, lambda rng, size: rng.random(size, np.float32) * (high - low) + low)
+
+
+def output(*shape: int, dtype: str = "float32") -> Values:
+    return Values(shape, dtype, None)
+
+
+class Case:
+    """The arguments of one call, in order: arrays as `Values`, and plain numbers as they are."""
+
+    def __init__(self, **arguments: Values | float) -> None:
+        self.arguments = arguments
+
+    @property
+    def outputs(self) -> list[str]:
+        return [name for name, it in self.arguments.items() if isinstance(it, Values) and not it.draw]
+
+    def make(self, *seed: object) -> dict[str, Any]:
+        generator = np.random.default_rng(zlib.crc32(repr(seed).encode()))
+        return {
+            name: value.make(generator) if isinstance(value, Values) else value
+            for name, value in self.arguments.items()
+        }
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{name}[{' × '.join(map(str, it.shape))}]" if isinstance(it, Values) else f"{name}={it}"
+            for name, it in self.arguments.items()
+        )
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element is right if `|got - expected| <= absolute + relative * |expected|`."""
+
+    relative: float
+    absolute: float = 0
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A bound on a counter, as a multiple of what the reference solution counts on the same input."""
+
+    counter: str
+    factor: float
+    hint: str
+    is_floor: bool = False
+
+
+def within(factor: float, counter: str, hint: str) -> Budget:
+    return Budget(counter, factor, hint)
+
+
+def at_least(factor: float, counter: str, hint: str) -> Budget:
+    return Budget(counter, factor, hint, is_floor=True)
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """The full-size run on a GPU.
+
+    `library` takes the case's arguments as PyTorch tensors. If it is None, the comparison is with
+    the exercise's own starting code, which is plain PyTorch.
+    """
+
+    case: Case
+    library_name: str
+    library: Callable[..., Any] | None = None
+    flops: int = 0
+    tolerance: Tolerance | None = None
+
+
+@dataclass(frozen=True)
+class Exercise:
+    """`expected` takes the inputs, as float64, and gives the result or a dict of named results.
+
+    The result is what `entry` returns, or what it leaves in the case's `output` argument. The first
+    case should be small and ragged: messages come from it, and CUDA C++ runs it unoptimised too.
+    Budgets are measured on the last.
+    """
+
+    entry: str
+    cases: Sequence[Case]
+    expected: Callable[..., np.ndarray | Mapping[str, np.ndarray]]
+    tolerance: Tolerance
+    benchmark: Benchmark
+    budgets: Sequence[Budget] = ()
+    dtype: str = "float32"
+    arrays_on: Side = "device"
+    memory_cap: int | None = None
+
+    def results_for(self, case: Case, arguments: dict[str, Any]) -> dict[str, np.ndarray]:
+        inputs = {
+            name: value.astype(np.float64) if is_floating(value) else value
+            for name, value in arguments.items()
+            if name not in case.outputs
+        }
+        results = self.expected(**inputs)
+        named = results if isinstance(results, Mapping) else {(*case.outputs, RESULT)[0]: results}
+        return {name: np.asarray(values) for name, values in named.items()}
+
+
+RESULT = "result"
+
+
+def is_floating(value: object) -> bool:
+    return isinstance(value, np.ndarray) and "float" in value.dtype.name

@@ -1,0 +1,96 @@
+"""What the grader asks of a child. These functions run there, beside the learner's code."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import runpy
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpulearn.frontends.arrays import to_library, to_numpy
+from gpulearn.frontends.device import TOTAL_MEMORY, current_device
+from gpulearn.grading.spec import RESULT
+from gpulearn.workers import code
+from gpulearn.workers.child import LearnerError
+
+_entries: dict[str, Callable[..., Any]] = {}
+
+
+@contextlib.contextmanager
+def learners_code() -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        raise LearnerError from error
+
+
+def load(chunks: list[dict[str, Any]], entry: str, name: str = "answer") -> bool:
+    """Run the code, and say whether it defined the entry."""
+    with learners_code():
+        found = code.run(chunks, name).get(entry)
+    if callable(found):
+        _entries[name] = found
+    return callable(found)
+
+
+def call_plainly() -> None:
+    with learners_code():
+        _entries["answer"]()
+
+
+def prepare(
+    name: str, arguments: dict[str, Any], harness: str | None
+) -> Callable[[], Any]:
+    """The call to make. A harness's `prepare(entry, **arguments)` returns its own."""
+    entry = _entries[name]
+    if harness:
+        call: Callable[[], Any] = runpy.run_path(harness)["prepare"](entry, **arguments)
+        return call
+    return lambda: entry(*arguments.values())
+
+
+def hand_over(arguments: dict[str, Any], language: str, on_device: bool) -> dict[str, Any]:
+    return {
+        name: to_library(it, language, on_device=on_device) if isinstance(it, np.ndarray) else it
+        for name, it in arguments.items()
+    }
+
+
+def collect(returned: Any, given: dict[str, Any], outputs: list[str]) -> dict[str, Any]:
+    """Each result as its values and whether it was on the device, or else as the name of its type."""
+    results = {name: given[name] for name in outputs}
+    results = results or (dict(returned) if isinstance(returned, Mapping) else {RESULT: returned})
+    return {str(name): to_numpy(it) or type(it).__name__ for name, it in results.items()}
+
+
+def run_case(
+    language: str,
+    arguments: dict[str, Any],
+    outputs: list[str],
+    on_device: bool,
+    harness: str | None,
+    memory_cap: int | None,
+    unoptimized: bool,
+) -> dict[str, Any]:
+    device = current_device()
+    if language == "cuda":
+        compiler = importlib.import_module("gpulearn.frontends.cupy.compiler")
+        compiler.settings.unoptimized = unoptimized
+    gc.collect()
+    with learners_code():  # the memory that it still holds may leave no room
+        given = hand_over(arguments, language, on_device)
+        call = prepare("answer", given, harness)
+    if memory_cap:
+        torch = importlib.import_module("torch")
+        torch.cuda.set_per_process_memory_fraction(memory_cap / TOTAL_MEMORY)
+    device.counters.clear()
+    device.peak_bytes = device.bytes_in_use
+    with learners_code():
+        returned = call()
+        counters = {**device.counters, "peak_memory_bytes": device.peak_bytes}
+        inputs = {name: to_numpy(it) for name, it in given.items() if name not in outputs}
+        return {"results": collect(returned, given, outputs), "inputs": inputs, "counters": counters}

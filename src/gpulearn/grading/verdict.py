@@ -1,0 +1,51 @@
+"""The outcome of grading one answer."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from gpulearn.findings import Finding
+
+Status = Literal["passed", "failed", "not-attempted", "grader-error"]
+
+
+@dataclass(frozen=True)
+class Spending:
+    """One budget: what the answer counted, what the reference did, and the bound that follows."""
+
+    counter: str
+    used: int
+    reference: int
+    limit: int
+    is_floor: bool
+
+    @property
+    def is_met(self) -> bool:
+        return self.used >= self.limit if self.is_floor else self.used <= self.limit
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`right`, `safe` and `within_budget` are None where grading did not get far enough to tell.
+
+    `counters` are those of the case on which budgets are measured.
+    """
+
+    exercise: str
+    status: Status
+    findings: tuple[Finding, ...] = ()
+    right: bool | None = None
+    safe: bool | None = None
+    within_budget: bool | None = None
+    budgets: tuple[Spending, ...] = ()
+    counters: dict[str, int] = field(default_factory=dict)
+    output: str = ""
+    note: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "passed"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": 1, **asdict(self)}

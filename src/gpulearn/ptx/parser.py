@@ -1,0 +1,195 @@
+"""Parses a PTX module: its declarations, functions, scopes and line information."""
+
+from __future__ import annotations
+
+import codecs
+import functools
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from gpulearn.ptx.operands import parse_operands
+from gpulearn.ptx.syntax import (
+    TYPE_BYTES,
+    Function,
+    Instruction,
+    Label,
+    Module,
+    PtxError,
+    Register,
+    SourceLine,
+    Symbol,
+    Variable,
+)
+
+_FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"((?:[^"\\]|\\.)*)".*$', re.MULTILINE)
+_IGNORED = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_SECTION = re.compile(r"\.section\s+\S+\s*\{[^}]*\}")
+_STATEMENT = re.compile(
+    r"""\s*(?:
+        \.loc\s(?P<loc>[^\n]*)
+      | \.(?:version|target|address_size)\b[^\n]*
+      | (?P<brace>[{}])
+      | (?P<label>[\w$]+)\s*:(?!:)
+      | (?P<header>(?:\.(?:visible|weak|extern)\s+)*\.(?:entry|func)\b[^{;]*)
+      | (?P<text>[^;]*);
+    )""",
+    re.VERBOSE,
+)
+_HEADER = re.compile(r"\.(entry|func)\s*(?:\(([^)]*)\))?\s*([\w$]+)\s*(?:\(([^)]*)\))?(.*)", re.S)
+_DECLARATION = re.compile(r"((?:\.[\w:]+\s*(?:(?<=align\s)\s*\w+\s*)?)+)([^=]+)(?:=(.*))?", re.S)
+_INSTRUCTION = re.compile(r"(?:@\s*(!?)\s*([\w$%]+)\s+)?([a-z][\w.:]*)(.*)", re.S)
+_SPACES = ("reg", "param", "local", "shared", "const", "global")
+
+
+@functools.lru_cache(maxsize=64)
+def parse(text: str) -> Module:
+    files = {int(number): _unescape(name) for number, name in _FILE.findall(text)}
+    statements = _statements(_SECTION.sub("", _IGNORED.sub("", _FILE.sub("", text))))
+    functions: dict[str, Function] = {}
+    variables: list[Variable] = []
+    header = ""
+    for kind, content in statements:
+        if kind == "header":
+            header = content
+        elif content == "{" and header:
+            function = _FunctionReader(files).read(header, statements)
+            functions[function.name] = function
+        elif kind == "text" and content and not content.startswith(".pragma"):
+            variables += _declarations(content)
+    return Module(functions, tuple(variables), tuple(files.values()))
+
+
+def _unescape(name: str) -> str:
+    """Compilers write the bytes of a non-ASCII path as octal escapes."""
+    return codecs.decode(name.encode(), "unicode_escape").encode("latin-1").decode(errors="replace")
+
+
+def _statements(text: str) -> Iterator[tuple[str, str]]:
+    position, text = 0, text.rstrip("\0 \t\r\n")
+    while position < len(text):
+        match = _STATEMENT.match(text, position)
+        if not match:
+            raise PtxError(f"cannot read the PTX at {text[position:].strip()[:60]!r}")
+        position = match.end()
+        if match.lastgroup:
+            yield match.lastgroup, match[match.lastgroup].strip()
+
+
+def _declarations(text: str) -> list[Variable]:
+    match = _DECLARATION.fullmatch(text.strip())
+    words = re.findall(r"\.(\w+)", match[1]) if match else []
+    space = next((word for word in words if word in _SPACES), None)
+    type_ = next((word for word in words if word in TYPE_BYTES), None)
+    if not (match and space and type_):
+        raise PtxError(f"cannot read the declaration {text.strip()[:60]!r}")
+    initial = parse_operands(re.sub(r"[{}]|generic\(|\)", "", match[3] or ""), Symbol)
+    lanes = next((int(word[1]) for word in words if word in ("v2", "v4")), 1)
+    variables = []
+    for item in match[2].split(","):
+        extents = [int(extent or len(initial)) for extent in re.findall(r"\[\s*(\d*)\s*\]", item)]
+        size = TYPE_BYTES[type_] * lanes * math.prod(extents)
+        variables.append(Variable(item.split("[")[0].strip(), space, type_, size, initial))
+    return variables
+
+
+@dataclass
+class _Scope:
+    """A pair of braces. Names declared in an inner one get a suffix that makes them unique."""
+
+    parent: _Scope | None
+    suffix: str
+    names: dict[str, Register | Symbol] = field(default_factory=dict)
+    families: dict[str, str] = field(default_factory=dict)  # `%r<9>` declares %r0 to %r8
+
+    def resolve(self, name: str) -> Register | Symbol:
+        if name not in self.names and (type_ := self.families.get(name.rstrip("0123456789"))):
+            self.names[name] = Register(name + self.suffix, type_)
+        if name in self.names:
+            return self.names[name]
+        return self.parent.resolve(name) if self.parent else Symbol(name)
+
+
+class _FunctionReader:
+    def __init__(self, files: dict[int, str]) -> None:
+        self.files = files
+        self.variables: list[Variable] = []
+        self.lines: tuple[SourceLine, ...] = ()
+        self.lines_at: dict[tuple[int, ...], tuple[SourceLine, ...]] = {}
+
+    def read(self, header: str, statements: Iterator[tuple[str, str]]) -> Function:
+        match = _HEADER.search(header)
+        if not match:
+            raise PtxError(f"cannot read the function header {header[:60]!r}")
+        results, parameters = (
+            tuple(_declarations(item)[0] for item in (text or "").split(",") if item.strip())
+            for text in (match[2], match[4])
+        )
+        bound = re.search(r"\.(?:maxntid|reqntid)([\d\s,]+)", match[5])
+        limit = math.prod(map(int, bound[1].split(","))) if bound else None
+        body = self._body(statements)
+        return Function(
+            match[3], match[1] == "entry", parameters, results, tuple(self.variables), body, limit
+        )
+
+    def _body(self, statements: Iterator[tuple[str, str]]) -> tuple[Instruction | Label, ...]:
+        scope = _Scope(None, "")
+        # Labels are used before they are defined, so operands are resolved after the last brace.
+        items: list[Label | tuple[str, _Scope, tuple[SourceLine, ...]]] = []
+        for count, (kind, content) in enumerate(statements):
+            if kind == "loc":
+                self._locate(content)
+            elif kind == "label":
+                scope.names[content] = Symbol(content + scope.suffix)
+                items.append(Label(content + scope.suffix))
+            elif content == "{":
+                scope = _Scope(scope, f"@{count}")
+            elif content == "}":
+                if scope.parent is None:
+                    return tuple(it if isinstance(it, Label) else _instruction(*it) for it in items)
+                scope = scope.parent
+            elif content.startswith((".pragma", ".callprototype", ".branchtargets")):
+                continue
+            elif content.startswith("."):
+                self._declare(content, scope)
+            elif content:
+                items.append((content, scope, self.lines))
+        raise PtxError("a function has no closing brace")
+
+    def _declare(self, text: str, scope: _Scope) -> None:
+        for variable in _declarations(text):
+            name = variable.name
+            if variable.space != "reg":
+                scope.names[name] = Symbol(name + scope.suffix)
+                self.variables.append(replace(variable, name=name + scope.suffix))
+            elif "<" in name:
+                scope.families[name.split("<")[0]] = variable.type
+            else:
+                scope.names[name] = Register(name + scope.suffix, variable.type)
+
+    def _locate(self, text: str) -> None:
+        here = tuple(map(int, text.split(",")[0].split()))
+        self.lines = (self._line(here),)
+        if "inlined_at" in text:
+            caller = tuple(map(int, text.split("inlined_at")[1].split()))
+            self.lines += self.lines_at.get(caller, (self._line(caller),))
+        self.lines_at[here] = self.lines
+
+    def _line(self, position: tuple[int, ...]) -> SourceLine:
+        return SourceLine(self.files.get(position[0], ""), position[1])
+
+
+def _instruction(text: str, scope: _Scope, lines: tuple[SourceLine, ...]) -> Instruction:
+    match = _INSTRUCTION.fullmatch(text)
+    if not match:
+        raise PtxError(f"cannot read the instruction {text[:60]!r}")
+    guard = None
+    if match[2]:
+        predicate = scope.resolve(match[2])
+        if not isinstance(predicate, Register):
+            raise PtxError(f"{match[2]} guards an instruction, but is not a register")
+        guard = replace(predicate, negated=bool(match[1]))
+    opcode, *modifiers = match[3].split(".")
+    operands = parse_operands(match[4], scope.resolve)
+    return Instruction(opcode, tuple(modifiers), operands, guard, lines)

@@ -1,0 +1,117 @@
+"""The parts of a PTX module, as plain values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+TYPE_BYTES = {
+    "pred": 1,
+    **{f"{kind}{bits}": bits // 8 for kind in "bsu" for bits in (8, 16, 32, 64)},
+    **{"f16": 2, "bf16": 2, "f16x2": 4, "bf16x2": 4, "tf32": 4, "f32": 4, "f64": 8, "b128": 16},
+}
+
+
+class PtxError(ValueError):
+    """Text that the parser does not understand."""
+
+
+@dataclass(frozen=True, slots=True)
+class Register:
+    name: str
+    type: str
+    negated: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Symbol:
+    """A variable, parameter, function, label or special register such as `%tid.x`."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Number:
+    """An integer, or the bits of a float if `float_bytes` gives its size."""
+
+    value: int
+    float_bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    base: Register | Symbol | Number
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Vector:
+    """`{a, b}`, the `(a, b)` of a call, or the `a|b` of an instruction with two results."""
+
+    items: tuple[Operand, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Unparsed:
+    """An operand of a form that nothing here supports, such as a texture's coordinates."""
+
+    text: str
+
+
+Operand = Register | Symbol | Number | Address | Vector | Unparsed
+
+
+@dataclass(frozen=True, slots=True)
+class SourceLine:
+    file: str
+    line: int
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    """`lines` runs from the line that it was compiled from, out through the inlined callers."""
+
+    opcode: str
+    modifiers: tuple[str, ...]
+    operands: tuple[Operand, ...]
+    guard: Register | None = None
+    lines: tuple[SourceLine, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return ".".join((self.opcode, *self.modifiers))
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """A `size` of 0 marks dynamic shared memory, whose size the launch gives."""
+
+    name: str
+    space: str
+    type: str
+    size: int
+    initial: tuple[Operand, ...] = ()
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    is_kernel: bool
+    parameters: tuple[Variable, ...]
+    results: tuple[Variable, ...]
+    variables: tuple[Variable, ...]
+    body: tuple[Instruction | Label, ...]
+    max_threads: int | None = None
+
+
+@dataclass(frozen=True)
+class Module:
+    """`functions` holds those with a body. A call to any other name needs linking."""
+
+    functions: dict[str, Function]
+    variables: tuple[Variable, ...]
+    files: tuple[str, ...]

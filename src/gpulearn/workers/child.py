@@ -1,0 +1,113 @@
+"""The process that runs a learner's code. It holds no expected value, and sends only data."""
+
+from __future__ import annotations
+
+import dataclasses
+import faulthandler
+import os
+import pkgutil
+import resource
+import signal
+import socket
+import sys
+import weakref
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpulearn.emulator.launch import Launch
+from gpulearn.emulator.memory import Allocation
+from gpulearn.findings import Finding, KernelError
+from gpulearn.frontends.device import current_device
+from gpulearn.frontends.failures import explain
+from gpulearn.workers import wire
+
+MAX_DATA_BYTES = 8 << 30
+STACK_FILE = "stack"
+SYNC_ALL_BELOW = 32 << 20
+
+
+class LearnerError(Exception):
+    """Raised by a task, from the exception in the learner's code, to say that it is not ours."""
+
+
+class _Channel:
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._reader = self._socket.makefile("rb")
+        self._synced: weakref.WeakKeyDictionary[Allocation, bytes] = weakref.WeakKeyDictionary()
+
+    def _read(self, size: int) -> bytes:
+        data = self._reader.read(size)
+        if len(data) < size:
+            os._exit(0)  # the grader has gone
+        return data
+
+    def send(self, **message: Any) -> None:
+        sys.stdout.flush()
+        self._socket.sendall(wire.encode(message))
+
+    def receive(self) -> dict[str, Any]:
+        return wire.decode(self._read)
+
+    def launch(self, launch: Launch) -> None:
+        """Have the grader's emulator run a kernel, after sending it what the host has changed."""
+        allocations = {it.slot: it for it in current_device().memory.allocations()}
+        if sum(it.data.size for it in allocations.values()) > SYNC_ALL_BELOW:
+            words = (int.from_bytes(argument[:8], "little") for argument in launch.arguments)
+            passed = filter(None, map(current_device().memory.find, words))
+            allocations = {it.slot: it for it in passed}
+        uploads = []
+        for slot, allocation in allocations.items():
+            if self._synced.get(allocation) != (data := allocation.data.tobytes()):
+                self._synced[allocation] = data
+                uploads.append((slot, data))
+        self.send(launch=dataclasses.asdict(launch), uploads=uploads)
+        reply = self.receive()
+        for slot, data in reply["written"]:
+            allocations[slot].data[:] = np.frombuffer(data, np.uint8)
+            self._synced[allocations[slot]] = data
+        print(reply["printed"], end="")
+        if reply["stopped"]:
+            raise KernelError(Finding.from_json(reply["stopped"]))
+
+
+def _confine(output: int, folder: str, emulated: bool) -> None:
+    os.setsid()
+    os.chdir(folder)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    os.close(output)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if emulated:  # a real driver maps far more than it uses
+        hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+        limit = MAX_DATA_BYTES if hard == resource.RLIM_INFINITY else min(hard, MAX_DATA_BYTES)
+        resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    # On a crash, or when the grader asks, write down which line was running.
+    stack = os.open(Path(STACK_FILE), os.O_WRONLY | os.O_CREAT)
+    faulthandler.enable(stack)
+    faulthandler.register(signal.SIGUSR1, stack)
+
+
+def serve(descriptor: int, output: int, folder: str, emulated: bool) -> None:
+    """Run tasks, each named as `module:function`, until the grader closes the channel."""
+    _confine(output, folder, emulated)
+    channel = _Channel(descriptor)
+    if emulated:
+        current_device().launch = channel.launch
+    pid = os.getpid()
+    while True:
+        request = channel.receive()
+        reply: dict[str, Any]
+        try:
+            reply = {"result": pkgutil.resolve_name(request["task"])(**request["arguments"])}
+        except LearnerError as error:
+            cause = error.__cause__ or error
+            unfinished = type(cause) is NotImplementedError and not cause.args
+            reply = {"raised": explain(cause).to_json(), "unfinished": unfinished}
+        except Exception as error:
+            reply = {"fault": f"{type(error).__name__}: {error}"}
+        if os.getpid() != pid:  # the answer forked, and this is the copy
+            os._exit(0)
+        channel.send(**reply)

@@ -1,0 +1,127 @@
+"""The grader's copy of a child's device. Kernels run here, out of the learner's reach."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gpulearn.analysis.report import LaunchReport, inspect_launch
+from gpulearn.emulator.lanes import Mask
+from gpulearn.emulator.launch import Array, Dim3, Kernel, Launch, Source
+from gpulearn.emulator.machine import DEFAULT_WORK_LIMIT
+from gpulearn.emulator.memory import FIRST_STATIC_SLOT, SLOT_BITS, Allocation, Bytes, Memory
+from gpulearn.findings import Finding, Location
+from gpulearn.workers.wire import WireError
+
+LAUNCH_WORK = 2_000_000  # what a launch costs before its first instruction
+MAX_HELD_BYTES = 1 << 30
+
+Selection = tuple[Bytes, Mask]  # the data of an allocation, and which of its bytes are meant
+
+
+class Mirror:
+    """Besides memory, it knows which bytes a kernel wrote, and which the host only uploaded."""
+
+    def __init__(self) -> None:
+        self._memory = Memory()
+        self._held: dict[int, Allocation] = {}
+        self.begin()
+
+    def begin(self, work_limit: int = DEFAULT_WORK_LIMIT, *, trace: bool = False) -> None:
+        """Start a new case. Whatever memory holds by now counts as uploaded."""
+        self.reports: list[LaunchReport] = []
+        self.work, self._work_limit, self._trace = 0, work_limit, trace
+        self.results: dict[int, Selection] = {}  # by slot: what kernels wrote, and is still there
+        # For each launch: the uploaded bytes that it read, and the bytes that it wrote.
+        self.flow: list[tuple[list[Selection], list[Selection]]] = []
+
+    def serve(self, message: dict[str, Any]) -> dict[str, Any]:
+        try:
+            launch = _launch_from(message["launch"])
+            self._update(message["uploads"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise WireError(f"a garbled launch ({error})") from None
+        self.work += LAUNCH_WORK
+        if self.work > self._work_limit:
+            raise TooManyLaunchesError(launch, len(self.reports))
+        remaining = self._work_limit - self.work
+        report = inspect_launch(launch, self._memory, work_limit=remaining, trace=self._trace)
+        self.reports.append(report)
+        self.work += report.work
+        uploads, outputs, written = [], [], []
+        for slot, read in self._by_slot(report.read):
+            uploaded = read & ~self.results[slot][1] if slot in self.results else read
+            if uploaded.any():
+                data = report.before.get(self._held[slot].address, self._held[slot].data)
+                uploads.append((data.copy(), uploaded))
+        for slot, mask in self._by_slot(report.written):
+            data = self._held[slot].data
+            self.results[slot] = data, mask | self.results[slot][1] if slot in self.results else mask
+            outputs.append((data.copy(), mask))
+            written.append((slot, data.tobytes()))
+        self.flow.append((uploads, outputs))
+        stopped = report.stopped and report.stopped.to_json()
+        return {"written": written, "printed": report.printed, "stopped": stopped}
+
+    def _by_slot(self, masks: dict[int, Mask]) -> list[tuple[int, Mask]]:
+        pairs = ((address >> SLOT_BITS, mask) for address, mask in masks.items())
+        return [(slot, mask) for slot, mask in pairs if slot in self._held]
+
+    def _update(self, uploads: list[tuple[int, bytes]]) -> None:
+        for slot, content in uploads:
+            if not 0 < slot < FIRST_STATIC_SLOT:
+                raise ValueError("no such allocation")
+            data = np.frombuffer(content, np.uint8).copy()
+            old, written = self.results.pop(slot, (None, None))
+            if old is not None and written is not None and old.size == data.size:
+                self.results[slot] = data, written & (old == data)
+            self._held[slot] = self._memory.adopt(data, slot)
+        if sum(allocation.data.size for allocation in self._held.values()) > MAX_HELD_BYTES:
+            raise WireError(f"more than {MAX_HELD_BYTES >> 30} GiB of device arrays")
+
+
+class TooManyLaunchesError(Exception):
+    def __init__(self, launch: Launch, count: int) -> None:
+        message = f"the work limit ran out after {count} launches, and there were more to come"
+        hint = "Check that the loop around this launch ends. One launch can cover the whole input."
+        self.finding = Finding("endless-loop", message, launch.caller, hint)
+
+
+def _dim3(extent: Any) -> Dim3:
+    x, y, z = map(int, extent)
+    return x, y, z
+
+
+def _arrays(items: Any) -> tuple[Array, ...]:
+    return tuple(
+        Array(
+            str(it["name"]),
+            tuple(map(int, it["shape"])),
+            max(1, int(it["itemsize"])),
+            int(it["address"]),
+            str(it["symbol"]),
+            tuple(map(int, it["strides"])),
+        )
+        for it in items
+    )
+
+
+def _launch_from(data: dict[str, Any]) -> Launch:
+    kernel = data["kernel"]
+    texts = (str(kernel[key]) for key in ("ptx", "entry", "name", "language"))
+    ptx, entry, name, language = texts
+    sources = tuple(
+        Source(str(it["ptx_name"]), str(it["file"]), str(it["text"]), tuple(map(int, it["lines"])))
+        for it in kernel["sources"]
+    )
+    return Launch(
+        Kernel(ptx, entry, name, language, sources, _arrays(kernel["arrays"])),
+        _dim3(data["grid"]),
+        _dim3(data["block"]),
+        tuple(bytes(memoryview(argument)) for argument in data["arguments"]),
+        int(data["shared_bytes"]),
+        _arrays(data["arrays"]),
+        tuple(map(Location.from_json, data["caller"])),
+        int(data["shared_limit"]),
+    )

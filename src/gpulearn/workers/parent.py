@@ -1,0 +1,96 @@
+"""The warm parent: imports the libraries once, and forks a child for each job.
+
+It is started afresh, so it holds nothing of the grader's, and it never runs a learner's code.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import json
+import os
+import select
+import signal
+import socket
+import sys
+import traceback
+from typing import Any
+
+import psutil
+
+from gpulearn.frontends import installation
+from gpulearn.workers import child
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def _prctl(option: int, value: int) -> None:
+    ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+def _end_descendants(pid: int | None) -> int | None:
+    """Kill the child and all that it started, and give its exit status. Orphans come back to us."""
+    status = None
+    while descendants := psutil.Process().children(recursive=True):
+        for process in descendants:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        ended, code = os.wait()
+        status = os.waitstatus_to_exitcode(code) if ended == pid else status
+    return status
+
+
+def _fork(control: socket.socket, channel: int, output: int, folder: str, emulated: bool) -> int:
+    sys.stdout.flush()
+    pid = os.fork()
+    if pid == 0:
+        try:
+            control.close()
+            _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            child.serve(channel, output, folder, emulated)
+        finally:
+            os._exit(1)
+    os.close(channel)
+    os.close(output)
+    return pid
+
+
+def _wait_briefly(pid: int) -> None:
+    """A child that closed its channel is about to exit, and its own status is worth having."""
+    with contextlib.suppress(OSError), os.fdopen(os.pidfd_open(pid)) as handle:
+        select.select([handle], [], [], 1)
+
+
+def serve(control: socket.socket, emulated: bool) -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    if emulated:
+        installation.install()
+    warm: set[str] = set()
+    pid = None
+    try:
+        while (received := socket.recv_fds(control, 1 << 16, 2))[0]:
+            request, descriptors = json.loads(received[0]), received[1]
+            reply: dict[str, Any]
+            if "end" in request:
+                if request["end"] == "gently" and pid:
+                    _wait_briefly(pid)
+                reply = {"status": _end_descendants(pid)}
+            else:
+                if emulated and request["language"] not in warm:
+                    installation.warm_up(request["language"])
+                    warm.add(request["language"])
+                    gc.freeze()  # or each child's first collection would copy every page
+                pid = _fork(control, descriptors[0], descriptors[1], request["folder"], emulated)
+                reply = {"pid": pid}
+            control.send(json.dumps(reply).encode())
+    except Exception:
+        with contextlib.suppress(OSError):
+            control.send(json.dumps({"error": traceback.format_exc(-3)[-4000:]}).encode())
+    finally:
+        _end_descendants(None)
+
+
+if __name__ == "__main__":
+    serve(socket.socket(fileno=int(sys.argv[1])), emulated=sys.argv[2] == "emulator")
+    os._exit(0)  # nothing is left to save, and the libraries take long to unload

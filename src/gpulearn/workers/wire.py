@@ -1,0 +1,63 @@
+"""Messages between processes: JSON, with bytes and arrays alongside. Never pickle, which runs code."""
+
+from __future__ import annotations
+
+import json
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+MAX_MESSAGE_BYTES = 256 << 20
+_HEADER = struct.Struct("<QQ")
+_DTYPES = {
+    dtype.name: dtype
+    for dtype in map(np.dtype, (*"?bhilBHILefdFD", ml_dtypes.bfloat16))
+}
+
+
+class WireError(Exception):
+    """The other side sent something that is not a message, or is too large."""
+
+
+def encode(message: Any) -> bytes:
+    blobs = bytearray()
+
+    def outside(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, bytes | np.ndarray):
+            raise TypeError(f"cannot send a {type(value).__name__}")
+        start = len(blobs)
+        blobs.extend(value if isinstance(value, bytes) else value.tobytes())
+        facts = {} if isinstance(value, bytes) else {"dtype": value.dtype.name, "shape": value.shape}
+        return {"$span": [start, len(blobs)], **facts}
+
+    text = json.dumps(message, default=outside).encode()
+    return _HEADER.pack(len(text), len(blobs)) + text + blobs
+
+
+def decode(read: Callable[[int], bytes]) -> dict[str, Any]:
+    """Read one message. `read(n)` gives exactly n bytes, or raises."""
+    text_size, blobs_size = _HEADER.unpack(read(_HEADER.size))
+    if text_size + blobs_size > MAX_MESSAGE_BYTES:
+        raise WireError(f"more than {MAX_MESSAGE_BYTES >> 20} MiB of data at once")
+    text, blobs = read(text_size), read(blobs_size)
+
+    def inside(value: dict[str, Any]) -> Any:
+        if "$span" not in value:
+            return value
+        data = blobs[slice(*value["$span"])]
+        if "dtype" not in value:
+            return data
+        return np.frombuffer(data, _DTYPES[value["dtype"]]).reshape(value["shape"])
+
+    try:
+        message = json.loads(text, object_hook=inside)
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise WireError(f"a garbled message ({error})") from None
+    if not isinstance(message, dict):
+        raise WireError("a garbled message")
+    return message
