@@ -1,0 +1,25 @@
+"""Learn GPU kernel programming, with or without a GPU.
+
+The names here are the ones that notebooks use. They load on first use, so that importing the
+package costs nothing.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpulearn.course.notebook import check, emulate, setup, timings
+
+__all__ = ["check", "emulate", "setup", "timings"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        return getattr(importlib.import_module("gpulearn.course.notebook"), name)
+    raise AttributeError(f"module 'gpulearn' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

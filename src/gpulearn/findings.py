@@ -12,7 +12,9 @@ UNSAFE_KINDS = frozenset(
     {"out-of-bounds", "misaligned", "race", "divergent-barrier", "uninitialized-read"}
     | {"endless-loop", "bad-launch", "bad-argument"}
 )
-GAP_HINT = "This is a gap in the emulator, and may be no mistake of yours. Try another way to write it."
+GAP_HINT = (
+    "This is a gap in the emulator, and may be no mistake of yours. Try another way to write it."
+)
 
 
 @dataclass(frozen=True)

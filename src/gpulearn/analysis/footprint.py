@@ -29,7 +29,11 @@ class Footprint(Observer):
         if kind != "write":
             # What a kernel reads back from its own stores says nothing about its inputs.
             own = self._written.get(region)
-            _note(self._read, region, access.cells if own is None else access.cells[~own[access.cells]])
+            _note(
+                self._read,
+                region,
+                access.cells if own is None else access.cells[~own[access.cells]],
+            )
         if kind != "read":
             _note(self._written, region, access.cells)
 
@@ -83,7 +87,11 @@ class Touches(Observer):
         self._add(overrun.region, overrun.transfer.kind, overrun.lanes, overrun.offsets)
 
     def _add(self, region: Region, kind: AccessKind, lanes: Indices, offsets: Indices) -> None:
-        if region.space == "global" and self._room > 0 and (array := region.array_at(int(offsets[0]))):
+        if (
+            region.space == "global"
+            and self._room > 0
+            and (array := region.array_at(int(offsets[0])))
+        ):
             self._room -= lanes.size
             length, threads = region.size // array.itemsize, lanes + self._first_thread
             self.touches.append(Touch(array.name, length, kind, threads, offsets // array.itemsize))

@@ -85,7 +85,9 @@ class Clocks:
             theirs = self.warp_sync[np.where(mates, others - self.first_thread, 0)]
             racing &= ~mates | (np.minimum(self.warp_sync[lanes], theirs) < times)
         if self.acquired is not None and self.published is not None:
-            released = np.maximum(self.published.threads[others], self.published.blocks[others // size])
+            released = np.maximum(
+                self.published.threads[others], self.published.blocks[others // size]
+            )
             racing &= np.minimum(released, self.acquired[lanes]) < times
         return racing
 
@@ -98,7 +100,9 @@ class Witnesses:
 
     def __init__(self, cells: int) -> None:
         self._highest = np.full(cells, NEVER)
-        self._lowest = np.full(cells, NEVER)  # with the thread's bits flipped, so a maximum finds it
+        self._lowest = np.full(
+            cells, NEVER
+        )  # with the thread's bits flipped, so a maximum finds it
 
     def add(self, cells: Indices, threads: Indices, time: int, clocks: Clocks) -> None:
         for kept, flip in ((self._highest, 0), (self._lowest, _FLIP)):

@@ -22,11 +22,15 @@ def describe_race(
     message = f"in {launch.kernel.name}, two threads meet at {region.element_in_cell(cell)}"
     message += " in shared memory" if region.space == "shared" and region.arrays else ""
     if first.thread == second.thread:
-        message = f"{launch.kernel.name} reads {region.element_in_cell(cell)} while it is being copied"
+        message = (
+            f"{launch.kernel.name} reads {region.element_in_cell(cell)} while it is being copied"
+        )
     places = tuple(
         place
         for party in (first, second)
-        for place in party.transfer.site.at(f"{launch.describe(party.thread)} {VERBS[party.transfer.kind]}")
+        for place in party.transfer.site.at(
+            f"{launch.describe(party.thread)} {VERBS[party.transfer.kind]}"
+        )
     )
     if same_value:
         hint = "They store the same value, so the result is right, but different blocks are doing the same work. Does the index depend on the block?"

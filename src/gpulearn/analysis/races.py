@@ -35,7 +35,9 @@ RegionKey = tuple[int, int]  # its address, and for shared memory its batch: the
 
 
 class Races(Check):
-    def __init__(self, launch: Launch, findings: list[Finding], earlier: Races | None = None) -> None:
+    def __init__(
+        self, launch: Launch, findings: list[Finding], earlier: Races | None = None
+    ) -> None:
         super().__init__(launch, findings)
         self.suspects: dict[RegionKey, list[Suspect]] = defaultdict(list)
         self._foresight = {k: Foresight(v) for k, v in earlier.suspects.items()} if earlier else {}
@@ -84,7 +86,9 @@ class Races(Check):
 
     def on_access(self, access: Access) -> Doubt | None:
         region, transfer = access.region, access.transfer
-        if region.space not in ("global", "shared") or not self.launch.kernel.is_users(region.space):
+        if region.space not in ("global", "shared") or not self.launch.kernel.is_users(
+            region.space
+        ):
             return None
         if region not in self._histories:
             self._histories[region] = History(region.cells)
@@ -102,7 +106,9 @@ class Races(Check):
     def _signal(self, access: Access) -> None:
         group = access.group
         if access.transfer.kind != "read" and self._fenced:
-            self._published = self._published or Publications(self.launch.blocks, self.launch.block_lanes)
+            self._published = self._published or Publications(
+                self.launch.blocks, self.launch.block_lanes
+            )
             threads, (own, block) = group.lanes + self.first_thread, map(group.pick, self._fenced)
             self._published.threads[threads] = own
             np.maximum.at(self._published.blocks, threads // self.launch.block_lanes, block)
@@ -135,7 +141,9 @@ class Races(Check):
             rivals[history.are_co_writers(access.cells, threads_of(access, self._clocks))] = NEVER
         if self._is_rerun and not signals:
             if foresight := self._foresight.get(self._key(access.region)):
-                coming = foresight.racing(access.cells, threads_of(access, self._clocks), self._time)
+                coming = foresight.racing(
+                    access.cells, threads_of(access, self._clocks), self._time
+                )
                 rivals = coming if rivals is None else np.where(rivals == NEVER, coming, rivals)
         elif not signals:
             history.log_read(access, self._time, self._clocks)
@@ -154,7 +162,9 @@ class Races(Check):
         rivals = self._rivals(access, history, atomics=False)
         self._suspect(access, history)
         history.atomics = history.atomics or Witnesses(history.cells)
-        history.atomics.add(access.cells, threads_of(access, self._clocks), self._time, self._clocks)
+        history.atomics.add(
+            access.cells, threads_of(access, self._clocks), self._time, self._clocks
+        )
         return self._doubt(access, rivals)
 
     def _write(self, access: Access, history: History) -> Doubt | None:
@@ -172,7 +182,9 @@ class Races(Check):
         if (history.writer[cells] != stamps).any():
             rivals, agree = _with_rivals_within(cells, stamps, values, rivals, agree)
         if access.transfer.asynchronous:
-            history.in_flight = np.full(history.cells, NEVER) if history.in_flight is None else history.in_flight
+            history.in_flight = (
+                np.full(history.cells, NEVER) if history.in_flight is None else history.in_flight
+            )
             history.in_flight[cells] = stamps
         if rivals is None:
             return None
@@ -182,7 +194,9 @@ class Races(Check):
 
     def _by_atomics(self, stamps: Indices) -> Mask:
         times = time_of(stamps)
-        return np.isin(times, [t for t in np.unique(times).tolist() if self._transfers[t].kind == "atomic"])
+        return np.isin(
+            times, [t for t in np.unique(times).tolist() if self._transfers[t].kind == "atomic"]
+        )
 
     def _note_agreement(self, access: Access, history: History, rivals: Indices) -> None:
         """One value stored by several threads: harmless in a block, and wasted work across blocks."""
@@ -192,7 +206,9 @@ class Races(Check):
         history.add_co_writers(access.cells[which], others[which])
         apart = which & (threads // size != others // size)
         if apart.any() and self.is_new(access.transfer.site, "advice"):
-            self.findings.append(self._explain(access, self._time, rivals, int(np.argmax(apart)), agree=True))
+            self.findings.append(
+                self._explain(access, self._time, rivals, int(np.argmax(apart)), agree=True)
+            )
 
     def _doubt(self, access: Access, rivals: Indices | None) -> Doubt | None:
         """A race to write global memory is a mistake already. Any other waits for a use."""
@@ -204,12 +220,16 @@ class Races(Check):
             self.findings.append(self._explain(access, self._time, rivals, int(np.argmax(which))))
         return None
 
-    def _explain(self, access: Access, time: int, rivals: Indices, index: int, agree: bool = False) -> Finding:
+    def _explain(
+        self, access: Access, time: int, rivals: Indices, index: int, agree: bool = False
+    ) -> Finding:
         own = Party(access.transfer, self.first_thread + int(access.cell_lanes[index]))
         rival = Party(self._transfers[int(time_of(rivals)[index])], int(thread_of(rivals)[index]))
         rival_first = time_of(rivals)[index] <= time
         first, second = (rival, own) if rival_first else (own, rival)
-        return describe_race(self.launch, access.region, int(access.cells[index]), first, second, agree)
+        return describe_race(
+            self.launch, access.region, int(access.cells[index]), first, second, agree
+        )
 
 
 def _with_rivals_within(

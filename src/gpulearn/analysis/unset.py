@@ -22,7 +22,9 @@ HINTS = {
 def unset_cells(region: Region) -> Mask:
     """Global memory is unset while it holds poison, so writes by a library need no tracking."""
     if region.stride:
-        return np.arange(region.data.size // region.grain) * region.grain % region.stride < region.size
+        return (
+            np.arange(region.data.size // region.grain) * region.grain % region.stride < region.size
+        )
     whole = region.size & ~3
     words = region.data[:whole].view(np.uint32) == POISON
     cells = np.zeros(region.cells, bool)

@@ -145,7 +145,9 @@ class Form:
 
     def marks(self, *operands: Operand) -> Callable[[Batch], Marks]:
         """Reads the marks of whatever is computed from these operands."""
-        flat = [it for item in operands for it in (item.items if isinstance(item, Vector) else [item])]
+        flat = [
+            it for item in operands for it in (item.items if isinstance(item, Vector) else [item])
+        ]
         numbers = [self.names.number(item) for item in flat if isinstance(item, Register)]
         return lambda batch: merge(map(batch.marks.get, numbers)) if batch.marks else None
 

@@ -26,7 +26,9 @@ class Layout:
         self._globals: dict[int, Region] = {}
         self._private: dict[int, Region] = {}
         self._blocks = 0
-        self._place([v for v in program.names.variables.values() if v.name in program.names.addressed])
+        self._place(
+            [v for v in program.names.variables.values() if v.name in program.names.addressed]
+        )
 
     def _place(self, variables: list[Variable]) -> None:
         parameters = self.program.names.parameters
@@ -54,7 +56,9 @@ class Layout:
 
     def _module_variable(self, variable: Variable) -> int:
         """These keep their values from one launch to the next."""
-        allocation, fresh = self.memory.static((self.launch.kernel.ptx, variable.name), variable.size)
+        allocation, fresh = self.memory.static(
+            (self.launch.kernel.ptx, variable.name), variable.size
+        )
         self.addresses[variable.name] = allocation.address
         arrays = self._facts(variable) or (Array(variable.name, (), TYPE_BYTES[variable.type]),)
         self._add_global(allocation, variable.space, arrays)
@@ -91,7 +95,9 @@ class Layout:
     def find(self, address: int) -> Region | None:
         if address >> 32:
             return self._globals.get(address >> SLOT_BITS) or self._open_global(address)
-        return self._private.get(address >> WINDOW_BITS) or self._open_window(address >> WINDOW_BITS)
+        return self._private.get(address >> WINDOW_BITS) or self._open_window(
+            address >> WINDOW_BITS
+        )
 
     def _open_global(self, address: int) -> Region | None:
         allocation = self.memory.find(address)

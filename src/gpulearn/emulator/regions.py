@@ -81,7 +81,9 @@ class Region:
 
 def _indices(array: Array, offset: int) -> list[int] | None:
     dimensions = range(len(array.shape))
-    strides = array.strides or [array.itemsize * math.prod(array.shape[d + 1 :]) for d in dimensions]
+    strides = array.strides or [
+        array.itemsize * math.prod(array.shape[d + 1 :]) for d in dimensions
+    ]
     indices = [0] * len(array.shape)
     for d in sorted(dimensions, key=lambda d: -strides[d]):
         if strides[d] > 0 and array.shape[d] > 1:

@@ -91,7 +91,9 @@ class Scheduler:
                 else:
                     self._execute_guarded(operation, operation.guard, group)
         except UnsupportedError as error:
-            what = f"the PTX instruction `{operation.site.instruction}`" + (f" ({error})" if str(error) else "")
+            what = f"the PTX instruction `{operation.site.instruction}`" + (
+                f" ({error})" if str(error) else ""
+            )
             raise gap(what, operation.site.at("")) from None
         site = block.branch_site or block.site
         taken = self._where(block.guard, group, site) if block.guard else None
@@ -226,7 +228,9 @@ class Scheduler:
             for block, group in self.waiting.items()
             for place in block.site.at(f"{launch.describe(first + group.lanes[0])} waits")
         ]
-        message = f"in {launch.kernel.name}, threads of one warp wait for each other on different lines"
+        message = (
+            f"in {launch.kernel.name}, threads of one warp wait for each other on different lines"
+        )
         hint = (
             "Every thread named in the mask of a shuffle, vote or warp sync must reach it. "
             "Move it out of the branch, or name only the threads that take the branch."

@@ -66,7 +66,9 @@ def _numba_error(text: str, places: tuple[Location, ...]) -> Finding:
             break
     cause = re.split(r"\n\s*\n?\s*(?:During: |File \"|There are \d+ candidate)", text)[0]
     lines = [line.strip() for line in cause.splitlines() if not line.startswith("Failed in ")]
-    hint = "A kernel may use only a part of Python: numbers, array indexing, loops, `math` and `cuda`."
+    hint = (
+        "A kernel may use only a part of Python: numbers, array indexing, loops, `math` and `cuda`."
+    )
     return Finding("compile-error", _short("Numba: " + " ".join(filter(None, lines))), places, hint)
 
 
@@ -75,12 +77,17 @@ def _triton_error(error: Any, places: tuple[Location, ...]) -> Finding:
     reason = ""
     files = [*sources.registered, *(place.file for place in places)]
     while error is not None:
-        source, line = getattr(error, "src", None), getattr(getattr(error, "node", None), "lineno", 0)
+        source, line = (
+            getattr(error, "src", None),
+            getattr(getattr(error, "node", None), "lineno", 0),
+        )
         if source and line:
             places = _find_definition(files, source, line) or places
         reason = getattr(error, "error_message", None) or (reason if source else str(error))
         error = error.__cause__
-    return Finding("compile-error", _short(f"Triton: {reason or 'this line does not compile'}"), places)
+    return Finding(
+        "compile-error", _short(f"Triton: {reason or 'this line does not compile'}"), places
+    )
 
 
 def _find_definition(files: list[str], source: str, line: int) -> tuple[Location, ...]:

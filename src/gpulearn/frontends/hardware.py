@@ -61,5 +61,7 @@ def chosen_card() -> Card | None:
         raise UsageError(f"GPULEARN_DEVICE is {wanted!r}. Set it to emulator or gpu, or unset it.")
     card = None if wanted == "emulator" else find_card()
     if wanted == "gpu" and card is None:
-        raise UsageError("GPULEARN_DEVICE is gpu, but no NVIDIA GPU was found. Try `gpulearn doctor`.")
+        raise UsageError(
+            "GPULEARN_DEVICE is gpu, but no NVIDIA GPU was found. Try `gpulearn doctor`."
+        )
     return card

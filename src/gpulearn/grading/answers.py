@@ -53,7 +53,9 @@ def is_stub(code: Code, folder: ExerciseFolder) -> bool:
     def shape(chunks: Code) -> list[str]:
         needed = select([(it.file, ast.unparse(it.tree())) for it in chunks], folder.spec.entry)
         nodes = (node for chunk in needed for node in chunk.tree().body)
-        return [ast.dump(node) for node in nodes if not isinstance(node, ast.Import | ast.ImportFrom)]
+        return [
+            ast.dump(node) for node in nodes if not isinstance(node, ast.Import | ast.ImportFrom)
+        ]
 
     try:
         return shape(code) == shape(own_code(folder, "stub"))

@@ -119,7 +119,9 @@ def select(cells: Sequence[Cell], name: str) -> Code:
             chosen.add(position)
             statement = statements[position]
             wanted += [(used, position) for used in statement.uses]
-            wanted += [(used, at) for used in statement.uses_when_called for at in (request[1], end)]
+            wanted += [
+                (used, at) for used in statement.uses_when_called for at in (request[1], end)
+            ]
     if chosen:
         chosen |= {position for position, it in enumerate(statements) if "*" in it.binds}
     chunks = []
@@ -139,5 +141,7 @@ def _providers(statements: list[_Statement], name: str, before: int) -> list[int
     if statements[last].is_import:  # `import a.b` and `import a.c` both bind `a`
         imports = [position for position in binders if statements[position].is_import]
         return imports + [position for position in later if name in statements[position].changes]
-    touching = (it for it in later if name in statements[it].changes | statements[it].calls_methods_of)
+    touching = (
+        it for it in later if name in statements[it].changes | statements[it].calls_methods_of
+    )
     return [last, *touching]

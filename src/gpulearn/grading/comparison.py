@@ -17,7 +17,10 @@ def misses(got: np.ndarray, expected: np.ndarray, tolerance: Tolerance) -> np.nd
     """Where the values are wrong. NaN is never right."""
     with np.errstate(all="ignore"):
         error = np.abs(got.astype(np.float64) - expected)
-        return ~((error <= tolerance.absolute + tolerance.relative * np.abs(expected)) | (got == expected))
+        return ~(
+            (error <= tolerance.absolute + tolerance.relative * np.abs(expected))
+            | (got == expected)
+        )
 
 
 def _element(name: str, shape: tuple[int, ...], flat: int) -> str:
@@ -55,10 +58,15 @@ def compare(
     element = _element(name, expected.shape, first)
     if got[bad].tobytes() == _poison_like(got)[bad].tobytes():
         message = f"nothing wrote {share} of {subject}, starting at {element}"
-        return wrong(message, "Check that the grid covers the whole output, and that the guard lets each element through.")
+        return wrong(
+            message,
+            "Check that the grid covers the whole output, and that the guard lets each element through.",
+        )
     message = f"{element} is {float(got[first]):.7g}, and should be {expected.ravel()[first]:.7g}"
     hint = "NaN comes from unset memory, a read out of bounds, or inf - inf, 0 / 0 and the like."
-    return wrong(message + f"; {share} are wrong" * (got.size > 1), hint * bool(got[first] != got[first]))
+    return wrong(
+        message + f"; {share} are wrong" * (got.size > 1), hint * bool(got[first] != got[first])
+    )
 
 
 def _poison_like(values: np.ndarray) -> np.ndarray:

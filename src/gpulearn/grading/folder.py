@@ -50,7 +50,9 @@ class ExerciseFolder:
         sections = [(kind, text.strip()) for kind, text in zip(rest[::2], rest[1::2], strict=True)]
         hints = tuple(text for kind, text in sections if kind == "Hint")
         explanation = "".join(text for kind, text in sections if kind == "Solution")
-        return cls(path.resolve(), title, lesson, order, language, statement.strip(), hints, explanation)
+        return cls(
+            path.resolve(), title, lesson, order, language, statement.strip(), hints, explanation
+        )
 
     @property
     def part(self) -> str:
@@ -83,5 +85,7 @@ class ExerciseFolder:
         try:
             exercise: Exercise = runpy.run_path(str(path))["EXERCISE"]
         except Exception as error:
-            raise UsageError(f"{path} must define EXERCISE ({type(error).__name__}: {error})") from None
+            raise UsageError(
+                f"{path} must define EXERCISE ({type(error).__name__}: {error})"
+            ) from None
         return exercise

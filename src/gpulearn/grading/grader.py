@@ -24,7 +24,7 @@ from gpulearn.workers.forks import WorkerFaultError
 
 # An answer may do this many times the reference's work on a case, and never less than the floor.
 WORK_FACTOR = 30
-WORK_FLOOR = 1_500_000_000
+WORK_FLOOR = 4_000_000_000
 _COMPILERS = ("torch", "triton", "numba", "numpy", "nvidia-nvvm", "nvidia-cuda-nv", "cuda-bindings")
 
 
@@ -80,7 +80,10 @@ def _reference(folder: ExerciseFolder) -> tuple[dict[str, int], int]:
 def _judge(folder: ExerciseFolder, code: Code, trial: Trial, reference: dict[str, int]) -> Verdict:
     findings, spending = _one_for_each_cause(trial.findings), []
     for budget in folder.spec.budgets if trial.counters is not None else ():
-        theirs, used = reference.get(budget.counter, 0), (trial.counters or {}).get(budget.counter, 0)
+        theirs, used = (
+            reference.get(budget.counter, 0),
+            (trial.counters or {}).get(budget.counter, 0),
+        )
         limit = (math.ceil if budget.is_floor else math.floor)(theirs * budget.factor)
         spending.append(Spending(budget.counter, used, theirs, limit, budget.is_floor))
         if not spending[-1].is_met:
@@ -97,7 +100,10 @@ def _judge(folder: ExerciseFolder, code: Code, trial: Trial, reference: dict[str
         note = f"Replace the `raise NotImplementedError`{where} with your code."
         return Verdict(folder.id, "not-attempted", output=trial.output, note=note)
     elif errors and is_stub(code, folder):
-        status, note = "not-attempted", "This is the starting code, unchanged. Here is what it does."
+        status, note = (
+            "not-attempted",
+            "This is the starting code, unchanged. Here is what it does.",
+        )
 
     def unless(failing: set[str] | frozenset[str]) -> bool | None:
         return False if kinds & failing else True if trial.is_complete else None
@@ -108,7 +114,11 @@ def _judge(folder: ExerciseFolder, code: Code, trial: Trial, reference: dict[str
         tuple(findings),
         right=unless({"wrong-result", "broken-rule"}),
         safe=unless(UNSAFE_KINDS),
-        within_budget=False if "out-of-memory" in kinds else None if trial.counters is None else "over-budget" not in kinds,
+        within_budget=False
+        if "out-of-memory" in kinds
+        else None
+        if trial.counters is None
+        else "over-budget" not in kinds,
         budgets=tuple(spending),
         counters=dict(trial.counters or {}),
         output=trial.output,
@@ -120,7 +130,9 @@ def _one_for_each_cause(findings: list[Finding]) -> list[Finding]:
     """Wrong numbers and broken rules have no line, so the first case to show each stands for all."""
     kept: list[Finding] = []
     for finding in distinct(findings):
-        if finding.locations or not any((it.kind, it.locations) == (finding.kind, ()) for it in kept):
+        if finding.locations or not any(
+            (it.kind, it.locations) == (finding.kind, ()) for it in kept
+        ):
             kept.append(finding)
     return sorted(kept, key=lambda it: (it.severity != "error", not it.locations))
 
@@ -133,5 +145,9 @@ def _overspent(budget: Budget, spending: Spending, trial: Trial) -> Finding:
     )
     shares = [(counters[budget.counter], place) for place, counters in trial.by_line.items()]
     share, place = max(shares, key=lambda pair: pair[0], default=(0, None))
-    places = (replace(place, note=f"{share:,} of them"),) if place and share and not budget.is_floor else ()
+    places = (
+        (replace(place, note=f"{share:,} of them"),)
+        if place and share and not budget.is_floor
+        else ()
+    )
     return Finding("over-budget", message, places, budget.hint)

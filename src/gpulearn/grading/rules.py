@@ -14,7 +14,9 @@ from gpulearn.workers.mirror import Mirror, Selection
 
 FILLERS = (0, 1, -1, np.inf, -np.inf)  # what a buffer may be filled with before a kernel reads it
 MAX_INDEX = 1 << 20
-OWN_WORK = "The arithmetic must happen in your kernel. Libraries may allocate, copy and fill arrays."
+OWN_WORK = (
+    "The arithmetic must happen in your kernel. Libraries may allocate, copy and fill arrays."
+)
 
 
 def _broken(message: str) -> Finding:

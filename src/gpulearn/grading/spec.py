@@ -31,7 +31,9 @@ class Values:
 
 
 def normal(*shape: int, mean: float = 0, spread: float = 1, dtype: str = "float32") -> Values:
-    return Values(shape, dtype, lambda rng, size: rng.standard_normal(size, np.float32) * spread + mean)
+    return Values(
+        shape, dtype, lambda rng, size: rng.standard_normal(size, np.float32) * spread + mean
+    )
 
 
 def uniform(*shape: int, low: float = 0, high: float = 1, dtype: str = "float32") -> Values:
@@ -50,7 +52,9 @@ class Case:
 
     @property
     def outputs(self) -> list[str]:
-        return [name for name, it in self.arguments.items() if isinstance(it, Values) and not it.draw]
+        return [
+            name for name, it in self.arguments.items() if isinstance(it, Values) and not it.draw
+        ]
 
     def make(self, *seed: object) -> dict[str, Any]:
         generator = np.random.default_rng(zlib.crc32(repr(seed).encode()))
@@ -61,7 +65,9 @@ class Case:
 
     def __str__(self) -> str:
         return ", ".join(
-            f"{name}[{' × '.join(map(str, it.shape))}]" if isinstance(it, Values) else f"{name}={it}"
+            f"{name}[{' × '.join(map(str, it.shape))}]"
+            if isinstance(it, Values)
+            else f"{name}={it}"
             for name, it in self.arguments.items()
         )
 

@@ -42,9 +42,7 @@ def call_plainly() -> None:
         _entries["answer"]()
 
 
-def prepare(
-    name: str, arguments: dict[str, Any], harness: str | None
-) -> Callable[[], Any]:
+def prepare(name: str, arguments: dict[str, Any], harness: str | None) -> Callable[[], Any]:
     """The call to make. A harness's `prepare(entry, **arguments)` returns its own."""
     entry = _entries[name]
     if harness:
@@ -93,4 +91,8 @@ def run_case(
         returned = call()
         counters = {**device.counters, "peak_memory_bytes": device.peak_bytes}
         inputs = {name: to_numpy(it) for name, it in given.items() if name not in outputs}
-        return {"results": collect(returned, given, outputs), "inputs": inputs, "counters": counters}
+        return {
+            "results": collect(returned, given, outputs),
+            "inputs": inputs,
+            "counters": counters,
+        }

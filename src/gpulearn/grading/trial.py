@@ -41,7 +41,9 @@ def run_trial(folder: ExerciseFolder, code: Code, work_limit: int = DEFAULT_WORK
         label = ""
         try:
             chunks = [asdict(chunk) for chunk in code]
-            trial.is_defined = worker.call(tasks.load, chunks=chunks, entry=folder.spec.entry) is True
+            trial.is_defined = (
+                worker.call(tasks.load, chunks=chunks, entry=folder.spec.entry) is True
+            )
             for number, unoptimized in runs if trial.is_defined else ():
                 label = str(folder.spec.cases[number]) + ", built with -G" * unoptimized
                 worker.mirror.begin(work_limit * (10 if unoptimized else 1))
@@ -79,15 +81,26 @@ def _run_case(
         memory_cap=spec.memory_cap,
         unoptimized=unoptimized,
     )
-    results, after, host_counters = (_section(reply, key) for key in ("results", "inputs", "counters"))
-    inputs = {n: v for n, v in arguments.items() if isinstance(v, np.ndarray) and n not in case.outputs}
+    results, after, host_counters = (
+        _section(reply, key) for key in ("results", "inputs", "counters")
+    )
+    inputs = {
+        n: v for n, v in arguments.items() if isinstance(v, np.ndarray) and n not in case.outputs
+    }
     expected = spec.results_for(case, arguments)
-    wrong = [compare(name, results.get(name), it, spec, spec.tolerance) for name, it in expected.items()]
-    found = [*wrong, *(changed_input(name, values, after.get(name)) for name, values in inputs.items())]
+    wrong = [
+        compare(name, results.get(name), it, spec, spec.tolerance) for name, it in expected.items()
+    ]
+    found = [
+        *wrong,
+        *(changed_input(name, values, after.get(name)) for name, values in inputs.items()),
+    ]
     if folder.language != "pytorch":
         broken = rules.check_launches(mirror, folder.language)
         if not broken and not any(wrong):
-            broken = rules.check_authorship(mirror, inputs, {name: results[name][0] for name in expected})
+            broken = rules.check_authorship(
+                mirror, inputs, {name: results[name][0] for name in expected}
+            )
         found.append(broken)
     trial.most_work = max(trial.most_work, 0 if unoptimized else mirror.work)
     if number == len(spec.cases) - 1 and not unoptimized and not any(found):

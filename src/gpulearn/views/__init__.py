@@ -1,0 +1,1 @@
+"""Verdicts, findings, timings and traces, as text and as pictures."""

@@ -38,7 +38,14 @@ class WarmParent:
         with theirs:
             self._process = subprocess.Popen(
                 # -P: a workspace has folders named numba, triton and cuda.
-                [sys.executable, "-P", "-m", "gpulearn.workers.parent", str(theirs.fileno()), device],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "gpulearn.workers.parent",
+                    str(theirs.fileno()),
+                    device,
+                ],
                 pass_fds=[theirs.fileno()],
                 env=environment,
                 stdin=subprocess.DEVNULL,

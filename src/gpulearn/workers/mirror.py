@@ -57,7 +57,10 @@ class Mirror:
                 uploads.append((data.copy(), uploaded))
         for slot, mask in self._by_slot(report.written):
             data = self._held[slot].data
-            self.results[slot] = data, mask | self.results[slot][1] if slot in self.results else mask
+            self.results[slot] = (
+                data,
+                mask | self.results[slot][1] if slot in self.results else mask,
+            )
             outputs.append((data.copy(), mask))
             written.append((slot, data.tobytes()))
         self.flow.append((uploads, outputs))

@@ -12,10 +12,7 @@ import numpy as np
 
 MAX_MESSAGE_BYTES = 256 << 20
 _HEADER = struct.Struct("<QQ")
-_DTYPES = {
-    dtype.name: dtype
-    for dtype in map(np.dtype, (*"?bhilBHILefdFD", ml_dtypes.bfloat16))
-}
+_DTYPES = {dtype.name: dtype for dtype in map(np.dtype, (*"?bhilBHILefdFD", ml_dtypes.bfloat16))}
 
 
 class WireError(Exception):
@@ -32,7 +29,9 @@ def encode(message: Any) -> bytes:
             raise TypeError(f"cannot send a {type(value).__name__}")
         start = len(blobs)
         blobs.extend(value if isinstance(value, bytes) else value.tobytes())
-        facts = {} if isinstance(value, bytes) else {"dtype": value.dtype.name, "shape": value.shape}
+        facts = (
+            {} if isinstance(value, bytes) else {"dtype": value.dtype.name, "shape": value.shape}
+        )
         return {"$span": [start, len(blobs)], **facts}
 
     text = json.dumps(message, default=outside).encode()

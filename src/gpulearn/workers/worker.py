@@ -41,7 +41,9 @@ def _cpu_limit() -> float:
     with contextlib.suppress(ValueError):
         if 0 < float(text) < float("inf"):
             return float(text)
-    raise UsageError(f"GPULEARN_TIME_LIMIT is {text!r}. Set it to a number of seconds, or unset it.")
+    raise UsageError(
+        f"GPULEARN_TIME_LIMIT is {text!r}. Set it to a number of seconds, or unset it."
+    )
 
 
 class Worker:

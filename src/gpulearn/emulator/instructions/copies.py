@@ -18,7 +18,9 @@ def copy(form: Form) -> Step:
     operands = form.operands[:-1] if "L2::cache_hint" in form.unclaimed else form.operands
     ignore_cache_hints(form)
     target, source, size, *limit = operands
-    if not isinstance(size, Number) or any(isinstance(x, Register) and x.type == "pred" for x in limit):
+    if not isinstance(size, Number) or any(
+        isinstance(x, Register) and x.type == "pred" for x in limit
+    ):
         raise UnsupportedError
     words = size.value // 4
     whole = describe(form, "read", "global", np.uint32, words)
@@ -32,7 +34,9 @@ def copy(form: Form) -> Step:
         values, marks = np.zeros((group.count, words), np.uint32), None  # the rest is zero-filled
         for transfer, word, wanted in _pieces(whole, group.widen(limits), group.mask):
             if part := group.where(wanted):
-                found, doubts = batch.memory.load(transfer, locate_source(batch, part), start + 4 * word)
+                found, doubts = batch.memory.load(
+                    transfer, locate_source(batch, part), start + 4 * word
+                )
                 where = (group.pick(wanted), slice(word, word + transfer.count))
                 values[where] = found
                 if doubts is not None:

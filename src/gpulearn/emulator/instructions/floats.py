@@ -38,7 +38,9 @@ def _decode(form: Form, compute: Compute, flops: int) -> Step:
 
     def run(*held: Lanes) -> Lanes:
         if packed:
-            held = tuple(np.ascontiguousarray(x).view(np.uint16) for x in np.broadcast_arrays(*held))
+            held = tuple(
+                np.ascontiguousarray(x).view(np.uint16) for x in np.broadcast_arrays(*held)
+            )
         values = [flush(widen(x, type_), type_) if ftz else widen(x, type_) for x in held]
         exact = compute(None if native else mode, *values)
         result = narrow(saturate(exact) if sat else exact, type_, mode)

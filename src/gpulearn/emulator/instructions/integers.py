@@ -100,13 +100,23 @@ def add_absolute_difference(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return np.maximum(a, b) - np.minimum(a, b) + c
 
 
-@decoder("add.cc", "addc", "sub.cc", "subc", "mad.cc", "madc", types=INTEGERS)
+@decoder(
+    "add.cc",
+    "addc",
+    "sub.cc",
+    "subc",
+    "mad.lo.cc",
+    "mad.hi.cc",
+    "madc.lo",
+    "madc.hi",
+    types=INTEGERS,
+)
 def with_carry(form: Form) -> Step:
     """Arithmetic on numbers of several words. Each lane's carry flag is a hidden register."""
     opcode, flag = form.instruction.opcode, Register("%carry", "pred")
     product = None
     if opcode.startswith("mad"):
-        product = multiply if form.require(("lo", "hi")) == "lo" else multiply_high
+        product = multiply if "lo" in form.instruction.modifiers else multiply_high
     if len(form.operands) != (4 if product else 3):
         raise UnsupportedError
     form.take("cc")

@@ -171,7 +171,9 @@ def lookup_logic(a: Lanes, b: Lanes, c: Lanes, table: Lanes) -> Lanes:
     result = np.zeros(1, np.uint32)
     for row in range(8):
         if table[0] >> row & 1:
-            result = result | (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
+            result = result | (a if row & 4 else ~a) & (b if row & 2 else ~b) & (
+                c if row & 1 else ~c
+            )
     return result
 
 

@@ -25,7 +25,9 @@ DEPTHS = {"f16": (8, 16), "bf16": (8, 16), "tf32": (4, 8), "s8": (16, 32), "u8":
 def _full_warps(batch: Batch, form: Form) -> Group:
     group = batch.active
     if group.count != group.warps * WARP:
-        message = f"in {batch.launch.kernel.name}, only part of a warp runs {form.instruction.opcode}"
+        message = (
+            f"in {batch.launch.kernel.name}, only part of a warp runs {form.instruction.opcode}"
+        )
         hint = "All 32 threads of a warp must run this instruction together."
         raise KernelError(Finding("divergent-barrier", message, form.site.at(""), hint))
     return group
@@ -62,7 +64,9 @@ def _elements(words: Lanes, type_: str) -> Lanes:
     elif type_ == "tf32":
         values = (words & 0xFFFFE000).view(np.float32)  # the hardware ignores the low 13 bits
     else:
-        values = words.view({"f32": np.float32, "s32": np.int32, "s8": np.int8, "u8": np.uint8}[type_])
+        values = words.view(
+            {"f32": np.float32, "s32": np.int32, "s8": np.int8, "u8": np.uint8}[type_]
+        )
     return values.astype(np.float64).reshape(len(words) // WARP, 8, 4, words.shape[1], -1)
 
 

@@ -152,7 +152,11 @@ def reduce_warp(form: Form) -> Step:
         names, starts = np.unique(teams[order], return_index=True)
         values = group.pick(read(batch))
         totals = combine.reduceat(values[order], starts, dtype=values.dtype)
-        write(batch, group.spread(totals[np.searchsorted(names, teams)]), _pooled(batch, marks(batch), WARP))
+        write(
+            batch,
+            group.spread(totals[np.searchsorted(names, teams)]),
+            _pooled(batch, marks(batch), WARP),
+        )
 
     return step
 

@@ -34,7 +34,9 @@ def empty(shape: Any, dtype: Any = float, order: Any = "C") -> ndarray:
     allocation = current_device().allocate(template.nbytes)
     if allocation is None:
         raise OutOfMemoryError(f"Out of memory allocating {template.nbytes:,} bytes")
-    return _wrap(np.ndarray(template.shape, template.dtype, allocation.data, order=order), allocation)
+    return _wrap(
+        np.ndarray(template.shape, template.dtype, allocation.data, order=order), allocation
+    )
 
 
 def _wrap(values: np.ndarray, allocation: Allocation, owner: object = None) -> ndarray:
@@ -61,7 +63,9 @@ def from_interface(owner: Any) -> ndarray:
     if allocation is None:
         return empty(interface["shape"], dtype)  # an array with no elements has no address
     offset, strides = address - allocation.address, interface.get("strides")
-    return _wrap(np.ndarray(interface["shape"], dtype, allocation.data, offset, strides), allocation, owner)
+    return _wrap(
+        np.ndarray(interface["shape"], dtype, allocation.data, offset, strides), allocation, owner
+    )
 
 
 def host_view(array: ndarray) -> np.ndarray:
@@ -132,7 +136,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         strides = () if values.flags.c_contiguous else values.strides
         return Array(name, values.shape, values.itemsize, self.data.ptr, strides=strides)
 
-    def get(self, stream: Any = None, order: Any = "C", out: Any = None, blocking: bool = True) -> Any:
+    def get(
+        self, stream: Any = None, order: Any = "C", out: Any = None, blocking: bool = True
+    ) -> Any:
         current_device().count_download(self._values.nbytes, blocking=blocking)
         if out is None:
             return self._values.copy(order)
@@ -141,7 +147,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def set(self, values: np.ndarray, stream: Any = None) -> None:
         if values.dtype != self._values.dtype or values.shape != self._values.shape:
-            raise ValueError(f"cannot set {self.dtype}{self.shape} from {values.dtype}{values.shape}")
+            raise ValueError(
+                f"cannot set {self.dtype}{self.shape} from {values.dtype}{values.shape}"
+            )
         current_device().count_upload(values.nbytes)
         self._values[...] = values
 
@@ -156,7 +164,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return _rewrap(attribute, [self]) if isinstance(attribute, np.ndarray) else attribute
 
     def __array__(self, *arguments: Any, **options: Any) -> Any:
-        raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()` to construct a NumPy array explicitly.")
+        raise TypeError(
+            "Implicit conversion to a NumPy array is not allowed. Please use `.get()` to construct a NumPy array explicitly."
+        )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return on_device(getattr(ufunc, method))(*inputs, **options)
@@ -166,7 +176,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __getitem__(self, index: Any) -> Any:
         index = index if isinstance(index, tuple) else (index,)
-        whole = index if any(item is ... for item in index) else (*index, ...)  # a view, not a scalar
+        whole = (
+            index if any(item is ... for item in index) else (*index, ...)
+        )  # a view, not a scalar
         return on_device(np.ndarray.__getitem__, allow_host=True)(self, whole)
 
     def __setitem__(self, index: Any, value: Any) -> None:

@@ -65,7 +65,9 @@ def compile_to_ptx(
     if '#include "' in source.text:  # the key could not tell when that file changes
         ptx, symbols = json.loads(compile_())
     else:
-        ptx, symbols = json.loads(cached("nvrtc", (source.text, flags, expressions, version()), compile_))
+        ptx, symbols = json.loads(
+            cached("nvrtc", (source.text, flags, expressions, version()), compile_)
+        )
     return ptx, symbols
 
 

@@ -42,7 +42,9 @@ def _dtype(words: str) -> np.dtype | None:
 
 
 def parameters(text: str, kernel: str) -> list[Parameter]:
-    match = re.search(rf"__global__[^;{{]*?\b{re.escape(kernel)}\s*\(([^()]*)\)", _COMMENTS.sub("", text))
+    match = re.search(
+        rf"__global__[^;{{]*?\b{re.escape(kernel)}\s*\(([^()]*)\)", _COMMENTS.sub("", text)
+    )
     found = []
     for declaration in match[1].split(",") if match else ():
         if named := re.fullmatch(r"\s*(.*?)(\w+)\s*(\[\w*\])?\s*", declaration, re.DOTALL):
@@ -63,11 +65,15 @@ def shared_arrays(text: str, module: Module) -> tuple[Array, ...]:
         for name in reversed(names):
             pattern = rf"__shared__\s+(?:__align__\(\d+\)\s+)?([\w ]+?)\s+(?:\w+[^;]*,\s*)?{re.escape(name)}\s*((?:\[[^\]]*\])*)\s*[,;]"
             if (match := re.search(pattern, text)) and (dtype := _dtype(match[1])):
-                itemsize = dtype.itemsize * int(match[1][-1] if match[1][-1] in "234" and "_" not in match[1] else 1)
+                itemsize = dtype.itemsize * int(
+                    match[1][-1] if match[1][-1] in "234" and "_" not in match[1] else 1
+                )
                 inner = [_evaluate(it, text) for it in re.findall(r"\[([^\]]*)\]", match[2])[1:]]
                 inner = inner if all(inner) else []
                 shape = (variable.size // itemsize // math.prod(inner), *inner)
-                arrays.append(Array(name, shape if variable.size else (), itemsize, symbol=variable.name))
+                arrays.append(
+                    Array(name, shape if variable.size else (), itemsize, symbol=variable.name)
+                )
                 break
     return tuple(arrays)
 
@@ -76,7 +82,9 @@ def _evaluate(extent: str, text: str) -> int:
     """A sum of numbers and of names defined as numbers, or 0."""
     total = 0
     for term in map(str.strip, extent.split("+")):
-        defined = re.search(rf"(?:#define\s+{re.escape(term)}\s+|\b{re.escape(term)}\s*=\s*)(\d+)\s*[;,\n]", text)
+        defined = re.search(
+            rf"(?:#define\s+{re.escape(term)}\s+|\b{re.escape(term)}\s*=\s*)(\d+)\s*[;,\n]", text
+        )
         if not (term.isdigit() or defined):
             return 0
         total += int(term if term.isdigit() or not defined else defined[1])
@@ -92,12 +100,21 @@ def locate(code: str) -> Source:
         text = sources.text_of(file)
         if code in text:
             first = text.count("\n", 0, text.index(code)) + 1
-            return Source(FILE, sources.shown_name(file), code, tuple(range(first, first + len(wanted))))
+            return Source(
+                FILE, sources.shown_name(file), code, tuple(range(first, first + len(wanted)))
+            )
     best, best_score = Source(FILE, "CUDA source", code), 1
     for file in files:
-        lines = [line.replace("{{", "{").replace("}}", "}").strip() for line in sources.text_of(file).split("\n")]
+        lines = [
+            line.replace("{{", "{").replace("}}", "}").strip()
+            for line in sources.text_of(file).split("\n")
+        ]
         matcher = difflib.SequenceMatcher(None, [line.strip() for line in wanted], lines, False)
-        blocks = [it for it in matcher.get_matching_blocks() if len("".join(lines[it.b : it.b + it.size])) > 8]
+        blocks = [
+            it
+            for it in matcher.get_matching_blocks()
+            if len("".join(lines[it.b : it.b + it.size])) > 8
+        ]
         if (score := sum(block.size for block in blocks)) > best_score:
             numbers = []
             for index in range(len(wanted)):

@@ -46,7 +46,11 @@ class RawModule:
         entry, module = symbols.get(name, name), parse(ptx)
         if entry not in module.functions:
             hint = 'Declare it as extern "C" __global__, or C++ changes its name.'
-            raise KernelError(Finding("bad-launch", f"the source has no kernel named {name}", sources.here(), hint))
+            raise KernelError(
+                Finding(
+                    "bad-launch", f"the source has no kernel named {name}", sources.here(), hint
+                )
+            )
         arrays = declarations.shared_arrays(self.code, module)
         return Kernel(ptx, entry, name, "cuda", (self._source,), arrays)
 
@@ -83,15 +87,23 @@ class RawKernel:
         for name, value in (("grid", grid), ("block", block), ("args", args)):
             if not isinstance(value, tuple):
                 hint = "A tuple of one item needs its comma: (blocks,)."
-                error = TypeError(f"Argument '{name}' has incorrect type (expected tuple, got {type(value).__name__})")
-                raise with_finding(error, bad_argument(f"{self.name}: `{name}` must be a tuple", hint))
+                error = TypeError(
+                    f"Argument '{name}' has incorrect type (expected tuple, got {type(value).__name__})"
+                )
+                raise with_finding(
+                    error, bad_argument(f"{self.name}: `{name}` must be a tuple", hint)
+                )
         kernel = self._kernel()
         sizes = [it.size for it in parse(kernel.ptx).functions[kernel.entry].parameters]
         if len(args) != len(sizes):
-            raise KernelError(bad_argument(f"{self.name} takes {len(sizes)} arguments, and got {len(args)}"))
+            raise KernelError(
+                bad_argument(f"{self.name} takes {len(sizes)} arguments, and got {len(args)}")
+            )
         declared = declarations.parameters(self.code, self.name.split("<")[0])
         if len(declared) != len(sizes):
-            declared = [Parameter(f"argument {n}", f"argument {n}", False, None) for n in range(len(sizes))]
+            declared = [
+                Parameter(f"argument {n}", f"argument {n}", False, None) for n in range(len(sizes))
+            ]
         rows = list(zip(args, declared, sizes, strict=True))
         current_device().launch(
             Launch(
@@ -100,7 +112,9 @@ class RawKernel:
                 _dim3(block),
                 tuple(_as_bytes(*row) for row in rows),
                 operator.index(shared_mem or 0),
-                tuple(value._describe(it.name) for value, it, _ in rows if isinstance(value, ndarray)),
+                tuple(
+                    value._describe(it.name) for value, it, _ in rows if isinstance(value, ndarray)
+                ),
                 sources.here(),
                 max(self.max_dynamic_shared_size_bytes, DEFAULT_SHARED_BYTES),
             )
@@ -128,14 +142,19 @@ def _as_bytes(value: Any, parameter: Parameter, size: int) -> bytes:
     if not isinstance(scalar, np.generic | np.ndarray) or scalar.size != 1:
         what = f"{type(value).__module__}.{type(value).__name__}"
         hint = "A kernel reaches only device memory. Pass cp.asarray(it)."
-        raise with_finding(TypeError(f"Unsupported type {type(value)}"), _mismatch(parameter, f"a {what}", hint).finding)
+        raise with_finding(
+            TypeError(f"Unsupported type {type(value)}"),
+            _mismatch(parameter, f"a {what}", hint).finding,
+        )
     given = given or f"a {scalar.dtype}"
     if parameter.is_pointer and (scalar.dtype.kind not in "iu" or scalar.nbytes != 8):
         raise _mismatch(parameter, given, "Check the order of the arguments.")
     is_float, wants_float = scalar.dtype.kind == "f", wanted is not None and wanted.kind == "f"
     differs = wanted and not parameter.is_pointer and is_float != wants_float
     if differs or scalar.nbytes < size or (is_float and scalar.nbytes != size):
-        hint = f"CuPy passes the bytes without converting them. Pass np.{wanted}(…)." if wanted else ""
+        hint = (
+            f"CuPy passes the bytes without converting them. Pass np.{wanted}(…)." if wanted else ""
+        )
         raise _mismatch(parameter, given, hint)
     return scalar.tobytes()[:size]
 
@@ -149,4 +168,6 @@ def _reads_as(given: np.dtype, wanted: np.dtype) -> bool:
 
 
 def _mismatch(parameter: Parameter, given: str, hint: str) -> KernelError:
-    return KernelError(bad_argument(f"the kernel takes `{parameter.declared}`, and got {given}", hint))
+    return KernelError(
+        bad_argument(f"the kernel takes `{parameter.declared}`, and got {given}", hint)
+    )

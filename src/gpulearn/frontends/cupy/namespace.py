@@ -173,7 +173,9 @@ def populate(cupy: ModuleType) -> None:
         empty=arrays.empty,
         empty_like=empty_like,
         is_available=lambda: True,
-        get_array_module=lambda *values: cupy if any(isinstance(v, ndarray) for v in values) else np,
+        get_array_module=lambda *values: (
+            cupy if any(isinstance(v, ndarray) for v in values) else np
+        ),
         cuda=cuda,
         linalg=_module("cupy.linalg", _from_numpy(np.linalg)),
         fft=_module("cupy.fft", _from_numpy(np.fft)),

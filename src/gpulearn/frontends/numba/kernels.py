@@ -130,7 +130,9 @@ def _launch(
             arrays.append(Array(name, shape, itemsize, address, strides=strides))
     grid, block = (tuple(map(int, extent)) for extent in (grid, block))
     caller = sources.here()
-    current_device().launch(Launch(kernel, grid, block, tuple(arguments), shared_bytes, tuple(arrays), caller))
+    current_device().launch(
+        Launch(kernel, grid, block, tuple(arguments), shared_bytes, tuple(arrays), caller)
+    )
     for copy_back in copies_back:
         copy_back()
 

@@ -44,7 +44,9 @@ def _pointer(position: int, name: str, value: Any) -> Array:
     tensor = getattr(value, "base", value)  # `triton.reinterpret` wraps a tensor
     if not tensor.is_cuda:
         hint = 'Make the tensor with device="cuda", or move it with .cuda().'
-        error = ValueError(f"Pointer argument (at {position}) cannot be accessed from Triton (cpu tensor?)")
+        error = ValueError(
+            f"Pointer argument (at {position}) cannot be accessed from Triton (cpu tensor?)"
+        )
         raise with_finding(error, bad_argument(f"{name} is a tensor in host memory", hint))
     size = tensor.element_size()
     strides = () if tensor.is_contiguous() else tuple(step * size for step in tensor.stride())

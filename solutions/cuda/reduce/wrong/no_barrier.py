@@ -1,0 +1,42 @@
+# expect: race
+# numbers: right
+"""The first warp reads the other warps' sums without waiting for them."""
+
+import cupy as cp
+import numpy as np
+
+REDUCE_SOURCE = r"""
+__device__ float warp_sum(float value)
+{
+    for (int offset = 16; offset > 0; offset /= 2)
+        value += __shfl_down_sync(0xffffffff, value, offset);
+    return value;  // complete in lane 0
+}
+
+extern "C" __global__ void reduce(const float* __restrict__ x, float* out, int n)
+{
+    __shared__ float warp_sums[32];
+    int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+
+    float sum = 0.0f;
+    #pragma unroll 8
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x)
+        sum += x[i];
+
+    sum = warp_sum(sum);
+    if (lane == 0) warp_sums[warp] = sum;  // <- here
+
+    if (warp == 0) {
+        sum = warp_sum(lane < blockDim.x / 32 ? warp_sums[lane] : 0.0f);  // <- here
+        if (lane == 0) atomicAdd(out, sum);
+    }
+}
+"""
+reduce_kernel = cp.RawKernel(REDUCE_SOURCE, "reduce")
+
+
+def reduce_sum(x, out):
+    threads, items = 256, 8
+    blocks = min((x.size + threads * items - 1) // (threads * items), 4096)
+    out.fill(0)
+    reduce_kernel((blocks,), (threads,), (x, out, np.int32(x.size)))

@@ -1,0 +1,43 @@
+# expect: race
+# numbers: right
+"""Thread 0 clears `out`, perhaps after another block has added to it."""
+
+import cupy as cp
+import numpy as np
+
+REDUCE_SOURCE = r"""
+__device__ float warp_sum(float value)
+{
+    for (int offset = 16; offset > 0; offset /= 2)
+        value += __shfl_down_sync(0xffffffff, value, offset);
+    return value;  // complete in lane 0
+}
+
+extern "C" __global__ void reduce(const float* __restrict__ x, float* out, int n)
+{
+    __shared__ float warp_sums[32];
+    int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+
+    if (blockIdx.x == 0 && threadIdx.x == 0) *out = 0.0f;  // <- here
+    float sum = 0.0f;
+    #pragma unroll 8
+    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x)
+        sum += x[i];
+
+    sum = warp_sum(sum);
+    if (lane == 0) warp_sums[warp] = sum;
+    __syncthreads();
+
+    if (warp == 0) {
+        sum = warp_sum(lane < blockDim.x / 32 ? warp_sums[lane] : 0.0f);
+        if (lane == 0) atomicAdd(out, sum);  // <- here
+    }
+}
+"""
+reduce_kernel = cp.RawKernel(REDUCE_SOURCE, "reduce")
+
+
+def reduce_sum(x, out):
+    threads, items = 256, 8
+    blocks = min((x.size + threads * items - 1) // (threads * items), 4096)
+    reduce_kernel((blocks,), (threads,), (x, out, np.int32(x.size)))

@@ -1,0 +1,33 @@
+from gpulearn.grading.spec import Benchmark, Case, Exercise, Tolerance, normal, output, within
+
+
+def matrices(m, k, n):
+    return Case(a=normal(m, k), b=normal(k, n), out=output(m, n))
+
+
+EXERCISE = Exercise(
+    entry="matmul_tiled",
+    cases=[
+        matrices(27, 40, 35),
+        matrices(1, 1, 1),
+        matrices(70, 3, 5),
+        matrices(2, 200, 67),
+        matrices(64, 96, 96),
+    ],
+    expected=lambda a, b: a @ b,
+    tolerance=Tolerance(relative=1e-4, absolute=1e-4),
+    budgets=[
+        within(
+            1.3,
+            "global_load_sectors",
+            "Load each element once for the whole block, into a tile of at least 16 × 16, with threadIdx.x running along the row.",
+        ),
+    ],
+    benchmark=Benchmark(
+        matrices(4096, 4096, 4096),
+        library_name="cuBLAS, float32",
+        library=lambda a, b, out: a @ b,
+        flops=2 * 4096**3,
+        tolerance=Tolerance(relative=1e-4, absolute=5e-3),  # rounding grows with K
+    ),
+)

@@ -1,0 +1,39 @@
+# expect: uninitialized-read
+"""Threads outside `out` leave, though the others need them to load the tiles."""
+
+from numba import cuda, float32
+
+TILE = 16
+
+
+@cuda.jit
+def tiled_kernel(a, b, out):
+    a_tile = cuda.shared.array((TILE, TILE), float32)
+    b_tile = cuda.shared.array((TILE, TILE), float32)
+    tx, ty = cuda.threadIdx.x, cuda.threadIdx.y
+    col, row = cuda.grid(2)  # x runs along a row, so a warp's loads are coalesced
+    rows, depth = a.shape
+    cols = b.shape[1]
+    if row >= rows or col >= cols:
+        return
+
+    total = float32(0)
+    for start in range(0, depth, TILE):
+        a_inside = row < rows and start + tx < depth
+        b_inside = start + ty < depth and col < cols
+        a_tile[ty, tx] = a[row, start + tx] if a_inside else float32(0)
+        b_tile[ty, tx] = b[start + ty, col] if b_inside else float32(0)
+        cuda.syncthreads()  # the tiles are full
+
+        for k in range(TILE):
+            total += a_tile[ty, k] * b_tile[k, tx]  # <- here
+        cuda.syncthreads()  # everyone has finished reading them
+
+    if row < rows and col < cols:
+        out[row, col] = total
+
+
+def matmul_tiled(a, b, out):
+    rows, cols = out.shape
+    grid = ((cols + TILE - 1) // TILE, (rows + TILE - 1) // TILE)
+    tiled_kernel[grid, (TILE, TILE)](a, b, out)

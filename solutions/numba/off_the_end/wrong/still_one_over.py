@@ -1,0 +1,19 @@
+# expect: out-of-bounds
+# numbers: right
+"""The guard names the right array, with the wrong comparison."""
+
+from numba import cuda
+
+THREADS = 256  # in each block
+
+
+@cuda.jit
+def differences_kernel(x, out):
+    i = cuda.grid(1)
+    if i <= out.size:
+        out[i] = x[i + 1] - x[i]  # <- here
+
+
+def differences(x, out):
+    blocks = (x.size + THREADS - 1) // THREADS
+    differences_kernel[blocks, THREADS](x, out)

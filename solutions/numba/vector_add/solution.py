@@ -1,0 +1,27 @@
+from numba import cuda
+
+THREADS = 256  # in each block
+
+
+@cuda.jit
+def add_kernel(a, b, out):
+    # --- solution
+    i = cuda.grid(1)
+    if i < out.size:  # the last block has threads to spare
+        out[i] = a[i] + b[i]
+    # --- stub
+    # pass  # one thread's share of the work
+    # --- end
+
+
+def vector_add(a, b):
+    # --- solution
+    a_device = cuda.to_device(a)
+    b_device = cuda.to_device(b)
+    out_device = cuda.device_array_like(a)
+    blocks = (a.size + THREADS - 1) // THREADS
+    add_kernel[blocks, THREADS](a_device, b_device, out_device)
+    return out_device.copy_to_host()
+    # --- stub
+    # raise NotImplementedError  # allocate, copy in, launch, copy back
+    # --- end

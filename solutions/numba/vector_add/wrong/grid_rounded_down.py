@@ -1,0 +1,23 @@
+# expect: wrong-result
+# says: nothing wrote 232 of 1000
+"""The elements after the last full block get no thread."""
+
+from numba import cuda
+
+THREADS = 256  # in each block
+
+
+@cuda.jit
+def add_kernel(a, b, out):
+    i = cuda.grid(1)
+    if i < out.size:  # the last block has threads to spare
+        out[i] = a[i] + b[i]
+
+
+def vector_add(a, b):
+    a_device = cuda.to_device(a)
+    b_device = cuda.to_device(b)
+    out_device = cuda.device_array_like(a)
+    blocks = max(1, a.size // THREADS)
+    add_kernel[blocks, THREADS](a_device, b_device, out_device)
+    return out_device.copy_to_host()

@@ -1,0 +1,41 @@
+from gpulearn.grading.spec import Benchmark, Case, Exercise, Tolerance, at_least, normal, within
+
+
+def matrices(m, k, n):
+    return Case(a=normal(m, k, dtype="float16"), b=normal(k, n, dtype="float16"))
+
+
+EXERCISE = Exercise(
+    entry="matmul",
+    dtype="float16",
+    # Triton compiles again for sizes of 1, and for multiples of 16, which get the pipelined loads.
+    cases=[
+        matrices(70, 50, 45),
+        matrices(1, 1, 1),
+        matrices(3, 1030, 7),
+        matrices(590, 5, 131),
+        matrices(80, 48, 144),
+        matrices(256, 192, 256),
+    ],
+    expected=lambda a, b: a @ b,
+    tolerance=Tolerance(relative=1e-3, absolute=1e-3),
+    budgets=[
+        at_least(
+            0.9,
+            "tensor_flops",
+            "Only tl.dot reaches the Tensor Cores. Give it the float16 tiles as they are.",
+        ),
+        within(
+            2.1,
+            "global_load_sectors",
+            "Each tile of the result loads its own copy of a band of a and of b. Larger tiles mean fewer copies.",
+        ),
+    ],
+    benchmark=Benchmark(
+        matrices(4096, 4096, 4096),
+        library_name="cuBLAS, float16",
+        library=lambda a, b: a @ b,
+        flops=2 * 4096**3,
+        tolerance=Tolerance(relative=1e-3, absolute=1e-2),  # rounding grows with K
+    ),
+)

@@ -1,0 +1,41 @@
+import numpy as np
+
+from gpulearn.grading.spec import Benchmark, Case, Exercise, Tolerance, normal, within
+
+
+def expected(x):
+    weights = np.exp(x - x.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+EXERCISE = Exercise(
+    entry="softmax",
+    cases=[
+        Case(x=normal(5, 37)),
+        Case(x=normal(1, 1)),
+        Case(x=normal(3, 50, mean=480)),
+        Case(x=normal(3, 50, mean=-480)),
+        Case(x=normal(2, 4093, spread=3)),
+        Case(x=normal(24, 1024)),
+    ],
+    expected=expected,
+    tolerance=Tolerance(relative=1e-4),
+    budgets=[
+        within(
+            1,
+            "launches",
+            "Whatever passes between two kernels goes through global memory. Fuse them.",
+        ),
+        within(
+            1.25,
+            "global_load_sectors",
+            "Load the row once, and keep it for the maximum, the sum and the division.",
+        ),
+        within(1.25, "global_store_sectors", "Store only the finished row."),
+    ],
+    benchmark=Benchmark(
+        Case(x=normal(32768, 4096)),
+        library_name="torch.softmax",
+        library=lambda x: x.softmax(dim=1),
+    ),
+)

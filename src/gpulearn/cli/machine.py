@@ -1,0 +1,128 @@
+"""Commands that show what this machine can do: `demo`, `bench` and `doctor`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpulearn.cli.options import AsJson, print_json
+from gpulearn.course import catalogue
+from gpulearn.course.workspace import Workspace
+from gpulearn.views.terminal import console, plain, table
+
+
+def demo() -> None:
+    """Grade a faulty kernel, explain it, and grade the mended one. Needs no GPU."""
+    from gpulearn.course.demo import run_demo
+
+    raise typer.Exit(0 if run_demo(console()) else 1)
+
+
+def bench(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="By default, all.")
+    ] = None,
+    as_json: AsJson = False,
+    record: Annotated[Path | None, typer.Option(help="Add the times to this JSON record.")] = None,
+) -> None:
+    """On a GPU, check and time your answers, the reference kernels and the libraries."""
+    from gpulearn.course.checking import answer_to_time
+    from gpulearn.findings import UsageError
+    from gpulearn.frontends.hardware import chosen_card
+    from gpulearn.timing import bench as timer
+    from gpulearn.timing.record import add_to_record, recorded_exercises
+    from gpulearn.views.timings import timing_text
+
+    folders = [catalogue.exercise(name) for name in names] if names else catalogue.exercises()
+    card, workspace = chosen_card(), Workspace.around(Path.cwd())
+    out, notices = console(), console(stderr=as_json)
+    out.quiet = as_json
+    if card is None:
+        if record:
+            raise UsageError("There is no GPU here, so there is nothing to record.")
+        notices.print(plain("No GPU is in use, so nothing was timed. These are recorded runs.\n"))
+    timings, failures = [], 0
+    for folder in folders:
+        try:
+            if card:
+                answer, note = answer_to_time(folder, workspace)
+                timing = timer.bench(folder, card, answer)
+                timing = replace(timing, answer_note=note or timing.answer_note)
+            elif (found := recorded_exercises().get(folder.id)) is None:
+                raise timer.BenchError("no run was recorded")
+            else:
+                timing = found
+        except timer.BenchError as error:
+            notices.print(plain(f"{folder.id} was not timed: {error}\n", "yellow"))
+            failures += 1
+            continue
+        timings.append(timing)
+        out.print(timing_text(timing), "", sep="\n", soft_wrap=True)
+        if record:
+            add_to_record(record, "exercises", {folder.id: timing})
+    if as_json:
+        print_json([asdict(timing) for timing in timings])
+    raise typer.Exit(1 if failures else 0)
+
+
+def doctor() -> None:
+    """Show the card, the driver and the libraries, try each language, and say what to fix."""
+    from gpulearn.course.doctor import PROBES, diagnose, inspect_machine
+
+    machine, out = inspect_machine(), console()
+    rows = [("System", f"{machine.system}, Python {machine.python}")]
+    if card := machine.card:
+        capability = ".".join(map(str, card.compute_capability))
+        rows.append(
+            (
+                "GPU",
+                f"{card.name}, compute capability {capability}, {card.memory_bytes / 2**30:.0f} GiB",
+            )
+        )
+        rows.append(
+            ("Driver", f"{card.driver}, for CUDA up to {'.'.join(map(str, card.newest_cuda))}")
+        )
+        if not card.runs("triton"):
+            rows.append(
+                ("", "Triton does not support this card, so its kernels run on the emulator.")
+            )
+    else:
+        rows.append(("GPU", "none found; kernels run on the emulator, and grades are the same"))
+    rows.append(
+        (
+            "Toolkit",
+            f"CUDA {machine.torch_cuda}, with PyTorch"
+            if machine.torch_cuda
+            else "none with PyTorch",
+        )
+    )
+    out.print(
+        table([*rows, *machine.versions.items()], left=2, heading=False),
+        "",
+        sep="\n",
+        soft_wrap=True,
+    )
+    problems = diagnose(machine)
+    for problem in problems:
+        out.print(plain(problem.what, "bold red") + plain(f"\n  {problem.fix}\n"), soft_wrap=True)
+
+    from gpulearn.grading.answers import own_code
+    from gpulearn.grading.folder import LANGUAGES
+    from gpulearn.grading.grader import grade
+
+    healthy = not problems
+    for folder in map(catalogue.exercise, PROBES):
+        verdict = grade(folder, own_code(folder, "solution"))
+        reason = verdict.note or "; ".join(finding.message for finding in verdict.findings)
+        result = (
+            plain("works on the emulator", "green")
+            if verdict.passed
+            else plain(f"fails: {reason}", "red")
+        )
+        out.print(plain(f"  {LANGUAGES[folder.language]:<10}") + result, soft_wrap=True)
+        healthy &= verdict.passed
+    out.print(plain("\nNothing to fix." if healthy else "\nSomething above needs fixing."))
+    raise typer.Exit(0 if healthy else 1)

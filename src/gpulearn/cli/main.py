@@ -1,0 +1,50 @@
+"""The `gpulearn` command."""
+
+from __future__ import annotations
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from gpulearn.cli import authoring, learning, machine
+from gpulearn.findings import UsageError
+from gpulearn.views.terminal import console, plain
+
+app = typer.Typer(pretty_exceptions_enable=False, add_completion=False, rich_markup_mode="markdown")
+app.command()(machine.demo)
+app.command()(learning.start)
+app.command("list")(learning.list_exercises)
+app.command()(learning.check)
+app.command()(learning.hint)
+app.command()(learning.solution)
+app.command()(machine.bench)
+app.command()(machine.doctor)
+app.command(rich_help_panel="For authors")(authoring.verify)
+app.command(rich_help_panel="For authors")(authoring.lessons)
+
+
+@app.callback(invoke_without_command=True)
+def overview(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Learn GPU kernel programming, with or without a GPU."""
+    if version:
+        import importlib.metadata
+
+        print(f"gpulearn {importlib.metadata.version('gpulearn')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        learning.where_next()
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every terminal has × and ≤
+    try:
+        app(prog_name="gpulearn")
+    except UsageError as error:
+        console(stderr=True).print(plain("gpulearn: ", "bold red") + plain(error), soft_wrap=True)
+        sys.exit(2)

@@ -1,0 +1,37 @@
+"""Finds the lessons and exercises, in a wheel or in a checkout."""
+
+from __future__ import annotations
+
+import difflib
+from pathlib import Path
+
+from gpulearn.findings import UsageError
+from gpulearn.grading.folder import PAGE, ExerciseFolder
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+CONTENT = _PACKAGE / "content" if (_PACKAGE / "content").is_dir() else _PACKAGE.parent.parent
+LESSONS, SOLUTIONS = CONTENT / "lessons", CONTENT / "solutions"
+
+
+def exercises(root: Path = SOLUTIONS) -> list[ExerciseFolder]:
+    """In the order of the course. `root` is one exercise's folder, or is up to three above them."""
+    if not root.is_dir():
+        raise UsageError(f"{root} is not a folder")
+    pages = (page for depth in range(4) for page in root.glob("*/" * depth + PAGE))
+    folders = [ExerciseFolder.read(page.parent.resolve()) for page in pages]
+    if not folders:
+        raise UsageError(f"{root} holds no exercise: no {PAGE} was found in it")
+    return sorted(folders, key=lambda folder: (folder.lesson, folder.order, folder.id))
+
+
+def exercise(name: str) -> ExerciseFolder:
+    known = {folder.id: folder for folder in exercises()}
+    if name in known:
+        return known[name]
+    near = [it for it in known if it.endswith(f"/{name}")] or difflib.get_close_matches(name, known)
+    advice = f"Did you mean {' or '.join(near)}?" if near else "`gpulearn list` shows them all."
+    raise UsageError(f"There is no exercise {name!r}. {advice}")
+
+
+def lesson_sources(root: Path = LESSONS) -> list[Path]:
+    return sorted(root.glob("*/[0-9]*.py"))

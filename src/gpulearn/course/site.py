@@ -1,0 +1,57 @@
+"""MkDocs hooks: each lesson's notebook becomes a page, and recorded times become a table."""
+
+from __future__ import annotations
+
+import base64
+import json
+from pathlib import Path
+from typing import Any
+
+from mkdocs.structure.files import File
+
+from gpulearn.course import catalogue
+from gpulearn.timing.record import recorded_exercises
+from gpulearn.views.timings import timings_markdown
+
+TIMINGS_MARK = "<!-- recorded timings -->"
+
+
+def _fenced(text: str, attributes: str) -> str:
+    return f"````{attributes}\n{text.rstrip()}\n````"
+
+
+def as_markdown(notebook: Path) -> tuple[str, dict[str, bytes]]:
+    """The page, and the pictures that it links to by name."""
+    parts, pictures = [], dict[str, bytes]()
+    for cell in json.loads(notebook.read_text(encoding="utf-8"))["cells"]:
+        source = "".join(cell["source"])
+        if cell["cell_type"] == "markdown":
+            parts.append(source.replace("<details>", '<details class="question" markdown="1">'))
+            continue
+        parts.append(_fenced(source, "python"))
+        for output in cell["outputs"]:
+            data = output.get("data", {})
+            if "image/png" in data:
+                name = f"{notebook.stem}_{len(pictures) + 1}.png"
+                pictures[name] = base64.b64decode("".join(data["image/png"]))
+                parts.append(f"![Which thread touched which element, in the run above]({name})")
+            else:
+                text = "".join(output.get("text") or data.get("text/plain", ""))
+                parts.append(_fenced(text, "{ .text .output .no-copy }"))
+    return "\n\n".join(parts) + "\n", pictures
+
+
+def on_files(files: Any, config: Any) -> Any:
+    for source in catalogue.lesson_sources():
+        page = source.relative_to(catalogue.CONTENT).with_suffix(".md")
+        text, pictures = as_markdown(source.with_suffix(".ipynb"))
+        files.append(File.generated(config, page.as_posix(), content=text))
+        for name, content in pictures.items():
+            files.append(File.generated(config, page.with_name(name).as_posix(), content=content))
+    return files
+
+
+def on_page_markdown(markdown: str, **context: Any) -> str:
+    if TIMINGS_MARK not in markdown:
+        return markdown
+    return markdown.replace(TIMINGS_MARK, timings_markdown(list(recorded_exercises().values())))

@@ -1,0 +1,128 @@
+"""Checks exercises themselves: solutions pass, stubs do not, wrong answers fail as they say they do."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from gpulearn.findings import UsageError
+from gpulearn.grading.answers import own_code, read_answer
+from gpulearn.grading.comparison import misses
+from gpulearn.grading.counters import HOST_LABELS, LABELS
+from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.grader import grade
+from gpulearn.grading.verdict import Verdict
+from gpulearn.storage import read_text
+
+HINTS = 3
+FEWEST_WRONG_ANSWERS = 3
+MAX_JOBS = 8  # each holds all four libraries
+
+
+@dataclass
+class Outcome:
+    exercise: str
+    entry: str = ""
+    solutions: int = 0
+    other_solutions: int = 0
+    wrong_answers: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+def verify_all(folders: Sequence[ExerciseFolder], jobs: int | None = None) -> Iterator[Outcome]:
+    """The emulator runs in the grader's process, so each job is a process with its own warm parent."""
+    jobs = min(jobs or min(os.cpu_count() or 1, MAX_JOBS), len(folders))
+    paths, entries = [folder.path for folder in folders], Counter[str]()
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        for outcome in (pool.map if jobs > 1 else map)(verify, paths):
+            entries[outcome.entry] += bool(outcome.entry)
+            if entries[outcome.entry] > 1:
+                outcome.problems.append(f"another exercise's entry is also named {outcome.entry}")
+            yield outcome
+
+
+def verify(path: Path) -> Outcome:
+    folder = ExerciseFolder.read(path)
+    outcome = Outcome(folder.id)
+    try:
+        outcome.entry = folder.spec.entry
+        outcome.problems += _design_problems(folder)
+        _grade_known_answers(folder, outcome)
+    except UsageError as error:
+        outcome.problems.append(str(error))
+    return outcome
+
+
+def _design_problems(folder: ExerciseFolder) -> Iterator[str]:
+    spec = folder.spec
+    if len(folder.hints) != HINTS or not folder.explanation:
+        yield f"exercise.md needs {HINTS} `## Hint` sections and a `## Solution`"
+    if len(folder.answers("wrong")) < FEWEST_WRONG_ANSWERS:
+        yield f"wrong/ needs at least {FEWEST_WRONG_ANSWERS} answers"
+    if spec.entry not in folder.statement:
+        yield f"the statement does not name the entry, {spec.entry}"
+    for budget in spec.budgets:
+        if budget.counter not in LABELS | HOST_LABELS:
+            yield f"a budget names the unknown counter {budget.counter}"
+    for number, case in enumerate(spec.cases):
+        try:
+            results = spec.results_for(case, case.make(folder.id, number, False))
+        except Exception as error:
+            raise UsageError(f"`expected` fails for {case}: {error!r}") from None
+        for name, expected in results.items():
+            if not misses(np.zeros_like(expected), expected, spec.tolerance).any():
+                yield f"zeros would pass as `{name}` for {case}"
+
+
+def _summary(verdict: Verdict) -> str:
+    found = "; ".join(f"{finding.kind}: {finding.message}" for finding in verdict.findings)
+    return f"{verdict.status} ({found or verdict.note or 'no finding'})"
+
+
+def _grade_known_answers(folder: ExerciseFolder, outcome: Outcome) -> None:
+    entry = folder.spec.entry
+    solutions = {"solution.py": own_code(folder, "solution")}
+    solutions |= {f"right/{it.name}": read_answer(it, entry) for it in folder.answers("right")}
+    for name, code in solutions.items():
+        verdict = grade(folder, code)
+        if not verdict.passed or verdict.findings:
+            outcome.problems.append(
+                f"{name} should pass with no finding, and got {_summary(verdict)}"
+            )
+            if verdict.status == "grader-error" and name == "solution.py":
+                return  # nothing else can be graded without it
+    outcome.solutions, outcome.other_solutions = 1, len(solutions) - 1
+    if (verdict := grade(folder, own_code(folder, "stub"))).status != "not-attempted":
+        outcome.problems.append(f"the stub should be not-attempted, and got {_summary(verdict)}")
+    for path in folder.answers("wrong"):
+        verdict = grade(folder, read_answer(path, entry))
+        outcome.wrong_answers += 1
+        if fault := _unstated(verdict, path):
+            outcome.problems.append(f"wrong/{path.name} {fault}, and got {_summary(verdict)}")
+
+
+def _unstated(verdict: Verdict, path: Path) -> str:
+    """How a verdict departs from the header (`expect`, `says`, `numbers`) and `<- here` marks."""
+    text = read_text(path)
+    header = dict(re.findall(r"^# (expect|says|numbers): (.*\S)", text, re.MULTILINE))
+    if "expect" not in header:
+        return "needs a line `# expect: KIND`"
+    kind, says = header["expect"], header.get("says", "")
+    errors = [it for it in verdict.findings if it.severity == "error" and it.kind == kind]
+    matching = [finding for finding in errors if says in finding.message]
+    if verdict.status != "failed" or not matching:
+        return f"should fail with {kind}" + f" saying {says!r}" * bool(says)
+    if header.get("numbers") == "right" and not verdict.right:
+        return "should have right numbers"
+    marked = {number for number, line in enumerate(text.split("\n"), 1) if "<- here" in line}
+    if marked and not marked & {place.line for finding in matching for place in finding.locations}:
+        return "should be blamed on a line marked `<- here`"
+    return ""

@@ -1,0 +1,55 @@
+"""Measures on a GPU. Each result is a median, in milliseconds."""
+
+from __future__ import annotations
+
+import importlib
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+ROUNDS = 7
+ROUND_MS = 25
+Calls = Mapping[str, Callable[[], Any]]
+
+
+def device_times(calls: Calls) -> dict[str, float]:
+    """Between CUDA events. The calls take turns, so that a card that warms up slows all alike."""
+    cuda = importlib.import_module("torch").cuda
+
+    def sample(call: Callable[[], Any], count: int) -> list[float]:
+        events = [cuda.Event(enable_timing=True) for _ in range(count + 1)]
+        call()  # keeps the card busy while the first timed call is issued
+        for event in events[:-1]:
+            event.record()
+            call()
+        events[-1].record()
+        cuda.synchronize()
+        return [start.elapsed_time(end) for start, end in zip(events, events[1:], strict=False)]
+
+    counts = {
+        name: max(1, int(ROUND_MS / max(*sample(call, 1), 0.01))) for name, call in calls.items()
+    }
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(ROUNDS):
+        for name, call in calls.items():
+            samples[name] += sample(call, counts[name])
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def wall_times(calls: Calls) -> dict[str, float]:
+    """On the host's clock, waiting for the device each time: what a user of the call sees."""
+    synchronize = importlib.import_module("cuda.bindings.driver").cuCtxSynchronize
+
+    def sample(call: Callable[[], Any]) -> float:
+        synchronize()
+        start = time.perf_counter()
+        call()
+        synchronize()
+        return (time.perf_counter() - start) * 1000
+
+    # The first call compiles, so it is left out.
+    return {
+        name: statistics.median([sample(call) for _ in range(ROUNDS + 1)][1:])
+        for name, call in calls.items()
+    }

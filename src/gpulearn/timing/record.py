@@ -1,0 +1,76 @@
+"""Measured times as data: what `bench` gives, and the runs that ship for readers without a GPU."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpulearn.findings import UsageError
+from gpulearn.storage import read_text, write_atomically
+
+SHIPPED = Path(__file__).with_name("record.json")
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Timing:
+    """`memory_floor_ms` is the time to move the least bytes at the rate of a large copy."""
+
+    exercise: str
+    card: str
+    date: str
+    case: str
+    reference_ms: float
+    library: str
+    library_ms: float
+    share_of_copy: float
+    memory_floor_ms: float
+    copy_gb_per_s: float
+    flops: int
+    versions: dict[str, str]
+    answer_ms: float | None = None
+    answer_note: str = ""
+    recorded: bool = False
+
+
+@dataclass(frozen=True)
+class LessonTiming:
+    card: str
+    date: str
+    milliseconds: dict[str, float]
+    recorded: bool = False
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {"format": FORMAT, "exercises": {}, "lessons": {}}
+    try:
+        record: dict[str, Any] = json.loads(read_text(path))
+        if record["format"] == FORMAT and record.keys() >= {"exercises", "lessons"}:
+            return record
+    except (ValueError, KeyError, TypeError):
+        pass
+    raise UsageError(f"{path} is not a record of timings in format {FORMAT}")
+
+
+def recorded_exercises() -> dict[str, Timing]:
+    return {
+        key: Timing(**it | {"recorded": True}) for key, it in _read(SHIPPED)["exercises"].items()
+    }
+
+
+def recorded_lesson(name: str) -> LessonTiming | None:
+    fields = _read(SHIPPED)["lessons"].get(name)
+    return LessonTiming(**fields | {"recorded": True}) if fields else None
+
+
+def add_to_record(path: Path, section: str, entries: Mapping[str, Timing | LessonTiming]) -> None:
+    """Replace these entries and keep the rest. A learner's own times are left out."""
+    record = _read(path)
+    for key, entry in entries.items():
+        fields = vars(entry).items()
+        record[section][key] = {k: v for k, v in fields if not k.startswith(("answer", "recorded"))}
+    write_atomically(path, json.dumps(record, indent=1, ensure_ascii=False) + "\n")

@@ -1,0 +1,58 @@
+"""The full-size run, in a child on the GPU: every result is checked before anything is timed."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpulearn.grading import tasks
+from gpulearn.grading.comparison import compare
+from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.timing.clock import device_times
+
+COPY_BYTES = 1 << 29  # ten times the largest L2 cache
+
+
+def measure(path: str, names: list[str]) -> dict[str, Any]:
+    """`names` are loaded entries. Gives the times of those that were right, and why the rest were not."""
+    torch, folder = importlib.import_module("torch"), ExerciseFolder.read(Path(path))
+    spec, benchmark = folder.spec, folder.spec.benchmark
+    arguments, on_device = benchmark.case.make(folder.id), spec.arrays_on == "device"
+    expected, outputs = spec.results_for(benchmark.case, arguments), benchmark.case.outputs
+    calls: dict[str, Callable[[], Any]] = {}
+    wrong: dict[str, str] = {}
+
+    def admit(name: str, call: Callable[[], Any], results: dict[str, Any]) -> None:
+        tolerance = benchmark.tolerance or spec.tolerance
+        found = (
+            compare(key, results.get(key), it, spec, tolerance) for key, it in expected.items()
+        )
+        if finding := next(filter(None, found), None):
+            wrong[name] = finding.message
+        else:
+            calls[name] = call
+
+    for name in names:
+        given = tasks.hand_over(arguments, folder.language, on_device)
+        call = tasks.prepare(name, given, folder.harness and str(folder.harness))
+        with tasks.learners_code() if name == "answer" else contextlib.nullcontext():
+            admit(name, call, tasks.collect(call(), given, outputs))
+    if benchmark.library:
+        call = functools.partial(
+            benchmark.library, **tasks.hand_over(arguments, "pytorch", on_device)
+        )
+        admit("library", call, tasks.collect(dict.fromkeys(expected, call()), {}, []))
+    source = torch.rand(COPY_BYTES // 4, device="cuda")
+    calls["copy"] = functools.partial(torch.empty_like(source).copy_, source)
+    inputs = [
+        it for name, it in arguments.items() if isinstance(it, np.ndarray) and name not in outputs
+    ]
+    least_bytes = sum(it.nbytes for it in inputs)
+    least_bytes += sum(it.size for it in expected.values()) * np.dtype(spec.dtype).itemsize
+    return {"times": device_times(calls), "wrong": wrong, "least_bytes": least_bytes}

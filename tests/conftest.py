@@ -1,0 +1,41 @@
+"""Tests see the emulated device, unless GPULEARN_DEVICE=gpu asks for the real one.
+
+A test that is not marked `emulator` must hold on both, so a run on a card checks the emulation.
+"""
+
+import os
+
+import pytest
+from hypothesis import settings
+
+from gpulearn.frontends import installation
+from gpulearn.frontends.hardware import chosen_card, find_card
+
+ON_GPU = os.environ.get("GPULEARN_DEVICE") == "gpu"
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+if ON_GPU:
+    chosen_card()  # raises if there is none
+else:
+    installation.install()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and find_card() is None:
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+        if item.get_closest_marker("emulator") and ON_GPU:
+            item.add_marker(pytest.mark.skip(reason="inspects the emulated device"))
+
+
+@pytest.fixture
+def reports():
+    """The emulator's report on each launch that the test makes."""
+    from gpulearn.frontends.device import current_device
+
+    seen = []
+    current_device().listeners.append(seen.append)
+    yield seen
+    current_device().listeners.remove(seen.append)

@@ -1,0 +1,97 @@
+"""Runs a kernel on the emulator or on a card, with no library's frontend in between."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpulearn.analysis.report import inspect_launch
+from gpulearn.emulator.launch import Array, Kernel, Launch, Source
+from gpulearn.emulator.memory import Memory, poisoned
+from gpulearn.frontends.cupy import compiler, declarations
+from gpulearn.ptx.parser import parse
+
+
+def from_ptx(ptx):
+    return Kernel(ptx, "k", "k", "cuda")
+
+
+def from_cuda(text, unoptimized=False, options=()):
+    """The source must define a kernel `k`."""
+    source = Source(compiler.FILE, "test.cu", text.replace("__global__", 'extern "C" __global__'))
+    before, compiler.settings.unoptimized = compiler.settings.unoptimized, unoptimized
+    try:
+        ptx, _ = compiler.compile_to_ptx(source, options, ())
+    finally:
+        compiler.settings.unoptimized = before
+    return replace(
+        from_ptx(ptx), sources=(source,), arrays=declarations.shared_arrays(text, parse(ptx))
+    )
+
+
+def fresh(length, dtype=np.float32):
+    return poisoned(length * np.dtype(dtype).itemsize).view(dtype)
+
+
+def _dim3(extent):
+    return (*np.atleast_1d(extent).tolist(), 1, 1)[:3]
+
+
+def emulate(kernel, grid, block, *values, shared_bytes=0, **options):
+    """Arrays are changed in place. Returns the launch's report."""
+    kernel = from_cuda(kernel) if isinstance(kernel, str) else kernel
+    memory, held, arguments, arrays = Memory(), [], [], []
+    names = [
+        it.name for source in kernel.sources for it in declarations.parameters(source.text, "k")
+    ]
+    for position, value in enumerate(values):
+        if isinstance(value, np.ndarray):
+            held.append(memory.adopt(value.reshape(-1).view(np.uint8)))
+            name = names[position] if names else f"array{position}"
+            arrays.append(Array(name, value.shape, value.itemsize, held[-1].address))
+            value = np.uint64(held[-1].address)
+        arguments.append((np.int32(value) if isinstance(value, int) else value).tobytes())
+    launch = Launch(
+        kernel, _dim3(grid), _dim3(block), tuple(arguments), shared_bytes, tuple(arrays)
+    )
+    return inspect_launch(launch, memory, **options)
+
+
+def run_on_card(kernel, grid, block, *arrays):
+    from cuda.bindings import driver
+
+    def call(function, *arguments):
+        status, *results = function(*arguments)
+        assert status == driver.CUresult.CUDA_SUCCESS, f"{function.__name__}: {status}"
+        return results[0] if results else None
+
+    call(driver.cuInit, 0)
+    call(driver.cuCtxSetCurrent, call(driver.cuDevicePrimaryCtxRetain, 0))
+    module = call(driver.cuModuleLoadData, kernel.ptx.encode() + b"\0")
+    pointers = np.array([int(call(driver.cuMemAlloc, it.nbytes)) for it in arrays], np.uint64)
+    for pointer, array in zip(pointers.tolist(), arrays, strict=True):
+        call(driver.cuMemcpyHtoD, pointer, array.ctypes.data, array.nbytes)
+    parameters = pointers.ctypes.data + 8 * np.arange(len(arrays), dtype=np.uint64)
+    function = call(driver.cuModuleGetFunction, module, kernel.entry.encode())
+    call(
+        driver.cuLaunchKernel,
+        function,
+        *_dim3(grid),
+        *_dim3(block),
+        0,
+        0,
+        parameters.ctypes.data,
+        0,
+    )
+    for pointer, array in zip(pointers.tolist(), arrays, strict=True):
+        call(driver.cuMemcpyDtoH, array.ctypes.data, pointer, array.nbytes)
+        call(driver.cuMemFree, pointer)
+    call(driver.cuModuleUnload, module)
+
+
+def kinds(report):
+    return [(finding.kind, finding.severity) for finding in report.findings]
+
+
+def blamed(finding):
+    """The text of the lines that a finding names."""
+    return [place.text for place in finding.locations]
