@@ -12,9 +12,9 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+from support.kernels import from_cuda, from_ptx, run_on_card
 
 from gpulearn.ptx.syntax import TYPE_BYTES
-from support.kernels import from_cuda, from_ptx, run_on_card
 
 RECORD = Path(__file__).with_name("card_outputs.npz")
 LANES = 192

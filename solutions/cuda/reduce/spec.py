@@ -26,7 +26,7 @@ EXERCISE = Exercise(
     budgets=[
         at_least(0.01, "shuffles", "Combine the 32 sums of a warp with __shfl_down_sync."),
         within(
-            20,
+            40,
             "global_atomics",
             "Atomics on one address take turns. Combine a whole block's values first.",
         ),
@@ -35,7 +35,9 @@ EXERCISE = Exercise(
             "global_load_sectors",
             "Read x once, with neighbouring threads on neighbouring elements.",
         ),
-        within(16, "busiest_thread_accesses", "A few threads do all the work. Launch more blocks."),
+        within(
+            8.5, "busiest_thread_accesses", "A few threads do all the work. Launch more blocks."
+        ),
     ],
     benchmark=Benchmark(
         eighths(1 << 28),

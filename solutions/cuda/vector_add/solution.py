@@ -6,7 +6,7 @@ extern "C" __global__ void add(
     const float* __restrict__ a, const float* __restrict__ b, float* __restrict__ out, int n)
 {
     // --- solution
-    const int ITEMS = 2;  // for each thread
+    const int ITEMS = 4;  // for each thread
     int first = blockIdx.x * blockDim.x * ITEMS + threadIdx.x;
 
     // Start every load before waiting for any: more bytes in flight hide more latency.
@@ -31,7 +31,7 @@ add_cuda_kernel = cp.RawKernel(ADD_SOURCE, "add")
 
 def cuda_add(a, b, out):
     # --- solution
-    threads, items = 256, 2
+    threads, items = 256, 4
     blocks = (a.size + threads * items - 1) // (threads * items)
     add_cuda_kernel((blocks,), (threads,), (a, b, out, np.int32(a.size)))
     # --- stub

@@ -11,7 +11,7 @@ EXERCISE = Exercise(
     expected=lambda a, b: a + b,
     tolerance=Tolerance(relative=1e-6),
     budgets=[
-        within(8, "busiest_thread_accesses", "A few threads do all the work. Launch more blocks."),
+        within(4, "busiest_thread_accesses", "A few threads do all the work. Launch more blocks."),
         within(
             1.5,
             "global_load_sectors",

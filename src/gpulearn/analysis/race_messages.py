@@ -33,7 +33,7 @@ def describe_race(
         )
     )
     if same_value:
-        hint = "They store the same value, so the result is right, but different blocks are doing the same work. Does the index depend on the block?"
+        hint = "They store the same value, so their order does not matter, but two blocks are doing the same work. Does the index depend on the block?"
         return Finding("race", message, places, hint, "advice")
     return Finding("race", message, places, _remedy(launch, first, second))
 

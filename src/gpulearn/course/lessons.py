@@ -7,11 +7,13 @@ hints, so that a lesson and its exercises cannot drift apart.
 from __future__ import annotations
 
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import jupytext
 import nbformat
+from jupyter_client import AsyncKernelManager
 from nbclient import NotebookClient
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
@@ -73,10 +75,13 @@ def is_stale(source: Path) -> bool:
 def build(source: Path) -> Path:
     """Run the lesson on the emulator, so that its stored outputs are the same on every machine."""
     notebook = assemble(source)
-    client = NotebookClient(
-        notebook, timeout=CELL_SECONDS, record_timing=False, coalesce_streams=True
-    )
-    client.execute(cwd=str(source.parent), env={**os.environ, "GPULEARN_DEVICE": "emulator"})
+    with tempfile.TemporaryDirectory() as sockets:  # files, where the default opens TCP ports
+        manager = AsyncKernelManager(kernel_name="python3", transport="ipc", ip=f"{sockets}/kernel")
+        client = NotebookClient(
+            notebook, manager, timeout=CELL_SECONDS, record_timing=False, coalesce_streams=True
+        )
+        environment = {**os.environ, "GPULEARN_DEVICE": "emulator"}
+        client.execute(cwd=str(source.parent), env=environment, cleanup_kc=True)
     notebook.metadata = nbformat.from_dict(METADATA)
     write_atomically(path := source.with_suffix(".ipynb"), nbformat.writes(notebook) + "\n")
     return path

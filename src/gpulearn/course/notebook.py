@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import os
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -65,7 +66,8 @@ def setup(language: str | None = None) -> None:
     if not _device:
         card = chosen_card()
         _device.append(card if card and card.runs(language) else None)
-        os.environ.setdefault("NUMBA_CUDA_LOW_OCCUPANCY_WARNINGS", "0")  # lessons start small
+        # Lessons use tiny grids on purpose.
+        warnings.filterwarnings("ignore", message=".*Grid size .* GPU under-utilization")
         if _device[0] is None:
             installation.install()
             current_device().listeners.append(_show_findings)

@@ -25,6 +25,7 @@ from gpulearn.ptx.syntax import (
 
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"((?:[^"\\]|\\.)*)".*$', re.MULTILINE)
 _IGNORED = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_INLINE_ASM = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _SECTION = re.compile(r"\.section\s+\S+\s*\{[^}]*\}")
 _STATEMENT = re.compile(
     r"""\s*(?:
@@ -46,6 +47,8 @@ _SPACES = ("reg", "param", "local", "shared", "const", "global")
 @functools.lru_cache(maxsize=64)
 def parse(text: str) -> Module:
     files = {int(number): _unescape(name) for number, name in _FILE.findall(text)}
+    # Some LLVM releases give each line of an asm block the next line of the user's file.
+    text = _INLINE_ASM.sub(lambda block: re.sub(r"\.loc\s.*", "", block[0]), text)
     statements = _statements(_SECTION.sub("", _IGNORED.sub("", _FILE.sub("", text))))
     functions: dict[str, Function] = {}
     variables: list[Variable] = []

@@ -17,10 +17,13 @@ extern "C" __global__ void reduce(const float* __restrict__ x, float* out, int n
     __shared__ float warp_sums[32];
     int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
 
+    const int ITEMS = 16;  // for each thread
     float sum = 0.0f;
-    #pragma unroll 8
-    for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x)
-        sum += x[i];
+    #pragma unroll  // so that all the loads are under way before the first is needed
+    for (int k = 0; k < ITEMS; ++k) {
+        int i = (blockIdx.x * ITEMS + k) * blockDim.x + threadIdx.x;
+        sum += i < n ? x[i] : 0.0f;
+    }
 
     sum = warp_sum(sum);
     if (lane == 0) warp_sums[warp] = sum;
@@ -36,7 +39,7 @@ reduce_kernel = cp.RawKernel(REDUCE_SOURCE, "reduce")
 
 
 def reduce_sum(x, out):
-    threads, items = 256, 8
-    blocks = min((x.size + threads * items - 1) // (threads * items), 4096)
+    threads, items = 256, 16
+    blocks = (x.size + threads * items - 1) // (threads * items)
     out.fill(0)
     reduce_kernel((blocks,), (threads,), (x, out, np.int32(x.size)))

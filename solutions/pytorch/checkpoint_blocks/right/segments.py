@@ -1,7 +1,6 @@
 """Checkpoints of two blocks each, with the last segment left plain."""
 
 import torch
-
 from torch.utils.checkpoint import checkpoint_sequential
 
 

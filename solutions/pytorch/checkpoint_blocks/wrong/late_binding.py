@@ -3,7 +3,6 @@
 """The lambda looks `block` up when it runs, so the backward pass redoes the last block every time."""
 
 import torch
-
 from torch.utils.checkpoint import checkpoint
 
 

@@ -2,7 +2,6 @@
 """One checkpoint around everything: the backward pass rebuilds all the blocks at once."""
 
 import torch
-
 from torch.utils.checkpoint import checkpoint
 
 

@@ -3,7 +3,6 @@
 """A reentrant checkpoint of plain data is cut off from the parameters."""
 
 import torch
-
 from torch.utils.checkpoint import checkpoint
 
 

@@ -84,7 +84,7 @@ class RawKernel:
     def __call__(
         self, grid: Any, block: Any, args: Any, *, shared_mem: int = 0, stream: Any = None
     ) -> None:
-        for name, value in (("grid", grid), ("block", block), ("args", args)):
+        for name, value in (("grid", grid), ("block", block)):
             if not isinstance(value, tuple):
                 hint = "A tuple of one item needs its comma: (blocks,)."
                 error = TypeError(
@@ -105,6 +105,8 @@ class RawKernel:
                 Parameter(f"argument {n}", f"argument {n}", False, None) for n in range(len(sizes))
             ]
         rows = list(zip(args, declared, sizes, strict=True))
+        if 0 in grid:  # CuPy launches nothing, and says nothing
+            return
         current_device().launch(
             Launch(
                 kernel,
@@ -122,7 +124,7 @@ class RawKernel:
 
 
 def _dim3(extent: tuple[Any, ...]) -> Dim3:
-    x, y, z = (*map(operator.index, extent), 1, 1)[:3]
+    x, y, z = (*map(int, extent), 1, 1)[:3]
     return x, y, z
 
 
