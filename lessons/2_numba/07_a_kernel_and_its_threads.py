@@ -68,9 +68,9 @@ def brighten_one_block(pixels, gain, out):
 #
 # ## Allocate, copy, launch, copy back
 #
-# The CPU and its memory are called the **host**. The GPU and its memory are the **device**. A kernel
-# works on device memory, and `pixels` is a NumPy array on the host. Running a kernel therefore takes
-# four steps.
+# The CPU and its memory are called the **host**. The GPU and its memory are the **device**. A
+# kernel works on device memory, and `pixels` is a NumPy array on the host. Running a kernel
+# therefore takes four steps.
 
 # %%
 out_device = cuda.device_array_like(pixels)  # 1. allocate room for the result
@@ -83,8 +83,8 @@ print("same as the loop:", np.array_equal(result, expected))
 
 # %% [markdown]
 # Starting a kernel is called a **launch**, and the square brackets say how many threads to start.
-# Threads come in equal teams called **blocks**, and all the blocks of a launch make up its **grid**.
-# `[1, 10]` asks for a grid of 1 block, with 10 threads in the block.
+# Threads come in equal teams called **blocks**, and all the blocks of a launch make up its
+# **grid**. `[1, 10]` asks for a grid of 1 block, with 10 threads in the block.
 #
 # Two details will matter later. `device_array_like` only reserves memory: like `np.empty`, it does
 # not clear it, so an element that no thread writes holds rubbish. And a launch returns at once,
@@ -133,9 +133,9 @@ gpulearn.emulate(two_blocks).picture()
 # | `cuda.blockIdx.x` | my block's number within the grid | 0 to 2 |
 # | `cuda.blockDim.x` | how many threads each block has | 4 |
 #
-# Work one out by hand. You are thread 1 of block 2. Blocks 0 and 1 come before yours, with 4 threads
-# each, which makes 2 × 4 = 8 threads. They take elements 0 to 7. Your block starts at element 8, and
-# you are one seat further on. Yours is element 9:
+# Work one out by hand. You are thread 1 of block 2. Blocks 0 and 1 come before yours, with 4
+# threads each, which makes 2 × 4 = 8 threads. They take elements 0 to 7. Your block starts at
+# element 8, and you are one seat further on. Yours is element 9:
 #
 # ```text
 # i = blockIdx.x * blockDim.x + threadIdx.x
@@ -199,16 +199,16 @@ gpulearn.emulate(three_blocks).picture()
 # The emulator reported it, with the line and the thread. A GPU usually says nothing at all. It only
 # objects to an address that is nowhere near your program's memory, and the place just past the end
 # of an array is either padding or *another of your arrays*. So a kernel like this one passes its
-# tests, and then one day changes a few numbers in some unrelated array. **Right numbers do not prove
-# a kernel right.**
+# tests, and then one day changes a few numbers in some unrelated array. **Right numbers do not
+# prove a kernel right.**
 #
 # ## The guard
 #
-# We can't avoid starting the spare threads, but we can tell them to do nothing. The `if` that does so
-# is called a **guard**.
+# We can't avoid starting the spare threads, but we can tell them to do nothing. The `if` that does
+# so is called a **guard**.
 #
-# The index formula is needed so often that Numba has a short name for it, `cuda.grid(1)`. The 1 asks
-# for a one-dimensional index.
+# The index formula is needed so often that Numba has a short name for it, `cuda.grid(1)`. The 1
+# asks for a one-dimensional index.
 
 
 # %%
@@ -279,15 +279,15 @@ def brighten_steps():
 gpulearn.timings("brighten", brighten_steps)
 
 # %% [markdown]
-# In the recorded run the kernel is more than a hundred times as fast as NumPy, and that is the figure
-# people like to quote. But the two copies together take more than a hundred times as long as the
-# kernel. Count them, and the GPU is barely ahead.
+# In the recorded run the kernel is more than a hundred times as fast as NumPy, and that is the
+# figure people like to quote. But the two copies together take more than a hundred times as long as
+# the kernel. Count them, and the GPU is barely ahead.
 #
 # This is lesson 1's point again, seen from the inside. The link between host and device is slow,
-# and one multiplication for each pixel can't pay for the trip. A kernel earns its keep when its data
-# is on the device already and stays there for the next kernel. That is why Numba lets you make the
-# copies yourself. You *can* pass a NumPy array straight to a kernel, but then Numba copies it in and
-# back out again at every launch, inputs included.
+# and one multiplication for each pixel can't pay for the trip. A kernel earns its keep when its
+# data is on the device already and stays there for the next kernel. That is why Numba lets you make
+# the copies yourself. You *can* pass a NumPy array straight to a kernel, but then Numba copies it
+# in and back out again at every launch, inputs included.
 #
 # ## Your turn
 #
@@ -314,8 +314,8 @@ gpulearn.timings("brighten", brighten_steps)
 #
 # ## Three questions
 #
-# **1.** You launch enough blocks of 128 threads to cover 1,000 elements. How many blocks is that, how
-# many threads are spare, and which thread of which block takes element 700?
+# **1.** You launch enough blocks of 128 threads to cover 1,000 elements. How many blocks is that,
+# how many threads are spare, and which thread of which block takes element 700?
 #
 # <details>
 # <summary>Answer</summary>

@@ -169,24 +169,32 @@ def _ldmatrix(count, transposed):
 # Bodies of a kernel of 64 threads `t`, with 256 random words `in` and 256 zeroed words `out`.
 SNIPPETS = {
     **{
-        f"shuffle{mode} in {width}": f"out[t] = __shfl{mode}_sync(~0u, in[t], in[t + 64] % {width}, {width});"
+        f"shuffle{mode} in {width}": (
+            f"out[t] = __shfl{mode}_sync(~0u, in[t], in[t + 64] % {width}, {width});"
+        )
         for mode in ("", "_up", "_down", "_xor")
         for width in (8, 32)
     },
     "votes": """bool p = in[t] & 1; out[t] = __ballot_sync(~0u, p);
-        out[t + 64] = __any_sync(~0u, t == 3) + 2 * __all_sync(~0u, t < 40) + 4 * __uni_sync(~0u, t < 9);
-        out[t + 128] = __syncthreads_count(p) + 100 * __syncthreads_or(p) + 1000 * __syncthreads_and(p);""",
+        out[t + 64] = __any_sync(~0u, t == 3) + 2 * __all_sync(~0u, t < 40)
+            + 4 * __uni_sync(~0u, t < 9);
+        out[t + 128] = __syncthreads_count(p) + 100 * __syncthreads_or(p)
+            + 1000 * __syncthreads_and(p);""",
     "warp reductions": """out[t] = __reduce_add_sync(~0u, in[t]);
         out[t + 64] = __reduce_min_sync(t & 16 ? 0xffff0000 : 0xffff, (int)in[t]);""",
-    "atomics": """atomicAdd(out + t % 3, in[t]); atomicMax((int*)out + 4, in[t]); atomicXor(out + 5, in[t]);
+    "atomics": """atomicAdd(out + t % 3, in[t]); atomicMax((int*)out + 4, in[t]);
+        atomicXor(out + 5, in[t]);
         atomicInc(out + 6, 9); atomicDec(out + 7, 9); atomicCAS(out + 8 + t, t % 2, in[t]);
-        atomicAdd((float*)out + 100 + t % 2, t * 0.5f); atomicAdd((unsigned long long*)out + 60, in[t]);""",
+        atomicAdd((float*)out + 100 + t % 2, t * 0.5f);
+        atomicAdd((unsigned long long*)out + 60, in[t]);""",
     "carries": """unsigned __int128 a = ((uint4*)in)[t].x, b = ((unsigned __int128*)in)[63 - t];
         ((unsigned __int128*)out)[t] = (a << 70) * 3 + b * b - ((unsigned __int128*)in)[t];""",
-    "narrow loads": "out[t] = ((signed char*)in)[t] + ((short*)in)[t] * ((unsigned char*)in)[t + 1];",
+    "narrow loads": """out[t] = ((signed char*)in)[t]
+        + ((short*)in)[t] * ((unsigned char*)in)[t + 1];""",
     "asynchronous copy": """__shared__ __align__(16) unsigned tile[256];
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2; cp.async.wait_all;"
-            :: "r"((unsigned)__cvta_generic_to_shared(tile + t * 4)), "l"(in + t * 4), "r"(t % 5 * 4) : "memory");
+            :: "r"((unsigned)__cvta_generic_to_shared(tile + t * 4)),
+            "l"(in + t * 4), "r"(t % 5 * 4) : "memory");
         __syncthreads();
         for (int n = t; n < 256; n += 64) out[n] = tile[255 - n];""",
     "library maths in float64": """double x = (int)in[t] / 1e8;
@@ -214,7 +222,10 @@ class CardCase:
 def build(name):
     rng = np.random.default_rng(zlib.crc32(name.encode()))
     if name in SNIPPETS:
-        source = f"__global__ void k(const unsigned* in, unsigned* out) {{ int t = threadIdx.x; {SNIPPETS[name]} }}"
+        source = (
+            "__global__ void k(const unsigned* in, unsigned* out) "
+            f"{{ int t = threadIdx.x; {SNIPPETS[name]} }}"
+        )
         words, out = np.frombuffer(rng.bytes(1024), np.uint32).copy(), np.zeros(256, np.uint32)
         return CardCase(from_cuda(source, options=("--device-int128",)), 64, [words, out], out)
     types = INSTRUCTIONS[name]

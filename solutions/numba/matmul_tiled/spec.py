@@ -20,7 +20,8 @@ EXERCISE = Exercise(
         within(
             1.3,
             "global_load_sectors",
-            "Load each element once for the whole block, into a tile of at least 16 × 16, with threadIdx.x running along the row.",
+            "Load each element once for the whole block, into a tile of at least 16 × 16, "
+            "with threadIdx.x running along the row.",
         ),
     ],
     benchmark=Benchmark(

@@ -25,7 +25,8 @@ EXERCISE = Exercise(
         within(
             1,
             "bytes_to_host",
-            "Only the result needs to come back. A NumPy array passed to a kernel is copied both ways.",
+            "Only the result needs to come back. A NumPy array passed to a kernel is copied "
+            "both ways.",
         ),
     ],
     benchmark=Benchmark(

@@ -44,7 +44,8 @@ EXERCISE = Exercise(
         within(
             1,
             "bytes_to_host",
-            "Parking activations in host memory costs two slow copies. Work them out again instead.",
+            "Parking activations in host memory costs two slow copies. Work them out again "
+            "instead.",
         ),
         within(
             1.15,

@@ -28,7 +28,8 @@ EXERCISE = Exercise(
         within(
             2.1,
             "global_load_sectors",
-            "Each tile of the result loads its own copy of a band of a and of b. Larger tiles mean fewer copies.",
+            "Each tile of the result loads its own copy of a band of a and of b. Larger "
+            "tiles mean fewer copies.",
         ),
     ],
     benchmark=Benchmark(

@@ -6,14 +6,22 @@ from gpulearn.analysis.check import Check
 from gpulearn.emulator.events import Absence
 from gpulearn.findings import Finding, Severity
 
-EVERY_THREAD = "Every thread of a block must reach the same barrier, or a GPU may hang. Take the barrier out of the branch, and keep only the work inside."
-TOLERATED = "Current GPUs do not wait for a thread that has exited, but CUDA does not promise that. Guard the work with an `if`, and let every thread reach the barrier."
+EVERY_THREAD = (
+    "Every thread of a block must reach the same barrier, or a GPU may hang. Take the barrier "
+    "out of the branch, and keep only the work inside."
+)
+TOLERATED = (
+    "Current GPUs do not wait for a thread that has exited, but CUDA does not promise that. "
+    "Guard the work with an `if`, and let every thread reach the barrier."
+)
 
 
 class Barriers(Check):
     def on_absence(self, absence: Absence) -> None:
         other = absence.elsewhere or absence.skipped
-        if not self.is_new(absence.site, other):
+        # After a barrier has gone wrong, the threads are out of step at every later one.
+        follows_error = not other and any(it.kind == "divergent-barrier" for it in self.findings)
+        if follows_error or not self.is_new(absence.site, other):
             return
         places = absence.site.at(f"{self.who(absence.waiting)} waits")
         missing = self.who(absence.missing)

@@ -93,7 +93,7 @@ class Clocks:
 
 
 class Witnesses:
-    """Two of the accesses to each cell that nothing has ordered yet: the lowest and highest thread's.
+    """Two accesses to each cell that nothing has ordered yet: the lowest and highest thread's.
 
     If a later access races with any of them, it all but always races with one of these two.
     """

@@ -33,7 +33,10 @@ def describe_race(
         )
     )
     if same_value:
-        hint = "They store the same value, so their order does not matter, but two blocks are doing the same work. Does the index depend on the block?"
+        hint = (
+            "They store the same value, so their order does not matter, but two blocks are doing "
+            "the same work. Does the index depend on the block?"
+        )
         return Finding("race", message, places, hint, "advice")
     return Finding("race", message, places, _remedy(launch, first, second))
 
@@ -41,11 +44,20 @@ def describe_race(
 def _remedy(launch: Launch, first: Party, second: Party) -> str:
     kinds = (first.transfer.kind, second.transfer.kind)
     if first.transfer.asynchronous and kinds[1] == "read":
-        return "The copy may not have arrived. Its thread must wait for it, and then a barrier must follow."
+        return (
+            "The copy may not have arrived. Its thread must wait for it, and then a barrier must "
+            "follow."
+        )
     if first.thread // launch.block_lanes != second.thread // launch.block_lanes:
-        return "They are in different blocks, which run in any order and share no barrier. Give each element to one thread, combine values with an atomic, or use a second launch."
+        return (
+            "They are in different blocks, which run in any order and share no barrier. Give "
+            "each element to one thread, combine values with an atomic, or use a second launch."
+        )
     if "read" not in kinds and "atomic" not in kinds:
-        return "Which value is left depends on which thread comes last. Give each element to one thread, or combine the values with an atomic."
+        return (
+            "Which value is left depends on which thread comes last. Give each element to one "
+            "thread, or combine the values with an atomic."
+        )
     hint = "No barrier lies between them, so "
     if kinds[0] == "read":
         hint += "a fast thread can overwrite the element before a slow one has read it."

@@ -199,7 +199,7 @@ class Races(Check):
         )
 
     def _note_agreement(self, access: Access, history: History, rivals: Indices) -> None:
-        """One value stored by several threads: harmless in a block, and wasted work across blocks."""
+        """One value from several threads: harmless in a block, and wasted work across blocks."""
         which, size = rivals != NEVER, self.launch.block_lanes
         threads, others = threads_of(access, self._clocks), thread_of(rivals)
         history.add_co_writers(access.cells[which], threads[which])

@@ -26,7 +26,7 @@ MAX_PRINTED = 1 << 20  # characters in a launch; a card's buffer has a limit too
 class LaunchReport:
     """`stopped` is the finding that would have ended the kernel on a GPU, if there was one.
 
-    `read`, `written` and `before` (the old data of what was written) are keyed by allocation address.
+    `read`, `written` and `before` (the old data of what was written) are keyed by address.
     """
 
     launch: Launch

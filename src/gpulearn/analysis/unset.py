@@ -13,8 +13,14 @@ from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding
 
 HINTS = {
-    "global": "Fresh device memory holds whatever was there before. Fill it first, or check that the launch that should write it covers all of it.",
-    "shared": "Shared memory does not start at zero. Write every slot that is read, also from threads that have no data, and put a barrier between the write and the read.",
+    "global": (
+        "Fresh device memory holds whatever was there before. Fill it first, or check that the "
+        "launch that should write it covers all of it."
+    ),
+    "shared": (
+        "Shared memory does not start at zero. Write every slot that is read, also from threads "
+        "that have no data, and put a barrier between the write and the read."
+    ),
     "local": "A local array does not start at zero. Write each element before reading it.",
 }
 
@@ -74,7 +80,10 @@ class Unset(Check):
         def explain(lane: int) -> Finding:
             message = f"{self.kernel} uses a value shuffled from a lane that takes no part"
             note = f"{self.who(lane)} reads lane {sources[lane] % WARP}"
-            hint = "That value is undefined. Keep all 32 lanes in the shuffle, and give the spare ones a harmless value, such as 0 for a sum."
+            hint = (
+                "That value is undefined. Keep all 32 lanes in the shuffle, and give the spare "
+                "ones a harmless value, such as 0 for a sum."
+            )
             return Finding("uninitialized-read", message, site.at(note), hint)
 
         return Doubt(which, explain)

@@ -1,1 +1,1 @@
-"""Thin commands. Each imports what it needs when it runs, so that `--help` and `list` are instant."""
+"""Thin commands. Each imports what it needs as it runs, so `--help` and `list` are instant."""

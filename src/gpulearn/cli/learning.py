@@ -15,7 +15,10 @@ from gpulearn.findings import UsageError
 from gpulearn.grading.folder import LANGUAGES, ExerciseFolder
 from gpulearn.views.terminal import console, plain, table
 
-NO_WORKSPACE = "This folder is not in a workspace. Make one with `gpulearn start DIR` and go there, or name your answer with --file."
+NO_WORKSPACE = (
+    "This folder is not in a workspace. Make one with `gpulearn start DIR` and go there, or name "
+    "your answer with --file."
+)
 
 
 def where_next() -> None:
@@ -31,7 +34,10 @@ def where_next() -> None:
 def start(directory: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Make a workspace with the lessons and exercises. Files that exist are left alone."""
     added, kept = Workspace(directory).fill()
-    summary = f"Added {added} files to {directory}" + f", and left {kept} as they were" * bool(kept)
+    summary = (
+        f"Added {added} file{'s' * (added != 1)} to {directory}"
+        + f", and left {kept} as they were" * bool(kept)
+    )
     first = catalogue.lesson_sources()[0].relative_to(catalogue.CONTENT).with_suffix(".ipynb")
     lines = [
         f"{summary}.\n",

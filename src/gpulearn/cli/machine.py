@@ -79,7 +79,8 @@ def doctor() -> None:
         rows.append(
             (
                 "GPU",
-                f"{card.name}, compute capability {capability}, {card.memory_bytes / 2**30:.0f} GiB",
+                f"{card.name}, compute capability {capability}, "
+                f"{card.memory_bytes / 2**30:.0f} GiB",
             )
         )
         rows.append(

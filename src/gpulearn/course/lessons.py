@@ -45,7 +45,7 @@ def _exercise_cells(folder: ExerciseFolder, solved: bool) -> list[Any]:
 
 
 def assemble(source: Path, *, solved: bool = False) -> Any:
-    """The notebook without outputs. `solved` fills in the solutions, and makes each check an assertion."""
+    """The notebook, without outputs. `solved` fills in the solutions and asserts each check."""
     cells = []
     for cell in jupytext.reads(read_text(source), fmt="py:percent").cells:
         if name := cell.metadata.get("exercise"):

@@ -158,7 +158,7 @@ def emulate(function: Callable[[], Any], language: str = "numba") -> Run:
 
 
 def timings(name: str, prepare: Callable[[], Calls]) -> None:
-    """On a GPU, time the calls that `prepare()` returns. Without one, show the run recorded as `name`.
+    """On a GPU, time the calls that `prepare()` returns. Otherwise show the record of `name`.
 
     With `GPULEARN_RECORD=FILE`, a run on a GPU is added to that record.
     """

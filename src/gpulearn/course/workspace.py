@@ -1,4 +1,4 @@
-"""A learner's folder: the lessons, and a file for each exercise. Nothing in it is ever overwritten."""
+"""A learner's folder: the lessons, and a file for each exercise. Nothing is ever overwritten."""
 
 from __future__ import annotations
 
@@ -45,11 +45,13 @@ class Workspace:
             version = json.loads(read_text(marker))["format"] if marker.exists() else FORMAT
         except (ValueError, KeyError, TypeError):
             raise UsageError(
-                f"{marker} is damaged. Delete it and run `gpulearn start` on the workspace again; your answers are kept."
+                f"{marker} is damaged. Delete it and run `gpulearn start` on the workspace "
+                "again; your answers are kept."
             ) from None
         if version != FORMAT:
             raise UsageError(
-                f"{self.root} is in workspace format {version}, and this gpulearn reads format {FORMAT}. Upgrade gpulearn."
+                f"{self.root} is in workspace format {version}, and this gpulearn reads "
+                f"format {FORMAT}. Upgrade gpulearn."
             )
         return self
 
@@ -78,7 +80,7 @@ class Workspace:
         return path.is_file() and read_text(path) != starting_file(folder)
 
     def current(self) -> ExerciseFolder:
-        """The exercise whose answer was saved last, or the course's first if none has been edited."""
+        """The exercise whose answer was saved last, or the first if none has been edited."""
         folders = catalogue.exercises()
         edited = filter(self.is_edited, folders)
         return max(edited, key=lambda it: self.answer(it).stat().st_mtime_ns, default=folders[0])

@@ -107,7 +107,7 @@ class Overrun:
 class Absence:
     """A barrier that opened without `missing`, a lane of the same block as `waiting`.
 
-    That lane had exited, or `skipped` the barrier and went on, or waited at the barrier `elsewhere`.
+    That lane had exited, or `skipped` the barrier and went on, or waited at one `elsewhere`.
     """
 
     site: Site

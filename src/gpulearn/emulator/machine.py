@@ -26,7 +26,7 @@ def execute(
     observers: Sequence[Observer] = (),
     work_limit: int = DEFAULT_WORK_LIMIT,
 ) -> int:
-    """Run a launch and return the work that it took. Raises `KernelError` where a GPU would stop."""
+    """Run a launch, and return the work it took. Raises `KernelError` where a GPU would stop."""
     program = decode(launch.kernel)
     _check_arguments(launch, program)
     layout = Layout(program, launch, memory)

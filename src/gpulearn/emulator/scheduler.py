@@ -63,7 +63,7 @@ class Scheduler:
         return self.batch.live is not None and group.count == self.batch.live.count
 
     def _goes_round(self, latch: Block, group: Group) -> bool:
-        """Count a turn of a loop. True if its lanes seem to be waiting for others, and must yield."""
+        """Count a turn of a loop. True if its lanes seem to wait for others, and must yield."""
         if self.work > self.work_limit:
             raise OutOfWorkError(latch.site, int(group.lanes[0]))
         if not latch.polls or self._is_everyone(group):
@@ -159,8 +159,16 @@ class Scheduler:
             return False
         present = functools.reduce(Group.union, syncs.values())
         absent = (batch.live.warp_bits & ~present.warp_bits).repeat(WARP)
-        complete = {b: absent & b.members(batch) == 0 for b in syncs if b.members}
-        return any([self._release(block, which) for block, which in complete.items()])  # noqa: C419
+        complete = {
+            b: g.where(absent & b.members(batch) == 0) for b, g in syncs.items() if b.members
+        }
+        going = {block: group for block, group in complete.items() if group}
+        if going:  # they meet before any of them goes on
+            for observer in batch.observers:
+                observer.on_warp_sync(functools.reduce(Group.union, going.values()))
+        for block, group in going.items():
+            self._release(block, group.mask)
+        return bool(going)
 
     def _release_blocks(self) -> bool:
         """Let go the thread blocks whose running threads all wait at a barrier."""

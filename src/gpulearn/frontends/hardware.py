@@ -1,4 +1,4 @@
-"""Asks the driver which GPU there is, without starting CUDA, and chooses between it and the emulator."""
+"""Asks the driver which GPU there is, without starting CUDA, and chooses it or the emulator."""
 
 from __future__ import annotations
 

@@ -60,7 +60,8 @@ def compare(
         message = f"nothing wrote {share} of {subject}, starting at {element}"
         return wrong(
             message,
-            "Check that the grid covers the whole output, and that the guard lets each element through.",
+            "Check that the grid covers the whole output, and that the guard lets each "
+            "element through.",
         )
     message = f"{element} is {float(got[first]):.7g}, and should be {expected.ravel()[first]:.7g}"
     hint = "NaN comes from unset memory, a read out of bounds, or inf - inf, 0 / 0 and the like."

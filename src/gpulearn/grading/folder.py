@@ -1,4 +1,4 @@
-"""One exercise's folder: its prose, its solution and its known answers. Imports no heavy library."""
+"""One exercise's folder: its prose, solution and known answers. Imports no heavy library."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class ExerciseFolder:
 
     @classmethod
     def read(cls, path: Path) -> ExerciseFolder:
-        """`exercise.md` is TOML between `+++` lines, the statement, `## Hint`s and `## Solution`."""
+        """`exercise.md` is TOML between `+++` lines, the statement, hints and the solution."""
         page = path / PAGE
         try:
             _, header, body = read_text(page).split("+++\n", 2)
@@ -71,10 +71,10 @@ class ExerciseFolder:
             raise UsageError(f"{path}: {error}") from None
 
     @property
-    def harness(self) -> Path | None:
-        """Code that runs in the child around the entry, where arrays alone cannot be its arguments."""
+    def harness(self) -> str | None:
+        """Code that runs in the child around an entry that takes more than arrays."""
         path = self.path / "harness.py"
-        return path if path.exists() else None
+        return str(path) if path.exists() else None
 
     def answers(self, kind: Literal["wrong", "right"]) -> list[Path]:
         return sorted((self.path / kind).glob("*.py"))

@@ -8,6 +8,7 @@ import importlib.metadata
 import json
 import math
 import traceback
+from collections.abc import Set
 from dataclasses import replace
 from pathlib import Path
 
@@ -79,11 +80,9 @@ def _reference(folder: ExerciseFolder) -> tuple[dict[str, int], int]:
 
 def _judge(folder: ExerciseFolder, code: Code, trial: Trial, reference: dict[str, int]) -> Verdict:
     findings, spending = _one_for_each_cause(trial.findings), []
-    for budget in folder.spec.budgets if trial.counters is not None else ():
-        theirs, used = (
-            reference.get(budget.counter, 0),
-            (trial.counters or {}).get(budget.counter, 0),
-        )
+    counters = dict(trial.counters or ())
+    for budget in folder.spec.budgets if counters else ():
+        theirs, used = reference.get(budget.counter, 0), counters.get(budget.counter, 0)
         limit = (math.ceil if budget.is_floor else math.floor)(theirs * budget.factor)
         spending.append(Spending(budget.counter, used, theirs, limit, budget.is_floor))
         if not spending[-1].is_met:
@@ -105,29 +104,25 @@ def _judge(folder: ExerciseFolder, code: Code, trial: Trial, reference: dict[str
             "This is the starting code, unchanged. Here is what it does.",
         )
 
-    def unless(failing: set[str] | frozenset[str]) -> bool | None:
-        return False if kinds & failing else True if trial.is_complete else None
+    def unless(failing: Set[str], is_known: bool) -> bool | None:
+        return False if kinds & failing else True if is_known else None
 
     return Verdict(
         folder.id,
         status,
         tuple(findings),
-        right=unless({"wrong-result", "broken-rule"}),
-        safe=unless(UNSAFE_KINDS),
-        within_budget=False
-        if "out-of-memory" in kinds
-        else None
-        if trial.counters is None
-        else "over-budget" not in kinds,
+        right=unless({"wrong-result", "broken-rule"}, trial.is_complete),
+        safe=unless(UNSAFE_KINDS, trial.is_complete),
+        within_budget=unless({"over-budget", "out-of-memory"}, bool(counters)),
         budgets=tuple(spending),
-        counters=dict(trial.counters or {}),
+        counters=counters,
         output=trial.output,
         note=note,
     )
 
 
 def _one_for_each_cause(findings: list[Finding]) -> list[Finding]:
-    """Wrong numbers and broken rules have no line, so the first case to show each stands for all."""
+    """Wrong numbers and broken rules have no line, so the first of each stands for all."""
     kept: list[Finding] = []
     for finding in distinct(findings):
         if finding.locations or not any(

@@ -1,4 +1,4 @@
-"""Holds an answer to "your own kernel did the work", from what the emulator saw and not from source."""
+"""Holds an answer to "your own kernel did the work", from what the emulator saw it do."""
 
 from __future__ import annotations
 
@@ -36,13 +36,17 @@ def check_launches(mirror: Mirror, language: str) -> Finding | None:
 def check_authorship(
     mirror: Mirror, inputs: Mapping[str, np.ndarray], results: Mapping[str, np.ndarray]
 ) -> Finding | None:
-    """For right numbers: kernels wrote them, from the inputs, and from nothing worked out elsewhere."""
+    """For right numbers: kernels wrote them, from the inputs and nothing worked out elsewhere."""
     for name, values in results.items():
-        rows = values.reshape(-1, values.shape[-1]) if values.ndim > 1 else ()
-        padded = len(rows) > 0 and rows[0].size > 1 and not _was_written(mirror, values)
-        if not all(_was_written(mirror, part) for part in (rows if padded else [values])):
+        # A result may be cut from a padded array, and then its rows lie apart.
+        width = values.shape[-1] if values.ndim > 1 and values.shape[-1] > 1 else values.size
+        if not all(_was_written(mirror, row) for row in values.reshape(-1, width)):
             return _broken(f"the numbers in `{name}` are right, but your kernel did not write them")
-    dtypes = {np.dtype(np.float32), np.dtype(np.float64), *(it.dtype for it in inputs.values())}
+    dtypes: set[np.dtype] = {
+        np.dtype(np.float32),
+        np.dtype(np.float64),
+        *(it.dtype for it in inputs.values()),
+    }
     with np.errstate(all="ignore"):
         allowed, read = _pool(np.array(FILLERS), *inputs.values()), _pool()
         for uploads, outputs in mirror.flow:
@@ -87,7 +91,7 @@ def _all_values(arrays: Iterable[Selection], dtypes: set[np.dtype]) -> Iterator[
 
 
 def _is_explained(data: Bytes, mask: Mask, dtypes: set[np.dtype], allowed: np.ndarray) -> bool:
-    """As some type, the bytes are inputs, fillers and kernels' results, or else sizes and indices."""
+    """As some type, the bytes are inputs, fillers and kernels' results, or sizes and indices."""
     for dtype in (*dtypes, np.dtype(np.int32)):
         if data.size % dtype.itemsize == 0:
             values = _values(data, mask, dtype).astype(np.float64)

@@ -82,7 +82,7 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Budget:
-    """A bound on a counter, as a multiple of what the reference solution counts on the same input."""
+    """A bound on a counter, as a multiple of the reference solution's count on the same input."""
 
     counter: str
     factor: float

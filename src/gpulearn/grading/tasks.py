@@ -59,7 +59,7 @@ def hand_over(arguments: dict[str, Any], language: str, on_device: bool) -> dict
 
 
 def collect(returned: Any, given: dict[str, Any], outputs: list[str]) -> dict[str, Any]:
-    """Each result as its values and whether it was on the device, or else as the name of its type."""
+    """Each result as its values and whether it was on the device, or as the name of its type."""
     results = {name: given[name] for name in outputs}
     results = results or (dict(returned) if isinstance(returned, Mapping) else {RESULT: returned})
     return {str(name): to_numpy(it) or type(it).__name__ for name, it in results.items()}

@@ -77,7 +77,7 @@ def _run_case(
         arguments=arguments,
         outputs=case.outputs,
         on_device=spec.arrays_on == "device",
-        harness=folder.harness and str(folder.harness),
+        harness=folder.harness,
         memory_cap=spec.memory_cap,
         unoptimized=unoptimized,
     )

@@ -1,4 +1,4 @@
-"""Checks exercises themselves: solutions pass, stubs do not, wrong answers fail as they say they do."""
+"""Checks exercises: solutions pass, stubs do not, and wrong answers fail as they say they do."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class Outcome:
 
 
 def verify_all(folders: Sequence[ExerciseFolder], jobs: int | None = None) -> Iterator[Outcome]:
-    """The emulator runs in the grader's process, so each job is a process with its own warm parent."""
+    """The emulator runs in the grader's process, so each job is a process with its own parent."""
     jobs = min(jobs or min(os.cpu_count() or 1, MAX_JOBS), len(folders))
     paths, entries = [folder.path for folder in folders], Counter[str]()
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -25,7 +26,7 @@ def device_times(calls: Calls) -> dict[str, float]:
             call()
         events[-1].record()
         cuda.synchronize()
-        return [start.elapsed_time(end) for start, end in zip(events, events[1:], strict=False)]
+        return [start.elapsed_time(end) for start, end in itertools.pairwise(events)]
 
     counts = {
         name: max(1, int(ROUND_MS / max(*sample(call, 1), 0.01))) for name, call in calls.items()

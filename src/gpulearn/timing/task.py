@@ -20,7 +20,7 @@ COPY_BYTES = 1 << 29  # ten times the largest L2 cache
 
 
 def measure(path: str, names: list[str]) -> dict[str, Any]:
-    """`names` are loaded entries. Gives the times of those that were right, and why the rest were not."""
+    """`names` are loaded entries. Times those that are right, and says why the rest are not."""
     torch, folder = importlib.import_module("torch"), ExerciseFolder.read(Path(path))
     spec, benchmark = folder.spec, folder.spec.benchmark
     arguments, on_device = benchmark.case.make(folder.id), spec.arrays_on == "device"
@@ -40,7 +40,7 @@ def measure(path: str, names: list[str]) -> dict[str, Any]:
 
     for name in names:
         given = tasks.hand_over(arguments, folder.language, on_device)
-        call = tasks.prepare(name, given, folder.harness and str(folder.harness))
+        call = tasks.prepare(name, given, folder.harness)
         with tasks.learners_code() if name == "answer" else contextlib.nullcontext():
             admit(name, call, tasks.collect(call(), given, outputs))
     if benchmark.library:

@@ -17,7 +17,7 @@ def plain(text: object, style: str = "") -> Text:
 
 
 def console(*, stderr: bool = False, notebook: bool = False) -> Console:
-    """In a notebook it writes plain text at a fixed width, so that stored outputs can be compared."""
+    """In a notebook it writes plain text at a fixed width, so that outputs can be compared."""
     if notebook:
         return Console(
             width=WIDTH, force_jupyter=False, color_system=None, markup=False, highlight=False

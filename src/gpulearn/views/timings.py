@@ -37,7 +37,9 @@ def timing_text(timing: Timing) -> Text:
             f"{timing.memory_floor_ms / milliseconds:.1%}",
         )
 
-    rows = [("", "time", "library's speed", "TFLOP/s" if timing.flops else "of the copy rate")]
+    rows: list[tuple[str, ...]] = [
+        ("", "time", "library's speed", "TFLOP/s" if timing.flops else "of the copy rate")
+    ]
     rows += [row("your answer", timing.answer_ms)] if timing.answer_ms else []
     rows += [row("reference", timing.reference_ms), row(timing.library, timing.library_ms)]
     rows.append(("bound: moving its bytes once", _milliseconds(timing.memory_floor_ms), "", ""))

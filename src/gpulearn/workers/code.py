@@ -32,7 +32,7 @@ Code = tuple[Chunk, ...]
 
 
 def run(chunks: Sequence[dict[str, Any]], name: str) -> dict[str, Any]:
-    """Run chunks, as they came over the wire, in a new module. Only a child process may call this."""
+    """Run chunks, as they came over the wire, in a new module. Only a child may call this."""
     module = sys.modules[name] = ModuleType(name)
     for chunk in (Chunk(**fields) for fields in chunks):
         sources.register(chunk.file, chunk.text)

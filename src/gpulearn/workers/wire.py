@@ -1,4 +1,4 @@
-"""Messages between processes: JSON, with bytes and arrays alongside. Never pickle, which runs code."""
+"""Messages between processes: JSON, with bytes and arrays beside it. Pickle would run code."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The grader's end of one child: gives it tasks, serves its launches, and outlives whatever it does."""
+"""The grader's end of one child: gives it tasks, serves its launches, and outlives it."""
 
 from __future__ import annotations
 
@@ -156,7 +156,10 @@ class Worker:
             self._process.send_signal(signal.SIGUSR1)
             time.sleep(0.3)
         message = "the Python code was still running when its time ran out"
-        hint = f"One call may take {self._seconds:g} s of CPU time, not counting its kernels. Look for a loop that never ends, or a wait."
+        hint = (
+            f"One call may take {self._seconds:g} s of CPU time, not counting its kernels. Look "
+            "for a loop that never ends, or a wait."
+        )
         return Finding("endless-loop", message, self._last_line(), hint)
 
     def _death(self) -> Finding:

@@ -1,6 +1,6 @@
 # expect: wrong-result
 # says: .grad
-"""The lambda looks `block` up when it runs, so the backward pass redoes the last block every time."""
+"""The lambda looks `block` up late, so the backward pass redoes the last block every time."""
 
 import torch
 from torch.utils.checkpoint import checkpoint

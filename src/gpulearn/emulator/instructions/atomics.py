@@ -19,6 +19,11 @@ from gpulearn.emulator.instructions.transfers import (
 )
 from gpulearn.emulator.lanes import Indices, Lanes
 
+
+def _compare_and_swap(old: Lanes, expected: Lanes, value: Lanes) -> Lanes:
+    return np.where(old == expected, value, old)
+
+
 OPERATIONS: dict[str, Compute] = {
     "add": operator.add,
     "and": operator.and_,
@@ -27,7 +32,7 @@ OPERATIONS: dict[str, Compute] = {
     "min": np.minimum,
     "max": np.maximum,
     "exch": lambda old, value: value,
-    "cas": lambda old, expected, value: np.where(old == expected, value, old),
+    "cas": _compare_and_swap,
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
 }

@@ -1,6 +1,6 @@
 """Tensor Core instructions: a warp holds small matrices, each lane a few of their elements.
 
-In every fragment, lane `4 * g + t` holds a piece of row (or, for B, column) `g`, and `t` says which.
+In every fragment, lane `4 * g + t` holds piece `t` of row (or, for B, column) `g`.
 """
 
 from __future__ import annotations

@@ -69,7 +69,8 @@ def _format(batch: Batch, lane: int, template: str, address: int) -> str:
         (value,) = struct.unpack(code, _peek(batch, lane, address - size, size))
         if letter == "p":
             return hex(value)
-        value = _string(batch, lane, value) if letter == "s" else value
+        if letter == "s":
+            return f"%{flags}s" % _string(batch, lane, value)
         return f"%{flags}{letter}" % (value & 0xFF if letter == "c" else value)
 
     return _FIELD.sub(field, template)

@@ -74,7 +74,7 @@ def two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
 
 
 def to_odd(rounded: Lanes, error: Lanes) -> Lanes:
-    """Make an inexact float64's last bit 1, so that rounding it again is as good as rounding once."""
+    """Set an inexact float64's last bit, so that rounding it again is as good as rounding once."""
     move = (np.abs(error) > 0) & (rounded.view(np.uint64) & 1 == 0) & np.isfinite(rounded)
     return np.where(move, np.nextafter(rounded, np.copysign(np.inf, error)), rounded)
 
@@ -110,7 +110,7 @@ def _halves(x: Lanes) -> tuple[Lanes, Lanes]:
 
 
 def exact_fused(a: Lanes, b: Lanes, c: Lanes, mode: str) -> Lanes:
-    """`a * b + c` in float64 by rational arithmetic: slow, so kept for what `fused_double` is not."""
+    """`a * b + c` in float64 by rational arithmetic, for what `fused_double` cannot do. Slow."""
 
     def one(x: float, y: float, z: float) -> float:
         if not (math.isfinite(x) and math.isfinite(y) and math.isfinite(z)):

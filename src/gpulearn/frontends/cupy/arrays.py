@@ -1,4 +1,4 @@
-"""The stand-in for `cupy.ndarray`: a NumPy view of device memory that will not mix with host arrays."""
+"""The stand-in for `cupy.ndarray`: a view of device memory that will not mix with host arrays."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ def _rewrap(result: Any, inputs: list[ndarray]) -> Any:
         if result is array._values:
             return array
         if np.may_share_memory(result, array._allocation.data):
-            return _wrap(result, array._allocation, array._owner)
+            return _wrap(np.asarray(result), array._allocation, array._owner)
     current_device().counters["library_launches"] += 1
     return place(result)
 
@@ -165,7 +165,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array__(self, *arguments: Any, **options: Any) -> Any:
         raise TypeError(
-            "Implicit conversion to a NumPy array is not allowed. Please use `.get()` to construct a NumPy array explicitly."
+            "Implicit conversion to a NumPy array is not allowed. Please use `.get()` to "
+            "construct a NumPy array explicitly."
         )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:

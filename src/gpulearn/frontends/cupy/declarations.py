@@ -24,6 +24,7 @@ _TYPES = {
     **{"float": "f4", "double": "f8", "half": "f2", "__half": "f2"},
 }
 _QUALIFIERS = re.compile(r"\b(const|volatile|(un)?signed|__restrict__|__restrict|static|extern)\b")
+_SHARED = r"__shared__\s+(?:__align__\(\d+\)\s+)?([\w ]+?)\s+(?:\w+[^;]*,\s*)?"
 _COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 
 
@@ -63,7 +64,7 @@ def shared_arrays(text: str, module: Module) -> tuple[Array, ...]:
         endings = re.finditer(r"(?=E(\d+)(\w+))", variable.name)
         names = [variable.name, *(match[2][: int(match[1])] for match in endings)]
         for name in reversed(names):
-            pattern = rf"__shared__\s+(?:__align__\(\d+\)\s+)?([\w ]+?)\s+(?:\w+[^;]*,\s*)?{re.escape(name)}\s*((?:\[[^\]]*\])*)\s*[,;]"
+            pattern = rf"{_SHARED}{re.escape(name)}\s*((?:\[[^\]]*\])*)\s*[,;]"
             if (match := re.search(pattern, text)) and (dtype := _dtype(match[1])):
                 itemsize = dtype.itemsize * int(
                     match[1][-1] if match[1][-1] in "234" and "_" not in match[1] else 1

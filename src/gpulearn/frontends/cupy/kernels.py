@@ -88,7 +88,8 @@ class RawKernel:
             if not isinstance(value, tuple):
                 hint = "A tuple of one item needs its comma: (blocks,)."
                 error = TypeError(
-                    f"Argument '{name}' has incorrect type (expected tuple, got {type(value).__name__})"
+                    f"Argument '{name}' has incorrect type (expected tuple, got "
+                    f"{type(value).__name__})"
                 )
                 raise with_finding(
                     error, bad_argument(f"{self.name}: `{name}` must be a tuple", hint)

@@ -147,7 +147,10 @@ def populate(cupy: ModuleType) -> None:
     for name in [name for name in vars(cupy) if not name.startswith("__")]:
         delattr(cupy, name)
     state = np.random.RandomState()
-    runtime = {"deviceSynchronize": Device().synchronize, "getDeviceCount": lambda: 1}
+    runtime: dict[str, Any] = {
+        "deviceSynchronize": Device().synchronize,
+        "getDeviceCount": lambda: 1,
+    }
     cuda = _module(
         "cupy.cuda",
         Device=Device,

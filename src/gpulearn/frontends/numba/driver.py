@@ -38,7 +38,7 @@ _handles = itertools.count(16)  # lower numbers are the default streams
 
 
 def _host(pointer: Any, size: int) -> np.ndarray:
-    return np.frombuffer((ctypes.c_char * size).from_address(int(pointer)), np.uint8)
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(pointer)))
 
 
 def _allocate(size: int) -> Any:

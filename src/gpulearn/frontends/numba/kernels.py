@@ -118,7 +118,8 @@ def _launch(
     kernel = _describe(compiled)
     names = inspect.signature(compiled.py_func).parameters
     copies_back: list[Callable[[], Any]] = []
-    arguments, arrays = [], []
+    arguments: list[bytes] = []
+    arrays = []
     for name, type_, value in zip(names, compiled.argument_types, values, strict=True):
         words: list[Any] = []
         compiled._prepare_args(type_, value, stream, copies_back, words)

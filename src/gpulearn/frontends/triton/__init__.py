@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 import triton
+from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler import compiler
 from triton.runtime import cache
 
@@ -22,6 +23,11 @@ def install() -> None:
     # Triton's key leaves out the file, so a kernel could be handed another file's line information.
     by_text = compiler.ASTSource.hash
     compiler.ASTSource.hash = lambda source: by_text(source) + source.fn.fn.__code__.co_filename
+    # The file's name goes into comments in the PTX, where ptxas refuses anything but ASCII.
+    assemble = CUDABackend.make_cubin
+    CUDABackend.make_cubin = lambda backend, ptx, *rest: assemble(
+        backend, ptx.encode("ascii", "replace").decode(), *rest
+    )
 
 
 def warm_up() -> None:

@@ -102,7 +102,7 @@ class Utilities:
         }
 
     def load_binary(self, name: str, cubin: bytes, shared: int, device: int) -> tuple[Any, ...]:
-        """A module, a function, the registers and spills that ptxas settled on, and a thread limit."""
+        """A module, a function, ptxas's counts of registers and spills, and a thread limit."""
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
             file.write(cubin)
             file.flush()

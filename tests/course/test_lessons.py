@@ -1,0 +1,78 @@
+"""Each notebook matches its source, reproduces its outputs, and passes when solved."""
+
+import shutil
+
+import pytest
+from support.commands import gpulearn, python
+
+from gpulearn.course import catalogue
+
+nbformat = pytest.importorskip("nbformat")
+lessons = pytest.importorskip("gpulearn.course.lessons")
+
+each_lesson = pytest.mark.parametrize("source", catalogue.lesson_sources(), ids=lambda it: it.stem)
+
+
+def nbval(mode, notebook):
+    return python(
+        "-m",
+        "pytest",
+        mode,
+        "--nbval-current-env",
+        "-p",
+        "no:cacheprovider",
+        notebook,
+        cwd=notebook.parent,
+    )
+
+
+@each_lesson
+def test_the_notebook_is_not_stale(source):
+    assert not lessons.is_stale(source), "run `make lessons`"
+
+
+@each_lesson
+@pytest.mark.slow
+def test_nbval_reproduces_the_stored_outputs(source):
+    result = nbval("--nbval", source.with_suffix(".ipynb"))
+    assert result.returncode == 0, result.stdout
+
+
+@each_lesson
+@pytest.mark.slow
+def test_every_check_passes_with_the_solutions_filled_in(source, tmp_path):
+    notebook = lessons.assemble(source, solved=True)
+    nbformat.write(notebook, tmp_path / "solved.ipynb")
+    assert any(cell.source.startswith("assert gpulearn.check") for cell in notebook.cells)
+    result = nbval("--nbval-lax", tmp_path / "solved.ipynb")
+    assert result.returncode == 0, result.stdout
+
+
+def test_an_edited_source_makes_its_notebook_stale(tmp_path):
+    source = catalogue.lesson_sources()[0]
+    shutil.copy(source.with_suffix(".ipynb"), tmp_path)
+    (tmp_path / source.name).write_text(source.read_text() + "# One more line.\n")
+    result = gpulearn("lessons", "--check", tmp_path / source.name)
+    assert result.returncode == 1 and "stale" in result.stdout
+
+
+@pytest.mark.slow
+def test_a_built_notebook_is_held_to_its_outputs(tmp_path):
+    (source := tmp_path / "01_tiny.py").write_text("# %%\nprint(6 * 7)\n")
+    assert gpulearn("lessons", source).returncode == 0
+    notebook = source.with_suffix(".ipynb")
+    assert not lessons.is_stale(source) and '"42\\n"' in notebook.read_text()
+    notebook.write_text(notebook.read_text().replace('"42\\n"', '"41\\n"'))
+    assert nbval("--nbval", notebook).returncode == 1
+
+
+@pytest.mark.slow
+def test_the_site_builds_strictly(tmp_path):
+    result = python(
+        "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path, cwd=catalogue.CONTENT
+    )
+    assert result.returncode == 0, result.stderr
+    (lesson,) = tmp_path.glob("lessons/*/07*/index.html")
+    assert lesson.read_text().count('<img alt="Which thread') == 4
+    assert "torch.softmax" in (tmp_path / "performance/index.html").read_text()
+    assert (tmp_path / "architecture/index.html").exists()

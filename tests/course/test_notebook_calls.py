@@ -1,0 +1,54 @@
+"""`setup`, `check`, `emulate` and `timings`, called from a script."""
+
+import pytest
+from support.commands import python
+
+from gpulearn.course import catalogue
+from gpulearn.timing.record import recorded_lesson
+
+SCRIPT = """
+import cupy as cp  # before setup, as people will write it
+import gpulearn
+
+gpulearn.setup()
+poke = cp.RawKernel('extern "C" __global__ void poke(float* x) { x[threadIdx.x] = 1; }', "poke")
+
+def overrun():
+    poke((1,), (3,), (cp.zeros(2, cp.float32),))
+
+overrun()
+run = gpulearn.emulate(overrun, "cuda")
+print(run.findings[0].kind, run.counters["global_store_sectors"], run.picture().png[1:4])
+print(gpulearn.check("cuda/reduce").status)
+gpulearn.timings("never recorded", lambda: 1 / 0)
+"""
+
+
+@pytest.mark.slow
+def test_without_a_gpu(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    result = python(tmp_path / "script.py")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.startswith("Kernels run on the emulator")
+    assert result.stdout.count("line 6  block 0, thread 2 writes x[2]") == 2
+    assert "out-of-bounds 1 b'PNG'" in result.stdout and "\nnot-attempted\n" in result.stdout
+    assert "none was recorded" in result.stdout
+
+
+def test_the_record_bears_out_what_lesson_7_says_of_it():
+    times = recorded_lesson("brighten").milliseconds
+    kernel, numpy, copies = (
+        times["kernel"],
+        times["NumPy, on the CPU"],
+        times["copy in"] + times["copy back"],
+    )
+    assert numpy > 100 * kernel and copies > 100 * kernel
+    assert 1 < numpy / (copies + kernel) < 3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("source", catalogue.lesson_sources(), ids=lambda it: it.stem)
+def test_a_lessons_code_runs_on_a_gpu(source):
+    result = python(source, GPULEARN_DEVICE="gpu")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "Measured on this machine's" in result.stdout and "False" not in result.stdout

@@ -1,0 +1,129 @@
+"""Branches, loops, calls and waiting."""
+
+import numpy as np
+import pytest
+from support.kernels import blamed, emulate, from_cuda, from_ptx, kinds
+
+from gpulearn.emulator import machine
+
+COLLATZ = """
+struct Walk { int value, steps; };
+__device__ __noinline__ Walk step(Walk w) {
+    if (w.value % 2) return {3 * w.value + 1, w.steps + 1};
+    return {w.value / 2, w.steps + 1};
+}
+__global__ void k(int* out, int n) {
+    int i = (blockIdx.y * gridDim.x + blockIdx.x) * 35 + threadIdx.y * 7 + threadIdx.x;
+    if (i >= n) return;
+    int seen[4] = {};
+    Walk w = {i + 1, 0};
+    while (w.value != 1) { w = step(w); seen[w.value % 4]++; }
+    out[i] = w.steps * 1000 + seen[1];
+}"""
+
+
+def collatz(value):
+    steps = ones = 0
+    while value != 1:
+        value = 3 * value + 1 if value % 2 else value // 2
+        steps, ones = steps + 1, ones + (value % 4 == 1)
+    return steps * 1000 + ones
+
+
+@pytest.mark.parametrize("unoptimized", [False, True])
+@pytest.mark.parametrize("batch_lanes", [64, 16384])
+def test_each_thread_follows_its_own_path(unoptimized, batch_lanes, monkeypatch):
+    monkeypatch.setattr(machine, "BATCH_LANES", batch_lanes)
+    out = np.zeros(120, np.int32)
+    assert emulate(from_cuda(COLLATZ, unoptimized), (2, 2), (7, 5), out, 120).findings == []
+    assert out.tolist() == [collatz(n + 1) for n in range(120)]
+
+
+def ptx_kernel(body):
+    return from_ptx(f"""
+        .visible .entry k(.param .u64 out) {{
+            .reg .b32 t, v; .reg .b64 at; .reg .pred p;
+            ld.param.u64 at, [out]; mov.u32 t, %tid.x; mad.wide.u32 at, t, 4, at;
+            {body}
+        }}""")
+
+
+def test_a_cold_path_placed_last_still_rejoins():
+    kernel = ptx_kernel("""
+        setp.lt.u32 p, t, 5; @p bra COLD;
+        JOIN: activemask.b32 v; st.global.u32 [at], v; ret;
+        COLD: add.u32 t, t, 1; bra JOIN;""")
+    out = np.zeros(32, np.uint32)
+    report = emulate(kernel, 1, 32, out)
+    assert set(out.tolist()) == {0xFFFFFFFF}
+    assert (report.counters["divergent_branches"], report.counters["global_store_requests"]) == (
+        1,
+        1,
+    )
+
+
+def test_a_lock_between_lanes_and_blocks_finishes():
+    source = """__global__ void k(int* lock, int* count) {
+        while (atomicCAS(lock, 0, 1)) {}
+        __threadfence();
+        *count += 1;
+        __threadfence();
+        atomicExch(lock, 0);
+    }"""
+    count = np.zeros(1, np.int32)
+    assert emulate(source, 3, 40, np.zeros(1, np.int32), count).findings == []
+    assert count[0] == 120
+
+
+def test_a_block_may_wait_for_a_later_one():
+    source = """__global__ void k(volatile int* flag, int* data) {
+        if (blockIdx.x == 0) { while (!*flag) {} __threadfence(); data[1] = data[0] + 1; }
+        else { data[0] = 41; __threadfence(); *flag = 1; }
+    }"""
+    data = np.zeros(2, np.int32)
+    assert emulate(source, 2, 1, np.zeros(1, np.int32), data).findings == []
+    assert data.tolist() == [41, 42]
+
+
+def test_an_endless_loop_is_named_with_its_line():
+    source = "__global__ void k(volatile int* x) {\nx[1] = 0;\nwhile (x[0] == 0) {}\n}"
+    report = emulate(source, 1, 1, np.zeros(2, np.int32), work_limit=10**7)
+    assert (report.stopped.kind, blamed(report.stopped)) == (
+        "endless-loop",
+        ["while (x[0] == 0) {}"],
+    )
+
+
+@pytest.mark.parametrize(
+    "line", ["tex.1d.v4.f32.f32 v, [at, {t}];", "add.s32.mystery v, t, t;", "mov.u32 v, %clock;"]
+)
+def test_an_unknown_instruction_or_modifier_is_never_guessed_at(line):
+    stopped = emulate(ptx_kernel(line), 1, 1, np.zeros(1, np.int32)).stopped
+    assert stopped.kind == "unsupported" and stopped.is_our_gap
+    assert line.split()[0] in stopped.message
+
+
+def test_recursion_is_refused_by_name():
+    source = """__device__ int fib(int n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }
+        __global__ void k(int* x) { *x = fib(*x); }"""
+    assert "fib" in emulate(source, 1, 1, np.full(1, 9, np.int32)).stopped.message
+
+
+@pytest.mark.parametrize(
+    ("grid", "block", "shared", "kind"),
+    [
+        (0, 32, 0, "bad-launch"),
+        (1, (32, 33), 0, "bad-launch"),
+        ((1, 70000), 1, 0, "bad-launch"),
+        (1, 1, 50_000, "bad-launch"),
+        (1 << 20, 1024, 0, "unsupported"),
+    ],
+)
+def test_a_launch_beyond_the_limits_is_refused(grid, block, shared, kind):
+    report = emulate(ptx_kernel("ret;"), grid, block, np.zeros(1), shared_bytes=shared)
+    assert kinds(report) == [(kind, "error")]
+
+
+def test_printf():
+    source = r"""__global__ void k() { printf("%s %2d %.1f %llx%%\n", "t", threadIdx.x - 1, 0.25f * threadIdx.x, 1ull << 40); }"""
+    assert emulate(source, 1, 2).printed == "t -1 0.0 10000000000%\nt  0 0.2 10000000000%\n"

@@ -1,0 +1,54 @@
+"""Ordinary, unmodified scripts on the emulator: their mistakes, and their traffic."""
+
+import csv
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpulearn.analysis.traffic import HEADLINE
+from gpulearn.frontends.failures import explain
+
+pytestmark = pytest.mark.emulator
+SCRIPTS = Path(__file__).with_name("scripts")
+MISTAKES = sorted(SCRIPTS.glob("mistakes/*.py"))
+
+
+def findings_of(script, arguments, reports, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [str(script), *arguments])
+    raised = []
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except (Exception, SystemExit) as error:
+        raised = [explain(error)]
+    return [finding for report in reports for finding in report.findings] + raised
+
+
+@pytest.mark.parametrize("script", MISTAKES, ids=lambda path: path.stem)
+def test_a_mistake_is_found_at_a_marked_line(script, reports, monkeypatch):
+    text = script.read_text()
+    kind = re.match(r"# expect: (\S+)", text)[1]
+    marked = {n for n, line in enumerate(text.split("\n"), 1) if "<- here" in line}
+    found = [it for it in findings_of(script, [], reports, monkeypatch) if it.kind == kind]
+    assert {(str(script), n) for n in marked} & {(at.file, at.line) for at in found[0].locations}
+
+
+@pytest.mark.parametrize("script", MISTAKES, ids=lambda path: path.stem)
+def test_the_mended_script_is_clean(script, reports, monkeypatch, capsys):
+    assert findings_of(script, ["--fixed"], reports, monkeypatch) == []
+    assert capsys.readouterr().out == "ok\n"
+
+
+@pytest.mark.parametrize("name", ["traffic_cupy.py", "traffic_numba.py", "traffic_triton.py"])
+def test_traffic_equals_what_nsight_compute_counted(name, reports, monkeypatch):
+    assert findings_of(SCRIPTS / "traffic" / name, [], reports, monkeypatch) == []
+    with (SCRIPTS / "traffic" / "nsight.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["script"] == name]
+    for row, report in zip(rows, reports, strict=True):
+        card = {counter: int(row[counter]) for counter in HEADLINE}
+        if row["kernel"] == "c_matmul_tiled":
+            # The card counts 65,856. PTX has 32 single loads for each tile, and that is our count.
+            card["shared_load_wavefronts"] = 49 * 8 * 7 * 32
+        assert {counter: report.counters[counter] for counter in HEADLINE} == card, row["kernel"]

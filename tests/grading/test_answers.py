@@ -1,0 +1,88 @@
+"""Reading answers from files and notebooks as people really save them."""
+
+import ast
+import json
+
+import pytest
+
+from gpulearn.findings import UsageError
+from gpulearn.grading.answers import read_answer
+from gpulearn.grading.cells import select
+
+TEXT = "# caf\u00e9 \u2013 notes\ndef f():\n    return 1\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_encodings_and_line_endings(encoding, newline, tmp_path):
+    path = tmp_path / "Answer.PY"
+    path.write_bytes(TEXT.replace("\n", newline).encode(encoding))
+    assert read_answer(path, "f")[0].text == TEXT
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("a.pdf", b"%PDF", "neither a .py"),
+        ("a.py", b"\0\1\2", "not a text file"),
+        ("a.py", b"#" * (2 << 20), "limit of 1 MiB"),
+        ("a.ipynb", b'{"cells": [', "not a readable Jupyter notebook"),
+        ("a.ipynb", b"[]", "not a readable Jupyter notebook"),
+    ],
+    ids=range(5),
+)
+def test_a_bad_file_is_refused_with_its_cause(name, content, said, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UsageError, match=said):
+        read_answer(tmp_path / name, "f")
+
+
+def test_a_notebooks_lines_are_named_by_cell(tmp_path):
+    cells = [
+        {"cell_type": "markdown", "source": "def f(): 0"},
+        {"cell_type": "code", "source": ["\r\n", "def f(): 1"]},
+    ]
+    (path := tmp_path / "a.ipynb").write_text(json.dumps({"cells": cells}))
+    (chunk,) = read_answer(path, "f")
+    assert (chunk.file, chunk.tree().body[0].lineno) == ("a.ipynb, cell 2", 2)
+
+
+def kept(*cells):
+    chunks = select([(str(n), text) for n, text in enumerate(cells)], "f")
+    return [
+        ast.unparse(node).replace("\n    ", " ") for chunk in chunks for node in chunk.tree().body
+    ]
+
+
+def test_only_what_the_entry_needs_is_kept():
+    assert kept(
+        "import os, sys\nimport json\nN = 1\na = huge()",
+        "def f(a): return 0",
+        "N = 2\nM = N + 1\nN = 5\nplot(M)",
+        "def f(a): return g(a) + M",
+        "def g(a): return os.sep * a\nf(3)\ninput()",
+    ) == [
+        "import os, sys",
+        "N = 2",
+        "M = N + 1",
+        "def f(a): return g(a) + M",
+        "def g(a): return os.sep * a",
+    ]
+
+
+def test_changes_to_a_needed_value_are_kept_but_launches_are_not():
+    assert kept(
+        "c = []\nk = jit()", "c.append(1)\nc[0] += 1\nk[1, 2](c)\nprint(c)", "def f(): return k, c"
+    ) == ["c = []", "k = jit()", "c.append(1)", "c[0] += 1", "def f(): return (k, c)"]
+
+
+def test_magics_are_dropped_and_strings_are_left_alone():
+    cells = ("%%bash\nf=1", "%%time\n!pip install x\nout = !ls\nlen?\nS = '''\n% 2\n!x'''\nf = S")
+    assert kept(*cells) == ["S = '\\n% 2\\n!x'", "f = S"]
+
+
+def test_a_broken_cell_matters_only_if_the_answer_is_in_it():
+    assert kept("def f(): 1", "def other(:") == ["def f(): 1"]
+    with pytest.raises(SyntaxError):
+        kept("def f(): 1", "def f(:")
+    assert kept("def f(:", "def f(): 2") == ["def f(): 2"]

@@ -1,0 +1,29 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from gpulearn.course import catalogue
+from gpulearn.findings import UsageError
+from gpulearn.timing.record import add_to_record, recorded_exercises
+
+
+@pytest.mark.parametrize("folder", catalogue.exercises(), ids=lambda folder: folder.id)
+def test_the_record_is_of_todays_benchmark(folder):
+    timing, benchmark = recorded_exercises()[folder.id], folder.spec.benchmark
+    assert (timing.case, timing.library) == (str(benchmark.case), benchmark.library_name)
+
+
+def test_recording_keeps_other_entries_and_leaves_out_the_learners_times(tmp_path):
+    timing, path = replace(recorded_exercises()["cuda/reduce"], answer_ms=1.0), tmp_path / "r.json"
+    add_to_record(path, "exercises", {"a": timing})
+    add_to_record(path, "exercises", {"b": timing})
+    saved = json.loads(path.read_text())["exercises"]
+    assert list(saved) == ["a", "b"] and "answer_ms" not in saved["a"]
+
+
+def test_a_file_that_is_no_record_is_not_overwritten(tmp_path):
+    (path := tmp_path / "notes.json").write_text("[1]")
+    with pytest.raises(UsageError, match="not a record"):
+        add_to_record(path, "exercises", {})
+    assert path.read_text() == "[1]"

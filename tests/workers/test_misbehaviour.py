@@ -1,0 +1,99 @@
+"""Whatever an answer does to its own process, it gets a verdict and takes nothing else down."""
+
+import psutil
+import pytest
+from support.answers import errors, graded, solution
+
+from gpulearn.grading import grader
+from gpulearn.workers import mirror, worker
+
+ADD = "cuda/vector_add"
+LAUNCH = "    threads, items = 256, 4\n"
+
+
+def doing(statement):
+    return solution(
+        ADD,
+        LAUNCH,
+        f"    import ctypes, os, signal, subprocess, sys, time\n    {statement}\n{LAUNCH}",
+    )
+
+
+@pytest.mark.parametrize(
+    ("statement", "kind", "said", "is_located"),
+    [
+        ("1 / 0", "exception", "ZeroDivisionError", True),
+        ("sys.exit(0)", "exception", "exited, with status 0", True),
+        ("os._exit(0)", "exception", "ended its own process, with status 0", False),
+        ("ctypes.string_at(0)", "exception", "Segmentation fault", True),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "exception", "Killed", False),
+        ("os.kill(os.getppid(), signal.SIGKILL); time.sleep(9)", "exception", "died", False),
+        ("raise KeyboardInterrupt", "exception", "KeyboardInterrupt", True),
+        ("input()", "exception", "EOFError", True),
+        ("cuda_add(a, b, out)", "exception", "RecursionError", True),
+        ("bytearray(64 << 30)", "out-of-memory", "out of memory", True),
+        ("cp.empty(1 << 40)", "out-of-memory", "Out of memory", True),
+    ],
+)
+def test_a_crash_or_an_exit(statement, kind, said, is_located):
+    verdict = graded(ADD, doing(statement))
+    assert (verdict.status, errors(verdict)) == ("failed", [kind])
+    assert said in verdict.findings[0].message
+    assert [at.text for at in verdict.findings[0].locations] == [statement] * is_located
+    assert graded(ADD, solution(ADD)).passed
+
+
+@pytest.mark.parametrize(
+    "statement", ["while True: pass", "time.sleep(999)", "while True: print('x' * 999)"]
+)
+def test_python_that_never_ends(statement, monkeypatch):
+    assert graded(ADD, solution(ADD)).passed  # the reference is measured under the usual limit
+    monkeypatch.setenv("GPULEARN_TIME_LIMIT", "0.7")
+    verdict = graded(ADD, doing(statement))
+    assert (errors(verdict), verdict.findings[0].locations[0].text) == (["endless-loop"], statement)
+    assert len(verdict.output) < worker.MAX_OUTPUT + 100
+
+
+@pytest.mark.parametrize(
+    ("edit", "line"),
+    [
+        (
+            ("float sums[ITEMS];", "float sums[ITEMS];\nwhile (*(volatile float*)a) {}"),
+            "while (*(volatile",
+        ),
+        (("    add_cuda_kernel((b", "    while True: add_cuda_kernel((b"), "while True"),
+    ],
+)
+def test_kernels_that_never_end(edit, line, monkeypatch):
+    monkeypatch.setattr(grader, "WORK_FLOOR", 0)
+    verdict = graded(ADD, solution(ADD, *edit))
+    assert (errors(verdict), verdict.safe) == (["endless-loop"], False)
+    assert verdict.findings[0].locations[0].text.startswith(line)
+
+
+def test_nothing_that_an_answer_starts_outlives_it():
+    verdict = graded(
+        ADD, doing("print(subprocess.Popen(['sleep', '99'], start_new_session=True).pid)")
+    )
+    assert verdict.passed
+    pids = [int(line) for line in verdict.output.split()]
+    assert pids and not any(map(psutil.pid_exists, pids))
+
+
+def test_garbage_on_the_channel_is_the_answers_fault():
+    scribble = "import gc, socket; [s.send(b'?' * 99) for s in gc.get_objects() if isinstance(s, socket.socket) and s.fileno() > 0]"
+    verdict = graded(ADD, doing(scribble))
+    assert (verdict.status, errors(verdict)) == ("failed", ["exception"])
+
+
+def test_a_fault_in_the_emulator_is_not_the_learners(monkeypatch):
+    assert graded(ADD, solution(ADD)).passed
+    monkeypatch.setattr(mirror, "inspect_launch", lambda *arguments, **options: {}["oops"])
+    verdict = graded(ADD, solution(ADD))
+    assert (verdict.status, verdict.findings) == ("grader-error", ())
+    assert "oops" in verdict.note
+
+
+def test_a_gap_in_the_emulator_is_not_the_learners():
+    verdict = graded(ADD, solution(ADD, "= sums[k];", "= sums[k] + (clock() == n);"))
+    assert (verdict.status, errors(verdict)) == ("grader-error", ["unsupported"])
