@@ -74,7 +74,8 @@ def test_only_the_unoptimised_build_shows_an_erased_overrun():
 
 
 MMA = """float d[4] = {}; unsigned a = __float_as_uint(s[t]), one = 0x3c003c00;
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%5}, {%0,%1,%2,%3};"
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%5},"
+        "{%0,%1,%2,%3};"
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a), "r"(one));"""
 
 
@@ -90,7 +91,7 @@ MMA = """float d[4] = {}; unsigned a = __float_as_uint(s[t]), one = 0x3c003c00;
             "if (t < 16) { float v = __shfl_down_sync(0xffff, x[t], 1); if (t < 15) out[t] = v; }",
             [],
         ),
-        # Lane 31 holds part of row 7 of A, which reaches only lanes 28 to 31 of the result's top half.
+        # Lane 31 holds part of row 7 of A, which reaches only d[0] and d[1] of lanes 28 to 31.
         (f"if (t < 31) s[t] = 0; {MMA} if (t < 29 + zero) out[t] = d[0];", UNSET),
         (f"if (t < 31) s[t] = 0; {MMA} if (t < 28 + zero) out[t] = d[0]; out[t + 32] = d[2];", []),
     ],

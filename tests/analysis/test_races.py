@@ -33,10 +33,14 @@ RACY = {
     "in place in global memory": "if (t < 63) x[t] = x[t + 1];",
     "within a warp": "v[t] = x[t]; out[t] = v[t ^ 1];",
     "a warp sync across warps": "v[t] = x[t]; __syncwarp(); out[t] = v[t ^ 32];",
-    "a warp sync without the writer": "v[t] = x[t]; if (t < 16) { __syncwarp(0xffff); out[t] = v[t + 16]; }",
+    "a warp sync without the writer": (
+        "v[t] = x[t]; if (t < 16) { __syncwarp(0xffff); out[t] = v[t + 16]; }"
+    ),
     "a read beside atomics": "atomicAdd(out, 1); if (t == 63) out[1] = *out;",
     "an atomic after a read": SET + "out[t] = v[0]; atomicAdd(s, 1);",
-    "used through a shuffle": "v[t] = x[t]; int r = __shfl_xor_sync(~0u, v[t | 1], 1); if (t & 1) out[t] = r;",
+    "used through a shuffle": (
+        "v[t] = x[t]; int r = __shfl_xor_sync(~0u, v[t | 1], 1); if (t & 1) out[t] = r;"
+    ),
     "used through shared memory": SET
     + "int r = v[63 - t]; v[t] = r; __syncthreads(); out[t] = v[t ^ 1];",
     "used as an index": "v[t] = t; out[t] = x[v[63 - t]];",
@@ -47,12 +51,19 @@ RACY = {
 ORDERED = {
     "a barrier": SET + "out[t] = v[63 - t]; __syncthreads(); v[t] = 0;",
     "a warp sync": "v[t] = x[t]; __syncwarp(); out[t] = v[t ^ 1]; __syncwarp(); v[t] = 0;",
-    "warp syncs on two lines": "if (t & 1) { v[t] = 1; __syncwarp(); out[t] = v[t ^ 1]; } else { v[t] = x[t]; __syncwarp(); }",
+    "warp syncs on two lines": (
+        "if (t & 1) { v[t] = 1; __syncwarp(); out[t] = v[t ^ 1]; } else { v[t] = x[t]; "
+        "__syncwarp(); }"
+    ),
     "its own element": "v[t] = x[t]; v[t] += 1; x[t] += v[t];",
     "one value from many threads": "v[0] = x[0]; out[t] = v[0]; out[100] = x[1];",
     "atomics": "atomicAdd(out, x[t]); atomicMax(out, 3); __syncthreads(); out[t + 1] = *out;",
-    "a racing read that is discarded": "v[t] = x[t]; int r = v[t | 1]; if ((t + zero) & 1) out[t] = r;",
-    "an earlier racing read that is discarded": "int r = x[t % 32]; if (t < 32 + zero) x[t] = r * 2;",
+    "a racing read that is discarded": (
+        "v[t] = x[t]; int r = v[t | 1]; if ((t + zero) & 1) out[t] = r;"
+    ),
+    "an earlier racing read that is discarded": (
+        "int r = x[t % 32]; if (t < 32 + zero) x[t] = r * 2;"
+    ),
     "neighbouring bytes": "((volatile char*)s)[t] = t; out[t] = ((volatile char*)s)[t];",
 }
 
@@ -77,7 +88,8 @@ def test_is_no_race(name):
         ("out[t] = x[t];", [("race", "advice")]),
         ("x[i] = i; __syncthreads(); if (!t && atomicAdd(out, 1)) out[1] = x[5] + x[70];", RACE),
         (
-            "x[i] = i; __syncthreads(); __threadfence(); if (!t && atomicAdd(out, 1)) out[1] = x[5] + x[70];",
+            "x[i] = i; __syncthreads(); __threadfence(); if (!t && atomicAdd(out, 1)) out[1] "
+            "= x[5] + x[70];",
             [],
         ),
     ],
@@ -100,7 +112,8 @@ def test_a_race_names_both_lines_the_threads_and_the_element():
 def test_the_second_run_starts_from_the_same_memory():
     x = np.arange(32, dtype=np.int32)
     emulate(
-        "__global__ void k(int* x, int n) { int t = threadIdx.x, r = __ldcv(x + t % 32); if (t < n) x[t] = r + 1; }",
+        "__global__ void k(int* x, int n) "
+        "{ int t = threadIdx.x, r = __ldcv(x + t % 32); if (t < n) x[t] = r + 1; }",
         1,
         64,
         x,
@@ -159,9 +172,9 @@ def conflicts(plan):
         for earlier, (other_kind, other, other_cell) in enumerate(plan[:later]):
             between = {step[0] for step in plan[earlier:later]}
             ordered = BARRIER in between or (WARP_SYNC in between and thread // 32 == other // 32)
-            if {kind, other_kind} in ({READ, WRITE}, {WRITE}) and cell == other_cell:
-                if thread != other and not ordered:
-                    yield {kind, other_kind}
+            meet = cell == other_cell and thread != other and not ordered
+            if meet and {kind, other_kind} in ({READ, WRITE}, {WRITE}):
+                yield {kind, other_kind}
 
 
 @given(st.lists(STEP, min_size=2, max_size=7))

@@ -125,5 +125,7 @@ def test_a_launch_beyond_the_limits_is_refused(grid, block, shared, kind):
 
 
 def test_printf():
-    source = r"""__global__ void k() { printf("%s %2d %.1f %llx%%\n", "t", threadIdx.x - 1, 0.25f * threadIdx.x, 1ull << 40); }"""
+    source = r"""__global__ void k() {
+        printf("%s %2d %.1f %llx%%\n", "t", threadIdx.x - 1, 0.25f * threadIdx.x, 1ull << 40);
+    }"""
     assert emulate(source, 1, 2).printed == "t -1 0.0 10000000000%\nt  0 0.2 10000000000%\n"

@@ -35,7 +35,8 @@ THREADS = 256"""
                 "\nTHREADS = 256",
                 CUDA_ADD,
                 LAUNCH,
-                "other((blocks,), (256,), (*map(cp.asarray, (a_device, b_device, out_device)), a.size))",
+                "other((blocks,), (256,), (*map(cp.asarray, (a_device, b_device, "
+                "out_device)), a.size))",
             ),
             "not written in Numba",
         ),
@@ -72,7 +73,8 @@ def vector_add(a, b):
         # Padded on the host, and cut back to size.
         (
             "    a_device = ",
-            "    n = a.size\n    import numpy as np\n    a, b = np.pad(a, (0, 1)), np.pad(b, (0, 1))\n    a_device = ",
+            "n = a.size\n    import numpy as np\n    a, b = np.pad(a, (0, 1)), np.pad(b, (0, "
+            "1))\n    a_device = ",
             "out_device.copy_to_host()",
             "out_device[:n].copy_to_host()",
         ),

@@ -44,7 +44,8 @@ def test_names_in_inner_braces_do_not_clash():
 
 def test_declarations():
     module = parse(
-        ".const .align 4 .b8 table[6] = {1, 2};\n.extern .shared .align 16 .b8 all[];\n.global .f32 grid[2][3];"
+        ".const .align 4 .b8 table[6] = {1, 2};\n.extern .shared .align 16 .b8 "
+        "all[];\n.global .f32 grid[2][3];"
     )
     assert [(it.name, it.space, it.size) for it in module.variables] == [
         ("table", "const", 6),

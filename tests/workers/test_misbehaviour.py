@@ -81,7 +81,10 @@ def test_nothing_that_an_answer_starts_outlives_it():
 
 
 def test_garbage_on_the_channel_is_the_answers_fault():
-    scribble = "import gc, socket; [s.send(b'?' * 99) for s in gc.get_objects() if isinstance(s, socket.socket) and s.fileno() > 0]"
+    scribble = (
+        "import gc, socket; [s.send(b'?' * 99) for s in gc.get_objects() if isinstance(s, "
+        "socket.socket) and s.fileno() > 0]"
+    )
     verdict = graded(ADD, doing(scribble))
     assert (verdict.status, errors(verdict)) == ("failed", ["exception"])
 

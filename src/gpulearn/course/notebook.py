@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import os
-import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -83,10 +82,8 @@ def _card() -> Card | None:
 
 def _cells() -> list[Cell]:
     """Every cell run so far. A plain script counts as one cell."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    if shell:
-        history = shell.history_manager.input_hist_raw
-        return [(f"In [{count}]", text) for count, text in enumerate(history) if text]
+    if history := sources.notebook_history():
+        return history
     frames = list(sources.user_frames())
     if not frames or not (path := Path(frames[0].f_code.co_filename)).is_file():
         raise UsageError("This needs the text of your code: call it from a notebook or a script.")

@@ -31,7 +31,9 @@ def explain(error: BaseException) -> Finding:
     if isinstance(finding := getattr(error, "finding", None), Finding):
         return finding
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if sources.is_users(frame.filename)]
+    # In grading, only the answer's own lines: an exercise's harness is not the learner's to mend.
+    own = [frame for frame in frames if frame.filename in sources.registered]
+    own = own or [frame for frame in frames if sources.is_users(frame.filename)]
     places = tuple(sources.location(it.filename, it.lineno or 0) for it in own[-1:])
     name, library = type(error).__name__, type(error).__module__.split(".")[0]
     text = _ESCAPES.sub("", str(error)).strip()

@@ -9,6 +9,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 from types import FrameType
+from typing import Any
 
 from gpulearn.emulator.launch import Source
 from gpulearn.findings import Location
@@ -40,10 +41,23 @@ def text_of(file: str) -> str:
     return "".join(linecache.getlines(file))
 
 
+def _shell() -> Any:
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
 def notebook_cells() -> dict[str, int]:
     """The temporary file name and the execution count of each cell run so far, newest first."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return dict(reversed(getattr(getattr(shell, "compile", None), "_filename_map", {}).items()))
+    counts = getattr(getattr(_shell(), "compile", None), "_filename_map", {})
+    if counts and not any(_shell().history_manager.input_hist_raw):  # as under nbval
+        counts = {file: count for count, file in enumerate(counts, 1)}
+    return dict(reversed(counts.items()))
+
+
+def notebook_history() -> list[tuple[str, str]]:
+    """The name and text of each cell, in the order that they ran. Empty outside a notebook."""
+    typed = _shell().history_manager.input_hist_raw if _shell() else ()
+    cells = [(f"In [{count}]", text) for count, text in enumerate(typed) if text]
+    return cells or [(shown_name(file), text_of(file)) for file in reversed(notebook_cells())]
 
 
 def shown_name(file: str) -> str:

@@ -15,6 +15,7 @@ from gpulearn.findings import Finding, Location
 from gpulearn.workers.wire import WireError
 
 LAUNCH_WORK = 2_000_000  # what a launch costs before its first instruction
+BYTE_WORK = 16  # for each byte kept as evidence, so that the work limit bounds memory too
 MAX_HELD_BYTES = 1 << 30
 
 Selection = tuple[Bytes, Mask]  # the data of an allocation, and which of its bytes are meant
@@ -64,6 +65,7 @@ class Mirror:
             outputs.append((data.copy(), mask))
             written.append((slot, data.tobytes()))
         self.flow.append((uploads, outputs))
+        self.work += BYTE_WORK * sum(data.size for data, _ in uploads + outputs)
         stopped = report.stopped and report.stopped.to_json()
         return {"written": written, "printed": report.printed, "stopped": stopped}
 
