@@ -1,4 +1,4 @@
-# Every target makes .venv first if it is missing. On CUDA 12, pass CUDA=cu12.
+# Every target makes .venv first if it is missing. docs/usage.md explains CUDA=cu12.
 PYTHON ?= python3
 CUDA ?= cu13
 JOBS ?= auto

@@ -69,8 +69,8 @@ def brighten_one_block(pixels, gain, out):
 # ## Allocate, copy, launch, copy back
 #
 # The CPU and its memory are called the **host**. The GPU and its memory are the **device**. A
-# kernel works on device memory, and `pixels` is a NumPy array on the host. Running a kernel
-# therefore takes four steps.
+# kernel works on the device's memory, also called **global memory** because every thread can reach
+# it, and `pixels` is a NumPy array on the host. Running a kernel therefore takes four steps.
 
 # %%
 out_device = cuda.device_array_like(pixels)  # 1. allocate room for the result
@@ -119,9 +119,12 @@ gpulearn.emulate(two_blocks).picture()
 # show what each thread read and wrote.
 #
 # Only the first four elements were written, and each of them twice. The last four still hold
-# rubbish, which the emulator shows as `nan` so that you can't mistake it for an answer. Its
-# advice points at the double writes: two threads that use one element in no fixed order are said to
-# **race**.
+# rubbish, which the emulator shows as `nan` so that you can't mistake it for an answer.
+#
+# The emulator also has something to say about the double writes. Two threads that use one element
+# in no fixed order, at least one of them writing, are said to **race**. Here both store the same
+# value, so it offers only *advice*. Had the values differed, the result would depend on who came
+# last, and that would be an error.
 #
 # The cause is in the middle row: `threadIdx.x` starts again from 0 in every block. It is a thread's
 # seat number *within its block*. To find its place in the whole grid, a thread needs two more
@@ -194,7 +197,8 @@ gpulearn.emulate(three_blocks).picture()
 #
 # The last two threads worked out `i = 10` and `i = 11`, and went ahead. In Python, `out[10]` would
 # raise an `IndexError`. A kernel makes no such test. It turns the index into an address, and reads
-# or writes whatever is there.
+# or writes whatever is there. (A negative index does keep its Python meaning in Numba, so a stray
+# -1 quietly reaches the last element.)
 #
 # The emulator reported it, with the line and the thread. A GPU usually says nothing at all. It only
 # objects to an address that is nowhere near your program's memory, and the place just past the end
@@ -281,7 +285,8 @@ gpulearn.timings("brighten", brighten_steps)
 # %% [markdown]
 # In the recorded run the kernel is more than a hundred times as fast as NumPy, and that is the
 # figure people like to quote. But the two copies together take more than a hundred times as long as
-# the kernel. Count them, and the GPU is barely ahead.
+# the kernel. Count them, and the GPU
+# is not even twice as fast.
 #
 # This is lesson 1's point again, seen from the inside. The link between host and device is slow,
 # and one multiplication for each pixel can't pay for the trip. A kernel earns its keep when its
@@ -293,8 +298,8 @@ gpulearn.timings("brighten", brighten_steps)
 #
 # Fill in each exercise's code cell, run it, and then run the check below it. A check gives three
 # separate answers. *Right* means that the numbers are correct. *Safe* means that no thread did
-# anything that a GPU merely lets pass, such as an overrun. *Within budget* means that you moved no
-# more data than the statement allows. You need all three.
+# anything that a GPU merely lets pass, such as an overrun. *Within budget* means that you spread
+# the work and moved the data as well as the statement asks. You need all three.
 
 # %% [markdown] exercise="numba/vector_add"
 

@@ -43,7 +43,7 @@ def test_the_record_bears_out_what_lesson_7_says_of_it():
         times["copy in"] + times["copy back"],
     )
     assert numpy > 100 * kernel and copies > 100 * kernel
-    assert 1 < numpy / (copies + kernel) < 3
+    assert 1 < numpy / (copies + kernel) < 2
 
 
 @pytest.mark.gpu

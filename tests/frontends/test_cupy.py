@@ -95,3 +95,10 @@ def test_a_line_of_a_formatted_string_is_a_line_of_this_file():
     (place,) = explain(raised.value).locations
     with open(place.file) as file:  # noqa: PTH123
         assert file.readlines()[place.line - 1].strip() == "x[1] = missing;"
+
+
+def test_facts_about_the_device():
+    attributes, properties = cp.cuda.Device().attributes, cp.cuda.runtime.getDeviceProperties(0)
+    assert attributes["MultiProcessorCount"] == properties["multiProcessorCount"] > 0
+    assert attributes["MaxThreadsPerBlock"] == properties["maxThreadsPerBlock"] == 1024
+    assert cp.ones(1).device.id == 0

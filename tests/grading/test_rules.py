@@ -73,7 +73,7 @@ def vector_add(a, b):
         # Padded on the host, and cut back to size.
         (
             "    a_device = ",
-            "n = a.size\n    import numpy as np\n    a, b = np.pad(a, (0, 1)), np.pad(b, (0, "
+            "    n = a.size\n    import numpy as np\n    a, b = np.pad(a, (0, 1)), np.pad(b, (0, "
             "1))\n    a_device = ",
             "out_device.copy_to_host()",
             "out_device[:n].copy_to_host()",

@@ -1,7 +1,6 @@
 """The solutions on a real GPU: right at full size, and in agreement with the emulator."""
 
 import json
-from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -20,9 +19,7 @@ pytestmark = pytest.mark.gpu
 def results(folder, emulated):
     spec = folder.spec
     with Worker(folder.language, emulated=emulated, seconds=600) as worker:
-        worker.call(
-            tasks.load, chunks=[asdict(it) for it in own_code(folder, "solution")], entry=spec.entry
-        )
+        tasks.load_in(worker, own_code(folder, "solution"), spec.entry)
         for number, case in enumerate(spec.cases):
             reply = worker.call(
                 tasks.run_case,

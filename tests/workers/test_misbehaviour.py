@@ -4,7 +4,7 @@ import psutil
 import pytest
 from support.answers import errors, graded, solution
 
-from gpulearn.grading import grader
+from gpulearn.grading import trial
 from gpulearn.workers import mirror, worker
 
 ADD = "cuda/vector_add"
@@ -65,7 +65,7 @@ def test_python_that_never_ends(statement, monkeypatch):
     ],
 )
 def test_kernels_that_never_end(edit, line, monkeypatch):
-    monkeypatch.setattr(grader, "WORK_FLOOR", 0)
+    monkeypatch.setattr(trial, "WORK_FLOOR", 0)
     verdict = graded(ADD, solution(ADD, *edit))
     assert (errors(verdict), verdict.safe) == (["endless-loop"], False)
     assert verdict.findings[0].locations[0].text.startswith(line)

@@ -8,6 +8,7 @@ def vectors(length):
 EXERCISE = Exercise(
     entry="cuda_add",
     cases=[vectors(1003), vectors(1), vectors(2048), vectors(2049), vectors(20_000)],
+    large_case=vectors(300_001),
     expected=lambda a, b: a + b,
     tolerance=Tolerance(relative=1e-6),
     budgets=[

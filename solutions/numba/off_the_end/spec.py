@@ -10,6 +10,7 @@ def readings(length):
 EXERCISE = Exercise(
     entry="differences",
     cases=[readings(1000), readings(2), readings(1024), readings(1025), readings(20_000)],
+    large_case=readings(300_001),
     expected=lambda x: np.diff(x),
     tolerance=Tolerance(relative=1e-6),
     budgets=[

@@ -9,6 +9,7 @@ EXERCISE = Exercise(
     entry="vector_add",
     arrays_on="host",
     cases=[vectors(1000), vectors(1), vectors(1024), vectors(1025), vectors(20_000)],
+    large_case=vectors(300_001),
     expected=lambda a, b: a + b,
     tolerance=Tolerance(relative=1e-6),
     budgets=[

@@ -10,7 +10,7 @@ def model(blocks, batch, width):
         down=normal(blocks, hidden, width, spread=0.5 * hidden**-0.5),
         x=normal(batch, width),
         target=normal(batch, width),
-    )
+    ).named(f"{blocks} block{'s' * (blocks > 1)}, x[{batch} × {width}]")
 
 
 def expected(up, down, x, target):
@@ -40,6 +40,10 @@ EXERCISE = Exercise(
     expected=expected,
     tolerance=Tolerance(relative=1e-3, absolute=1e-5),
     memory_cap=14 << 20,
+    if_wrong=(
+        "Each block must see the whole batch, and the backward pass must redo the very block "
+        "that the forward pass ran."
+    ),
     budgets=[
         within(
             1,
@@ -48,7 +52,7 @@ EXERCISE = Exercise(
             "instead.",
         ),
         within(
-            1.15,
+            1.25,
             "library_flops",
             "Some blocks run forward more than twice. One checkpoint for each block is enough.",
         ),

@@ -22,12 +22,12 @@ EXERCISE = Exercise(
     tolerance=Tolerance(relative=0, absolute=1e-4),
     budgets=[
         within(
-            1.02,
+            1,
             "bytes_to_device",
             "Something is copied to the device more than once. Look for .cuda() inside the loop.",
         ),
         within(
-            1.02,
+            1,
             "bytes_to_host",
             "Only the final state needs to come back. Look for .cpu() inside the loop.",
         ),

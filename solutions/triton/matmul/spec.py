@@ -19,6 +19,10 @@ EXERCISE = Exercise(
     ],
     expected=lambda a, b: a @ b,
     tolerance=Tolerance(relative=1e-3, absolute=1e-3),
+    if_wrong=(
+        "If the error is small, keep the running total in float32. If it is large, check the "
+        "offsets, and the masks along K."
+    ),
     budgets=[
         at_least(
             0.9,

@@ -20,6 +20,10 @@ EXERCISE = Exercise(
     ],
     expected=expected,
     tolerance=Tolerance(relative=1e-4),
+    if_wrong=(
+        "Check what the masked positions hold when the maximum and the sum are taken, and that "
+        "exp never sees a large value."
+    ),
     budgets=[
         within(
             1,

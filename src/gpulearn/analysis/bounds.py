@@ -51,6 +51,11 @@ class Bounds(Check):
         )
         message = f"{self.kernel} {verb} {side} of {region.name_at(offset)}, which has {size}"
         hint = f"Compare the index with the size that the {region.space} array was given."
+        if region.space == "shared" and region.size == self.launch.shared_bytes:
+            hint = (
+                "This array gets its size from the launch, in bytes: `shared_mem=` in CuPy, or "
+                "the fourth number in Numba's brackets."
+            )
         if region.space == "global":
             hint = f"{UNNOTICED} {MASK if self.launch.kernel.language == 'triton' else GUARD}"
         note = f"{who} {', '.join(reversed(deeds.values()))}"

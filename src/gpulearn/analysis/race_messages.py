@@ -38,7 +38,13 @@ def describe_race(
             "the same work. Does the index depend on the block?"
         )
         return Finding("race", message, places, hint, "advice")
-    return Finding("race", message, places, _remedy(launch, first, second))
+    hint = _remedy(launch, first, second)
+    is_last = region.space == "global" and (cell + 1) * region.grain >= region.size
+    if launch.kernel.language == "numba" and is_last and region.size > first.transfer.width:
+        hint += (
+            " This is the array's last element: in Numba, as in Python, an index of -1 goes there."
+        )
+    return Finding("race", message, places, hint)
 
 
 def _remedy(launch: Launch, first: Party, second: Party) -> str:

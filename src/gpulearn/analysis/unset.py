@@ -12,6 +12,7 @@ from gpulearn.emulator.memory import POISON, POISON_BYTES
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding
 
+ATOMIC = "An atomic builds on the value that is there. Set it first: to 0, for a sum."
 HINTS = {
     "global": (
         "Fresh device memory holds whatever was there before. Fill it first, or check that the "
@@ -73,7 +74,7 @@ class Unset(Check):
         element = region.element_in_cell(access.cells[index])
         message = f"{self.kernel} uses {element}, which nothing has written"
         note = f"{self.who(access.cell_lanes[index])} {VERBS[transfer.kind]} it"
-        hint = HINTS.get(region.space, "")
+        hint = ATOMIC if transfer.kind == "atomic" else HINTS.get(region.space, "")
         return Finding("uninitialized-read", message, transfer.site.at(note), hint)
 
     def on_idle_source(self, site: Site, which: Mask, sources: Indices) -> Doubt | None:

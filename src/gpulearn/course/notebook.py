@@ -7,7 +7,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -144,7 +144,7 @@ def emulate(function: Callable[[], Any], language: str = "numba") -> Run:
     with Worker(language, code) as worker:
         worker.mirror.begin(DEMONSTRATION_WORK, trace=True)
         try:
-            worker.call(tasks.load, chunks=[asdict(chunk) for chunk in code], entry=name)
+            tasks.load_in(worker, code, name)
             worker.call(tasks.call_plainly)
         except AnswerError as error:
             failures.append(error.finding)

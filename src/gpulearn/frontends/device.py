@@ -11,6 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpulearn.analysis.report import LaunchReport, inspect_launch
+from gpulearn.emulator import launch as limits
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import Allocation, Memory
 from gpulearn.findings import KernelError
@@ -19,6 +20,18 @@ NAME = "gpulearn emulator"
 COMPUTE_CAPABILITY = (8, 0)
 MULTIPROCESSORS = 108  # as an A100, the card that defines sm_80
 TOTAL_MEMORY = 8 << 30
+# By the names that the driver gives them.
+ATTRIBUTES = {
+    "WARP_SIZE": limits.WARP,
+    "MAX_THREADS_PER_BLOCK": limits.MAX_BLOCK_THREADS,
+    "MAX_THREADS_PER_MULTIPROCESSOR": 2048,
+    "MULTIPROCESSOR_COUNT": MULTIPROCESSORS,
+    "MAX_SHARED_MEMORY_PER_BLOCK": limits.DEFAULT_SHARED_BYTES,
+    "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": limits.MAX_SHARED_BYTES,
+    "MAX_REGISTERS_PER_BLOCK": 65536,
+    **{f"MAX_BLOCK_DIM_{axis}": n for axis, n in zip("XYZ", limits.MAX_BLOCK, strict=True)},
+    **{f"MAX_GRID_DIM_{axis}": n for axis, n in zip("XYZ", limits.MAX_GRID, strict=True)},
+}
 GRANULE = 512  # allocators hand out multiples of this
 
 

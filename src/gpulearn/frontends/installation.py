@@ -12,6 +12,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from gpulearn.frontends.failures import unsupported
+
 # The module whose import sets off each frontend.
 FRONTENDS = {"torch": "torch", "triton": "triton", "numba.cuda": "numba"}
 LIBRARIES = {
@@ -50,6 +52,8 @@ class _Finder(importlib.abc.MetaPathFinder):
     ) -> ModuleSpec | None:
         if name == "cupy":  # nothing of CuPy works without a driver, so none of it is loaded
             return ModuleSpec(name, _Loader(name, None), is_package=True)
+        if name.startswith("cupyx"):
+            raise unsupported(name)
         if name not in FRONTENDS or name in self._searching:
             return None
         self._searching.add(name)

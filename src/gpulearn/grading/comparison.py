@@ -29,9 +29,18 @@ def _element(name: str, shape: tuple[int, ...], flat: int) -> str:
 
 
 def compare(
-    name: str, received: Any, expected: np.ndarray, spec: Exercise, tolerance: Tolerance
+    name: str,
+    received: Any,
+    expected: np.ndarray,
+    spec: Exercise,
+    *,
+    tolerance: Tolerance | None = None,
+    guess: bool = True,
 ) -> Finding | None:
-    """`received` is an array and whether it was on the device, or the name of some other type."""
+    """`received` is an array and whether it was on the device, or the name of another type.
+
+    `guess` allows a guess at the cause of wrong numbers.
+    """
 
     def wrong(message: str, hint: str = "") -> Finding:
         return Finding("wrong-result", message, hint=hint)
@@ -50,13 +59,13 @@ def compare(
         return wrong(f"{subject} has shape {got.shape}, and should have {expected.shape}")
     if got.dtype.name != spec.dtype:
         return wrong(f"{subject} is {got.dtype}, and should be {spec.dtype}")
-    bad = np.flatnonzero(misses(got, expected, tolerance))
+    bad = np.flatnonzero(misses(got, expected, tolerance or spec.tolerance))
     if not bad.size:
         return None
     got, first = got.ravel(), int(bad[0])
     share = f"{bad.size} of {got.size} elements" if got.size > 1 else "the one element"
     element = _element(name, expected.shape, first)
-    if got[bad].tobytes() == _poison_like(got)[bad].tobytes():
+    if guess and got[bad].tobytes() == _poison_like(got)[bad].tobytes():
         message = f"nothing wrote {share} of {subject}, starting at {element}"
         return wrong(
             message,
@@ -64,10 +73,10 @@ def compare(
             "element through.",
         )
     message = f"{element} is {float(got[first]):.7g}, and should be {expected.ravel()[first]:.7g}"
-    hint = "NaN comes from unset memory, a read out of bounds, or inf - inf, 0 / 0 and the like."
-    return wrong(
-        message + f"; {share} are wrong" * (got.size > 1), hint * bool(got[first] != got[first])
+    hint = spec.if_wrong or "NaN comes from inf - inf, 0 / 0 and the like." * bool(
+        np.isnan(got[first])
     )
+    return wrong(message + f"; {share} are wrong" * (got.size > 1), hint * guess)
 
 
 def _poison_like(values: np.ndarray) -> np.ndarray:

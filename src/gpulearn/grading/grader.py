@@ -6,26 +6,20 @@ import functools
 import hashlib
 import importlib.metadata
 import json
-import math
 import traceback
 from collections.abc import Set
-from dataclasses import replace
 from pathlib import Path
 
-from gpulearn.findings import UNSAFE_KINDS, Finding, UsageError, distinct
+from gpulearn.findings import UNSAFE_KINDS, Finding, UsageError
 from gpulearn.grading.answers import is_stub, own_code
-from gpulearn.grading.counters import label
 from gpulearn.grading.folder import ExerciseFolder
-from gpulearn.grading.spec import Budget
-from gpulearn.grading.trial import Trial, run_trial
-from gpulearn.grading.verdict import Spending, Status, Verdict
+from gpulearn.grading.trial import Reference, Trial
+from gpulearn.grading.verdict import Status, Verdict
 from gpulearn.storage import cached
 from gpulearn.workers.code import Code
 from gpulearn.workers.forks import WorkerFaultError
 
-# An answer may do this many times the reference's work on a case, and never less than the floor.
-WORK_FACTOR = 30
-WORK_FLOOR = 4_000_000_000
+UNCHANGED = "This is the starting code, unchanged. Here is what it does."
 _COMPILERS = ("torch", "triton", "numba", "numpy", "nvidia-nvvm", "nvidia-cuda-nv", "cuda-bindings")
 
 
@@ -35,9 +29,8 @@ def grade(folder: ExerciseFolder, code: Code) -> Verdict:
     if not code:
         return undefined
     try:
-        counters, work = _reference(folder)
-        trial = run_trial(folder, code, max(WORK_FLOOR, WORK_FACTOR * work))
-        return _judge(folder, code, trial, counters) if trial.is_defined else undefined
+        trial = Trial(folder, code, _reference(folder))
+        return _judge(folder, code, trial) if trial.is_defined else undefined
     except UsageError:
         raise
     except WorkerFaultError as error:
@@ -64,85 +57,53 @@ def _installed_compilers() -> list[str]:
     return [name for name in names if name.replace("_", "-").startswith(_COMPILERS)]
 
 
-def _reference(folder: ExerciseFolder) -> tuple[dict[str, int], int]:
+def _reference(folder: ExerciseFolder) -> Reference:
     def measure() -> str:
-        trial = run_trial(folder, own_code(folder, "solution"))
-        errors = [finding for finding in trial.findings if finding.severity == "error"]
-        if errors or trial.counters is None:
-            reason = f"{errors[0].kind}: {errors[0].message}" if errors else "it defines no entry"
+        trial = Trial(folder, own_code(folder, "solution"), None)
+        if trial.errors or not trial.is_defined:
+            reasons = "; ".join(f"{it.kind}: {it.message}" for it in trial.errors[:1])
+            reason = reasons or "it defines no entry"
             raise WorkerFaultError(f"the reference solution of {folder.id} fails ({reason})")
         return json.dumps([trial.counters, trial.most_work])
 
     files = [path.read_bytes() for path in sorted(folder.path.glob("*.py"))]
-    counters, work = json.loads(cached("reference", (folder.id, files, _installation()), measure))
-    return counters, work
+    return Reference(*json.loads(cached("reference", (folder.id, files, _installation()), measure)))
 
 
-def _judge(folder: ExerciseFolder, code: Code, trial: Trial, reference: dict[str, int]) -> Verdict:
-    findings, spending = _one_for_each_cause(trial.findings), []
-    counters = dict(trial.counters or ())
-    for budget in folder.spec.budgets if counters else ():
-        theirs, used = reference.get(budget.counter, 0), counters.get(budget.counter, 0)
-        limit = (math.ceil if budget.is_floor else math.floor)(theirs * budget.factor)
-        spending.append(Spending(budget.counter, used, theirs, limit, budget.is_floor))
-        if not spending[-1].is_met:
-            overspent = _overspent(budget, spending[-1], trial)
-            findings.append(replace(overspent, case=str(folder.spec.cases[-1])))
-    errors = [finding for finding in findings if finding.severity == "error"]
-    kinds = {finding.kind for finding in errors}
+def _judge(folder: ExerciseFolder, code: Code, trial: Trial) -> Verdict:
+    errors, note = trial.errors, ""
     status: Status = "failed" if errors else "passed"
-    note = ""
-    if errors and all(finding.is_our_gap for finding in errors):
-        status = "grader-error"
-    elif trial.is_unfinished:
-        where = next((f" on line {at.line}" for at in findings[-1].locations), "")
+    if trial.is_unfinished:
+        where = next((f" on line {at.line}" for at in errors[-1].locations), "")
         note = f"Replace the `raise NotImplementedError`{where} with your code."
         return Verdict(folder.id, "not-attempted", output=trial.output, note=note)
+    if errors and all(finding.is_our_gap for finding in errors):
+        status = "grader-error"
     elif errors and is_stub(code, folder):
-        status, note = (
-            "not-attempted",
-            "This is the starting code, unchanged. Here is what it does.",
-        )
+        status, note = "not-attempted", UNCHANGED
 
     def unless(failing: Set[str], is_known: bool) -> bool | None:
-        return False if kinds & failing else True if is_known else None
+        return False if any(it.kind in failing for it in errors) else True if is_known else None
 
     return Verdict(
         folder.id,
         status,
-        tuple(findings),
+        _one_for_each_cause(trial.findings),
         right=unless({"wrong-result", "broken-rule"}, trial.is_complete),
         safe=unless(UNSAFE_KINDS, trial.is_complete),
-        within_budget=unless({"over-budget", "out-of-memory"}, bool(counters)),
-        budgets=tuple(spending),
-        counters=counters,
+        within_budget=unless({"over-budget", "out-of-memory"}, bool(trial.counters)),
+        budgets=tuple(trial.spending),
+        counters=dict(trial.counters),
         output=trial.output,
         note=note,
     )
 
 
-def _one_for_each_cause(findings: list[Finding]) -> list[Finding]:
-    """Wrong numbers and broken rules have no line, so the first of each stands for all."""
-    kept: list[Finding] = []
-    for finding in distinct(findings):
-        if finding.locations or not any(
-            (it.kind, it.locations) == (finding.kind, ()) for it in kept
-        ):
-            kept.append(finding)
-    return sorted(kept, key=lambda it: (it.severity != "error", not it.locations))
-
-
-def _overspent(budget: Budget, spending: Spending, trial: Trial) -> Finding:
-    bound = "at least" if budget.is_floor else "at most"
-    message = (
-        f"{spending.used:,} {label(budget.counter)}, where the reference has "
-        f"{spending.reference:,} and the budget is {bound} {spending.limit:,}"
-    )
-    shares = [(counters[budget.counter], place) for place, counters in trial.by_line.items()]
-    share, place = max(shares, key=lambda pair: pair[0], default=(0, None))
-    places = (
-        (replace(place, note=f"{share:,} of them"),)
-        if place and share and not budget.is_floor
-        else ()
-    )
-    return Finding("over-budget", message, places, budget.hint)
+def _one_for_each_cause(findings: list[Finding]) -> tuple[Finding, ...]:
+    """Every case words wrong numbers or a broken rule anew, so the first stands for all."""
+    first: dict[object, Finding] = {}
+    for finding in findings:
+        is_by_case = finding.kind in ("wrong-result", "broken-rule")
+        key = finding.kind if is_by_case else finding.cause
+        first.setdefault(finding.message if finding.kind == "over-budget" else key, finding)
+    return tuple(sorted(first.values(), key=lambda it: (it.severity != "error", not it.locations)))

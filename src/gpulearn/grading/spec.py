@@ -48,7 +48,12 @@ class Case:
     """The arguments of one call, in order: arrays as `Values`, and plain numbers as they are."""
 
     def __init__(self, **arguments: Values | float) -> None:
-        self.arguments = arguments
+        self.arguments, self._name = arguments, ""
+
+    def named(self, name: str) -> Case:
+        """For an entry whose harness turns these arguments into something else."""
+        self._name = name
+        return self
 
     @property
     def outputs(self) -> list[str]:
@@ -64,7 +69,7 @@ class Case:
         }
 
     def __str__(self) -> str:
-        return ", ".join(
+        return self._name or ", ".join(
             f"{name}[{' × '.join(map(str, it.shape))}]"
             if isinstance(it, Values)
             else f"{name}={it}"
@@ -119,7 +124,8 @@ class Exercise:
 
     The result is what `entry` returns, or what it leaves in the case's `output` argument. The first
     case should be small and ragged: messages come from it, and CUDA C++ runs it unoptimised too.
-    Budgets are measured on the last.
+    Budgets are measured on the last. `large_case` catches a launch that only suits small inputs; it
+    runs once all else has passed. `if_wrong` is the hint for wrong numbers with no known cause.
     """
 
     entry: str
@@ -131,6 +137,8 @@ class Exercise:
     dtype: str = "float32"
     arrays_on: Side = "device"
     memory_cap: int | None = None
+    large_case: Case | None = None
+    if_wrong: str = ""
 
     def results_for(self, case: Case, arguments: dict[str, Any]) -> dict[str, np.ndarray]:
         inputs = {

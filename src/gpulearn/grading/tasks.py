@@ -7,6 +7,7 @@ import gc
 import importlib
 import runpy
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from gpulearn.frontends.device import TOTAL_MEMORY, current_device
 from gpulearn.grading.spec import RESULT
 from gpulearn.workers import code
 from gpulearn.workers.child import LearnerError
+from gpulearn.workers.worker import Worker
 
 _entries: dict[str, Callable[..., Any]] = {}
 
@@ -35,6 +37,11 @@ def load(chunks: list[dict[str, Any]], entry: str, name: str = "answer") -> bool
     if callable(found):
         _entries[name] = found
     return callable(found)
+
+
+def load_in(worker: Worker, answer: code.Code, entry: str, name: str = "answer") -> bool:
+    """The grader's side of `load`."""
+    return worker.call(load, chunks=[asdict(it) for it in answer], entry=entry, name=name) is True
 
 
 def call_plainly() -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,104 +13,129 @@ from gpulearn.analysis.traffic import accumulate
 from gpulearn.emulator.machine import DEFAULT_WORK_LIMIT
 from gpulearn.findings import Finding, Location
 from gpulearn.grading import rules, tasks
+from gpulearn.grading.budgets import overspent, spend
 from gpulearn.grading.comparison import changed_input, compare
 from gpulearn.grading.counters import HOST_LABELS
 from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.spec import Case
+from gpulearn.grading.verdict import Spending
 from gpulearn.workers.code import Code
 from gpulearn.workers.worker import AnswerError, Worker
 
+# On one case an answer may do this many times the reference's work, and never less than the floor.
+WORK_FACTOR = 30
+WORK_FLOOR = 4_000_000_000
+UNOPTIMIZED_FACTOR = 10
 
-@dataclass
+
+@dataclass(frozen=True)
+class Reference:
+    counters: dict[str, int]
+    most_work: int
+
+
 class Trial:
-    """`counters` and `by_line` are those of the last case, and stay None unless it was right."""
+    """With no `reference`, it is the reference solution itself that is on trial."""
 
-    findings: list[Finding] = field(default_factory=list)
-    is_defined: bool = True
-    is_unfinished: bool = False
-    is_complete: bool = False
-    most_work: int = 0
-    counters: Counter[str] | None = None
-    by_line: dict[Location, Counter[str]] = field(default_factory=dict)
-    output: str = ""
+    def __init__(self, folder: ExerciseFolder, code: Code, reference: Reference | None) -> None:
+        self._folder, self._spec, self._reference = folder, folder.spec, reference
+        self.findings: list[Finding] = []
+        self.counters = Counter[str]()  # of the last case, if its numbers were right
+        self.spending: list[Spending] = []
+        self.most_work = 0
+        self.is_defined, self.is_unfinished, self.is_complete = True, False, False
+        with Worker(folder.language, code) as self._worker:
+            self._label = ""
+            try:
+                self.is_defined = tasks.load_in(self._worker, code, self._spec.entry)
+                if self.is_defined:
+                    self._run_all()
+            except AnswerError as error:
+                self._add([*self._kernel_findings(), error.finding])
+                self.is_unfinished = error.unfinished
+            self.output = self._worker.output
 
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]
 
-def run_trial(folder: ExerciseFolder, code: Code, work_limit: int = DEFAULT_WORK_LIMIT) -> Trial:
-    trial, cases = Trial(), range(len(folder.spec.cases))
-    runs = [(number, False) for number in cases] + [(0, True)] * (folder.language == "cuda")
-    with Worker(folder.language, code) as worker:
-        label = ""
-        try:
-            chunks = [asdict(chunk) for chunk in code]
-            trial.is_defined = (
-                worker.call(tasks.load, chunks=chunks, entry=folder.spec.entry) is True
-            )
-            for number, unoptimized in runs if trial.is_defined else ():
-                label = str(folder.spec.cases[number]) + ", built with -G" * unoptimized
-                worker.mirror.begin(work_limit * (10 if unoptimized else 1))
-                found = _run_case(worker, folder, number, unoptimized, trial)
-                trial.findings += _labelled(_kernel_findings(worker) + found, label)
-            trial.is_complete = trial.is_defined
-        except AnswerError as error:
-            trial.findings += _labelled([*_kernel_findings(worker), error.finding], label)
-            trial.is_unfinished = error.unfinished
-        trial.output = worker.output
-    return trial
+    def _run_all(self) -> None:
+        cases = self._spec.cases
+        for number, case in enumerate(cases):
+            if (host_counters := self._run(case, number)) is not None and case is cases[-1]:
+                self._measure(host_counters)
+        if self._folder.language == "cuda":
+            try:
+                self._run(cases[0], 0, unoptimized=True)
+            except AnswerError as error:
+                # Unoptimised code keeps parts of the toolkit's headers that nothing uses.
+                if not error.finding.is_our_gap:
+                    raise
+        if self._spec.large_case and not self.errors:  # it would only slow down a poor answer
+            self._run(self._spec.large_case, len(cases))
+        self.is_complete = True
 
+    def _add(self, findings: Iterable[Finding | None]) -> None:
+        self.findings += [replace(finding, case=self._label) for finding in findings if finding]
 
-def _labelled(findings: Sequence[Finding], label: str) -> list[Finding]:
-    return [replace(finding, case=label) for finding in findings]
+    def _kernel_findings(self) -> list[Finding]:
+        return [finding for report in self._worker.mirror.reports for finding in report.findings]
 
+    def _run(self, case: Case, number: int, *, unoptimized: bool = False) -> dict[str, Any] | None:
+        """Returns the host's counters, or None if the numbers or the rules were not right."""
+        folder, spec, mirror = self._folder, self._spec, self._worker.mirror
+        self._label = str(case) + ", built with -G" * unoptimized
+        limit = DEFAULT_WORK_LIMIT
+        if self._reference:
+            limit = max(WORK_FLOOR, WORK_FACTOR * self._reference.most_work)
+        mirror.begin(limit * (UNOPTIMIZED_FACTOR if unoptimized else 1))
+        arguments = case.make(folder.id, number, unoptimized)
+        reply = self._worker.call(
+            tasks.run_case,
+            language=folder.language,
+            arguments=arguments,
+            outputs=case.outputs,
+            on_device=spec.arrays_on == "device",
+            harness=folder.harness,
+            memory_cap=spec.memory_cap,
+            unoptimized=unoptimized,
+        )
+        self.most_work = max(self.most_work, 0 if unoptimized else mirror.work)
+        faults = self._faults(
+            case, arguments, _section(reply, "results"), _section(reply, "inputs")
+        )
+        self._add([*self._kernel_findings(), *faults])
+        return None if faults else _section(reply, "counters")
 
-def _kernel_findings(worker: Worker) -> list[Finding]:
-    return [finding for report in worker.mirror.reports for finding in report.findings]
+    def _faults(
+        self, case: Case, arguments: dict[str, Any], results: dict[str, Any], after: dict[str, Any]
+    ) -> list[Finding]:
+        spec, language, mirror = self._spec, self._folder.language, self._worker.mirror
+        arrays = {name: it for name, it in arguments.items() if isinstance(it, np.ndarray)}
+        inputs = {name: it for name, it in arrays.items() if name not in case.outputs}
+        expected = spec.results_for(case, arguments)
+        # Where a kernel's own mistake is known, that is the cause, and a guess would only distract.
+        guess = not any(finding.severity == "error" for finding in self._kernel_findings())
+        wrong = [compare(n, results.get(n), it, spec, guess=guess) for n, it in expected.items()]
+        broken = rules.check_launches(mirror, language) if language != "pytorch" else None
+        if language != "pytorch" and not broken and not any(wrong):
+            broken = rules.check_authorship(mirror, inputs, {n: results[n][0] for n in expected})
+        changed = [changed_input(name, values, after.get(name)) for name, values in inputs.items()]
+        return [finding for finding in (*wrong, *changed, broken) if finding]
 
-
-def _run_case(
-    worker: Worker, folder: ExerciseFolder, number: int, unoptimized: bool, trial: Trial
-) -> list[Finding]:
-    spec, mirror = folder.spec, worker.mirror
-    case = spec.cases[number]
-    arguments = case.make(folder.id, number, unoptimized)
-    reply = worker.call(
-        tasks.run_case,
-        language=folder.language,
-        arguments=arguments,
-        outputs=case.outputs,
-        on_device=spec.arrays_on == "device",
-        harness=folder.harness,
-        memory_cap=spec.memory_cap,
-        unoptimized=unoptimized,
-    )
-    results, after, host_counters = (
-        _section(reply, key) for key in ("results", "inputs", "counters")
-    )
-    inputs = {
-        n: v for n, v in arguments.items() if isinstance(v, np.ndarray) and n not in case.outputs
-    }
-    expected = spec.results_for(case, arguments)
-    wrong = [
-        compare(name, results.get(name), it, spec, spec.tolerance) for name, it in expected.items()
-    ]
-    found = [
-        *wrong,
-        *(changed_input(name, values, after.get(name)) for name, values in inputs.items()),
-    ]
-    if folder.language != "pytorch":
-        broken = rules.check_launches(mirror, folder.language)
-        if not broken and not any(wrong):
-            broken = rules.check_authorship(
-                mirror, inputs, {name: results[name][0] for name in expected}
-            )
-        found.append(broken)
-    trial.most_work = max(trial.most_work, 0 if unoptimized else mirror.work)
-    if number == len(spec.cases) - 1 and not unoptimized and not any(found):
+    def _measure(self, host_counters: dict[str, Any]) -> None:
         sent = host_counters.items()
-        trial.counters = Counter({k: v for k, v in sent if k in HOST_LABELS and isinstance(v, int)})
-        for report in mirror.reports:
-            accumulate(trial.counters, report.counters)
+        self.counters.update({k: v for k, v in sent if k in HOST_LABELS and isinstance(v, int)})
+        by_line: dict[Location, Counter[str]] = defaultdict(Counter)
+        for report in self._worker.mirror.reports:
+            accumulate(self.counters, report.counters)
             for place, counters in report.by_line.items():
-                trial.by_line.setdefault(place, Counter()).update(counters)
-    return [finding for finding in found if finding]
+                by_line[place].update(counters)
+        for budget in self._spec.budgets:
+            reference = self._reference.counters if self._reference else self.counters
+            self.spending.append(spending := spend(budget, self.counters, reference))
+            if not spending.is_met:
+                self._add([overspent(budget, spending, by_line)])
 
 
 def _section(reply: Any, key: str) -> dict[str, Any]:

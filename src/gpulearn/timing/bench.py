@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import importlib.metadata
-from dataclasses import asdict
 
 from gpulearn.frontends.hardware import Card
 from gpulearn.grading import tasks
@@ -34,8 +33,7 @@ def bench(folder: ExerciseFolder, card: Card, answer: Code = ()) -> Timing:
     try:
         with Worker(folder.language, answer, emulated=False, seconds=CPU_SECONDS) as worker:
             for name, code in codes.items():
-                chunks = [asdict(chunk) for chunk in code]
-                worker.call(tasks.load, chunks=chunks, entry=folder.spec.entry, name=name)
+                tasks.load_in(worker, code, folder.spec.entry, name)
             reply = worker.call(task.measure, path=str(folder.path), names=list(codes))
     except (AnswerError, WorkerFaultError) as error:
         raise BenchError(f"{error} (`gpulearn doctor` checks the installation)") from None

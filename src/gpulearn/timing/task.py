@@ -29,9 +29,9 @@ def measure(path: str, names: list[str]) -> dict[str, Any]:
     wrong: dict[str, str] = {}
 
     def admit(name: str, call: Callable[[], Any], results: dict[str, Any]) -> None:
-        tolerance = benchmark.tolerance or spec.tolerance
         found = (
-            compare(key, results.get(key), it, spec, tolerance) for key, it in expected.items()
+            compare(key, results.get(key), values, spec, tolerance=benchmark.tolerance)
+            for key, values in expected.items()
         )
         if finding := next(filter(None, found), None):
             wrong[name] = finding.message

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-WIDTH = 100
+WIDTH = 88
+TERMINAL_WIDTH = 100
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -23,7 +24,7 @@ def console(*, stderr: bool = False, notebook: bool = False) -> Console:
             width=WIDTH, force_jupyter=False, color_system=None, markup=False, highlight=False
         )
     terminal = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
-    terminal.width = min(terminal.width, WIDTH + 20) if terminal.is_terminal else WIDTH + 20
+    terminal.width = min(terminal.width, TERMINAL_WIDTH) if terminal.is_terminal else TERMINAL_WIDTH
     return terminal
 
 

@@ -19,7 +19,7 @@ _STATUS = {
     "grader-error": ("could not be graded. The fault is gpulearn's, and not yours", "bold magenta"),
 }
 _ANSWERS = {True: ("yes", "green"), False: ("no", "bold red"), None: ("not known", "dim")}
-LUCKY = "Your numbers were right this time, and may be on a GPU too, until one day they are not."
+LUCKY = "The numbers came out right, as they often will on a GPU. That is luck, and it runs out."
 
 
 def verdict_text(verdict: Verdict, width: int) -> Text:

@@ -10,6 +10,7 @@ import resource
 import signal
 import socket
 import sys
+import warnings
 import weakref
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import Allocation
 from gpulearn.findings import Finding, KernelError
 from gpulearn.frontends.device import current_device
-from gpulearn.frontends.failures import explain
+from gpulearn.frontends.failures import explain, without_colours
 from gpulearn.workers import wire
 
 MAX_DATA_BYTES = 8 << 30
@@ -73,6 +74,11 @@ class _Channel:
             raise KernelError(Finding.from_json(reply["stopped"]))
 
 
+def _format_warning(message: object, category: type, *where: object, **more: object) -> str:
+    """Without the library's path and colours, which say nothing to a learner."""
+    return f"{category.__name__}: {without_colours(str(message))}\n"
+
+
 def _confine(output: int, folder: str, emulated: bool) -> None:
     os.setsid()
     os.chdir(folder)
@@ -84,6 +90,7 @@ def _confine(output: int, folder: str, emulated: bool) -> None:
         hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
         limit = MAX_DATA_BYTES if hard == resource.RLIM_INFINITY else min(hard, MAX_DATA_BYTES)
         resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    warnings.formatwarning = _format_warning
     # On a crash, or when the grader asks, write down which line was running.
     stack = os.open(Path(STACK_FILE), os.O_WRONLY | os.O_CREAT)
     faulthandler.enable(stack)

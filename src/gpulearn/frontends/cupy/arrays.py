@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from gpulearn.emulator.launch import Array
 from gpulearn.emulator.memory import Allocation
 from gpulearn.frontends.device import current_device
+from gpulearn.frontends.failures import unsupported
 
 
 class OutOfMemoryError(MemoryError):
@@ -23,6 +24,12 @@ class MemoryPointer:
 
     def __int__(self) -> int:
         return self.ptr
+
+    def memset(self, value: int, size: int) -> None:
+        current_device().bytes_at(self.ptr, size)[:] = value & 0xFF
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name) if name[0] == "_" else unsupported(f"MemoryPointer.{name}")
 
 
 def _start(array: np.ndarray) -> int:
@@ -117,6 +124,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     _values: np.ndarray
     _allocation: Allocation
     _owner: object
+    device: ClassVar[object]
 
     def __new__(cls, shape: Any, dtype: Any = float) -> ndarray:
         return empty(shape, dtype)

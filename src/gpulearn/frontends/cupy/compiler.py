@@ -16,6 +16,7 @@ from gpulearn.emulator.launch import Source
 from gpulearn.findings import Finding
 from gpulearn.frontends.device import COMPUTE_CAPABILITY
 from gpulearn.frontends.failures import with_finding
+from gpulearn.frontends.slips import meaning
 from gpulearn.storage import cached
 
 FILE = "/kernel.cu"
@@ -97,4 +98,5 @@ def _first_error(log: str, source: Source) -> Finding:
     match = re.search(rf"{FILE}\((\d+)\): (?:catastrophic )?error[^:]*: (.*)", log)
     if not match:
         return Finding("compile-error", f"NVRTC: {log.strip()[:700]}")
-    return Finding("compile-error", f"NVRTC: {match[2]}", (source.locate(int(match[1])),))
+    place = source.locate(int(match[1]))
+    return Finding("compile-error", f"NVRTC: {match[2]}", (place,), meaning(match[2], place.text))

@@ -75,6 +75,9 @@ class RawKernel:
     def _bind(self, module: RawModule, name: str) -> None:
         self._module, self.name, self.code, self.options = module, name, module.code, module.options
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name) if name[0] == "_" else unsupported(f"RawKernel.{name}")
+
     def _kernel(self) -> Kernel:
         return self._module._load(self.name, compiler.settings.unoptimized)
 

@@ -53,6 +53,9 @@ class _Context:
 
     def __init__(self, *arguments: Any, **options: Any) -> None: ...
 
+    def __getattr__(self, name: str) -> Any:
+        return _fallback(f"cupy.cuda.{type(self).__name__}", None)(name)
+
     def __enter__(self) -> Self:
         return self
 
@@ -67,6 +70,35 @@ class _Context:
 
 class Device(_Context):
     compute_capability = "{}{}".format(*card.COMPUTE_CAPABILITY)
+
+    @property
+    def attributes(self) -> dict[str, int]:
+        return _Facts((_camel(name), value) for name, value in card.ATTRIBUTES.items())
+
+    @property
+    def mem_info(self) -> tuple[int, int]:
+        return card.TOTAL_MEMORY - current_device().bytes_in_use, card.TOTAL_MEMORY
+
+
+class _Facts(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise unsupported(f"the device attribute {name}")
+
+
+def _camel(name: str) -> str:
+    return name.title().replace("_", "").replace("Multiprocessor", "MultiProcessor")
+
+
+def get_device_properties(device: int) -> dict[str, Any]:
+    facts = _Facts(
+        (name[0].lower() + name[1:], value) for name, value in Device().attributes.items()
+    )
+    major, minor = card.COMPUTE_CAPABILITY
+    facts.update(
+        name=card.NAME.encode(), major=major, minor=minor, totalGlobalMem=card.TOTAL_MEMORY
+    )
+    facts["sharedMemPerBlock"] = card.ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK"]
+    return facts
 
 
 class Event(_Context):
@@ -150,6 +182,8 @@ def populate(cupy: ModuleType) -> None:
     runtime: dict[str, Any] = {
         "deviceSynchronize": Device().synchronize,
         "getDeviceCount": lambda: 1,
+        "getDevice": lambda: 0,
+        "getDeviceProperties": get_device_properties,
     }
     cuda = _module(
         "cupy.cuda",
@@ -163,6 +197,7 @@ def populate(cupy: ModuleType) -> None:
         memory=_module("cupy.cuda.memory", OutOfMemoryError=arrays.OutOfMemoryError),
         compiler=_module("cupy.cuda.compiler", CompileException=compiler.CompileException),
     )
+    ndarray.device = Device()
     vars(cupy).update(
         __getattr__=_fallback("cupy", _from_numpy(np)),
         ndarray=ndarray,

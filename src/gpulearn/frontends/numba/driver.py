@@ -13,23 +13,11 @@ import numpy as np
 from cuda.bindings import driver as binding
 from numba.cuda.cudadrv import driver as numba_driver
 
-from gpulearn.emulator import launch as limits
 from gpulearn.emulator.memory import Allocation
 from gpulearn.frontends import device as card
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.failures import unsupported
 
-ATTRIBUTES = {
-    "WARP_SIZE": limits.WARP,
-    "MAX_THREADS_PER_BLOCK": limits.MAX_BLOCK_THREADS,
-    "MAX_THREADS_PER_MULTIPROCESSOR": 2048,
-    "MULTIPROCESSOR_COUNT": card.MULTIPROCESSORS,
-    "MAX_SHARED_MEMORY_PER_BLOCK": limits.DEFAULT_SHARED_BYTES,
-    "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": limits.MAX_SHARED_BYTES,
-    "MAX_REGISTERS_PER_BLOCK": 65536,
-    **{f"MAX_BLOCK_DIM_{axis}": n for axis, n in zip("XYZ", limits.MAX_BLOCK, strict=True)},
-    **{f"MAX_GRID_DIM_{axis}": n for axis, n in zip("XYZ", limits.MAX_GRID, strict=True)},
-}
 _CONTEXT = binding.CUcontext(1)
 _owned: dict[int, Allocation] = {}
 _pinned: dict[int, np.ndarray] = {}
@@ -88,9 +76,9 @@ def _extent(pointer: Any) -> tuple[int, int]:
 
 def _attribute(code: Any, device: int) -> int:
     name = code.name.removeprefix("CU_DEVICE_ATTRIBUTE_")
-    if name not in ATTRIBUTES:
+    if name not in card.ATTRIBUTES:
         raise unsupported(f"the device attribute {name}")
-    return ATTRIBUTES[name]
+    return card.ATTRIBUTES[name]
 
 
 def _elapsed(start: Any, end: Any) -> float:

@@ -7,6 +7,7 @@ import functools
 import inspect
 import struct
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -144,6 +145,7 @@ def _threads_for_forall(forall: Any, specialized: Any) -> int:
 
 def install() -> None:
     config.CUDA_LOW_OCCUPANCY_WARNINGS = False  # grids that suit an emulator are all small
+    warnings.filterwarnings("ignore", ".*Could not find source for function")  # we asked for lines
     dispatcher.compile_cuda = _compile_plainly(dispatcher.compile_cuda)
     dispatcher._Kernel.__init__ = _compile_plainly(dispatcher._Kernel.__init__)
     dispatcher._Kernel.bind = lambda compiled: None

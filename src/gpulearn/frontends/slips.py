@@ -1,0 +1,45 @@
+"""What the libraries' more obscure messages usually mean, when a beginner meets them."""
+
+from __future__ import annotations
+
+import re
+
+# Each pattern is searched for in the message, followed by the line of source that it blames.
+_MEANINGS = {
+    r"\bDim3\b": "threadIdx, blockIdx, blockDim and gridDim each need a dimension, such as .x.",
+    r"Numba: .*for array\(": (
+        "A shared or local array needs a shape that is fixed when the kernel compiles: numbers, "
+        "or global constants, with no arithmetic on them inside the kernel."
+    ),
+    r"_ol_array_allocate|NRT required": (
+        "This line would make a new array, which a kernel cannot do. Work on one element."
+    ),
+    r"Numba: No conversion from .* to none": (
+        "A kernel cannot return a value. Store it in an array that the caller passes in."
+    ),
+    r"Numba: (Untyped global|Unknown attribute|Use of unsupported|No implementation)": (
+        "A kernel may use only a part of Python: numbers, array indexing, loops, `math` and `cuda`."
+    ),
+    r"(grid|block)dim must be a sequence of integers": "Divide with //, which gives an integer.",
+    r"'function' object is not subscriptable": (
+        "Only a kernel takes [grid] brackets. Is its @cuda.jit or @triton.jit missing?"
+    ),
+    r"'RawKernel' object is not subscriptable": (
+        "CuPy launches with a call: kernel((blocks,), (threads,), (arguments...))."
+    ),
+    r"cannot open source file \"(c?std|c?math|iostream)": (
+        "NVRTC has no C library headers. printf and the maths functions need no #include."
+    ),
+    r"object of type 'int' has no len\(\)\n.*\w\[.*\]\(": (
+        "A grid is a tuple: kernel[(programs,)](...)."
+    ),
+    r"'MatMult' object": "Triton has no @ operator. Use tl.dot(a, b).",
+    r"Triton: Unsupported function referenced": (
+        "Inside a Triton kernel, call only `tl` functions and other @triton.jit functions."
+    ),
+}
+
+
+def meaning(message: str, line: str) -> str:
+    text = f"{message}\n{line}"
+    return next((hint for pattern, hint in _MEANINGS.items() if re.search(pattern, text)), "")

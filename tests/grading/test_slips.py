@@ -1,0 +1,73 @@
+"""A beginner's slip is blamed on its own line, with a hint that fits it."""
+
+import pytest
+from support.answers import errors, graded, solution
+
+ADD, SOFTMAX, CUDA = "numba/vector_add", "triton/softmax", "cuda/vector_add"
+SUM = "out[i] = a[i] + b[i]"
+
+
+@pytest.mark.parametrize(
+    ("exercise", "old", "new", "kind", "said"),
+    [
+        (ADD, "cuda.grid(1)", "cuda.threadidx.x", "compile-error", "no attribute 'threadidx'"),
+        (ADD, "cuda.grid(1)", "cuda.blockIdx * cuda.blockDim", "compile-error", "such as .x"),
+        (ADD, SUM, "out = a + b", "compile-error", "new array"),
+        (ADD, SUM, "return a[i] + b[i]", "compile-error", "cannot return"),
+        (ADD, SUM, "s = cuda.shared.array(a.size, a.dtype)", "compile-error", "fixed when"),
+        (ADD, "[blocks, THREADS]", "[blocks / 1, THREADS]", "exception", "Divide with //"),
+        (ADD, "[blocks, THREADS]", "[THREADS, blocks]", "bad-launch", "grid comes first"),
+        (CUDA, "((blocks,), (threads,), ", "[blocks, threads](", "exception", "with a call"),
+        (CUDA, "((blocks,),", "(blocks,", "bad-argument", "needs its comma"),
+        (CUDA, 'extern "C"', '#include <stdio.h>\nextern "C"', "compile-error", "no #include"),
+        pytest.param(
+            SOFTMAX, "tl.exp(", "torch.exp(", "compile-error", "only `tl`", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            SOFTMAX, "[(rows,)]", "[rows]", "exception", "is a tuple", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_a_slip(exercise, old, new, kind, said):
+    verdict = graded(exercise, solution(exercise, old, new))
+    finding = verdict.findings[0]
+    assert errors(verdict) == [kind]
+    assert new.split("\n")[0].strip() in finding.locations[0].text
+    assert said in finding.message + finding.hint
+
+
+def test_a_grid_that_only_suits_small_inputs_fails():
+    verdict = graded(ADD, solution(ADD, "[blocks, THREADS]", "[1024, THREADS]"))
+    assert "starting at result[262144]" in verdict.findings[0].message
+
+
+def test_a_value_made_from_unset_memory_is_not_called_unwritten():
+    unset, wrong = graded("cuda/reduce", solution("cuda/reduce", "out.fill(0)", "pass")).findings
+    assert "Set it first" in unset.hint
+    assert "is nan" in wrong.message and not wrong.hint
+
+
+def test_cooperative_groups_and_cupys_device_facts_are_honest():
+    edits = (
+        (
+            "__device__ float warp_sum",
+            "#include <cooperative_groups.h>\nnamespace cg = cooperative_groups;\n__device__ "
+            "float warp_sum",
+        ),
+        (
+            "__shfl_down_sync(0xffffffff, ",
+            "cg::tiled_partition<32>(cg::this_thread_block()).shfl_down(",
+        ),
+        ("out.fill(0)", "out.data.memset(0, 4)"),
+        ("256, 16", 'cp.cuda.Device().attributes["WarpSize"] * 8, 16'),
+    )
+    assert graded("cuda/reduce", solution("cuda/reduce", *sum(edits, ()))).passed
+
+
+def test_a_gap_in_the_cupy_stand_in_is_not_the_learners():
+    for call in (
+        "cp.cuda.Device().pci_bus_id",
+        "import cupyx.profiler",
+        "add_cuda_kernel.num_regs",
+    ):
+        assert graded(CUDA, f"{solution(CUDA)}\n{call}").status == "grader-error"
