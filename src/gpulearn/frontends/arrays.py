@@ -6,8 +6,13 @@ import importlib
 import sys
 from typing import Any
 
-import ml_dtypes
 import numpy as np
+
+
+def dtype_named(name: str) -> np.dtype:
+    if name == "bfloat16":  # ml_dtypes takes longer to import than NumPy, and is seldom needed
+        importlib.import_module("ml_dtypes")
+    return np.dtype(name)
 
 
 def to_library(values: np.ndarray, language: str, *, on_device: bool) -> Any:
@@ -25,7 +30,7 @@ def to_library(values: np.ndarray, language: str, *, on_device: bool) -> Any:
 
 def to_tensor(values: np.ndarray) -> Any:
     torch = importlib.import_module("torch")
-    if values.dtype == ml_dtypes.bfloat16:
+    if values.dtype.name == "bfloat16":
         return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(values)
 
@@ -36,7 +41,7 @@ def to_numpy(array: Any) -> tuple[np.ndarray, bool] | None:
     if torch and isinstance(array, torch.Tensor):
         host = array.detach().cpu()
         if host.dtype == torch.bfloat16:
-            return host.view(torch.int16).numpy().view(ml_dtypes.bfloat16), array.is_cuda
+            return host.view(torch.int16).numpy().view(dtype_named("bfloat16")), array.is_cuda
         return host.numpy(), array.is_cuda
     if hasattr(array, "__cuda_array_interface__"):
         return (array.copy_to_host() if hasattr(array, "copy_to_host") else array.get()), True

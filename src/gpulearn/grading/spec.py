@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gpulearn.emulator.memory import poison
+from gpulearn.frontends.arrays import dtype_named
 
 Side = Literal["host", "device"]
 
@@ -24,8 +25,8 @@ class Values:
 
     def make(self, generator: np.random.Generator) -> np.ndarray:
         if self.draw:
-            return np.ascontiguousarray(self.draw(generator, self.shape), self.dtype)
-        values = np.empty(self.shape, self.dtype)
+            return np.ascontiguousarray(self.draw(generator, self.shape), dtype_named(self.dtype))
+        values = np.empty(self.shape, dtype_named(self.dtype))
         poison(values.reshape(-1).view(np.uint8))
         return values
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gpulearn.frontends.arrays import dtype_named
 from gpulearn.grading import tasks
 from gpulearn.grading.comparison import compare
 from gpulearn.grading.folder import ExerciseFolder
@@ -54,5 +55,5 @@ def measure(path: str, names: list[str]) -> dict[str, Any]:
         it for name, it in arguments.items() if isinstance(it, np.ndarray) and name not in outputs
     ]
     least_bytes = sum(it.nbytes for it in inputs)
-    least_bytes += sum(it.size for it in expected.values()) * np.dtype(spec.dtype).itemsize
+    least_bytes += sum(it.size for it in expected.values()) * dtype_named(spec.dtype).itemsize
     return {"times": device_times(calls), "wrong": wrong, "least_bytes": least_bytes}

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
+import re
 import struct
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
+
+from gpulearn.frontends.arrays import dtype_named
 
 MAX_MESSAGE_BYTES = 256 << 20
 _HEADER = struct.Struct("<QQ")
-_DTYPES = {dtype.name: dtype for dtype in map(np.dtype, (*"?bhilBHILefdFD", ml_dtypes.bfloat16))}
+_NUMERIC = re.compile(r"bool|(u?int|b?float|complex)\d+")
 
 
 class WireError(Exception):
@@ -51,7 +53,9 @@ def decode(read: Callable[[int], bytes]) -> dict[str, Any]:
         data = blobs[slice(*value["$span"])]
         if "dtype" not in value:
             return data
-        return np.frombuffer(data, _DTYPES[value["dtype"]]).reshape(value["shape"])
+        if not _NUMERIC.fullmatch(value["dtype"]):
+            raise ValueError("not an array of numbers")
+        return np.frombuffer(data, dtype_named(value["dtype"])).reshape(value["shape"])
 
     try:
         message = json.loads(text, object_hook=inside)

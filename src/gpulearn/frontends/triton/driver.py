@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import triton
 from triton.backends.compiler import GPUTarget
@@ -20,12 +19,13 @@ from gpulearn.emulator import launch as limits
 from gpulearn.emulator.launch import Array, Kernel, Launch
 from gpulearn.frontends import device as card
 from gpulearn.frontends import sources
+from gpulearn.frontends.arrays import dtype_named
 from gpulearn.frontends.failures import bad_argument, unsupported, with_finding
 from gpulearn.ptx.parser import parse
 
 SCALARS = {
     **{f"{kind}{bits}": f"{kind}{bits // 8}" for kind in "iu" for bits in (8, 16, 32, 64)},
-    **{"i1": "?", "u1": "?", "fp16": "f2", "bf16": ml_dtypes.bfloat16, "fp32": "f4", "fp64": "f8"},
+    **{"i1": "?", "u1": "?", "fp16": "f2", "bf16": "bfloat16", "fp32": "f4", "fp64": "f8"},
 }
 NULL = bytes(8)
 
@@ -73,7 +73,7 @@ class Launcher:
                 arrays.append(_pointer(position, name, value))
                 arguments.append(arrays[-1].address.to_bytes(8, "little"))
             elif type_ in SCALARS:
-                arguments.append(np.array(value).astype(SCALARS[type_]).tobytes())
+                arguments.append(np.array(value).astype(dtype_named(SCALARS[type_])).tobytes())
             else:
                 raise unsupported(f"a Triton argument of type {type_}")
         if x * y * z == 0:
