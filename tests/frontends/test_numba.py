@@ -119,3 +119,8 @@ def test_copies_are_counted_and_a_host_tensor_is_refused():
     }
     with pytest.raises(KernelError, match="host memory"):
         double[1, 1](torch.ones(1))
+
+
+def test_the_device_is_detected():
+    assert cuda.is_available() and cuda.detect()
+    assert cuda.get_current_device().WARP_SIZE == 32

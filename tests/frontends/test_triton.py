@@ -89,3 +89,19 @@ def test_the_same_kernel_in_two_files_is_blamed_in_each(tmp_path, reports):
         (tmp_path / name).write_text(text)
         runpy.run_path(str(tmp_path / name))["k"][(1,)](torch.zeros(1, device="cuda"))
         assert reports[-1].findings[0].locations[0].file == str(tmp_path / name)
+
+
+def test_reductions_scans_and_sorts(reports):
+    @triton.jit
+    def kernel(x_ptr, out_ptr, N: tl.constexpr):
+        i = tl.arange(0, N)
+        x = tl.load(x_ptr + i)
+        tl.store(out_ptr + i, tl.cumsum(x, 0))
+        tl.store(out_ptr + N + i, tl.sort(x))
+        tl.store(out_ptr + 2 * N + i, x * tl.argmax(x, 0) + tl.sum(x * x, 0))
+
+    x = torch.randperm(128, generator=torch.Generator().manual_seed(0)).float().cuda()
+    out = torch.empty(3, 128, device="cuda")
+    kernel[(1,)](x, out, 128)
+    assert torch.equal(out, torch.stack([x.cumsum(0), x.sort()[0], x * x.argmax() + x @ x]))
+    assert [finding for report in reports for finding in report.findings] == []

@@ -29,6 +29,8 @@ ATTRIBUTES = {
     "MAX_SHARED_MEMORY_PER_BLOCK": limits.DEFAULT_SHARED_BYTES,
     "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": limits.MAX_SHARED_BYTES,
     "MAX_REGISTERS_PER_BLOCK": 65536,
+    "SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO": 2,
+    **dict.fromkeys(("KERNEL_EXEC_TIMEOUT", "TCC_DRIVER", "PCI_BUS_ID", "PCI_DEVICE_ID"), 0),
     **{f"MAX_BLOCK_DIM_{axis}": n for axis, n in zip("XYZ", limits.MAX_BLOCK, strict=True)},
     **{f"MAX_GRID_DIM_{axis}": n for axis, n in zip("XYZ", limits.MAX_GRID, strict=True)},
 }

@@ -1,13 +1,11 @@
 """Device tensors as other libraries see them."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 import torch
 
 from gpulearn.emulator.memory import poisoned
 from gpulearn.frontends.device import current_device
-from gpulearn.frontends.torch import device_address, host_view, is_on_device, upload
 
 
 class Foreign:
@@ -60,7 +58,7 @@ def test_dlpack_shares_emulated_memory_and_keeps_it_alive():
 @pytest.mark.emulator
 def test_a_kernel_writes_straight_into_a_tensor_for_as_long_as_it_lives():
     memory, card = current_device().memory, torch.zeros(4, device="cuda")
-    address = device_address(card)
+    address = card.data_ptr()
     memory.find(address).data.view(np.float32)[2] = 5
     assert card.tolist() == [0, 0, 5, 0]
     del card
@@ -97,19 +95,4 @@ def test_a_resized_tensor_gets_a_new_allocation_whose_tail_is_unset():
 )
 def test_empty_tensors_hold_poison(empty):
     fresh = empty(torch.zeros(3, device="cuda", dtype=torch.float16))
-    assert host_view(fresh).tobytes() == poisoned(6).tobytes()
-
-
-@pytest.mark.emulator
-@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.bool_, ml_dtypes.bfloat16])
-@pytest.mark.parametrize("shape", [(), (0, 3), (2, 3)])
-def test_upload_and_host_view_count_memory_and_nothing_else(dtype, shape):
-    array = np.arange(np.prod(shape, dtype=int)).astype(dtype).reshape(shape).T
-    counters = current_device().counters.copy()
-    card = upload(array)
-    assert is_on_device(card)
-    np.testing.assert_array_equal(host_view(card), array, strict=True)
-    assert current_device().counters == counters
-    in_use = current_device().bytes_in_use
-    del card
-    assert in_use - current_device().bytes_in_use == (512 if array.size else 0)
+    assert fresh.cpu().numpy().tobytes() == poisoned(6).tobytes()

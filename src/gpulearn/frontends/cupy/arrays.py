@@ -75,11 +75,6 @@ def from_interface(owner: Any) -> ndarray:
     )
 
 
-def host_view(array: ndarray) -> np.ndarray:
-    """The values, for the grader. Not counted as a copy to the host."""
-    return array._values
-
-
 def _unwrap(value: Any, found: list[ndarray], allow_host: bool) -> Any:
     if isinstance(value, ndarray):
         found.append(value)

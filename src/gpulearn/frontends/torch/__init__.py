@@ -6,7 +6,5 @@ PyTorch's modes keep up the appearance: `calls` answers what Python code asks ab
 """
 
 from gpulearn.frontends.torch.installation import install, warm_up
-from gpulearn.frontends.torch.interchange import host_view, upload
-from gpulearn.frontends.torch.residence import device_address, is_on_device
 
-__all__ = ["device_address", "host_view", "install", "is_on_device", "upload", "warm_up"]
+__all__ = ["install", "warm_up"]

@@ -21,8 +21,8 @@ from gpulearn.frontends.torch import (
 from gpulearn.frontends.torch.calls import CallMode
 from gpulearn.frontends.torch.operations import OperationMode
 
-# What optimisers, checkpointing, backward and `host_view` import when they are first used.
-LAZY_MODULES = ["torch._dynamo", "torch.fx.experimental.symbolic_shapes", "ml_dtypes"]
+# What optimisers, checkpointing and backward import when they are first used.
+LAZY_MODULES = ["torch._dynamo", "torch.fx.experimental.symbolic_shapes"]
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Sharing a device tensor's bytes with NumPy and with the other device libraries."""
+"""Sharing a device tensor's bytes with the other device libraries."""
 
 from __future__ import annotations
 
@@ -12,37 +12,11 @@ from torch import Tensor
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.torch.context import unobserved
 from gpulearn.frontends.torch.naming import HOST
-from gpulearn.frontends.torch.residence import borrow, bytes_of, device_address, is_on_device, place
-
-# Types that NumPy lacks cross as integers of the same width.
-EXTRA_TYPES = {getattr(torch, name): name for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")}
-INTEGER_OF_WIDTH = {1: torch.int8, 2: torch.int16}
+from gpulearn.frontends.torch.residence import borrow, device_address, is_on_device
 
 
 def _torch_type(dtype: np.dtype[Any]) -> torch.dtype:
     return getattr(torch, dtype.name)
-
-
-def host_view(tensor: Tensor) -> np.ndarray:
-    """A tensor's values, uncounted. The array shares the tensor's bytes and keeps them alive."""
-    with unobserved():
-        plain = tensor.detach().resolve_conj().resolve_neg()
-        if plain.dtype in EXTRA_TYPES:
-            import ml_dtypes  # only now, since it can take most of a second
-
-            dtype = np.dtype(getattr(ml_dtypes, EXTRA_TYPES[plain.dtype]))
-            return plain.view(INTEGER_OF_WIDTH[dtype.itemsize]).numpy().view(dtype)
-        return plain.numpy()
-
-
-def upload(array: np.ndarray) -> Tensor:
-    """A contiguous device tensor with these values. Its memory is counted, and the copy is not."""
-    with unobserved():
-        tensor = torch.empty(array.shape, dtype=_torch_type(array.dtype), device=HOST)
-        place(tensor.untyped_storage())
-        # Through a byte view of the storage, since `.numpy()` would forbid resizing it.
-        bytes_of(tensor.untyped_storage()).view(array.dtype).reshape(array.shape)[...] = array
-    return tensor
 
 
 def array_interface(tensor: Tensor) -> dict[str, Any]:
@@ -67,7 +41,7 @@ def share(array: Any) -> Tensor:
     interface = array.__cuda_array_interface__
     dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
     if 0 in shape:
-        return upload(np.empty(shape, dtype))
+        return torch.empty(shape, dtype=_torch_type(dtype), device="cuda")
     address = interface["data"][0]
     allocation = current_device().memory.find(address)
     if allocation is None:
