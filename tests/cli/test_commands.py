@@ -42,6 +42,7 @@ def test_the_learners_loop(workspace):
         return result.returncode, verdict["exercise"], verdict["status"], verdict["findings"]
 
     answer = workspace / "exercises" / f"{ADD}.py"
+    assert "You are on numba/vector_add" in gpulearn(cwd=workspace).stdout
     assert check(ADD) == (1, ADD, "not-attempted", [])
     answer.write_text(text := solution(ADD, "if (i < n) out", "out"))
     *outcome, (finding,) = check()
@@ -71,10 +72,10 @@ def test_an_answer_in_an_untidy_notebook(exercise, tmp_path):
 
 def test_start_never_touches_a_learners_work(workspace):
     mine, lost = workspace / "exercises/cuda/reduce.py", workspace / "exercises" / f"{ADD}.py"
-    mine.write_text("mine")
+    mine.write_text("mine\0")
     lost.unlink()
     assert "Added 1 file" in gpulearn("start", workspace).stdout
-    assert mine.read_text() == "mine" and "cuda_add" in lost.read_text()
+    assert mine.read_text() == "mine\0" and "cuda_add" in lost.read_text()
     (lesson,) = workspace.glob("lessons/*/07*.ipynb")
     assert not any(cell.get("outputs") for cell in json.loads(lesson.read_text())["cells"])
 

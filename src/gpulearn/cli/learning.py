@@ -33,7 +33,8 @@ def where_next() -> None:
 
 def start(directory: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Make a workspace with the lessons and exercises. Files that exist are left alone."""
-    added, kept = Workspace(directory).fill()
+    workspace = Workspace(directory)
+    added, kept = workspace.fill()
     summary = (
         f"Added {added} file{'s' * (added != 1)} to {directory}"
         + f", and left {kept} as they were" * bool(kept)
@@ -43,7 +44,7 @@ def start(directory: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
         f"{summary}.\n",
         f"  cd {shlex.quote(str(directory))}",
         f"  Read {first} in Jupyter or VS Code,",
-        "  or edit exercises/numba/vector_add.py and run `gpulearn check`.",
+        f"  or edit exercises/{workspace.current().id}.py and run `gpulearn check`.",
     ]
     console().print(plain("\n".join(lines)), soft_wrap=True)
 

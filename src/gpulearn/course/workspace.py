@@ -77,10 +77,15 @@ class Workspace:
 
     def is_edited(self, folder: ExerciseFolder) -> bool:
         path = self.answer(folder)
-        return path.is_file() and read_text(path) != starting_file(folder)
+        try:
+            return path.is_file() and read_text(path) != starting_file(folder)
+        except UsageError:  # one unreadable answer must not block the other exercises
+            return True
 
     def current(self) -> ExerciseFolder:
-        """The exercise whose answer was saved last, or the first if none has been edited."""
+        """The exercise whose answer was saved last, or else the first lesson's first."""
         folders = catalogue.exercises()
+        lesson = int(catalogue.lesson_sources()[0].name.split("_")[0])
+        first = next(folder for folder in folders if folder.lesson >= lesson)
         edited = filter(self.is_edited, folders)
-        return max(edited, key=lambda it: self.answer(it).stat().st_mtime_ns, default=folders[0])
+        return max(edited, key=lambda it: self.answer(it).stat().st_mtime_ns, default=first)
