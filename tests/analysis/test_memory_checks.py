@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from support.kernels import blamed, emulate, fresh, from_cuda, kinds
 
+from gpulearn.emulator import shadows
+
 UNSET = [("uninitialized-read", "error")]
 
 
@@ -137,3 +139,12 @@ def test_whole_blocks_may_take_different_barriers():
         out[blockIdx.x * 40 + threadIdx.x] = 1;
     }"""
     assert emulate(source, 4, 40, np.zeros(160, np.int32)).findings == []
+
+
+def test_a_use_is_found_after_the_doubts_outgrow_their_limit(monkeypatch):
+    monkeypatch.setattr(shadows, "MAX_CELLS", 8)
+    body = """float v;
+        #pragma unroll 1
+        for (int n = 0; n < 5 + zero; ++n) v = s[t];
+        out[t] = v;"""
+    assert kinds(run(body)) == UNSET

@@ -129,3 +129,9 @@ def test_printf():
         printf("%s %2d %.1f %llx%%\n", "t", threadIdx.x - 1, 0.25f * threadIdx.x, 1ull << 40);
     }"""
     assert emulate(source, 1, 2).printed == "t -1 0.0 10000000000%\nt  0 0.2 10000000000%\n"
+
+
+def test_atomics_that_take_turns_count_as_more_work():
+    source = "__global__ void k(int* x, int stride) { atomicExch(x + threadIdx.x * stride, 1); }"
+    apart, together = (emulate(source, 1, 1024, np.zeros(1024, np.int32), n).work for n in (1, 0))
+    assert together > 20 * apart

@@ -100,3 +100,16 @@ def test_a_fault_in_the_emulator_is_not_the_learners(monkeypatch):
 def test_a_gap_in_the_emulator_is_not_the_learners():
     verdict = graded(ADD, solution(ADD, "= sums[k];", "= sums[k] + (clock() == n);"))
     assert (verdict.status, errors(verdict)) == ("grader-error", ["unsupported"])
+
+
+def test_an_exception_dressed_as_advice_does_not_pass():
+    statement = "e = ValueError(); e.finding = Finding('race', '', severity='advice'); raise e"
+    verdict = graded(ADD, "from gpulearn.findings import Finding\n" + doing(statement))
+    assert verdict.status == "failed"
+
+
+def test_an_endless_experiment_at_the_top_of_the_file(monkeypatch):
+    monkeypatch.setattr(trial, "WORK_FLOOR", 0)
+    experiment = "x = cp.ones(9, 'f')\nwhile True: cuda_add(x, x, x)"
+    (finding,) = graded(ADD, solution(ADD) + experiment).findings
+    assert finding.kind == "endless-loop" and "__main__" in finding.hint

@@ -34,7 +34,7 @@ class History:
         """Everything so far is ordered before everything to come."""
         self.is_written = False
         self.atomics: Witnesses | None = None
-        self._co_writers: list[Indices] = []
+        self._co_writers: Indices = np.empty(0, np.int64)
         self._readers: Witnesses | None = None
         self._log: list[tuple[Access, int, Clocks]] = []
         self._logged = 0
@@ -60,18 +60,14 @@ class History:
 
     def add_co_writers(self, cells: Indices, threads: Indices) -> None:
         """These threads stored the value that the cell holds, so they may read it back."""
-        self._co_writers.append(cells << TIME_BITS | threads)
+        self._co_writers = np.union1d(self._co_writers, cells << TIME_BITS | threads)
 
     def forget_co_writers(self, cells: Indices) -> None:
-        if self._co_writers and cells.size:
-            keys = np.concatenate(self._co_writers)
-            keys = keys[~np.isin(keys >> TIME_BITS, cells)]
-            self._co_writers = [keys] if keys.size else []
+        if self._co_writers.size and cells.size:
+            self._co_writers = self._co_writers[~np.isin(self._co_writers >> TIME_BITS, cells)]
 
     def are_co_writers(self, cells: Indices, threads: Indices) -> Mask:
-        if not self._co_writers:
-            return np.zeros(cells.size, bool)
-        return np.isin(cells << TIME_BITS | threads, np.concatenate(self._co_writers))
+        return np.isin(cells << TIME_BITS | threads, self._co_writers)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,7 @@ from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding
 
+MAX_SUSPECTED_CELLS = 1 << 23  # bounds memory; a race all but always shows long before
 RegionKey = tuple[int, int]  # its address, and for shared memory its batch: the same in every run
 
 
@@ -45,7 +46,7 @@ class Races(Check):
         self._transfers: dict[int, Transfer] = earlier._transfers if earlier else {}  # by time
         self._histories: dict[Region, History] = {}
         self._published: Publications | None = None
-        self._time = 0
+        self._time = self._suspected = 0
 
     def on_batch(self, first_thread: int, lanes: int) -> None:
         super().on_batch(first_thread, lanes)
@@ -150,12 +151,13 @@ class Races(Check):
         return self._doubt(access, rivals)
 
     def _suspect(self, access: Access, history: History, among: Mask | bool = True) -> None:
-        if not self._is_rerun:
+        if not self._is_rerun and self._suspected < MAX_SUSPECTED_CELLS:
             cells, threads = access.cells, threads_of(access, self._clocks)
             which = history.read_by_others(cells, threads, self._clocks) & among
             if which.any():
                 suspect = Suspect(cells[which], threads[which], self._time, self._clocks)
                 self.suspects[self._key(access.region)].append(suspect)
+                self._suspected += suspect.cells.size
 
     def _update(self, access: Access, history: History) -> Doubt | None:
         """Atomics never race with each other."""

@@ -40,6 +40,7 @@ class AddressSpace:
     ) -> None:
         self.launch, self.first_thread, self.find = launch, first_thread, find
         self.observers, self.shadows = observers, shadows
+        self.serial_steps = 0  # taken one after another, where lanes could not go together
 
     def load(self, transfer: Transfer, pattern: Pattern, offset: int) -> tuple[Lanes, Marks]:
         """A row of values, and of marks, for each member of the group."""
@@ -87,6 +88,7 @@ class AddressSpace:
             old_marks = _by_element(access, self._observe(access))
             data, rows = _rows(access)[:, 0], _row_numbers(access)
             for turn in _turns(rows):
+                self.serial_steps += 1
                 seen[members[turn]] = old = data[rows[turn]]
                 data[rows[turn]] = combine(old, members[turn])
             if old_marks is not None:

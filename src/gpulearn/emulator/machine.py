@@ -46,7 +46,8 @@ def execute(
             with np.errstate(all="ignore"):
                 scheduler.run()
         except OutOfWorkError as error:
-            if scheduler.work > work:  # this batch alone has outlasted all those before it
+            # It is a loop's fault, unless earlier batches used up most of the limit.
+            if scheduler.work > work or work + scheduler.work <= work_limit:
                 raise _endless(launch, batch, error) from None
         work += scheduler.work
         if work > work_limit and (blocks.stop < launch.blocks or batch.live):

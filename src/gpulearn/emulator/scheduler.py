@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from gpulearn.findings import Finding, KernelError, gap
 # Work is counted rather than timed, so that a limit means the same on every machine. A step costs
 # as much as this many lanes, on top of the lanes that it has.
 STEP_OVERHEAD = 2048
+BACKSTOP_SECONDS = 1.5e-8  # of CPU time for a unit of work: several times the usual
 
 
 class OutOfWorkError(Exception):
@@ -27,6 +29,7 @@ class OutOfWorkError(Exception):
 class Scheduler:
     def __init__(self, batch: Batch, entry: Block, work_limit: int) -> None:
         self.batch, self.work_limit, self.work = batch, work_limit, 0
+        self.deadline = time.process_time() + 5 + work_limit * BACKSTOP_SECONDS
         self.ready: dict[Block, Group] = {entry: batch.active}
         self.waiting: dict[Block, Group] = {}  # for other lanes, at the start of the block
         self.yielded: dict[Block, Group] = {}  # spinning, until everything else has had a turn
@@ -64,7 +67,7 @@ class Scheduler:
 
     def _goes_round(self, latch: Block, group: Group) -> bool:
         """Count a turn of a loop. True if its lanes seem to wait for others, and must yield."""
-        if self.work > self.work_limit:
+        if self.work > self.work_limit or time.process_time() > self.deadline:
             raise OutOfWorkError(latch.site, int(group.lanes[0]))
         if not latch.polls or self._is_everyone(group):
             return False
@@ -95,6 +98,8 @@ class Scheduler:
                 f" ({error})" if str(error) else ""
             )
             raise gap(what, operation.site.at("")) from None
+        self.work += batch.memory.serial_steps * STEP_OVERHEAD
+        batch.memory.serial_steps = 0
         site = block.branch_site or block.site
         taken = self._where(block.guard, group, site) if block.guard else None
         rest = group.without(taken)

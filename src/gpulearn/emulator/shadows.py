@@ -17,6 +17,9 @@ from gpulearn.emulator.lanes import Group, Lanes
 
 Marks = Lanes | None
 
+MAX_CELLS = 1 << 22  # whose doubts are kept one by one, so that a long loop stays small
+_CEILING = 1 << 62
+
 
 def merge(all_marks: Iterable[Marks]) -> Marks:
     """The marks of a value computed from several. The earliest doubt is the likeliest cause."""
@@ -30,13 +33,17 @@ class Shadows:
         self._observers = observers
         self._doubts: list[tuple[Doubt, Site]] = []
         self._bounds: list[int] = [0]
+        self._examples: dict[Site, int] = {}
         self._reported: set[Site] = set()
 
     def mark(self, doubt: Doubt | None, site: Site) -> Marks:
         """Marks count down from a ceiling, so that the maximum of two is the earlier."""
-        if doubt is None:
+        if doubt is None or site in self._reported:
             return None
         first = self._bounds[-1]
+        if first > MAX_CELLS and site in self._examples:  # an earlier thread stands in for these
+            return np.where(doubt.which, self._examples[site], 0)
+        self._examples[site] = _CEILING - first - int(np.argmax(doubt.which))
         self._doubts.append((doubt, site))
         self._bounds.append(first + doubt.which.size)
         return np.where(doubt.which, _CEILING - first - np.arange(doubt.which.size), 0)
@@ -57,6 +64,3 @@ class Shadows:
                 finding = doubt.explain(int(number) - self._bounds[index])
                 for observer in self._observers:
                     observer.on_use(finding, site, how)
-
-
-_CEILING = 1 << 62

@@ -72,7 +72,7 @@ def _reference(folder: ExerciseFolder) -> Reference:
 
 def _judge(folder: ExerciseFolder, code: Code, trial: Trial) -> Verdict:
     errors, note = trial.errors, ""
-    status: Status = "failed" if errors else "passed"
+    status: Status = "passed" if trial.is_complete and not errors else "failed"
     if trial.is_unfinished:
         where = next((f" on line {at.line}" for at in errors[-1].locations), "")
         note = f"Replace the `raise NotImplementedError`{where} with your code."

@@ -26,6 +26,7 @@ from gpulearn.workers.worker import AnswerError, Worker
 WORK_FACTOR = 30
 WORK_FLOOR = 4_000_000_000
 UNOPTIMIZED_FACTOR = 10
+AT_LOAD = 'This ran as the file was loaded. Put experiments under `if __name__ == "__main__":`.'
 
 
 @dataclass(frozen=True)
@@ -42,16 +43,22 @@ class Trial:
         self.findings: list[Finding] = []
         self.counters = Counter[str]()  # of the last case, if its numbers were right
         self.spending: list[Spending] = []
-        self.most_work = 0
+        self.most_work, self._limit = 0, DEFAULT_WORK_LIMIT
+        if reference:
+            self._limit = max(WORK_FLOOR, WORK_FACTOR * reference.most_work)
         self.is_defined, self.is_unfinished, self.is_complete = True, False, False
         with Worker(folder.language, code) as self._worker:
             self._label = ""
+            self._worker.mirror.begin(self._limit)
             try:
                 self.is_defined = tasks.load_in(self._worker, code, self._spec.entry)
                 if self.is_defined:
                     self._run_all()
             except AnswerError as error:
-                self._add([*self._kernel_findings(), error.finding])
+                finding = error.finding
+                if not self._label and finding.kind in ("endless-loop", "unsupported"):
+                    finding = finding if finding.is_our_gap else replace(finding, hint=AT_LOAD)
+                self._add([*(self._kernel_findings() if self._label else ()), finding])
                 self.is_unfinished = error.unfinished
             self.output = self._worker.output
 
@@ -85,10 +92,7 @@ class Trial:
         """Returns the host's counters, or None if the numbers or the rules were not right."""
         folder, spec, mirror = self._folder, self._spec, self._worker.mirror
         self._label = str(case) + ", built with -G" * unoptimized
-        limit = DEFAULT_WORK_LIMIT
-        if self._reference:
-            limit = max(WORK_FLOOR, WORK_FACTOR * self._reference.most_work)
-        mirror.begin(limit * (UNOPTIMIZED_FACTOR if unoptimized else 1))
+        mirror.begin(self._limit * (UNOPTIMIZED_FACTOR if unoptimized else 1))
         arguments = case.make(folder.id, number, unoptimized)
         reply = self._worker.call(
             tasks.run_case,

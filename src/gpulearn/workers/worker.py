@@ -11,6 +11,7 @@ import socket
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -177,7 +178,7 @@ def _result(message: dict[str, Any]) -> Any:
         raise WorkerFaultError(str(message["fault"]))
     try:
         if "raised" in message:
-            finding = Finding.from_json(message["raised"])
+            finding = replace(Finding.from_json(message["raised"]), severity="error")
             raise AnswerError(finding, unfinished=bool(message["unfinished"]))
         return message["result"]
     except (KeyError, TypeError, ValueError):

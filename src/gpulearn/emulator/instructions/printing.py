@@ -29,6 +29,7 @@ def call(form: Form) -> Step:
     form.touches_memory = True
 
     def step(batch: Batch) -> None:
+        batch.memory.serial_steps += 8 * batch.active.count
         for lane in batch.active.lanes.tolist():
             template, values = (
                 int.from_bytes(_peek(batch, lane, batch.address_of(name), 8), "little")
