@@ -126,9 +126,9 @@ gpulearn.emulate(two_blocks).picture()
 # value, so it offers only *advice*. Had the values differed, the result would depend on who came
 # last, and that would be an error.
 #
-# The cause is in the middle row: `threadIdx.x` starts again from 0 in every block. It is a thread's
-# seat number *within its block*. To find its place in the whole grid, a thread needs two more
-# numbers:
+# The cause of both is in the picture's middle row: `threadIdx.x` starts again from 0 in every
+# block. It is a thread's seat number *within its block*. To find its place in the whole grid, a
+# thread needs two more numbers:
 #
 # | Name | Meaning | In a launch of `[3, 4]` |
 # |---|---|---|

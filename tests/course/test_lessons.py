@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from support.answers import solution
 from support.commands import gpulearn, python
 
 from gpulearn.course import catalogue
@@ -76,3 +77,24 @@ def test_the_site_builds_strictly(tmp_path):
     assert lesson.read_text().count('<img alt="Which thread') == 4
     assert "torch.softmax" in (tmp_path / "performance/index.html").read_text()
     assert (tmp_path / "architecture/index.html").exists()
+
+
+@pytest.mark.slow
+def test_all_four_languages_in_one_live_notebook(tmp_path):
+    ids = ["pytorch/keep_on_device", "numba/vector_add", "triton/softmax", "cuda/reduce"]
+    cells = ["import torch\nimport gpulearn\ngpulearn.setup()", *map(solution, ids)]
+    cells += [
+        "x = torch.ones(2, 5, device='cuda')\nsoftmax_kernel[(3,)](x, x.clone(), 5, BLOCK=8);",
+        "out = cp.empty(1, 'f')\nreduce_sum(cp.asarray(softmax(x)), out)\nprint('sum', out)",
+        *(f"assert gpulearn.check({id_!r}).passed" for id_ in ids),
+        solution(ids[1], "i < out.size", "i <= out.size"),
+        f"gpulearn.check({ids[1]!r})",
+    ]
+    (source := tmp_path / "01_all.py").write_text("".join(f"# %%\n{cell}\n" for cell in cells))
+    built = gpulearn("lessons", source)
+    assert built.returncode == 0, built.stderr
+    cells = nbformat.read(source.with_suffix(".ipynb"), 4).cells
+    printed = ["".join(output.text for output in cell.outputs) for cell in cells]
+    assert "out-of-bounds" in printed[5] and "row = tl.load(" in printed[5]
+    assert printed[6] == "sum [2.]\n"
+    assert printed[-1].startswith("numba/vector_add: failed") and "line 10 " in printed[-1]
