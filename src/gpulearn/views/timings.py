@@ -38,7 +38,7 @@ def timing_text(timing: Timing) -> Text:
         )
 
     rows: list[tuple[str, ...]] = [
-        ("", "time", "library's speed", "TFLOP/s" if timing.flops else "of the copy rate")
+        ("", "time", "speed vs library", "TFLOP/s" if timing.flops else "of the copy rate")
     ]
     rows += [row("your answer", timing.answer_ms)] if timing.answer_ms else []
     rows += [row("reference", timing.reference_ms), row(timing.library, timing.library_ms)]

@@ -6,7 +6,9 @@ import sys
 import pytest
 
 SCRIPT = """
-import os, sys, threading
+import os, sys
+# As in the grader's warm parent.
+os.environ.update({f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")})
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 import torch
 from gpulearn.frontends.device import current_device
@@ -22,7 +24,7 @@ current_device().counters.clear()
 
 warm_up()
 assert not current_device().counters and current_device().peak_bytes == 0
-assert threading.active_count() == 1
+assert len(os.listdir("/proc/self/task")) == 1  # native threads too
 
 def train():
     weight = torch.ones(2, device="cuda", requires_grad=True)
@@ -30,10 +32,10 @@ def train():
     torch.optim.SGD([weight], lr=1.0).step()
     return weight.tolist() == [0, 0]
 
-assert train()
 if os.fork() == 0:
     os._exit(0 if train() else 1)
 assert os.wait()[1] == 0
+assert train()
 """
 
 
