@@ -32,10 +32,10 @@ def train():
     torch.optim.SGD([weight], lr=1.0).step()
     return weight.tolist() == [0, 0]
 
+assert train()
 if os.fork() == 0:
     os._exit(0 if train() else 1)
 assert os.wait()[1] == 0
-assert train()
 """
 
 
