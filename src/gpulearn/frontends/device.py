@@ -37,6 +37,10 @@ ATTRIBUTES = {
 GRANULE = 512  # allocators hand out multiples of this
 
 
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
 class Device:
     """What the host did with the card.
 
@@ -63,7 +67,7 @@ class Device:
 
     def allocate(self, size: int) -> Allocation | None:
         """Fresh memory, given back when the last reference goes. None if the card has no room."""
-        claimed = -(-size // GRANULE) * GRANULE
+        claimed = round_up(size, GRANULE)
         if not self.claim(claimed):
             return None
         allocation = self.memory.allocate(size)
@@ -78,9 +82,13 @@ class Device:
             raise ValueError(f"{size} bytes at {address:#x} are not inside a device allocation")
         return allocation.data[start : start + size]
 
+    @property
+    def free_bytes(self) -> int:
+        return TOTAL_MEMORY - self.bytes_in_use
+
     def claim(self, size: int) -> bool:
         """Account for an allocation, or return False if the card has no room for it."""
-        if self.bytes_in_use + size > TOTAL_MEMORY:
+        if size > self.free_bytes:
             return False
         self.bytes_in_use += size
         self.peak_bytes = max(self.peak_bytes, self.bytes_in_use)

@@ -77,7 +77,7 @@ class Device(_Context):
 
     @property
     def mem_info(self) -> tuple[int, int]:
-        return card.TOTAL_MEMORY - current_device().bytes_in_use, card.TOTAL_MEMORY
+        return current_device().free_bytes, card.TOTAL_MEMORY
 
 
 class _Facts(dict[str, Any]):

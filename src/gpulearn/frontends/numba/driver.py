@@ -95,7 +95,7 @@ CALLS: dict[str, Callable[..., Any]] = {
     "cuDeviceGetAttribute": _attribute,
     "cuCtxGetCurrent": lambda: _CONTEXT,
     "cuCtxGetDevice": lambda: 0,
-    "cuMemGetInfo": lambda: (card.TOTAL_MEMORY - current_device().bytes_in_use, card.TOTAL_MEMORY),
+    "cuMemGetInfo": lambda: (current_device().free_bytes, card.TOTAL_MEMORY),
     "cuMemAlloc": _allocate,
     "cuMemFree": lambda pointer: _owned.pop(int(pointer), None),
     "cuMemHostAlloc": _allocate_pinned,

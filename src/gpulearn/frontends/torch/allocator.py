@@ -10,14 +10,9 @@ from typing import Any
 
 import torch
 
-from gpulearn.frontends.device import TOTAL_MEMORY, current_device
+from gpulearn.frontends.device import GRANULE, TOTAL_MEMORY, current_device, round_up
 
-BLOCK = 512
 SEGMENT = 2 << 20
-
-
-def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
 
 
 def format_size(size: int) -> str:
@@ -61,17 +56,17 @@ class Allocator:
     def free(self) -> int:
         """What the driver would call free: cached memory is not."""
         cached = self.reserved.current - self.allocated.current
-        return max(TOTAL_MEMORY - current_device().bytes_in_use - cached, 0)
+        return max(current_device().free_bytes - cached, 0)
 
     def require_room(self, size: int) -> None:
-        room = min(self.cap - self.allocated.current, TOTAL_MEMORY - current_device().bytes_in_use)
+        room = min(self.cap - self.allocated.current, current_device().free_bytes)
         if size > max(room, 0):
             raise self.out_of_memory(size)
 
     def claim(self, size: int) -> None:
         if size == 0:
             return
-        size = round_up(size, BLOCK)
+        size = round_up(size, GRANULE)
         if self.allocated.current + size > self.cap or not current_device().claim(size):
             raise self.out_of_memory(size)
         self.blocks.add(1)
@@ -81,7 +76,7 @@ class Allocator:
     def release(self, size: int) -> None:
         if size == 0:
             return
-        size = round_up(size, BLOCK)
+        size = round_up(size, GRANULE)
         current_device().release(size)
         self.blocks.add(-1)
         self.allocated.add(-size)

@@ -21,12 +21,12 @@ class DeviceProperties:
     minor: int = device.COMPUTE_CAPABILITY[1]
     total_memory: int = device.TOTAL_MEMORY
     multi_processor_count: int = device.MULTIPROCESSORS
-    warp_size: int = 32
-    max_threads_per_block: int = 1024
-    max_threads_per_multi_processor: int = 2048
+    warp_size: int = device.ATTRIBUTES["WARP_SIZE"]
+    max_threads_per_block: int = device.ATTRIBUTES["MAX_THREADS_PER_BLOCK"]
+    max_threads_per_multi_processor: int = device.ATTRIBUTES["MAX_THREADS_PER_MULTIPROCESSOR"]
     regs_per_multiprocessor: int = 65536
-    shared_memory_per_block: int = 48 << 10
-    shared_memory_per_block_optin: int = 163 << 10
+    shared_memory_per_block: int = device.ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK"]
+    shared_memory_per_block_optin: int = device.ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
     shared_memory_per_multiprocessor: int = 164 << 10
     L2_cache_size: int = 40 << 20
     is_integrated: int = 0

@@ -96,7 +96,7 @@ class Utilities:
     def get_device_properties(self, device: int) -> dict[str, int]:
         return {
             "max_shared_mem": limits.MAX_SHARED_BYTES,
-            "max_num_regs": 65536,
+            "max_num_regs": card.ATTRIBUTES["MAX_REGISTERS_PER_BLOCK"],
             "multiprocessor_count": card.MULTIPROCESSORS,
             "warpSize": limits.WARP,
         }
