@@ -53,10 +53,11 @@ class Unset(Check):
 
     def on_access(self, access: Access) -> Doubt | None:
         region, kind = access.region, access.transfer.kind
+        if not self.launch.kernel.is_users(region.space):
+            return None
         if region not in self._unset:
             cells = unset_cells(region)
-            watched = cells.any() and self.launch.kernel.is_users(region.space)
-            self._unset[region] = cells if watched else None
+            self._unset[region] = cells if cells.any() else None
         unset = self._unset[region]
         if unset is None:
             return None

@@ -6,7 +6,6 @@ registers that hold a mark have an entry here, so a run without doubts pays one 
 
 from __future__ import annotations
 
-import bisect
 import functools
 from collections.abc import Iterable, Sequence
 
@@ -55,9 +54,9 @@ class Shadows:
         numbers = _CEILING - used[used != 0]
         if not numbers.size:
             return
-        owners = np.searchsorted(self._bounds, numbers, side="right")
-        for number in numbers[np.unique(owners, return_index=True)[1]]:
-            index = bisect.bisect_right(self._bounds, number) - 1
+        owners = np.searchsorted(self._bounds, numbers, side="right") - 1
+        indices, firsts = np.unique(owners, return_index=True)
+        for index, number in zip(indices, numbers[firsts], strict=True):
             doubt, origin = self._doubts[index]
             if origin not in self._reported:
                 self._reported.add(origin)

@@ -37,10 +37,12 @@ def check_authorship(
     mirror: Mirror, inputs: Mapping[str, np.ndarray], results: Mapping[str, np.ndarray]
 ) -> Finding | None:
     """For right numbers: kernels wrote them, from the inputs and nothing worked out elsewhere."""
+    # Zeros are credited too, since they may date from a fill.
+    left = [(data.tobytes(), written | (data == 0)) for data, written in mirror.results.values()]
     for name, values in results.items():
         # A result may be cut from a padded array, and then its rows lie apart.
         width = values.shape[-1] if values.ndim > 1 and values.shape[-1] > 1 else values.size
-        if not all(_was_written(mirror, row) for row in values.reshape(-1, width)):
+        if not all(_was_written(left, row) for row in values.reshape(-1, width)):
             return _broken(f"the numbers in `{name}` are right, but your kernel did not write them")
     dtypes: set[np.dtype] = {
         np.dtype(np.float32),
@@ -64,15 +66,13 @@ def _pool(*arrays: np.ndarray) -> np.ndarray:
     return np.concatenate([np.empty(0), *(array.astype(np.float64).ravel() for array in arrays)])
 
 
-def _was_written(mirror: Mirror, values: np.ndarray) -> bool:
-    """Whether these bytes lie somewhere as a kernel left them. Zeros may date from a fill."""
+def _was_written(left: list[tuple[bytes, Mask]], values: np.ndarray) -> bool:
+    """Whether these bytes lie somewhere as a kernel left them."""
     wanted = values.tobytes()
-    for data, written in mirror.results.values():
-        content = data.tobytes()
+    for content, credited in left:
         start = content.find(wanted)
         while start >= 0:
-            span = slice(start, start + len(wanted))
-            if (written[span] | (data[span] == 0)).all():
+            if credited[start : start + len(wanted)].all():
                 return True
             start = content.find(wanted, start + 1)
     return False

@@ -37,10 +37,6 @@ def normal(*shape: int, mean: float = 0, spread: float = 1, dtype: str = "float3
     )
 
 
-def uniform(*shape: int, low: float = 0, high: float = 1, dtype: str = "float32") -> Values:
-    return Values(shape, dtype, lambda rng, size: rng.random(size, np.float32) * (high - low) + low)
-
-
 def output(*shape: int, dtype: str = "float32") -> Values:
     return Values(shape, dtype, None)
 
