@@ -2,6 +2,7 @@
 
 from gpulearn.emulator.instructions import (
     atomics,
+    barriers,
     conversions,
     copies,
     floats,
@@ -16,6 +17,7 @@ from gpulearn.emulator.instructions.table import build
 
 __all__ = [
     "atomics",
+    "barriers",
     "build",
     "conversions",
     "copies",

@@ -1,4 +1,4 @@
-"""Instructions that lanes run together: barriers, shuffles and votes.
+"""Instructions that the lanes of a warp run together: shuffles, votes and reductions.
 
 The scheduler holds lanes back until all who must take part have arrived.
 """
@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.form import Form, Step, UnsupportedError
+from gpulearn.emulator.form import Form, Step
 from gpulearn.emulator.instructions.table import decoder
 from gpulearn.emulator.lanes import Lanes, ballot
 from gpulearn.emulator.launch import WARP
@@ -19,39 +19,7 @@ from gpulearn.findings import Finding, KernelError
 from gpulearn.ptx.syntax import Number
 
 
-def _as_barrier(form: Form, barrier_and_count: int) -> None:
-    form.take("cta")
-    form.take("aligned")
-    if barrier_and_count > 1:
-        raise UnsupportedError("a barrier for part of a block")
-    form.is_barrier = True
-    form.tally.per_warp["barriers"] = 1
-
-
-@decoder("bar.sync", "barrier.sync")
-def barrier(form: Form) -> Step:
-    _as_barrier(form, len(form.operands))
-    return lambda batch: None
-
-
-@decoder("bar.red", "barrier.red")
-def barrier_with_vote(form: Form) -> Step:
-    _as_barrier(form, len(form.operands) - 2)
-    kind, read = form.require(("popc", "and", "or")), form.reader(form.operands[-1], "pred")
-    write, marks = form.writer(form.operands[0], form.type), form.marks(form.operands[-1])
-
-    def step(batch: Batch) -> None:
-        group, lanes = batch.active, batch.launch.block_lanes
-        votes = batch.per_block(group.where(read(batch)))
-        result = votes.astype(np.uint32) if kind == "popc" else votes > 0
-        if kind == "and":
-            result = votes == batch.per_block(group)
-        write(batch, result.repeat(lanes), _pooled(batch, marks(batch), lanes))
-
-    return step
-
-
-def _pooled(batch: Batch, marks: Marks, lanes: int) -> Marks:
+def pooled(batch: Batch, marks: Marks, lanes: int) -> Marks:
     """A doubt about one lane's value reaches every lane that it is combined with."""
     if marks is None:
         return None
@@ -122,7 +90,7 @@ def vote(form: Form) -> Step:
         yes = ballot(batch.active.widen(read(batch))).repeat(WARP) & voters
         results = {"ballot": yes, "any": yes != 0, "all": yes == voters}
         results["uni"] = results["all"] | ~results["any"]
-        write(batch, results[mode], _pooled(batch, marks(batch), WARP))
+        write(batch, results[mode], pooled(batch, marks(batch), WARP))
 
     return step
 
@@ -155,7 +123,7 @@ def reduce_warp(form: Form) -> Step:
         write(
             batch,
             group.spread(totals[np.searchsorted(names, teams)]),
-            _pooled(batch, marks(batch), WARP),
+            pooled(batch, marks(batch), WARP),
         )
 
     return step
