@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gpulearn.emulator.events import VERBS, Transfer
+from gpulearn.emulator.events import VERBS, Site, Transfer
 from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding
@@ -14,6 +14,28 @@ from gpulearn.findings import Finding
 class Party:
     transfer: Transfer
     thread: int
+    time: int = 0  # which only orders the events of a launch
+
+
+@dataclass(frozen=True)
+class Passage:
+    """One block went through a barrier."""
+
+    site: Site
+    block: int
+    time: int
+
+
+@dataclass(frozen=True)
+class Race:
+    """The two accesses behind a finding, with the barriers of their blocks that lie nearest."""
+
+    finding: Finding
+    element: str
+    space: str
+    first: Party
+    second: Party
+    barriers: tuple[Passage, ...] = ()
 
 
 def describe_race(

@@ -24,14 +24,15 @@ from gpulearn.analysis.ordering import (
     thread_of,
     time_of,
 )
-from gpulearn.analysis.race_messages import Party, describe_race
-from gpulearn.emulator.events import Access, Doubt, Transfer
+from gpulearn.analysis.race_messages import Party, Passage, Race, describe_race
+from gpulearn.emulator.events import Access, Doubt, Site, Tally, Transfer
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding
 
 MAX_SUSPECTED_CELLS = 1 << 23  # bounds memory; a race all but always shows long before
+MAX_BARRIERS = 1 << 14  # that are remembered, for pictures
 RegionKey = tuple[int, int]  # its address, and for shared memory its batch: the same in every run
 
 
@@ -47,6 +48,9 @@ class Races(Check):
         self._histories: dict[Region, History] = {}
         self._published: Publications | None = None
         self._time = self._suspected = 0
+        self._running: Site | None = None
+        self._barriers: list[tuple[Site, int, int, Mask]] = []  # when, the first block, and which
+        self._examples: dict[object, Race] = {}
 
     def on_batch(self, first_thread: int, lanes: int) -> None:
         super().on_batch(first_thread, lanes)
@@ -60,8 +64,15 @@ class Races(Check):
         self._time += 1
         return self._time
 
+    def on_run(self, tally: Tally, group: Group) -> None:
+        self._running = tally.site
+
     def on_barrier(self, group: Group, everyone: bool) -> None:
         self._clocks = self._clocks.after_barrier(group, self._tick())
+        if self._running and len(self._barriers) < MAX_BARRIERS:
+            first = self.first_thread // self.launch.block_lanes
+            passed = self._clocks.barrier == self._time
+            self._barriers.append((self._running, self._time, first, passed))
         for region, history in self._histories.items():
             if everyone and region.space == "shared":
                 history.clear()
@@ -225,13 +236,30 @@ class Races(Check):
     def _explain(
         self, access: Access, time: int, rivals: Indices, index: int, agree: bool = False
     ) -> Finding:
-        own = Party(access.transfer, self.first_thread + int(access.cell_lanes[index]))
-        rival = Party(self._transfers[int(time_of(rivals)[index])], int(thread_of(rivals)[index]))
-        rival_first = time_of(rivals)[index] <= time
-        first, second = (rival, own) if rival_first else (own, rival)
-        return describe_race(
-            self.launch, access.region, int(access.cells[index]), first, second, agree
-        )
+        own = Party(access.transfer, self.first_thread + int(access.cell_lanes[index]), time)
+        then, region, cell = int(time_of(rivals)[index]), access.region, int(access.cells[index])
+        rival = Party(self._transfers[then], int(thread_of(rivals)[index]), then)
+        first, second = (rival, own) if then <= time else (own, rival)
+        finding = describe_race(self.launch, region, cell, first, second, agree)
+        race = Race(finding, region.element_in_cell(cell), region.space, first, second)
+        self._examples.setdefault(finding.cause, race)
+        return finding
+
+    def examples(self) -> list[Race]:
+        return [replace(it, barriers=self._barriers_near(it)) for it in self._examples.values()]
+
+    def _barriers_near(self, race: Race) -> tuple[Passage, ...]:
+        near: list[Passage] = []
+        by_block = {it.thread // self.launch.block_lanes: it for it in (race.second, race.first)}
+        for block, party in by_block.items():
+            passages = [
+                Passage(site, block, time)
+                for site, time, first, passed in self._barriers
+                if 0 <= block - first < passed.size and passed[block - first]
+            ]
+            before = sum(passage.time < party.time for passage in passages)
+            near += passages[max(before - 2, 0) : before + 2]
+        return tuple(near)
 
 
 def _with_rivals_within(

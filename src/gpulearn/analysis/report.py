@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 from gpulearn.analysis.barriers import Barriers
 from gpulearn.analysis.bounds import Bounds
 from gpulearn.analysis.check import Check
 from gpulearn.analysis.footprint import Footprint, Touch, Touches
+from gpulearn.analysis.race_messages import Race
 from gpulearn.analysis.races import Races
 from gpulearn.analysis.traffic import Traffic
 from gpulearn.analysis.unset import Unset
@@ -40,6 +42,7 @@ class LaunchReport:
     written: dict[int, Mask]
     before: dict[int, Bytes]
     touches: list[Touch]
+    races: list[Race] = field(default_factory=list)
 
 
 class _Outcomes(Check):
@@ -63,7 +66,12 @@ class _Outcomes(Check):
 
 
 def inspect_launch(
-    launch: Launch, memory: Memory, *, work_limit: int = DEFAULT_WORK_LIMIT, trace: bool = False
+    launch: Launch,
+    memory: Memory,
+    *,
+    work_limit: int = DEFAULT_WORK_LIMIT,
+    trace: bool = False,
+    progress: Callable[[Launch, int], None] | None = None,
 ) -> LaunchReport:
     """Run a launch on `memory`. `trace` keeps who touched what, for pictures."""
     earlier: Races | None = None
@@ -97,4 +105,5 @@ def inspect_launch(
         footprint.bytes_written(),
         {region.address: data for region, data in footprint.before.items()},
         touches.touches,
+        races.examples(),
     )

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from gpulearn.cli import authoring, learning, machine
+from gpulearn.cli import authoring, learning, machine, running
 from gpulearn.findings import UsageError
 from gpulearn.views.terminal import console, plain
 
@@ -19,6 +19,7 @@ app.command("list")(learning.list_exercises)
 app.command()(learning.check)
 app.command()(learning.hint)
 app.command()(learning.solution)
+app.command(context_settings=running.SETTINGS)(running.run)
 app.command()(machine.bench)
 app.command()(machine.doctor)
 app.command(rich_help_panel="For authors")(authoring.verify)

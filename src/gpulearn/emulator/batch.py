@@ -13,6 +13,7 @@ from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
 from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.emulator.regions import Region
 from gpulearn.emulator.shadows import Marks, Shadows
+from gpulearn.emulator.specials import SPECIAL_REGISTERS
 
 EVERY_REGISTER = -1
 
@@ -36,7 +37,7 @@ class Batch:
         self.shadows = Shadows(observers)
         self.marks = self.shadows.registers
         self.memory = AddressSpace(launch, self.first_thread, find, observers, self.shadows)
-        self.live: Group | None = Group(self._in_block < launch.block_threads)
+        self.live: Group | None = Group(self.in_block < launch.block_threads)
         self.active: Group = self.live
         # A bit for each register that lanes outside `active` will read, and so must keep.
         self.kept = 0
@@ -61,12 +62,12 @@ class Batch:
                 self.marks[register] = marks
 
     @cached_property
-    def _in_block(self) -> Indices:
+    def in_block(self) -> Indices:
         return np.arange(self.size) % self.launch.block_lanes
 
     @cached_property
     def lane_ids(self) -> Lanes:
-        return (self._in_block % WARP).astype(np.uint32)
+        return (self.in_block % WARP).astype(np.uint32)
 
     def per_block(self, group: Group | None) -> Indices:
         """How many lanes of each block are in the group."""
@@ -79,40 +80,3 @@ class Batch:
             values = np.atleast_1d(SPECIAL_REGISTERS[name](self)).astype(np.uint32)
             self._specials[name] = values[:1] if (values == values[0]).all() else values
         return self._specials[name]
-
-    def _thread_index(self, axis: int) -> Lanes:
-        return _coordinate(self._in_block, self.launch.block, axis)
-
-    def _block_index(self, axis: int) -> Lanes:
-        blocks = _coordinate(np.array(self.blocks), self.launch.grid, axis)
-        return blocks.repeat(self.launch.block_lanes)
-
-
-def _coordinate(index: Indices, extent: tuple[int, int, int], axis: int) -> Lanes:
-    return index // (1, extent[0], extent[0] * extent[1])[axis] % extent[axis]
-
-
-def _axis(axis: int) -> dict[str, Callable[[Batch], Lanes | int]]:
-    letter = "xyz"[axis]
-    return {
-        f"%tid.{letter}": lambda batch: batch._thread_index(axis),
-        f"%ctaid.{letter}": lambda batch: batch._block_index(axis),
-        f"%ntid.{letter}": lambda batch: batch.launch.block[axis],
-        f"%nctaid.{letter}": lambda batch: batch.launch.grid[axis],
-    }
-
-
-SPECIAL_REGISTERS: dict[str, Callable[[Batch], Lanes | int]] = {
-    **_axis(0),
-    **_axis(1),
-    **_axis(2),
-    "WARP_SZ": lambda batch: WARP,
-    "%laneid": lambda batch: batch.lane_ids,
-    "%warpid": lambda batch: batch._in_block // WARP,
-    "%lanemask_eq": lambda batch: 1 << batch.lane_ids,
-    "%lanemask_lt": lambda batch: (1 << batch.lane_ids) - 1,
-    "%lanemask_le": lambda batch: (2 << batch.lane_ids) - 1,
-    "%lanemask_ge": lambda batch: ~((1 << batch.lane_ids) - 1),
-    "%lanemask_gt": lambda batch: ~((2 << batch.lane_ids) - 1),
-    "%dynamic_smem_size": lambda batch: batch.launch.shared_bytes,
-}

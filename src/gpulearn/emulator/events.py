@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -24,6 +24,7 @@ class Site:
 
     instruction: str
     location: Location | None
+    in_library: bool = False  # `location` only called the function that it is in
 
     def at(self, note: str) -> tuple[Location, ...]:
         return (replace(self.location, note=note),) if self.location else ()
@@ -117,16 +118,29 @@ class Absence:
     elsewhere: Site | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Tally:
     """What a run of instructions adds to the counters, for each lane and each warp that runs it."""
 
     per_lane: Counter[str] = field(default_factory=Counter)
     per_warp: Counter[str] = field(default_factory=Counter)
+    site: Site | None = None  # of its first instruction
+    parts: list[Tally] = field(default_factory=list)  # one for each instruction, if it is a sum
+    cost: int = 0  # in instructions, with an access to memory counted as several
 
     def add(self, other: Tally) -> None:
         self.per_lane.update(other.per_lane)
         self.per_warp.update(other.per_warp)
+        self.site = self.site or other.site
+        self.parts.append(other)
+        self.cost += other.cost
+
+    @cached_property
+    def by_line(self) -> dict[Location | None, Tally]:
+        lines: dict[Location | None, Tally] = defaultdict(Tally)
+        for part in self.parts or [self]:
+            lines[part.site and part.site.location].add(part)
+        return dict(lines)
 
 
 class Observer:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from gpulearn.emulator.address_space import Pattern
-from gpulearn.emulator.batch import SPECIAL_REGISTERS, Batch
+from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.events import Site, Tally
 from gpulearn.emulator.lanes import Group, Lanes
 from gpulearn.emulator.shadows import Marks, merge
+from gpulearn.emulator.specials import SPECIAL_REGISTERS
 from gpulearn.ptx.syntax import (
     TYPE_BYTES,
     Address,
@@ -69,7 +70,7 @@ class Form:
         self.unclaimed = [word for word in modifiers if word not in TYPE_BYTES]
         self.reads: list[int] = []
         self.writes: list[int] = []
-        self.tally = Tally()
+        self.tally = Tally(site=site)
         self.touches_memory = False
         self.polls = False  # it may be how a lane waits for another
         self.members: Reader | None = None  # lanes of the warp that must arrive before it runs

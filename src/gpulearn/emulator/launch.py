@@ -46,6 +46,7 @@ class Array:
     address: int = 0
     symbol: str = ""
     strides: tuple[int, ...] = ()  # in bytes; empty if the array is C-contiguous
+    dtype: str = ""  # as NumPy names it, where that is known
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,11 @@ import numpy as np
 from gpulearn.emulator.launch import Array, Launch
 from gpulearn.emulator.memory import SLOT_BITS, Allocation, Memory, poisoned
 from gpulearn.emulator.program import Program
-from gpulearn.emulator.regions import WINDOW_BITS, WINDOWS, Region, window_address
+from gpulearn.emulator.regions import WINDOW_BITS, WINDOWS, Region, function_address, window_address
+from gpulearn.emulator.statics import initialise
 from gpulearn.findings import gap
-from gpulearn.ptx.syntax import TYPE_BYTES, Number, Symbol, Variable
+from gpulearn.ptx.parser import parse
+from gpulearn.ptx.syntax import TYPE_BYTES, Variable
 
 
 def _padded(size: int) -> int:
@@ -55,21 +57,26 @@ class Layout:
         return window_address(len(self._windows))
 
     def _module_variable(self, variable: Variable) -> int:
-        """These keep their values from one launch to the next."""
-        allocation, fresh = self.memory.static(
-            (self.launch.kernel.ptx, variable.name), variable.size
+        """These keep their values from one launch to the next. The host may hold them."""
+        held = (
+            self.memory.find(it.address) for it in self.launch.arrays if it.symbol == variable.name
         )
+        allocation, fresh = next(held, None), False
+        if allocation is None:
+            key = (self.launch.kernel.ptx, variable.name)
+            allocation, fresh = self.memory.static(key, variable.size)
         self.addresses[variable.name] = allocation.address
         arrays = self._facts(variable) or (Array(variable.name, (), TYPE_BYTES[variable.type]),)
         self._add_global(allocation, variable.space, arrays)
-        size = TYPE_BYTES[variable.type]
-        for index, item in enumerate(variable.initial if fresh else ()):
-            if isinstance(item, Symbol) and item.name in self.program.names.variables:
-                item = Number(self._module_variable(self.program.names.variables[item.name]))
-            if not isinstance(item, Number):
-                raise gap(f"the initial value of {variable.name}")
-            allocation.data.view(f"u{size}")[index] = item.value % (1 << 8 * size)
+        if fresh:
+            initialise(allocation.data, variable, self._pointer_to)
         return allocation.address
+
+    def _pointer_to(self, name: str) -> int:
+        functions = list(parse(self.launch.kernel.ptx).functions)
+        if name in functions:
+            return function_address(functions.index(name))
+        return self._module_variable(self.program.names.variables[name])
 
     def _facts(self, variable: Variable) -> tuple[Array, ...]:
         return tuple(array for array in self.launch.kernel.arrays if array.symbol == variable.name)

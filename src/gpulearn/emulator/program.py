@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.events import Site
+from gpulearn.emulator.events import Site, Tally
 from gpulearn.emulator.flow import Block, Guard, Operation, arrange
 from gpulearn.emulator.form import Form, Names, Step, UnsupportedError
 from gpulearn.emulator.inlining import Flattened
@@ -21,6 +22,7 @@ from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import TYPE_BYTES, Function, Instruction, Label, PtxError, Symbol
 
 MEMORY_COST = 8  # in instructions: about what the checks on an access take
+_ONE_FOR_A_LANE, _ONE_FOR_A_WARP = Counter(thread_instructions=1), Counter(warp_instructions=1)
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class _Builder:
                 if item.name in labelled:
                     start(labelled[item.name])
                 continue
-            form = Form(item, Site(item.name, self._location(item)), self.names)
+            form = Form(item, self._site(item), self.names)
             self.forms.append(form)
             if item.opcode in ("bra", "ret", "exit"):
                 self._end(blocks[-1], form, labelled.get(_target(item)))
@@ -97,10 +99,12 @@ class _Builder:
         _skip_empty_blocks(blocks)
         return blocks[0]
 
-    def _location(self, instruction: Instruction) -> Location | None:
+    def _site(self, instruction: Instruction) -> Site:
         """A library's line gives way to the line of the user's code that called it."""
-        own = (it for it in instruction.lines if it.file in self.sources and it.line > 0)
-        return next((self.locate(it.file, it.line) for it in own), None)
+        lines = [it for it in instruction.lines if it.line > 0]
+        own = next((it for it in lines if it.file in self.sources), None)
+        location = own and self.locate(own.file, own.line)
+        return Site(instruction.name, location, bool(lines) and own is not lines[0])
 
     def _step(self, form: Form) -> Step:
         """An unknown instruction is refused when a lane reaches it, so dead code may hold one."""
@@ -126,6 +130,8 @@ class _Builder:
         if not block.site.instruction:
             block.site = form.site
         block.operations.append(Operation(step, form.site, guard, form.tally))
+        if "tf32" in form.types and (flops := form.tally.per_warp.get("tensor_flops")):
+            form.tally.per_warp["tensor_flops_tf32"] = flops  # which run at half the rate
         if guard is None:
             block.tally.add(form.tally)
         if form.touches_memory:
@@ -158,9 +164,9 @@ def _target(branch: Instruction) -> str:
 
 
 def _count(block: Block, form: Form) -> None:
-    block.cost += MEMORY_COST if form.touches_memory or form.members else 1
-    block.tally.per_warp["warp_instructions"] += 1
-    block.tally.per_lane["thread_instructions"] += 1
+    cost = MEMORY_COST if form.touches_memory or form.members else 1
+    block.cost += cost
+    block.tally.add(Tally(_ONE_FOR_A_LANE, _ONE_FOR_A_WARP, form.site, cost=cost))
     for register in form.reads:
         block.reads_first |= 1 << register & ~block.overwrites
 

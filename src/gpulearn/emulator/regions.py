@@ -20,6 +20,11 @@ def window_address(number: int) -> int:
     return (number << WINDOW_BITS) + (1 << (WINDOW_BITS - 1))
 
 
+def function_address(number: int) -> int:
+    """What a pointer to a module's function holds. It lies in window 0, where no variable does."""
+    return 16 * (number + 1)
+
+
 class Region:
     """`data` holds a copy every `stride` bytes: one for each block if shared, each lane if local.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 import warnings
 import weakref
 from collections import Counter
@@ -10,25 +11,31 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gpulearn.analysis.cards import EMULATED
+from gpulearn.analysis.occupancy import REGISTERS_PER_SM
 from gpulearn.analysis.report import LaunchReport, inspect_launch
 from gpulearn.emulator import launch as limits
 from gpulearn.emulator.launch import Launch
+from gpulearn.emulator.machine import DEFAULT_WORK_LIMIT
 from gpulearn.emulator.memory import Allocation, Memory
 from gpulearn.findings import KernelError
 
 NAME = "gpulearn emulator"
 COMPUTE_CAPABILITY = (8, 0)
-MULTIPROCESSORS = 108  # as an A100, the card that defines sm_80
+MULTIPROCESSORS = EMULATED.multiprocessors
 TOTAL_MEMORY = 8 << 30
 # By the names that the driver gives them.
 ATTRIBUTES = {
     "WARP_SIZE": limits.WARP,
     "MAX_THREADS_PER_BLOCK": limits.MAX_BLOCK_THREADS,
-    "MAX_THREADS_PER_MULTIPROCESSOR": 2048,
+    "MAX_THREADS_PER_MULTIPROCESSOR": EMULATED.threads_per_sm,
+    "MAX_BLOCKS_PER_MULTIPROCESSOR": EMULATED.blocks_per_sm,
+    "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": EMULATED.shared_bytes_per_sm,
+    "MAX_REGISTERS_PER_MULTIPROCESSOR": REGISTERS_PER_SM,
     "MULTIPROCESSOR_COUNT": MULTIPROCESSORS,
     "MAX_SHARED_MEMORY_PER_BLOCK": limits.DEFAULT_SHARED_BYTES,
     "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": limits.MAX_SHARED_BYTES,
-    "MAX_REGISTERS_PER_BLOCK": 65536,
+    "MAX_REGISTERS_PER_BLOCK": REGISTERS_PER_SM,
     "SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO": 2,
     **dict.fromkeys(("KERNEL_EXEC_TIMEOUT", "TCC_DRIVER", "PCI_BUS_ID", "PCI_DEVICE_ID"), 0),
     **{f"MAX_BLOCK_DIM_{axis}": n for axis, n in zip("XYZ", limits.MAX_BLOCK, strict=True)},
@@ -56,12 +63,24 @@ class Device:
         self.peak_bytes = 0
         self.launch: Callable[[Launch], None] = self._emulate
         self.listeners: list[Callable[[LaunchReport], None]] = []
+        self.memory_listeners: list[Callable[[int], None]] = []  # get each change, in bytes
+        self.progress: Callable[[Launch, int], None] | None = None  # gets the blocks done so far
+        self.work_limit, self.trace = DEFAULT_WORK_LIMIT, False
+        self.is_watched = False  # by `gpulearn run`, which shows the findings
+        self._running = threading.RLock()  # the host's threads take turns
 
     def _emulate(self, launch: Launch) -> None:
-        report = inspect_launch(launch, self.memory)
-        print(report.printed, end="")
-        for listener in self.listeners:
-            listener(report)
+        with self._running:
+            report = inspect_launch(
+                launch,
+                self.memory,
+                work_limit=self.work_limit,
+                trace=self.trace,
+                progress=self.progress,
+            )
+            print(report.printed, end="")
+            for listener in self.listeners:
+                listener(report)
         if report.stopped:
             raise KernelError(report.stopped)
 
@@ -92,10 +111,14 @@ class Device:
             return False
         self.bytes_in_use += size
         self.peak_bytes = max(self.peak_bytes, self.bytes_in_use)
+        for listener in self.memory_listeners:
+            listener(size)
         return True
 
     def release(self, size: int) -> None:
         self.bytes_in_use -= size
+        for listener in self.memory_listeners:
+            listener(-size)
 
     def count_upload(self, size: int) -> None:
         self.counters.update(bytes_to_device=size, copies=1)

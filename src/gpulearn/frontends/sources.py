@@ -17,24 +17,33 @@ from gpulearn.findings import Location
 _PACKAGE = Path(__file__).parent.parent
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
 registered: list[str] = []  # the files of an answer, which need not be on disk
+_scripts: set[str] = set()  # that the user asked to run, wherever they lie
 
 
-def register(file: str, text: str) -> None:
+def register(file: str, text: str, *, is_answer: bool = True) -> None:
     """Make text readable under a file name, as Triton and tracebacks need it to be."""
     lines = [line + "\n" for line in text.split("\n")]
     linecache.cache[file] = (len(text), None, lines, file)
-    registered.append(file)
+    if is_answer:
+        registered.append(file)
+    else:
+        _scripts.add(file)
+
+
+def is_ours(file: str) -> bool:
+    return PurePath(file).is_relative_to(_PACKAGE)
 
 
 @functools.cache
 def _in_a_library(file: str) -> bool:
     path = PurePath(file)
     installed = bool({"site-packages", "dist-packages"} & set(path.parts))
-    return installed or path.is_relative_to(_PACKAGE) or path.is_relative_to(_STANDARD_LIBRARY)
+    return installed or is_ours(file) or path.is_relative_to(_STANDARD_LIBRARY)
 
 
 def is_users(file: str) -> bool:
-    return file in registered or not (_in_a_library(file) or file.startswith("<"))
+    named = file in registered or file in _scripts
+    return named or not (_in_a_library(file) or file.startswith("<"))
 
 
 def text_of(file: str) -> str:

@@ -29,10 +29,12 @@ def _places(finding: Finding, name_files: bool) -> list[Text]:
     return lines
 
 
-def findings_text(findings: Sequence[Finding], width: int) -> list[Text]:
+def findings_text(
+    findings: Sequence[Finding], width: int, *, name_files: bool = False
+) -> list[Text]:
     """A paragraph for each finding. Neighbours with the same hint or case share one copy of it."""
     shown = findings[:MOST_SHOWN]
-    name_files = len({place.file for finding in shown for place in finding.locations}) > 1
+    name_files |= len({place.file for finding in shown for place in finding.locations}) > 1
     paragraphs = []
     for finding, following in zip(shown, [*shown[1:], None], strict=False):
         lines = [wrapped(_heading(finding), width), *_places(finding, name_files)]

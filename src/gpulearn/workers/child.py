@@ -57,7 +57,8 @@ class _Channel:
         allocations = {it.slot: it for it in current_device().memory.allocations()}
         if sum(it.data.size for it in allocations.values()) > SYNC_ALL_BELOW:
             words = (int.from_bytes(argument[:8], "little") for argument in launch.arguments)
-            passed = filter(None, map(current_device().memory.find, words))
+            named = (array.address for array in launch.arrays)
+            passed = filter(None, map(current_device().memory.find, [*words, *named]))
             allocations = {it.slot: it for it in passed}
         uploads = []
         for slot, allocation in allocations.items():

@@ -107,6 +107,7 @@ def _arrays(items: Any) -> tuple[Array, ...]:
             int(it["address"]),
             str(it["symbol"]),
             tuple(map(int, it["strides"])),
+            str(it["dtype"]),
         )
         for it in items
     )

@@ -50,7 +50,8 @@ def _pointer(position: int, name: str, value: Any) -> Array:
         raise with_finding(error, bad_argument(f"{name} is a tensor in host memory", hint))
     size = tensor.element_size()
     strides = () if tensor.is_contiguous() else tuple(step * size for step in tensor.stride())
-    return Array(name, tuple(tensor.shape), size, tensor.data_ptr(), strides=strides)
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    return Array(name, tuple(tensor.shape), size, tensor.data_ptr(), strides=strides, dtype=dtype)
 
 
 class Launcher:

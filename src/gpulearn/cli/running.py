@@ -1,0 +1,142 @@
+"""`gpulearn run`: any script, on the emulator."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpulearn.findings import Finding, UsageError
+from gpulearn.storage import write_atomically
+from gpulearn.views.findings import findings_text
+from gpulearn.views.terminal import console, plain
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from gpulearn.running.recording import Recording
+    from gpulearn.running.script import Ending
+
+# Whatever follows the script's name is the script's, even if it looks like an option of ours.
+SETTINGS = {"allow_interspersed_args": False}
+MOST_PRINTED = 20
+
+
+def run(
+    script: Annotated[str, typer.Argument(metavar="SCRIPT", help="Or with -m, a module.")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARG]...")] = None,
+    is_module: Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")] = False,
+    report: Annotated[Path | None, typer.Option(help="Write the results as JSON.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Write a page with pictures.")] = None,
+    profile: Annotated[bool, typer.Option("--profile", help="Show each line's counts.")] = False,
+    card: Annotated[str, typer.Option(help="The card for occupancy and the roofline.")] = "A100",
+    unoptimized: Annotated[
+        bool, typer.Option("--unoptimized", help="Build CUDA C++ with -G, which hides no mistake.")
+    ] = False,
+    patience: Annotated[
+        int, typer.Option(min=1, max=10_000, help="Allow each launch this many times the work.")
+    ] = 1,
+    traceback: Annotated[
+        bool, typer.Option("--traceback", help="Show the exception behind a finding too.")
+    ] = False,
+) -> None:
+    """Run an unmodified Numba, Triton, CuPy or PyTorch script on the emulator, and explain it."""
+    from gpulearn.analysis.cards import card_named
+    from gpulearn.running.recording import Recording
+    from gpulearn.running.report import report_json
+    from gpulearn.running.script import Script
+    from gpulearn.running.watching import watch
+    from gpulearn.views.progress import Progress
+    from gpulearn.views.runs import outcome_text, profiles_text
+
+    model, program = card_named(card), Script(script, arguments or (), is_module=is_module)
+    report, html = _output(report, script, "--report"), _output(html, script, "--html")
+    if report and report == html:
+        raise UsageError("--report and --html name the same file")
+    out, pid = console(stderr=True), os.getpid()
+    out.file = sys.stderr  # the script may redirect it
+    progress = Progress(out)
+
+    def show(finding: Finding) -> None:
+        if len(recording.findings) <= MOST_PRINTED:
+            _flush()
+            text = findings_text([finding], out.width, name_files=True)[0]
+            out.print("", text, "", sep="\n", soft_wrap=True)
+
+    recording = Recording(show)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the report is written
+    with watch(recording, progress, patience, unoptimized=unoptimized, trace=html is not None):
+        ending = program.run()
+    progress.clear()
+    _explain(ending, recording, out, traceback)
+    if os.getpid() != pid:  # the script forked, and this is the copy
+        raise typer.Exit(ending.status)
+    if report:
+        _write(report, json.dumps(report_json(recording, model), indent=1) + "\n")
+    if html:
+        from gpulearn.views.page import report_page
+
+        _write(html, report_page(recording, model, script))
+    paragraphs = profiles_text(recording, model, out.width, profile)
+    if (unshown := len(recording.findings) - MOST_PRINTED) > 0:
+        paragraphs.append(plain(f"{unshown:,} more findings were not shown. --report has all."))
+    for paragraph in [*paragraphs, outcome_text(recording)]:
+        out.print("", paragraph, sep="\n", soft_wrap=True)
+    raise typer.Exit(1 if recording.errors else ending.status)
+
+
+def _flush() -> None:
+    if sys.__stdout__ and not sys.__stdout__.closed:
+        sys.__stdout__.flush()
+
+
+def _explain(ending: Ending, recording: Recording, out: Console, in_full: bool) -> None:
+    """An exception that has nothing to do with a GPU is shown as Python would show it."""
+    from gpulearn.frontends.failures import explain
+    from gpulearn.running.script import traceback_text
+
+    _flush()
+    if ending.error is None:
+        return
+    finding = explain(ending.error)
+    is_finding = finding.kind != "exception" or hasattr(ending.error, "finding")
+    if in_full or not is_finding:
+        hint = "" if is_finding or not finding.hint else f"\n{finding.hint}"
+        out.print(plain(traceback_text(ending.error).rstrip() + hint), soft_wrap=True)
+    if is_finding:
+        recording.add_finding(finding)
+
+
+def _output(path: Path | None, script: str, option: str) -> Path | None:
+    """Refused now, not after a long run. It is made absolute, as the script may change folder."""
+    if path is None:
+        return None
+    if path.exists() and not (path.is_file() or path.is_dir()):  # such as /dev/stdout
+        return path.absolute()
+    path = path.resolve()
+    if path.is_dir():
+        raise UsageError(f"{option} needs a file's name, and {path} is a folder")
+    if path.exists() and (
+        path == Path(script).resolve() or path.suffix in (".py", ".ipynb", ".cu")
+    ):
+        raise UsageError(f"{option} would overwrite {path}. Give it a file of its own.")
+    folder = next(parent for parent in path.parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise UsageError(f"{option} cannot write in {folder}")
+    return path
+
+
+def _write(path: Path, text: str) -> None:
+    data = text.encode(errors="replace")
+    try:
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)
+        else:
+            write_atomically(path, data)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,51 @@
+"""The special registers, such as `%tid.x`, by the names that the PTX manual gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gpulearn.emulator.lanes import Indices, Lanes
+from gpulearn.emulator.launch import WARP
+
+if TYPE_CHECKING:
+    from gpulearn.emulator.batch import Batch
+
+
+def _coordinate(index: Indices, extent: tuple[int, int, int], axis: int) -> Lanes:
+    if extent[axis] == 1:
+        return np.zeros(1, np.int64)
+    return index // (1, extent[0], extent[0] * extent[1])[axis] % extent[axis]
+
+
+def _block_index(batch: Batch, axis: int) -> Lanes:
+    blocks = _coordinate(np.array(batch.blocks), batch.launch.grid, axis)
+    return blocks.repeat(batch.launch.block_lanes) if blocks.size > 1 else blocks
+
+
+def _axis(axis: int) -> dict[str, Callable[[Batch], Lanes | int]]:
+    letter = "xyz"[axis]
+    return {
+        f"%tid.{letter}": lambda batch: _coordinate(batch.in_block, batch.launch.block, axis),
+        f"%ctaid.{letter}": lambda batch: _block_index(batch, axis),
+        f"%ntid.{letter}": lambda batch: batch.launch.block[axis],
+        f"%nctaid.{letter}": lambda batch: batch.launch.grid[axis],
+    }
+
+
+SPECIAL_REGISTERS: dict[str, Callable[[Batch], Lanes | int]] = {
+    **_axis(0),
+    **_axis(1),
+    **_axis(2),
+    "WARP_SZ": lambda batch: WARP,
+    "%laneid": lambda batch: batch.lane_ids,
+    "%warpid": lambda batch: batch.in_block // WARP,
+    "%lanemask_eq": lambda batch: 1 << batch.lane_ids,
+    "%lanemask_lt": lambda batch: (1 << batch.lane_ids) - 1,
+    "%lanemask_le": lambda batch: (2 << batch.lane_ids) - 1,
+    "%lanemask_ge": lambda batch: ~((1 << batch.lane_ids) - 1),
+    "%lanemask_gt": lambda batch: ~((2 << batch.lane_ids) - 1),
+    "%dynamic_smem_size": lambda batch: batch.launch.shared_bytes,
+}
