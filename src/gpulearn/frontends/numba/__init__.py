@@ -8,13 +8,13 @@ import warnings
 import numpy as np
 from numba import cuda
 
-from gpulearn.frontends.numba import driver, kernels
+from gpulearn.frontends.numba import arguments, compiling, driver, kernels, loading, misuse, naming
 
 
 @functools.cache
 def install() -> None:
-    driver.install()
-    kernels.install()
+    for part in (driver, compiling, naming, loading, arguments, misuse, kernels):
+        part.install()
 
 
 def warm_up() -> None:

@@ -2,123 +2,134 @@
 
 from __future__ import annotations
 
-import ctypes
 import itertools
+import threading
 import time
+import uuid
+import warnings
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 from cuda.bindings import driver as binding
 from numba.cuda.cudadrv import driver as numba_driver
+from numba.cuda.cudadrv import runtime
 
-from gpulearn.emulator.memory import Allocation
 from gpulearn.frontends import device as card
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.failures import unsupported
+from gpulearn.frontends.numba import memory
 
 _CONTEXT = binding.CUcontext(1)
-_owned: dict[int, Allocation] = {}
-_pinned: dict[int, np.ndarray] = {}
+_ATTRIBUTES = {
+    "COMPUTE_CAPABILITY_MAJOR": card.COMPUTE_CAPABILITY[0],
+    "COMPUTE_CAPABILITY_MINOR": card.COMPUTE_CAPABILITY[1],
+    "TOTAL_CONSTANT_MEMORY": 64 << 10,
+    # An A100's figures. Scripts print them; nothing here runs at that rate.
+    "CLOCK_RATE": 1_410_000,
+    "MEMORY_CLOCK_RATE": 1_593_000,
+    "GLOBAL_MEMORY_BUS_WIDTH": 5120,
+    "L2_CACHE_SIZE": 40 << 20,
+    "ASYNC_ENGINE_COUNT": 3,
+    **dict.fromkeys(("CAN_MAP_HOST_MEMORY", "MANAGED_MEMORY", "CONCURRENT_MANAGED_ACCESS"), 1),
+    **dict.fromkeys(("UNIFIED_ADDRESSING", "CONCURRENT_KERNELS", "GPU_OVERLAP"), 1),
+    **dict.fromkeys(("COOPERATIVE_LAUNCH", "INTEGRATED", "MULTI_GPU_BOARD", "ECC_ENABLED"), 0),
+    **dict.fromkeys(("COMPUTE_MODE", "PCI_DOMAIN_ID"), 0),
+    **card.ATTRIBUTES,
+}
 _events: dict[int, float] = {}
+_untimed: set[int] = set()
 _handles = itertools.count(16)  # lower numbers are the default streams
 
 
-def _host(pointer: Any, size: int) -> np.ndarray:
-    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(pointer)))
+class _Contexts(threading.local):
+    """Each thread has a stack of contexts. There is only one to push, so its depth says all."""
+
+    depth = 0
+
+    def current(self) -> Any:
+        return _CONTEXT if self.depth else binding.CUcontext(0)
+
+    def make_current(self) -> None:
+        self.depth = max(self.depth, 1)
+
+    def push(self, context: Any) -> None:
+        self.depth += 1
+
+    def pop(self) -> Any:
+        top, self.depth = self.current(), max(self.depth - 1, 0)
+        return top
 
 
-def _allocate(size: int) -> Any:
-    allocation = current_device().allocate(size)
-    if allocation is None:
-        code = binding.CUresult.CUDA_ERROR_OUT_OF_MEMORY
-        raise numba_driver.CudaAPIError(code, f"Call to cuMemAlloc results in {code.name}")
-    _owned[allocation.address] = allocation
-    return binding.CUdeviceptr(allocation.address)
-
-
-def _allocate_pinned(size: int, flags: int) -> int:
-    buffer = np.empty(size, np.uint8)
-    _pinned[buffer.ctypes.data] = buffer
-    return buffer.ctypes.data
-
-
-def _upload(target: Any, source: Any, size: int, stream: Any = None) -> None:
-    if size:
-        current_device().bytes_at(int(target), size)[:] = _host(source, size)
-        current_device().count_upload(size)
-
-
-def _download(target: Any, source: Any, size: int, stream: Any = None) -> None:
-    if size:
-        _host(target, size)[:] = current_device().bytes_at(int(source), size)
-        current_device().count_download(size, blocking=stream is None)
-
-
-def _copy(target: Any, source: Any, size: int, stream: Any = None) -> None:
-    if size:
-        device = current_device()
-        device.bytes_at(int(target), size)[:] = device.bytes_at(int(source), size)
-
-
-def _fill(target: Any, byte: int, size: int, stream: Any = None) -> None:
-    if size:
-        current_device().bytes_at(int(target), size)[:] = byte
-
-
-def _extent(pointer: Any) -> tuple[int, int]:
-    allocation = current_device().memory.find(int(pointer))
-    if allocation is None:
-        raise ValueError(f"{int(pointer):#x} is not a device address")
-    return allocation.address, allocation.data.size
+_contexts = _Contexts()
 
 
 def _attribute(code: Any, device: int) -> int:
     name = code.name.removeprefix("CU_DEVICE_ATTRIBUTE_")
-    if name not in card.ATTRIBUTES:
+    if name not in _ATTRIBUTES:
         raise unsupported(f"the device attribute {name}")
-    return card.ATTRIBUTES[name]
+    return _ATTRIBUTES[name]
 
 
-def _elapsed(start: Any, end: Any) -> float:
+def _version() -> int:
+    """The emulator reads whatever the installed compilers write."""
+    major, minor = runtime.get_version()
+    return 1000 * major + 10 * minor
+
+
+def _create_event(flags: int) -> Any:
+    handle = next(_handles)
+    if flags & binding.CUevent_flags.CU_EVENT_DISABLE_TIMING:
+        _untimed.add(handle)
+    return binding.CUevent(handle)
+
+
+def _destroy_event(event: int) -> None:
+    _events.pop(event, None)
+    _untimed.discard(event)
+
+
+def _elapsed(start: int, end: int) -> float:
+    if any(event in _untimed or event not in _events for event in (start, end)):
+        code = binding.CUresult.CUDA_ERROR_INVALID_HANDLE
+        raise numba_driver.CudaAPIError(code, f"Call to cuEventElapsedTime results in {code.name}")
     card.warn_about_times()
-    return (_events[int(end)] - _events[int(start)]) * 1000
+    return (_events[end] - _events[start]) * 1000
+
+
+def _call_back(stream: Any, callback: Callable[..., Any], arg: Any = None) -> None:
+    """The stream's earlier work is done by now. As on a card, an error here is only a warning."""
+    try:
+        callback(stream, 0, arg)
+    except Exception as error:
+        warnings.warn(f"Exception in stream callback: {error}", stacklevel=2)
 
 
 def _nothing(*arguments: Any) -> None:
-    """Work runs in order, as it is issued, and there is one context."""
+    """Work runs in order, as it is issued, and no profiler is attached."""
 
 
 CALLS: dict[str, Callable[..., Any]] = {
+    **memory.CALLS,
+    "cuDriverGetVersion": _version,
     "cuDeviceGetCount": lambda: 1,
     "cuDeviceGetAttribute": _attribute,
-    "cuCtxGetCurrent": lambda: _CONTEXT,
+    "cuCtxGetCurrent": _contexts.current,
+    "cuCtxPushCurrent": _contexts.push,
+    "cuCtxPopCurrent": _contexts.pop,
     "cuCtxGetDevice": lambda: 0,
-    "cuMemGetInfo": lambda: (current_device().free_bytes, card.TOTAL_MEMORY),
-    "cuMemAlloc": _allocate,
-    "cuMemFree": lambda pointer: _owned.pop(int(pointer), None),
-    "cuMemHostAlloc": _allocate_pinned,
-    "cuMemFreeHost": lambda pointer: _pinned.pop(int(pointer), None),
-    "cuMemGetAddressRange": _extent,
-    "cuPointerGetAttribute": lambda attribute, pointer: pointer,
-    **dict.fromkeys(("cuMemcpyHtoD", "cuMemcpyHtoDAsync"), _upload),
-    **dict.fromkeys(("cuMemcpyDtoH", "cuMemcpyDtoHAsync"), _download),
-    **dict.fromkeys(("cuMemcpyDtoD", "cuMemcpyDtoDAsync"), _copy),
-    **dict.fromkeys(("cuMemsetD8", "cuMemsetD8Async"), _fill),
     "cuStreamCreate": lambda flags: binding.CUstream(next(_handles)),
-    "cuEventCreate": lambda flags: binding.CUevent(next(_handles)),
+    "cuEventCreate": _create_event,
     "cuEventRecord": lambda event, stream: _events.update({int(event): time.perf_counter()}),
-    "cuEventDestroy": lambda event: _events.pop(int(event), None),
+    "cuEventDestroy": _destroy_event,
     "cuEventElapsedTime": _elapsed,
     **dict.fromkeys(
         ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize"),
         lambda *handle: current_device().count_sync(),
     ),
-    **dict.fromkeys(("cuCtxPushCurrent", "cuMemHostRegister", "cuMemHostUnregister"), _nothing),
     **dict.fromkeys(("cuStreamDestroy", "cuStreamWaitEvent", "cuEventQuery"), _nothing),
     **dict.fromkeys(("cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxReset"), _nothing),
-    "cuCtxPopCurrent": lambda: _CONTEXT,
+    **dict.fromkeys(("cuProfilerStart", "cuProfilerStop"), _nothing),
 }
 
 
@@ -135,10 +146,16 @@ def _open_device(number: int) -> SimpleNamespace:
         device_id=number,
         compute_capability=card.COMPUTE_CAPABILITY,
         name=card.NAME,
-        uuid="emulator",
-        set_current=_nothing,
+        uuid=uuid.UUID(int=0),
+        set_current=_contexts.make_current,
         context=SimpleNamespace(handle=_CONTEXT, _handle=_CONTEXT),
     )
+
+
+def _checked_stream(stream: Any) -> Any:
+    if stream and not isinstance(stream, numba_driver.Stream):
+        raise TypeError(f"Expected a Stream object or 0, got {type(stream).__name__}")
+    return stream or 0
 
 
 def install() -> None:
@@ -146,6 +163,9 @@ def install() -> None:
     numba_driver._logger = numba_driver.make_logger()
     driver.is_initialized, driver.initialization_error = True, None
     numba_driver.Driver._cuda_python_wrap_fn = _find_call
-    numba_driver.Driver.pop_active_context = _nothing
     numba_driver.ExperimentalDevice = _open_device
-    numba_driver._to_core_stream = lambda stream: stream
+    numba_driver._to_core_stream = _checked_stream
+    numba_driver.Stream.add_callback = _call_back
+    # cuda.core, which drives NVRTC and the linker for Numba, asks the driver this one question.
+    binding.cuDriverGetVersion = lambda: (binding.CUresult.CUDA_SUCCESS, _version())
+    memory.install()

@@ -1,0 +1,128 @@
+"""Turns a kernel's arguments into bytes, keeping the name and shape of each array."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numba.cuda import dispatcher, types
+from numba.cuda.cudadrv import devicearray
+from numba.cuda.typing import typeof
+
+from gpulearn.emulator.launch import Array
+from gpulearn.findings import KernelError
+from gpulearn.frontends.failures import bad_argument, with_finding
+from gpulearn.frontends.numba.misuse import check_array
+
+
+@dataclass(frozen=True)
+class Named:
+    name: str
+    value: Any
+
+
+class Pointer(int):
+    """The address of an array's data, which remembers the array."""
+
+    array: Any
+    name = ""
+
+    def describe(self) -> Array:
+        array = self.array
+        strides = () if array.flags["C_CONTIGUOUS"] else tuple(map(int, array.strides))
+        shape = tuple(map(int, array.shape))
+        return Array(
+            self.name, shape, array.dtype.itemsize, int(self), "", strides, array.dtype.name
+        )
+
+
+@dataclass
+class _View:
+    """What Numba wants to know of an array argument. It keeps a temporary copy alive."""
+
+    array: Any
+
+    @property
+    def ptr(self) -> Pointer:
+        pointer = Pointer(self.array._strided_memory_view_shim.ptr or 0)
+        pointer.array = self.array
+        return pointer
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.array._strided_memory_view_shim, name)
+
+
+def as_bytes(word: Any) -> bytes:
+    if isinstance(word, bool | np.bool_):
+        return struct.pack("?", word)
+    if isinstance(word, ctypes._SimpleCData):
+        return bytes(word)
+    return struct.pack("<Q", int(word) % 2**64)
+
+
+def _view_on_device(
+    value: Any, stream: Any = 0, copy: bool = True, user_explicit: bool = False
+) -> tuple[_View, bool]:
+    if type(value).__module__.startswith("torch") and not value.is_cuda:
+        hint = 'Make the tensor with device="cuda", or move it with .cuda().'
+        raise KernelError(bad_argument("a tensor in host memory was passed to a kernel", hint))
+    array, is_copy = devicearray.auto_device(value, stream, copy, user_explicit)
+    return _View(array), is_copy
+
+
+def _type_by_interface(original: Callable[..., Any]) -> Callable[..., Any]:
+    """DLPack would show the host memory behind an emulated array, so use its other interface."""
+
+    def typeof_dlpack(method: Any, context: Any) -> Any:
+        owner = getattr(method, "__self__", None)
+        if not hasattr(owner, "__cuda_array_interface__"):
+            return original(method, context)
+        return devicearray.auto_device(owner)[0]._numba_type_
+
+    return typeof_dlpack
+
+
+def _keep_names(original: Callable[..., None]) -> Callable[..., None]:
+    def prepare(
+        compiled: Any, type_: Any, given: Any, stream: Any, retr: Any, words: list[Any]
+    ) -> None:
+        if not isinstance(given, Named):
+            return original(compiled, type_, given, stream, retr, words)
+        name, value, start = given.name, given.value, len(words)
+        if isinstance(value, tuple) and not compiled.extensions:
+            fields = getattr(value, "_fields", ())
+            parts = [f".{it}" for it in fields] or [f"[{i}]" for i in range(len(value))]
+            if isinstance(type_, types.BaseTuple):
+                value = [Named(name + part, it) for part, it in zip(parts, value, strict=True)]
+        try:
+            original(compiled, type_, value, stream, retr, words)
+        except (TypeError, ValueError, AttributeError) as error:
+            if not hasattr(error, "finding"):
+                message = (
+                    f"{compiled.py_func.__name__}: {name} cannot be passed as {type_}: {error}"
+                )
+                with_finding(error, bad_argument(message, _hint(error)))
+            raise
+        for word in words[start:]:
+            if isinstance(word, Pointer) and not word.name:
+                word.name = name
+                if isinstance(type_, types.Array) and not compiled.extensions:
+                    check_array(f"{compiled.py_func.__name__}: {name}", type_, word.array)
+
+    return prepare
+
+
+def _hint(error: Exception) -> str:
+    if "contiguous" in str(error):
+        return "Copy the whole array with cuda.to_device and slice it there, or pass a .copy()."
+    return "Convert it, or change the kernel's signature."
+
+
+def install() -> None:
+    dispatcher._Kernel._prepare_args = _keep_names(dispatcher._Kernel._prepare_args)
+    devicearray._to_strided_memory_view = _view_on_device
+    typeof._typeof_dlpack = _type_by_interface(typeof._typeof_dlpack)

@@ -1,0 +1,123 @@
+"""Gathers the PTX of a kernel and of all that it links: CUDA C++, PTX files and Numba's helpers."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+from numba.cuda import config
+from numba.cuda.cudadrv import driver as numba_driver
+from numba.cuda.cudadrv import nvrtc, runtime
+
+from gpulearn.emulator.launch import Source
+from gpulearn.findings import Finding, Location
+from gpulearn.frontends import sources
+from gpulearn.frontends.device import COMPUTE_CAPABILITY
+from gpulearn.frontends.failures import unsupported, with_finding
+from gpulearn.frontends.numba.merging import DefinedTwiceError, external_functions, merge
+from gpulearn.ptx.parser import parse
+from gpulearn.ptx.syntax import Instruction, Symbol
+from gpulearn.storage import cached
+
+# A card's driver and its device runtime supply these, so they are no mistake of the user's.
+_BUILT_IN = re.compile(r"vprintf|malloc|free|__assertfail|_*cuda\w+")
+
+
+class _Gatherer(numba_driver._Linker):
+    """Numba's linker, with its own checks on files, stopped while everything is still PTX."""
+
+    def __init__(self) -> None:
+        super().__init__(cc=COMPUTE_CAPABILITY, lto=False)
+        self.modules: list[str] = []
+        self.sources: list[Source] = []
+
+    def add_ptx(self, ptx: str | bytes, name: str = "") -> None:
+        self.modules.append((ptx if isinstance(ptx, str) else ptx.decode()).rstrip("\0"))
+
+    def add_cu_file(self, path: str) -> None:
+        file = Path(path).resolve()
+        source = Source(str(file), str(file), file.read_text(errors="replace"))
+        if sources.is_users(source.file):
+            self.sources.append(source)
+        self.add_cu(source.text, source.file)
+
+    def add_cu(self, cu: str | bytes, name: str = "<cudapy-cu>") -> None:
+        text = cu if isinstance(cu, str) else cu.decode()
+
+        def compile_() -> str:
+            try:
+                return nvrtc.compile(text, name, self.cc, lineinfo=True)[0].code.decode()
+            except Exception as error:
+                if finding := _first_error(str(error), name, self.sources):
+                    with_finding(error, finding)
+                raise
+
+        # The key could not tell when a header of the user's changes.
+        if re.search(r'#\s*include\s*"', text) or config.CUDA_NVRTC_EXTRA_SEARCH_PATHS:
+            self.add_ptx(compile_())
+        else:
+            key = (text, name, self.cc, runtime.get_version(), nvrtc.__file__)
+            self.add_ptx(cached("nvrtc", key, compile_))
+
+    def _refuse(self, data: Any, name: str = "") -> None:
+        raise unsupported(f"linking {name}, which is not CUDA C++ or PTX")
+
+    add_cubin = add_ltoir = add_fatbin = add_object = add_library = _refuse
+
+
+def _first_error(log: str, name: str, known: list[Source]) -> Finding | None:
+    match = re.search(r"(\S*)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)", log)
+    if match is None:
+        return None
+    own = [it.locate(int(match[2])) for it in known if it.file == name and name.endswith(match[1])]
+    where = "" if own else f" (line {match[2]} of {match[1]})"
+    return Finding("compile-error", f"NVRTC: {match[3]}{where}", tuple(own) or sources.here())
+
+
+def link(library: Any) -> tuple[str, tuple[Source, ...]]:
+    """One PTX module, and those of the linked files that the user wrote."""
+    if library._setup_functions or library._teardown_functions:
+        raise unsupported("setup and teardown callbacks on linked code")
+    gatherer = _Gatherer()
+    for file in library._linking_files:
+        gatherer.add_file_guess_ext(file)
+    # Numba holds the files in a set, and their order must not change from run to run.
+    modules = [*library.get_asm_strs(), *sorted(gatherer.modules)]
+    try:
+        return merge(modules) if modules[1:] else modules[0], tuple(gatherer.sources)
+    except DefinedTwiceError as name:
+        raise _link_error(f"{name} is defined in more than one of the linked files") from None
+
+
+def check_references(ptx: str, entry: str, files: tuple[Source, ...]) -> None:
+    """Fail as the linker does if the kernel can reach a function that nothing defines."""
+    missing = {name for name in external_functions(ptx) if not _BUILT_IN.fullmatch(name)}
+    if missing and (found := find_call(ptx, entry, missing, files)):
+        hint = 'Pass the file that defines it in link=[...], and declare it there as extern "C".'
+        raise _link_error(f"Undefined reference to '{found[0]}'", found[1], hint)
+
+
+def find_call(
+    ptx: str, entry: str, names: set[str], files: tuple[Source, ...]
+) -> tuple[str, tuple[Location, ...]] | None:
+    """One of `names` that a kernel can reach, and the user's line that leads to it."""
+    functions, by_name = parse(ptx).functions, {it.ptx_name: it for it in files}
+    pending: list[tuple[str, tuple[Location, ...]]] = [(entry, ())]
+    seen = {entry}
+    for name, places in pending:
+        if name in names:
+            return name, places
+        for item in functions[name].body if name in functions else ():
+            if not isinstance(item, Instruction) or item.opcode != "call":
+                continue
+            own = [by_name[it.file].locate(it.line) for it in item.lines if it.file in by_name]
+            callees = {it.name for it in item.operands if isinstance(it, Symbol)} - seen
+            pending += [(callee, tuple(own[:1]) or places) for callee in sorted(callees)]
+            seen |= callees
+    return None
+
+
+def _link_error(message: str, places: tuple[Location, ...] = (), hint: str = "") -> Exception:
+    finding = Finding("compile-error", f"Linker: {message}", places or sources.here(), hint)
+    return with_finding(numba_driver.LinkerError(message), finding)

@@ -1,0 +1,104 @@
+"""PTX has lost an array's name and shape. They are noted while its statement is being lowered."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from numba import cuda
+from numba.cuda import cudaimpl, target
+from numba.cuda.cudadrv import nvvm
+
+from gpulearn.emulator.launch import Array
+
+_constants = itertools.count(1)
+
+
+@dataclass(frozen=True)
+class Declared:
+    space: str
+    array: Array
+
+
+def declared_in(library: Any) -> list[Declared]:
+    """The arrays of a kernel and of the device functions that it calls."""
+    libraries = [library, *_linked(library)]
+    return list(dict.fromkeys(it for each in libraries for it in vars(each).get("_declared", ())))
+
+
+def _linked(library: Any) -> Iterator[Any]:
+    for other in getattr(library, "_linking_libraries", ()):
+        yield other
+        yield from _linked(other)
+
+
+def _note(context: Any, space: str, array: Array) -> None:
+    if array.name.isidentifier():  # and so not one of the compiler's temporaries
+        notes = vars(context.active_code_library).setdefault("_declared", [])
+        notes.append(Declared(space, array))
+
+
+def _assignment() -> tuple[Any, Any]:
+    """The statement that is being lowered, and the function that it is in."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_code.co_name != "lower_assign":
+        frame = frame.f_back
+    return (frame.f_locals["inst"], frame.f_locals["self"]) if frame else (None, None)
+
+
+def _name_of(variable: Any) -> str:
+    return str(variable.unversioned_name)
+
+
+def _note_shared_and_local(original: Callable[..., Any]) -> Callable[..., Any]:
+    def generic_array(context: Any, builder: Any, **facts: Any) -> Any:
+        value = original(context, builder, **facts)
+        if statement := _assignment()[0]:
+            shape = tuple(extent for extent in facts["shape"] if extent)
+            itemsize = context.get_abi_sizeof(context.get_data_type(facts["dtype"]))
+            array = Array(_name_of(statement.target), shape, itemsize, symbol=facts["symbol_name"])
+            is_local = facts["addrspace"] == nvvm.ADDRSPACE_LOCAL
+            _note(context, "local" if is_local else "shared", array)
+        return value
+
+    return generic_array
+
+
+def _constant_name(statement: Any, function: Any) -> str:
+    """What `cuda.const.array_like` made of a global array, or else the global's own name."""
+    for block in function.blocks.values():
+        for other in block.body:
+            call = getattr(other, "value", None)
+            if getattr(call, "op", "") == "call" and statement.target in call.args:
+                callee = getattr(function.typeof(call.func.name), "typing_key", None)
+                if callee is cuda.const.array_like and _name_of(other.target).isidentifier():
+                    return _name_of(other.target)
+    return str(getattr(statement.value, "name", ""))
+
+
+def _note_constants(original: Callable[..., Any]) -> Callable[..., Any]:
+    def make_constant_array(context: Any, builder: Any, type_: Any, values: Any) -> Any:
+        module, before = builder.module, set(builder.module.globals)
+        value = original(context, builder, type_, values)
+        statement, function = _assignment()
+        for old in set(module.globals) - before if statement else ():
+            # Every module numbers these from 0, and NVVM renames those that meet.
+            variable = module.globals.pop(old)
+            variable.name = f"_cudapy_cmem_{next(_constants)}"
+            module.globals[variable.name] = variable
+            strides = values.strides if values.flags.fnc else ()
+            name = _constant_name(statement, function)
+            array = Array(name, values.shape, values.itemsize, 0, variable.name, strides)
+            _note(context, "const", array)
+        return value
+
+    return make_constant_array
+
+
+def install() -> None:
+    cudaimpl._generic_array = _note_shared_and_local(cudaimpl._generic_array)
+    context = target.CUDATargetContext
+    context.make_constant_array = _note_constants(context.make_constant_array)
