@@ -1,17 +1,16 @@
-"""Records which global memory a launch touched: to undo it, to credit it, and to draw it."""
+"""Records which global memory a launch touched: to undo it, and to credit it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from gpulearn.emulator.events import Access, AccessKind, Observer, Overrun
+from gpulearn.analysis.tracing.touches import MAX_TOUCHES, Touch, Touches
+from gpulearn.emulator.events import Access, Observer
 from gpulearn.emulator.lanes import Indices, Mask
 from gpulearn.emulator.memory import Bytes
 from gpulearn.emulator.regions import Region
 
-MAX_TOUCHES = 1 << 16
+__all__ = ["MAX_TOUCHES", "Footprint", "Touch", "Touches"]
 
 
 class Footprint(Observer):
@@ -57,41 +56,3 @@ def _note(masks: dict[Region, Mask], region: Region, cells: Indices) -> None:
 
 def _as_bytes(masks: dict[Region, Mask]) -> dict[int, Mask]:
     return {it.address: mask.repeat(it.grain)[: it.size] for it, mask in masks.items()}
-
-
-@dataclass(frozen=True)
-class Touch:
-    """The elements of one array that threads reached with one instruction, in bounds or not."""
-
-    array: str
-    length: int
-    kind: AccessKind
-    threads: Indices
-    elements: Indices
-
-
-class Touches(Observer):
-    """Keeps the first accesses of a launch, for pictures."""
-
-    def __init__(self) -> None:
-        self.touches: list[Touch] = []
-        self._room, self._first_thread = MAX_TOUCHES, 0
-
-    def on_batch(self, first_thread: int, lanes: int) -> None:
-        self._first_thread = first_thread
-
-    def on_access(self, access: Access) -> None:
-        self._add(access.region, access.transfer.kind, access.group.lanes, access.starts)
-
-    def on_overrun(self, overrun: Overrun) -> None:
-        self._add(overrun.region, overrun.transfer.kind, overrun.lanes, overrun.offsets)
-
-    def _add(self, region: Region, kind: AccessKind, lanes: Indices, offsets: Indices) -> None:
-        if (
-            region.space == "global"
-            and self._room > 0
-            and (array := region.array_at(int(offsets[0])))
-        ):
-            self._room -= lanes.size
-            length, threads = region.size // array.itemsize, lanes + self._first_thread
-            self.touches.append(Touch(array.name, length, kind, threads, offsets // array.itemsize))

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field, replace
 from gpulearn.analysis.barriers import Barriers
 from gpulearn.analysis.bounds import Bounds
 from gpulearn.analysis.check import Check
-from gpulearn.analysis.footprint import Footprint, Touch, Touches
+from gpulearn.analysis.footprint import Footprint
 from gpulearn.analysis.race_messages import Race
 from gpulearn.analysis.races import Races
+from gpulearn.analysis.tracing.touches import Touch
+from gpulearn.analysis.tracing.trace import Trace, Tracer
 from gpulearn.analysis.traffic import Traffic
 from gpulearn.analysis.unset import Unset
 from gpulearn.emulator.events import Observer, Site
@@ -43,6 +45,7 @@ class LaunchReport:
     before: dict[int, Bytes]
     touches: list[Touch]
     races: list[Race] = field(default_factory=list)
+    trace: Trace = field(default_factory=Trace)  # empty, unless it was asked for
 
 
 class _Outcomes(Check):
@@ -78,13 +81,14 @@ def inspect_launch(
     while True:
         findings: list[Finding] = []
         races, outcomes = Races(launch, findings, earlier), _Outcomes(launch, findings)
-        traffic, footprint, touches = Traffic(), Footprint(), Touches()
+        traffic, footprint, tracer = Traffic(), Footprint(), Tracer(launch) if trace else None
         checks = [check(launch, findings) for check in (Bounds, Barriers, Unset)]
         # A read that races may also seem unset. The race is the cause, so it is doubted first.
         observers: list[Observer] = [races, *checks, outcomes, traffic, footprint]
+        observers += tracer.observers if tracer else []
         stopped, work = None, work_limit
         try:
-            work = execute(launch, memory, observers + [touches] * trace, work_limit)
+            work = execute(launch, memory, observers, work_limit)
         except KernelError as error:
             stopped = error.finding
         if stopped or not races.suspects:
@@ -93,6 +97,7 @@ def inspect_launch(
         earlier = races
     counters = traffic.totals()
     counters.update(launches=1, threads=launch.blocks * launch.block_threads)
+    traced = tracer.finish() if tracer else Trace()
     return LaunchReport(
         launch,
         distinct([*findings, stopped] if stopped else findings),
@@ -104,6 +109,7 @@ def inspect_launch(
         footprint.bytes_read(),
         footprint.bytes_written(),
         {region.address: data for region, data in footprint.before.items()},
-        touches.touches,
+        traced.touches,
         races.examples(),
+        traced,
     )

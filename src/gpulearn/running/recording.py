@@ -10,6 +10,7 @@ from gpulearn.analysis.report import LaunchReport
 from gpulearn.analysis.traffic import accumulate
 from gpulearn.emulator.launch import Kernel, Launch
 from gpulearn.findings import Finding, Location
+from gpulearn.frontends.timeline import Timeline
 
 MOST_EXHIBITS = 24
 
@@ -42,6 +43,7 @@ class Recording:
         self.exhibits: list[LaunchReport] = []
         self.findings: list[Finding] = []
         self.peak_memory_bytes = 0
+        self.timeline = Timeline()  # empty, unless the run is traced
         self._on_finding = on_finding
         self._causes: set[object] = set()
         self._latest: dict[Kernel, Counted] = {}

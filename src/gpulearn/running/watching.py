@@ -10,6 +10,7 @@ from typing import Protocol
 from gpulearn.emulator.launch import Launch
 from gpulearn.frontends import installation
 from gpulearn.frontends.device import current_device
+from gpulearn.frontends.timeline import Recorder
 from gpulearn.running.recording import Recording
 
 
@@ -34,7 +35,10 @@ def watch(
     device.work_limit *= patience
     device.trace, device.progress, device.is_watched = trace, progress, True
     device.listeners += [progress.clear, recording.add_launch]
+    recorder = Recorder(device) if trace else None
     try:
         yield
     finally:
+        if recorder:
+            recording.timeline = recorder.finish()
         recording.peak_memory_bytes = device.peak_bytes
