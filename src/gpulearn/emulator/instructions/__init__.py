@@ -1,31 +1,45 @@
 """The table of instructions. Importing a module of this package adds its entries."""
 
 from gpulearn.emulator.instructions import (
+    arrivals,
     atomics,
     barriers,
+    bits,
+    comparisons,
     conversions,
     copies,
     floats,
     integers,
     logic,
     matrices,
+    packed,
     printing,
+    runtime,
+    surroundings,
+    tiles,
     transfers,
     warps,
 )
 from gpulearn.emulator.instructions.table import build
 
 __all__ = [
+    "arrivals",
     "atomics",
     "barriers",
+    "bits",
     "build",
+    "comparisons",
     "conversions",
     "copies",
     "floats",
     "integers",
     "logic",
     "matrices",
+    "packed",
     "printing",
+    "runtime",
+    "surroundings",
+    "tiles",
     "transfers",
     "warps",
 ]

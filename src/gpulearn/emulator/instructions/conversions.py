@@ -11,6 +11,7 @@ from gpulearn.emulator.instructions.rounding import (
     TO_INTEGER,
     flush,
     narrow,
+    rectify,
     round_fraction,
     saturate,
     to_odd,
@@ -71,6 +72,9 @@ def _float_to_integer(form: Form, target: str, source: str) -> Compute:
 def _integer_to_float(form: Form, target: str, source: str) -> Compute:
     mode, sat = form.require(MODES), form.take("sat")
     form.take("ftz")  # no integer is subnormal
+    if mode == "rn" and not sat and target in ("f32", "f64") and dtype_of(source).itemsize < 8:
+        dtype = dtype_of(target)
+        return lambda a: a.astype(dtype)
 
     def compute(a: Lanes) -> Lanes:
         values = a.astype(np.float64)
@@ -88,6 +92,8 @@ def _between_floats(form: Form, target: str, source: str) -> Compute:
     to_integer = TO_INTEGER.get((form.take(*INTEGER_MODES) or "")[:2])
     mode = form.take(*MODES, "rna") or "rn"
     ftz, sat, relu = form.take("ftz"), form.take("sat"), form.take("relu")
+    bits, _, highest = FORMATS[target]
+    largest = form.take("satfinite") and np.float64((2 - 2.0 ** (1 - bits)) * 2.0**highest)
 
     def compute(held: Lanes) -> Lanes:
         values = widen(held, source)
@@ -96,7 +102,9 @@ def _between_floats(form: Form, target: str, source: str) -> Compute:
         if to_integer:
             values = to_integer(values)
         if relu:
-            values = np.where(values <= 0, 0, values)
+            values = rectify(values)
+        if largest:
+            values = np.clip(values, -largest, largest)
         result = narrow(saturate(values) if sat else values, target, mode)
         return flush(result, target) if ftz and target == "f32" else result
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from gpulearn.emulator.address_space import Pattern
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.events import Transfer
-from gpulearn.emulator.form import Form, Step, UnsupportedError
+from gpulearn.emulator.form import Form, Reader, Step, UnsupportedError
 from gpulearn.emulator.instructions.table import decoder
 from gpulearn.emulator.instructions.transfers import describe, ignore_cache_hints
 from gpulearn.emulator.lanes import Lanes
-from gpulearn.ptx.syntax import Number, Register
+from gpulearn.emulator.shadows import Marks
+from gpulearn.ptx.syntax import Number, Operand, Register
 
 
 @decoder("cp.async.shared.global")
@@ -18,25 +20,27 @@ def copy(form: Form) -> Step:
     operands = form.operands[:-1] if "L2::cache_hint" in form.unclaimed else form.operands
     ignore_cache_hints(form)
     target, source, size, *limit = operands
-    if not isinstance(size, Number) or any(
-        isinstance(x, Register) and x.type == "pred" for x in limit
-    ):
+    if not isinstance(size, Number):
         raise UnsupportedError
     words = size.value // 4
     whole = describe(form, "read", "global", np.uint32, words)
     write = describe(form, "write", "shared", np.uint32, words, asynchronous=True)
     (locate_target, to), (locate_source, start) = form.address(target), form.address(source)
-    read_limit = form.reader(limit[0] if limit else size, "u32")
+    read_limit, limit_marks = _source_size(form, size, *limit[:1]), form.marks(*limit)
     form.tally.per_warp["async_copies"] = 1
 
     def step(batch: Batch) -> None:
         group, limits = batch.active, read_limit(batch)
         values, marks = np.zeros((group.count, words), np.uint32), None  # the rest is zero-filled
+        batch.shadows.use(limit_marks(batch), group, form.site, "indexes with")
         for transfer, word, wanted in _pieces(whole, group.widen(limits), group.mask):
             if part := group.where(wanted):
-                found, doubts = batch.memory.load(
-                    transfer, locate_source(batch, part), start + 4 * word
-                )
+                pattern, offset = locate_source(batch, part), start + 4 * word
+                if transfer is whole:
+                    found, doubts = batch.memory.load(whole, pattern, offset)
+                else:
+                    sizes = part.pick(limits) - 4 * word
+                    found, doubts = _read_ragged(batch, transfer, pattern, offset, sizes)
                 where = (group.pick(wanted), slice(word, word + transfer.count))
                 values[where] = found
                 if doubts is not None:
@@ -49,13 +53,42 @@ def copy(form: Form) -> Step:
     return step
 
 
+def _source_size(form: Form, size: Number, limit: Operand | None = None) -> Reader:
+    """How many bytes each lane reads. A predicate in place of a size says to read none."""
+    if isinstance(limit, Register) and limit.type == "pred":
+        ignores = form.reader(limit, "pred")
+        return lambda batch: np.where(ignores(batch), 0, size.value)
+    return form.reader(limit or size, "u32")
+
+
+def _read_ragged(
+    batch: Batch, word: Transfer, pattern: Pattern, offset: int, sizes: Lanes
+) -> tuple[Lanes, Marks]:
+    """The first `sizes` bytes of one word for each lane, where that may be fewer than all four.
+
+    The checks watch whole words. They are not shown one that the end of its array cuts short.
+    """
+    values, whole = np.zeros((len(sizes), 1), np.uint32), np.ones(len(sizes), bool)
+    for index in np.flatnonzero(sizes < 4):
+        address = int(pattern.addresses[index]) + offset
+        region = batch.memory.find(address)
+        if region and sizes[index] <= region.address + region.size - address < 4:
+            values[index] = int.from_bytes(region.data[address - region.address :], "little")
+            whole[index] = False
+    marks = None
+    if group := pattern.group.where(pattern.group.spread(whole)):
+        values[whole], doubts = batch.memory.load(word, Pattern(pattern.base, group), offset)
+        if doubts is not None:
+            marks = np.zeros(values.shape, np.int64)
+            marks[whole] = doubts
+    return values & ((1 << 8 * np.minimum(sizes, 4).astype(np.int64)) - 1)[:, None], marks
+
+
 def _pieces(whole: Transfer, limits: Lanes, active: Lanes) -> list[tuple[Transfer, int, Lanes]]:
     """The reads to make: the whole copy for most lanes, single words for those that want less."""
     pieces = [(whole, 0, limits >= whole.width)]
     partial = active & (limits > 0) & (limits < whole.width)
     if partial.any():
-        if (limits[partial] % 4).any():
-            raise UnsupportedError("a source size that is not a multiple of 4")
         word = Transfer(whole.site, "read", "global", whole.dtype)
         pieces += [(word, index, partial & (limits > 4 * index)) for index in range(whole.count)]
     return pieces
@@ -65,7 +98,8 @@ def _commit(batch: Batch) -> None:
     batch.commits = batch.commits + batch.active.mask
 
 
-def _wait(batch: Batch, may_remain: int) -> None:
+def land(batch: Batch, may_remain: int) -> None:
+    """Finish the active lanes' copies, but for their latest groups. -1 takes the open group too."""
     flying = []
     for access, commit, pending in batch.copies_in_flight:
         pick = access.group.pick
@@ -86,13 +120,13 @@ def commit_group(form: Form) -> Step:
 @decoder("cp.async.wait_group")
 def wait_group(form: Form) -> Step:
     read = form.reader(form.operands[0], "u32")
-    return lambda batch: _wait(batch, int(read(batch)[0]))
+    return lambda batch: land(batch, int(read(batch)[0]))
 
 
 @decoder("cp.async.wait_all")
 def wait_all(form: Form) -> Step:
     def step(batch: Batch) -> None:
         _commit(batch)
-        _wait(batch, 0)
+        land(batch, 0)
 
     return step

@@ -10,7 +10,8 @@ from gpulearn.emulator.instructions.table import INTEGERS, SIGNED, decoder, inst
 from gpulearn.emulator.lanes import Lanes
 from gpulearn.ptx.syntax import Register
 
-NARROW = ("s16", "u16", "s32", "u32")
+WORDS = ("s32", "u32")
+NARROW = ("s16", "u16", *WORDS)
 
 
 @instruction("add", types=INTEGERS)
@@ -59,9 +60,44 @@ def multiply_add_wide(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     return multiply_wide(a, b) + c
 
 
-@instruction("mul24.lo", types=("s32", "u32"))
+@instruction("mul24.lo", types=WORDS)
 def multiply_24(a: Lanes, b: Lanes) -> Lanes:
     return (a << 8 >> 8) * (b << 8 >> 8)
+
+
+@instruction("mul24.hi", types=WORDS)
+def multiply_24_high(a: Lanes, b: Lanes) -> Lanes:
+    return (multiply_wide(a << 8 >> 8, b << 8 >> 8) >> 16).astype(a.dtype)
+
+
+@instruction("mad24.lo", types=WORDS)
+def multiply_add_24(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return multiply_24(a, b) + c
+
+
+@instruction("mad24.hi", types=WORDS)
+def multiply_add_24_high(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return multiply_24_high(a, b) + c
+
+
+@instruction("add.sat", types=("s32",))
+def add_saturating(a: Lanes, b: Lanes) -> Lanes:
+    return np.clip(np.add(a, b, dtype=np.int64), -(2**31), 2**31 - 1).astype(np.int32)
+
+
+@instruction("sub.sat", types=("s32",))
+def subtract_saturating(a: Lanes, b: Lanes) -> Lanes:
+    return add_saturating(a, -b.astype(np.int64))
+
+
+@instruction("mad.hi.sat", types=("s32",))
+def multiply_add_saturating(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return add_saturating(multiply_high(a, b), c)
+
+
+@instruction("mad24.hi.sat", types=("s32",))
+def multiply_add_24_saturating(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return add_saturating(multiply_24_high(a, b), c)
 
 
 @instruction("rem", types=INTEGERS)

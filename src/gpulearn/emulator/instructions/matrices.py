@@ -1,7 +1,4 @@
-"""Tensor Core instructions: a warp holds small matrices, each lane a few of their elements.
-
-In every fragment, lane `4 * g + t` holds piece `t` of row (or, for B, column) `g`.
-"""
+"""Tensor Core instructions: a warp holds small matrices, each lane a few of their elements."""
 
 from __future__ import annotations
 
@@ -9,28 +6,16 @@ import numpy as np
 
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.form import Form, Step, UnsupportedError
-from gpulearn.emulator.instructions.rounding import widen
+from gpulearn.emulator.instructions import fragments
+from gpulearn.emulator.instructions.floats import fused_multiply_add
+from gpulearn.emulator.instructions.fragments import Fragment
+from gpulearn.emulator.instructions.rounding import MODES
 from gpulearn.emulator.instructions.table import decoder
 from gpulearn.emulator.instructions.transfers import column_writer, columns, describe
-from gpulearn.emulator.instructions.warps import whole_warps
+from gpulearn.emulator.instructions.warps import full_warps, whole_warps
 from gpulearn.emulator.lanes import Group, Lanes
 from gpulearn.emulator.launch import WARP
 from gpulearn.emulator.shadows import Marks, merge
-from gpulearn.findings import Finding, KernelError
-
-# The depths that each input type has, among the 16 x 8 shapes.
-DEPTHS = {"f16": (8, 16), "bf16": (8, 16), "tf32": (4, 8), "s8": (16, 32), "u8": (16, 32)}
-
-
-def _full_warps(batch: Batch, form: Form) -> Group:
-    group = batch.active
-    if group.count != group.warps * WARP:
-        message = (
-            f"in {batch.launch.kernel.name}, only part of a warp runs {form.instruction.opcode}"
-        )
-        hint = "All 32 threads of a warp must run this instruction together."
-        raise KernelError(Finding("divergent-barrier", message, form.site.at(""), hint))
-    return group
 
 
 @decoder("ldmatrix.sync.m8n8", types=("b16",))
@@ -48,7 +33,7 @@ def load_matrices(form: Form) -> Step:
         return matrices.reshape(-1, count, WARP, 2).swapaxes(1, 2).reshape(-1, count, 2)
 
     def step(batch: Batch) -> None:
-        group = _full_warps(batch, form)
+        group = full_warps(batch, form)
         naming = group if count == 4 else Group(group.mask & (batch.lane_ids < 8 * count))
         rows, marks = batch.memory.load(transfer, locate(batch, naming), offset)
         values = np.ascontiguousarray(deal(rows)).view(np.uint32)[..., 0]
@@ -57,58 +42,96 @@ def load_matrices(form: Form) -> Step:
     return step
 
 
-def _elements(words: Lanes, type_: str) -> Lanes:
-    """Registers as float64 elements, indexed [warp, g, t, register, element of the register]."""
-    if type_ in ("f16", "bf16"):
-        values = widen(words.view(np.uint16), type_)
-    elif type_ == "tf32":
-        values = (words & 0xFFFFE000).view(np.float32)  # the hardware ignores the low 13 bits
-    else:
-        values = words.view(
-            {"f32": np.float32, "s32": np.int32, "s8": np.int8, "u8": np.uint8}[type_]
-        )
-    return values.astype(np.float64).reshape(len(words) // WARP, 8, 4, words.shape[1], -1)
-
-
-@decoder("mma.sync.row.col")
-def multiply_accumulate(form: Form) -> Step:
+@decoder("movmatrix.sync.m8n8.trans", types=("b16",))
+def transpose_matrix(form: Form) -> Step:
     whole_warps(form)
-    depth = int(form.require([f"m16n8k{k}" for k in (4, 8, 16, 32)]).split("k")[1])
-    d_type, a_type, b_type, c_type = form.types
-    if depth not in DEPTHS.get(a_type, ()) or d_type != c_type:
-        raise UnsupportedError
-    read_a, read_b, read_c = (columns(form, form.items(position), "b32") for position in (1, 2, 3))
-    write = column_writer(form, form.items(0), "b32")
-    form.tally.per_warp.update({"mma": 1, "tensor_flops": 2 * 16 * 8 * depth})
+    read, write = columns(form, form.items(1), "b32"), column_writer(form, form.items(0), "b32")
+    form.tally.per_warp["shuffles"] = 1
+
+    def turn(halves: Lanes) -> Lanes:
+        return halves.reshape(-1, 8, 8).swapaxes(1, 2).reshape(-1, 2)
 
     def step(batch: Batch) -> None:
-        group = _full_warps(batch, form)
-        (a, a_marks), (b, b_marks) = read_a(batch, group), read_b(batch, group)
-        (c, c_marks), warps = read_c(batch, group), group.warps
-        # A's registers alternate between rows g and g + 8, and then move along k, as B's do.
-        left = _elements(a, a_type).reshape(warps, 8, 4, a.shape[1] // 2, 2, -1)
-        left = left.transpose(0, 4, 1, 3, 2, 5).reshape(warps, 16, depth)
-        right = _elements(b, b_type).transpose(0, 3, 2, 4, 1).reshape(warps, depth, 8)
-        product = (left @ right).reshape(warps, 2, 8, 4, 2).transpose(0, 2, 3, 1, 4)
-        total = product.reshape(-1, 4) + _elements(c, c_type).reshape(-1, 4)
-        if d_type == "s32":
-            result = total.astype(np.int64).astype(np.uint32)
-        else:
-            result = total.astype(np.float32 if d_type == "f32" else np.float16).view(np.uint32)
-        write(batch, result, merge((c_marks, _product_marks(a_marks, b_marks, c.shape[1]))))
+        words, marks = read(batch, full_warps(batch, form))
+        if marks is not None:
+            marks = turn(marks.repeat(2)).max(axis=1, keepdims=True)
+        write(batch, np.ascontiguousarray(turn(words.view(np.uint16))).view(np.uint32), marks)
 
     return step
 
 
-def _product_marks(a: Marks, b: Marks, registers: int) -> Marks:
+@decoder("mma.sync")
+def multiply_accumulate(form: Form) -> Step:
+    shape, types = fragments.shape_of(form), fragments.types_of(form)
+    orders = form.require(("row", "col")), form.require(("row", "col"))
+    if len(types) != 4:
+        raise UnsupportedError
+    if shape == (8, 8, 4) and types[1] == "f16":
+        return _product(form, fragments.quarters(types, orders))
+    if orders != ("row", "col"):
+        raise UnsupportedError
+    pairs = zip("dabc", types, strict=True)
+    return _product(form, [fragments.for_mma(part, shape, type_) for part, type_ in pairs])
+
+
+@decoder("wmma.mma.sync")
+def multiply_tiles(form: Form) -> Step:
+    shape, types = fragments.shape_of(form), fragments.types_of(form)
+    for _ in "ab":  # a fragment is the same whichever way its matrix lay in memory
+        form.require(("row", "col"))
+    if len(types) == 2:
+        types = [types[0], "f16", "f16", types[1]]
+    pairs = zip("dabc", types, strict=True)
+    return _product(form, [fragments.for_wmma(part, shape, type_) for part, type_ in pairs])
+
+
+def _product(form: Form, operands: list[Fragment]) -> Step:
+    """D = A B + C. Floats narrower than float64 are summed in float64, and rounded once."""
+    whole_warps(form)
+    d, a, b, c = operands
+    if [len(form.items(n)) for n in range(4)] != [it.registers for it in operands]:
+        raise UnsupportedError
+    read_a, read_b, read_c = (columns(form, form.items(n), operands[n].word) for n in (1, 2, 3))
+    write = column_writer(form, form.items(0), d.word)
+    saturates = d.type == "s32" and form.take("satfinite")
+    mode = form.take(*MODES) if d.type == "f64" else None
+    differs = a.type == "b1" and form.take("popc") and form.require(("and", "xor")) == "xor"
+    form.tally.per_warp.update({"mma": 1, "tensor_flops": 2 * d.size * a.shape[2]})
+
+    def step(batch: Batch) -> None:
+        group = full_warps(batch, form)
+        (left, a_marks), (right, b_marks) = read_a(batch, group), read_b(batch, group)
+        total, c_marks = read_c(batch, group)
+        left, right, total = a.matrices(left), b.matrices(right), c.matrices(total)
+        if d.type == "f64":
+            total = _fused_sums(left, right, total, None if mode == "rn" else mode)
+        elif differs:
+            total += left @ (1 - right) + (1 - left) @ right
+        else:
+            total += left @ right
+        if saturates:
+            total = np.clip(total, -(2**31), 2**31 - 1)
+        write(batch, d.words(total), _product_marks(operands, a_marks, b_marks, c_marks))
+
+    return step
+
+
+def _fused_sums(a: Lanes, b: Lanes, total: Lanes, mode: str | None) -> Lanes:
+    for k in range(a.shape[2]):
+        terms = np.broadcast_arrays(a[:, :, k, None], b[:, None, k], total)
+        total = fused_multiply_add(mode, *(it.ravel() for it in terms)).reshape(total.shape)
+    return total
+
+
+def _product_marks(operands: list[Fragment], *sources: Marks) -> Marks:
     """A doubt about an element of A reaches its row of the result; one about B, its column."""
-    rows = columns_ = None
-    if a is not None:
-        rows = a.reshape(-1, 8, 4, a.shape[1] // 2, 2).max(axis=(2, 3))[:, :, None, :, None]
-    if b is not None:
-        columns_ = b.reshape(len(b) // WARP, 8, -1).max(axis=2).reshape(-1, 1, 4, 1, 2)
-    both = merge((rows, columns_))
-    if both is None:
+    d, reached = operands[0], []
+    for fragment, marks, axes in zip(operands[1:], sources, (2, 1, ()), strict=True):
+        if marks is not None:
+            by_element = marks.repeat(fragment.per_register, axis=1)
+            reached.append(fragment.gather(by_element).max(axis=axes, keepdims=True))
+    doubts = merge(reached)
+    if doubts is None:
         return None
-    by_element = np.broadcast_to(both, (len(both), 8, 4, 2, 2))
-    return by_element.reshape(len(both) * WARP, registers, -1).max(axis=2)
+    dealt = d.deal(np.broadcast_to(doubts, (len(doubts), *d.shape[1:])))
+    return dealt.reshape(len(dealt), d.registers, -1).max(axis=2)

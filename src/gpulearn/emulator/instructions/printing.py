@@ -1,77 +1,83 @@
-"""The calls that the CUDA runtime provides: `printf`, and the failure of an `assert`."""
+"""`printf`. As on a card, the host's C library formats each value."""
 
 from __future__ import annotations
 
+import ctypes
 import re
 import struct
 
+import numpy as np
+
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.form import Form, Step, UnsupportedError
+from gpulearn.emulator.form import Form, Step
 from gpulearn.emulator.inlining import call_parts
-from gpulearn.emulator.instructions.table import decoder
-from gpulearn.emulator.instructions.warps import trap
-from gpulearn.ptx.syntax import Symbol
+from gpulearn.emulator.instructions.runtime import MAX_TEXT, Thread, provided
 
-MAX_TEXT = 4096
-_FIELD = re.compile(r"%([-+ #0]*\d*(?:\.\d+)?)(hh|h|ll|l|z)?([diuoxXcfFeEgGsp%])")
+_FIELD = re.compile(
+    rb"%([-+ #0]*)(\*|\d{0,4})(\.(?:\*|\d{0,4}))?(hh|h|ll|l|z|j|t|)([diuoxXcfFeEgGaAsp%])"
+)
 
 
-@decoder("call")
-def call(form: Form) -> Step:
-    """Only calls that were not inlined come here."""
-    form.take("uni")
-    _, name, arguments = call_parts(form.instruction)
-    if name == "__assertfail":
-        return trap(form)
-    if name != "vprintf":
-        raise UnsupportedError(f"a call to {name}, which is recursive or not in this module")
-    parameters = [item.name for item in arguments if isinstance(item, Symbol)]
+class _Values:
+    """C's rules: the values lie one after another, each aligned to its own size."""
+
+    def __init__(self, thread: Thread, address: int) -> None:
+        self.thread, self.address, self.count, self.mark = thread, address, 0, 0
+
+    def take(self, code: str) -> int:
+        size = struct.calcsize(code)
+        start = self.address + -self.address % size
+        self.address, self.count = start + size, self.count + 1
+        if (place := self.thread.place(start, size)) and place[0].marks is not None:
+            self.mark = max(self.mark, int(place[0].marks[place[1].start // place[0].grain]))
+        return struct.unpack(code, self.thread.read(start, size))[0]
+
+    def format(self, field: re.Match[bytes]) -> bytes:
+        flags, width, precision, length, letter = field.groups(b"")
+        if letter == b"%":
+            return letter
+        stars = range((width + precision).count(b"*"))
+        arguments: list[object] = [max(-MAX_TEXT, min(self.take("i"), MAX_TEXT)) for _ in stars]
+        if letter in b"fFeEgGaA":
+            length, value = b"", ctypes.c_double(self.take("d"))
+            arguments.append(value)
+        elif letter in b"sp":
+            length, address = b"", self.take("Q")
+            is_text = letter == b"s" and address
+            arguments.append(self.thread.string(address) if is_text else ctypes.c_void_p(address))
+        elif letter != b"c" and length not in (b"", b"h", b"hh"):
+            length = b"ll"
+            arguments.append(ctypes.c_int64(self.take("q")))
+        else:
+            length = b"" if letter == b"c" else length
+            arguments.append(self.take("i"))
+        text, size = ctypes.create_string_buffer(MAX_TEXT), ctypes.c_size_t(MAX_TEXT)
+        template = b"%" + flags + width + precision + length + letter
+        ctypes.pythonapi.PyOS_snprintf(text, size, template, *arguments)
+        return text.value
+
+
+@provided("vprintf")
+def print_values(form: Form) -> Step:
+    """It returns how many values it took, where C's returns how many characters it wrote."""
+    results, _, (template, pointer) = call_parts(form.instruction)
+    for result in results:
+        form.reader(result, "u64")  # gives it an address, even if nothing reads it
     form.touches_memory = True
 
     def step(batch: Batch) -> None:
         batch.memory.serial_steps += 8 * batch.active.count
+        marks = np.zeros(batch.size, np.int64)
         for lane in batch.active.lanes.tolist():
-            template, values = (
-                int.from_bytes(_peek(batch, lane, batch.address_of(name), 8), "little")
-                for name in parameters
-            )
-            text = _format(batch, lane, _string(batch, lane, template), values)
+            thread = Thread(batch, lane)
+            values, address = _Values(thread, thread.pointer(pointer)), thread.pointer(template)
+            text = _FIELD.sub(values.format, thread.string(address))
+            marks[lane] = values.mark
             for observer in batch.observers:
-                observer.on_print(text)
+                observer.on_print(text.decode(errors="replace"))
+            for result in results:
+                thread.give(result, struct.pack("i", values.count if address else -1))
+        if batch.launch.kernel.language != "triton":  # whose spare threads print too
+            batch.shadows.use(marks, batch.active, form.site, "prints")
 
     return step
-
-
-def _peek(batch: Batch, lane: int, address: int, size: int) -> bytes:
-    region = batch.memory.find(address)
-    if region is None or address < region.address:
-        return bytes(size)
-    owner = lane // batch.launch.block_lanes if region.space == "shared" else lane
-    start = address - region.address + owner * region.stride
-    return region.data[start : start + size].tobytes().ljust(size, b"\0")
-
-
-def _string(batch: Batch, lane: int, address: int) -> str:
-    return _peek(batch, lane, address, MAX_TEXT).split(b"\0")[0].decode(errors="replace")
-
-
-def _format(batch: Batch, lane: int, template: str, address: int) -> str:
-    """C's rules: the values lie one after another, each aligned to its own size."""
-
-    def field(match: re.Match[str]) -> str:
-        nonlocal address
-        flags, length, letter = match.groups()
-        if letter == "%":
-            return "%"
-        wide = length in ("l", "ll", "z") or letter in "sp"
-        code = "d" if letter in "fFeEgG" else ("iq" if letter in "di" else "IQ")[wide]
-        size = struct.calcsize(code)
-        address += -address % size + size
-        (value,) = struct.unpack(code, _peek(batch, lane, address - size, size))
-        if letter == "p":
-            return hex(value)
-        if letter == "s":
-            return f"%{flags}s" % _string(batch, lane, value)
-        return f"%{flags}{letter}" % (value & 0xFF if letter == "c" else value)
-
-    return _FIELD.sub(field, template)

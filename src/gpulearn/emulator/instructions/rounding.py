@@ -27,6 +27,7 @@ TO_INTEGER: dict[str, Callable[[Lanes], Lanes]] = {
     "rna": lambda x: np.trunc(x + np.copysign(0.5, x)),
 }
 MODES = ("rn", "rz", "rm", "rp")
+_ONE, _FOUR = np.ones((), np.uint32), np.array(4, np.uint32)  # quicker operands than Python's
 
 
 def widen(held: Lanes, type_: str) -> Lanes:
@@ -58,12 +59,23 @@ def narrow(values: Lanes, type_: str, mode: str = "rn") -> Lanes:
 
 def flush(values: Lanes, type_: str) -> Lanes:
     """`.ftz`: subnormal numbers become zero, and keep their sign."""
+    if type_ == "f32" and values.itemsize == 4:
+        # Without its sign, and less one, a zero wraps round and only a subnormal number is small.
+        bits = values.view(np.uint32)
+        bits = bits + bits
+        bits -= _ONE
+        if bits[bits.argmin()] >= 0xFFFFFF:
+            return values
     tiny = np.abs(values) < 2.0 ** FORMATS[type_][1]
     return np.where(tiny, values * 0, values) if tiny.any() else values
 
 
 def saturate(values: Lanes) -> Lanes:
     return np.where(values > 0, np.minimum(values, 1), 0)  # NaN becomes 0
+
+
+def rectify(values: Lanes) -> Lanes:
+    return np.where(values <= 0, 0, values)  # NaN stays
 
 
 def two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
@@ -88,6 +100,22 @@ def sum_for_narrowing(a: Lanes, b: Lanes, mode: str) -> Lanes:
     return np.where(total == 0, -(-a - b), total) if mode == "rm" else total
 
 
+def fused_single(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """`a * b + c` rounded once to the nearest float32. Most kernels spend their time here."""
+    product = a.astype(np.float64) * b.astype(np.float64)  # exact
+    total = product + c.astype(np.float64)
+    result = total.astype(np.float32)
+    # The second rounding can only go wrong from a tie, whose last 28 bits are zero.
+    tails = total.view(np.uint64).astype(np.uint32)
+    tails <<= _FOUR
+    if not tails[tails.argmin()]:
+        (ties,) = ((tails == 0) & (np.abs(total - result) > 0)).nonzero()
+        if ties.size:
+            terms = (np.broadcast_to(it, total.shape)[ties] for it in (product, c))
+            result[ties] = to_odd(*two_sum(*terms))
+    return result
+
+
 def fused_double(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     """`a * b + c` rounded once to nearest, by error-free products and a sum rounded to odd."""
     product = a * b
@@ -98,6 +126,9 @@ def fused_double(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     sizes = np.abs(product)
     awkward = ~np.isfinite(result) | (sizes < 2.0**-900) & (a != 0) & (b != 0)
     if awkward.any():
+        finite = np.isfinite(a) & np.isfinite(b)
+        result = np.where(finite, np.where(np.isfinite(c), result, c), product + c)
+        awkward &= finite & np.isfinite(c)
         parts = [np.broadcast_to(item, result.shape)[awkward] for item in (a, b, c)]
         result[awkward] = exact_fused(parts[0], parts[1], parts[2], "rn")
     return result

@@ -1,4 +1,4 @@
-"""Instructions that the lanes of a warp run together: shuffles, votes and reductions.
+"""Instructions that the lanes of a warp run together: shuffles, votes, matches and reductions.
 
 The scheduler holds lanes back until all who must take part have arrived.
 """
@@ -12,7 +12,7 @@ import numpy as np
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.form import Form, Step
 from gpulearn.emulator.instructions.table import decoder
-from gpulearn.emulator.lanes import Lanes, ballot
+from gpulearn.emulator.lanes import Group, Lanes, ballot
 from gpulearn.emulator.launch import WARP
 from gpulearn.emulator.shadows import Marks, merge
 from gpulearn.findings import Finding, KernelError
@@ -129,28 +129,47 @@ def reduce_warp(form: Form) -> Step:
     return step
 
 
+@decoder("match.sync", types=("b32", "b64"))
+def match(form: Form) -> Step:
+    """Each lane learns which members hold its value. `.all` gives none, unless all of them do."""
+    mode, (_, source, mask) = form.require(("any", "all")), form.operands
+    read, members = form.reader(source, form.type), form.reader(mask, "b32")
+    form.members = members
+    result, *flags = form.items(0)
+    write, write_flags = form.writer(result, "b32"), [form.writer(it, "pred") for it in flags]
+    marks = form.marks(source)
+
+    def step(batch: Batch) -> None:
+        values = batch.active.widen(read(batch)).reshape(-1, WARP)
+        present = batch.active.warp_bits.repeat(WARP) & members(batch)
+        same = ballot(values[:, :, None] == values[:, None, :]) & present
+        doubts = pooled(batch, marks(batch), WARP)
+        write(batch, same if mode == "any" else same * (same == present), doubts)
+        for write_flag in write_flags:
+            write_flag(batch, same == present, doubts)
+
+    return step
+
+
 @decoder("activemask", types=("b32",))
 def active_mask(form: Form) -> Step:
     write = form.writer(form.operands[0], "b32")
     return lambda batch: write(batch, batch.active.warp_bits.repeat(WARP), None)
 
 
-@decoder("nanosleep", "prefetch.global.L2", "prefetch.global.L1")
-def no_effect(form: Form) -> Step:
-    return lambda batch: None
-
-
-@decoder("trap")
-def trap(form: Form) -> Step:
-    def step(batch: Batch) -> None:
-        note = f"{batch.launch.describe(batch.first_thread + batch.active.lanes[0])} stops"
-        message = f"{batch.launch.kernel.name} stopped itself, with a trap or a failed assertion"
-        raise KernelError(Finding("exception", message, form.site.at(note)))
-
-    return step
-
-
 def whole_warps(form: Form) -> None:
     """Mark an instruction that all 32 lanes of a warp must run together."""
     form.members = form.reader(Number(-1), "b32")
     form.require(("aligned",))
+
+
+def full_warps(batch: Batch, form: Form) -> Group:
+    """The active lanes of such an instruction."""
+    group = batch.active
+    if group.count != group.warps * WARP:
+        message = (
+            f"in {batch.launch.kernel.name}, only part of a warp runs {form.instruction.opcode}"
+        )
+        hint = "All 32 threads of a warp must run this instruction together."
+        raise KernelError(Finding("divergent-barrier", message, form.site.at(""), hint))
+    return group

@@ -1,0 +1,159 @@
+"""Shifts, bit fields, and counting and rearranging bits."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpulearn.emulator.form import Form, Step
+from gpulearn.emulator.instructions.table import (
+    BITS,
+    INTEGERS,
+    Compute,
+    decoder,
+    elementwise,
+    instruction,
+)
+from gpulearn.emulator.lanes import Lanes
+
+WORDS = ("b32", "b64")
+
+
+# NumPy, like PTX, treats a shift by the width or more as shifting every bit out.
+def _amount(a: Lanes, amount: Lanes) -> Lanes:
+    return (np.minimum(amount, 64) if a.itemsize < 4 else amount).astype(a.dtype, copy=False)
+
+
+@instruction("shl", types=BITS, signature="t t u32")
+def shift_left(a: Lanes, amount: Lanes) -> Lanes:
+    return a << _amount(a, amount)
+
+
+@instruction("shr", types=BITS + INTEGERS, signature="t t u32")
+def shift_right(a: Lanes, amount: Lanes) -> Lanes:
+    return a >> _amount(a, amount)
+
+
+def limiter(form: Form) -> Compute:
+    if form.require(("clamp", "wrap")) == "clamp":
+        return lambda count: np.minimum(count, 32)
+    return lambda count: count & 31
+
+
+@decoder("shf", types=("b32",))
+def funnel_shift(form: Form) -> Step:
+    left, limit = form.require(("l", "r")) == "l", limiter(form)
+
+    def compute(low: Lanes, high: Lanes, amount: Lanes) -> Lanes:
+        amount, both = limit(amount), high.astype(np.uint64) << 32 | low
+        return (both << amount >> 32 if left else both >> amount).astype(np.uint32)
+
+    return elementwise(form, compute, ["b32"] * 4)
+
+
+@instruction("popc", types=WORDS, signature="u32 t")
+def count_ones(a: Lanes) -> Lanes:
+    return np.bitwise_count(a).astype(np.uint32)
+
+
+def _bit_length(a: Lanes) -> Lanes:
+    for shift in (1, 2, 4, 8, 16, 32):
+        a = a | a >> shift
+    return count_ones(a)
+
+
+@instruction("clz", types=WORDS, signature="u32 t")
+def count_leading_zeros(a: Lanes) -> Lanes:
+    return 8 * a.itemsize - _bit_length(a)
+
+
+@instruction("bfind", types=("u32", "u64", "s32", "s64"), signature="u32 t")
+def find_top_bit(a: Lanes) -> Lanes:
+    return _bit_length(np.where(a < 0, ~a, a).view(f"u{a.itemsize}")) - 1
+
+
+@instruction("bfind.shiftamt", types=("u32", "u64", "s32", "s64"), signature="u32 t")
+def shift_to_top(a: Lanes) -> Lanes:
+    position = find_top_bit(a)
+    return np.where(position == 0xFFFFFFFF, position, 8 * a.itemsize - 1 - position)
+
+
+@instruction("brev", types=WORDS)
+def reverse_bits(a: Lanes) -> Lanes:
+    bits = np.unpackbits(a.byteswap().view(np.uint8), bitorder="big")
+    return np.packbits(bits, bitorder="little").view(a.dtype)
+
+
+def _field(a: Lanes, length: Lanes) -> Lanes:
+    return shift_left(np.ones(1, a.dtype), length) - 1
+
+
+@instruction("bfe", types=("u32", "u64", "s32", "s64"), signature="t t u32 u32")
+def extract_field(a: Lanes, position: Lanes, length: Lanes) -> Lanes:
+    position, length = position & 0xFF, length & 0xFF
+    shifted, field = shift_right(a, position), _field(a, length)
+    if a.dtype.kind == "u":
+        return shifted & field
+    negative = (length != 0) & (shift_right(shifted, length - 1) & 1 != 0)
+    return np.where(negative, shifted | ~field, shifted & field)
+
+
+@instruction("bfi", types=WORDS, signature="t t t u32 u32")
+def insert_field(a: Lanes, b: Lanes, position: Lanes, length: Lanes) -> Lanes:
+    field = shift_left(_field(a, length & 0xFF), position & 0xFF)
+    return b & ~field | shift_left(a, position & 0xFF) & field
+
+
+@decoder("bmsk", types=("b32",))
+def bit_mask(form: Form) -> Step:
+    limit = limiter(form)
+
+    def compute(position: Lanes, length: Lanes) -> Lanes:
+        return shift_left(_field(length, limit(length)), limit(position))
+
+    return elementwise(form, compute, ["b32"] * 3)
+
+
+@decoder("szext", types=("s32", "u32"))
+def extend(form: Form) -> Step:
+    limit, start = limiter(form), np.zeros(1, np.uint32)
+    types = [form.type, form.type, "u32"]
+    return elementwise(form, lambda a, length: extract_field(a, start, limit(length)), types)
+
+
+@instruction("fns", types=("b32",), signature="t t u32 s32")
+def find_nth_set(mask: Lanes, base: Lanes, offset: Lanes) -> Lanes:
+    """The position of the nth set bit, counting from `base` upward, or downward if n < 0."""
+    mask, base, offset = (it[:, None] for it in (mask, base, offset))
+    distance = np.arange(32)
+    places = base + np.sign(offset) * distance
+    is_set = (places >= 0) & (places < 32) & (mask >> (places & 31) & 1 != 0)
+    found = is_set & (is_set.cumsum(axis=1) == np.maximum(np.abs(offset), 1))
+    return np.where(found, places, -1).max(axis=1).astype(np.uint32)
+
+
+@instruction("prmt", types=("b32",))
+def permute_bytes(a: Lanes, b: Lanes, selectors: Lanes) -> Lanes:
+    source, result = b.astype(np.uint64) << 32 | a, np.zeros(1, np.uint64)
+    for position in range(4):
+        selector = selectors >> 4 * position
+        byte = source >> (selector & 7) * 8 & 0xFF
+        result = result | np.where(selector & 8, (byte >> 7) * 0xFF, byte) << 8 * position
+    return result.astype(np.uint32)
+
+
+# The selectors that each mode of `prmt` has, for the last two bits of its third source.
+_PERMUTATIONS = {
+    "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
+    "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
+    "rc8": (0x0000, 0x1111, 0x2222, 0x3333),
+    "ecl": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
+    "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
+}
+
+
+@decoder(*(f"prmt.{mode}" for mode in _PERMUTATIONS), types=("b32",))
+def permute_in_mode(form: Form) -> Step:
+    mode = next(word for word in form.instruction.modifiers if word in _PERMUTATIONS)
+    selectors = np.array(_PERMUTATIONS[mode], np.uint32)
+    return elementwise(form, lambda a, b, c: permute_bytes(a, b, selectors[c & 3]), ["b32"] * 4)

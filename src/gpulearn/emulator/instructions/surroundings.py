@@ -1,0 +1,102 @@
+"""What a kernel asks of the card around it: spaces, caches, clocks and textures."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.events import Doubt
+from gpulearn.emulator.form import Form, Step, UnsupportedError
+from gpulearn.emulator.instructions.table import decoder
+from gpulearn.emulator.instructions.transfers import SPACES, ignore_cache_hints
+from gpulearn.emulator.memory import SLOT_BITS
+from gpulearn.emulator.regions import WINDOW_BITS
+from gpulearn.findings import Finding, gap
+from gpulearn.ptx.syntax import Register, Symbol, Variable
+
+CLOCKS = "a read of the GPU's clock, as in clock() or clock64(); the emulator keeps no time"
+GRID_SYNC = "a barrier for the whole grid, as in grid.sync(); split the kernel in two launches"
+RESERVED = Variable("%reserved_smem", "shared", "b8", 1024)
+PATIENCE = 1000  # what each look at the clock adds to a wait, in place of nanoseconds
+_WAITING_HEADERS = re.compile(r"cuda/.*(barrier|pipeline|semaphore|threading_support)")
+
+
+def read_surroundings(form: Form) -> Step | None:
+    """The step for a `mov` from a special register that is more than a number, if it is one."""
+    source = form.operands[1]
+    name = source.name if isinstance(source, Symbol) else ""
+    if name.startswith("%reserved_smem_offset"):
+        return _reserved_memory(form)
+    if name.startswith("%envreg"):
+        return _grid_workspace(form)
+    if name == "%globaltimer" and any(
+        _WAITING_HEADERS.search(line.file) for line in form.instruction.lines
+    ):
+        return _time_waited(form)
+    if name.startswith(("%clock", "%globaltimer")):
+        raise UnsupportedError(CLOCKS)
+    return None
+
+
+def _reserved_memory(form: Form) -> Step:
+    """Each block has shared memory for the libraries. Cooperative groups of warps meet in it."""
+    form.names.variables[RESERVED.name] = RESERVED
+    read = form.reader(Symbol(RESERVED.name), form.type)
+    write = form.writer(form.operands[0], form.type)
+    return lambda batch: write(batch, read(batch), None)
+
+
+def _grid_workspace(form: Form) -> Step:
+    """`this_grid()` fetches this pointer, but only `sync` needs it. So only its use is refused."""
+    write, null = form.writer(form.operands[0], "b32"), np.zeros(1, np.uint32)
+
+    def refuse(index: int) -> Finding:
+        raise gap(GRID_SYNC, form.site.at(""))
+
+    doubt = Doubt(np.ones(1, bool), refuse)
+    return lambda batch: write(batch, null, batch.shadows.mark(doubt, form.site))
+
+
+def _time_waited(form: Form) -> Step:
+    """libcu++ looks at the clock while it waits, to choose when to sleep and when to give up."""
+    hidden = Register("%waited", "b64")
+    read = form.reader(hidden, "u64")
+    writers = [form.writer(item, "u64") for item in (hidden, form.operands[0])]
+
+    def step(batch: Batch) -> None:
+        now = read(batch) + PATIENCE
+        for write in writers:
+            write(batch, now, None)
+
+    return step
+
+
+@decoder("isspacep")
+def is_in_space(form: Form) -> Step:
+    space, (result, source) = form.require(SPACES), form.operands
+    read, write, marks = form.reader(source, "u64"), form.writer(result, "pred"), form.marks(source)
+
+    def step(batch: Batch) -> None:
+        addresses = batch.active.pick(read(batch))
+        slots = np.where(addresses >> 32, addresses >> SLOT_BITS << 32, addresses >> WINDOW_BITS)
+        _, firsts, which = np.unique(slots, return_index=True, return_inverse=True)
+        regions = [batch.memory.find(address) for address in addresses[firsts].tolist()]
+        inside = np.array([(region.space if region else "global") == space for region in regions])
+        write(batch, batch.active.spread(inside[which]), marks(batch))
+
+    return step
+
+
+@decoder("nanosleep", "pmevent", "prefetch", "prefetchu", "applypriority")
+def no_effect(form: Form) -> Step:
+    ignore_cache_hints(form)
+    form.take("global", "local")
+    form.take("L1", "L2", "mask")
+    return lambda batch: None
+
+
+@decoder("tex", "tld4", "txq", "suld", "sust", "sured", "suq")
+def texture(form: Form) -> Step:
+    raise UnsupportedError("a texture or surface, as in tex2D(); read an ordinary array instead")
