@@ -8,12 +8,21 @@ import warnings
 import numpy as np
 from numba import cuda
 
-from gpulearn.frontends.numba import arguments, compiling, driver, kernels, loading, misuse, naming
+from gpulearn.frontends.numba import (
+    arguments,
+    caching,
+    compiling,
+    driver,
+    kernels,
+    loading,
+    misuse,
+    naming,
+)
 
 
 @functools.cache
 def install() -> None:
-    for part in (driver, compiling, naming, loading, arguments, misuse, kernels):
+    for part in (driver, compiling, caching, naming, loading, arguments, misuse, kernels):
         part.install()
 
 

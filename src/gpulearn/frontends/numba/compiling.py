@@ -7,10 +7,13 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from numba.cuda import dispatcher
+from numba.cuda import debuginfo, dispatcher
 from numba.cuda.cudadrv import nvvm
 
 from gpulearn.storage import cached
+
+# Line information brings this flag. The linker refuses it unless its rule is the same as NVRTC's.
+_VERSION_RULES = ('i32 2, !"Debug Info Version"', 'i32 1, !"Debug Info Version"')
 
 
 def _with_lines(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -24,10 +27,22 @@ def _with_lines(original: Callable[..., Any]) -> Callable[..., Any]:
     return compile_cuda
 
 
+def _without_types(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Lines alone need no types, and Numba fails to describe some, such as a tuple of ()."""
+
+    def var_type(builder: Any, *arguments: Any, **options: Any) -> Any:
+        if builder.emission_kind != "DebugDirectivesOnly":
+            return original(builder, *arguments, **options)
+        return builder.module.add_debug_info("DIBasicType", {"name": "any"})
+
+    return var_type
+
+
 def _cache_on_disk(original: Callable[..., bytes]) -> Callable[..., bytes]:
     def compile_ir(llvm_ir: Any, **options: Any) -> bytes:
-        if "gen-lto" in options:  # not text
-            return original(llvm_ir, **options)
+        if "gen-lto" in options:  # only for listings of linked code, and not text
+            modules = [llvm_ir] if isinstance(llvm_ir, str) else llvm_ir
+            return original([it.replace(*_VERSION_RULES) for it in modules], **options)
         key = (llvm_ir, options, nvvm.NVVM().get_version(), nvvm.NVVM().get_ir_version())
         return cached("nvvm", key, lambda: original(llvm_ir, **options).decode()).encode()
 
@@ -37,5 +52,5 @@ def _cache_on_disk(original: Callable[..., bytes]) -> Callable[..., bytes]:
 def install() -> None:
     warnings.filterwarnings("ignore", ".*Could not find source for function")  # we asked for lines
     dispatcher.compile_cuda = _with_lines(dispatcher.compile_cuda)
-    dispatcher.CUDADispatcher.enable_caching = lambda self: None  # its cache holds machine code
+    debuginfo.CUDADIBuilder._var_type = _without_types(debuginfo.CUDADIBuilder._var_type)
     nvvm.compile_ir = _cache_on_disk(nvvm.compile_ir)

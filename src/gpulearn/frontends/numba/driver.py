@@ -14,6 +14,7 @@ from typing import Any
 from cuda.bindings import driver as binding
 from numba.cuda.cudadrv import driver as numba_driver
 from numba.cuda.cudadrv import runtime
+from numba.cuda.memory_management import nrt
 
 from gpulearn.frontends import device as card
 from gpulearn.frontends.device import current_device
@@ -164,7 +165,7 @@ def install() -> None:
     driver.is_initialized, driver.initialization_error = True, None
     numba_driver.Driver._cuda_python_wrap_fn = _find_call
     numba_driver.ExperimentalDevice = _open_device
-    numba_driver._to_core_stream = _checked_stream
+    numba_driver._to_core_stream = nrt._to_core_stream = _checked_stream
     numba_driver.Stream.add_callback = _call_back
     # cuda.core, which drives NVRTC and the linker for Numba, asks the driver this one question.
     binding.cuDriverGetVersion = lambda: (binding.CUresult.CUDA_SUCCESS, _version())

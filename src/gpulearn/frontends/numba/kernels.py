@@ -9,6 +9,7 @@ from typing import Any
 
 from cuda.core._utils.cuda_utils import CUDAError
 from numba.cuda import config, dispatcher
+from numba.cuda.memory_management import nrt
 
 from gpulearn.emulator.launch import Launch
 from gpulearn.findings import Finding, KernelError, gap
@@ -17,7 +18,7 @@ from gpulearn.frontends.device import current_device
 from gpulearn.frontends.failures import with_finding
 from gpulearn.frontends.numba.arguments import Named, Pointer, as_bytes
 from gpulearn.frontends.numba.linking import find_call
-from gpulearn.frontends.numba.loading import Loaded
+from gpulearn.frontends.numba.loading import LoadedKernel
 from gpulearn.frontends.numba.misuse import parameter_names, wrong_count
 
 _RAISED = re.compile(
@@ -34,11 +35,11 @@ class InvalidLaunchError(KernelError, CUDAError):
         return f"CUDA_ERROR_INVALID_VALUE: {super().__str__()}"
 
 
-def _emulate(stream: Any, shape: Any, loaded: Loaded, *words: Any) -> None:
+def _emulate(stream: Any, shape: Any, loaded: LoadedKernel, *words: Any) -> None:
     grid, block = (tuple(map(int, extent)) for extent in (shape.grid, shape.block))
     arrays = tuple(word.describe() for word in words if isinstance(word, Pointer))
     arguments, shared_bytes = tuple(map(as_bytes, words)), int(shape.shmem_size)
-    arrays += loaded.variables()
+    arrays += loaded.module.variables
     try:
         current_device().launch(
             Launch(loaded.code, grid, block, arguments, shared_bytes, arrays, sources.here())
@@ -68,7 +69,7 @@ def _with_names(original: Callable[..., None]) -> Callable[..., None]:
     return launch
 
 
-def _no_grid_sync(loaded: Loaded) -> KernelError:
+def _no_grid_sync(loaded: LoadedKernel) -> KernelError:
     code = loaded.code
     call = find_call(code.ptx, code.entry, {"cudaCGSynchronize"}, code.sources)
     what = "a sync of the whole grid (cooperative groups). End the kernel there, and launch another"
@@ -90,5 +91,5 @@ def _raised_in(kernel: str, error: Exception, raised: re.Match[str]) -> Finding:
 def install() -> None:
     config.CUDA_LOW_OCCUPANCY_WARNINGS = False  # grids that suit an emulator are all small
     dispatcher._Kernel.launch = _with_names(dispatcher._Kernel.launch)
-    dispatcher.LaunchConfig = SimpleNamespace
-    dispatcher.launch = _emulate
+    dispatcher.LaunchConfig = nrt.LaunchConfig = SimpleNamespace
+    dispatcher.launch = nrt.launch = _emulate

@@ -6,9 +6,11 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numba_cuda
 from numba.cuda import config
 from numba.cuda.cudadrv import driver as numba_driver
 from numba.cuda.cudadrv import nvrtc, runtime
+from numba.cuda.memory_management import nrt
 
 from gpulearn.emulator.launch import Source
 from gpulearn.findings import Finding, Location
@@ -54,10 +56,12 @@ class _Gatherer(numba_driver._Linker):
                 raise
 
         # The key could not tell when a header of the user's changes.
-        if re.search(r'#\s*include\s*"', text) or config.CUDA_NVRTC_EXTRA_SEARCH_PATHS:
+        headers = [Path(nrt.get_include(), it) for it in re.findall(r'#\s*include\s*"(.*?)"', text)]
+        are_numbas = all(it.exists() and not sources.is_users(str(it.resolve())) for it in headers)
+        if config.CUDA_NVRTC_EXTRA_SEARCH_PATHS or not are_numbas:
             self.add_ptx(compile_())
         else:
-            key = (text, name, self.cc, runtime.get_version(), nvrtc.__file__)
+            key = (text, name, self.cc, runtime.get_version(), numba_cuda.__version__)
             self.add_ptx(cached("nvrtc", key, compile_))
 
     def _refuse(self, data: Any, name: str = "") -> None:
@@ -90,6 +94,12 @@ def link(library: Any) -> tuple[str, tuple[Source, ...]]:
         raise _link_error(f"{name} is defined in more than one of the linked files") from None
 
 
+def compile_file(path: Path) -> str:
+    gatherer = _Gatherer()
+    gatherer.add_cu_file(str(path))
+    return gatherer.modules[0]
+
+
 def check_references(ptx: str, entry: str, files: tuple[Source, ...]) -> None:
     """Fail as the linker does if the kernel can reach a function that nothing defines."""
     missing = {name for name in external_functions(ptx) if not _BUILT_IN.fullmatch(name)}
@@ -111,7 +121,8 @@ def find_call(
         for item in functions[name].body if name in functions else ():
             if not isinstance(item, Instruction) or item.opcode != "call":
                 continue
-            own = [by_name[it.file].locate(it.line) for it in item.lines if it.file in by_name]
+            lines = (it for it in item.lines if it.file in by_name and it.line)
+            own = [by_name[it.file].locate(it.line) for it in lines]
             callees = {it.name for it in item.operands if isinstance(it, Symbol)} - seen
             pending += [(callee, tuple(own[:1]) or places) for callee in sorted(callees)]
             seen |= callees

@@ -4,60 +4,57 @@ from __future__ import annotations
 
 import functools
 import re
-from dataclasses import replace
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from cuda.bindings import driver as binding
 from numba.cuda import dispatcher
 from numba.cuda.cudadrv import devices
 from numba.cuda.cudadrv import driver as numba_driver
+from numba.cuda.memory_management import nrt
 
 from gpulearn.analysis.cards import EMULATED
 from gpulearn.analysis.occupancy import occupancy, warps_that_fit
-from gpulearn.emulator.launch import MAX_BLOCK_THREADS, WARP, Array, Kernel
-from gpulearn.frontends import sources
+from gpulearn.emulator.launch import MAX_BLOCK_THREADS, WARP, Array, Kernel, Source
+from gpulearn.frontends import local_arrays, sources
 from gpulearn.frontends.failures import unsupported
-from gpulearn.frontends.numba import linking, local_arrays, naming
+from gpulearn.frontends.numba import linking, naming
 from gpulearn.frontends.variables import ModuleVariables
 from gpulearn.ptx.assembler import resources
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import PtxError
 
 
-class Loaded:
-    """Stands for both the module and its one kernel, under the names that Numba asks for."""
+class LoadedModule:
+    """Linked PTX, and what is known of it. Its public methods are those that Numba calls."""
 
     initialized = True
 
-    def __init__(self, library: Any, function: Any) -> None:
-        self.name = library._entry_name
-        self.module = self.kernel = self.handle = self
+    def __init__(self, ptx: str, files: tuple[Source, ...], arrays: tuple[Array, ...]) -> None:
+        self.ptx, self.files, self.arrays = ptx, files, arrays
         self._variables: ModuleVariables | None = None
-        ptx, linked = linking.link(library)
-        if library._max_registers:
-            header = rf"\.entry {re.escape(self.name)}\([^)]*\)"
-            ptx = re.sub(header, rf"\g<0>\n.maxnreg {int(library._max_registers)}", ptx)
-        files = sources.python_sources(parse(ptx).files, function.__code__.co_filename) + linked
-        linking.check_references(ptx, self.name, files)
-        declared = naming.declared_in(library)
-        local = [it.array for it in declared if it.space == "local"]
-        ptx, arrays = local_arrays.separate(ptx, self.name, local, files)
-        arrays += _told_apart([it.array for it in declared if it.space == "shared"])
-        arrays += tuple(it.array for it in declared if it.space == "const")
-        self.code = Kernel(ptx, self.name, function.__name__, "numba", files, arrays)
+
+    def get_function(self, name: str) -> LoadedKernel:
+        return LoadedKernel(self, name, name)
 
     def get_global_symbol(self, name: str) -> tuple[Any, int]:
         """A debug build leaves its exception in variables, which the host then reads."""
-        self._variables = self._variables or ModuleVariables(self.code.ptx)
+        self._variables = self._variables or ModuleVariables(self.ptx)
         allocation = self._variables.allocations[name]
         pointer, size = binding.CUdeviceptr(allocation.address), allocation.data.size
         return numba_driver.MemoryPointer(devices.get_context(), pointer, size), size
 
+    @property
     def variables(self) -> tuple[Array, ...]:
-        """None, until the host has asked for one: the emulator keeps its own copies."""
-        named = {it.symbol: it for it in self.code.arrays}
-        held = self._variables.arrays if self._variables else ()
-        return tuple(replace(named.get(it.symbol, it), address=it.address) for it in held)
+        """Empty until the host has asked for one: the emulator keeps its own copies."""
+        return self._variables.arrays if self._variables else ()
+
+
+class LoadedKernel:
+    def __init__(self, module: LoadedModule, entry: str, users_name: str) -> None:
+        self.module, self.name, self.kernel = module, entry, self
+        self.code = Kernel(module.ptx, entry, users_name, "numba", module.files, module.arrays)
 
     @functools.cached_property
     def most_threads(self) -> int:
@@ -91,16 +88,45 @@ def _told_apart(shared: list[Array]) -> tuple[Array, ...]:
     return tuple(it for it in shared if it.shape or len(dynamic) == 1)
 
 
-def _bind(compiled: Any) -> None:
-    library = compiled._codelibrary
-    try:
-        library._cufunc_cache[0] = Loaded(library, compiled.py_func)
-    except PtxError as error:
-        raise unsupported(f"the PTX of {compiled.py_func.__name__} ({error})") from None
+def _load(library: Any, function: Any) -> LoadedKernel:
+    entry = library._entry_name
+    ptx, linked = linking.link(library)
+    if library._max_registers:
+        header = rf"\.entry {re.escape(entry)}\([^)]*\)"
+        ptx = re.sub(header, rf"\g<0>\n.maxnreg {int(library._max_registers)}", ptx)
+    files = sources.python_sources(parse(ptx).files, function.__code__.co_filename) + linked
+    linking.check_references(ptx, entry, files)
+    declared = naming.declared_in(library)
+    local = [it.array for it in declared if it.space == "local"]
+    ptx, arrays = local_arrays.separate(ptx, entry, local, files)
+    arrays += _told_apart([it.array for it in declared if it.space == "shared"])
+    arrays += tuple(it.array for it in declared if it.space == "const")
+    return LoadedKernel(LoadedModule(ptx, files, arrays), entry, function.__name__)
+
+
+def _load_first(original: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Numba then finds the kernel in its cache, and never assembles it."""
+
+    def bind(compiled: Any) -> None:
+        library = compiled._codelibrary
+        try:
+            if not library._cufunc_cache:
+                library._cufunc_cache[0] = _load(library, compiled.py_func)
+        except PtxError as error:
+            raise unsupported(f"the PTX of {compiled.py_func.__name__} ({error})") from None
+        original(compiled)
+
+    return bind
+
+
+def _load_allocator(runtime: Any) -> None:
+    """The kernels that count allocations, when NUMBA_CUDA_ENABLE_NRT lets a kernel make arrays."""
+    ptx = linking.compile_file(Path(nrt.get_include(), "memsys.cu"))
+    runtime._memsys_module = LoadedModule(ptx, (), ())
 
 
 def _blocks_per_multiprocessor(
-    context: Any, func: Loaded, blocksize: int, memsize: int, flags: Any = None
+    context: Any, func: LoadedKernel, blocksize: int, memsize: int, flags: Any = None
 ) -> int:
     needs = func.attrs
     if not 0 < blocksize <= needs.maxthreads:
@@ -108,12 +134,13 @@ def _blocks_per_multiprocessor(
     return occupancy(EMULATED, blocksize, needs.regs, needs.shared + memsize).blocks_per_sm
 
 
-def _largest_block(context: Any, func: Loaded, *limits: Any, **more: Any) -> tuple[Any, int]:
+def _largest_block(context: Any, func: LoadedKernel, *limits: Any, **more: Any) -> tuple[Any, int]:
     """Numba itself ignores the limits, and gives a status where the grid size used to be."""
     return binding.CUresult.CUDA_SUCCESS, func.most_threads
 
 
 def install() -> None:
-    dispatcher._Kernel.bind = _bind
+    dispatcher._Kernel.bind = _load_first(dispatcher._Kernel.bind)
+    nrt._Runtime._compile_memsys_module = _load_allocator
     numba_driver.Context.get_active_blocks_per_multiprocessor = _blocks_per_multiprocessor
     numba_driver.Context.get_max_potential_block_size = _largest_block

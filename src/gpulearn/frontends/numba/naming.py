@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 from numba import cuda
@@ -27,6 +27,14 @@ def declared_in(library: Any) -> list[Declared]:
     """The arrays of a kernel and of the device functions that it calls."""
     libraries = [library, *_linked(library)]
     return list(dict.fromkeys(it for each in libraries for it in vars(each).get("_declared", ())))
+
+
+def export(library: Any) -> list[Any]:
+    return [astuple(it) for it in declared_in(library)]
+
+
+def restore(library: Any, exported: list[Any]) -> None:
+    library._declared = [Declared(space, Array(*array)) for space, array in exported]
 
 
 def _linked(library: Any) -> Iterator[Any]:

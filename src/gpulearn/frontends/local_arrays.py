@@ -1,4 +1,4 @@
-"""Gives each `cuda.local.array` a PTX variable of its own, so that an overrun names it.
+"""Gives each local array a PTX variable of its own, so that an overrun names it.
 
 The compiler packs a kernel's local arrays into one block, in which an index that leaves one array
 lands unnoticed in the next. It also lets arrays that are never alive together share a slot.
@@ -68,7 +68,7 @@ def _lines_that_use(
             if not isinstance(base, Register | Symbol) or base.name not in origins:
                 continue
             if isinstance(operand, Address):
-                own = (it for it in item.lines[:1] if it.file in by_name)
+                own = (it for it in item.lines[:1] if it.file in by_name and it.line)
                 texts[origins[base.name]] |= {by_name[it.file].locate(it.line).text for it in own}
             elif item.opcode in ("mov", "cvta", "add", "sub", "or", "mad"):
                 assert isinstance(item.operands[0], Register)
