@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import importlib.abc
 import importlib.util
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
-
-from gpulearn.frontends.failures import unsupported
 
 # The module whose import sets off each frontend.
 FRONTENDS = {"torch": "torch", "triton": "triton", "numba.cuda": "numba"}
@@ -39,8 +39,26 @@ class _Loader(importlib.abc.Loader):
         if self.real:
             assert module.__spec__ is not None
             module.__loader__ = module.__spec__.loader = self.real
-            self.real.exec_module(module)
+            with _without_interpreter():
+                self.real.exec_module(module)
         _frontend(self.name).install()
+
+
+class _ExtensionLoader(importlib.abc.Loader):
+    def exec_module(self, module: ModuleType) -> None:
+        importlib.import_module("cupy")
+        importlib.import_module("gpulearn.frontends.cupy.extensions").fill(module)
+
+
+@contextlib.contextmanager
+def _without_interpreter() -> Iterator[None]:
+    """Triton's own kernels, such as `tl.sum`, are made as it is imported, and must be compiled."""
+    wanted = os.environ.pop("TRITON_INTERPRET", None)
+    try:
+        yield
+    finally:
+        if wanted is not None:
+            os.environ["TRITON_INTERPRET"] = wanted
 
 
 class _Finder(importlib.abc.MetaPathFinder):
@@ -52,8 +70,8 @@ class _Finder(importlib.abc.MetaPathFinder):
     ) -> ModuleSpec | None:
         if name == "cupy":  # nothing of CuPy works without a driver, so none of it is loaded
             return ModuleSpec(name, _Loader(name, None), is_package=True)
-        if name.startswith("cupyx"):
-            raise unsupported(name)
+        if name.partition(".")[0] == "cupyx":
+            return ModuleSpec(name, _ExtensionLoader(), is_package=True)
         if name not in FRONTENDS or name in self._searching:
             return None
         self._searching.add(name)

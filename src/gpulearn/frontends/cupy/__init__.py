@@ -8,13 +8,14 @@ from __future__ import annotations
 import functools
 import sys
 
-from gpulearn.frontends.cupy import compiler, namespace
+from gpulearn.frontends.cupy import compiler, locations, namespace
 
 
 @functools.cache
 def install() -> None:
     """Fill the module that `import cupy` gave, which may be the real one, imported earlier."""
     namespace.populate(sys.modules["cupy"])
+    locations.watch_files()
 
 
 def warm_up() -> None:

@@ -2,34 +2,23 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from gpulearn.emulator.launch import Array
 from gpulearn.emulator.memory import Allocation
+from gpulearn.findings import KernelError
+from gpulearn.frontends import capsules, pointers
+from gpulearn.frontends.cupy import gaps, memory
+from gpulearn.frontends.cupy.memory import MemoryPointer
 from gpulearn.frontends.device import current_device
-from gpulearn.frontends.failures import unsupported
+from gpulearn.frontends.failures import bad_argument
 
-
-class OutOfMemoryError(MemoryError):
-    """Named as CuPy names it."""
-
-
-@dataclass(frozen=True)
-class MemoryPointer:
-    ptr: int
-
-    def __int__(self) -> int:
-        return self.ptr
-
-    def memset(self, value: int, size: int) -> None:
-        current_device().bytes_at(self.ptr, size)[:] = value & 0xFF
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(name) if name[0] == "_" else unsupported(f"MemoryPointer.{name}")
+_LACKING = "cstruct mdspan reduced_view scatter_add scatter_max scatter_min"
+# The memory whose strides a script has asked for. It may have told a kernel in any number of ways.
+examined: weakref.WeakSet[Allocation] = weakref.WeakSet()
 
 
 def _start(array: np.ndarray) -> int:
@@ -37,19 +26,29 @@ def _start(array: np.ndarray) -> int:
 
 
 def empty(shape: Any, dtype: Any = float, order: Any = "C") -> ndarray:
-    template = np.broadcast_to(np.empty((), dtype), shape)
-    allocation = current_device().allocate(template.nbytes)
-    if allocation is None:
-        raise OutOfMemoryError(f"Out of memory allocating {template.nbytes:,} bytes")
-    return _wrap(
-        np.ndarray(template.shape, template.dtype, allocation.data, order=order), allocation
-    )
+    return ndarray(shape, dtype, order=order)
 
 
 def _wrap(values: np.ndarray, allocation: Allocation, owner: object = None) -> ndarray:
     array = object.__new__(ndarray)
     array._values, array._allocation, array._owner = values, allocation, owner
     return array
+
+
+def _over(address: int, owner: object, shape: Any, dtype: Any, *layout: Any) -> ndarray:
+    """`layout` is NumPy's `strides` and `order`."""
+    allocation = pointers.allocation_at(address := memory.as_seen_by_kernels(address))
+    if (size := np.broadcast_to(np.empty((), dtype), shape).nbytes) == 0:  # and so no address
+        allocation = current_device().memory.allocate(0)
+        return _wrap(np.ndarray(shape, dtype, allocation.data), allocation)
+    if allocation is None:
+        raise KernelError(bad_argument(f"{address:#x} is not an address in device memory"))
+    try:
+        values = np.ndarray(shape, dtype, allocation.data, address - allocation.address, *layout)
+    except (TypeError, ValueError):
+        message = f"an array of {size} bytes does not fit in the {allocation.data.size} bytes there"
+        raise KernelError(bad_argument(message, "Check its shape and its dtype.")) from None
+    return _wrap(values, allocation, owner)
 
 
 def place(values: Any) -> ndarray:
@@ -65,14 +64,10 @@ def place(values: Any) -> ndarray:
 def from_interface(owner: Any) -> ndarray:
     """A view of another library's device array."""
     interface = owner.__cuda_array_interface__
-    address, dtype = interface["data"][0], np.dtype(interface["typestr"])
-    allocation = current_device().memory.find(address)
-    if allocation is None:
-        return empty(interface["shape"], dtype)  # an array with no elements has no address
-    offset, strides = address - allocation.address, interface.get("strides")
-    return _wrap(
-        np.ndarray(interface["shape"], dtype, allocation.data, offset, strides), allocation, owner
-    )
+    shape, dtype = interface["shape"], np.dtype(interface["typestr"])
+    if dtype.type is np.void and "descr" in interface:
+        dtype = np.dtype(interface["descr"])
+    return _over(interface["data"][0], owner, shape, dtype, interface.get("strides"))
 
 
 def _unwrap(value: Any, found: list[ndarray], allow_host: bool) -> Any:
@@ -89,14 +84,14 @@ def _unwrap(value: Any, found: list[ndarray], allow_host: bool) -> Any:
 def _rewrap(result: Any, inputs: list[ndarray]) -> Any:
     if isinstance(result, list | tuple):
         items = [_rewrap(item, inputs) for item in result]
-        return items if isinstance(result, list) else tuple(items)
+        return result._make(items) if hasattr(result, "_make") else type(result)(items)
     if not isinstance(result, np.ndarray | np.generic):
         return result
     for array in inputs if isinstance(result, np.ndarray) else ():
         if result is array._values:
             return array
         if np.may_share_memory(result, array._allocation.data):
-            return _wrap(np.asarray(result), array._allocation, array._owner)
+            return _wrap(np.asarray(result), array._allocation, array._root)
     current_device().counters["library_launches"] += 1
     return place(result)
 
@@ -115,29 +110,78 @@ def on_device(function: Callable[..., Any], *, allow_host: bool = False) -> Call
     return call
 
 
+class _Exported(np.ndarray):
+    """A capsule keeps this alive, and this keeps the array's place on the device."""
+
+    owner: object
+
+
 class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     _values: np.ndarray
     _allocation: Allocation
     _owner: object
     device: ClassVar[object]
 
-    def __new__(cls, shape: Any, dtype: Any = float) -> ndarray:
-        return empty(shape, dtype)
+    def __new__(
+        cls,
+        shape: Any,
+        dtype: Any = float,
+        memptr: MemoryPointer | None = None,
+        strides: Any = None,
+        order: Any = "C",
+    ) -> ndarray:
+        memptr = memptr or memory.alloc(np.broadcast_to(np.empty((), dtype), shape).nbytes)
+        array = _over(memptr.ptr, memptr, shape, dtype, strides, order)
+        array.__class__ = cls
+        return array
+
+    @property
+    def base(self) -> ndarray | None:
+        return self._owner if isinstance(self._owner, ndarray) else None
+
+    @property
+    def _root(self) -> ndarray:
+        return self if self.base is None else self.base
+
+    @property
+    def _view(self) -> pointers.View:
+        values = self._values
+        offset = _start(values) - _start(self._allocation.data)
+        address = self._allocation.address + offset if values.size else 0
+        strides = () if values.flags.c_contiguous else values.strides
+        return pointers.View(address, values.dtype.name, values.itemsize, values.shape, strides)
 
     @property
     def data(self) -> MemoryPointer:
-        offset = _start(self._values) - _start(self._allocation.data)
-        return MemoryPointer(self._allocation.address + offset if self._values.size else 0)
+        pointers.note(view := self._view)
+        start = self._allocation.address if view.address else 0
+        whole = memory.UnownedMemory(start, self._allocation.data.size, self)
+        return MemoryPointer(whole, view.address - start)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        examined.add(self._allocation)
+        return self._values.strides
+
+    @property
+    def flat(self) -> ndarray:
+        return self.ravel() if self._values.flags.c_contiguous else gaps.Missing("flat on a view")  # type: ignore[return-value]
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         host = self._values.__array_interface__
-        return {**host, "data": (self.data.ptr, False), "stream": None, "version": 3}
+        return {**host, "data": (self._view.address, False), "stream": None, "version": 3}
 
-    def _describe(self, name: str) -> Array:
-        values = self._values
-        strides = () if values.flags.c_contiguous else values.strides
-        return Array(name, values.shape, values.itemsize, self.data.ptr, strides=strides)
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return capsules.CUDA, 0
+
+    def __dlpack__(self, **options: Any) -> object:
+        is_bfloat = self.dtype.name == "bfloat16"
+        exported = self._values.view(np.uint16 if is_bfloat else self.dtype, _Exported)
+        exported.owner = self
+        return capsules.move_to_card(exported.__dlpack__(), self._view.address, is_bfloat=is_bfloat)
+
+    toDlpack = __dlpack__
 
     def get(
         self, stream: Any = None, order: Any = "C", out: Any = None, blocking: bool = True
@@ -157,14 +201,25 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         self._values[...] = values
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name in ("ctypes", "base"):
-            raise AttributeError(f"'ndarray' object has no attribute '{name}'")
-        if name in ("item", "tolist", "tobytes"):
-            return getattr(self.get(), name)
+        if name.startswith("_") or name == "ctypes" or not hasattr(np.ndarray, name):
+            return gaps.lookup("ndarray", name, _LACKING)
+        if name in ("item", "tolist", "tobytes", "tofile"):
+            return lambda *arguments: getattr(self.get(), name)(*arguments)
         attribute = getattr(self._values, name)
         if callable(attribute):
             return lambda *a, **k: on_device(getattr(np.ndarray, name))(self, *a, **k)
         return _rewrap(attribute, [self]) if isinstance(attribute, np.ndarray) else attribute
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("shape", "real", "imag"):
+            setattr(self._values, name, _unwrap(value, [], False))
+        elif name == "flat":
+            self._values.flat = _unwrap(value, [], False)
+        else:
+            object.__setattr__(self, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return place, (self.get(order="A"),)
 
     def __array__(self, *arguments: Any, **options: Any) -> Any:
         raise TypeError(
@@ -202,6 +257,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __float__(self) -> float:
         return float(self.get())
+
+    def __complex__(self) -> complex:
+        return complex(self.get())
 
     def __repr__(self) -> str:
         return repr(self.get())

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from cuda import pathfinder
 from cuda.bindings import nvrtc
 
 from gpulearn.emulator.launch import Source
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Location, gap
+from gpulearn.frontends import sources
+from gpulearn.frontends.cupy import headers
 from gpulearn.frontends.device import COMPUTE_CAPABILITY
 from gpulearn.frontends.failures import with_finding
 from gpulearn.frontends.slips import meaning
 from gpulearn.storage import cached
 
 FILE = "/kernel.cu"
+# The target is always sm_80, and the checks need the lines. The rest mean nothing without a linker.
+_DROPPED = re.compile(
+    r"--?(arch|gpu-architecture|gencode|generate-code|lineinfo|generate-line-info|dlto)\b"
+    r"|-dc$|--device-c$|--?(rdc|relocatable-device-code)\b"
+)
+_FOR_NVCC_ONLY = re.compile(
+    r"-O\d|-g$|-X|--(ptxas|compiler)-options|--?expt-|--?extended-lambda|-ccbin|-l|-L|-v$"
+)
 
 
 class CompileException(Exception):
@@ -46,41 +55,56 @@ def version() -> tuple[int, ...]:
     return tuple(_call(nvrtc.nvrtcVersion))
 
 
-@functools.cache
-def _include_options() -> list[str]:
-    folders = []
-    for library in ("cudart", "cccl"):
-        with contextlib.suppress(RuntimeError, ValueError):
-            folders.append(pathfinder.find_nvidia_header_directory(library))
-    return [f"-I{folder}" for folder in folders if folder]
-
-
 def compile_to_ptx(
-    source: Source, options: tuple[str, ...], expressions: tuple[str, ...]
+    source: Source,
+    options: tuple[str, ...],
+    expressions: tuple[str, ...],
+    *,
+    debug: bool = False,
+    hosted: bool = False,
 ) -> tuple[str, dict[str, str]]:
-    """The PTX, and the symbol for each C++ name expression."""
-    kept = [option for option in options if not re.match(r"-arch|--gpu-architecture", option)]
-    flags = [*kept, *_include_options(), "-arch=compute_{}{}".format(*COMPUTE_CAPABILITY)]
-    flags += ["-ftz=true", "-G" if settings.unoptimized else "-lineinfo"]  # CuPy sets -ftz too
-    compile_ = functools.partial(_compile, source, flags, expressions)
-    if '#include "' in source.text:  # the key could not tell when that file changes
-        ptx, symbols = json.loads(compile_())
-    else:
-        ptx, symbols = json.loads(
-            cached("nvrtc", (source.text, flags, expressions, version()), compile_)
-        )
+    """The PTX, and the symbol for each C++ name expression.
+
+    `hosted` source was written for nvcc or Jitify, and may include the standard headers.
+    """
+    flags = [it for it in options if not _DROPPED.match(it)]
+    if hosted:
+        words = " ".join(flags).replace("-I ", "-I").replace("-D ", "-D")
+        flags = re.sub(r"(-X\w+|--\w+-options|-ccbin) ", r"\1=", words).split()
+        flags = [it for it in flags if not _FOR_NVCC_ONLY.match(it)]
+        flags.append(f"--pre-include={headers.PRELUDE}")
+    # The key could not tell when a header of the user's changes.
+    has_headers = re.search(r'#\s*include\s*("|</)', source.text) or any(
+        re.match(r"-I|--?include|--pre-include=(?!gpulearn)", it) for it in flags
+    )
+    flags += [f"-I{folder}" for folder in headers.folders()]
+    flags.append("-arch=compute_{}{}".format(*COMPUTE_CAPABILITY))
+    flags += ["-ftz=true", "--device-as-default-execution-space"]  # CuPy sets both
+    if not {"-G", "--device-debug"} & set(flags):
+        flags.append("-G" if debug or settings.unoptimized else "-lineinfo")
+    compile_ = functools.partial(_compile, source, flags, expressions, hosted)
+    key = source.text, flags, expressions, version(), hosted and headers.STANDARD_HEADERS
+    ptx, symbols = json.loads(compile_() if has_headers else cached("nvrtc", key, compile_))
     return ptx, symbols
 
 
-def _compile(source: Source, flags: list[str], expressions: tuple[str, ...]) -> str:
-    program = _call(nvrtc.nvrtcCreateProgram, source.text.encode(), FILE.encode(), 0, [], [])
+def _compile(source: Source, flags: list[str], expressions: tuple[str, ...], hosted: bool) -> str:
+    given = headers.STANDARD_HEADERS if hosted else {}
+    program = _call(
+        nvrtc.nvrtcCreateProgram,
+        source.text.encode(),
+        FILE.encode(),
+        len(given),
+        [text.encode() for text in given.values()],
+        [name.encode() for name in given],
+    )
     try:
         for expression in expressions:
             _call(nvrtc.nvrtcAddNameExpression, program, expression.encode())
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [it.encode() for it in flags])
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-            raise with_finding(CompileException(log), _first_error(log, source))
+            raise with_finding(CompileException(log), _first_error(log, source, hosted))
         lowered = {it: _call(nvrtc.nvrtcGetLoweredName, program, it.encode()) for it in expressions}
         ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
         return json.dumps([ptx, {name: symbol.decode() for name, symbol in lowered.items()}])
@@ -94,9 +118,30 @@ def _fetch(program: Any, get_size: Any, get_text: Any) -> str:
     return buffer.rstrip(b"\0").decode(errors="replace")
 
 
-def _first_error(log: str, source: Source) -> Finding:
-    match = re.search(rf"{FILE}\((\d+)\): (?:catastrophic )?error[^:]*: (.*)", log)
+def _first_error(log: str, source: Source, hosted: bool) -> Finding:
+    match = re.search(r"^(.+?)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)", log, re.MULTILINE)
     if not match:
-        return Finding("compile-error", f"NVRTC: {log.strip()[:700]}")
-    place = source.locate(int(match[1]))
-    return Finding("compile-error", f"NVRTC: {match[2]}", (place,), meaning(match[2], place.text))
+        return Finding("compile-error", f"NVRTC: {log.strip()[:700]}", sources.here())
+    file, line, message = match[1], int(match[2]), match[3]
+    places = _blame(file, line, log[match.end() :], source)
+    missing = re.match(r'(?:cannot|could not) open source file "(.+?)"', message)
+    if missing and headers.is_not_installed(missing[1]):
+        what = f"<{missing[1]}> in this install. gpulearn[cu12] or gpulearn[cu13] brings headers"
+        return gap(what, places).finding
+    for_host = re.search(
+        r"cuda[A-Z]|<<<|host |namespace \"(cuda::__\d::)?std\"", message + places[0].text
+    )
+    if hosted and (for_host or (missing and re.fullmatch(r"\w+", missing[1]))):
+        return gap(f"code that only nvcc or Jitify can compile ({message})", places).finding
+    return Finding("compile-error", f"NVRTC: {message}", places, meaning(message, places[0].text))
+
+
+def _blame(file: str, line: int, rest_of_log: str, source: Source) -> tuple[Location, ...]:
+    """An error inside a library's template is put down to the line that instantiated it."""
+    if file == FILE:
+        return (source.locate(line),)
+    if headers.is_users(file):
+        return (Source(file, file, Path(file).read_text(errors="replace")).locate(line),)
+    if used := re.search(rf"at line (\d+) of \"?{FILE}", rest_of_log):
+        return (source.locate(int(used[1])),)
+    return sources.here() or (source.locate(1),)

@@ -1,125 +1,143 @@
-"""Reads from CUDA C++ source what its PTX has lost: names, types, and the lines of the Python file.
+"""What PTX has lost of CUDA C++: the names and types of parameters, the names and shapes of arrays.
 
-None of it changes how a kernel runs. Where the text is too clever for it, messages say less.
+The compiler says them, in a second, debug build, so typedefs, macros and templates hide nothing.
+None of it changes how a kernel runs. If that build fails, messages say less.
 """
 
 from __future__ import annotations
 
-import difflib
+import functools
 import math
 import re
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from gpulearn.emulator.launch import Array, Source
-from gpulearn.frontends import sources
-from gpulearn.frontends.cupy.compiler import FILE
-from gpulearn.ptx.syntax import Module
+from gpulearn.frontends.cupy import c_types, compiler, dwarf
+from gpulearn.frontends.cupy.c_types import Type, plain_name
+from gpulearn.frontends.cupy.dwarf import Entry
+from gpulearn.ptx.syntax import TYPE_BYTES, Module, Variable
 
-_INTEGERS = {"char": 1, "short": 2, "int": 4, "": 4, "long": 8, "long long": 8, "size_t": 8}
-_TYPES = {
-    **{name: f"i{size}" for name, size in _INTEGERS.items()},
-    **{f"{sign}int{bits}_t": f"i{bits // 8}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
-    **{"float": "f4", "double": "f8", "half": "f2", "__half": "f2"},
-}
-_QUALIFIERS = re.compile(r"\b(const|volatile|(un)?signed|__restrict__|__restrict|static|extern)\b")
-_SHARED = r"__shared__\s+(?:__align__\(\d+\)\s+)?([\w ]+?)\s+(?:\w+[^;]*,\s*)?"
-_COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_BESIDE = r"(?:extern|static|volatile|__device__|__align__\(.*?\))"
+_SHARED = re.compile(rf"(?:\b{_BESIDE}[ \t]+)*\b__shared__\b(?:[ \t]+{_BESIDE}(?!\w))*")
 
 
 @dataclass(frozen=True)
 class Parameter:
     name: str
-    declared: str
-    is_pointer: bool
-    dtype: np.dtype | None  # of the value or of its elements; signed, whatever the declaration
+    type: Type | None = None
+    line: int = 0  # of the main source
+
+    @property
+    def declared(self) -> str:
+        return f"{self.type.name} {self.name}" if self.type else self.name
 
 
-def _dtype(words: str) -> np.dtype | None:
-    name = " ".join(_QUALIFIERS.sub("", words).split()).removesuffix(" int")
-    name = re.sub(r"^(float|double|half|__half|int)[234]$", r"\1", name)
-    return np.dtype(_TYPES[name]) if name in _TYPES else None
+class Declarations:
+    """Of the PTX of a debug build. Any other PTX declares nothing."""
+
+    def __init__(self, ptx: str) -> None:
+        try:
+            self._entries = dwarf.read(ptx).descendants()
+        except (KeyError, ValueError):  # DWARF of a kind that a later compiler writes
+            self._entries = []
+        self._files = {int(n): it for n, it in re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', ptx)}
+        self._kernels = set(re.findall(r"\.entry\s+([\w$]+)", ptx))
+        self._functions = {
+            it.get("symbol", it.get("name")): it for it in self._entries if it.tag == "function"
+        }
+
+    def parameters(self, entry: str) -> list[Parameter]:
+        children = self._functions[entry].children if entry in self._functions else []
+        return [
+            Parameter(
+                it.get("name") or f"argument {position}",
+                c_types.from_entry(it.get("type")),
+                it.get("line", 0) if self._files.get(it.get("file")) == compiler.FILE else 0,
+            )
+            for position, it in enumerate((it for it in children if it.tag == "parameter"), 1)
+        ]
+
+    def arrays(self, module: Module) -> tuple[Array, ...]:
+        """The shared, constant and global variables of a build of the same source."""
+        placed = {_place(it)[0]: it for it in self._entries if it.tag == "variable"}
+        inner = (it for function in module.functions.values() for it in function.variables)
+        return tuple(
+            _named(it, placed.get(it.name) or self._find_shared(it))
+            for it in (*module.variables, *inner)
+            if it.space in ("shared", "const", "global")
+        )
+
+    def _find_shared(self, variable: Variable) -> Entry | None:
+        """Its symbol holds that of its function, which tells arrays of one name apart."""
+        name = plain_name(variable.name)
+        fitting = [
+            (function.removeprefix("_Z") in variable.name, it)
+            for function, it in self._locals()
+            if it.get("name") == name and _bytes(it) == variable.size
+        ]
+        return max(fitting, key=lambda it: it[0])[1] if fitting else None
+
+    def _locals(self) -> list[tuple[str, Entry]]:
+        inside = ((name, it.descendants()) for name, it in self._functions.items())
+        return [
+            (name, it) for name, all_ in inside for it in all_ if it.get("type") and it.get("name")
+        ]
+
+    def local_arrays(self, entry: str) -> list[Array]:
+        """Of the kernel and the functions that it may call. Some will end up in registers."""
+        found = [
+            (it.get("name"), c_types.from_entry(it.get("type")))
+            for function, it in self._locals()
+            if "local_depot" in _place(it)[0]
+            and (function == entry or function not in self._kernels)
+        ]
+        return [_array(name, type_, type_.shape or (1,)) for name, type_ in found if type_.size]
+
+
+def _bytes(entry: Entry) -> int:
+    type_ = c_types.from_entry(entry.get("type"))
+    return type_.size * math.prod(type_.shape)
+
+
+def _place(entry: Entry) -> tuple[str, int]:
+    place = entry.get("location")
+    return place if isinstance(place, tuple) else ("", 0)
+
+
+def _array(name: str, type_: Type, shape: tuple[int, ...], symbol: str = "") -> Array:
+    dtype = type_.numbers[0][1].name if len(type_.numbers) == 1 and not type_.target else ""
+    return Array(name, shape, type_.size, symbol=symbol, dtype=dtype)
+
+
+def _named(variable: Variable, entry: Entry | None) -> Array:
+    name, type_ = plain_name(variable.name), c_types.from_entry(entry and entry.get("type"))
+    if not type_.size or type_.size * math.prod(type_.shape) != variable.size:
+        return Array(name, (), TYPE_BYTES[variable.type], symbol=variable.name)
+    return _array(name, type_, (type_.shape or (1,)) if variable.size else (), variable.name)
+
+
+def of_source(
+    source: Source, options: tuple[str, ...], expressions: tuple[str, ...], hosted: bool = False
+) -> Declarations:
+    # The compiler describes no shared array inside a function, so this build makes them local.
+    source = replace(source, text=_SHARED.sub(lambda it: it[0] * ("extern" in it[0]), source.text))
+    try:
+        ptx, _ = compiler.compile_to_ptx(source, options, expressions, debug=True, hosted=hosted)
+    except compiler.CompileException:  # as for inline assembly that needs a folded constant
+        ptx = ""
+    return Declarations(ptx)
+
+
+@functools.lru_cache(16)
+def _of_text(text: str) -> Declarations:
+    text = re.sub(r'(extern "C"\s+)?__global__', 'extern "C" __global__', text)
+    return of_source(Source(compiler.FILE, "", text), (), ())
 
 
 def parameters(text: str, kernel: str) -> list[Parameter]:
-    match = re.search(
-        rf"__global__[^;{{]*?\b{re.escape(kernel)}\s*\(([^()]*)\)", _COMMENTS.sub("", text)
-    )
-    found = []
-    for declaration in match[1].split(",") if match else ():
-        if named := re.fullmatch(r"\s*(.*?)(\w+)\s*(\[\w*\])?\s*", declaration, re.DOTALL):
-            words, stars = named[1], named[1].count("*") + bool(named[3])
-            dtype = _dtype(words.replace("*", " ")) if stars < 2 else None
-            found.append(Parameter(named[2], " ".join(declaration.split()), stars > 0, dtype))
-    return found
+    return _of_text(text).parameters(kernel)
 
 
 def shared_arrays(text: str, module: Module) -> tuple[Array, ...]:
-    text = _COMMENTS.sub("", text)
-    variables = [*module.variables, *(it for f in module.functions.values() for it in f.variables)]
-    arrays = []
-    for variable in (it for it in variables if it.space == "shared"):
-        # A static array inside a function is mangled as ...E<length of its name><name>.
-        endings = re.finditer(r"(?=E(\d+)(\w+))", variable.name)
-        names = [variable.name, *(match[2][: int(match[1])] for match in endings)]
-        for name in reversed(names):
-            pattern = rf"{_SHARED}{re.escape(name)}\s*((?:\[[^\]]*\])*)\s*[,;]"
-            if (match := re.search(pattern, text)) and (dtype := _dtype(match[1])):
-                itemsize = dtype.itemsize * int(
-                    match[1][-1] if match[1][-1] in "234" and "_" not in match[1] else 1
-                )
-                inner = [_evaluate(it, text) for it in re.findall(r"\[([^\]]*)\]", match[2])[1:]]
-                inner = inner if all(inner) else []
-                shape = (variable.size // itemsize // math.prod(inner), *inner)
-                arrays.append(
-                    Array(name, shape if variable.size else (), itemsize, symbol=variable.name)
-                )
-                break
-    return tuple(arrays)
-
-
-def _evaluate(extent: str, text: str) -> int:
-    """A sum of numbers and of names defined as numbers, or 0."""
-    total = 0
-    for term in map(str.strip, extent.split("+")):
-        defined = re.search(
-            rf"(?:#define\s+{re.escape(term)}\s+|\b{re.escape(term)}\s*=\s*)(\d+)\s*[;,\n]", text
-        )
-        if not (term.isdigit() or defined):
-            return 0
-        total += int(term if term.isdigit() or not defined else defined[1])
-    return total
-
-
-def locate(code: str) -> Source:
-    """Find the string in the user's Python, even if it was formatted or joined from pieces."""
-    frames = [frame.f_code.co_filename for frame in sources.user_frames()]
-    files = dict.fromkeys([*frames, *reversed(sources.registered), *sources.notebook_cells()])
-    wanted = code.split("\n")
-    for file in files:
-        text = sources.text_of(file)
-        if code in text:
-            first = text.count("\n", 0, text.index(code)) + 1
-            return Source(
-                FILE, sources.shown_name(file), code, tuple(range(first, first + len(wanted)))
-            )
-    best, best_score = Source(FILE, "CUDA source", code), 1
-    for file in files:
-        lines = [
-            line.replace("{{", "{").replace("}}", "}").strip()
-            for line in sources.text_of(file).split("\n")
-        ]
-        matcher = difflib.SequenceMatcher(None, [line.strip() for line in wanted], lines, False)
-        blocks = [
-            it
-            for it in matcher.get_matching_blocks()
-            if len("".join(lines[it.b : it.b + it.size])) > 8
-        ]
-        if (score := sum(block.size for block in blocks)) > best_score:
-            numbers = []
-            for index in range(len(wanted)):
-                block = max((it for it in blocks if it.a <= index), default=blocks[0])
-                numbers.append(max(1, block.b + index - block.a + 1))
-            best, best_score = Source(FILE, sources.shown_name(file), code, tuple(numbers)), score
-    return best
+    """The named arrays of `module`, which was built from `text`."""
+    return _of_text(text).arrays(module)

@@ -1,61 +1,75 @@
-"""`RawKernel` and `RawModule`: arguments become bytes as CuPy makes them, and are checked."""
+"""`RawModule` and `RawKernel`: compiled when first needed, and launched on the emulator."""
 
 from __future__ import annotations
 
 import functools
 import operator
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from gpulearn.emulator.launch import DEFAULT_SHARED_BYTES, Dim3, Kernel, Launch
+from gpulearn.analysis.occupancy import warps_that_fit
+from gpulearn.emulator import launch as limits
+from gpulearn.emulator.launch import DEFAULT_SHARED_BYTES, Dim3, Kernel, Launch, Source
 from gpulearn.findings import Finding, KernelError
 from gpulearn.frontends import sources
-from gpulearn.frontends.cupy import compiler, declarations
-from gpulearn.frontends.cupy.arrays import MemoryPointer, ndarray
-from gpulearn.frontends.cupy.declarations import Parameter
+from gpulearn.frontends.cupy import compiler, declarations, locations, memory
+from gpulearn.frontends.cupy.arguments import Arguments
+from gpulearn.frontends.cupy.arrays import ndarray
+from gpulearn.frontends.cupy.builds import Build
+from gpulearn.frontends.cupy.c_types import plain_name
+from gpulearn.frontends.cupy.declarations import Declarations
+from gpulearn.frontends.cupy.runtime import FUNCTIONS, CUDADriverError
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.failures import bad_argument, unsupported, with_finding
-from gpulearn.ptx.parser import parse
+from gpulearn.ptx import assembler
 
-_PYTHON_SCALARS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
+_COMMA = "A tuple of one item needs its comma: (item,)."
 
 
 class RawModule:
     def __init__(
         self,
-        *,
         code: str | None = None,
+        *,
         path: str | Path | None = None,
         options: Sequence[str] = (),
         backend: str = "nvrtc",
+        translate_cucomplex: bool = False,
+        enable_cooperative_groups: bool = False,
         name_expressions: Sequence[str] | None = None,
-        **unknown: Any,
+        jitify: bool | None = None,
     ) -> None:
-        if code is None or backend != "nvrtc" or any(unknown.values()):
-            raise unsupported("CuPy modules other than source text for NVRTC")
-        self.code, self.options = code, tuple(options)
+        if (code is None) == (path is None):
+            raise TypeError("Exactly one of `code` and `path` keyword arguments must be given.")
+        if backend not in ("nvrtc", "nvcc"):
+            raise ValueError(f"Invalid backend {backend}")
+        self.code, self.file_path, self.options, self.backend = code, path, tuple(options), backend
+        self.enable_cooperative_groups = enable_cooperative_groups
         self.name_expressions = tuple(name_expressions or ())
-        self._source = declarations.locate(code)
-        self._load = functools.cache(self._build)
+        # cuComplex.h needs no translating once the standard headers are there.
+        self._hosted = backend == "nvcc" or bool(jitify) or translate_cucomplex
+        self._source = None if code is None else locations.locate(code)
+        self._builds = functools.cache(self._build)
 
-    def _build(self, name: str, unoptimized: bool) -> Kernel:
-        ptx, symbols = compiler.compile_to_ptx(self._source, self.options, self.name_expressions)
-        entry, module = symbols.get(name, name), parse(ptx)
-        if entry not in module.functions:
-            hint = 'Declare it as extern "C" __global__, or C++ changes its name.'
-            raise KernelError(
-                Finding(
-                    "bad-launch", f"the source has no kernel named {name}", sources.here(), hint
-                )
-            )
-        arrays = declarations.shared_arrays(self.code, module)
-        return Kernel(ptx, entry, name, "cuda", (self._source,), arrays)
+    @property
+    def build(self) -> Build:
+        return self._builds(compiler.settings.unoptimized)
+
+    def _build(self, unoptimized: bool) -> Build:
+        if self._source is None:
+            data = Path(str(self.file_path)).read_bytes()
+            if not re.search(rb"^\s*\.version \d", data, re.MULTILINE) or data[:4] == b"\x7fELF":
+                raise unsupported("a module of machine code. It runs source, or a .ptx file")
+            ptx = data.rstrip(b"\0").decode(errors="replace")
+            return Build(ptx, {}, Source("", "", ""), Declarations(ptx))
+        given = self._source, self.options, self.name_expressions
+        ptx, symbols = compiler.compile_to_ptx(*given, hosted=self._hosted)
+        return Build(ptx, symbols, self._source, declarations.of_source(*given, self._hosted))
 
     def compile(self, log_stream: Any = None) -> None:
-        compiler.compile_to_ptx(self._source, self.options, self.name_expressions)
+        self._builds(compiler.settings.unoptimized)
 
     def get_function(self, name: str) -> RawKernel:
         kernel = RawKernel.__new__(RawKernel)
@@ -63,117 +77,142 @@ class RawModule:
         kernel.compile()
         return kernel
 
+    def get_global(self, name: str) -> memory.MemoryPointer:
+        build = self.build
+        allocation = build.variables.allocations.get(build.symbols.get(name, name))
+        if allocation is None:
+            names = ", ".join(plain_name(it) for it in build.variables.allocations)
+            hint = f"It has {names}." if names else "It has no __device__ or __constant__ variable."
+            finding = Finding(
+                "bad-argument", f"the module has no variable named {name}", sources.here(), hint
+            )
+            raise with_finding(CUDADriverError(500), finding)
+        whole = memory.UnownedMemory(allocation.address, allocation.data.size, build)
+        return memory.MemoryPointer(whole, 0)
+
 
 class RawKernel:
-    max_dynamic_shared_size_bytes = DEFAULT_SHARED_BYTES
+    preferred_shared_memory_carveout = -1
+    cache_mode_ca = 0
+    ptx_version = binary_version = 80
 
     def __init__(
-        self, code: str, name: str, options: Sequence[str] = (), backend: str = "nvrtc", **rest: Any
+        self,
+        code: str,
+        name: str,
+        options: Sequence[str] = (),
+        backend: str = "nvrtc",
+        translate_cucomplex: bool = False,
+        *,
+        enable_cooperative_groups: bool = False,
+        jitify: bool | None = None,
     ) -> None:
-        self._bind(RawModule(code=code, options=options, backend=backend, **rest), name)
+        module = RawModule(
+            code,
+            options=options,
+            backend=backend,
+            translate_cucomplex=translate_cucomplex,
+            enable_cooperative_groups=enable_cooperative_groups,
+            jitify=jitify,
+        )
+        self._bind(module, name)
 
     def _bind(self, module: RawModule, name: str) -> None:
         self._module, self.name, self.code, self.options = module, name, module.code, module.options
-
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(name) if name[0] == "_" else unsupported(f"RawKernel.{name}")
+        self.backend, self.file_path = module.backend, module.file_path
+        self.enable_cooperative_groups = module.enable_cooperative_groups
+        self._load = functools.cache(lambda build: build.kernel(name))
+        self._parameters = functools.cache(lambda build: build.parameters(self._load(build)))
+        self._dynamic_limit: int | None = None
 
     def _kernel(self) -> Kernel:
-        return self._module._load(self.name, compiler.settings.unoptimized)
+        return self._load(self._module.build)
 
     def compile(self, log_stream: Any = None) -> None:
         self._kernel()
 
+    @property
+    def kernel(self) -> RawKernel:
+        """CuPy's lower-level function, which is called alike and has a `ptr`."""
+        self.compile()
+        return self
+
+    @property
+    def ptr(self) -> int:
+        FUNCTIONS[id(self)] = self
+        return id(self)
+
+    def _resources(self) -> assembler.Resources:
+        found = assembler.resources(self._kernel().ptx, self._kernel().entry)
+        if found is None:
+            raise unsupported(f"the attributes of {self.name}, which ptxas could not assemble")
+        return found
+
+    num_regs = property(lambda self: self._resources().registers)
+    shared_size_bytes = property(lambda self: self._resources().shared_bytes)
+    const_size_bytes = property(lambda self: self._resources().constant_bytes)
+    local_size_bytes = property(lambda self: self._resources().stack_bytes)
+
+    @property
+    def max_threads_per_block(self) -> int:
+        bound = self._module.build.module.functions[self._kernel().entry].max_threads
+        return min(bound or limits.MAX_BLOCK_THREADS, warps_that_fit(self.num_regs) * limits.WARP)
+
+    @property
+    def max_dynamic_shared_size_bytes(self) -> int:
+        limit = self._dynamic_limit
+        return DEFAULT_SHARED_BYTES - self.shared_size_bytes if limit is None else limit
+
+    @max_dynamic_shared_size_bytes.setter
+    def max_dynamic_shared_size_bytes(self, size: int) -> None:
+        if not 0 <= size <= (most := limits.MAX_SHARED_BYTES - self.shared_size_bytes):
+            message = f"{self.name} asks for {size} bytes of shared memory, and may have {most}"
+            raise with_finding(CUDADriverError(1), Finding("bad-launch", message, sources.here()))
+        self._dynamic_limit = size
+
+    @property
+    def attributes(self) -> dict[str, int]:
+        names = (
+            "max_threads_per_block shared_size_bytes const_size_bytes local_size_bytes num_regs "
+            "ptx_version binary_version cache_mode_ca max_dynamic_shared_size_bytes "
+            "preferred_shared_memory_carveout"
+        )
+        return {name: getattr(self, name) for name in names.split()}
+
     def __call__(
-        self, grid: Any, block: Any, args: Any, *, shared_mem: int = 0, stream: Any = None
+        self, grid: Any, block: Any, args: Any, shared_mem: int = 0, stream: Any = None
     ) -> None:
-        for name, value in (("grid", grid), ("block", block)):
-            if not isinstance(value, tuple):
-                hint = "A tuple of one item needs its comma: (blocks,)."
-                error = TypeError(
-                    f"Argument '{name}' has incorrect type (expected tuple, got "
-                    f"{type(value).__name__})"
-                )
-                raise with_finding(
-                    error, bad_argument(f"{self.name}: `{name}` must be a tuple", hint)
-                )
-        kernel = self._kernel()
-        sizes = [it.size for it in parse(kernel.ptx).functions[kernel.entry].parameters]
+        shape = self._dim3("grid", grid), self._dim3("block", block)
+        build, kernel = self._module.build, self._kernel()
+        parameters, sizes = self._parameters(build)
+        if isinstance(args, ndarray):
+            raise KernelError(bad_argument(f"{self.name}: its arguments must be a tuple", _COMMA))
         if len(args) != len(sizes):
-            raise KernelError(
-                bad_argument(f"{self.name} takes {len(sizes)} arguments, and got {len(args)}")
-            )
-        declared = declarations.parameters(self.code, self.name.split("<")[0])
-        if len(declared) != len(sizes):
-            declared = [
-                Parameter(f"argument {n}", f"argument {n}", False, None) for n in range(len(sizes))
-            ]
-        rows = list(zip(args, declared, sizes, strict=True))
+            message = f"{self.name} takes {len(sizes)} arguments, and got {len(args)}"
+            hint = f"They are {', '.join(it.name for it in parameters)}. CuPy fills in no defaults."
+            raise KernelError(bad_argument(message, hint if len(args) < len(sizes) else ""))
         if 0 in grid:  # CuPy launches nothing, and says nothing
             return
+        arguments = Arguments(build.source, parameters, sizes, args)
+        opted_in = self._dynamic_limit
         current_device().launch(
             Launch(
                 kernel,
-                _dim3(grid),
-                _dim3(block),
-                tuple(_as_bytes(*row) for row in rows),
+                *shape,
+                arguments.data,
                 operator.index(shared_mem or 0),
-                tuple(
-                    value._describe(it.name) for value, it, _ in rows if isinstance(value, ndarray)
-                ),
+                (*arguments.arrays, *build.placed_variables(kernel)),
                 sources.here(),
-                max(self.max_dynamic_shared_size_bytes, DEFAULT_SHARED_BYTES),
+                DEFAULT_SHARED_BYTES if opted_in is None else opted_in + self.shared_size_bytes,
             )
         )
 
-
-def _dim3(extent: tuple[Any, ...]) -> Dim3:
-    x, y, z = (*map(int, extent), 1, 1)[:3]
-    return x, y, z
-
-
-def _as_bytes(value: Any, parameter: Parameter, size: int) -> bytes:
-    """Nothing converts an argument: the kernel reads the first `size` bytes of whatever it is."""
-    wanted = parameter.dtype
-    if value is None or isinstance(value, ndarray | MemoryPointer):
-        if size != 8 or (wanted and not parameter.is_pointer):
-            raise _mismatch(parameter, "an array", "Check the order of the arguments.")
-        if isinstance(value, ndarray) and wanted and not _reads_as(value.dtype, wanted):
-            hint = f"The kernel reads the bytes as they are. Convert the array to {wanted} first."
-            raise _mismatch(parameter, f"an array of {value.dtype}", hint)
-        pointer = value.data if isinstance(value, ndarray) else value
-        return int(pointer or 0).to_bytes(8, "little")
-    given = f"a Python {type(value).__name__}" if type(value) in _PYTHON_SCALARS else ""
-    scalar = _PYTHON_SCALARS[type(value)](value) if given else value
-    if not isinstance(scalar, np.generic | np.ndarray) or scalar.size != 1:
-        what = f"{type(value).__module__}.{type(value).__name__}"
-        hint = "A kernel reaches only device memory. Pass cp.asarray(it)."
-        raise with_finding(
-            TypeError(f"Unsupported type {type(value)}"),
-            _mismatch(parameter, f"a {what}", hint).finding,
-        )
-    given = given or f"a {scalar.dtype}"
-    if parameter.is_pointer and (scalar.dtype.kind not in "iu" or scalar.nbytes != 8):
-        raise _mismatch(parameter, given, "Check the order of the arguments.")
-    is_float, wants_float = scalar.dtype.kind == "f", wanted is not None and wanted.kind == "f"
-    differs = wanted and not parameter.is_pointer and is_float != wants_float
-    if differs or scalar.nbytes < size or (is_float and scalar.nbytes != size):
-        hint = (
-            f"CuPy passes the bytes without converting them. Pass np.{wanted}(…)." if wanted else ""
-        )
-        raise _mismatch(parameter, given, hint)
-    return scalar.tobytes()[:size]
-
-
-def _reads_as(given: np.dtype, wanted: np.dtype) -> bool:
-    """Bytes may be read as anything and anything as bytes; a complex number is a pair of floats."""
-    if 1 in (given.itemsize, wanted.itemsize) or given.kind == "V":
-        return True
-    size = given.itemsize // (2 if given.kind == "c" else 1)
-    return size == wanted.itemsize and (given.kind in "fc") == (wanted.kind == "f")
-
-
-def _mismatch(parameter: Parameter, given: str, hint: str) -> KernelError:
-    return KernelError(
-        bad_argument(f"the kernel takes `{parameter.declared}`, and got {given}", hint)
-    )
+    def _dim3(self, name: str, extent: Any) -> Dim3:
+        if not isinstance(extent, tuple):
+            kind = type(extent).__name__
+            error = TypeError(f"Argument '{name}' has incorrect type (expected tuple, got {kind})")
+            raise with_finding(
+                error, bad_argument(f"{self.name}: `{name}` must be a tuple", _COMMA)
+            )
+        x, y, z = (*map(int, extent), 1, 1)[:3]
+        return x, y, z

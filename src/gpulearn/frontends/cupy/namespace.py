@@ -2,221 +2,158 @@
 
 from __future__ import annotations
 
-import sys
-import time
+import math
 from collections.abc import Callable
+from importlib import metadata
 from types import ModuleType
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from gpulearn.frontends import device as card
-from gpulearn.frontends.cupy import arrays, compiler, kernels
-from gpulearn.frontends.cupy.arrays import ndarray, on_device
-from gpulearn.frontends.device import current_device
-from gpulearn.frontends.failures import unsupported
+from gpulearn.frontends.cupy import (
+    compiler,
+    elementwise,
+    extensions,
+    gaps,
+    kernels,
+    memory,
+    routines,
+    runtime,
+    sampling,
+    streams,
+)
+from gpulearn.frontends.cupy.arrays import ndarray
+from gpulearn.frontends.cupy.routines import asnumpy, from_module
 
-# CuPy's own names that NumPy does not have, and that the stand-in lacks too.
-_MISSING = ("ElementwiseKernel", "ReductionKernel", "fuse", "get_default_memory_pool", "memoize")
-
-
-def array(values: Any, dtype: Any = None, *, copy: bool = True, order: Any = "K") -> ndarray:
-    if not isinstance(values, ndarray) and hasattr(values, "__cuda_array_interface__"):
-        values = arrays.from_interface(values)
-    if isinstance(values, ndarray):
-        return on_device(np.array)(values, dtype, copy=copy or None, order=order or "K")
-    if isinstance(values, list | tuple) and any(isinstance(item, ndarray) for item in values):
-        return on_device(np.array)(values, dtype)
-    placed = arrays.place(np.array(values, dtype, copy=None, order=order or "K"))
-    current_device().count_upload(placed.nbytes)
-    return placed
-
-
-def asarray(values: Any, dtype: Any = None, order: Any = None) -> ndarray:
-    return array(values, dtype, copy=False, order=order)
-
-
-def asnumpy(values: Any, stream: Any = None, order: Any = "C") -> np.ndarray:
-    return values.get(order=order) if isinstance(values, ndarray) else np.asarray(values)
+_FOLLOWED_VERSION = "14.0.0"  # if CuPy itself is not installed
+_LACKING = (
+    "polynomial poly1d clear_memo make_aligned_dtype asfarray alltrue sometrue cumproduct msort "
+    r"in1d trapz who disable_experimental_feature_warning \w+Warning AxisError"
+)
+_CUDA_LACKING = (
+    r"Function Graph Module MemoryHook \w+FunctionAllocator ManagedMemory PinnedMemory cub cufft "
+    r"function graph memory_hooks? nccl nvrtc texture thrust cudnn get_\w+_(path|handle)"
+)
 
 
-def empty_like(model: ndarray, dtype: Any = None, order: Any = "K", shape: Any = None) -> ndarray:
-    layout = "F" if order == "F" or (order == "K" and model.flags.fnc) else "C"
-    return arrays.empty(model.shape if shape is None else shape, dtype or model.dtype, layout)
+def _version() -> str:
+    for name in ("cupy-cuda13x", "cupy-cuda12x", "cupy"):
+        if found := next(iter(metadata.distributions(name=name)), None):
+            return found.version
+    return _FOLLOWED_VERSION
 
 
-class _Context:
-    """A device or a stream. There is one of the first, and work runs in the order it is issued."""
-
-    id = ptr = 0
-    done = True
-
-    def __init__(self, *arguments: Any, **options: Any) -> None: ...
-
-    def __getattr__(self, name: str) -> Any:
-        return _fallback(f"cupy.cuda.{type(self).__name__}", None)(name)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None: ...
-
-    def use(self) -> Self:
-        return self
-
-    def synchronize(self) -> None:
-        current_device().count_sync()
-
-
-class Device(_Context):
-    compute_capability = "{}{}".format(*card.COMPUTE_CAPABILITY)
-
-    @property
-    def attributes(self) -> dict[str, int]:
-        return _Facts((_camel(name), value) for name, value in card.ATTRIBUTES.items())
-
-    @property
-    def mem_info(self) -> tuple[int, int]:
-        return current_device().free_bytes, card.TOTAL_MEMORY
-
-
-class _Facts(dict[str, Any]):
-    def __missing__(self, name: str) -> Any:
-        raise unsupported(f"the device attribute {name}")
-
-
-def _camel(name: str) -> str:
-    return name.title().replace("_", "").replace("Multiprocessor", "MultiProcessor")
-
-
-def get_device_properties(device: int) -> dict[str, Any]:
-    facts = _Facts(
-        (name[0].lower() + name[1:], value) for name, value in Device().attributes.items()
-    )
-    major, minor = card.COMPUTE_CAPABILITY
-    facts.update(
-        name=card.NAME.encode(), major=major, minor=minor, totalGlobalMem=card.TOTAL_MEMORY
-    )
-    facts["sharedMemPerBlock"] = card.ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK"]
-    return facts
-
-
-class Event(_Context):
-    def record(self, stream: Any = None) -> None:
-        self.time = time.perf_counter()
-
-
-class Stream(_Context):
-    null: Stream
-
-    def record(self, event: Event | None = None) -> Event:
-        event = event or Event()
-        event.record()
-        return event
-
-    def wait_event(self, event: Event) -> None: ...
-
-
-Stream.null = Stream()
-
-
-def get_elapsed_time(start: Event, end: Event) -> float:
-    card.warn_about_times()
-    return (end.time - start.time) * 1000
-
-
-def _random(generator: Any, name: str) -> Callable[..., Any]:
-    """CuPy's samplers take a `dtype` where NumPy's do not."""
-
-    def sample(*arguments: Any, dtype: Any = None, **options: Any) -> Any:
-        values = getattr(generator, name)(*arguments, **options)
-        return None if values is None else arrays.place(np.asarray(values, dtype))
-
-    return sample
-
-
-class Generator:
-    def __init__(self, seed: Any = None) -> None:
-        self._generator = np.random.default_rng(seed)
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        return _random(self._generator, name)
-
-
-def _from_numpy(module: Any) -> Callable[[str], Any]:
-    def find(name: str) -> Any:
-        found = getattr(module, name)
-        return on_device(found) if callable(found) and not isinstance(found, type) else found
-
-    return find
-
-
-def _on_host(name: str) -> Callable[..., Any]:
+def _assertion(name: str) -> Callable[..., Any]:
     check = getattr(np.testing, name)
-    return lambda x, y, *arguments, **options: check(asnumpy(x), asnumpy(y), *arguments, **options)
+
+    def on_host(value: Any) -> Any:
+        return asnumpy(value) if isinstance(value, ndarray) else value
+
+    return lambda *given, **named: check(
+        *map(on_host, given), **{key: on_host(it) for key, it in named.items()}
+    )
 
 
-def _fallback(module: str, find: Callable[[str], Any] | None) -> Callable[[str], Any]:
-    """A module's `__getattr__`, for the names that it was not given."""
-
-    def lookup(name: str) -> Any:
-        if name.startswith("_"):  # tools probe every module for names such as __file__
-            raise AttributeError(f"module '{module}' has no attribute '{name}'")
-        if find is None or name in _MISSING:
-            raise unsupported(f"{module}.{name}")
-        return find(name)
-
-    return lookup
+def _shaped_arange(shape: Any, xp: Any = None, dtype: Any = np.float32, order: Any = "C") -> Any:
+    values = np.arange(1, math.prod(shape) + 1).reshape(shape)
+    kind = np.dtype(dtype).kind
+    values = values % 2 == 0 if kind == "b" else values * (1 + 1j) if kind == "c" else values
+    return (xp or routines).array(values.astype(dtype), order=order)
 
 
-def _module(name: str, find: Callable[[str], Any] | None = None, **names: Any) -> ModuleType:
-    module = sys.modules[name] = ModuleType(name)
-    vars(module).update(names, __getattr__=_fallback(name, find))
-    return module
+def _shaped_random(
+    shape: Any,
+    xp: Any = None,
+    dtype: Any = np.float32,
+    scale: float = 10,
+    seed: int = 0,
+    order: Any = "C",
+) -> Any:
+    generator, kind = np.random.RandomState(seed), np.dtype(dtype).kind
+    values = generator.randint(2, size=shape) if kind == "b" else generator.rand(*shape) * scale
+    if kind == "c":
+        values = values + 1j * scale * generator.rand(*shape)
+    return (xp or routines).asarray(values, dtype=dtype, order=order)
+
+
+def _picked(module: ModuleType, names: str) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+def _cuda() -> ModuleType:
+    def nothing(*arguments: Any, **options: Any) -> None:
+        """For a profiler that is not there, and for a choice of pool that changes nothing."""
+
+    device_memory = _picked(
+        memory,
+        "BaseMemory Memory MemoryPointer MemoryPool UnownedMemory OutOfMemoryError alloc "
+        "get_allocator set_allocator using_allocator",
+    )
+    device_memory |= dict.fromkeys(("malloc_managed", "malloc_async"), memory.malloc)
+    device_memory |= {"MemoryAsyncPool": memory.MemoryPool, "MemoryAsync": memory.Memory}
+    pinned = _picked(memory, "PinnedMemoryPointer PinnedMemoryPool")
+    pinned |= {
+        "alloc_pinned_memory": memory.PinnedMemoryPointer,
+        "set_pinned_memory_allocator": nothing,
+    }
+    stream = _picked(streams, "Event ExternalStream Stream get_current_stream get_elapsed_time")
+    device = {"Device": streams.Device, "get_device_id": lambda: 0}
+    device["get_compute_capability"] = lambda: streams.Device.compute_capability
+    ranges = dict.fromkeys(("RangePush", "RangePushC", "RangePop", "Mark", "MarkC"), nothing)
+    parts: dict[str, tuple[dict[str, Any], str]] = {
+        "memory": (device_memory, _CUDA_LACKING),
+        "pinned_memory": (pinned, "PinnedMemory"),
+        "stream": (stream, ""),
+        "device": (device, r"get_\w+_handle from_pointer"),
+        "runtime": (runtime.RUNTIME, runtime.RUNTIME_LACKS),
+        "driver": (runtime.DRIVER, runtime.DRIVER_LACKS),
+        "compiler": (_picked(compiler, "CompileException"), r"compile_\w+ \w+Exception"),
+        "nvtx": (ranges | {"available": True}, r"Range(Start|End)"),
+        "profiler": (dict.fromkeys(("start", "stop"), nothing), "initialize"),
+        **{name: ({}, r"\w+") for name in ("texture", "nvrtc", "cub", "cufft", "nccl", "function")},
+    }
+    names = {name: gaps.module(f"cupy.cuda.{name}", *part) for name, part in parts.items()}
+    others = {
+        "is_available": lambda: True,
+        "get_local_runtime_version": runtime.RUNTIME["runtimeGetVersion"],
+        "profile": extensions.marked_range,
+    }
+    everything = {**device_memory, **pinned, **stream, **device, **names, **others}
+    return gaps.module("cupy.cuda", everything, _CUDA_LACKING)
 
 
 def populate(cupy: ModuleType) -> None:
     for name in [name for name in vars(cupy) if not name.startswith("__")]:
         delattr(cupy, name)
-    state = np.random.RandomState()
-    runtime: dict[str, Any] = {
-        "deviceSynchronize": Device().synchronize,
-        "getDeviceCount": lambda: 1,
-        "getDevice": lambda: 0,
-        "getDeviceProperties": get_device_properties,
-    }
-    cuda = _module(
-        "cupy.cuda",
-        Device=Device,
-        Event=Event,
-        Stream=Stream,
-        is_available=lambda: True,
-        get_current_stream=lambda: Stream.null,
-        get_elapsed_time=get_elapsed_time,
-        runtime=_module("cupy.cuda.runtime", **runtime),
-        memory=_module("cupy.cuda.memory", OutOfMemoryError=arrays.OutOfMemoryError),
-        compiler=_module("cupy.cuda.compiler", CompileException=compiler.CompileException),
+    ndarray.device = memory.MemoryPointer.device = memory.BaseMemory.device = streams.Device()
+    tricks = gaps.module("cupy.lib.stride_tricks", {}, find=from_module(np.lib.stride_tricks))
+    testing = {"shaped_arange": _shaped_arange, "shaped_random": _shaped_random}
+    testing_lacks = (
+        r"(for|numpy_cupy|shaped|generate)_\w+ assert_array_list_equal parameterize product"
     )
-    ndarray.device = Device()
-    vars(cupy).update(
-        __getattr__=_fallback("cupy", _from_numpy(np)),
-        ndarray=ndarray,
-        RawKernel=kernels.RawKernel,
-        RawModule=kernels.RawModule,
-        array=array,
-        asarray=asarray,
-        asanyarray=asarray,
-        asnumpy=asnumpy,
-        from_dlpack=arrays.from_interface,
-        empty=arrays.empty,
-        empty_like=empty_like,
-        is_available=lambda: True,
-        get_array_module=lambda *values: (
-            cupy if any(isinstance(v, ndarray) for v in values) else np
+    names = {
+        **routines.NAMES,
+        **_picked(kernels, "RawKernel RawModule"),
+        **_picked(elementwise, "ElementwiseKernel ReductionKernel"),
+        "__version__": _version(),
+        "ndarray": ndarray,
+        "is_available": lambda: True,
+        "show_config": lambda: print("CuPy's stand-in, on gpulearn's emulator"),
+        "get_default_memory_pool": lambda: memory.DEFAULT_POOL,
+        "get_default_pinned_memory_pool": lambda: memory.DEFAULT_PINNED_POOL,
+        "cuda": _cuda(),
+        "lib": gaps.module("cupy.lib", {"stride_tricks": tricks}),
+        "linalg": gaps.module("cupy.linalg", {}, find=from_module(np.linalg)),
+        "fft": gaps.module("cupy.fft", {}, "config", from_module(np.fft)),
+        "random": gaps.module(
+            "cupy.random", sampling.NAMES, "BitGenerator reset_states", sampling.find
         ),
-        cuda=cuda,
-        linalg=_module("cupy.linalg", _from_numpy(np.linalg)),
-        fft=_module("cupy.fft", _from_numpy(np.fft)),
-        random=_module("cupy.random", lambda name: _random(state, name), default_rng=Generator),
-        testing=_module("cupy.testing", _on_host),
-    )
+        "testing": gaps.module("cupy.testing", testing, testing_lacks, _assertion),
+        "typing": gaps.module("cupy.typing", {}, find=lambda name: getattr(np.typing, name)),
+        "exceptions": gaps.module("cupy.exceptions", {}, find=from_module(np.exceptions)),
+        "polynomial": gaps.module("cupy.polynomial", {}, r"\w+"),
+        "cublas": gaps.module("cupy.cublas", {}, r"\w+"),
+        "poly1d": gaps.Missing("cupy.poly1d"),
+        "_core": gaps.module("cupy._core", {"ndarray": ndarray}, r"\w+"),
+    }
+    gaps.fill(cupy, names, _LACKING, from_module(np))

@@ -15,7 +15,6 @@ from gpulearn.frontends.device import current_device
 from gpulearn.frontends.torch import interchange, transfers
 from gpulearn.frontends.torch.context import unobserved
 from gpulearn.frontends.torch.naming import CARD
-from gpulearn.frontends.torch.residence import device_address
 
 
 class _LabelledAsCard(TorchFunctionMode):
@@ -63,13 +62,6 @@ def _numpy(tensor: Tensor, *, force: bool = False) -> np.ndarray:
     return transfers.move(tensor.detach(), to_device=False).numpy(force=True)
 
 
-def _refuse_dlpack(tensor: Tensor, **options: Any) -> None:
-    raise BufferError(
-        "A DLPack capsule cannot describe emulated device memory. Use Tensor.cpu() for a host "
-        "library, or __cuda_array_interface__ for a device library."
-    )
-
-
 def _refuse_pinning(tensor: Tensor, device: Any = None) -> None:
     raise RuntimeError(
         f"cannot pin '{transfers.type_name(tensor)}' only dense CPU tensors can be pinned"
@@ -82,10 +74,10 @@ ANSWERS: dict[Any, Callable[..., Any]] = {
     Tensor.is_cpu.__get__: lambda tensor: False,
     Tensor.get_device: lambda tensor: 0,
     torch.get_device: lambda tensor: 0,
-    Tensor.data_ptr: device_address,
+    Tensor.data_ptr: interchange.data_pointer,
     Tensor.__cuda_array_interface__.__get__: interchange.array_interface,
     Tensor.__dlpack_device__: lambda tensor: (DLDeviceType.kDLCUDA, 0),
-    Tensor.__dlpack__: _refuse_dlpack,
+    Tensor.__dlpack__: interchange.export,
     Tensor.__repr__: _repr,
     Tensor.__format__: _format,
     Tensor.tolist: _tolist,

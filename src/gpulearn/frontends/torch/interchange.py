@@ -9,6 +9,7 @@ import torch
 import torch.utils.dlpack
 from torch import Tensor
 
+from gpulearn.frontends import capsules, pointers
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.torch.context import unobserved
 from gpulearn.frontends.torch.naming import HOST
@@ -17,6 +18,28 @@ from gpulearn.frontends.torch.residence import borrow, device_address, is_on_dev
 
 def _torch_type(dtype: np.dtype[Any]) -> torch.dtype:
     return getattr(torch, dtype.name)
+
+
+def data_pointer(tensor: Tensor) -> int:
+    address = device_address(tensor)
+    with torch._C.DisableTorchFunction():
+        size, dtype = tensor.element_size(), str(tensor.dtype).removeprefix("torch.")
+        strides = () if tensor.is_contiguous() else tuple(it * size for it in tensor.stride())
+        pointers.note(pointers.View(address, dtype, size, tuple(tensor.shape), strides))
+    return address
+
+
+def export(tensor: Tensor, **options: Any) -> object:
+    """The `__dlpack__` of a device tensor."""
+    if tensor.requires_grad:
+        raise BufferError("Can't export tensors that require gradient, use tensor.detach()")
+    return _to_dlpack(tensor)
+
+
+def _to_dlpack(data: Tensor, **options: Any) -> object:
+    with unobserved():
+        capsule = torch._C._to_dlpack(data, **options)
+    return capsules.move_to_card(capsule, device_address(data)) if is_on_device(data) else capsule
 
 
 def array_interface(tensor: Tensor) -> dict[str, Any]:
@@ -69,8 +92,11 @@ def install() -> None:
             shared = ext_tensor.detach()
         elif not isinstance(ext_tensor, Tensor) and hasattr(ext_tensor, "__cuda_array_interface__"):
             shared = share(ext_tensor)
+        elif exported := capsules.device_array(ext_tensor):
+            shared = share(exported)
         else:
             return from_host(ext_tensor, **options)
         return shared.to(options.get("device"), copy=bool(options.get("copy")))
 
+    torch.to_dlpack = torch.utils.dlpack.to_dlpack = _to_dlpack
     torch.from_dlpack = torch.utils.dlpack.from_dlpack = from_dlpack

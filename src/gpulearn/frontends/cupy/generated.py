@@ -1,0 +1,191 @@
+"""What `ElementwiseKernel` and `ReductionKernel` share: their parameters, and the C++ around them.
+
+Shapes and strides are written into the source, so a new shape means a new, cached, compilation.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpulearn.emulator.launch import Array, Kernel, Launch, Source
+from gpulearn.frontends import sources
+from gpulearn.frontends.cupy import arrays, compiler, declarations, snippets
+from gpulearn.frontends.cupy.arrays import ndarray
+from gpulearn.frontends.cupy.builds import Build
+from gpulearn.frontends.device import current_device
+from gpulearn.frontends.failures import bad_argument, with_finding
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """`type` is a NumPy type's name, or one letter that stands for any."""
+
+    name: str
+    type: str
+    is_raw: bool
+    is_output: bool
+
+
+def parse(text: str, *, is_output: bool) -> list[Parameter]:
+    found = []
+    for declaration in text.split(",") if text.strip() else ():
+        if len(words := declaration.split()) < 2 or set(words[:-2]) - {"raw"}:
+            raise Exception(f"Syntax error: {declaration}")  # as CuPy raises it
+        *raw, type_, name = words
+        if name == "i":
+            raise ValueError("Can not use 'i' as a parameter name")
+        type_ = type_ if len(type_) == 1 else np.dtype(type_).name
+        found.append(Parameter(name, type_, bool(raw), is_output))
+    return found
+
+
+def refuse(error: Exception, hint: str = "") -> Exception:
+    return with_finding(error, bad_argument(str(error), hint))
+
+
+class Call:
+    """One call's values, by parameter, and the type that each letter stands for."""
+
+    def __init__(self, name: str, parameters: list[Parameter], given: Sequence[Any]) -> None:
+        inputs = sum(not it.is_output for it in parameters)
+        if len(given) not in (inputs, len(parameters)):
+            message = (
+                f"Wrong number of arguments for {name!r}. It must be either {inputs} or "
+                f"{len(parameters)} (with outputs), but given {len(given)}."
+            )
+            raise refuse(TypeError(message))
+        self.name, self.parameters = name, parameters
+        self.values = dict(zip(parameters, map(_accepted, given), strict=False))
+        self.letters: dict[str, str] = {}
+        for parameter, value in sorted(self.values.items(), key=lambda it: not it[0].is_output):
+            if isinstance(value, ndarray):
+                if len(parameter.type) == 1:
+                    self.letters.setdefault(parameter.type, value.dtype.name)
+                if (wanted := self.dtype(parameter)) != value.dtype:
+                    message = f"Type is mismatched. {parameter.name} {value.dtype} {wanted}"
+                    raise refuse(TypeError(message), f"Convert the array to {wanted} first.")
+            elif parameter.is_output:
+                raise refuse(TypeError("Output arguments type must be cupy.ndarray"))
+        for parameter, value in self.values.items():
+            if len(parameter.type) == 1 and not isinstance(value, ndarray):
+                self.letters.setdefault(parameter.type, np.asarray(value).dtype.name)
+
+    def dtype(self, parameter: Parameter) -> np.dtype:
+        if len(parameter.type) == 1 and parameter.type not in self.letters:
+            hint = f"No input has the type {parameter.type}, so pass {parameter.name} too."
+            raise refuse(KeyError(parameter.type), hint)
+        return np.dtype(self.letters.get(parameter.type, parameter.type))
+
+    def c_type(self, parameter: Parameter) -> str:
+        return snippets.c_type(self.dtype(parameter).name)
+
+    def shapes(self, *, outputs: bool) -> list[Shape]:
+        """Of the arrays that are broadcast."""
+        return [
+            value.shape
+            for it, value in self.values.items()
+            if isinstance(value, ndarray) and not it.is_raw and (outputs or not it.is_output)
+        ]
+
+    def outputs(self, shape: Shape) -> list[ndarray]:
+        wanted = [it for it in self.parameters if it.is_output]
+        for parameter in wanted:
+            if parameter not in self.values:
+                self.values[parameter] = arrays.empty(shape, self.dtype(parameter))
+            elif not parameter.is_raw and self.values[parameter].shape != shape:
+                raise refuse(ValueError("Out shape is mismatched"))
+        return [self.values[it] for it in wanted]
+
+    def opening(self, preamble: Source) -> list[str | Source]:
+        """All that comes before the kernel's body."""
+        types = {self.dtype(it).name for it in self.parameters}
+        lines: list[str | Source] = [snippets.OPENING]
+        lines += [snippets.FLOAT16] * ("float16" in types or "float16" in preamble.text)
+        lines += ["#include <cupy/complex.cuh>"] * any("complex" in it for it in types)
+        lines += [
+            f"typedef {snippets.c_type(name)} {letter};" for letter, name in self.letters.items()
+        ]
+        declared = [
+            f"{self.c_type(it)}* _{it.name}"
+            if isinstance(value, ndarray)
+            else f"{self.c_type(it)} {it.name}"
+            for it, value in self.values.items()
+        ]
+        lines += [preamble, f'extern "C" __global__ void _generated({", ".join(declared)}) {{']
+        for it, value in self.values.items():
+            if it.is_raw and isinstance(value, ndarray):
+                lines.append(snippets.raw_array(it.name, self.c_type(it), value._values))
+        return lines
+
+    def elements(self, parameters: list[Parameter], views: dict[Parameter, Any], index: str) -> str:
+        """Gives each array's name to its element."""
+        return " ".join(
+            f"{'const ' * (not it.is_output)}{self.c_type(it)}& {it.name} = "
+            f"_{it.name}[{snippets.offset(views[it], index)}];"
+            for it in parameters
+            if it in views
+        )
+
+    def broadcast(self, shape: Shape, *, outputs: bool) -> dict[Parameter, np.ndarray]:
+        return {
+            it: np.broadcast_to(value._values, shape)
+            for it, value in self.values.items()
+            if isinstance(value, ndarray) and not it.is_raw and (outputs or not it.is_output)
+        }
+
+    def launch(self, source: Source, options: tuple[str, ...], blocks: int, threads: int) -> None:
+        build, kernel = _build(source, options, self.name, compiler.settings.unoptimized)
+        data, named = [], []
+        for parameter, value in self.values.items():
+            if isinstance(value, ndarray):
+                at = value._view
+                data.append(at.address.to_bytes(8, "little"))
+                named.append(
+                    Array(
+                        parameter.name, at.shape, at.itemsize, at.address, "", at.strides, at.dtype
+                    )
+                )
+            else:
+                data.append(np.array(value).astype(self.dtype(parameter)).tobytes())
+        named += build.placed_variables(kernel)
+        shape = (blocks, 1, 1), (threads, 1, 1)
+        current_device().launch(
+            Launch(kernel, *shape, tuple(data), 0, tuple(named), sources.here())
+        )
+
+
+def _accepted(value: Any) -> Any:
+    if isinstance(value, ndarray | np.generic | int | float | complex):
+        return value
+    if hasattr(value, "__cuda_array_interface__"):
+        return arrays.from_interface(value)
+    hint = "A kernel reaches only device memory. Pass cp.asarray(it)."
+    raise refuse(TypeError(f"Unsupported type {type(value)}"), hint)
+
+
+def assemble(pieces: list[str | Source], home: Source) -> Source:
+    """The lines that the user did not write count as the first line of `home`."""
+    texts, lines = [], []
+    for piece in pieces:
+        text = piece if isinstance(piece, str) else piece.text
+        is_placed = isinstance(piece, Source) and piece.file == home.file and piece.lines
+        texts.append(text)
+        lines += piece.lines if is_placed else [(*home.lines, 1)[0]] * (text.count("\n") + 1)  # type: ignore[union-attr]
+    return Source(compiler.FILE, home.file, "\n".join(texts), tuple(lines))
+
+
+@functools.lru_cache(256)
+def _build(
+    source: Source, options: tuple[str, ...], name: str, unoptimized: bool
+) -> tuple[Build, Kernel]:
+    ptx, _ = compiler.compile_to_ptx(source, options, ())
+    build = Build(ptx, {name: "_generated"}, source, declarations.of_source(source, options, ()))
+    # Not "cuda": the library chose the threads, so in grading this is not the learner's kernel.
+    return build, build.kernel(name, "cupy")

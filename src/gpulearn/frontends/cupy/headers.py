@@ -1,0 +1,85 @@
+"""Where NVRTC finds the headers that CUDA C++ includes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from cuda import pathfinder
+
+# nvcc and Jitify have the standard headers, which NVRTC lacks. libcu++ has most of their content.
+_STANDARD = (
+    "algorithm array cassert cfloat climits cmath complex cstddef cstdint cstdlib functional "
+    "limits tuple type_traits utility"
+)
+_INTEGERS = [f"{sign}int{size}_t" for sign in ("", "u") for size in (8, 16, 32, 64, "ptr")]
+_C_LIBRARY = "assert float limits math stdbool stddef stdint stdio stdlib string inttypes"
+PRELUDE = "gpulearn_standard.h"
+STANDARD_HEADERS = {
+    PRELUDE: "\n".join(
+        [
+            "#pragma once",
+            *(f"#include <cuda/std/{it}>" for it in ("cstdint", "cfloat", "climits")),
+            *(f"using cuda::std::{name};" for name in _INTEGERS),
+            "namespace std { using namespace ::cuda::std; }",
+            "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n#endif",
+            "#ifndef NAN\n#define NAN __int_as_float(0x7fffffff)\n#endif",
+            "#ifndef M_PI\n#define M_PI 3.14159265358979323846\n#endif\n",
+        ]
+    ),
+    **{
+        name: f"#if __has_include(<cuda/std/{name}>)\n#include <cuda/std/{name}>\n#endif\n"
+        for name in _STANDARD.split()
+    },
+    **{f"{name}.h": "" for name in _C_LIBRARY.split()},
+    **dict.fromkeys(("cstdio", "cstring", "iostream", "cuda.h", "cuda_runtime.h"), ""),
+}
+_OF_LIBRARIES = (
+    "cupy cub thrust cuda nv crt cooperative_groups cooperative_groups.h mma.h cuda_fp16.h "
+    "cuda_bf16.h cuda_pipeline.h curand_kernel.h"
+)
+
+
+def _inside(package: str, folder: str) -> list[Path]:
+    """A folder of an installed package, found without importing it."""
+    spec = PathFinder.find_spec(package)
+    return [Path(root, folder) for root in (spec and spec.submodule_search_locations) or ()]
+
+
+def _of_toolkit(library: str) -> list[Path]:
+    with contextlib.suppress(RuntimeError, ValueError):
+        if folder := pathfinder.find_nvidia_header_directory(library):
+            return [Path(folder)]
+    return []
+
+
+@functools.cache
+def folders() -> tuple[str, ...]:
+    """In the order of search. CuPy's copy of CUB and libcu++ comes first, as it does on a card."""
+    bundled = "_core/include/cupy/_cccl"
+    found = [
+        *(
+            it
+            for part in ("cub", "thrust", "libcudacxx")
+            for it in _inside("cupy", f"{bundled}/{part}")
+        ),
+        *_inside("cupy", "_core/include"),
+        *_of_toolkit("cudart"),
+        *_of_toolkit("cccl"),
+        # CUDA 12's wheels, which every install has, fill in what CUDA 13's leave out: crt/mma.h.
+        *_inside("nvidia", "cuda_cccl/include"),
+        *_inside("nvidia", "cuda_nvcc/include"),
+    ]
+    return tuple(dict.fromkeys(str(folder) for folder in found if folder.is_dir()))
+
+
+def is_users(file: str) -> bool:
+    return Path(file).is_file() and not file.startswith(folders())
+
+
+def is_not_installed(header: str) -> bool:
+    """Whether a header that NVRTC did not find is a library's, rather than a slip in its name."""
+    first = header.partition("/")[0]
+    return first in _OF_LIBRARIES.split() and not any(Path(it, first).exists() for it in folders())

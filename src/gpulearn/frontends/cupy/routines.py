@@ -1,0 +1,166 @@
+"""CuPy's array routines. Most are NumPy's, on device arrays; these are the ones that differ."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpulearn.frontends import capsules
+from gpulearn.frontends.cupy import arrays
+from gpulearn.frontends.cupy.arrays import ndarray, on_device
+from gpulearn.frontends.device import current_device
+
+# These ask about an array or a type, or work on the host, so their answers stay there.
+_QUESTIONS = (
+    "can_cast isscalar iscomplexobj isrealobj isfortran issubdtype may_share_memory shares_memory "
+    "ndim shape size result_type iterable array_repr array_str array2string savetxt save savez "
+    "savez_compressed"
+)
+_INDEXED = ("r_", "c_", "mgrid", "ogrid")
+
+
+def array(
+    obj: Any,
+    dtype: Any = None,
+    copy: bool | None = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    *,
+    blocking: bool = False,
+) -> ndarray:
+    options: dict[str, Any] = {"order": order or "K", "ndmin": ndmin}
+    if not isinstance(obj, ndarray) and hasattr(obj, "__cuda_array_interface__"):
+        obj = arrays.from_interface(obj)
+    if isinstance(obj, ndarray):
+        return on_device(np.array)(obj, dtype, copy=copy or None, **options)
+    if _holds_device_arrays(obj):
+        return on_device(np.array)(obj, dtype, **options)
+    placed = arrays.place(np.array(obj, dtype, copy=None, **options))
+    current_device().count_upload(placed.nbytes)
+    return placed
+
+
+def _holds_device_arrays(values: Any) -> bool:
+    if isinstance(values, list | tuple):
+        return any(_holds_device_arrays(it) for it in values if type(it) not in (int, float))
+    return isinstance(values, ndarray)
+
+
+def asarray(a: Any, dtype: Any = None, order: Any = None, **options: Any) -> ndarray:
+    return array(a, dtype, order=order, **{"copy": False, **options})
+
+
+def asnumpy(
+    a: Any, stream: Any = None, order: Any = "C", out: Any = None, *, blocking: bool = True
+) -> np.ndarray:
+    if hasattr(a, "__cuda_array_interface__"):
+        return asarray(a).get(stream, order, out, blocking)
+    return np.asarray(a, order=order)
+
+
+def from_dlpack(source: Any, *, device: Any = None, copy: bool | None = None) -> ndarray:
+    shared = capsules.device_array(source)
+    if shared is None:
+        raise ValueError("The DLPack tensor is not on the device, or has been consumed")
+    return array(shared, copy=copy)
+
+
+def empty_like(
+    prototype: Any, dtype: Any = None, order: Any = "K", subok: Any = None, shape: Any = None
+) -> ndarray:
+    shape, dtype = prototype.shape if shape is None else shape, dtype or prototype.dtype
+    if order == "K" and shape == prototype.shape and not prototype.flags.c_contiguous:
+        model = getattr(prototype, "_values", prototype)
+        axes = np.argsort([-abs(step) for step in model.strides], kind="stable")
+        return arrays.empty([shape[it] for it in axes], dtype).transpose(*np.argsort(axes))
+    return arrays.empty(
+        shape, dtype, "F" if order == "F" or (order == "A" and prototype.flags.fnc) else "C"
+    )
+
+
+def get_array_module(*values: Any) -> Any:
+    return sys.modules["cupy"] if any(isinstance(it, ndarray) for it in values) else np
+
+
+def fuse(function: Any = None, *, kernel_name: str | None = None) -> Any:
+    """The steps run one by one. Like a fused function, it takes host arrays too."""
+    if function is None:
+        return fuse
+
+    @functools.wraps(function)
+    def fused(*arguments: Any) -> Any:
+        if get_array_module(*arguments) is not np:
+            return function(*arguments)
+        result = function(*(array(it) if isinstance(it, np.ndarray) else it for it in arguments))
+        return tuple(map(asnumpy, result)) if isinstance(result, tuple) else asnumpy(result)
+
+    return fused
+
+
+class ufunc:
+    def __init__(self, function: np.ufunc) -> None:
+        self._function, self.name = function, function.__name__
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return on_device(self._function)(*arguments, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and name != "__name__":
+            raise AttributeError(name)
+        found = getattr(self._function, name)
+        return on_device(found, allow_host=name == "at") if callable(found) else found
+
+
+class _Indexed:
+    def __init__(self, source: Any) -> None:
+        self._get = on_device(source.__getitem__)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._get(index)
+
+
+def _answered_on_host(function: Callable[..., Any]) -> Callable[..., Any]:
+    def plain(value: Any) -> Any:
+        return value._values if isinstance(value, ndarray) else value
+
+    return lambda *given, **named: function(
+        *map(plain, given), **{name: plain(it) for name, it in named.items()}
+    )
+
+
+def from_module(module: Any) -> Callable[[str], Any]:
+    """Finds the names of a module of NumPy or SciPy, as they are for device arrays."""
+
+    def find(name: str) -> Any:
+        found = getattr(module, name)
+        if isinstance(found, np.ufunc):
+            return ufunc(found)
+        if module is np and name in _INDEXED:
+            return _Indexed(found)
+        if module is np and name in _QUESTIONS.split():
+            return _answered_on_host(found)
+        if callable(found) and not isinstance(found, type):
+            return functools.wraps(found)(on_device(found))
+        return found
+
+    return find
+
+
+NAMES = {
+    **{it.__name__: it for it in (array, asarray, asnumpy, empty_like, from_dlpack, fuse, ufunc)},
+    "get_array_module": get_array_module,
+    "asanyarray": asarray,
+    "fromDlpack": from_dlpack,
+    "empty": arrays.empty,
+    "vectorize": lambda *given, **named: on_device(np.vectorize(*given, **named)),
+    "memoize": lambda for_each_device=False: functools.cache,
+    # NumPy 2 dropped these names, and CuPy kept them.
+    **{"Inf": np.inf, "Infinity": np.inf, "infty": np.inf, "NINF": -np.inf, "PINF": np.inf},
+    **{"NaN": np.nan, "NAN": np.nan, "float_": np.float64, "complex_": np.complex128},
+    **{"product": on_device(np.prod), "round_": on_device(np.round)},
+}

@@ -1,0 +1,185 @@
+"""`cupy.cuda.runtime` and `cupy.cuda.driver`: the C interface, in which handles are integers."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from gpulearn.analysis.cards import EMULATED
+from gpulearn.analysis.occupancy import occupancy
+from gpulearn.emulator import launch as limits
+from gpulearn.frontends import device as card
+from gpulearn.frontends.cupy import compiler, memory
+from gpulearn.frontends.device import current_device
+from gpulearn.frontends.failures import unsupported
+
+# Beyond the limits that all the libraries share: an A100's, which scripts print.
+_DATASHEET = {
+    "ClockRate": 1_410_000,
+    "MemoryClockRate": 1_593_000,
+    "GlobalMemoryBusWidth": 5120,
+    "L2CacheSize": 40 << 20,
+    "TotalConstantMemory": 64 << 10,
+    "ReservedSharedMemoryPerBlock": 1024,
+    "ComputeMode": 0,
+    "Integrated": 0,
+    "UnifiedAddressing": 1,
+    "ConcurrentKernels": 1,
+    "ManagedMemory": 1,
+}
+# `cudaDeviceProp` has other names for some.
+_PROPERTIES = {
+    "sharedMemPerBlock": "MaxSharedMemoryPerBlock",
+    "sharedMemPerBlockOptin": "MaxSharedMemoryPerBlockOptin",
+    "sharedMemPerMultiprocessor": "MaxSharedMemoryPerMultiprocessor",
+    "regsPerBlock": "MaxRegistersPerBlock",
+    "regsPerMultiprocessor": "MaxRegistersPerMultiprocessor",
+    "maxBlocksPerMultiProcessor": "MaxBlocksPerMultiprocessor",
+    "totalConstMem": "TotalConstantMemory",
+    "memoryBusWidth": "GlobalMemoryBusWidth",
+}
+# For each kind of copy, whether its target and its source are on the device.
+_DIRECTIONS = {
+    "memcpyHostToHost": (False, False),
+    "memcpyHostToDevice": (True, False),
+    "memcpyDeviceToHost": (False, True),
+    "memcpyDeviceToDevice": (True, True),
+    "memcpyDefault": (None, None),
+}
+FUNCTIONS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by their `ptr`
+_allocated: dict[int, memory.Memory] = {}
+
+
+class CUDARuntimeError(RuntimeError):
+    _MESSAGES = (
+        (1, "cudaErrorInvalidValue: invalid argument"),
+        (101, "cudaErrorInvalidDevice: invalid device ordinal"),
+        (400, "cudaErrorInvalidResourceHandle: invalid resource handle"),
+    )
+
+    def __init__(self, status: int) -> None:
+        super().__init__(dict(self._MESSAGES).get(status, status))
+        self.status = status
+
+
+class CUDADriverError(RuntimeError):
+    _MESSAGES = (
+        (1, "CUDA_ERROR_INVALID_VALUE: invalid argument"),
+        (500, "CUDA_ERROR_NOT_FOUND: named symbol not found"),
+    )
+
+    def __init__(self, status: int) -> None:
+        super().__init__(dict(self._MESSAGES).get(status, status))
+        self.status = status
+
+
+class _Facts(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise unsupported(f"the device attribute {name}")
+
+
+def _camel(name: str) -> str:
+    words = name.title().replace("_", "")
+    is_odd = name in ("MULTIPROCESSOR_COUNT", "MAX_THREADS_PER_MULTIPROCESSOR")
+    return words.replace("Multiprocessor", "MultiProcessor") if is_odd else words
+
+
+def attributes() -> dict[str, Any]:
+    return _Facts({_camel(name): value for name, value in card.ATTRIBUTES.items()} | _DATASHEET)
+
+
+def _properties(device: int) -> dict[str, Any]:
+    set_device(device)
+    known = attributes()
+    facts = _Facts((name[0].lower() + name[1:], value) for name, value in known.items())
+    facts.update({name: known[attribute] for name, attribute in _PROPERTIES.items()})
+    facts["major"], facts["minor"] = card.COMPUTE_CAPABILITY
+    facts.update(name=card.NAME.encode(), totalGlobalMem=card.TOTAL_MEMORY)
+    facts.update(maxThreadsDim=limits.MAX_BLOCK, maxGridSize=limits.MAX_GRID)
+    return facts
+
+
+def set_device(device: int) -> None:
+    if device != 0:
+        raise CUDARuntimeError(101)
+
+
+def memory_info() -> tuple[int, int]:
+    return current_device().free_bytes, card.TOTAL_MEMORY
+
+
+def _malloc(size: int, *flags: Any) -> int:
+    fresh = memory.Memory(size)
+    _allocated[fresh.ptr] = fresh
+    return fresh.ptr
+
+
+def _free(ptr: int, stream: int = 0) -> None:
+    if ptr and _allocated.pop(ptr, None) is None:
+        raise CUDARuntimeError(1)
+
+
+def _memcpy(dst: int, src: int, size: int, kind: int, stream: int | None = None) -> None:
+    memory.copy(dst, src, size, *list(_DIRECTIONS.values())[kind], blocking=stream is None)
+
+
+def _memset(ptr: int, value: int, size: int, stream: int = 0) -> None:
+    memory.bytes_at(ptr, size, on_device=True)[:] = value & 0xFF
+
+
+def _version() -> int:
+    major, minor = compiler.version()
+    return 1000 * major + 10 * minor
+
+
+def _synchronize(handle: int = 0) -> None:
+    current_device().count_sync()
+
+
+def _resident_blocks(func: int, blockSize: int, dynamicSMemSize: int) -> int:
+    kernel = FUNCTIONS[func]
+    shared = kernel.shared_size_bytes + dynamicSMemSize
+    return occupancy(EMULATED, blockSize, kernel.num_regs, shared).blocks_per_sm
+
+
+def _best_block(func: int, unused: int, dynamicSMemSize: int, blockSizeLimit: int) -> Any:
+    """The least grid that fills the card, and the largest block that fills an SM best."""
+    most = min(blockSizeLimit or limits.MAX_BLOCK_THREADS, FUNCTIONS[func].max_threads_per_block)
+    sizes = [most, *range((most - 1) // limits.WARP * limits.WARP, 0, -limits.WARP)]
+    size = max(sizes, key=lambda it: it * _resident_blocks(func, it, dynamicSMemSize))
+    return _resident_blocks(func, size, dynamicSMemSize) * card.MULTIPROCESSORS, size
+
+
+RUNTIME = {
+    "CUDARuntimeError": CUDARuntimeError,
+    "is_hip": False,
+    **{name: kind for kind, name in enumerate(_DIRECTIONS)},
+    **{f"cudaDevAttr{name}": name for name in attributes()},
+    **dict.fromkeys(("deviceSynchronize", "streamSynchronize"), _synchronize),
+    **dict.fromkeys(("runtimeGetVersion", "driverGetVersion"), _version),
+    **dict.fromkeys(("profilerStart", "profilerStop"), lambda: None),
+    **dict.fromkeys(("malloc", "mallocAsync"), _malloc),
+    **dict.fromkeys(("free", "freeAsync"), _free),
+    **dict.fromkeys(("memcpy", "memcpyAsync"), _memcpy),
+    **dict.fromkeys(("memset", "memsetAsync"), _memset),
+    "getDeviceCount": lambda: 1,
+    "getDevice": lambda: 0,
+    "setDevice": set_device,
+    "getDeviceProperties": _properties,
+    "deviceGetAttribute": lambda attribute, device: attributes()[
+        attribute if isinstance(attribute, str) else repr(attribute)
+    ],
+    "memGetInfo": memory_info,
+}
+RUNTIME_LACKS = (
+    r"(CUDA_|cuda[A-Z]|create|destroy|event|graph|host|ipc|pointer|stream)\w+ check_status "
+    r"device(Can|Disable|Enable|Get|Set)\w+ (free|malloc)\w+ launchHostFunc MemPoolProps "
+    r"mem(Advise|Pool\w+|Prefetch\w+|oryType\w+|cpy(2D|3D|Peer)\w*) PointerAttributes"
+)
+DRIVER = {
+    "CUDADriverError": CUDADriverError,
+    "get_build_version": _version,
+    "occupancyMaxActiveBlocksPerMultiprocessor": _resident_blocks,
+    "occupancyMaxPotentialBlockSize": _best_block,
+}
+DRIVER_LACKS = r"(CU_|CUDA_|ctx|func|launch|link|module|device|stream)\w+ check_status"

@@ -1,0 +1,162 @@
+"""The device, its streams and its events. Work is done as it is queued, so every wait is over."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+from gpulearn.frontends import device as card
+from gpulearn.frontends.cupy import runtime
+from gpulearn.frontends.cupy.gaps import Partial
+from gpulearn.frontends.device import current_device
+
+
+class Device(Partial):
+    _lacking = r"\w+_handle from_pci_bus_id pci_bus_id"
+    compute_capability = "{}{}".format(*card.COMPUTE_CAPABILITY)
+
+    def __init__(self, device: Any = None) -> None:
+        self.id = int(device or 0)
+
+    def __int__(self) -> int:
+        return self.id
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Device) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return self.id
+
+    def __repr__(self) -> str:
+        return f"<CUDA Device {self.id}>"
+
+    def use(self) -> Self:
+        runtime.set_device(self.id)
+        return self
+
+    __enter__ = use
+
+    def __exit__(self, *exception: object) -> None: ...
+
+    def synchronize(self) -> None:
+        current_device().count_sync()
+
+    @property
+    def attributes(self) -> dict[str, int]:
+        return runtime.attributes()
+
+    @property
+    def mem_info(self) -> tuple[int, int]:
+        return runtime.memory_info()
+
+
+class Event(Partial):
+    _lacking = "ptr"
+    done = True
+
+    def __init__(
+        self, block: bool = False, disable_timing: bool = False, interprocess: bool = False
+    ) -> None:
+        self._is_timed = not disable_timing
+        self._time: float | None = None
+
+    def record(self, stream: Any = None) -> None:
+        self._time = time.perf_counter() if self._is_timed else None
+
+    def synchronize(self) -> None:
+        current_device().count_sync()
+
+
+def get_elapsed_time(start_event: Event, end_event: Event) -> float:
+    """Milliseconds that the host spent between the two records."""
+    if start_event._time is None or end_event._time is None:
+        raise runtime.CUDARuntimeError(400)
+    card.warn_about_times()
+    return (end_event._time - start_event._time) * 1000
+
+
+class Stream(Partial):
+    _lacking = "begin_capture end_capture"
+    _handles = itertools.count(16)
+    null: Stream
+    ptds: Stream
+    done, device_id = True, 0
+
+    def __init__(
+        self,
+        null: bool = False,
+        non_blocking: bool = False,
+        ptds: bool = False,
+        priority: Any = None,
+    ) -> None:
+        self.ptr = 0 if null else 2 if ptds else next(self._handles)
+        self.is_non_blocking, self.priority = non_blocking, priority or 0
+
+    @classmethod
+    def from_external(cls, stream: Any) -> Stream:
+        return ExternalStream(stream.__cuda_stream__()[1])
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.ptr
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Stream) and other.ptr == self.ptr
+
+    def __hash__(self) -> int:
+        return self.ptr
+
+    def __repr__(self) -> str:
+        return f"<Stream {self.ptr} (device 0)>"
+
+    def __enter__(self) -> Self:
+        _selection.streams = (*_selection.streams, self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _selection.streams = _selection.streams[:-1]
+
+    def use(self) -> Self:
+        _selection.streams = (*_selection.streams[:-1], self)
+        return self
+
+    def synchronize(self) -> None:
+        current_device().count_sync()
+
+    def record(self, event: Event | None = None) -> Event:
+        event = event or Event(disable_timing=True)
+        event.record()
+        return event
+
+    def wait_event(self, event: Event) -> None: ...
+
+    def is_capturing(self) -> bool:
+        return False
+
+    def launch_host_func(self, callback: Callable[[Any], None], arg: Any) -> None:
+        callback(arg)
+
+    def add_callback(self, callback: Callable[[Stream, int, Any], None], arg: Any) -> None:
+        callback(self, 0, arg)
+
+
+class ExternalStream(Stream):
+    def __init__(self, ptr: int, device_id: int = -1) -> None:
+        super().__init__()
+        self.ptr = ptr
+
+
+Stream.null, Stream.ptds = Stream(null=True), Stream(ptds=True)
+
+
+class _Selection(threading.local):
+    streams: tuple[Stream, ...] = (Stream.null,)
+
+
+_selection = _Selection()
+
+
+def get_current_stream(device_id: int = -1) -> Stream:
+    return _selection.streams[-1]
