@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import traceback
 from dataclasses import asdict, dataclass
+from pathlib import PurePath
 from typing import Any, Literal
 
 Severity = Literal["error", "advice"]
@@ -47,10 +49,20 @@ class Finding:
         return self.hint == GAP_HINT
 
     @property
+    def lines(self) -> frozenset[tuple[str, int]]:
+        return frozenset((place.file, place.line) for place in self.locations)
+
+    def repeats(self, known: Finding) -> bool:
+        """Whether it says nothing new. Another launch may meet one cause on fewer lines."""
+        if (self.kind, self.severity) != (known.kind, known.severity) or not self.lines:
+            return self.cause == known.cause
+        overlaps = self.severity == "advice" and bool(self.lines & known.lines)
+        return overlaps or self.lines <= known.lines
+
+    @property
     def cause(self) -> tuple[object, ...]:
         """Equal for findings that one edit would mend, whichever thread or case met them."""
-        lines = frozenset((place.file, place.line) for place in self.locations)
-        return self.kind, self.severity, lines or self.message
+        return self.kind, self.severity, self.lines or self.message
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "locations": [asdict(place) for place in self.locations]}
@@ -66,6 +78,14 @@ def gap(what: str, locations: tuple[Location, ...] = ()) -> KernelError:
     """The error for something that a GPU can do and the emulator cannot."""
     message = f"the emulator does not support {what}"
     return KernelError(Finding("unsupported", message, locations, GAP_HINT))
+
+
+def our_fault(error: BaseException, during: str, locations: tuple[Location, ...] = ()) -> Finding:
+    """For an exception that gpulearn's own code did not mean to raise."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{PurePath(frame.filename).name}, line {frame.lineno}"
+    message = f"gpulearn itself failed {during} ({type(error).__name__}: {error}; {where})"
+    return Finding("unsupported", message, locations, GAP_HINT)
 
 
 def distinct(findings: list[Finding]) -> list[Finding]:

@@ -75,7 +75,7 @@ def test_is_a_race(name):
 
 @pytest.mark.parametrize("name", ORDERED)
 def test_is_no_race(name):
-    assert run(ORDERED[name]).findings == []
+    assert [it for it in run(ORDERED[name]).findings if it.kind != "divergence"] == []
 
 
 @pytest.mark.parametrize("batch_lanes", [64, 16384])

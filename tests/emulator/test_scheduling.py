@@ -103,12 +103,6 @@ def test_an_unknown_instruction_or_modifier_is_never_guessed_at(line):
     assert line.split()[0] in stopped.message
 
 
-def test_recursion_is_refused_by_name():
-    source = """__device__ int fib(int n) { return n < 2 ? n : fib(n - 1) + fib(n - 2); }
-        __global__ void k(int* x) { *x = fib(*x); }"""
-    assert "fib" in emulate(source, 1, 1, np.full(1, 9, np.int32)).stopped.message
-
-
 @pytest.mark.parametrize(
     ("grid", "block", "shared", "kind"),
     [

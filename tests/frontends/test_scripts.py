@@ -14,6 +14,13 @@ from gpulearn.frontends.failures import explain
 pytestmark = pytest.mark.emulator
 SCRIPTS = Path(__file__).with_name("scripts")
 MISTAKES = sorted(SCRIPTS.glob("mistakes/*.py"))
+ADVICE = {
+    ("traffic_cupy.py", 2): ["uncoalesced"],  # the widest of the three strides
+    ("traffic_cupy.py", 3): ["uncoalesced"],
+    ("traffic_cupy.py", 4): ["bank-conflict"],
+    ("traffic_numba.py", 0): ["uncoalesced"],
+    ("traffic_triton.py", 1): ["uncoalesced"],
+}
 
 
 def findings_of(script, arguments, reports, monkeypatch):
@@ -43,10 +50,12 @@ def test_the_mended_script_is_clean(script, reports, monkeypatch, capsys):
 
 @pytest.mark.parametrize("name", ["traffic_cupy.py", "traffic_numba.py", "traffic_triton.py"])
 def test_traffic_equals_what_nsight_compute_counted(name, reports, monkeypatch):
-    assert findings_of(SCRIPTS / "traffic" / name, [], reports, monkeypatch) == []
+    findings = findings_of(SCRIPTS / "traffic" / name, [], reports, monkeypatch)
+    assert {finding.severity for finding in findings} == {"advice"}
     with (SCRIPTS / "traffic" / "nsight.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["script"] == name]
     for row, report in zip(rows, reports, strict=True):
+        assert [it.kind for it in report.findings] == ADVICE.get((name, int(row["launch"])), [])
         card = {counter: int(row[counter]) for counter in HEADLINE}
         if row["kernel"] == "c_matmul_tiled":
             # The card counts 65,856. PTX has 32 single loads for each tile, and that is our count.

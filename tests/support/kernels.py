@@ -47,7 +47,9 @@ def emulate(kernel, grid, block, *values, shared_bytes=0, **options):
         if isinstance(value, np.ndarray):
             held.append(memory.adopt(value.reshape(-1).view(np.uint8)))
             name = names[position] if names else f"array{position}"
-            arrays.append(Array(name, value.shape, value.itemsize, held[-1].address))
+            arrays.append(
+                Array(name, value.shape, value.itemsize, held[-1].address, dtype=value.dtype.name)
+            )
             value = np.uint64(held[-1].address)
         arguments.append((np.int32(value) if isinstance(value, int) else value).tobytes())
     launch = Launch(

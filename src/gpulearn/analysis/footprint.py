@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpulearn.analysis.tracing.touches import MAX_TOUCHES, Touch, Touches
+from gpulearn.analysis.traffic import SECTOR
 from gpulearn.emulator.events import Access, Observer
 from gpulearn.emulator.lanes import Indices, Mask
 from gpulearn.emulator.memory import Bytes
@@ -39,6 +40,17 @@ class Footprint(Observer):
     def undo(self) -> None:
         for region, data in self.before.items():
             region.data[:] = data
+
+    def distinct_sectors(self) -> int:
+        """Those read plus those written: what must move, however good the caches are."""
+        count = 0
+        for region, mask in (*self._read.items(), *self._written.items()):
+            cells = SECTOR // region.grain
+            whole = mask.size - mask.size % cells
+            touched = mask[:whole].view(np.uint64).reshape(-1, cells // 8)
+            count += np.count_nonzero(touched.any(axis=1) if cells > 8 else touched)
+            count += mask[whole:].any()
+        return int(count)
 
     def bytes_read(self) -> dict[int, Mask]:
         """For each allocation, by its address: the bytes whose earlier contents were read."""

@@ -50,6 +50,8 @@ class Clocks:
     warp_sync: Indices | None = None  # for each lane, as are the rest
     acquired: Indices | None = None
     published: Publications | None = None
+    team_arrival: Indices | None = None  # at any barrier for part of a block: which is not tracked
+    team_wait: Indices | None = None
 
     def _set(self, clock: Indices | None, group: Group, time: int) -> Indices:
         return np.where(group.mask, time, 0 if clock is None else clock)
@@ -69,6 +71,10 @@ class Clocks:
         acquired = self._shared_among(group, WARP)
         return replace(self, warp_sync=self._set(self.warp_sync, group, time), acquired=acquired)
 
+    def after_team_barrier(self, group: Group, time: int, waited: bool) -> Clocks:
+        wait = self._set(self.team_wait, group, time) if waited else self.team_wait
+        return replace(self, team_arrival=self._set(self.team_arrival, group, time), team_wait=wait)
+
     def after_acquire(self, group: Group, time: int) -> Clocks:
         return replace(self, acquired=self._set(self.acquired, group, time))
 
@@ -84,6 +90,10 @@ class Clocks:
             mates = others // WARP == threads // WARP
             theirs = self.warp_sync[np.where(mates, others - self.first_thread, 0)]
             racing &= ~mates | (np.minimum(self.warp_sync[lanes], theirs) < times)
+        if self.team_wait is not None and self.team_arrival is not None:
+            mates = others // size == threads // size
+            theirs = self.team_arrival[np.where(mates, others - self.first_thread, 0)]
+            racing &= ~mates | (np.minimum(self.team_wait[lanes], theirs) < times)
         if self.acquired is not None and self.published is not None:
             released = np.maximum(
                 self.published.threads[others], self.published.blocks[others // size]

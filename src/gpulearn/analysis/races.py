@@ -77,6 +77,9 @@ class Races(Check):
             if everyone and region.space == "shared":
                 history.clear()
 
+    def on_team_barrier(self, group: Group, waited: bool) -> None:
+        self._clocks = self._clocks.after_team_barrier(group, self._tick(), waited)
+
     def on_warp_sync(self, group: Group) -> None:
         self._clocks = self._clocks.after_warp_sync(group, self._tick())
 

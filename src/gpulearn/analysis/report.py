@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from gpulearn.analysis.advice import Divergence, advise
 from gpulearn.analysis.barriers import Barriers
 from gpulearn.analysis.bounds import Bounds
+from gpulearn.analysis.cards import EMULATED
+from gpulearn.analysis.causes import join_races
 from gpulearn.analysis.check import Check
+from gpulearn.analysis.experiments import Experiments
 from gpulearn.analysis.footprint import Footprint
+from gpulearn.analysis.occupancy import occupancy
 from gpulearn.analysis.race_messages import Race
 from gpulearn.analysis.races import Races
+from gpulearn.analysis.registers import check_registers
 from gpulearn.analysis.tracing.touches import Touch
 from gpulearn.analysis.tracing.trace import Trace, Tracer
 from gpulearn.analysis.traffic import Traffic
@@ -19,9 +24,11 @@ from gpulearn.analysis.unset import Unset
 from gpulearn.emulator.events import Observer, Site
 from gpulearn.emulator.lanes import Mask
 from gpulearn.emulator.launch import Launch
+from gpulearn.emulator.loops import StalledError
 from gpulearn.emulator.machine import DEFAULT_WORK_LIMIT, execute
 from gpulearn.emulator.memory import Bytes, Memory
-from gpulearn.findings import Finding, KernelError, Location, distinct
+from gpulearn.emulator.meter import Progress
+from gpulearn.findings import Finding, KernelError, Location, distinct, our_fault
 
 MAX_PRINTED = 1 << 20  # characters in a launch; a card's buffer has a limit too
 
@@ -54,9 +61,8 @@ class _Outcomes(Check):
     printed = ""
 
     def on_use(self, finding: Finding, site: Site, how: str) -> None:
-        lines = {(place.file, place.line) for place in finding.locations}
         use = site.location
-        if finding.kind != "race" and use and (use.file, use.line) not in lines:
+        if finding.kind != "race" and use and (use.file, use.line) not in finding.lines:
             if self.is_new(finding.cause):
                 places = finding.locations + site.at(f"{how} what came of it")
                 self.findings.append(replace(finding, locations=places))
@@ -68,48 +74,96 @@ class _Outcomes(Check):
             self.printed += text
 
 
+class _Pass:
+    """One run of a launch. A race, or blocks that wait for each other, may call for another."""
+
+    def __init__(self, launch: Launch, earlier: Races | None, trace: bool) -> None:
+        self.launch, self.findings = launch, list[Finding]()
+        self.races = Races(launch, self.findings, earlier)
+        self.unset, self.outcomes = Unset(launch, self.findings), _Outcomes(launch, self.findings)
+        self.traffic, self.footprint, self.divergence = Traffic(), Footprint(), Divergence(launch)
+        self.tracer = Tracer(launch) if trace else None
+        self.stopped: Finding | None = None
+        self.is_stalled, self.work = False, 0
+
+    def execute(self, memory: Memory, limit: int, together: int, progress: Progress | None) -> None:
+        launch = self.launch
+        # A read that races may also seem unset. The race is the cause, so it is doubted first.
+        checks = [self.races, *(it(launch, self.findings) for it in (Bounds, Barriers)), self.unset]
+        counts = [self.traffic, self.footprint, self.divergence]
+        observers: list[Observer] = [*checks, self.outcomes, *counts]
+        observers += self.tracer.observers if self.tracer else []
+        self.work = limit
+        try:
+            check_registers(launch)
+            self.work = execute(
+                launch, memory, observers, limit, together=together, progress=progress
+            )
+        except KernelError as error:
+            self.stopped = error.finding
+            self.is_stalled = isinstance(error, StalledError) and error.may_help
+        except Exception as error:
+            self.stopped = our_fault(error, f"while emulating {launch.kernel.name}", launch.caller)
+
+    def confirmed(self, memory: Memory, together: int) -> list[Finding]:
+        """The findings, less those that an experiment clears, and with any that one shows."""
+        padded = {(it.message, it.locations[:1]): at for it, at in self.unset.padded.items()}
+        found = [(it, padded.get((it.message, it.locations[:1]))) for it in distinct(self.findings)]
+        if self.stopped:  # it cannot be tried again
+            return [finding for finding, position in found if position is None]
+        trials = Experiments(self.launch, memory, self.footprint, self.work, together)
+        kept = [
+            it for it, position in found if position is None or trials.padding_matters(position)
+        ]
+        return [*kept, hang] if (hang := trials.hang_in_another_order()) else kept
+
+
 def inspect_launch(
     launch: Launch,
     memory: Memory,
     *,
     work_limit: int = DEFAULT_WORK_LIMIT,
     trace: bool = False,
-    progress: Callable[[Launch, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> LaunchReport:
     """Run a launch on `memory`. `trace` keeps who touched what, for pictures."""
     earlier: Races | None = None
+    together = 0
     while True:
-        findings: list[Finding] = []
-        races, outcomes = Races(launch, findings, earlier), _Outcomes(launch, findings)
-        traffic, footprint, tracer = Traffic(), Footprint(), Tracer(launch) if trace else None
-        checks = [check(launch, findings) for check in (Bounds, Barriers, Unset)]
-        # A read that races may also seem unset. The race is the cause, so it is doubted first.
-        observers: list[Observer] = [races, *checks, outcomes, traffic, footprint]
-        observers += tracer.observers if tracer else []
-        stopped, work = None, work_limit
-        try:
-            work = execute(launch, memory, observers, work_limit)
-        except KernelError as error:
-            stopped = error.finding
-        if stopped or not races.suspects:
+        run = _Pass(launch, earlier, trace)
+        run.execute(memory, work_limit, together, progress)
+        if run.is_stalled and not together:
+            together = _resident_blocks(launch)
+        elif not run.stopped and run.races.suspects:
+            earlier = run.races
+        else:
             break
-        footprint.undo()
-        earlier = races
-    counters = traffic.totals()
+        run.footprint.undo()
+    counters, footprint = run.traffic.totals(), run.footprint
     counters.update(launches=1, threads=launch.blocks * launch.block_threads)
-    traced = tracer.finish() if tracer else Trace()
+    counters.update(global_distinct_sectors=footprint.distinct_sectors())
+    findings, races = join_races(run.confirmed(memory, together), run.races.examples())
+    if not run.stopped and all(finding.severity == "advice" for finding in findings):
+        findings += advise(launch, run.traffic, counters, run.divergence)
+    traced = run.tracer.finish() if run.tracer else Trace()
     return LaunchReport(
         launch,
-        distinct([*findings, stopped] if stopped else findings),
-        stopped,
+        [*findings, run.stopped] if run.stopped else findings,
+        run.stopped,
         counters,
-        traffic.by_line(),
-        work,
-        outcomes.printed,
+        run.traffic.by_line(),
+        run.work,
+        run.outcomes.printed,
         footprint.bytes_read(),
         footprint.bytes_written(),
         {region.address: data for region, data in footprint.before.items()},
         traced.touches,
-        races.examples(),
+        races,
         traced,
     )
+
+
+def _resident_blocks(launch: Launch) -> int:
+    """At least as many as the card would run at once."""
+    per_sm = occupancy(EMULATED, launch.block_threads, 0, launch.shared_bytes).blocks_per_sm
+    return per_sm * EMULATED.multiprocessors

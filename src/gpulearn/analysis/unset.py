@@ -7,12 +7,17 @@ import numpy as np
 from gpulearn.analysis.check import Check
 from gpulearn.emulator.events import VERBS, Access, Doubt, Site
 from gpulearn.emulator.lanes import Indices, Mask
-from gpulearn.emulator.launch import WARP, Launch
+from gpulearn.emulator.launch import WARP, Launch, Position
 from gpulearn.emulator.memory import POISON, POISON_BYTES
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding
 
 ATOMIC = "An atomic builds on the value that is there. Set it first: to 0, for a sum."
+PADDING = (
+    "Triton does not define them, though they are often 0. Give the load a value that leaves the "
+    'result alone: other=0.0 for a sum or a dot, other=float("-inf") for a maximum. A block '
+    'pointer takes padding_option="zero".'
+)
 HINTS = {
     "global": (
         "Fresh device memory holds whatever was there before. Fill it first, or check that the "
@@ -46,6 +51,7 @@ class Unset(Check):
         super().__init__(launch, findings)
         # None once every cell has been set, after which reads cost nothing.
         self._unset: dict[Region, Mask | None] = {}
+        self.padded: dict[Finding, Position] = {}  # findings that an experiment must confirm
 
     def on_batch(self, first_thread: int, lanes: int) -> None:
         super().on_batch(first_thread, lanes)
@@ -77,6 +83,17 @@ class Unset(Check):
         note = f"{self.who(access.cell_lanes[index])} {VERBS[transfer.kind]} it"
         hint = ATOMIC if transfer.kind == "atomic" else HINTS.get(region.space, "")
         return Finding("uninitialized-read", message, transfer.site.at(note), hint)
+
+    def on_padding(self, site: Site, which: Mask) -> Doubt | None:
+        def explain(lane: int) -> Finding:
+            message = f"{self.kernel} uses the masked-off elements of a load that has no `other`"
+            places = site.at(f"{self.who(lane)} gets an undefined value")
+            finding = Finding("uninitialized-read", message, places, PADDING)
+            if site.position:
+                self.padded[finding] = site.position
+            return finding
+
+        return Doubt(which, explain)
 
     def on_idle_source(self, site: Site, which: Mask, sources: Indices) -> Doubt | None:
         def explain(lane: int) -> Finding:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from gpulearn.emulator.address_space import AddressSpace
-from gpulearn.emulator.events import Access, Observer
+from gpulearn.emulator.events import Access, Observer, Site
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
 from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.emulator.regions import Region
@@ -30,8 +31,12 @@ class Batch:
         symbols: Callable[[str], int],
         observers: Sequence[Observer],
     ) -> None:
-        self.launch, self.blocks, self.registers = launch, blocks, registers
-        self.address_of, self.observers = symbols, observers
+        self.launch: Launch = launch
+        self.blocks, self.registers = blocks, registers
+        self.address_of = symbols
+        self.observers = observers = list(observers)  # a loop's watch joins them for a while
+        self.call: Callable[[Any, list[int], Site], None]  # runs a subroutine for the active lanes
+        self.calls = 0
         self.size = len(blocks) * launch.block_lanes
         self.first_thread = blocks.start * launch.block_lanes
         self.shadows = Shadows(observers)

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
+from gpulearn.emulator.launch import Position
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, Location
 
@@ -25,6 +26,8 @@ class Site:
     instruction: str
     location: Location | None
     in_library: bool = False  # `location` only called the function that it is in
+    ends_threads: bool = False  # a branch, on one side of which threads exit
+    position: Position | None = None  # if it is one of the kernel's bare loads
 
     def at(self, note: str) -> tuple[Location, ...]:
         return (replace(self.location, note=note),) if self.location else ()
@@ -164,6 +167,9 @@ class Observer:
 
     def on_absence(self, absence: Absence) -> None: ...
 
+    def on_team_barrier(self, group: Group, waited: bool) -> None:
+        """Lanes pass a barrier for part of a block. Those that only arrived gain no order."""
+
     def on_warp_sync(self, group: Group) -> None: ...
 
     def on_fence(self, group: Group) -> None: ...
@@ -173,6 +179,10 @@ class Observer:
 
     def on_idle_source(self, site: Site, which: Mask, sources: Indices) -> Doubt | None:
         """The lanes in `which` shuffle from `sources`, which take no part."""
+        return None
+
+    def on_padding(self, site: Site, which: Mask) -> Doubt | None:
+        """A masked load with no `other` skips the lanes in `which`."""
         return None
 
     def on_use(self, finding: Finding, site: Site, how: str) -> None:

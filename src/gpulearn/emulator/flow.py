@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from gpulearn.emulator.events import Site, Tally
-from gpulearn.emulator.form import Reader, Step
+from gpulearn.emulator.form import Reader, Step, Team
+from gpulearn.ptx.syntax import Instruction
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ class Operation:
     site: Site
     guard: Guard | None
     tally: Tally
+    reads: tuple[int, ...] = ()  # registers, its guard among them
+    writes: tuple[int, ...] = ()
+    instruction: Instruction | None = None
 
 
 @dataclass(eq=False)
@@ -37,9 +41,12 @@ class Block:
     next: Block | None = None
     branch_site: Site | None = None
     is_barrier: bool = False
+    team: Team | None = None
     members: Reader | None = None
     memory_site: Site | None = None
     is_latch: bool = False  # the empty block through which a loop goes round
+    body: frozenset[Block] = frozenset()  # of a latch's loop, which starts at `next`
+    is_header: bool = False
     polls: bool = False
     cost: int = 1
     rank: int = 0
@@ -88,6 +95,7 @@ def arrange(entry: Block) -> list[Block]:
         body = _loop_body(header, tails, before, position)
         latch = Block(tails[-1].branch_site or header.site, next=header, is_latch=True)
         latch.polls = any(block.polls for block in body)
+        header.is_header = True
         for block in body:
             keys[block].append(position[header])
         for tail in tails:
@@ -97,6 +105,8 @@ def arrange(entry: Block) -> list[Block]:
     ranked = sorted(keys, key=keys.__getitem__)
     for rank, block in enumerate(ranked):
         block.rank = rank
+    for latch, key in latches.items():
+        latch.body = frozenset(it for it in ranked if key[-2] in keys[it][:-1])
     _find_live_registers(ranked)
     return ranked
 

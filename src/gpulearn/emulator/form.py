@@ -45,6 +45,15 @@ def dtype_of(type_: str) -> np.dtype[Any]:
     return np.dtype(f"{kind}{TYPE_BYTES[type_]}")
 
 
+@dataclass(frozen=True)
+class Team:
+    """A numbered barrier that opens when `count` threads have come, not the whole block."""
+
+    number: Reader
+    count: Reader
+    waits: bool  # `bar.arrive` counts its threads in, and lets them go on
+
+
 @dataclass
 class Names:
     """What the instructions of one kernel share while they are decoded."""
@@ -54,6 +63,7 @@ class Names:
     registers: dict[str, tuple[int, str]] = field(default_factory=dict)
     addressed: set[str] = field(default_factory=set)
     narrowest: dict[str | None, int] = field(default_factory=dict)
+    functions: dict[str, int] = field(default_factory=dict)  # and their addresses
 
     def number(self, register: Register) -> int:
         return self.registers.setdefault(register.name, (len(self.registers), register.type))[0]
@@ -75,6 +85,7 @@ class Form:
         self.polls = False  # it may be how a lane waits for another
         self.members: Reader | None = None  # lanes of the warp that must arrive before it runs
         self.is_barrier = False
+        self.team: Team | None = None
 
     @property
     def type(self) -> str:
@@ -111,6 +122,8 @@ class Form:
             case Symbol(name) if name in self.names.variables:
                 self.names.addressed.add(name)
                 return lambda batch: np.array([batch.address_of(name)]).astype(dtype)
+            case Symbol(name) if name in self.names.functions:
+                return self.reader(Number(self.names.functions[name]), type_)
             case Symbol(name):
                 raise UnsupportedError(name)
         raise UnsupportedError

@@ -1,6 +1,7 @@
 """Flattens a kernel and the functions that it calls into one list of instructions.
 
-Lanes then need no call stack, and code in a called function reconverges like any other.
+Lanes then need no call stack, and code in a called function reconverges like any other. Only a
+recursive call, or one through a pointer, is left to run as a subroutine.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from gpulearn.ptx.syntax import (
     Instruction,
     Label,
     Module,
+    Number,
     Operand,
     Register,
     SourceLine,
@@ -36,14 +38,24 @@ def call_parts(call: Instruction) -> tuple[tuple[Operand, ...], str, tuple[Opera
 
 
 class Flattened:
-    """A call that cannot be inlined stays a `call`, for the instruction table to run or refuse."""
+    """A call that cannot be inlined stays a `call`.
 
-    def __init__(self, module: Module, kernel: Function) -> None:
+    As a subroutine, `kernel` is any function. Its names get a suffix, and `formals` are the names
+    that its results and parameters then have.
+    """
+
+    def __init__(self, module: Module, kernel: Function, *, as_subroutine: bool = False) -> None:
         self.body: list[Instruction | Label] = []
         self.variables: dict[str, Variable] = {item.name: item for item in module.variables}
-        self._module = module
+        self._module, self._prefix = module, f"#{kernel.name}" * as_subroutine
         self._copies = itertools.count(1)
-        self._add(kernel, "", {}, (), ())
+        own = kernel.results + kernel.parameters if as_subroutine else ()
+        self.formals = [item.name + self._prefix for item in own]
+        names = {item.name: item.name + self._prefix for item in own}
+        self.variables |= {names[it.name]: replace(it, name=names[it.name]) for it in own}
+        self._add(kernel, self._prefix, names, (), ())
+        if as_subroutine:
+            self.body.append(Label("return" + self._prefix))
 
     def _add(
         self,
@@ -53,7 +65,7 @@ class Flattened:
         callers: tuple[SourceLine, ...],
         stack: tuple[str, ...],
     ) -> None:
-        # Without recursion, every copy of a function can share one set of its variables.
+        # At one depth of recursion, every copy of a function can share one set of its variables.
         for variable in function.variables:
             private = suffix and variable.space != "shared"
             names[variable.name] = f"{variable.name}@{function.name}" if private else variable.name
@@ -69,8 +81,18 @@ class Flattened:
             if item.opcode == "ret" and suffix:
                 jump = (Symbol("return" + suffix),)
                 self.body.append(replace(item, opcode="bra", modifiers=(), operands=jump))
+            elif item.opcode == "brx" and isinstance(item.operands[1], Vector) and not item.guard:
+                self._switch(item, item.operands[1].items)
             elif item.opcode != "call" or not self._inline(item, stack):
                 self.body.append(item)
+
+    def _switch(self, jump: Instruction, labels: tuple[Operand, ...]) -> None:
+        """A jump through a table becomes a test for each of its entries."""
+        chosen = Register("%case", "pred")
+        for index, label in enumerate(labels):
+            test = (chosen, jump.operands[0], Number(index))
+            self.body.append(Instruction("setp", ("eq", "u32"), test, None, jump.lines))
+            self.body.append(Instruction("bra", (), (label,), chosen, jump.lines))
 
     def _inline(self, call: Instruction, stack: tuple[str, ...]) -> bool:
         results, name, arguments = call_parts(call)
@@ -81,7 +103,7 @@ class Flattened:
         formal = [item.name for item in callee.results + callee.parameters]
         if len(formal) != len(actual):
             return False
-        suffix = f"#{next(self._copies)}"
+        suffix = f"{self._prefix}#{next(self._copies)}"
         if call.guard:
             unless = replace(call.guard, negated=not call.guard.negated)
             jump = (Symbol("return" + suffix),)

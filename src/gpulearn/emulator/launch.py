@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 
 from gpulearn.findings import Finding, KernelError, Location
@@ -14,8 +15,11 @@ MAX_GRID = (2**31 - 1, 65535, 65535)
 DEFAULT_SHARED_BYTES = 48 << 10  # for one block, unless the kernel opts in to more
 MAX_SHARED_BYTES = 163 << 10
 MAX_EMULATED_THREADS = 1 << 26
+SUGGESTED_THREADS = 1 << 20
+SMALL_IS_ENOUGH = "A GPU has no such limit, but a small input shows the same mistakes."
 
 Dim3 = tuple[int, int, int]
+Position = tuple[str, int, int]  # the name of a file without its folder, a line and a column
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,12 @@ class Kernel:
     language: str
     sources: tuple[Source, ...] = ()
     arrays: tuple[Array, ...] = ()
+    bare_loads: tuple[Position, ...] = ()  # in Triton, those with a mask and no `other`
+
+    @property
+    def is_for_debugger(self) -> bool:
+        """Built with -G, so its speed and its registers say nothing about the real thing."""
+        return bool(re.search(r"^\.target .*\bdebug\b", self.ptx[:2000], re.MULTILINE))
 
     def is_users(self, space: str) -> bool:
         """Triton's compiler alone places data in shared memory, so no mistake there is the user's.
@@ -78,6 +88,7 @@ class Launch:
     arrays: tuple[Array, ...] = ()
     caller: tuple[Location, ...] = ()
     shared_limit: int = DEFAULT_SHARED_BYTES
+    padding: tuple[Position, int] | None = None  # one of the bare loads, and a byte for it to give
 
     @property
     def blocks(self) -> int:
@@ -131,5 +142,21 @@ def check_shape(launch: Launch, thread_bound: int | None, static_shared_bytes: i
         message = f"a block asks for {shared} bytes of shared memory, and may have {allowed}"
         raise launch.refusal("bad-launch", message)
     if launch.blocks * launch.block_lanes > MAX_EMULATED_THREADS:
-        hint = f"The emulator runs at most {MAX_EMULATED_THREADS:,} threads in a launch."
+        hint = (
+            f"The limit is {MAX_EMULATED_THREADS:,} threads, and a launch of "
+            f"{smaller_grid(launch, SUGGESTED_THREADS // launch.block_lanes)} would do for a light "
+            f"kernel. {SMALL_IS_ENOUGH}"
+        )
         raise launch.refusal("unsupported", f"{shape} is too large to emulate", hint)
+
+
+def smaller_grid(launch: Launch, most: int) -> str:
+    """In words, a grid like this launch's that has at most so many blocks."""
+    grid = list(launch.grid)
+    while math.prod(grid) > max(most, 1):
+        longest = grid.index(max(grid))
+        grid[longest] //= 2
+    while len(grid) > 1 and grid[-1] == 1:
+        grid.pop()
+    unit = "program" if launch.kernel.language == "triton" else "block"
+    return " × ".join(f"{extent:,}" for extent in grid) + f" {unit}{'s' * (grid != [1])}"

@@ -7,10 +7,9 @@ import numpy as np
 from gpulearn.emulator.launch import Array, Launch
 from gpulearn.emulator.memory import SLOT_BITS, Allocation, Memory, poisoned
 from gpulearn.emulator.program import Program
-from gpulearn.emulator.regions import WINDOW_BITS, WINDOWS, Region, function_address, window_address
+from gpulearn.emulator.regions import WINDOW_BITS, WINDOWS, Region, window_address
 from gpulearn.emulator.statics import initialise
 from gpulearn.findings import gap
-from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import TYPE_BYTES, Variable
 
 
@@ -28,18 +27,30 @@ class Layout:
         self._globals: dict[int, Region] = {}
         self._private: dict[int, Region] = {}
         self._blocks = 0
-        self._place(
-            [v for v in program.names.variables.values() if v.name in program.names.addressed]
-        )
+        self._deeper: dict[int, dict[str, int]] = {}  # by depth of recursion
+        self._used = [
+            v for v in program.names.variables.values() if v.name in program.names.addressed
+        ]
+        self._place(self._used)
+
+    def _frame(self) -> dict[str, int]:
+        """Room for every local variable, and for the arguments of calls, which share one region."""
+        parameters, addresses = self.program.names.parameters, {}
+        passed = [it for it in self._used if it.space == "param" and it.name not in parameters]
+        if passed:
+            base = self._window(Variable("", "param", "b8", sum(_padded(it.size) for it in passed)))
+            for variable in passed:
+                addresses[variable.name], base = base, base + _padded(variable.size)
+        return addresses | {it.name: self._window(it) for it in self._used if it.space == "local"}
+
+    def addresses_at(self, depth: int) -> dict[str, int]:
+        if depth not in self._deeper:
+            self._deeper[depth] = self.addresses | self._frame() if depth else self.addresses
+        return self._deeper[depth]
 
     def _place(self, variables: list[Variable]) -> None:
-        parameters = self.program.names.parameters
-        frame = [it for it in variables if it.space == "param" and it.name not in parameters]
+        self.addresses |= self._frame()
         dynamic = [it for it in variables if it.space == "shared" and not it.size]
-        if frame:  # the arguments of all inlined calls share one region
-            base = self._window(Variable("", "param", "b8", sum(_padded(it.size) for it in frame)))
-            for variable in frame:
-                self.addresses[variable.name], base = base, base + _padded(variable.size)
         if dynamic:  # every dynamic array starts at the same byte
             base = self._window(Variable(dynamic[0].name, "shared", "b8", self.launch.shared_bytes))
             self.addresses |= {variable.name: base for variable in dynamic}
@@ -73,10 +84,8 @@ class Layout:
         return allocation.address
 
     def _pointer_to(self, name: str) -> int:
-        functions = list(parse(self.launch.kernel.ptx).functions)
-        if name in functions:
-            return function_address(functions.index(name))
-        return self._module_variable(self.program.names.variables[name])
+        names = self.program.names
+        return names.functions.get(name) or self._module_variable(names.variables[name])
 
     def _facts(self, variable: Variable) -> tuple[Array, ...]:
         return tuple(array for array in self.launch.kernel.arrays if array.symbol == variable.name)

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import math
+import sys
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.events import Observer
+from gpulearn.emulator.lanes import Group
 from gpulearn.emulator.launch import Launch, check_shape
 from gpulearn.emulator.layout import Layout
 from gpulearn.emulator.memory import Memory
+from gpulearn.emulator.meter import Meter, Progress
 from gpulearn.emulator.program import Program, decode
-from gpulearn.emulator.scheduler import OutOfWorkError, Scheduler
-from gpulearn.findings import Finding, KernelError
+from gpulearn.emulator.scheduler import MAX_DEPTH, Scheduler
 
 BATCH_LANES = 16384  # enough to hide NumPy's cost for each call, and few enough to stay in cache
 BATCH_BYTES = 128 << 20
 DEFAULT_WORK_LIMIT = 30_000_000_000
+_FRAMES_PER_CALL = 8
 
 
 def execute(
@@ -25,36 +30,58 @@ def execute(
     memory: Memory,
     observers: Sequence[Observer] = (),
     work_limit: int = DEFAULT_WORK_LIMIT,
+    *,
+    together: int = 0,
+    waves: int = 1,
+    progress: Progress | None = None,
 ) -> int:
-    """Run a launch, and return the work it took. Raises `KernelError` where a GPU would stop."""
+    """Run a launch, and return the work it took. Raises `KernelError` where a GPU would stop.
+
+    `together` is how many blocks must run at once, for a kernel whose blocks wait for each other.
+    With `waves`, they start in so many sets, each when the earlier ones are done or are waiting.
+    """
     program = decode(launch.kernel)
     _check_arguments(launch, program)
     layout = Layout(program, launch, memory)
     check_shape(launch, program.function.max_threads, layout.static_shared_bytes)
     block_bytes = layout.bytes_per_block() + launch.block_lanes * 4 * len(program.registers)
     step = max(1, min(BATCH_LANES // launch.block_lanes, BATCH_BYTES // max(block_bytes, 1)))
-    work = 0
-    for first in range(0, launch.blocks, step):
-        blocks = range(first, min(first + step, launch.blocks))
-        layout.start_batch(len(blocks))
-        registers, symbols = list(program.registers), layout.addresses.__getitem__
-        batch = Batch(launch, blocks, registers, layout.find, symbols, observers)
-        for observer in observers:
-            observer.on_batch(batch.first_thread, batch.size)
-        scheduler = Scheduler(batch, program.blocks[0], work_limit - work)
-        try:
-            with np.errstate(all="ignore"):
-                scheduler.run()
-        except OutOfWorkError as error:
-            # It is a loop's fault, unless earlier batches used up most of the limit.
-            if scheduler.work > work or work + scheduler.work <= work_limit:
-                raise _endless(launch, batch, error) from None
-        work += scheduler.work
-        if work > work_limit and (blocks.stop < launch.blocks or batch.live):
-            message = f"this launch is too much work to emulate; it got to block {first:,}"
-            hint = f"It has {launch.blocks:,} blocks. Launch only as many as the data needs."
-            raise launch.refusal("unsupported", message, hint)
-    return work
+    step, meter = max(step, together), Meter(launch, work_limit, progress)
+    with np.errstate(all="ignore"), _room_for_calls(program):
+        for first in range(0, launch.blocks, step):
+            blocks = range(first, min(first + step, launch.blocks))
+            meter.start_batch(blocks)
+            layout.start_batch(len(blocks))
+            registers, symbols = list(program.registers), layout.addresses.__getitem__
+            batch = Batch(launch, blocks, registers, layout.find, symbols, observers)
+            for observer in observers:
+                observer.on_batch(batch.first_thread, batch.size)
+            scheduler = Scheduler(batch, program, meter, layout.addresses_at)
+            scheduler.run(program.blocks[0], _waves(batch, waves))
+    return meter.spent
+
+
+def _waves(batch: Batch, count: int) -> list[Group]:
+    """Neighbouring blocks start apart, and so do those far from each other."""
+    if count == 1:
+        return [batch.active]
+    blocks, side = np.arange(len(batch.blocks)), max(math.isqrt(count), 2)
+    wave = blocks if blocks.size <= count else blocks * side // blocks.size * side + blocks % side
+    groups = (
+        batch.active.where((wave == n).repeat(batch.launch.block_lanes)) for n in np.unique(wave)
+    )
+    return [group for group in groups if group]
+
+
+@contextlib.contextmanager
+def _room_for_calls(program: Program) -> Iterator[None]:
+    """A kernel's recursion runs on Python's stack."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + _FRAMES_PER_CALL * MAX_DEPTH * bool(program.subroutines))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def _check_arguments(launch: Launch, program: Program) -> None:
@@ -63,10 +90,3 @@ def _check_arguments(launch: Launch, program: Program) -> None:
         given = [len(argument) for argument in launch.arguments]
         message = f"its parameters take {wanted} bytes, and the arguments have {given}"
         raise launch.refusal("bad-argument", message)
-
-
-def _endless(launch: Launch, batch: Batch, error: OutOfWorkError) -> KernelError:
-    note = f"{launch.describe(batch.first_thread + error.lane)} is still here"
-    message = f"a loop in {launch.kernel.name} was still running when its work limit ran out"
-    hint = "Check that each turn moves toward the loop's end, and that the threads share the work."
-    return KernelError(Finding("endless-loop", message, error.site.at(note), hint))

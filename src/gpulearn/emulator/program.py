@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 
 import numpy as np
 
@@ -17,6 +19,9 @@ from gpulearn.emulator.instructions import build
 from gpulearn.emulator.lanes import Lanes
 from gpulearn.emulator.launch import Kernel
 from gpulearn.emulator.memory import poisoned
+from gpulearn.emulator.padding import padding_step
+from gpulearn.emulator.regions import function_address
+from gpulearn.emulator.subroutines import Subroutine, call_step, callees
 from gpulearn.findings import Finding, KernelError, Location, gap
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import TYPE_BYTES, Function, Instruction, Label, PtxError, Symbol
@@ -31,6 +36,22 @@ class Program:
     names: Names
     blocks: list[Block]
     registers: tuple[Lanes, ...]  # as they are before the first instruction
+    subroutines: dict[str, Subroutine] = field(default_factory=dict)
+
+    @functools.cached_property
+    def busiest(self) -> tuple[int, Site | None]:
+        """The most 32-bit words that are live in registers at once, and where."""
+        sizes = [TYPE_BYTES[type_] for _, type_ in self.names.registers.values()]
+        words, wide = (sum(1 << n for n, it in enumerate(sizes) if it > least) for least in (1, 4))
+        most, site = 0, None
+        for block in self.blocks:
+            live = functools.reduce(operator.or_, (it.live for it in block.successors), 0)
+            for operation in reversed(block.operations):
+                live &= ~sum(1 << number for number in set(operation.writes))
+                live |= sum(1 << number for number in set(operation.reads))
+                if (count := (live & words).bit_count() + (live & wide).bit_count()) > most:
+                    most, site = count, operation.site
+        return most, site
 
 
 @functools.lru_cache(maxsize=32)
@@ -45,10 +66,20 @@ def decode(kernel: Kernel) -> Program:
     flat = Flattened(module, function)
     variables = flat.variables | {item.name: item for item in function.parameters}
     names = Names(variables, {item.name: index for index, item in enumerate(function.parameters)})
+    names.functions = {name: function_address(n) for n, name in enumerate(module.functions)}
+    subroutines: dict[str, Subroutine] = {}
     with np.errstate(all="ignore"):
-        blocks = arrange(_Builder(kernel, names).build(flat.body))
+        blocks = arrange(_Builder(kernel, names, subroutines).build(flat.body))
+        wanted = callees(module, flat.body)
+        while wanted:
+            if (name := wanted.pop()) not in subroutines:
+                flat = Flattened(module, module.functions[name], as_subroutine=True)
+                names.variables |= flat.variables
+                body = arrange(_Builder(kernel, names, subroutines).build(flat.body))
+                subroutines[name] = Subroutine(name, body, flat.formals)
+                wanted += callees(module, flat.body)
     registers = tuple(_unset(type_) for _, type_ in names.registers.values())
-    return Program(function, names, blocks, registers)
+    return Program(function, names, blocks, registers, subroutines)
 
 
 def _unset(type_: str) -> Lanes:
@@ -57,8 +88,8 @@ def _unset(type_: str) -> Lanes:
 
 
 class _Builder:
-    def __init__(self, kernel: Kernel, names: Names) -> None:
-        self.kernel, self.names = kernel, names
+    def __init__(self, kernel: Kernel, names: Names, subroutines: dict[str, Subroutine]) -> None:
+        self.kernel, self.names, self.subroutines = kernel, names, subroutines
         self.sources = {source.ptx_name: source for source in kernel.sources}
         self.locate = functools.cache(lambda file, line: self.sources[file].locate(line))
         self.forms: list[Form] = []
@@ -84,7 +115,7 @@ class _Builder:
                 start(Block(form.site), falls_in=item.guard is not None)
                 continue
             step = self._step(form)
-            gathers = form.is_barrier or form.members
+            gathers = form.is_barrier or form.members or form.team
             if gathers and item.guard:  # lanes can only wait between blocks, so branch round it
                 rest = Block(form.site)
                 unless = replace(item, guard=replace(item.guard, negated=not item.guard.negated))
@@ -92,24 +123,37 @@ class _Builder:
                 form.instruction = replace(item, guard=None)
             if gathers:
                 start(Block(form.site, is_barrier=form.is_barrier, members=form.members))
+                blocks[-1].team = form.team
             self._append(blocks[-1], form, step)
+            if form.site.position and (padding := padding_step(form)):
+                blocks[-1].operations.append(Operation(padding, form.site, None, Tally()))
             if gathers and item.guard:
                 start(rest)
         self._fill_missing_lines()
         _skip_empty_blocks(blocks)
+        used = {register for form in self.forms for register in form.reads}
+        polls = {form.site for form in self.forms if form.polls and used.intersection(form.writes)}
+        for block in blocks:
+            block.polls = any(operation.site in polls for operation in block.operations)
+            if block.guard and block.branch_site:
+                block.branch_site.ends_threads = len(block.successors) < 2
         return blocks[0]
 
     def _site(self, instruction: Instruction) -> Site:
         """A library's line gives way to the line of the user's code that called it."""
         lines = [it for it in instruction.lines if it.line > 0]
         own = next((it for it in lines if it.file in self.sources), None)
-        location = own and self.locate(own.file, own.line)
-        return Site(instruction.name, location, bool(lines) and own is not lines[0])
+        location = self.locate(own.file, own.line) if own else None
+        site = Site(instruction.name, location, bool(lines) and own is not lines[0])
+        if self.kernel.bare_loads and lines and instruction.opcode in ("ld", "cp"):
+            position = (PurePath(lines[0].file).name, lines[0].line, lines[0].column)
+            site.position = position if position in self.kernel.bare_loads else None
+        return site
 
     def _step(self, form: Form) -> Step:
         """An unknown instruction is refused when a lane reaches it, so dead code may hold one."""
         try:
-            return build(form)
+            return call_step(form, self.subroutines) or build(form)
         except UnsupportedError as error:
             detail = str(error)
 
@@ -129,14 +173,16 @@ class _Builder:
         guard = self._guard(form)
         if not block.site.instruction:
             block.site = form.site
-        block.operations.append(Operation(step, form.site, guard, form.tally))
+        registers = tuple(form.reads), tuple(form.writes)
+        block.operations.append(
+            Operation(step, form.site, guard, form.tally, *registers, form.instruction)
+        )
         if "tf32" in form.types and (flops := form.tally.per_warp.get("tensor_flops")):
             form.tally.per_warp["tensor_flops_tf32"] = flops  # which run at half the rate
         if guard is None:
             block.tally.add(form.tally)
         if form.touches_memory:
             block.memory_site = block.memory_site or form.site
-        block.polls |= form.polls
         _count(block, form)
         for register in form.writes if guard is None else ():
             block.overwrites |= 1 << register

@@ -72,6 +72,8 @@ class Region:
         if array is None:
             return f"byte {offset} of {self.space} memory"
         offset -= self._start(array)
+        if array.symbol and array.shape == (1,) and offset == 0:  # a plain variable
+            return array.name
         indices = _indices(array, offset)
         if indices is not None:
             return f"{array.name}[{', '.join(map(str, indices))}]"

@@ -2,74 +2,78 @@
 
 from __future__ import annotations
 
-import functools
-import time
-
-import numpy as np
+from collections.abc import Callable
 
 from gpulearn.emulator.batch import EVERY_REGISTER, Batch
-from gpulearn.emulator.events import Absence, Site
+from gpulearn.emulator.events import Site
 from gpulearn.emulator.flow import Block, Guard, Operation
 from gpulearn.emulator.form import UnsupportedError
-from gpulearn.emulator.lanes import Group, Mask
-from gpulearn.emulator.launch import WARP
+from gpulearn.emulator.lanes import Group
+from gpulearn.emulator.loops import Loops
+from gpulearn.emulator.meter import STEP_OVERHEAD, Meter
+from gpulearn.emulator.program import Program
+from gpulearn.emulator.subroutines import Subroutine
+from gpulearn.emulator.waiting import Waiting
 from gpulearn.findings import Finding, KernelError, gap
 
-# Work is counted rather than timed, so that a limit means the same on every machine. A step costs
-# as much as this many lanes, on top of the lanes that it has.
-STEP_OVERHEAD = 2048
-BACKSTOP_SECONDS = 1.5e-8  # of CPU time for a unit of work: several times the usual
-
-
-class OutOfWorkError(Exception):
-    def __init__(self, site: Site, lane: int) -> None:
-        self.site, self.lane = site, lane
+MAX_DEPTH = 256  # a card's stack, 1 KiB for each thread by default, has run out long before
 
 
 class Scheduler:
-    def __init__(self, batch: Batch, entry: Block, work_limit: int) -> None:
-        self.batch, self.work_limit, self.work = batch, work_limit, 0
-        self.deadline = time.process_time() + 5 + work_limit * BACKSTOP_SECONDS
-        self.ready: dict[Block, Group] = {entry: batch.active}
-        self.waiting: dict[Block, Group] = {}  # for other lanes, at the start of the block
-        self.yielded: dict[Block, Group] = {}  # spinning, until everything else has had a turn
-        self.spinners: dict[Block, int] = {}
-        self.skips: dict[int, tuple[Site, int]] = {}  # by thread block: who passed a barrier by
+    """One for the kernel, and one for each call of a subroutine, a level deeper."""
 
-    def run(self) -> None:
-        while self.ready or self.waiting or self.yielded:
+    def __init__(
+        self,
+        batch: Batch,
+        program: Program,
+        meter: Meter,
+        addresses_at: Callable[[int], dict[str, int]],
+        depth: int = 0,
+    ) -> None:
+        self.batch, self.program, self.meter = batch, program, meter
+        self.addresses_at, self.depth = addresses_at, depth
+        self.ready: dict[Block, Group] = {}
+        self.waiting = Waiting(batch, self._execute)
+        self.yielded: dict[Block, Group] = {}  # spinning, until everything else has had a turn
+        self.unstarted: dict[Block, Group] = {}
+        self.spinners: dict[Block, int] = {}
+        self.loops = Loops(batch, meter, self.waiting)
+
+    def run(self, entry: Block, waves: list[Group]) -> None:
+        self.batch.call, self.unstarted = self._call, {entry: waves.pop(0)}
+        while self.ready or self.waiting.groups or self.yielded or self.unstarted:
             if self.ready:
                 block = min(self.ready, key=lambda block: block.rank)
                 self._arrive(block, self.ready.pop(block))
-            elif not self._release_warps() and not self._release_blocks():
-                if not self.yielded:
-                    raise self._deadlock()
+            elif self.waiting.groups and self.waiting.release_any():
+                continue
+            elif self.unstarted:
+                self.ready, self.unstarted = self.unstarted, {entry: waves.pop(0)} if waves else {}
+            elif self.yielded:
                 self.ready, self.yielded = self.yielded, {}
+            else:
+                raise self.waiting.deadlock()
+        self.loops.close()
 
     def _arrive(self, block: Block, group: Group) -> None:
-        if self.waiting:
-            self._note_skips(block, group)
-        if block.is_latch and self._goes_round(block, group):
+        if self.waiting.groups:
+            self.waiting.note_skips(block, group)
+        if block.is_latch and self._yields(block, group):
             self.yielded[block] = group.union(self.yielded.get(block))
-        elif (block.is_barrier or block.members) and not self._is_everyone(group):
-            self.waiting[block] = group.union(self.waiting.get(block))
-            if block.members:
-                self._release_warps()
-            else:
-                self._release_blocks()
+        elif block.team or ((block.is_barrier or block.members) and not self._is_everyone(group)):
+            self.waiting.join(block, group)
         else:
             if block.is_barrier:
-                self._note_exits(block, group)
+                self.waiting.note_exits(block, group)
             self._execute(block, group)
 
     def _is_everyone(self, group: Group) -> bool:
         return self.batch.live is not None and group.count == self.batch.live.count
 
-    def _goes_round(self, latch: Block, group: Group) -> bool:
+    def _yields(self, latch: Block, group: Group) -> bool:
         """Count a turn of a loop. True if its lanes seem to wait for others, and must yield."""
-        if self.work > self.work_limit or time.process_time() > self.deadline:
-            raise OutOfWorkError(latch.site, int(group.lanes[0]))
-        if not latch.polls or self._is_everyone(group):
+        spins = self.loops.turn(latch, group, self.ready, self.yielded, self.unstarted)
+        if not (latch.polls or spins) or self._is_everyone(group):
             return False
         if self.spinners.pop(latch, None) == group.count:
             return True
@@ -79,14 +83,18 @@ class Scheduler:
     def _execute(self, block: Block, group: Group) -> None:
         batch = self.batch
         batch.active, batch.kept = group, 0
-        for others in (self.ready, self.waiting, self.yielded):
+        for others in (self.ready, self.waiting.groups, self.yielded):
             for other in others:
                 batch.kept |= other.live
-        self.work += block.cost * (STEP_OVERHEAD + batch.size)
+        self.meter.spent += block.cost * (STEP_OVERHEAD + batch.size)
+        if block.is_header or self.loops.watches:
+            self.loops.note_run(block)
         for observer in batch.observers:
             observer.on_run(block.tally, group)
             if block.is_barrier:
-                observer.on_barrier(group, self._is_everyone(group))
+                observer.on_barrier(group, not self.depth and self._is_everyone(group))
+            elif block.team and not block.team.waits:
+                observer.on_team_barrier(group, False)
         try:
             for operation in block.operations:
                 if operation.guard is None:
@@ -98,7 +106,7 @@ class Scheduler:
                 f" ({error})" if str(error) else ""
             )
             raise gap(what, operation.site.at("")) from None
-        self.work += batch.memory.serial_steps * STEP_OVERHEAD
+        self.meter.spent += batch.memory.serial_steps * STEP_OVERHEAD
         batch.memory.serial_steps = 0
         site = block.branch_site or block.site
         taken = self._where(block.guard, group, site) if block.guard else None
@@ -135,117 +143,33 @@ class Scheduler:
             group = group.union(self.ready.get(block))
             self.ready[block] = live if self._is_everyone(group) else group  # it has cached facts
 
-    def _release(self, block: Block, which: Mask) -> bool:
-        group = self.waiting[block]
-        going = group.where(which)
-        if going:
-            if staying := group.without(going):
-                self.waiting[block] = staying
-            else:
-                del self.waiting[block]
-            self._execute(block, going)
-        return going is not None
+    def _call(self, subroutine: Subroutine, actuals: list[int], site: Site) -> None:
+        """The active lanes run a function to its end, with registers and locals of their own."""
+        batch, depth = self.batch, self.depth + 1
+        if depth > MAX_DEPTH or self.meter.is_spent():
+            raise self._runaway(site, depth)
+        saved = (batch.registers, batch.address_of, batch.live, batch.active, batch.kept)
+        marks, batch.calls = batch.marks.copy(), batch.calls + 1
+        addresses = self.addresses_at(depth) | dict(zip(subroutine.formals, actuals, strict=True))
+        batch.registers, batch.address_of = list(self.program.registers), addresses.__getitem__
+        batch.live = batch.active
+        batch.marks.clear()
+        inner = Scheduler(batch, self.program, self.meter, self.addresses_at, depth)
+        inner.run(subroutine.blocks[0], [batch.active])
+        batch.registers, batch.address_of, batch.live, batch.active, batch.kept = saved
+        batch.marks.clear()
+        batch.marks.update(marks)
+        batch.call = self._call
 
-    def _release_warps(self) -> bool:
-        """Let go the lanes whose warp-mates have all arrived or exited."""
+    def _runaway(self, site: Site, depth: int) -> KernelError:
         batch = self.batch
-        for block, group in self.waiting.items():
-            if block.members and batch.live:
-                absent = (batch.live.warp_bits & ~group.warp_bits).repeat(WARP)
-                if self._release(block, absent & block.members(batch).view(np.uint32) == 0):
-                    return True
-        return not self.ready and self._release_warp_syncs()
-
-    def _release_warp_syncs(self) -> bool:
-        """Lanes may meet at `__syncwarp` calls on different lines."""
-        batch = self.batch
-        syncs = {b: g for b, g in self.waiting.items() if b.site.instruction == "bar.warp.sync"}
-        if len(syncs) < 2 or batch.live is None:
-            return False
-        present = functools.reduce(Group.union, syncs.values())
-        absent = (batch.live.warp_bits & ~present.warp_bits).repeat(WARP)
-        complete = {
-            b: g.where(absent & b.members(batch) == 0) for b, g in syncs.items() if b.members
-        }
-        going = {block: group for block, group in complete.items() if group}
-        if going:  # they meet before any of them goes on
-            for observer in batch.observers:
-                observer.on_warp_sync(functools.reduce(Group.union, going.values()))
-        for block, group in going.items():
-            self._release(block, group.mask)
-        return bool(going)
-
-    def _release_blocks(self) -> bool:
-        """Let go the thread blocks whose running threads all wait at a barrier."""
-        batch = self.batch
-        barriers = {block: group for block, group in self.waiting.items() if block.is_barrier}
-        arrived = {block: batch.per_block(group) for block, group in barriers.items()}
-        total = sum(arrived.values(), batch.per_block(None))
-        complete = (total > 0) & (total == batch.per_block(batch.live))
-        if not complete.any():
-            return False
-        which = complete.repeat(batch.launch.block_lanes)
-        for block, group in barriers.items():
-            split = complete & (arrived[block] > 0) & (arrived[block] < total)
-            if split.any():
-                self._note_split(block, barriers, int(np.argmax(split)))
-            elif going := group.where(which):
-                self._note_exits(block, going)
-        for block in barriers:
-            self._release(block, which)
-        return True
-
-    def _lane_in(self, thread_block: int, mask: Mask) -> int | None:
-        start = thread_block * self.batch.launch.block_lanes
-        lanes = np.flatnonzero(mask[start : start + self.batch.launch.block_threads])
-        return start + int(lanes[0]) if lanes.size else None
-
-    def _report(self, absence: Absence) -> None:
-        for observer in self.batch.observers:
-            observer.on_absence(absence)
-
-    def _note_split(self, block: Block, barriers: dict[Block, Group], thread_block: int) -> None:
-        waiting = self._lane_in(thread_block, barriers[block].mask) or 0
-        for other, group in barriers.items():
-            missing = self._lane_in(thread_block, group.mask)
-            if other.rank > block.rank and missing is not None:
-                self._report(Absence(block.site, waiting, missing, elsewhere=other.site))
-
-    def _note_exits(self, block: Block, group: Group) -> None:
-        batch, threads = self.batch, self.batch.launch.block_threads
-        if group.count == len(batch.blocks) * threads:
-            return
-        arrived = batch.per_block(group)
-        short = np.flatnonzero((arrived > 0) & (arrived < threads)).tolist()
-        for thread_block in [index for index in short if index in self.skips][:1] or short[:1]:
-            waiting = self._lane_in(thread_block, group.mask) or 0
-            exited = self._lane_in(thread_block, ~group.mask) or 0
-            skipped, missing = self.skips.get(thread_block, (None, exited))
-            self._report(Absence(block.site, waiting, missing, skipped=skipped))
-
-    def _note_skips(self, block: Block, group: Group) -> None:
-        """Remember lanes that work on past a barrier at which others of their block wait."""
-        if block.memory_site is None:
-            return
-        for barrier, parked in self.waiting.items():
-            if barrier.is_barrier and barrier is not block and barrier.reaches(block):
-                both = (self.batch.per_block(parked) > 0) & (self.batch.per_block(group) > 0)
-                for thread_block in np.flatnonzero(both).tolist():
-                    lane = self._lane_in(thread_block, group.mask) or 0
-                    self.skips.setdefault(thread_block, (block.memory_site, lane))
-
-    def _deadlock(self) -> KernelError:
-        launch, first = self.batch.launch, self.batch.first_thread
-        places = [
-            place
-            for block, group in self.waiting.items()
-            for place in block.site.at(f"{launch.describe(first + group.lanes[0])} waits")
-        ]
-        message = (
-            f"in {launch.kernel.name}, threads of one warp wait for each other on different lines"
-        )
+        who = batch.launch.describe(batch.first_thread + batch.active.lanes[0])
+        places = site.at(f"{who} is {depth - 1} calls deep")
+        if depth <= MAX_DEPTH:
+            return self.meter.too_much(None, places)
+        message = f"a recursion in {batch.launch.kernel.name} goes over {MAX_DEPTH} calls deep"
         hint = (
-            "Every thread named in the mask of a shuffle, vote or warp sync must reach it. "
-            "Move it out of the branch, or name only the threads that take the branch."
+            "On a GPU, a thread's stack is 1 KiB unless it is raised, and would overflow. Check "
+            "that every call moves toward the base case, or write a loop."
         )
-        return KernelError(Finding("divergent-barrier", message, tuple(places), hint))
+        return KernelError(Finding("endless-loop", message, places, hint))

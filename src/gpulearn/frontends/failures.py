@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import traceback
 
-from gpulearn.findings import Finding, KernelError, gap
+from gpulearn.findings import Finding, KernelError, gap, our_fault
 from gpulearn.frontends import sources
 from gpulearn.frontends.compile_errors import from_numba, from_triton
 from gpulearn.frontends.slips import meaning
@@ -31,6 +31,14 @@ def bad_argument(message: str, hint: str = "") -> Finding:
     return Finding("bad-argument", message, sources.here(), hint)
 
 
+def _is_our_slip(error: BaseException, frames: traceback.StackSummary) -> bool:
+    """A frontend lets through the errors that its library would raise, which are never these."""
+    if not frames or not sources.is_ours(frames[-1].filename):
+        return False
+    is_meant = (frames[-1].line or "").startswith("raise")
+    return isinstance(error, KeyError | NameError | AssertionError | StopIteration) and not is_meant
+
+
 def explain(error: BaseException) -> Finding:
     if isinstance(finding := getattr(error, "finding", None), Finding):
         return finding
@@ -41,6 +49,8 @@ def explain(error: BaseException) -> Finding:
     places = tuple(sources.location(it.filename, it.lineno or 0) for it in own[-1:])
     name, text = type(error).__name__, without_colours(str(error)).strip()
     kind, message = "exception", f"{name}: {text}" if text else name
+    if _is_our_slip(error, frames):
+        return our_fault(error, "here", places)
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         kind, message = "compile-error", f"{name}: {error.msg}"
         places = (sources.location(error.filename, error.lineno),)

@@ -31,7 +31,7 @@ def register(file: str, text: str, *, is_answer: bool = True) -> None:
 
 
 def is_ours(file: str) -> bool:
-    return PurePath(file).is_relative_to(_PACKAGE)
+    return file not in registered and PurePath(file).is_relative_to(_PACKAGE)
 
 
 @functools.cache

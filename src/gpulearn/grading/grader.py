@@ -105,5 +105,7 @@ def _one_for_each_cause(findings: list[Finding]) -> tuple[Finding, ...]:
     for finding in findings:
         is_by_case = finding.kind in ("wrong-result", "broken-rule")
         key = finding.kind if is_by_case else finding.cause
+        if finding.severity == "advice" and any(map(finding.repeats, first.values())):
+            continue
         first.setdefault(finding.message if finding.kind == "over-budget" else key, finding)
     return tuple(sorted(first.values(), key=lambda it: (it.severity != "error", not it.locations)))

@@ -75,3 +75,13 @@ def _assemble(ptxas: str, ptx: str, entry: str, capability: int) -> str:
     if done.returncode < 0:  # it was killed, which says nothing about the kernel
         raise subprocess.SubprocessError
     return "" if done.returncode else done.stderr.decode(errors="replace")
+
+
+def with_register_cap(ptx: str, registers: int) -> str:
+    """Put into the PTX a cap that a library would hand to the assembler as an option."""
+
+    def cap(header: re.Match[str]) -> str:
+        is_bound = re.search(r"\.(maxnreg|maxntid|reqntid)", header[0])  # the kernel's own wins
+        return header[0] if is_bound else f"{header[0]}.maxnreg {registers}\n"
+
+    return re.sub(r"\.entry\b[^{;]*(?=\{)", cap, ptx)

@@ -21,6 +21,7 @@ from gpulearn.ptx.syntax import (
     SourceLine,
     Symbol,
     Variable,
+    Vector,
 )
 
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"((?:[^"\\]|\\.)*)".*$', re.MULTILINE)
@@ -87,7 +88,7 @@ def _declarations(text: str) -> list[Variable]:
     type_ = next((word for word in words if word in TYPE_BYTES), None)
     if not (match and space and type_):
         raise PtxError(f"cannot read the declaration {text.strip()[:60]!r}")
-    initial = parse_operands(re.sub(r"[{}]|generic\(|\)", "", match[3] or ""), Symbol)
+    initial = parse_operands(re.sub(r"[{}]|generic\(([^)]*)\)", r"\1", match[3] or ""), Symbol)
     lanes = next((int(word[1]) for word in words if word in ("v2", "v4")), 1)
     variables = []
     for item in match[2].split(","):
@@ -105,6 +106,7 @@ class _Scope:
     suffix: str
     names: dict[str, Register | Symbol] = field(default_factory=dict)
     families: dict[str, str] = field(default_factory=dict)  # `%r<9>` declares %r0 to %r8
+    tables: dict[str, str] = field(default_factory=dict)  # of labels, for `brx.idx`
 
     def resolve(self, name: str) -> Register | Symbol:
         if name not in self.names and (type_ := self.families.get(name.rstrip("0123456789"))):
@@ -152,8 +154,10 @@ class _FunctionReader:
                 if scope.parent is None:
                     return tuple(it if isinstance(it, Label) else _instruction(*it) for it in items)
                 scope = scope.parent
-            elif content.startswith((".pragma", ".callprototype", ".branchtargets")):
+            elif content.startswith((".pragma", ".callprototype", ".calltargets")):
                 continue
+            elif content.startswith(".branchtargets") and items and isinstance(items[-1], Label):
+                scope.tables[items[-1].name] = content.removeprefix(".branchtargets")
             elif content.startswith("."):
                 self._declare(content, scope)
             elif content:
@@ -180,7 +184,7 @@ class _FunctionReader:
         self.lines_at[here] = self.lines
 
     def _line(self, position: tuple[int, ...]) -> SourceLine:
-        return SourceLine(self.files.get(position[0], ""), position[1])
+        return SourceLine(self.files.get(position[0], ""), *position[1:3])
 
 
 def _instruction(text: str, scope: _Scope, lines: tuple[SourceLine, ...]) -> Instruction:
@@ -195,4 +199,9 @@ def _instruction(text: str, scope: _Scope, lines: tuple[SourceLine, ...]) -> Ins
         guard = replace(predicate, negated=bool(match[1]))
     opcode, *modifiers = match[3].split(".")
     operands = parse_operands(match[4], scope.resolve)
+    if opcode == "brx" and isinstance(table := operands[-1], Symbol):
+        while table.name not in scope.tables and scope.parent:
+            scope = scope.parent
+        labels = parse_operands(scope.tables.get(table.name, ""), scope.resolve)
+        operands = (operands[0], Vector(labels))
     return Instruction(opcode, tuple(modifiers), operands, guard, lines)

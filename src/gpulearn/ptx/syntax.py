@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 TYPE_BYTES = {
     "pred": 1,
@@ -64,6 +64,7 @@ Operand = Register | Symbol | Number | Address | Vector | Unparsed
 class SourceLine:
     file: str
     line: int
+    column: int = field(default=0, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

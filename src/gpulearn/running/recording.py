@@ -57,6 +57,8 @@ class Recording:
         if finding.cause in self._causes:
             return False
         self._causes.add(finding.cause)
+        if any(finding.repeats(known) for known in self.findings):
+            return False
         self.findings.append(finding)
         self._on_finding(finding)
         return True

@@ -121,8 +121,9 @@ def _launch_from(data: dict[str, Any]) -> Launch:
         Source(str(it["ptx_name"]), str(it["file"]), str(it["text"]), tuple(map(int, it["lines"])))
         for it in kernel["sources"]
     )
+    bare = tuple((str(file), int(line), int(column)) for file, line, column in kernel["bare_loads"])
     return Launch(
-        Kernel(ptx, entry, name, language, sources, _arrays(kernel["arrays"])),
+        Kernel(ptx, entry, name, language, sources, _arrays(kernel["arrays"]), bare),
         _dim3(data["grid"]),
         _dim3(data["block"]),
         tuple(bytes(memoryview(argument)) for argument in data["arguments"]),

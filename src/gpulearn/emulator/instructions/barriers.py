@@ -2,32 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.form import Form, Step, UnsupportedError
+from gpulearn.emulator.form import Form, Step, Team, UnsupportedError
 from gpulearn.emulator.instructions.table import decoder
 from gpulearn.emulator.instructions.warps import pooled
+from gpulearn.ptx.syntax import Operand
 
 
-def _as_barrier(form: Form, barrier_and_count: int) -> None:
+def _as_barrier(form: Form, number_and_count: Sequence[Operand], *, waits: bool = True) -> None:
     form.take("cta")
     form.take("aligned")
-    if barrier_and_count > 1:
-        raise UnsupportedError("a barrier for part of a block")
-    form.is_barrier = True
     form.tally.per_warp["barriers"] = 1
+    if len(number_and_count) > 1:
+        number, count = (form.reader(operand, "u32") for operand in number_and_count)
+        form.team = Team(number, count, waits)
+    else:
+        form.is_barrier = True
 
 
 @decoder("bar.sync", "barrier.sync")
 def barrier(form: Form) -> Step:
-    _as_barrier(form, len(form.operands))
+    _as_barrier(form, form.operands)
+    return lambda batch: None
+
+
+@decoder("bar.arrive", "barrier.arrive")
+def arrive(form: Form) -> Step:
+    _as_barrier(form, form.operands, waits=False)
     return lambda batch: None
 
 
 @decoder("bar.red", "barrier.red")
 def barrier_with_vote(form: Form) -> Step:
-    _as_barrier(form, len(form.operands) - 2)
+    if len(form.operands) > 3:
+        raise UnsupportedError("a vote among part of a block")
+    _as_barrier(form, form.operands[1:-1])
     kind, read = form.require(("popc", "and", "or")), form.reader(form.operands[-1], "pred")
     write, marks = form.writer(form.operands[0], form.type), form.marks(form.operands[-1])
 

@@ -21,6 +21,7 @@ from gpulearn.frontends import device as card
 from gpulearn.frontends import sources
 from gpulearn.frontends.arrays import dtype_named
 from gpulearn.frontends.failures import bad_argument, unsupported, with_finding
+from gpulearn.frontends.triton.bare_loads import bare_loads
 from gpulearn.ptx.parser import parse
 
 SCALARS = {
@@ -58,10 +59,13 @@ class Launcher:
     def __init__(self, source: Any, metadata: Any) -> None:
         if metadata.global_scratch_size:
             raise unsupported("Triton's global scratch memory")
-        path = get_cache_manager(metadata.hash).get_file(f"{source.name[:150]}.ptx")
-        ptx, function = Path(path).read_text(), source.fn.fn
+        cache, function = get_cache_manager(metadata.hash), source.fn.fn
+        paths = (cache.get_file(f"{source.name[:150]}.{stage}") for stage in ("ptx", "ttir"))
+        ptx, ir = (Path(path).read_text("utf-8") if path else "" for path in paths)
         files = sources.python_sources(parse(ptx).files, function.__code__.co_filename)
-        self.kernel = Kernel(ptx, metadata.name, function.__name__, "triton", files)
+        self.kernel = Kernel(
+            ptx, metadata.name, function.__name__, "triton", files, (), bare_loads(ir)
+        )
         self.signature, self.metadata = source.signature, metadata
 
     def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:

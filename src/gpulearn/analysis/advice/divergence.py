@@ -1,0 +1,98 @@
+"""`divergence`: a branch spreads work over more warps than its threads would fill."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpulearn.analysis.traffic import Traffic
+from gpulearn.emulator.events import Observer, Site, Tally
+from gpulearn.emulator.lanes import Group
+from gpulearn.emulator.launch import WARP, Launch
+from gpulearn.findings import Finding
+
+SHARE = 0.25  # of the launch's instructions, weighted by cost, that regrouping would save
+# A library's function may branch too, on a line of the user's that does not.
+_BRANCHES = re.compile(r"\b(if|elif|else|for|while|do|switch|case|break|continue|return)\b|\?")
+_LOOPS = re.compile(r"\b(for|while)\b")
+HINT = (
+    "A warp runs each side of a branch in turn, and a loop until its last thread is done, while "
+    "its other lanes idle. Arrange the work so that neighbouring threads take the same path."
+)
+
+
+@dataclass
+class _Waste:
+    """For one run of instructions, over all the times that it ran for part of the lanes."""
+
+    cause: Site
+    spare_warps: int = 0
+    warps: int = 0
+    lanes: int = 0
+    has_company: bool = False  # false for `if lane == 0`, which is how a warp does a thing once
+
+
+class Divergence(Observer):
+    """`if thread < n` wastes nothing by this measure, and `if thread % 2` half of both sides."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._wastes: dict[Tally, _Waste] = {}
+        # For each group, the branch that split it off, and the warps that were spare before that.
+        self._causes = weakref.WeakKeyDictionary[Group, tuple[Site, int]]()
+        self._cause: tuple[Site, int] | None = None  # of the group that is running
+        self._latest: tuple[Group | None, int, bool] = None, 0, False
+
+    def on_branch(self, site: Site, taken: Group, not_taken: Group) -> None:
+        if site.in_library or (site.location and not _BRANCHES.search(site.location.text)):
+            return
+        if site.ends_threads and not (site.location and _LOOPS.search(site.location.text)):
+            return  # a guard at the edge of the data
+        if ((taken.warp_bits != 0) & (not_taken.warp_bits != 0)).any():
+            before = self._cause[1] if self._cause else self._spread(taken.union(not_taken))[0]
+            self._causes[taken] = self._causes[not_taken] = site, before
+
+    def on_run(self, tally: Tally, group: Group) -> None:
+        if group.count == group.warps * WARP:
+            self._cause = None
+        elif tally.cost:  # a predicated instruction has been counted with its block
+            self._cause = cause = self._causes.get(group, self._cause)
+            if cause:
+                waste = self._wastes.get(tally) or self._wastes.setdefault(tally, _Waste(cause[0]))
+                spare, has_company = self._spread(group)
+                waste.spare_warps += max(spare - cause[1], 0)
+                waste.warps += group.warps
+                waste.lanes += group.count
+                waste.has_company |= has_company
+
+    def _spread(self, group: Group) -> tuple[int, bool]:
+        if self._latest[0] is not group:
+            lanes = np.bitwise_count(group.warp_bits).reshape(-1, self._launch.block_lanes // WARP)
+            fewest = int((-(-lanes.sum(axis=1, dtype=np.int64) // WARP)).sum())
+            self._latest = group, group.warps - fewest, group.count > group.warps
+        return self._latest[1:]
+
+    def advice(self, traffic: Traffic) -> Iterator[Finding]:
+        if self._launch.kernel.language == "triton":  # its threads are the compiler's business
+            return
+        wasted, warps, lanes = Counter[Site](), Counter[Site](), Counter[Site]()
+        for tally, waste in self._wastes.items():
+            if waste.has_company:
+                wasted[waste.cause] += tally.cost * waste.spare_warps
+                warps[waste.cause] += tally.cost * waste.warps
+                lanes[waste.cause] += tally.cost * waste.lanes
+        total = sum(tally.cost * count for tally, _, count in traffic.runs())
+        if not wasted or wasted.total() < SHARE * total:
+            return
+        site = wasted.most_common(1)[0][0]
+        message = (
+            f"a branch in {self._launch.kernel.name} splits its warps, and "
+            f"{wasted.total() / total:.0%} of their work goes to idle lanes"
+        )
+        note = f"after it, {lanes[site] / warps[site]:.0f} of 32 lanes are at work"
+        yield Finding("divergence", message, site.at(note), HINT, "advice")

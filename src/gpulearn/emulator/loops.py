@@ -1,0 +1,185 @@
+"""Follows the loops of a batch, to tell an endless one from one that is only too long."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, deque
+from dataclasses import dataclass, field
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.counting import Forecast, forecast, ways_out
+from gpulearn.emulator.events import Access
+from gpulearn.emulator.flow import Block
+from gpulearn.emulator.lanes import Group, Lanes
+from gpulearn.emulator.meter import Meter
+from gpulearn.emulator.repeats import Watch
+from gpulearn.emulator.waiting import Waiting
+from gpulearn.findings import Finding, KernelError, Location
+
+# A loop is studied for a few turns each time that its count of turns doubles.
+FIRST_STUDY, STUDY_TURNS = 16, 7
+PROGRESS = "Check that each turn moves toward the loop's end."
+
+
+class StalledError(KernelError):
+    """The running lanes repeat themselves. Blocks that have not started `may_help`, or cannot."""
+
+    def __init__(self, finding: Finding, may_help: bool) -> None:
+        super().__init__(finding)
+        self.may_help = may_help
+
+
+@dataclass
+class _Loop:
+    turns: int = 0
+    last_seen: int = 0  # by the work spent
+    starts: int = 0  # of a turn, when it last went round
+    samples: deque[tuple[list[Lanes], int]] = field(default_factory=lambda: deque(maxlen=3))
+    forecast: Forecast | None = None
+    spins: bool = False  # it has kept other lanes from running, so it must yield to them
+
+
+class Loops:
+    def __init__(self, batch: Batch, meter: Meter, waiting: Waiting) -> None:
+        self.batch, self.meter, self.waiting = batch, meter, waiting
+        self.watches: dict[Block, tuple[Watch, int]] = {}  # and the work at which each lapses
+        self._loops: dict[Block, _Loop] = {}
+        self._starts = Counter[Block | None]()
+
+    def note_run(self, block: Block) -> None:
+        self._starts[block] += 1
+        for latch, (watch, lapses) in list(self.watches.items()):
+            watch.blocks.add(block)
+            if self.meter.spent > lapses:  # its loop has ended
+                self._unwatch(latch)
+
+    def close(self) -> None:
+        for latch in list(self.watches):
+            self._unwatch(latch)
+
+    def _unwatch(self, latch: Block) -> None:
+        if latch in self.watches:
+            self.batch.observers.remove(self.watches.pop(latch)[0])
+
+    def turn(self, latch: Block, group: Group, *queues: dict[Block, Group]) -> bool:
+        """Count a turn, or raise. `queues` hold the lanes that could run. True if it spins."""
+        loop = self._loops.get(latch) or self._loops.setdefault(latch, _Loop())
+        loop.turns, loop.last_seen = loop.turns + 1, self.meter.spent
+        since = loop.turns - (1 << loop.turns.bit_length() - 1)
+        if loop.turns <= 3 or (loop.turns >= FIRST_STUDY and since <= STUDY_TURNS):
+            self._count(latch, loop, group)
+            if loop.turns >= FIRST_STUDY:
+                self._watch(latch, loop, group, queues, since)
+        if self.meter.is_spent():
+            raise self._out_of_work(latch, group)
+        return loop.spins
+
+    def _count(self, latch: Block, loop: _Loop, group: Group) -> None:
+        starts, meter = self._starts[latch.next], self.meter
+        if starts != loop.starts + 1:  # turns were skipped, or the loop has been entered anew
+            loop.samples.clear()
+        loop.starts = starts
+        loop.samples.append((list(self.batch.registers), meter.spent))
+        if len(loop.samples) < 3:
+            return
+        registers, spent = zip(*loop.samples, strict=True)
+        loop.samples.clear()
+        ahead = loop.forecast = forecast(latch, registers, group)
+        if ahead is None or not ahead.is_sure or latch.polls:
+            return
+        if ahead.turns == math.inf:
+            if loop.turns < FIRST_STUDY:  # let it show what else is wrong
+                return
+            why = (
+                "nothing that it does brings its end nearer"
+                if ways_out(latch)
+                else "it has no exit"
+            )
+            raise KernelError(self._endless(latch, ahead.lane, f"never ends: {why}", PROGRESS))
+        more = ahead.turns * (spent[2] - spent[0]) / 2
+        if meter.foresees_too_much(more) and not self._around(latch):
+            note = f"goes round about {loop.turns + ahead.turns:,.0f} times"
+            raise meter.too_much(more, self._places(latch, ahead.lane, note))
+
+    def _watch(
+        self,
+        latch: Block,
+        loop: _Loop,
+        group: Group,
+        queues: tuple[dict[Block, Group], ...],
+        since: int,
+    ) -> None:
+        everywhere = enumerate(({latch: group}, *queues, self.waiting.groups))
+        places = {(n, block): it for n, queue in everywhere for block, it in queue.items()}
+        if since == 2:  # not at once: a loop of a power of two turns is about to end
+            self._unwatch(latch)
+            self.watches[latch] = (
+                Watch(self.batch, places),
+                self.meter.spent + self.meter.batch_work,
+            )
+            self.batch.observers.append(self.watches[latch][0])
+        elif latch in self.watches and (watch := self.watches[latch][0]).has_repeated(places):
+            if all(block in watch.blocks for queue in queues for block in queue):
+                raise self._stalled(latch, group, watch.polled)
+            loop.spins = True
+        if since == STUDY_TURNS:
+            self._unwatch(latch)
+
+    def _around(self, latch: Block) -> list[Block]:
+        """The loops around this one that are still going round, outermost first."""
+        recently = self.meter.spent - self.meter.batch_work / 2
+        loops = self._loops.items()
+        outer = (it for it, loop in loops if latch in it.body and loop.last_seen >= recently)
+        return sorted((it for it in outer if it is not latch), key=lambda it: -len(it.body))
+
+    def _places(self, latch: Block, lane: int, deed: str) -> tuple[Location, ...]:
+        """The line of the loop's test, if it has one."""
+        site = next((block.branch_site for block in ways_out(latch)), None) or latch.site
+        return site.at(f"{self.batch.launch.describe(self.batch.first_thread + lane)} {deed}")
+
+    def _endless(
+        self, latch: Block, lane: int, what: str, hint: str, more: tuple[Location, ...] = ()
+    ) -> Finding:
+        places = self._places(latch, lane, "is still here")
+        lines = {(place.file, place.line) for place in more}
+        places = tuple(place for place in places if (place.file, place.line) not in lines) + more
+        message = f"a loop in {self.batch.launch.kernel.name} {what}"
+        return Finding("endless-loop", message, places, hint)
+
+    def _stalled(self, latch: Block, group: Group, polled: list[Access]) -> KernelError:
+        launch, lane = self.batch.launch, int(group.lanes[0])
+        reads = [it for it in polled if it.region.space in ("global", "shared")]
+        reads = [it for it in reads if launch.kernel.is_users(it.region.space)]
+        signals = [it for it in reads if it.transfer.coherent or it.transfer.volatile]
+        what, hint = "never ends: each turn leaves its condition as it was", PROGRESS
+        places: tuple[Location, ...] = ()
+        if signals:
+            read = signals[0]
+            element = read.region.element_in_cell(read.cells[0])
+            who = launch.describe(self.batch.first_thread + read.group.lanes[0])
+            places = read.transfer.site.at(f"{who} keeps reading {element}") + self.waiting.places()
+            what = f"never ends: it waits for {element} to change, and no running thread changes it"
+            hint = (
+                "Find the thread that should end the wait. It may have finished, may wait for "
+                "this one, or its signal may have been overwritten."
+            )
+        is_global = any(it.region.space == "global" for it in reads)
+        may_help = is_global and self.meter.blocks.stop < launch.blocks
+        if signals and may_help:
+            hint += (
+                f" Only {len(self.meter.blocks):,} of the {launch.blocks:,} blocks are running. A "
+                "GPU too starts further blocks only as earlier ones finish."
+            )
+        return StalledError(self._endless(latch, lane, what, hint, places), may_help)
+
+    def _out_of_work(self, latch: Block, group: Group) -> KernelError:
+        """It is the loop's fault, unless it counts toward its end or earlier blocks took most."""
+        meter, lane = self.meter, int(group.lanes[0])
+        latch = next(iter(self._around(latch)), latch)  # the loops inside it have been ending
+        loop = self._loops[latch]
+        is_counted = loop.forecast is not None and loop.forecast.turns < math.inf
+        if is_counted or 2 * meter.batch_work < meter.spent:
+            return meter.too_much(None, self._places(latch, lane, "is still in this loop"))
+        what = f"had gone round {loop.turns:,} times when the work limit ran out"
+        hint = f"{PROGRESS} If it does, and the loop is only long, try a smaller input."
+        return KernelError(self._endless(latch, lane, what, hint))

@@ -1,0 +1,197 @@
+"""Holds lanes at barriers and warp-wide instructions until the others have come."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.events import Absence, Site
+from gpulearn.emulator.flow import Block
+from gpulearn.emulator.form import Team
+from gpulearn.emulator.lanes import Group, Indices, Mask
+from gpulearn.emulator.launch import WARP
+from gpulearn.findings import Finding, KernelError, Location
+
+TEAMS = 16  # numbered barriers in a block
+
+
+class Waiting:
+    """`groups` wait at the start of their blocks. `go` runs a block for the lanes that it frees."""
+
+    def __init__(self, batch: Batch, go: Callable[[Block, Group], None]) -> None:
+        self.batch, self._go = batch, go
+        self.groups: dict[Block, Group] = {}
+        self._skips: dict[int, tuple[Site, int]] = {}  # by thread block: who passed a barrier by
+        self._arrived = np.zeros((TEAMS, len(batch.blocks)), np.int64)  # threads that did not wait
+
+    def join(self, block: Block, group: Group) -> None:
+        if block.team and not block.team.waits:
+            self._arrived += self._headcount(block.team, group)
+            self._go(block, group)
+        else:
+            self.groups[block] = group.union(self.groups.get(block))
+        if block.team:
+            self._release_teams()
+        elif block.members:
+            self._release_warps()
+        else:
+            self._release_blocks()
+
+    def release_any(self) -> bool:
+        """For when nothing else can run. Lanes that have exited since are not waited for."""
+        releases = (self._release_warps, self._release_warp_syncs, self._release_blocks)
+        return any(release() for release in (*releases, self._release_teams))
+
+    def _release(self, block: Block, which: Mask) -> bool:
+        group = self.groups[block]
+        going = group.where(which)
+        if going:
+            if staying := group.without(going):
+                self.groups[block] = staying
+            else:
+                del self.groups[block]
+            self._go(block, going)
+        return going is not None
+
+    def _headcount(self, team: Team, group: Group) -> Indices:
+        """By barrier and thread block. A card counts whole warps, once all their lanes are in."""
+        batch, counts = self.batch, np.zeros_like(self._arrived)
+        whole = group.warp_bits == (batch.live or group).warp_bits if team.waits else True
+        warps = np.flatnonzero(whole & (group.warp_bits != 0))
+        lanes = warps * WARP + group.mask.reshape(-1, WARP)[warps].argmax(axis=1)
+        numbers = group.widen(team.number(batch))[lanes] % TEAMS
+        np.add.at(counts, (numbers, lanes // batch.launch.block_lanes), WARP)
+        return counts
+
+    def _release_teams(self) -> bool:
+        batch = self.batch
+        teams = [(block, block.team, group) for block, group in self.groups.items() if block.team]
+        present = sum((self._headcount(team, group) for _, team, group in teams), self._arrived)
+        owners = np.arange(batch.size) // batch.launch.block_lanes
+        everyone = -(-batch.per_block(batch.live) // WARP) * WARP
+        opened = {}
+        for block, team, group in teams:
+            numbers = group.widen(team.number(batch)) % TEAMS
+            wanted = team.count(batch)
+            # Threads that have exited are not waited for, if the barrier is the whole block's.
+            wanted = np.where(wanted == batch.launch.block_lanes, everyone[owners], wanted)
+            opened[block] = which = group.mask & (present[numbers, owners] >= wanted)
+            self._arrived[numbers[which], owners[which]] = 0
+        if going := [Group(which) for which in opened.values() if which.any()]:
+            for observer in batch.observers:  # they meet before any of them goes on
+                observer.on_team_barrier(functools.reduce(Group.union, going), True)
+        for block, which in opened.items():
+            self._release(block, which)
+        return bool(going)
+
+    def _release_warps(self) -> bool:
+        """Let go the lanes whose warp-mates have all arrived or exited."""
+        batch = self.batch
+        for block, group in self.groups.items():
+            if block.members and batch.live:
+                absent = (batch.live.warp_bits & ~group.warp_bits).repeat(WARP)
+                if self._release(block, absent & block.members(batch).view(np.uint32) == 0):
+                    return True
+        return False
+
+    def _release_warp_syncs(self) -> bool:
+        """Lanes may meet at `__syncwarp` calls on different lines."""
+        batch = self.batch
+        syncs = {b: g for b, g in self.groups.items() if b.site.instruction == "bar.warp.sync"}
+        if len(syncs) < 2 or batch.live is None:
+            return False
+        present = functools.reduce(Group.union, syncs.values())
+        absent = (batch.live.warp_bits & ~present.warp_bits).repeat(WARP)
+        complete = {
+            b: g.where(absent & b.members(batch) == 0) for b, g in syncs.items() if b.members
+        }
+        going = {block: group for block, group in complete.items() if group}
+        if going:  # they meet before any of them goes on
+            for observer in batch.observers:
+                observer.on_warp_sync(functools.reduce(Group.union, going.values()))
+        for block, group in going.items():
+            self._release(block, group.mask)
+        return bool(going)
+
+    def _release_blocks(self) -> bool:
+        """Let go the thread blocks whose running threads all wait at a barrier."""
+        batch = self.batch
+        barriers = {block: group for block, group in self.groups.items() if block.is_barrier}
+        arrived = {block: batch.per_block(group) for block, group in barriers.items()}
+        total = sum(arrived.values(), batch.per_block(None))
+        complete = (total > 0) & (total == batch.per_block(batch.live))
+        if not complete.any():
+            return False
+        which = complete.repeat(batch.launch.block_lanes)
+        for block, group in barriers.items():
+            split = complete & (arrived[block] > 0) & (arrived[block] < total)
+            if split.any():
+                self._note_split(block, barriers, int(np.argmax(split)))
+            elif going := group.where(which):
+                self.note_exits(block, going)
+        for block in barriers:
+            self._release(block, which)
+        return True
+
+    def _lane_in(self, thread_block: int, mask: Mask) -> int | None:
+        start = thread_block * self.batch.launch.block_lanes
+        lanes = np.flatnonzero(mask[start : start + self.batch.launch.block_threads])
+        return start + int(lanes[0]) if lanes.size else None
+
+    def _report(self, absence: Absence) -> None:
+        for observer in self.batch.observers:
+            observer.on_absence(absence)
+
+    def _note_split(self, block: Block, barriers: dict[Block, Group], thread_block: int) -> None:
+        waiting = self._lane_in(thread_block, barriers[block].mask) or 0
+        for other, group in barriers.items():
+            missing = self._lane_in(thread_block, group.mask)
+            if other.rank > block.rank and missing is not None:
+                self._report(Absence(block.site, waiting, missing, elsewhere=other.site))
+
+    def note_exits(self, block: Block, group: Group) -> None:
+        batch, threads = self.batch, self.batch.launch.block_threads
+        if group.count == len(batch.blocks) * threads:
+            return
+        arrived = batch.per_block(group)
+        short = np.flatnonzero((arrived > 0) & (arrived < threads)).tolist()
+        for thread_block in [index for index in short if index in self._skips][:1] or short[:1]:
+            waiting = self._lane_in(thread_block, group.mask) or 0
+            exited = self._lane_in(thread_block, ~group.mask) or 0
+            skipped, missing = self._skips.get(thread_block, (None, exited))
+            self._report(Absence(block.site, waiting, missing, skipped=skipped))
+
+    def note_skips(self, block: Block, group: Group) -> None:
+        """Remember lanes that work on past a barrier at which others of their block wait."""
+        if block.memory_site is None:
+            return
+        for barrier, parked in self.groups.items():
+            if barrier.is_barrier and barrier is not block and barrier.reaches(block):
+                both = (self.batch.per_block(parked) > 0) & (self.batch.per_block(group) > 0)
+                for thread_block in np.flatnonzero(both).tolist():
+                    lane = self._lane_in(thread_block, group.mask) or 0
+                    self._skips.setdefault(thread_block, (block.memory_site, lane))
+
+    def places(self) -> tuple[Location, ...]:
+        launch, first = self.batch.launch, self.batch.first_thread
+        return tuple(
+            place
+            for block, group in self.groups.items()
+            for place in block.site.at(f"{launch.describe(first + group.lanes[0])} waits")
+        )
+
+    def deadlock(self) -> KernelError:
+        name = self.batch.launch.kernel.name
+        if any(block.team for block in self.groups):
+            message = f"in {name}, a numbered barrier waits for threads that never come"
+            hint = "Its count must equal the threads that reach it, each warp counting as 32."
+        else:
+            message = f"in {name}, threads of one warp wait for each other on different lines"
+            hint = (
+                "Every thread named in the mask of a shuffle, vote or warp sync must reach it. "
+                "Move it out of the branch, or name only the threads that take the branch."
+            )
+        return KernelError(Finding("divergent-barrier", message, self.places(), hint))
