@@ -63,7 +63,9 @@ class Device:
         self.peak_bytes = 0
         self.launch: Callable[[Launch], None] = self._emulate
         self.listeners: list[Callable[[LaunchReport], None]] = []
-        self.memory_listeners: list[Callable[[int], None]] = []  # get each change, in bytes
+        # These get each change in bytes, and a key that an allocation shares with its release.
+        self.memory_listeners: list[Callable[[int, object], None]] = []
+        self.refusal_listeners: list[Callable[[int], None]] = []  # get a size that did not fit
         self.progress: Callable[[Launch, int], None] | None = None  # gets the blocks done so far
         self.work_limit, self.trace = DEFAULT_WORK_LIMIT, False
         self.is_watched = False  # by `gpulearn run`, which shows the findings
@@ -86,11 +88,12 @@ class Device:
 
     def allocate(self, size: int) -> Allocation | None:
         """Fresh memory, given back when the last reference goes. None if the card has no room."""
-        claimed = round_up(size, GRANULE)
-        if not self.claim(claimed):
+        claimed, owner = round_up(size, GRANULE), object()
+        if not self.claim(claimed, owner):
+            self.note_refusal(claimed)
             return None
         allocation = self.memory.allocate(size)
-        weakref.finalize(allocation, self.release, claimed)
+        weakref.finalize(allocation, self.release, claimed, owner)
         return allocation
 
     def bytes_at(self, address: int, size: int) -> np.ndarray:
@@ -105,20 +108,24 @@ class Device:
     def free_bytes(self) -> int:
         return TOTAL_MEMORY - self.bytes_in_use
 
-    def claim(self, size: int) -> bool:
+    def claim(self, size: int, owner: object = None) -> bool:
         """Account for an allocation, or return False if the card has no room for it."""
         if size > self.free_bytes:
             return False
         self.bytes_in_use += size
         self.peak_bytes = max(self.peak_bytes, self.bytes_in_use)
         for listener in self.memory_listeners:
-            listener(size)
+            listener(size, owner)
         return True
 
-    def release(self, size: int) -> None:
+    def release(self, size: int, owner: object = None) -> None:
         self.bytes_in_use -= size
         for listener in self.memory_listeners:
-            listener(-size)
+            listener(-size, owner)
+
+    def note_refusal(self, size: int) -> None:
+        for listener in self.refusal_listeners:
+            listener(size)
 
     def count_upload(self, size: int) -> None:
         self.counters.update(bytes_to_device=size, copies=1)

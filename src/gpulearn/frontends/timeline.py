@@ -40,7 +40,7 @@ class Refusal:
 class Timeline:
     """Each of `moments` is the fullest of `stride` events in a row, so the peak is among them.
 
-    `refusal` is the last one. `is_exact` is false if some memory was freed whose line is in doubt.
+    `refusal` is the last one.
     """
 
     lines: tuple[Location, ...] = ()
@@ -49,7 +49,6 @@ class Timeline:
     events: int = 0
     limit: int = TOTAL_MEMORY
     refusal: Refusal | None = None
-    is_exact: bool = True
 
     @property
     def peak(self) -> Moment:
@@ -71,7 +70,6 @@ class Timeline:
             int(data["events"]),
             int(data["limit"]),
             no and Refusal(moment(no["moment"]), int(no["size"]), Location.from_json(no["line"])),
-            bool(data["is_exact"]),
         )
 
 
@@ -82,12 +80,13 @@ class Recorder:
         self._device = device
         self._lines, self._held = [ELSEWHERE], [device.bytes_in_use]
         self._numbers: dict[tuple[str, int], int] = {}
-        self._live: dict[tuple[object, int], list[int]] = {}  # by owner and size: who made each
+        self._live: dict[tuple[object, int], int] = {}  # the line, by owner and size
         self._moments: list[Moment] = []
         self._events, self._stride, self._fullest = 0, 1, 0
         self._refusal: Refusal | None = None
-        self._limit, self._is_exact = TOTAL_MEMORY, True
+        self._limit = TOTAL_MEMORY
         device.memory_listeners.append(self._on_change)
+        device.refusal_listeners.append(self._on_refusal)
 
     def _line_now(self) -> int:
         frame = next(sources.user_frames(), None)
@@ -100,19 +99,17 @@ class Recorder:
             self._held.append(0)
         return self._numbers.get(key, 0)
 
-    def _on_change(self, change: int, owner: object = None) -> None:
+    def _on_change(self, change: int, owner: object) -> None:
         if change > 0:
-            line = self._line_now()
-            self._live.setdefault((owner, change), []).append(line)
-        elif makers := self._live.get((owner, -change)):
-            line = makers.pop()
-            self._is_exact = self._is_exact and all(other == line for other in makers)
-            if not makers:
-                del self._live[owner, -change]
+            line = self._live[owner, change] = self._line_now()
         else:
-            line = 0
+            line = self._live.pop((owner, -change), 0)
         self._held[line] += change
         self._note()
+
+    def _on_refusal(self, size: int) -> None:
+        line = self._lines[self._line_now()]
+        self._refusal, self._limit = Refusal(self._now(), size, line), _limit_now()
 
     def _note(self) -> None:
         starts, total = self._events % self._stride == 0, self._device.bytes_in_use
@@ -134,6 +131,7 @@ class Recorder:
 
     def finish(self) -> Timeline:
         self._device.memory_listeners.remove(self._on_change)
+        self._device.refusal_listeners.remove(self._on_refusal)
         return Timeline(
             tuple(self._lines),
             tuple(self._moments),
@@ -141,7 +139,6 @@ class Recorder:
             self._events,
             self._limit if self._refusal else _limit_now(),
             self._refusal,
-            self._is_exact,
         )
 
 

@@ -63,21 +63,21 @@ class Allocator:
         if size > max(room, 0):
             raise self.out_of_memory(size)
 
-    def claim(self, size: int) -> None:
+    def claim(self, size: int, owner: object = None) -> None:
         if size == 0:
             return
         size = round_up(size, GRANULE)
-        if self.allocated.current + size > self.cap or not current_device().claim(size):
+        if self.allocated.current + size > self.cap or not current_device().claim(size, owner):
             raise self.out_of_memory(size)
         self.blocks.add(1)
         self.allocated.add(size)
         self.reserved.add(max(round_up(self.allocated.current, SEGMENT) - self.reserved.current, 0))
 
-    def release(self, size: int) -> None:
+    def release(self, size: int, owner: object = None) -> None:
         if size == 0:
             return
         size = round_up(size, GRANULE)
-        current_device().release(size)
+        current_device().release(size, owner)
         self.blocks.add(-1)
         self.allocated.add(-size)
 
@@ -114,6 +114,7 @@ class Allocator:
 
     def out_of_memory(self, size: int) -> torch.OutOfMemoryError:
         self.failures += 1
+        current_device().note_refusal(round_up(size, GRANULE))
         self.empty_cache()  # a card gives its cache back and tries again before it gives up
         allowed = f"{format_size(self.cap)} allowed; " if self.fraction < 1 else ""
         return torch.OutOfMemoryError(

@@ -34,7 +34,7 @@ class Resident:
         self.watcher = None  # type: ignore[assignment]
         if self.lender is not None:
             return
-        ALLOCATOR.release(self.size)
+        ALLOCATOR.release(self.size, self.key)
         if self.allocation is not None:
             held, self.allocation = weakref.ref(self.allocation), None
             if (survivor := held()) is not None:  # its bytes are about to be freed under it
@@ -79,7 +79,7 @@ def bytes_of(storage: torch.UntypedStorage) -> Bytes:
 def place(storage: torch.UntypedStorage) -> None:
     """Declare that a new storage is on the device, or raise if it does not fit there."""
     if not holds(storage):
-        ALLOCATOR.claim(storage.nbytes())
+        ALLOCATOR.claim(storage.nbytes(), storage._cdata)
         _residents[storage._cdata] = Resident(storage)
 
 
@@ -99,8 +99,8 @@ def follow_resize(storage: torch.UntypedStorage) -> None:
     if resident.allocation is not None:
         resident.allocation.data = np.empty(0, np.uint8)  # the old bytes are gone
         resident.allocation = None
-    ALLOCATOR.claim(storage.nbytes())
-    ALLOCATOR.release(resident.size)
+    ALLOCATOR.claim(storage.nbytes(), storage._cdata)
+    ALLOCATOR.release(resident.size, resident.key)
     resident.size = storage.nbytes()
 
 
