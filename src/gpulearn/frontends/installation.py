@@ -15,7 +15,14 @@ from types import ModuleType
 from typing import Any
 
 # The module whose import sets off each frontend.
-FRONTENDS = {"torch": "torch", "triton": "triton", "numba.cuda": "numba"}
+FRONTENDS = {
+    "torch": "torch",
+    "torch.utils.benchmark": "torch.timers",
+    "torch.utils.cpp_extension": "torch.extensions",
+    "triton": "triton",
+    "triton.profiler": "triton.profiler",
+    "numba.cuda": "numba",
+}
 LIBRARIES = {
     "pytorch": ("torch",),
     "numba": ("numba.cuda",),

@@ -4,6 +4,11 @@ from __future__ import annotations
 
 import re
 
+# What a call says if it got past the frontends, and looked for a real card.
+NO_DRIVER = re.compile(
+    r"CUDA driver version is insufficient|Found no NVIDIA driver|libcuda\.so|NVML Shared Library"
+    r"|cudaErrorInsufficientDriver|no CUDA-capable device|Torch not compiled with CUDA"
+)
 # Each pattern is searched for in the message, followed by the line of source that it blames.
 _MEANINGS = {
     r"\bDim3\b": "threadIdx, blockIdx, blockDim and gridDim each need a dimension, such as .x.",

@@ -66,6 +66,8 @@ class RawModule:
             return Build(ptx, {}, Source("", "", ""), Declarations(ptx))
         given = self._source, self.options, self.name_expressions
         ptx, symbols = compiler.compile_to_ptx(*given, hosted=self._hosted)
+        if cap := re.search(r"maxrregcount[= ](\d+)", " ".join(self.options)):
+            ptx = assembler.with_register_cap(ptx, int(cap[1]))
         return Build(ptx, symbols, self._source, declarations.of_source(*given, self._hosted))
 
     def compile(self, log_stream: Any = None) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from gpulearn.analysis.cards import EMULATED
 from gpulearn.analysis.occupancy import occupancy
 from gpulearn.emulator import launch as limits
+from gpulearn.frontends import datasheet
 from gpulearn.frontends import device as card
 from gpulearn.frontends.cupy import compiler, memory
 from gpulearn.frontends.device import current_device
@@ -15,10 +16,10 @@ from gpulearn.frontends.failures import unsupported
 
 # Beyond the limits that all the libraries share: an A100's, which scripts print.
 _DATASHEET = {
-    "ClockRate": 1_410_000,
-    "MemoryClockRate": 1_593_000,
-    "GlobalMemoryBusWidth": 5120,
-    "L2CacheSize": 40 << 20,
+    "ClockRate": datasheet.CLOCK_KHZ,
+    "MemoryClockRate": datasheet.MEMORY_CLOCK_KHZ,
+    "GlobalMemoryBusWidth": datasheet.MEMORY_BUS_BITS,
+    "L2CacheSize": datasheet.L2_BYTES,
     "TotalConstantMemory": 64 << 10,
     "ReservedSharedMemoryPerBlock": 1024,
     "ComputeMode": 0,

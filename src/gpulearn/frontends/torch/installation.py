@@ -12,6 +12,7 @@ from gpulearn.frontends.torch import (
     calls,
     code_paths,
     interchange,
+    legacy,
     randomness,
     runtime,
     storages,
@@ -33,6 +34,7 @@ def install() -> None:
     randomness.install()
     storages.install()
     interchange.install()
+    legacy.install()
     calls.install()
     backward.install()
     autocast.install()

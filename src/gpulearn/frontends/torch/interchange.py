@@ -17,7 +17,8 @@ from gpulearn.frontends.torch.residence import borrow, device_address, is_on_dev
 
 
 def _torch_type(dtype: np.dtype[Any]) -> torch.dtype:
-    return getattr(torch, dtype.name)
+    # The array interface has no name for bfloat16, and calls it two plain bytes.
+    return torch.bfloat16 if dtype.name == "void16" else getattr(torch, dtype.name)
 
 
 def data_pointer(tensor: Tensor) -> int:

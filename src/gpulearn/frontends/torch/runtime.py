@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
 import torch
 
-from gpulearn.frontends import device
+from gpulearn.frontends import datasheet, device
+from gpulearn.frontends.failures import unsupported
 from gpulearn.frontends.torch.allocator import ALLOCATOR
 from gpulearn.frontends.torch.naming import check_index, names_card
 
@@ -28,10 +31,40 @@ class DeviceProperties:
     shared_memory_per_block: int = device.ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK"]
     shared_memory_per_block_optin: int = device.ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
     shared_memory_per_multiprocessor: int = 164 << 10
-    L2_cache_size: int = 40 << 20
+    L2_cache_size: int = datasheet.L2_BYTES
     is_integrated: int = 0
     is_multi_gpu_board: int = 0
     gcnArchName: str = device.NAME
+    clock_rate: int = datasheet.CLOCK_KHZ
+    memory_clock_rate: int = datasheet.MEMORY_CLOCK_KHZ
+    memory_bus_width: int = datasheet.MEMORY_BUS_BITS
+    pci_bus_id: int = 0
+    pci_device_id: int = 0
+    pci_domain_id: int = 0
+    uuid: str = "00000000-0000-0000-0000-000000000000"
+
+
+class _Runtime:
+    """What `torch.cuda.cudart()` gives. No profiler is there to start or stop."""
+
+    cudaError = SimpleNamespace(success=0)
+
+    def cudaProfilerStart(self) -> int:
+        return 0
+
+    cudaProfilerStop = cudaProfilerStart
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("cuda"):
+            raise AttributeError(name)
+        return _refusal(f"torch.cuda.cudart().{name}")
+
+
+def _refusal(what: str) -> Callable[..., NoReturn]:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise unsupported(what)
+
+    return refuse
 
 
 def _select(index: int) -> int:
@@ -70,6 +103,7 @@ BINDINGS = {
     "_cuda_emptyCache": ALLOCATOR.empty_cache,
     "_cuda_setMemoryFraction": _set_fraction,
     "_cuda_getMemoryFraction": lambda index: ALLOCATOR.fraction,
+    "_cuda_sleep": lambda cycles: None,
     "_cuda_isCurrentStreamCapturing": lambda: False,
     "_accelerator_getAccelerator": lambda: torch.device("cuda"),
     "_accelerator_getDeviceIndex": lambda: 0,
@@ -90,9 +124,17 @@ FUNCTIONS = {
     "_exchange_device": _select,
     "_maybe_exchange_device": _select,
     "_get_device_properties": lambda index: DeviceProperties(),
+    "_cudart": _Runtime(),
     "mem_get_info": _memory_info,
     "memory_summary": lambda device=None, abbreviated=False: ALLOCATOR.summary(),
 }
+# These ask a real card, or a part of its allocator that has no counterpart here.
+_LACKING = (
+    "utilization memory_usage temperature power_draw clock_rate device_memory_used "
+    "list_gpu_processes memory_snapshot _record_memory_history _dump_snapshot _snapshot "
+    "_compile_kernel caching_allocator_alloc current_blas_handle"
+)
+FUNCTIONS |= {name: _refusal(f"torch.cuda's {name}") for name in _LACKING.split()}
 
 
 def install() -> None:

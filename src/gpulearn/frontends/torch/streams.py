@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import torch
 
 from gpulearn.frontends.device import current_device, warn_about_times
+from gpulearn.frontends.failures import unsupported, with_finding
 from gpulearn.frontends.torch.naming import CARD, names_card
 
 
@@ -59,6 +60,13 @@ class Stream:
         self.priority = priority
         self.stream_id = self.cuda_stream = next(self._numbers)
         self._outer: list[Stream] = []
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -3
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.cuda_stream
 
     def wait_event(self, event: Event) -> None:
         event.wait(self)
@@ -111,13 +119,47 @@ def set_stream(stream: Stream | None) -> None:
         _selection.stream = stream
 
 
+class ExternalStream(Stream):
+    def __init__(self, stream_ptr: int, device: Any = None) -> None:
+        super().__init__(device)
+        self.cuda_stream = stream_ptr
+
+
 def _refuse_graph(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
-    raise NotImplementedError("CUDA graphs need a GPU: the emulator cannot capture launches.")
+    error = NotImplementedError("CUDA graphs need a GPU: the emulator cannot capture launches.")
+    raise with_finding(error, unsupported("CUDA graphs").finding)
+
+
+def _for_any_device(real: Any, emulated: type) -> type:
+    """`torch.Stream` or `torch.Event`, which mean the card unless they name another device."""
+
+    class Either(type):
+        def __call__(cls, *args: Any, **options: Any) -> Any:
+            device = args[0] if args else options.get("device")
+            if cls is not either or "stream_id" in options or not names_card(device or CARD):
+                return super().__call__(*args, **options)
+            options.pop("device", None)
+            return emulated(**options)
+
+        def __instancecheck__(cls, value: object) -> bool:
+            if cls is either:
+                return isinstance(value, real | emulated)
+            return super().__instancecheck__(value)
+
+        def __subclasscheck__(cls, other: type) -> bool:
+            if cls is either:
+                return issubclass(other, real | emulated)
+            return super().__subclasscheck__(other)
+
+    either = Either(real.__name__, (real,), {"__module__": "torch"})
+    return either
 
 
 def install() -> None:
     for module in (torch.cuda, torch.cuda.streams):
-        module.Stream, module.Event = Stream, Event
+        module.Stream, module.Event, module.ExternalStream = Stream, Event, ExternalStream
+    torch.Stream = _for_any_device(torch.Stream, Stream)
+    torch.Event = _for_any_device(torch.Event, Event)
     torch.cuda.current_stream, torch.cuda.set_stream = current_stream, set_stream
     torch._C._accelerator_getStream, torch._C._accelerator_setStream = current_stream, set_stream
     torch.cuda.default_stream = lambda device=None: DEFAULT_STREAM

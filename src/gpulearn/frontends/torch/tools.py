@@ -9,8 +9,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensorConverter
 
 from gpulearn.frontends.device import warn_about_times
+from gpulearn.frontends.failures import unsupported
+from gpulearn.frontends.torch.residence import is_on_device
+
+_UNTRACED = ("test_schema", "test_autograd_registration")
 
 
 @contextlib.contextmanager
@@ -36,7 +41,32 @@ def _compile(model: Any = None, **options: Any) -> Any:
     return model
 
 
+def _check_operators_without_tracing() -> None:
+    check = torch.library.opcheck
+
+    def opcheck(*args: Any, test_utils: Any = _UNTRACED, **options: Any) -> dict[str, str]:
+        warnings.warn("opcheck leaves out its tracing tests on the emulator.", stacklevel=2)
+        wanted = [it for it in _UNTRACED if it in test_utils]
+        return check(*args, test_utils=wanted, **options)
+
+    torch.library.opcheck = opcheck
+
+
+def _refuse_tracing() -> None:
+    """A fake tensor names the card in C++, where autograd then ends the process for want of one."""
+    convert = FakeTensorConverter.from_real_tensor
+
+    def from_real_tensor(converter: Any, fake_mode: Any, t: Any, *args: Any, **options: Any) -> Any:
+        if is_on_device(t):
+            raise unsupported("tracing with device tensors, as torch.export and make_fx do")
+        return convert(converter, fake_mode, t, *args, **options)
+
+    FakeTensorConverter.from_real_tensor = from_real_tensor
+
+
 def install() -> None:
+    _check_operators_without_tracing()
+    _refuse_tracing()
     configure = torch.autograd.profiler.profile.__init__
 
     def configure_for_host(profile: Any, *args: Any, **options: Any) -> None:

@@ -9,7 +9,7 @@ from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler import compiler
 from triton.runtime import cache
 
-from gpulearn.frontends.triton import autotuning
+from gpulearn.frontends.triton import autotuning, cublas, launches, timers
 from gpulearn.frontends.triton.driver import EmulatedDriver
 from gpulearn.storage import cache_folder
 
@@ -20,6 +20,9 @@ def install() -> None:
     triton.knobs.compilation.disable_line_info = False
     triton.runtime.driver.set_active(EmulatedDriver())
     autotuning.install()
+    cublas.install()
+    launches.install()
+    timers.install()
     # Triton's key leaves out the file, so a kernel could be handed another file's line information.
     by_text = compiler.ASTSource.hash
     compiler.ASTSource.hash = lambda source: by_text(source) + source.fn.fn.__code__.co_filename

@@ -9,16 +9,25 @@ from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 
+_QUANTILES = 3
+
 
 def _rank(tuner: Any, *arguments: Any, config: Any, **options: Any) -> list[float]:
+    if conflicts := options.keys() & config.kwargs.keys():
+        raise ValueError(
+            f"Conflicting meta-parameters: {', '.join(conflicts)}. The autotuner sets them."
+        )
     if getattr(tuner, "_settled_for", None) is tuner.nargs:  # a new dict for each call
-        return [math.inf]
+        return [math.inf] * _QUANTILES
+    options |= config.all_kwargs()
+    if config.pre_hook:  # it may set what compiling needs, such as a descriptor's block shape
+        config.pre_hook(tuner.nargs | options)
     try:
-        tuner.fn.run(*arguments, **options | config.all_kwargs() | {"warmup": True})._init_handles()
+        tuner.fn.run(*arguments, **options | {"warmup": True})._init_handles()
     except (OutOfResources, CompileTimeAssertionFailure, PTXASError):
-        return [math.inf]
+        return [math.inf] * _QUANTILES
     tuner._settled_for = tuner.nargs
-    return [0.0]
+    return [0.0] * _QUANTILES
 
 
 def install() -> None:

@@ -17,10 +17,11 @@ from triton.runtime.cache import get_cache_manager
 
 from gpulearn.emulator import launch as limits
 from gpulearn.emulator.launch import Array, Kernel, Launch
+from gpulearn.frontends import datasheet, sources
 from gpulearn.frontends import device as card
-from gpulearn.frontends import sources
 from gpulearn.frontends.arrays import dtype_named
 from gpulearn.frontends.failures import bad_argument, unsupported, with_finding
+from gpulearn.frontends.triton import descriptors
 from gpulearn.frontends.triton.bare_loads import bare_loads
 from gpulearn.ptx.parser import parse
 
@@ -35,6 +36,8 @@ def _flatten(name: str, type_: Any, value: Any) -> Iterator[tuple[str, str, Any]
     if isinstance(type_, tuple):
         for index, (inner, item) in enumerate(zip(type_, value, strict=True)):
             yield from _flatten(f"{name}[{index}]", inner, item)
+    elif type_.startswith("tensordesc"):
+        yield from descriptors.fields(name, type_, value)
     elif type_ != "constexpr":
         yield name, type_, value
 
@@ -104,6 +107,9 @@ class Utilities:
             "max_num_regs": card.ATTRIBUTES["MAX_REGISTERS_PER_BLOCK"],
             "multiprocessor_count": card.MULTIPROCESSORS,
             "warpSize": limits.WARP,
+            "sm_clock_rate": datasheet.CLOCK_KHZ,
+            "mem_clock_rate": datasheet.MEMORY_CLOCK_KHZ,
+            "mem_bus_width": datasheet.MEMORY_BUS_BITS,
         }
 
     def load_binary(self, name: str, cubin: bytes, shared: int, device: int) -> tuple[Any, ...]:

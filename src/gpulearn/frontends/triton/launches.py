@@ -1,0 +1,100 @@
+"""Around each call of a kernel: host tensors that it may reach, and errors that are not the user's.
+
+`TRITON_INTERPRET=1` would run kernels as Python, where no check sees them, so it is overruled.
+Scripts that set it often have no GPU in mind, so their host tensors are copied over and back.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+import sys
+import warnings
+from typing import Any
+
+import triton
+from triton.runtime.jit import JITFunction
+
+from gpulearn.findings import gap
+from gpulearn.frontends import sources
+from gpulearn.frontends.compile_errors import from_triton
+from gpulearn.frontends.failures import with_finding
+
+_NEEDS_A_NEWER_CARD = re.compile(r"not supported in this architecture|requires NVIDIA SM\d+")
+_ONLY_INTERPRETED = re.compile(r"f-string|Unsupported function referenced|'breakpoint|pdb")
+
+
+@functools.cache
+def _warn() -> None:
+    warnings.warn(
+        "TRITON_INTERPRET is ignored, so that kernels can be checked. They are compiled as for a "
+        "GPU: print() inside one works as tl.device_print does, and a debugger cannot stop there.",
+        stacklevel=4,
+    )
+
+
+class _Mirror:
+    """Copies on the device of pinned tensors, which a card can reach, or of all host tensors.
+
+    Those that share memory still share it there.
+    """
+
+    def __init__(self, *, of_all: bool) -> None:
+        self._of_all = of_all
+        self._copies: dict[int, tuple[Any, Any]] = {}
+
+    def on_device(self, value: Any) -> Any:
+        torch = sys.modules.get("torch")
+        if type(value) is tuple:
+            return tuple(map(self.on_device, value))
+        if not (torch and isinstance(value, torch.Tensor)) or value.is_cuda:
+            return value
+        if not (self._of_all or value.is_pinned()):
+            return value
+        storage = value.untyped_storage()
+        if storage.data_ptr() not in self._copies:
+            whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
+            self._copies[storage.data_ptr()] = whole, whole.cuda()
+        copy = self._copies[storage.data_ptr()][1]
+        copy = copy[: len(copy) - len(copy) % value.element_size()].view(value.dtype)
+        return copy.as_strided(value.shape, value.stride(), value.storage_offset())
+
+    def copy_back(self) -> None:
+        for whole, copy in self._copies.values():
+            whole.copy_(copy)
+
+
+def _own_up(error: Exception, kernel: Any, is_interpreted: bool) -> None:
+    """Marks an error that a newer card, or the interpreter, would not have raised."""
+    if hasattr(error, "finding"):
+        return
+    code = kernel.fn.__code__
+    definition = (sources.location(code.co_filename, code.co_firstlineno),)
+    reason, places = from_triton(error, definition) or (str(error), ())
+    reason, places = reason.removeprefix("Triton: "), places or sources.here()
+    if _NEEDS_A_NEWER_CARD.search(reason):
+        with_finding(error, gap(f"what sm_80 lacks: {reason}", places).finding)
+    elif is_interpreted and _ONLY_INTERPRETED.search(reason):
+        what = f"Python that only Triton's interpreter can run: {reason}"
+        with_finding(error, gap(what, places).finding)
+
+
+def install() -> None:
+    knobs, launch = triton.knobs.runtime, JITFunction.run
+    setting = vars(type(knobs))["interpret"]
+    type(knobs).interpret = property(lambda _: False, setting.__set__, setting.__delete__)
+
+    def run(kernel: Any, *arguments: Any, **options: Any) -> Any:
+        if is_interpreted := bool(setting.__get__(knobs, type(knobs))):
+            _warn()
+        mirror = _Mirror(of_all=is_interpreted)
+        options = {name: mirror.on_device(it) for name, it in options.items()}
+        try:
+            compiled = launch(kernel, *mirror.on_device(arguments), **options)
+        except Exception as error:
+            _own_up(error, kernel, is_interpreted)
+            raise
+        mirror.copy_back()
+        return compiled
+
+    JITFunction.run = run

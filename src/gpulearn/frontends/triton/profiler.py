@@ -1,0 +1,17 @@
+"""Proton, Triton's profiler, reads a card's own counters, and there are none."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from triton import profiler
+
+from gpulearn.frontends.failures import unsupported
+
+
+def _refuse(*arguments: Any, **options: Any) -> NoReturn:
+    raise unsupported("Proton, Triton's profiler. `gpulearn run --profile` counts each line's work")
+
+
+def install() -> None:
+    profiler.start = profiler.profile = _refuse
