@@ -15,7 +15,13 @@ TREE = """__shared__ float s[256];
     __syncthreads();
     %s
     if (t == 0) y[blockIdx.x] = s[0];"""
-HEAVY = "float v = x[i];\nif (%s) {\nv = sinf(v) * cosf(v) + sqrtf(v);\n} else {\nv = logf(v) / expf(v);\n}\ny[i] = v;"
+HEAVY = """float v = x[i];
+    if (%s) {
+        v = sinf(v) * cosf(v) + sqrtf(v);
+    } else {
+        v = logf(v) / expf(v);
+    }
+    y[i] = v;"""
 
 WASTEFUL = {
     "a chunk for each thread": (
@@ -50,16 +56,19 @@ WASTEFUL = {
     "odd and even threads": ("divergence", (HEAVY % "t % 2").replace(") {", ") { // here", 1)),
     "loops of unequal length": (
         "divergence",
-        "float v = x[i];\nfor (int j = 0; j < t % 32 * 8; ++j) // here\nv = v * v + 0.1f;\ny[i] = v;",
+        "float v = x[i];\nfor (int j = 0; j < t % 32 * 8; ++j) // here\nv = v * v + 0.1f;\n"
+        "y[i] = v;",
     ),
     "a double literal": ("float64", "float v = x[i] * 2;\ny[i] = v * 0.3 + 1; // here"),
     "a double sum": (
         "float64",
-        "double s = 0;\nfor (int j = 0; j < n / 4096; ++j)\ns += x[i + j * 2048]; // here\ny[i] = s;",
+        "double s = 0;\nfor (int j = 0; j < n / 4096; ++j)\ns += x[i + j * 2048]; // here\n"
+        "y[i] = s;",
     ),
     "an array indexed by data": (
         "local-memory",
-        "float bins[16] = {};\nfor (int j = 0; j < 8; ++j)\nbins[int(x[i + j * 2048] * 16)] += 1; // here\n"
+        "float bins[16] = {};\nfor (int j = 0; j < 8; ++j)\n"
+        "bins[int(x[i + j * 2048] * 16)] += 1; // here\n"
         "y[i] = bins[3];",
     ),
 }
@@ -68,7 +77,9 @@ GOOD = {
     "a reversal": "y[i] = x[2047 - i];",
     "pairs": "y[i] = x[2 * i] * x[2 * i + 1];",
     "a small record, read whole": "y[i] = x[3 * i] + x[3 * i + 1] + x[3 * i + 2];",
-    "pixels of three bytes": "auto p = (const unsigned char*)x + 3 * i;\nfloat r = p[0];\ny[i] = r + p[2];",
+    "pixels of three bytes": (
+        "auto p = (const unsigned char*)x + 3 * i;\nfloat r = p[0];\ny[i] = r + p[2];"
+    ),
     "a gather": "y[i] = x[int(x[i] * n)];",
     "one strided read among many good ones": (
         "float v = x[i * 8];\nfor (int j = 0; j < n / 512; ++j) v += x[i + j * 256];\ny[i] = v;"
@@ -93,11 +104,13 @@ GOOD = {
     "a guard on ragged rows": "if (t % 32 < 7) y[i] = sinf(x[i]) * expf(x[i]) / logf(x[i] + 2);",
     "a library function that branches": "y[i] = tanhf(x[i] * 2) + powf(x[i], x[i] - 0.5f);",
     "a halo": (
-        "__shared__ float s[258];\ns[t + 1] = x[i + 1];\nif (t < 2) s[t * 257] = x[i - t + t * 257];\n"
+        "__shared__ float s[258];\ns[t + 1] = x[i + 1];\n"
+        "if (t < 2) s[t * 257] = x[i - t + t * 257];\n"
         "__syncthreads();\ny[i] = s[t] + s[t + 1] + s[t + 2];"
     ),
     "a small array that unrolls": (
-        "float a[4];\nfor (int j = 0; j < 4; ++j) a[j] = x[i + j * 2048];\ny[i] = a[0] * a[3] + a[1] / a[2];"
+        "float a[4];\nfor (int j = 0; j < 4; ++j) a[j] = x[i + j * 2048];\n"
+        "y[i] = a[0] * a[3] + a[1] / a[2];"
     ),
     "printf": 'if (i == 0) printf("%f %d", x[0], n);\ny[i] = x[i];',
 }

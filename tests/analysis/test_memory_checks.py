@@ -148,3 +148,18 @@ def test_a_use_is_found_after_the_doubts_outgrow_their_limit(monkeypatch):
         for (int n = 0; n < 5 + zero; ++n) v = s[t];
         out[t] = v;"""
     assert kinds(run(body)) == UNSET
+
+
+def test_one_missing_guard_is_one_finding():
+    source = """__global__ void k(const float* a, const float* b, float* c) {
+        float left = a[threadIdx.x];
+        float right = b[threadIdx.x];
+        c[threadIdx.x] = left + right;
+    }"""
+    (finding,) = emulate(source, 1, 32, *np.ones((3, 20), np.float32)).findings
+    assert finding.message == "k writes past the end of c, which has 20 elements"
+    assert [at.note.split(" 20 ")[1] for at in finding.locations] == [
+        "reads a[20]",
+        "reads b[20]",
+        "writes c[20]",
+    ]

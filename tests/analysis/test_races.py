@@ -38,11 +38,17 @@ RACY = {
     ),
     "a read beside atomics": "atomicAdd(out, 1); if (t == 63) out[1] = *out;",
     "an atomic after a read": SET + "out[t] = v[0]; atomicAdd(s, 1);",
+    "a count read before it is raised": "int at = *x; atomicAdd(x, 1); out[t] = at;",
+    "a maximum read too soon": "atomicMax(out, x[t]); out[t + 1] = __ldcg(out);",
     "used through a shuffle": (
         "v[t] = x[t]; int r = __shfl_xor_sync(~0u, v[t | 1], 1); if (t & 1) out[t] = r;"
     ),
     "used through shared memory": SET
     + "int r = v[63 - t]; v[t] = r; __syncthreads(); out[t] = v[t ^ 1];",
+    "a release with no warp sync": (
+        "if (t < 32) { x[t] = t; if (!t) { __threadfence(); atomicExch(out, 1); } }\n"
+        "else { while (!atomicAdd(out, 0)) {} __threadfence(); out[t] = x[63 - t]; }"
+    ),
     "used as an index": "v[t] = t; out[t] = x[v[63 - t]];",
     "used in a branch": "v[t] = t; if (v[63 - t] > 5) atomicAdd(out, 1);",
     "one used read among discarded ones": SET
@@ -63,6 +69,15 @@ ORDERED = {
     ),
     "an earlier racing read that is discarded": (
         "int r = x[t % 32]; if (t < 32 + zero) x[t] = r * 2;"
+    ),
+    "a compare-and-swap loop": (
+        "int old = *out, guess; do { guess = old; old = atomicCAS(out, guess, guess + x[t]); } "
+        "while (old != guess);"
+    ),
+    "a look before a maximum": "if (x[t] > *out) atomicMax(out, x[t]);",
+    "a release after a warp sync": (
+        "if (t < 32) { x[t] = t; __syncwarp(); if (!t) { __threadfence(); atomicExch(out, 1); } }\n"
+        "else { while (!atomicAdd(out, 0)) {} __threadfence(); out[t] = x[63 - t]; }"
     ),
     "neighbouring bytes": "((volatile char*)s)[t] = t; out[t] = ((volatile char*)s)[t];",
 }
@@ -187,3 +202,12 @@ def test_agrees_with_a_pairwise_comparison(plan):
         assert set(kinds(report)) == set(RACE)
     elif not pairs:
         assert report.findings == []
+
+
+def test_one_missing_barrier_is_one_finding():
+    body = "__shared__ int w[64];\nv[t] = x[t];\nw[t] = x[t + 64];\n"
+    body += "out[t] = v[63 - t]; out[t + 64] = w[63 - t];"
+    report = run(body)
+    (finding,) = report.findings
+    assert len(finding.lines) == 3 and "likewise at w[" in finding.locations[-1].note
+    assert [race.finding for race in report.races] == [finding]

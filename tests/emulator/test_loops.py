@@ -1,4 +1,4 @@
-"""Endless loops are named early, long ones are refused as long, and neither is taken for the other."""
+"""Endless loops are named early, and long ones are refused as long, never as endless."""
 
 import re
 
@@ -24,7 +24,9 @@ ENDLESS = {
     "a step of zero": "while (i < n) { sum = sum * 3 + x[i]; i += zero; }",
     "a step of zero for one thread": "while (i < n) { sum = sum * 3 + x[i]; i += t; }",
     "a halving that stops at zero": "for (int s = n; s >= zero; s /= 2) sum = sum * 3 + x[s];",
-    "a counter going the wrong way": "for (long long j = t; j < n; j -= zero + 1) sum = sum * 3 + 1;",
+    "a counter going the wrong way": (
+        "for (long long j = t; j < n; j -= zero + 1) sum = sum * 3 + 1;"
+    ),
     "a search that stops narrowing": (
         "for (int lo = 0, hi = n; lo < hi; sum++) { int m = (lo + hi) / 2; "
         "if (x[m] < t) lo = m; else hi = m; }"
@@ -32,7 +34,9 @@ ENDLESS = {
     "a cycle of two states": "while (i != n) { i ^= 1 + zero; y[t] += i; }",
     "a count kept in memory": "while (((volatile int*)x)[0] == 0) atomicAdd(y + t, 1);",
     "a lock that is never given back": "while (atomicCAS(x, 0, 1) != 0) sum++;",
-    "an outer loop": "while (i < n) { for (int j = 0; j < n; ++j) sum = sum * 3 + x[j]; i += zero; }",
+    "an outer loop": (
+        "while (i < n) { for (int j = 0; j < n; ++j) sum = sum * 3 + x[j]; i += zero; }"
+    ),
 }
 
 
@@ -80,7 +84,8 @@ def test_a_loop_that_ends_is_left_to_end(name):
 
 def test_a_warp_that_spins_on_a_plain_load_lets_the_others_run():
     source = """__global__ void k(int* flag, int* turns) {
-        if (threadIdx.x == 0) { do { turns[0] = 1; asm volatile("" ::: "memory"); } while (!*flag); }
+        if (threadIdx.x == 0)
+            do { turns[0] = 1; asm volatile("" ::: "memory"); } while (!*flag);
         if (threadIdx.x == 32) *flag = 1;
     }"""
     report = emulate(source, 1, 64, np.zeros(1, np.int32), np.zeros(1, np.int32))

@@ -58,14 +58,16 @@ def emulate(kernel, grid, block, *values, shared_bytes=0, **options):
     return inspect_launch(launch, memory, **options)
 
 
+def driver_call(function, *arguments):
+    status, *results = function(*arguments)
+    assert not status, f"{function.__name__}: {status}"
+    return results[0] if results else None
+
+
 def run_on_card(kernel, grid, block, *arrays):
     from cuda.bindings import driver
 
-    def call(function, *arguments):
-        status, *results = function(*arguments)
-        assert status == driver.CUresult.CUDA_SUCCESS, f"{function.__name__}: {status}"
-        return results[0] if results else None
-
+    call = driver_call
     call(driver.cuInit, 0)
     call(driver.cuCtxSetCurrent, call(driver.cuDevicePrimaryCtxRetain, 0))
     module = call(driver.cuModuleLoadData, kernel.ptx.encode() + b"\0")

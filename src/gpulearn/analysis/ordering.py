@@ -35,6 +35,19 @@ class Publications:
         self.threads = np.zeros(blocks * block_lanes, np.int32)
         self.blocks = np.zeros(blocks, np.int32)
 
+    def add(
+        self, group: Group, clocks: Clocks, own: Indices, block: Indices, warp: Indices
+    ) -> None:
+        """A thread also releases what it had seen of others, through a barrier or a warp sync."""
+        first, lanes = clocks.first_thread, group.lanes
+        np.maximum.at(self.blocks, (lanes + first) // clocks.block_lanes, block[lanes])
+        released = np.where(group.mask, own, 0)
+        if clocks.warp_sync is not None:
+            synced = np.where(group.mask, warp, 0).reshape(-1, WARP).max(axis=1).repeat(WARP)
+            released = np.maximum(released, np.minimum(synced, clocks.warp_sync))
+        threads = self.threads[first : first + released.size]
+        np.maximum(threads, released, out=threads, casting="unsafe")
+
 
 @dataclass(frozen=True)
 class Clocks:

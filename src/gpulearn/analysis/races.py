@@ -15,6 +15,7 @@ import numpy as np
 
 from gpulearn.analysis.check import Check
 from gpulearn.analysis.history import Foresight, History, Suspect, threads_of
+from gpulearn.analysis.idioms import is_a_first_guess
 from gpulearn.analysis.ordering import (
     NEVER,
     Clocks,
@@ -58,7 +59,8 @@ class Races(Check):
         self._histories = {r: h for r, h in self._histories.items() if r.space == "global"}
         barrier = np.zeros(lanes // size, np.int64)
         self._clocks = Clocks(first_thread, size, barrier, published=self._published)
-        self._fenced: tuple[Indices, Indices] | None = None  # when, and the last barrier by then
+        # For each lane: when it last fenced, and its last barrier and warp sync by then.
+        self._fenced: tuple[Indices, Indices, Indices] | None = None
 
     def _tick(self) -> int:
         self._time += 1
@@ -84,9 +86,13 @@ class Races(Check):
         self._clocks = self._clocks.after_warp_sync(group, self._tick())
 
     def on_fence(self, group: Group) -> None:
-        own, block = self._fenced or (0, 0)
-        barrier = self._clocks.barrier.repeat(self.launch.block_lanes)
-        self._fenced = np.where(group.mask, self._tick(), own), np.where(group.mask, barrier, block)
+        (own, block, warp), clocks = self._fenced or (0, 0, 0), self._clocks
+        barrier = clocks.barrier.repeat(self.launch.block_lanes)
+        self._fenced = (
+            np.where(group.mask, self._tick(), own),
+            np.where(group.mask, barrier, block),
+            np.where(group.mask, 0 if clocks.warp_sync is None else clocks.warp_sync, warp),
+        )
 
     def on_landing(self, access: Access, which: Mask) -> None:
         if access.region not in self._histories:
@@ -124,9 +130,7 @@ class Races(Check):
             self._published = self._published or Publications(
                 self.launch.blocks, self.launch.block_lanes
             )
-            threads, (own, block) = group.lanes + self.first_thread, map(group.pick, self._fenced)
-            self._published.threads[threads] = own
-            np.maximum.at(self._published.blocks, threads // self.launch.block_lanes, block)
+            self._published.add(group, self._clocks, *self._fenced)
             self._clocks = replace(self._clocks, published=self._published)
         if access.transfer.kind != "write" and self._published:
             self._clocks = self._clocks.after_acquire(group, self._time)
@@ -162,7 +166,21 @@ class Races(Check):
                 rivals = coming if rivals is None else np.where(rivals == NEVER, coming, rivals)
         elif not signals:
             history.log_read(access, self._time, self._clocks)
-        return self._doubt(access, rivals)
+        return None if rivals is None else self._doubt(access, self._less_idioms(access, rivals))
+
+    def _less_idioms(self, access: Access, rivals: Indices) -> Indices:
+        launch, times = self.launch, time_of(rivals)
+        for time in np.unique(times[rivals != NEVER]).tolist():
+            rival, excused = self._transfers[time], times == time
+            if rival.kind != "atomic":
+                continue
+            if not is_a_first_guess(launch.kernel, access.transfer, rival):
+                # A Triton program's own atomic follows its load, whichever threads carry them out.
+                blocks = threads_of(access, self._clocks) // launch.block_lanes
+                excused &= thread_of(rivals) // launch.block_lanes == blocks
+                excused &= launch.kernel.language == "triton" and time > self._time
+            rivals = np.where(excused, NEVER, rivals)
+        return rivals
 
     def _suspect(self, access: Access, history: History, among: Mask | bool = True) -> None:
         if not self._is_rerun and self._suspected < MAX_SUSPECTED_CELLS:

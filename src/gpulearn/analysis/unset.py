@@ -59,7 +59,7 @@ class Unset(Check):
 
     def on_access(self, access: Access) -> Doubt | None:
         region, kind = access.region, access.transfer.kind
-        if not self.launch.kernel.is_users(region.space):
+        if region.is_preset or not self.launch.kernel.is_users(region.space):
             return None
         if region not in self._unset:
             cells = unset_cells(region)
@@ -74,6 +74,8 @@ class Unset(Check):
                 self._unset[region] = None
         if which is None or not which.any():
             return None
+        if region.space == "local" and access.transfer.site.in_library:
+            return None  # unoptimised, setting a bit-field reads the rest of its word
         return Doubt(which, lambda index: self._explain(access, index))
 
     def _explain(self, access: Access, index: int) -> Finding:

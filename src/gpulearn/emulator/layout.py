@@ -17,6 +17,10 @@ def _padded(size: int) -> int:
     return -(-max(size, 1) // 16) * 16
 
 
+def _is_drivers(variable: Variable) -> bool:
+    return variable.name.startswith("%")
+
+
 class Layout:
     """Global regions last for the launch. Shared and local ones are made afresh for each batch."""
 
@@ -59,7 +63,9 @@ class Layout:
                 self._module_variable(variable)
             elif variable.name not in self.addresses:
                 self.addresses[variable.name] = self._window(variable)
-        self.static_shared_bytes = sum(it.size for it in variables if it.space == "shared")
+        self.static_shared_bytes = sum(
+            it.size for it in variables if it.space == "shared" and not _is_drivers(it)
+        )
 
     def _window(self, variable: Variable) -> int:
         self._windows.append(variable)
@@ -135,5 +141,7 @@ class Layout:
             owners = self._blocks * (1 if space == "shared" else self.launch.block_lanes)
             data = poisoned(owners * _padded(size))
             region = Region(space, address, data, size, self._grain(space), arrays, _padded(size))
+            if _is_drivers(variable):
+                data[:], region.is_preset = 0, True
         self._private[number] = region
         return region

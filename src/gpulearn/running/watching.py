@@ -9,6 +9,7 @@ from typing import Protocol
 
 from gpulearn.emulator.launch import Launch
 from gpulearn.frontends import installation
+from gpulearn.frontends.children import emulated_children
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.timeline import Recorder
 from gpulearn.running.recording import Recording
@@ -37,7 +38,8 @@ def watch(
     device.listeners += [progress.clear, recording.add_launch]
     recorder = Recorder(device) if trace else None
     try:
-        yield
+        with emulated_children(recording.add_finding):
+            yield
     finally:
         if recorder:
             recording.timeline = recorder.finish()

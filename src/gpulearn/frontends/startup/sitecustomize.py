@@ -12,4 +12,4 @@ if (_hidden := importlib.machinery.PathFinder.find_spec("sitecustomize")) and _h
     _hidden.loader.exec_module(importlib.util.module_from_spec(_hidden))
 
 if importlib.util.find_spec("gpulearn"):  # the child may belong to another environment
-    importlib.import_module("gpulearn.frontends.installation").install()
+    importlib.import_module("gpulearn.frontends.children").join()

@@ -1,0 +1,37 @@
+"""A kernel that leaves a view is out of bounds, though the memory behind it is there."""
+
+import numpy as np
+import pytest
+from numba import cuda
+
+pytestmark = pytest.mark.emulator
+
+
+@cuda.jit
+def shift(x, out, n):
+    i = cuda.grid(1)
+    if i < n:
+        out[i] = x[i]
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "message"),
+    [
+        (slice(0, 40), slice(8, 28), "shift writes past the end of out, which has 20 elements"),
+        (slice(4, 24), slice(0, 40), "shift reads past the end of x, which has 20 elements"),
+        (slice(0, 40, 2), slice(0, 40), "shift reads past the end of x, which has 20 elements"),
+    ],
+)
+def test_leaving_a_view_is_named(source, target, message, reports):
+    x, out = (cuda.to_device(np.ones(64, np.float32)) for _ in range(2))
+    shift[1, 32](x[source], out[target], 21)
+    (finding,) = reports[-1].findings
+    assert (finding.kind, finding.message) == ("out-of-bounds", message)
+    assert "thread 20" in finding.locations[0].note
+
+
+def test_two_views_of_one_array_may_each_be_used_whole(reports):
+    x = cuda.to_device(np.arange(64, dtype=np.float32))
+    shift[1, 32](x[40:60], x[29:9:-1], 20)
+    assert reports[-1].findings == []
+    assert x.copy_to_host()[10] == 59
