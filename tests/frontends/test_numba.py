@@ -124,3 +124,59 @@ def test_copies_are_counted_and_a_host_tensor_is_refused():
 def test_the_device_is_detected():
     assert cuda.is_available() and cuda.detect()
     assert cuda.get_current_device().WARP_SIZE == 32
+
+
+def test_a_debug_build_raises_in_python_and_then_runs_again():
+    @cuda.jit(debug=True, opt=False)
+    def divide(x):
+        x[cuda.grid(1)] = 6 // x[cuda.grid(1)]
+
+    with pytest.raises(ZeroDivisionError, match=r"tid=\[0, 0, 1\]"):
+        divide[1, 2](np.array([1, 0]))
+    x = np.array([2, 3])
+    divide[1, 2](x)
+    assert x.tolist() == [3, 2]
+
+
+def test_forall_keeps_within_a_kernels_launch_bounds():
+    @cuda.jit(launch_bounds=64)
+    def block_size(out):
+        out[cuda.grid(1)] = cuda.blockDim.x
+
+    out = np.zeros(128)
+    block_size.forall(128)(out)
+    assert set(out) == {64}
+
+
+def test_max_registers_limits_the_registers():
+    def polynomial(x):
+        powers = cuda.local.array(24, np.float64)
+        for n in range(24):
+            powers[n] = x[n]
+        cuda.syncthreads()
+        for n in range(24):
+            x[n] = powers[23 - n]
+
+    free, capped = (cuda.jit("void(f8[::1])", max_registers=n)(polynomial) for n in (None, 32))
+    assert capped.get_regs_per_thread() <= 32 < free.get_regs_per_thread()
+
+
+def test_a_bfloat16_tensor_keeps_its_type():
+    tensor = torch.tensor([1.5, -3], dtype=torch.bfloat16, device="cuda")
+    double[1, 2](tensor)
+    assert tensor.tolist() == [3, -6]
+
+
+def test_an_event_that_was_never_recorded_has_no_time():
+    with pytest.raises(cuda.cudadrv.driver.CudaAPIError, match="INVALID_HANDLE"):
+        cuda.event().elapsed_time(cuda.event())
+
+
+@pytest.mark.emulator  # on a card, numba-cuda 0.30 fails inside add_callback
+def test_a_callback_follows_the_streams_earlier_work():
+    stream, x, seen = cuda.stream(), cuda.mapped_array(1), []
+    x[0] = 4
+    double[1, 1, stream](x)
+    stream.add_callback(lambda stream, status, label: seen.append((status, label, x[0])), "done")
+    stream.synchronize()
+    assert seen == [(0, "done", 8)]

@@ -13,6 +13,7 @@ from gpulearn.findings import Location
 from gpulearn.frontends import sources
 
 Places = tuple[Location, ...]
+_RAISED_FROM = re.compile(r"\. Raised from (.+) \((\d+)(?::\d+)?\)")
 
 
 def _locals(error: BaseException, library: str) -> list[dict[str, Any]]:
@@ -21,9 +22,19 @@ def _locals(error: BaseException, library: str) -> list[dict[str, Any]]:
     return [it.f_locals for it in frames if it.f_globals.get("__name__", "").startswith(library)]
 
 
+def _in_a_signature(error: BaseException, text: str) -> bool:
+    if any(_locals(error, f"{it}.core.sigutils") for it in ("numba", "numba.cuda")):
+        return True
+    complaints = ("Signature mismatch", "CUDA kernel must have void")
+    return text.startswith(complaints) and bool(_locals(error, "numba"))
+
+
 def from_numba(error: BaseException, text: str) -> tuple[str, Places] | None:
     """Numba's messages run to pages. The cause comes first, and the user's line near the end."""
-    cited = [(file, int(line)) for file, line in re.findall(r'File "([^"]+)", line (\d+)', text)]
+    if _in_a_signature(error, text):
+        return f"Numba: the signature is wrong: {text}", ()
+    citations = re.findall(r'File "([^"]+)", line (\d+)', text) + _RAISED_FROM.findall(text)
+    cited = [(file, int(line)) for file, line in citations]
     for names in _locals(error, "numba"):
         for holder in map(names.get, ("constraint", "inst", "stmt", "expr")):
             if place := getattr(holder, "loc", None):
@@ -38,6 +49,7 @@ def from_numba(error: BaseException, text: str) -> tuple[str, Places] | None:
         if sources.is_users(file := next(known, file)):
             places.append(sources.location(file, line))
     cause = re.split(r"\n\s*(?:During: |File \"|There are \d+ candidate)", text)[0]
+    cause = _RAISED_FROM.sub("", cause)
     cause = re.sub(r"^Failed in .*|Function\(<[^>]*>\) found", "", cause, flags=re.MULTILINE)
     cause = " ".join(cause.split()).replace("of function for signature: >>>", "for")
     return f"Numba: {cause}", tuple(places[:1])

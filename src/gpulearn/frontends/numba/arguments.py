@@ -15,6 +15,7 @@ from numba.cuda.typing import typeof
 
 from gpulearn.emulator.launch import Array
 from gpulearn.findings import KernelError
+from gpulearn.frontends.arrays import dtype_named
 from gpulearn.frontends.failures import bad_argument, with_finding
 from gpulearn.frontends.numba.misuse import check_array
 
@@ -71,7 +72,16 @@ def _view_on_device(
         hint = 'Make the tensor with device="cuda", or move it with .cuda().'
         raise KernelError(bad_argument("a tensor in host memory was passed to a kernel", hint))
     array, is_copy = devicearray.auto_device(value, stream, copy, user_explicit)
-    return _View(array), is_copy
+    return _View(_typed_as(value, array)), is_copy
+
+
+def _typed_as(owner: Any, array: Any) -> Any:
+    """The CUDA array interface has no name for bfloat16. DLPack, which a card uses, has."""
+    if array.dtype.kind != "V" or not str(getattr(owner, "dtype", "")).endswith("bfloat16"):
+        return array
+    return devicearray.DeviceNDArray(
+        array.shape, array.strides, dtype_named("bfloat16"), array.stream, array.gpu_data
+    )
 
 
 def _type_by_interface(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -81,7 +91,7 @@ def _type_by_interface(original: Callable[..., Any]) -> Callable[..., Any]:
         owner = getattr(method, "__self__", None)
         if not hasattr(owner, "__cuda_array_interface__"):
             return original(method, context)
-        return devicearray.auto_device(owner)[0]._numba_type_
+        return _typed_as(owner, devicearray.auto_device(owner)[0])._numba_type_
 
     return typeof_dlpack
 
@@ -100,11 +110,9 @@ def _keep_names(original: Callable[..., None]) -> Callable[..., None]:
                 value = [Named(name + part, it) for part, it in zip(parts, value, strict=True)]
         try:
             original(compiled, type_, value, stream, retr, words)
-        except (TypeError, ValueError, AttributeError) as error:
+        except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
             if not hasattr(error, "finding"):
-                message = (
-                    f"{compiled.py_func.__name__}: {name} cannot be passed as {type_}: {error}"
-                )
+                message = f"{compiled.py_func.__name__}: {name} cannot be passed as {type_}"
                 with_finding(error, bad_argument(message, _hint(error)))
             raise
         for word in words[start:]:
@@ -118,7 +126,9 @@ def _keep_names(original: Callable[..., None]) -> Callable[..., None]:
 
 def _hint(error: Exception) -> str:
     if "contiguous" in str(error):
-        return "Copy the whole array with cuda.to_device and slice it there, or pass a .copy()."
+        return "A host array must be contiguous. Copy all of it with cuda.to_device, then slice."
+    if isinstance(error, NotImplementedError):
+        return "A kernel takes numbers, arrays, records, and tuples of those."
     return "Convert it, or change the kernel's signature."
 
 

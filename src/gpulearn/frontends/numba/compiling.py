@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from numba.cuda import debuginfo, dispatcher
+from numba.cuda import debuginfo, dispatcher, lowering
 from numba.cuda.cudadrv import nvvm
 
 from gpulearn.storage import cached
@@ -27,15 +27,28 @@ def _with_lines(original: Callable[..., Any]) -> Callable[..., Any]:
     return compile_cuda
 
 
-def _without_types(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Lines alone need no types, and Numba fails to describe some, such as a tuple of ()."""
+def _quietly(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Numba warns of each function that has no source. It is we who asked for its lines."""
 
-    def var_type(builder: Any, *arguments: Any, **options: Any) -> Any:
-        if builder.emission_kind != "DebugDirectivesOnly":
-            return original(builder, *arguments, **options)
-        return builder.module.add_debug_info("DIBasicType", {"name": "any"})
+    def find_definition(lower: Any) -> Any:
+        if not lower.flags.dbg_directives_only:
+            return original(lower)
+        with warnings.catch_warnings(action="ignore"):
+            return original(lower)
 
-    return var_type
+    return find_definition
+
+
+def _for_lines_only(name: str, instead: Callable[[Any], Any]) -> None:
+    """Replace a method of Numba's builder of debug information, unless a debugger wants it all."""
+    original = getattr(debuginfo.CUDADIBuilder, name)
+
+    def method(builder: Any, *arguments: Any, **options: Any) -> Any:
+        if builder.emission_kind == "DebugDirectivesOnly":
+            return instead(builder.module)
+        return original(builder, *arguments, **options)
+
+    setattr(debuginfo.CUDADIBuilder, name, method)
 
 
 def _cache_on_disk(original: Callable[..., bytes]) -> Callable[..., bytes]:
@@ -50,7 +63,12 @@ def _cache_on_disk(original: Callable[..., bytes]) -> Callable[..., bytes]:
 
 
 def install() -> None:
-    warnings.filterwarnings("ignore", ".*Could not find source for function")  # we asked for lines
+    lower = lowering.BaseLower
+    lower._compute_def_location = _quietly(lower._compute_def_location)
     dispatcher.compile_cuda = _with_lines(dispatcher.compile_cuda)
-    debuginfo.CUDADIBuilder._var_type = _without_types(debuginfo.CUDADIBuilder._var_type)
+    # Lines need no types or variables. Describing those would break kernels that compile without
+    # line information: Numba fails on a tuple of empty tuples, and NVVM on cmath.acos.
+    _for_lines_only("_var_type", lambda it: it.add_debug_info("DIBasicType", {"name": "any"}))
+    _for_lines_only("mark_variable", lambda it: None)
+    _for_lines_only("update_variable", lambda it: None)
     nvvm.compile_ir = _cache_on_disk(nvvm.compile_ir)

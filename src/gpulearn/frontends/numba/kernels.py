@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from numbers import Integral
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,12 +13,11 @@ from numba.cuda import config, dispatcher
 from numba.cuda.memory_management import nrt
 
 from gpulearn.emulator.launch import Launch
-from gpulearn.findings import Finding, KernelError, gap
+from gpulearn.findings import Finding, KernelError
 from gpulearn.frontends import sources
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.failures import with_finding
 from gpulearn.frontends.numba.arguments import Named, Pointer, as_bytes
-from gpulearn.frontends.numba.linking import find_call
 from gpulearn.frontends.numba.loading import LoadedKernel
 from gpulearn.frontends.numba.misuse import parameter_names, wrong_count
 
@@ -38,6 +38,9 @@ class InvalidLaunchError(KernelError, CUDAError):
 def _emulate(stream: Any, shape: Any, loaded: LoadedKernel, *words: Any) -> None:
     grid, block = (tuple(map(int, extent)) for extent in (shape.grid, shape.block))
     arrays = tuple(word.describe() for word in words if isinstance(word, Pointer))
+    if not isinstance(shape.shmem_size, Integral):
+        message = f"{loaded.code.name}: shared bytes must be an integer, got {shape.shmem_size!r}"
+        raise with_finding(TypeError(message), Finding("bad-launch", message, sources.here()))
     arguments, shared_bytes = tuple(map(as_bytes, words)), int(shape.shmem_size)
     arrays += loaded.module.variables
     try:
@@ -58,7 +61,7 @@ def _with_names(original: Callable[..., None]) -> Callable[..., None]:
         if len(values) != len(names):
             raise KernelError(wrong_count(compiled.py_func, names, len(values)))
         if compiled.cooperative:
-            raise _no_grid_sync(compiled._codelibrary.get_cufunc())
+            raise compiled.library.get_cufunc().no_grid_sync()
         try:
             original(compiled, list(map(Named, names, values)), *shape)
         except Exception as error:
@@ -67,13 +70,6 @@ def _with_names(original: Callable[..., None]) -> Callable[..., None]:
             raise
 
     return launch
-
-
-def _no_grid_sync(loaded: LoadedKernel) -> KernelError:
-    code = loaded.code
-    call = find_call(code.ptx, code.entry, {"cudaCGSynchronize"}, code.sources)
-    what = "a sync of the whole grid (cooperative groups). End the kernel there, and launch another"
-    return gap(what, (call and call[1]) or sources.here())
 
 
 def _raised_in(kernel: str, error: Exception, raised: re.Match[str]) -> Finding:

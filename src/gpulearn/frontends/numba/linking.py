@@ -81,7 +81,9 @@ def _first_error(log: str, name: str, known: list[Source]) -> Finding | None:
 
 def link(library: Any) -> tuple[str, tuple[Source, ...]]:
     """One PTX module, and those of the linked files that the user wrote."""
-    if library._setup_functions or library._teardown_functions:
+    # Numba's own callback only warns that float16 is slow on a card without link-time optimisation.
+    callbacks = [*library._setup_functions, *library._teardown_functions]
+    if any(not it.__module__.startswith("numba.cuda._internal") for it in callbacks):
         raise unsupported("setup and teardown callbacks on linked code")
     gatherer = _Gatherer()
     for file in library._linking_files:

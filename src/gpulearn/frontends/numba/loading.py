@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,11 +16,12 @@ from numba.cuda.memory_management import nrt
 from gpulearn.analysis.cards import EMULATED
 from gpulearn.analysis.occupancy import occupancy, warps_that_fit
 from gpulearn.emulator.launch import MAX_BLOCK_THREADS, WARP, Array, Kernel, Source
+from gpulearn.findings import KernelError, gap
 from gpulearn.frontends import local_arrays, sources
 from gpulearn.frontends.failures import unsupported
 from gpulearn.frontends.numba import linking, naming
 from gpulearn.frontends.variables import ModuleVariables
-from gpulearn.ptx.assembler import resources
+from gpulearn.ptx.assembler import resources, with_register_cap
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import PtxError
 
@@ -65,6 +65,8 @@ class LoadedKernel:
     @property
     def attrs(self) -> Any:
         needs = resources(self.code.ptx, self.name)
+        if needs is None and "cudaCG" in self.code.ptx:
+            raise self.no_grid_sync()
         if needs is None:
             raise unsupported("the attributes of a kernel that ptxas cannot assemble")
         return numba_driver.FuncAttr(
@@ -74,6 +76,11 @@ class LoadedKernel:
             const=needs.constant_bytes,
             maxthreads=self.most_threads,
         )
+
+    def no_grid_sync(self) -> KernelError:
+        call = linking.find_call(self.code.ptx, self.name, {"cudaCGSynchronize"}, self.code.sources)
+        what = "grid-wide sync (cooperative groups): end the kernel there, and launch another"
+        return gap(what, (call and call[1]) or sources.here())
 
     def set_shared_memory_carveout(self, percent: int) -> None:
         """The emulator has no L1 cache to trade for shared memory."""
@@ -92,8 +99,7 @@ def _load(library: Any, function: Any) -> LoadedKernel:
     entry = library._entry_name
     ptx, linked = linking.link(library)
     if library._max_registers:
-        header = rf"\.entry {re.escape(entry)}\([^)]*\)"
-        ptx = re.sub(header, rf"\g<0>\n.maxnreg {int(library._max_registers)}", ptx)
+        ptx = with_register_cap(ptx, int(library._max_registers))
     files = sources.python_sources(parse(ptx).files, function.__code__.co_filename) + linked
     linking.check_references(ptx, entry, files)
     declared = naming.declared_in(library)

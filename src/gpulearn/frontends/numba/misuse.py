@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba.cuda import dispatcher, types
+from numba.cuda import dispatcher, types, vectorizers
 from numba.cuda.np.numpy_support import as_dtype
 
 from gpulearn.findings import Finding, KernelError
@@ -67,15 +67,11 @@ def _blame_arguments(kernel: Any, values: tuple[Any, ...], error: Exception) -> 
     names = parameter_names(function, len(values))
     if len(names) != len(values):
         return wrong_count(function, names, len(values))
+    if kernel.targetoptions.get("device"):
+        return _device_function(function.__name__)
     for name, value in zip(names, values, strict=True) if not kernel.extensions else ():
-        if isinstance(value, _ON_THE_HOST) or not _has_a_type(kernel, value):
-            what = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else None
-            what = what or ("None" if value is None else f"a {type(value).__name__}")
-            message = f"{function.__name__}: {name} is {what}, which a kernel cannot take"
-            hint = (
-                "Pass numbers, and NumPy or device arrays of numbers: np.array(values) makes one."
-            )
-            return bad_argument(message, hint)
+        if why := _why_refused(kernel, value):
+            return bad_argument(f"{function.__name__}: {name} {why[0]}", why[1])
     if str(error).startswith("No matching definition"):
         known = " or ".join(f"({', '.join(map(str, it))})" for it in kernel.signatures)
         given = ", ".join(str(kernel.typeof_pyval(value)) for value in values)
@@ -83,19 +79,48 @@ def _blame_arguments(kernel: Any, values: tuple[Any, ...], error: Exception) -> 
     return None
 
 
-def _has_a_type(kernel: Any, value: Any) -> bool:
+def _why_refused(kernel: Any, value: Any) -> tuple[str, str] | None:
+    if getattr(value, "requires_grad", False):
+        return "is a tensor that requires grad", "Pass its .detach(), which shares its memory."
     try:
-        return kernel.typeof_pyval(value) != types.pyobject
+        type_ = kernel.typeof_pyval(value)
     except Exception:  # Numba has several ways to say that it has no type for a value
-        return False
+        type_ = types.pyobject
+    if types.pyobject in (type_, getattr(type_, "dtype", None)) or isinstance(value, _ON_THE_HOST):
+        what = f"is of type {type(value).__name__}"
+        what = f"holds {value.dtype} values" if isinstance(value, np.ndarray) else what
+        hint = "Pass numbers, and NumPy or device arrays of numbers. np.array(values) makes one."
+        return f"{what}, which a kernel cannot take", hint
+    return None
+
+
+def _device_function(name: str) -> Finding:
+    message = f"{name} is a device function, so only a kernel can call it"
+    return Finding("bad-launch", message, sources.here(), "A kernel has no device=True.")
+
+
+def _blame_keywords(launch: Any, values: Any, error: Exception) -> Finding | None:
+    if "__call__() got an unexpected keyword" not in str(error):
+        return None
+    name = launch.dispatcher.py_func.__name__
+    return bad_argument(f"{name} was given a keyword, and a kernel takes arguments by position")
+
+
+def _blame_dtypes(ufunc: Any, values: Any, error: Exception) -> Finding | None:
+    if not str(error).lower().startswith("no matching"):
+        return None
+    hint = "Convert the arrays with .astype(), or list a signature for their dtypes."
+    return bad_argument("no signature of this ufunc has the dtypes of its arguments", hint)
 
 
 def _blame_brackets(kernel: Any, values: tuple[Any, ...], error: Exception) -> Finding:
     name, text = kernel.py_func.__name__, str(error).strip()
+    if kernel.targetoptions.get("device"):
+        return _device_function(name)
     if "configuration was not specified" in text:
         message, hint = f"{name} was called with no launch configuration", _BRACKETS
-        if kernel.targetoptions.get("device"):
-            message, hint = f"{name} is a device function", "Only a kernel can call it."
+    elif "unhashable" in text:
+        message, hint = f"{name}: {text}", "A grid or a block is an integer, or a tuple of them."
     elif "has no len()" in text or "at least the griddim" in text:
         message, hint = f"{name} needs both a grid and a block in its brackets", _BRACKETS
     elif "Stream" in text:
@@ -114,10 +139,8 @@ def _explaining(
         try:
             return original(kernel, *values, **options)
         except Exception as error:
-            if not hasattr(error, "finding"):
-                finding = blame(kernel, values[0] if values else (), error)
-                if finding:
-                    with_finding(error, finding)
+            if not hasattr(error, "finding") and (finding := blame(kernel, values, error)):
+                with_finding(error, finding)
             raise
 
     return method
@@ -125,8 +148,14 @@ def _explaining(
 
 def install() -> None:
     jitted = dispatcher.CUDADispatcher
-    jitted.__getitem__ = _explaining(jitted.__getitem__, _blame_brackets)
-    jitted.__call__ = _explaining(jitted.__call__, _blame_brackets)
-    jitted.call = _explaining(jitted.call, _blame_arguments)
-    specialize = _explaining(lambda it, values: real(it, *values), _blame_arguments)
-    real, jitted.specialize = jitted.specialize, lambda it, *values: specialize(it, values)
+    for owner, method, blame in (
+        (jitted, "__getitem__", _blame_brackets),
+        (jitted, "__call__", _blame_brackets),
+        (jitted, "call", lambda kernel, given, error: _blame_arguments(kernel, given[0], error)),
+        (jitted, "specialize", _blame_arguments),
+        (dispatcher._LaunchConfiguration, "__call__", _blame_keywords),
+        (dispatcher.ForAll, "__call__", _blame_keywords),
+        (vectorizers.CUDAUFuncDispatcher, "__call__", _blame_dtypes),
+        (vectorizers.CUDAGeneralizedUFunc, "__call__", _blame_dtypes),
+    ):
+        setattr(owner, method, _explaining(getattr(owner, method), blame))
