@@ -1,47 +1,80 @@
-"""The emulator gives what a card gave: bit for bit, but for NaN payloads and `.approx`."""
+"""The emulator gives what a card gave, for raw PTX and for code in each of the three languages.
 
-import numpy as np
+Integers agree bit for bit. So do floats, but for NaN payloads, unless a case states a bound.
+"""
+
+import functools
+from dataclasses import replace
+
 import pytest
-from support import card_cases
-from support.card_cases import FLOATS, INSTRUCTIONS, NAMES
-from support.kernels import emulate
+from support.card_suites import SUITES, cases, records
 
-from gpulearn.ptx.syntax import TYPE_BYTES
+from gpulearn.emulator import program
+from gpulearn.emulator.instructions import table
+
+RAW = ("instructions", "matrices", "snippets")
+# These end a launch, on a card too, so they have no output. test_runtime.py has them.
+UNRECORDED = {"trap", "brkpt", "tex", "tld4", "txq", "suld", "sust", "sured", "suq"}
+
+recorded = functools.cache(records.load)
 
 
-@pytest.fixture(scope="module")
-def recorded():
-    return np.load(card_cases.RECORD)
-
-
-def assert_agrees(name, card):
-    case = card_cases.build(name)
-    assert emulate(case.kernel, 1, case.threads, *case.arrays).findings == []
-    type_ = INSTRUCTIONS[name][0] if name in INSTRUCTIONS else None
-    if type_ not in FLOATS:
-        return np.testing.assert_array_equal(case.result, card)
-    ours, theirs = (
-        it.astype(f"u{TYPE_BYTES[type_]}").view(FLOATS[type_]) for it in (case.result, card)
-    )
-    with np.errstate(invalid="ignore"):
-        ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
-    if ".approx" in name or ".full" in name:
-        tolerance = 2**-10 if name.startswith("tanh") else 2**-21  # as the PTX manual bounds them
-        return np.testing.assert_allclose(
-            ours, theirs, tolerance, 2**-22 if "lg2" in name else 1e-44
+def every_case(suites):
+    """Names come from the records, so that collecting the tests imports no library."""
+    return [
+        pytest.param(
+            suite, name, id=f"{suite}-{name}", marks=[pytest.mark.slow] * (suite not in RAW)
         )
-    np.testing.assert_array_equal(ours, theirs)
-    np.testing.assert_array_equal(
-        np.signbit(ours) & (ours == 0), np.signbit(theirs) & (theirs == 0)
-    )
+        for suite in suites
+        for name in recorded(suite)
+    ]
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_agrees_with_the_recorded_card(name, recorded):
-    assert_agrees(name, recorded[name])
+def assert_agree(outputs, theirs):
+    assert outputs.keys() == theirs.keys()
+    differences = {label: output.differences(theirs[label]) for label, output in outputs.items()}
+    assert {label: found[:3] for label, found in differences.items() if found} == {}
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize(("suite", "name"), every_case(SUITES))
+def test_agrees_with_the_recorded_card(suite, name, reports):
+    assert_agree(cases(suite)[name](on_card=False), recorded(suite)[name])
+    assert [it for report in reports for it in report.findings if it.severity == "error"] == []
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_every_case_is_recorded(suite):
+    assert cases(suite).keys() == recorded(suite).keys()
 
 
 @pytest.mark.gpu
-def test_agrees_with_this_card():
-    for name in NAMES:
-        assert_agrees(name, card_cases.on_card(name))
+@pytest.mark.parametrize("suite", RAW)
+def test_agrees_with_this_card(suite):
+    for case in cases(suite).values():
+        assert_agree(case(on_card=False), records.as_bytes(case(on_card=True)))
+
+
+@pytest.mark.slow
+def test_every_entry_of_the_table_is_run_by_a_recorded_case(monkeypatch):
+    unseen = set()
+
+    def watched(opcode, entry):
+        key = ".".join((opcode, *entry.modifiers)), id(entry)
+        unseen.add(key)
+
+        def builder(form):
+            step = entry.builder(form)
+            return lambda batch: (unseen.discard(key), step(batch))[1]
+
+        return replace(entry, builder=builder)
+
+    for opcode, entries in list(table._TABLE.items()):
+        monkeypatch.setitem(table._TABLE, opcode, [watched(opcode, it) for it in entries])
+    program.decode.cache_clear()
+    for suite in RAW:
+        for name in recorded(suite):
+            if "unoptimised" not in name:  # slow, and they add no instruction
+                cases(suite)[name](on_card=False)
+    program.decode.cache_clear()
+    assert {name for name, _ in unseen} == UNRECORDED

@@ -13,6 +13,8 @@ from gpulearn.emulator.launch import WARP
 if TYPE_CHECKING:
     from gpulearn.emulator.batch import Batch
 
+MULTIPROCESSORS = 108  # an A100's. Blocks are dealt to them in turn, which a card need not do.
+
 
 def _coordinate(index: Indices, extent: tuple[int, int, int], axis: int) -> Lanes:
     if extent[axis] == 1:
@@ -23,6 +25,10 @@ def _coordinate(index: Indices, extent: tuple[int, int, int], axis: int) -> Lane
 def _block_index(batch: Batch, axis: int) -> Lanes:
     blocks = _coordinate(np.array(batch.blocks), batch.launch.grid, axis)
     return blocks.repeat(batch.launch.block_lanes) if blocks.size > 1 else blocks
+
+
+def _multiprocessor(batch: Batch) -> Lanes:
+    return np.repeat(batch.blocks, batch.launch.block_lanes) % MULTIPROCESSORS
 
 
 def _axis(axis: int) -> dict[str, Callable[[Batch], Lanes | int]]:
@@ -42,6 +48,9 @@ SPECIAL_REGISTERS: dict[str, Callable[[Batch], Lanes | int]] = {
     "WARP_SZ": lambda batch: WARP,
     "%laneid": lambda batch: batch.lane_ids,
     "%warpid": lambda batch: batch.in_block // WARP,
+    "%nwarpid": lambda batch: 64,
+    "%smid": _multiprocessor,
+    "%nsmid": lambda batch: MULTIPROCESSORS,
     "%lanemask_eq": lambda batch: 1 << batch.lane_ids,
     "%lanemask_lt": lambda batch: (1 << batch.lane_ids) - 1,
     "%lanemask_le": lambda batch: (2 << batch.lane_ids) - 1,

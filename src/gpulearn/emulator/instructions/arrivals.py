@@ -1,6 +1,6 @@
 """`mbarrier`: a barrier in shared memory, at which threads arrive first and wait later.
 
-An arrival is a fence and an atomic, and a wait polls, so the checks follow it like any other flag.
+An arrival is a fence and an update, and a wait polls, so the checks follow it like any other flag.
 The word holds the arrivals still pending, then those that each phase expects, and the phase on top.
 """
 
@@ -52,7 +52,8 @@ def _arrival(
     form: Form, address: Operand, count: Operand, drops: bool
 ) -> Callable[[Batch], tuple[Lanes, Marks]]:
     """Arrives `count` times for each active lane, and gives the word as it was before."""
-    transfer = describe(form, "atomic", _space(form), np.uint64, coherent=True)
+    # To the checks it is a write: unlike an atomic, it tells a thread nothing of the others.
+    transfer = describe(form, "write", _space(form), np.uint64, coherent=True)
     (locate, offset), read = form.address(address), columns(form, [count], "u32")
 
     def arrive(batch: Batch) -> tuple[Lanes, Marks]:

@@ -126,7 +126,7 @@ def _fused_sums(a: Lanes, b: Lanes, total: Lanes, mode: str | None) -> Lanes:
 def _product_marks(operands: list[Fragment], *sources: Marks) -> Marks:
     """A doubt about an element of A reaches its row of the result; one about B, its column."""
     d, reached = operands[0], []
-    for fragment, marks, axes in zip(operands[1:], sources, (2, 1, ()), strict=True):
+    for fragment, marks, axes in zip(operands[1:], sources, ((2,), (1,), ()), strict=True):
         if marks is not None:
             by_element = marks.repeat(fragment.per_register, axis=1)
             reached.append(fragment.gather(by_element).max(axis=axes, keepdims=True))

@@ -71,9 +71,7 @@ def _operation(form: Form, name: str) -> Compute:
         return lambda a, b: test(a, b).astype(np.int64)
     if name in ("shl", "shr"):
         limit = limiter(form)
-        if name == "shr":
-            return lambda a, b: a >> limit(b)
-        return lambda a, b: a << limit(b) << 30 >> 30  # the result has 34 bits, with its sign
+        return lambda a, b: a << limit(b) if name == "shl" else a >> limit(b)
     return _OPERATIONS[name]
 
 
@@ -82,14 +80,15 @@ def _operation(form: Form, name: str) -> Compute:
     *(f"v{name}{pieces}" for name in (*_OPERATIONS, "set") for pieces in (2, 4)),
 )
 def video(form: Form) -> Step:
-    """Works on 1, 2 or 4 pieces, and may then combine the results with a third source.
+    """Works on 1, 2 or 4 pieces, and may then add the results to a third source.
 
-    Compilers pick no pieces with selectors such as `a.b1`, so those are left unsupported.
+    Left unsupported, and emitted by no compiler: selectors such as `a.b1`, and `.sat`, `.min` and
+    `.max` on whole words, for which a card does not give what the manual says.
     """
     opcode = form.instruction.opcode
     pieces = int(opcode[-1]) if opcode[-1].isdigit() else 1
-    operation, sat = _operation(form, opcode[1:].rstrip("24")), form.take("sat")
-    combine = _OPERATIONS.get(form.take("add", "min", "max") or "")
+    operation, adds = _operation(form, opcode[1:].rstrip("24")), form.take("add")
+    sat = pieces > 1 and form.take("sat")
     if len(form.types) not in (2, 3):
         raise UnsupportedError
     target, *sources = ["u32", *form.types][-3:]
@@ -98,8 +97,8 @@ def video(form: Form) -> Step:
         results = operation(_split(a, pieces), _split(b, pieces))
         if sat:
             results = _clamp(results, target == "s32", 32 // pieces)
-        if combine:
-            return combine(results.sum(axis=1), *third).astype(np.uint32)
+        if adds:
+            return (results.sum(axis=1) + third[0]).astype(np.uint32)
         return _join(results, 32 // pieces)
 
-    return elementwise(form, compute, [target, *sources] + [target] * bool(combine or pieces > 1))
+    return elementwise(form, compute, [target, *sources] + [target] * bool(adds or pieces > 1))

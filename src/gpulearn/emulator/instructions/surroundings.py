@@ -10,7 +10,7 @@ from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.events import Doubt
 from gpulearn.emulator.form import Form, Step, UnsupportedError
 from gpulearn.emulator.instructions.table import decoder
-from gpulearn.emulator.instructions.transfers import SPACES, ignore_cache_hints
+from gpulearn.emulator.instructions.transfers import SPACES, cache_policy, ignore_cache_hints
 from gpulearn.emulator.memory import SLOT_BITS
 from gpulearn.emulator.regions import WINDOW_BITS
 from gpulearn.findings import Finding, gap
@@ -89,12 +89,18 @@ def is_in_space(form: Form) -> Step:
     return step
 
 
-@decoder("nanosleep", "pmevent", "prefetch", "prefetchu", "applypriority")
+@decoder("nanosleep", "pmevent", "prefetch", "prefetchu", "applypriority", "discard")
 def no_effect(form: Form) -> Step:
     ignore_cache_hints(form)
     form.take("global", "local")
     form.take("L1", "L2", "mask")
     return lambda batch: None
+
+
+@decoder("createpolicy.range", "createpolicy.cvt")
+def cache_policy_for_range(form: Form) -> Step:
+    form.take("global", "L2")
+    return cache_policy(form)
 
 
 @decoder("tex", "tld4", "txq", "suld", "sust", "sured", "suq")

@@ -1,0 +1,14 @@
+"""Kernels whose outputs were recorded on a card, for the emulator to reproduce.
+
+Each module in `SUITES` has `CASES`, by name. To record some suites again, or all, on a GPU:
+
+    PYTHONPATH=tests python -m support.card_suites [SUITE...]
+"""
+
+import importlib
+
+SUITES = ("instructions", "matrices", "snippets", "in_cupy", "in_numba", "in_triton")
+
+
+def cases(suite):
+    return importlib.import_module(f"{__name__}.{suite}").CASES

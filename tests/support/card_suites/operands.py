@@ -1,0 +1,68 @@
+"""Seeded operands that start with the edge cases, and a short way to write lists of cases."""
+
+import itertools
+import re
+import zlib
+
+import ml_dtypes
+import numpy as np
+
+PAIRS = 100  # of edge values
+
+
+def expand(pattern):
+    """`a{b,c}d` gives `abd` and `acd`, as in a shell."""
+    parts = re.split(r"[{}]", pattern)
+    choices = [part.split(",") if index % 2 else [part] for index, part in enumerate(parts)]
+    return ["".join(parts) for parts in itertools.product(*choices)]
+
+
+def generator(name):
+    return np.random.default_rng(zlib.crc32(name.encode()))
+
+
+def is_float(dtype):
+    return np.dtype(dtype).kind not in "iub"
+
+
+def _random_bits(dtype, rng, count):
+    return np.frombuffer(rng.bytes(count * np.dtype(dtype).itemsize), dtype).copy()
+
+
+def _edges(dtype):
+    if is_float(dtype):
+        facts = ml_dtypes.finfo(dtype)
+        edges = [0, -0.0, 1, -2.5, 0.5, np.inf, -np.inf, np.nan, facts.max]
+        return np.array([*edges, facts.smallest_subnormal], np.float64).astype(dtype)
+    size = np.dtype(dtype).itemsize
+    top = 1 << 8 * size - 1
+    edges = [0, 1, 2, 7, top - 1, top, top + 1, 2 * top - 7, 2 * top - 2, 2 * top - 1]
+    return np.array(edges, f"u{size}").view(dtype)
+
+
+def operand(dtype, rng, position, count):
+    """Every pair of edge values meets in the first two operands. The rest are random."""
+    values, places = _random_bits(dtype, rng, count), np.arange(PAIRS)
+    if is_float(dtype):
+        ordinary = (count - PAIRS) * 2 // 3
+        values[-ordinary:] = rng.uniform(-8, 8, ordinary).astype(dtype)
+    values[:PAIRS] = _edges(dtype)[(places // 10**position + position // 2 * places * 3) % 10]
+    return values
+
+
+def lone_operand(dtype, rng, count):
+    """For a function of one argument: the edges, ties, and then values of many sizes."""
+    values = _random_bits(dtype, rng, count)
+    if is_float(dtype):
+        sizes = np.resize([1, 1, 4, 4, 30, 1e-3, 1e4], count)
+        values = (rng.uniform(-0.5, 1, count) * sizes).astype(dtype)
+        values[10:16] = [-1, 1.5, 2.5, -0.5, 2, 255]
+    else:
+        values >>= (rng.integers(0, 8 * values.itemsize, count)).astype(dtype)
+    values[:10] = _edges(dtype)
+    return values
+
+
+def tame_operand(dtype, rng, count):
+    """Small whole numbers, whose sums are exact in any order and any type."""
+    return rng.integers(0 if np.dtype(dtype).kind == "u" else -3, 4, count).astype(dtype)
