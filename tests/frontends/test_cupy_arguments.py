@@ -205,6 +205,13 @@ def test_a_view_is_taken_if_the_kernel_is_told_of_its_strides(view, index, more,
     assert copy(index, source, *scalars, more=more).tolist() == source.tolist()
 
 
+@pytest.mark.emulator
+def test_a_factor_is_not_taken_for_a_stride():
+    code = 'extern "C" __global__ void k(float* x) { x[threadIdx.x] = 2 * x[threadIdx.x]; }'
+    with pytest.raises(KernelError, match="strided view"):
+        cp.RawKernel(code, "k")((1,), (4,), (cp.ones(8, "f4")[::2],))
+
+
 def test_transposed_arrays_that_lie_alike_may_be_taken_in_any_order():
     code = """extern "C" __global__ void k(const float* x, float* twice, float* sum) {
         twice[threadIdx.x] = 2 * x[threadIdx.x];

@@ -117,6 +117,23 @@ def test_routines_that_are_more_than_functions():
         cp.testing.assert_array_equal(x, np.zeros(4))
 
 
+def test_which_results_keep_a_transposed_layout():
+    turned = cp.ones((2, 3), "f4").T
+    for result in (turned * 2, cp.exp(turned), turned.copy(), turned.T[:, [1, 0]]):
+        assert result.flags.c_contiguous
+    for result in (turned.astype("f8"), cp.zeros_like(turned), cp.asarray(np.ones((2, 3)).T)):
+        assert result.flags.f_contiguous and not result.flags.c_contiguous
+
+
+def test_the_few_routines_that_take_host_arrays():
+    x, host = cp.arange(3.0), np.arange(3.0)
+    assert cp.allclose(x, host) and np.allclose(host, x) and cp.zeros_like(host).shape == (3,)
+    x[[0, 2]] = host[1:]
+    assert x.tolist() == [1, 1, 2]
+    with pytest.raises(ValueError, match="non-scalar"):
+        x[:] = host
+
+
 @pytest.mark.parametrize("export", [lambda it: it, torch.utils.dlpack.to_dlpack])
 def test_dlpack_shares_memory_and_keeps_it_alive(export):
     tensor = torch.arange(6.0, device="cuda").reshape(2, 3)

@@ -98,6 +98,7 @@ def test_a_module_from_a_ptx_file(tmp_path):
         ),
     ],
 )
+@pytest.mark.slow
 def test_headers(header, body, expected, reports):
     code = f"""#include <{header}>
     extern "C" __global__ void k(float* x) {{ int i = threadIdx.x; {body} }}"""

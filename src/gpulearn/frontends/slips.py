@@ -32,8 +32,15 @@ _MEANINGS = {
     r"'RawKernel' object is not subscriptable": (
         "CuPy launches with a call: kernel((blocks,), (threads,), (arguments...))."
     ),
-    r"cannot open source file \"(c?std|c?math|iostream)": (
-        "NVRTC has no C library headers. printf and the maths functions need no #include."
+    r"Unsupported type <class 'numpy.ndarray'>|non-scalar numpy.ndarray cannot": (
+        "This mixes a host array with a device array. Move one, with cp.asarray(it) or it.get()."
+    ),
+    r"cannot open source file \"(c?std|c?math|iostream|c?float|c?limits|c?assert)": (
+        "NVRTC has no C library headers. printf and the maths functions need no #include, and "
+        "much of the rest is under <cuda/std/…>."
+    ),
+    r"identifier \"(INFINITY|NAN|FLT_\w+|DBL_\w+|INT_M\w+|M_PI|u?int\d+_t)\" is undefined": (
+        "NVRTC has no C library headers, so it lacks this name on a GPU too. Define it yourself."
     ),
     r"object of type 'int' has no len\(\)\n.*\w\[.*\]\(": (
         "A grid is a tuple: kernel[(programs,)](...)."

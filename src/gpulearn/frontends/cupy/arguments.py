@@ -15,7 +15,7 @@ from gpulearn.emulator.launch import Array, Source
 from gpulearn.findings import Finding, KernelError
 from gpulearn.frontends import pointers, sources
 from gpulearn.frontends.arrays import dtype_named
-from gpulearn.frontends.cupy import arrays, memory, views
+from gpulearn.frontends.cupy import arrays, memory, pinned, views
 from gpulearn.frontends.cupy.arrays import ndarray
 from gpulearn.frontends.cupy.c_types import Number, Numbers, Type, numbers_in, only_number
 from gpulearn.frontends.cupy.declarations import Parameter
@@ -92,7 +92,7 @@ class Arguments:
         return view.address
 
     def _address(self, address: int, parameter: Parameter) -> int:
-        address = memory.as_seen_by_kernels(address)
+        address = pinned.as_seen_by_kernels(address)
         if not address:
             return 0
         allocation, target = (

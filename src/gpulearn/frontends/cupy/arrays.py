@@ -11,7 +11,7 @@ import numpy as np
 from gpulearn.emulator.memory import Allocation
 from gpulearn.findings import KernelError
 from gpulearn.frontends import capsules, pointers
-from gpulearn.frontends.cupy import gaps, memory
+from gpulearn.frontends.cupy import differences, gaps, memory, pinned
 from gpulearn.frontends.cupy.memory import MemoryPointer
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.failures import bad_argument
@@ -37,7 +37,7 @@ def _wrap(values: np.ndarray, allocation: Allocation, owner: object = None) -> n
 
 def _over(address: int, owner: object, shape: Any, dtype: Any, *layout: Any) -> ndarray:
     """`layout` is NumPy's `strides` and `order`."""
-    allocation = pointers.allocation_at(address := memory.as_seen_by_kernels(address))
+    allocation = pointers.allocation_at(address := pinned.as_seen_by_kernels(address))
     if (size := np.broadcast_to(np.empty((), dtype), shape).nbytes) == 0:  # and so no address
         allocation = current_device().memory.allocate(0)
         return _wrap(np.ndarray(shape, dtype, allocation.data), allocation)
@@ -51,12 +51,24 @@ def _over(address: int, owner: object, shape: Any, dtype: Any, *layout: Any) -> 
     return _wrap(values, allocation, owner)
 
 
-def place(values: Any) -> ndarray:
+def empty_laid_like(model: np.ndarray, dtype: Any) -> ndarray:
+    """With no gaps, and its axes in the order that the model's have in memory."""
+    if model.flags.c_contiguous:
+        return empty(model.shape, dtype)
+    axes = np.argsort([-abs(step) for step in model.strides], kind="stable")
+    array = empty([model.shape[it] for it in axes], dtype)
+    array._values = array._values.transpose(np.argsort(axes))
+    return array
+
+
+def place(values: Any, keep_order: bool = True) -> ndarray:
     """A new device array with these values. Not counted as a copy from the host."""
     values = np.asarray(values)
     if values.dtype.kind in "OUS":
         raise ValueError(f"Unsupported dtype {values.dtype}")
-    array = empty(values.shape, values.dtype, "F" if np.isfortran(values) else "C")
+    array = (
+        empty_laid_like(values, values.dtype) if keep_order else empty(values.shape, values.dtype)
+    )
     array._values[...] = values
     return array
 
@@ -81,9 +93,9 @@ def _unwrap(value: Any, found: list[ndarray], allow_host: bool) -> Any:
     return value
 
 
-def _rewrap(result: Any, inputs: list[ndarray]) -> Any:
+def _rewrap(result: Any, inputs: list[ndarray], keep_order: bool = False) -> Any:
     if isinstance(result, list | tuple):
-        items = [_rewrap(item, inputs) for item in result]
+        items = [_rewrap(item, inputs, keep_order) for item in result]
         return result._make(items) if hasattr(result, "_make") else type(result)(items)
     if not isinstance(result, np.ndarray | np.generic):
         return result
@@ -93,19 +105,22 @@ def _rewrap(result: Any, inputs: list[ndarray]) -> Any:
         if np.may_share_memory(result, array._allocation.data):
             return _wrap(np.asarray(result), array._allocation, array._root)
     current_device().counters["library_launches"] += 1
-    return place(result)
+    return place(result, keep_order)
 
 
 def on_device(function: Callable[..., Any], *, allow_host: bool = False) -> Callable[..., Any]:
     """A NumPy function, taking and giving device arrays. A result that is a view stays one."""
+    name = getattr(function, "__name__", "")
+    allow_host = allow_host or name in differences.TAKE_HOST_ARRAYS
+    keep_order = name in differences.KEEP_ORDER
 
     def call(*arguments: Any, **options: Any) -> Any:
         inputs: list[ndarray] = []
         arguments = _unwrap(arguments, inputs, allow_host)
-        options = {name: _unwrap(value, inputs, allow_host) for name, value in options.items()}
+        options = {key: _unwrap(value, inputs, allow_host) for key, value in options.items()}
         with np.errstate(all="ignore"):
             result = function(*arguments, **options)
-        return _rewrap(np.bool_(result) if isinstance(result, bool) else result, inputs)
+        return _rewrap(np.bool_(result) if isinstance(result, bool) else result, inputs, keep_order)
 
     return call
 
@@ -211,10 +226,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return _rewrap(attribute, [self]) if isinstance(attribute, np.ndarray) else attribute
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("shape", "real", "imag"):
+        if name in ("shape", "real", "imag", "flat"):
             setattr(self._values, name, _unwrap(value, [], False))
-        elif name == "flat":
-            self._values.flat = _unwrap(value, [], False)
         else:
             object.__setattr__(self, name, value)
 
@@ -241,7 +254,11 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return on_device(np.ndarray.__getitem__, allow_host=True)(self, whole)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._values[_unwrap(index, [], True)] = _unwrap(value, [], False)
+        parts = index if isinstance(index, tuple) else (index,)
+        scatters = any(isinstance(it, ndarray | np.ndarray | list) for it in parts)
+        if isinstance(value, np.ndarray) and value.size != 1 and not scatters:
+            raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
+        self._values[_unwrap(index, [], True)] = _unwrap(value, [], True)
 
     def __len__(self) -> int:
         return len(self._values)

@@ -69,8 +69,10 @@ def compile_to_ptx(
     """
     flags = [it for it in options if not _DROPPED.match(it)]
     if hosted:
-        words = " ".join(flags).replace("-I ", "-I").replace("-D ", "-D")
-        flags = re.sub(r"(-X\w+|--\w+-options|-ccbin) ", r"\1=", words).split()
+        # nvcc lets a value stand apart from its option.
+        apart = r"(?<![^\0])(?:(-[IDU])|(-X\w+|--\w+-options|-ccbin))\0"
+        joined = re.sub(apart, lambda it: it[1] or f"{it[2]}=", "\0".join(flags))
+        flags = joined.split("\0") if flags else []
         flags = [it for it in flags if not _FOR_NVCC_ONLY.match(it)]
         flags.append(f"--pre-include={headers.PRELUDE}")
     # The key could not tell when a header of the user's changes.
@@ -83,13 +85,13 @@ def compile_to_ptx(
     if not {"-G", "--device-debug"} & set(flags):
         flags.append("-G" if debug or settings.unoptimized else "-lineinfo")
     compile_ = functools.partial(_compile, source, flags, expressions, hosted)
-    key = source.text, flags, expressions, version(), hosted and headers.STANDARD_HEADERS
+    key = source.text, flags, expressions, version(), headers.in_memory(hosted=hosted)
     ptx, symbols = json.loads(compile_() if has_headers else cached("nvrtc", key, compile_))
     return ptx, symbols
 
 
 def _compile(source: Source, flags: list[str], expressions: tuple[str, ...], hosted: bool) -> str:
-    given = headers.STANDARD_HEADERS if hosted else {}
+    given = headers.in_memory(hosted=hosted)
     program = _call(
         nvrtc.nvrtcCreateProgram,
         source.text.encode(),
@@ -128,6 +130,8 @@ def _first_error(log: str, source: Source, hosted: bool) -> Finding:
     if missing and headers.is_not_installed(missing[1]):
         what = f"<{missing[1]}> in this install. gpulearn[cu12] or gpulearn[cu13] brings headers"
         return gap(what, places).finding
+    if "device-side kernel launch" in message:
+        return gap("a launch from inside a kernel (dynamic parallelism)", places).finding
     for_host = re.search(
         r"cuda[A-Z]|<<<|host |namespace \"(cuda::__\d::)?std\"", message + places[0].text
     )

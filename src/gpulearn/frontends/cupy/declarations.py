@@ -6,6 +6,7 @@ None of it changes how a kernel runs. If that build fails, messages say less.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import re
@@ -17,7 +18,7 @@ from gpulearn.frontends.cupy.c_types import Type, plain_name
 from gpulearn.frontends.cupy.dwarf import Entry
 from gpulearn.ptx.syntax import TYPE_BYTES, Module, Variable
 
-_BESIDE = r"(?:extern|static|volatile|__device__|__align__\(.*?\))"
+_BESIDE = r"(?:extern|static|volatile|__device__|__align__\((?:[^()]|\([^()]*\))*\))"
 _SHARED = re.compile(rf"(?:\b{_BESIDE}[ \t]+)*\b__shared__\b(?:[ \t]+{_BESIDE}(?!\w))*")
 
 
@@ -120,12 +121,15 @@ def of_source(
     source: Source, options: tuple[str, ...], expressions: tuple[str, ...], hosted: bool = False
 ) -> Declarations:
     # The compiler describes no shared array inside a function, so this build makes them local.
-    source = replace(source, text=_SHARED.sub(lambda it: it[0] * ("extern" in it[0]), source.text))
-    try:
-        ptx, _ = compiler.compile_to_ptx(source, options, expressions, debug=True, hosted=hosted)
-    except compiler.CompileException:  # as for inline assembly that needs a folded constant
-        ptx = ""
-    return Declarations(ptx)
+    text = _SHARED.sub(lambda it: it[0] * ("extern" in it[0]), source.text)
+    for attempt in (replace(source, text=text), source):
+        # Inline assembly that needs a folded constant, for one, has no debug build.
+        with contextlib.suppress(compiler.CompileException):
+            built = compiler.compile_to_ptx(
+                attempt, options, expressions, debug=True, hosted=hosted
+            )
+            return Declarations(built[0])
+    return Declarations("")
 
 
 @functools.lru_cache(16)

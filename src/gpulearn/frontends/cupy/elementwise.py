@@ -77,7 +77,7 @@ class ElementwiseKernel(_Generator):
             at = ", ".join(snippets.coordinates(shape, "i")) or "0"
             pieces = [
                 *call.opening(code["preamble"]),
-                f"struct {{ {snippets.facts(shape)} long long at[{len(shape) or 1}];"
+                f"struct {{ {snippets.facts(shape)} ptrdiff_t at[{len(shape) or 1}];"
                 " const decltype(at)& get() const { return at; } } _ind;",
                 code["before"],
                 # A loop of one turn, so that `continue` and `break` mean what they do in CuPy.

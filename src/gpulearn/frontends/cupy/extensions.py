@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.frontends.cupy import gaps, memory, routines
+from gpulearn.frontends.cupy import gaps, pinned, routines
 from gpulearn.frontends.cupy.arrays import on_device
 from gpulearn.frontends.device import warn_about_times
 
@@ -63,7 +63,7 @@ def marked_range(*arguments: Any, **options: Any) -> Iterator[None]:
 
 def empty_pinned(shape: Any, dtype: Any = float, order: Any = "C") -> np.ndarray:
     size = np.broadcast_to(np.empty((), dtype), shape).nbytes
-    return np.ndarray(shape, dtype, memory.PinnedMemoryPointer(size), order=order)
+    return np.ndarray(shape, dtype, pinned.PinnedMemoryPointer(size), order=order)
 
 
 def empty_like_pinned(

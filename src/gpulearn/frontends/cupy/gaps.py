@@ -28,6 +28,8 @@ class Missing:
 
     __call__ = __getitem__ = __iter__ = __enter__ = __exit__ = __bool__ = __index__ = _refuse
     __float__ = __add__ = __radd__ = __mul__ = __rmul__ = __truediv__ = __or__ = _refuse
+    __sub__ = __rsub__ = __rtruediv__ = __floordiv__ = __ror__ = __and__ = __len__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = __str__ = _refuse
     __mro_entries__ = __instancecheck__ = _refuse
 
     def __repr__(self) -> str:

@@ -172,12 +172,15 @@ def _accepted(value: Any) -> Any:
 
 def assemble(pieces: list[str | Source], home: Source) -> Source:
     """The lines that the user did not write count as the first line of `home`."""
-    texts, lines = [], []
+    texts: list[str] = []
+    lines: list[int] = []
     for piece in pieces:
         text = piece if isinstance(piece, str) else piece.text
-        is_placed = isinstance(piece, Source) and piece.file == home.file and piece.lines
         texts.append(text)
-        lines += piece.lines if is_placed else [(*home.lines, 1)[0]] * (text.count("\n") + 1)  # type: ignore[union-attr]
+        if isinstance(piece, Source) and piece.file == home.file and piece.lines:
+            lines += piece.lines
+        else:
+            lines += [(*home.lines, 1)[0]] * (text.count("\n") + 1)
     return Source(compiler.FILE, home.file, "\n".join(texts), tuple(lines))
 
 

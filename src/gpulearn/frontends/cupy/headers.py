@@ -16,6 +16,19 @@ _STANDARD = (
 )
 _INTEGERS = [f"{sign}int{size}_t" for sign in ("", "u") for size in (8, 16, 32, 64, "ptr")]
 _C_LIBRARY = "assert float limits math stdbool stddef stdint stdio stdlib string inttypes"
+_CONSTANTS = {
+    "INFINITY": "__int_as_float(0x7f800000)",
+    "NAN": "__int_as_float(0x7fffffff)",
+    "FLT_MAX": "3.402823466e+38F",
+    "FLT_MIN": "1.175494351e-38F",
+    "FLT_EPSILON": "1.192092896e-07F",
+    "DBL_MAX": "1.7976931348623157e+308",
+    "DBL_EPSILON": "2.2204460492503131e-16",
+    "M_PI": "3.14159265358979323846",
+    "M_SQRT2": "1.41421356237309504880",
+    "M_SQRT1_2": "0.70710678118654752440",
+    "M_2_SQRTPI": "1.12837916709551257390",
+}
 PRELUDE = "gpulearn_standard.h"
 STANDARD_HEADERS = {
     PRELUDE: "\n".join(
@@ -24,9 +37,7 @@ STANDARD_HEADERS = {
             *(f"#include <cuda/std/{it}>" for it in ("cstdint", "cfloat", "climits")),
             *(f"using cuda::std::{name};" for name in _INTEGERS),
             "namespace std { using namespace ::cuda::std; }",
-            "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n#endif",
-            "#ifndef NAN\n#define NAN __int_as_float(0x7fffffff)\n#endif",
-            "#ifndef M_PI\n#define M_PI 3.14159265358979323846\n#endif\n",
+            *(f"#ifndef {name}\n#define {name} {it}\n#endif" for name, it in _CONSTANTS.items()),
         ]
     ),
     **{
@@ -73,6 +84,14 @@ def folders() -> tuple[str, ...]:
         *_inside("nvidia", "cuda_nvcc/include"),
     ]
     return tuple(dict.fromkeys(str(folder) for folder in found if folder.is_dir()))
+
+
+def in_memory(*, hosted: bool) -> dict[str, str]:
+    """The headers that NVRTC is handed as text."""
+    given = dict(STANDARD_HEADERS) if hosted else {}
+    if is_not_installed("cupy/complex.cuh"):
+        given["cupy/complex.cuh"] = "#include <cuda/std/complex>\nusing cuda::std::complex;\n"
+    return given
 
 
 def is_users(file: str) -> bool:

@@ -40,7 +40,7 @@ def _candidates() -> dict[str, str]:
         vars(it).get("__file__") for it in list(sys.modules.values()) if type(it) is type(os)
     ]
     python = [*running, *reversed(sources.registered), *sources.notebook_cells()]
-    python += [it for it in imported if str(it).endswith(".py") and _is_outside_libraries(it)]
+    python += [str(it) for it in imported if str(it).endswith(".py") and _is_outside_libraries(it)]
     texts = {file: sources.text_of(file) for file in python}
     for file in reversed(_opened.copy()):
         if sources.is_users(file) and Path(file).is_file():

@@ -1,4 +1,4 @@
-"""`cupy.cuda`'s raw memory: pointers, copies, pools and pinned buffers."""
+"""`cupy.cuda`'s raw memory: pointers, copies and pools."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpulearn.emulator.memory import Allocation
 from gpulearn.findings import KernelError
 from gpulearn.frontends import pointers
 from gpulearn.frontends.device import GRANULE, TOTAL_MEMORY, current_device, round_up
@@ -61,7 +60,7 @@ def bytes_at(pointer: Any, size: int, *, on_device: bool | None = None) -> np.nd
         hint = "Check the direction of the copy, and that the array is still alive."
         raise KernelError(bad_argument(f"{address:#x} is not an address in {side} memory", hint))
     if not is_on_device:
-        return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+        return np.ctypeslib.as_array(ctypes.cast(address, ctypes.POINTER(ctypes.c_uint8)), (size,))
     try:
         return current_device().bytes_at(address, size)
     except ValueError as error:
@@ -210,43 +209,3 @@ def using_allocator(allocator: Allocator | None = None) -> Iterator[None]:
         yield
     finally:
         set_allocator(before)
-
-
-class PinnedMemoryPointer(bytearray):
-    """Host bytes that a kernel can reach too."""
-
-    _all: ClassVar[weakref.WeakValueDictionary[int, Allocation]] = weakref.WeakValueDictionary()
-
-    def __init__(self, size: int) -> None:
-        super().__init__(round_up(size, GRANULE))
-        self.ptr = ctypes.addressof((ctypes.c_uint8 * len(self)).from_buffer(self))
-        self._mapped = self._all[self.ptr] = current_device().memory.adopt(bytes_at(self.ptr, size))
-
-    def __int__(self) -> int:
-        return self.ptr
-
-    def size(self) -> int:
-        return len(self)
-
-
-def as_seen_by_kernels(address: int) -> int:
-    """A card uses one address for pinned memory on both sides. The emulator needs two."""
-    for start, allocation in PinnedMemoryPointer._all.items():
-        if 0 <= address - start < allocation.data.size:
-            return allocation.address + address - start
-    return address
-
-
-class PinnedMemoryPool:
-    """Pinned bytes are ordinary bytes here, so there are none to keep."""
-
-    def __init__(self, allocator: Any = None) -> None:
-        self.malloc = PinnedMemoryPointer
-
-    def n_free_blocks(self) -> int:
-        return 0
-
-    def free_all_blocks(self) -> None: ...
-
-
-DEFAULT_PINNED_POOL = PinnedMemoryPool()

@@ -17,6 +17,7 @@ from gpulearn.frontends.cupy import (
     gaps,
     kernels,
     memory,
+    pinned,
     routines,
     runtime,
     sampling,
@@ -91,9 +92,9 @@ def _cuda() -> ModuleType:
     )
     device_memory |= dict.fromkeys(("malloc_managed", "malloc_async"), memory.malloc)
     device_memory |= {"MemoryAsyncPool": memory.MemoryPool, "MemoryAsync": memory.Memory}
-    pinned = _picked(memory, "PinnedMemoryPointer PinnedMemoryPool")
-    pinned |= {
-        "alloc_pinned_memory": memory.PinnedMemoryPointer,
+    on_host = _picked(pinned, "PinnedMemoryPointer PinnedMemoryPool")
+    on_host |= {
+        "alloc_pinned_memory": pinned.PinnedMemoryPointer,
         "set_pinned_memory_allocator": nothing,
     }
     stream = _picked(streams, "Event ExternalStream Stream get_current_stream get_elapsed_time")
@@ -102,7 +103,7 @@ def _cuda() -> ModuleType:
     ranges = dict.fromkeys(("RangePush", "RangePushC", "RangePop", "Mark", "MarkC"), nothing)
     parts: dict[str, tuple[dict[str, Any], str]] = {
         "memory": (device_memory, _CUDA_LACKING),
-        "pinned_memory": (pinned, "PinnedMemory"),
+        "pinned_memory": (on_host, "PinnedMemory"),
         "stream": (stream, ""),
         "device": (device, r"get_\w+_handle from_pointer"),
         "runtime": (runtime.RUNTIME, runtime.RUNTIME_LACKS),
@@ -118,7 +119,7 @@ def _cuda() -> ModuleType:
         "get_local_runtime_version": runtime.RUNTIME["runtimeGetVersion"],
         "profile": extensions.marked_range,
     }
-    everything = {**device_memory, **pinned, **stream, **device, **names, **others}
+    everything = {**device_memory, **on_host, **stream, **device, **names, **others}
     return gaps.module("cupy.cuda", everything, _CUDA_LACKING)
 
 
@@ -140,7 +141,7 @@ def populate(cupy: ModuleType) -> None:
         "is_available": lambda: True,
         "show_config": lambda: print("CuPy's stand-in, on gpulearn's emulator"),
         "get_default_memory_pool": lambda: memory.DEFAULT_POOL,
-        "get_default_pinned_memory_pool": lambda: memory.DEFAULT_PINNED_POOL,
+        "get_default_pinned_memory_pool": lambda: pinned.DEFAULT_PINNED_POOL,
         "cuda": _cuda(),
         "lib": gaps.module("cupy.lib", {"stride_tricks": tricks}),
         "linalg": gaps.module("cupy.linalg", {}, find=from_module(np.linalg)),
@@ -156,4 +157,7 @@ def populate(cupy: ModuleType) -> None:
         "poly1d": gaps.Missing("cupy.poly1d"),
         "_core": gaps.module("cupy._core", {"ndarray": ndarray}, r"\w+"),
     }
+    names["_util"] = gaps.module("cupy._util", {"memoize": names["memoize"]}, r"\w+")
+    names["__all__"] = [it for it in {*np.__all__, *names} if not it.startswith("_")]
+    ndarray.__module__ = "cupy"  # scripts print it, and libraries test it
     gaps.fill(cupy, names, _LACKING, from_module(np))

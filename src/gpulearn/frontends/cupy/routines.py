@@ -40,7 +40,8 @@ def array(
         return on_device(np.array)(obj, dtype, copy=copy or None, **options)
     if _holds_device_arrays(obj):
         return on_device(np.array)(obj, dtype, **options)
-    placed = arrays.place(np.array(obj, dtype, copy=None, **options))
+    values = np.array(obj, dtype, copy=None, **options)
+    placed = arrays.place(values, keep_order=values.flags.f_contiguous)
     current_device().count_upload(placed.nbytes)
     return placed
 
@@ -74,10 +75,8 @@ def empty_like(
     prototype: Any, dtype: Any = None, order: Any = "K", subok: Any = None, shape: Any = None
 ) -> ndarray:
     shape, dtype = prototype.shape if shape is None else shape, dtype or prototype.dtype
-    if order == "K" and shape == prototype.shape and not prototype.flags.c_contiguous:
-        model = getattr(prototype, "_values", prototype)
-        axes = np.argsort([-abs(step) for step in model.strides], kind="stable")
-        return arrays.empty([shape[it] for it in axes], dtype).transpose(*np.argsort(axes))
+    if order == "K" and shape == prototype.shape:
+        return arrays.empty_laid_like(getattr(prototype, "_values", prototype), dtype)
     return arrays.empty(
         shape, dtype, "F" if order == "F" or (order == "A" and prototype.flags.fnc) else "C"
     )

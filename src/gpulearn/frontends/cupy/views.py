@@ -17,7 +17,7 @@ _COMMENTS = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _LAYOUT_PARAMETER = re.compile(r"stride|pitch|step|trans|layout|order|^(ld|inc)", re.IGNORECASE)
 _COLUMNS_FIRST = re.compile(r"col(umn)?s?[-_ ]?major|fortran|order\s*=\s*['\"]F", re.IGNORECASE)
 _INDEX_ARITHMETIC = re.compile(
-    r"\[[^;]*\]|(?:#define|-D|\b(?:int|long|unsigned|size_t|auto)\b)[^;{\n]*"
+    r"\[(?:[^][]|\[[^]]*\])*\]|(?:#define|-D|\b(?:int|long|unsigned|size_t|auto)\b)[^;{\n]*"
 )
 
 
