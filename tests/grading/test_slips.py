@@ -66,8 +66,8 @@ def test_cooperative_groups_and_cupys_device_facts_are_honest():
 
 def test_a_gap_in_the_cupy_stand_in_is_not_the_learners():
     for call in (
-        "cp.cuda.Device().pci_bus_id",
-        "import cupyx.profiler",
-        "add_cuda_kernel.num_regs",
+        "print(cp.cuda.Device().pci_bus_id)",
+        "import cupyx.jit; cupyx.jit.rawkernel()",
+        "cp.cuda.Stream().begin_capture()",
     ):
         assert graded(CUDA, f"{solution(CUDA)}\n{call}").status == "grader-error"
