@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.kernels import emulate, from_cuda
 
-from gpulearn.analysis import traffic
 from gpulearn.analysis.cards import CARDS, card_named
 from gpulearn.analysis.occupancy import occupancy
 from gpulearn.analysis.profile import profile_launch, profile_lines, roofline
+from gpulearn.analysis.requests import sectors_and_fewest
 from gpulearn.emulator.lanes import Group
 from gpulearn.findings import UsageError
 from gpulearn.frontends.hardware import find_card
@@ -88,8 +88,8 @@ def test_occupancy_names_its_limit(card, threads, registers, shared, blocks, lim
 @given(st.lists(st.integers(0, 300), min_size=32, max_size=32), st.sampled_from([1, 4, 16]))
 def test_no_request_beats_the_fewest_sectors(elements, width):
     group, starts = Group(np.ones(32, bool)), np.array(elements) * width
-    fewest = traffic.fewest_sectors(group, starts, width)
-    assert fewest == -(-len(set(elements)) * width // 32) <= traffic.sectors(group, starts)
+    sectors, fewest = sectors_and_fewest(group, starts, width)
+    assert sectors == len(set(starts // 32)) >= fewest == -(-len(set(elements)) * width // 32)
 
 
 HUNGRY = """__global__ void k(float* x) {

@@ -34,17 +34,18 @@ class Bounds(Check):
         self._by_cause: dict[object, list[_Slip]] = defaultdict(list)
         self._cause_of_line: dict[object, object] = {}
         self._positions: dict[object, int] = {}
-        self._spans: dict[Region, tuple[int, int] | None] = {}
+        self._spans: dict[Region, tuple[int, int]] = {}
 
     def on_overrun(self, overrun: Overrun) -> None:
         self._report(_Slip(self.who(overrun.lanes[0]), overrun))
 
+    def watches(self, region: Region) -> bool:
+        if region not in self._spans and (span := _span(region, self.launch.kernel.language)):
+            self._spans[region] = span
+        return region in self._spans
+
     def on_access(self, access: Access) -> Doubt | None:
-        region, transfer = access.region, access.transfer
-        if region not in self._spans:
-            self._spans[region] = _span(region, self.launch.kernel.language)
-        if (span := self._spans[region]) is None:
-            return None
+        region, transfer, span = access.region, access.transfer, self._spans[access.region]
         outside = (access.starts < span[0]) | (access.starts >= span[1])
         if not outside.any():
             return None

@@ -20,10 +20,11 @@ class Footprint(Observer):
         self._read: dict[Region, Mask] = {}
         self._written: dict[Region, Mask] = {}
 
+    def watches(self, region: Region) -> bool:
+        return region.space == "global"
+
     def on_access(self, access: Access) -> None:
         region, kind = access.region, access.transfer.kind
-        if region.space != "global":
-            return
         if kind != "read" and region not in self.before:
             self.before[region] = region.data.copy()
         if kind != "write":
@@ -67,4 +68,8 @@ def _note(masks: dict[Region, Mask], region: Region, cells: Indices) -> None:
 
 
 def _as_bytes(masks: dict[Region, Mask]) -> dict[int, Mask]:
-    return {it.address: mask.repeat(it.grain)[: it.size] for it, mask in masks.items()}
+    """A product spreads each flag over its cell's bytes, far faster than `repeat` does."""
+    spread = {
+        it: mask * np.ones(it.grain, np.uint8).view(f"u{it.grain}") for it, mask in masks.items()
+    }
+    return {it.address: flags.view(bool)[: it.size] for it, flags in spread.items()}

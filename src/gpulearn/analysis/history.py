@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from gpulearn.analysis.ordering import NEVER, TIME_BITS, Clocks, Witnesses, stamp, thread_of
 from gpulearn.emulator.events import Access
 from gpulearn.emulator.lanes import Indices, Mask
+from gpulearn.emulator.lazy import lazy
 
 MAX_LOGGED_CELLS = 1 << 20
 
 
 def threads_of(access: Access, clocks: Clocks) -> Indices:
-    return access.cell_lanes + clocks.first_thread
+    return access.cell_lanes + clocks.first_thread if clocks.first_thread else access.cell_lanes
 
 
 class History:
@@ -26,7 +26,7 @@ class History:
         self.in_flight: Indices | None = None  # stamps of asynchronous writes not yet waited for
         self.clear()
 
-    @cached_property
+    @lazy
     def writer(self) -> Indices:
         return np.full(self.cells, NEVER)
 
@@ -38,6 +38,10 @@ class History:
         self._readers: Witnesses | None = None
         self._log: list[tuple[Access, int, Clocks]] = []
         self._logged = 0
+
+    @property
+    def has_reads(self) -> bool:
+        return bool(self._logged or self._readers)
 
     def log_read(self, access: Access, time: int, clocks: Clocks) -> None:
         self._logged += access.group.count * access.cells_per_lane

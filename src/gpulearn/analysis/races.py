@@ -105,12 +105,11 @@ class Races(Check):
         if history.in_flight is not None:
             history.in_flight[cells] = NEVER
 
+    def watches(self, region: Region) -> bool:
+        return region.space in ("global", "shared") and self.launch.kernel.is_users(region.space)
+
     def on_access(self, access: Access) -> Doubt | None:
         region, transfer = access.region, access.transfer
-        if region.space not in ("global", "shared") or not self.launch.kernel.is_users(
-            region.space
-        ):
-            return None
         if region not in self._histories:
             self._histories[region] = History(region.cells)
         history, time = self._histories[region], self._tick()
@@ -143,16 +142,17 @@ class Races(Check):
         if not (history.is_written or history.atomics or history.in_flight is not None):
             return None
         cells, threads = access.cells, threads_of(access, self._clocks)
-        rivals = np.full(cells.size, NEVER)
-        if history.is_written:
-            last = history.writer[cells]
-            rivals = np.where(self._clocks.unordered(last, threads), last, NEVER)
+        found = []
+        if history.is_written and _any(last := history.writer.take(cells)):
+            racing = self._clocks.unordered(last, threads)
+            found += [np.where(racing, last, NEVER)] if np.count_nonzero(racing) else []
         if history.atomics and atomics:
-            rivals = np.maximum(rivals, history.atomics.racing(cells, threads, self._clocks))
+            found.append(history.atomics.racing(cells, threads, self._clocks))
+        rivals = functools.reduce(np.maximum, found) if found else None
         if history.in_flight is not None and access.transfer.kind != "write":
             flying = history.in_flight[cells]
-            rivals = np.where(flying != NEVER, flying, rivals)
-        return rivals if (rivals != NEVER).any() else None
+            rivals = flying if rivals is None else np.where(flying != NEVER, flying, rivals)
+        return rivals if rivals is not None and _any(rivals) else None
 
     def _read(self, access: Access, history: History, signals: bool) -> Doubt | None:
         rivals = self._rivals(access, history, atomics=not signals)
@@ -210,10 +210,11 @@ class Races(Check):
         if rivals is not None:
             agree = (rivals != NEVER) & (region.rows(values.dtype, 1)[cells, 0] == values)
             agree[agree] = ~self._by_atomics(rivals[agree])
-        self._suspect(access, history, ~agree)  # storing a value again changes nothing for readers
-        history.forget_co_writers(cells[~agree])
+        if history.has_reads:
+            self._suspect(access, history, ~agree)  # storing a value again misleads no reader
+        history.forget_co_writers(cells if rivals is None else cells[~agree])
         history.writer[cells], history.is_written = stamps, True
-        if (history.writer[cells] != stamps).any():
+        if np.count_nonzero(history.writer.take(cells) != stamps):
             rivals, agree = _with_rivals_within(cells, stamps, values, rivals, agree)
         if access.transfer.asynchronous:
             history.in_flight = (
@@ -281,6 +282,10 @@ class Races(Check):
             before = sum(passage.time < party.time for passage in passages)
             near += passages[max(before - 2, 0) : before + 2]
         return tuple(near)
+
+
+def _any(stamps: Indices) -> bool:
+    return bool(stamps[stamps.argmax()] != NEVER)
 
 
 def _with_rivals_within(

@@ -34,11 +34,12 @@ HINTS = {
 def unset_cells(region: Region) -> Mask:
     """Global memory is unset while it holds poison, so writes by a library need no tracking."""
     if region.stride:
-        return (
-            np.arange(region.data.size // region.grain) * region.grain % region.stride < region.size
-        )
+        one = np.arange(0, region.stride, region.grain) < region.size
+        return np.tile(one, region.data.size // region.stride)
     whole = region.size & ~3
     words = region.data[:whole].view(np.uint32) == POISON
+    if region.grain == 4 and whole == region.size:
+        return words
     cells = np.zeros(region.cells, bool)
     cells[: whole // region.grain] = words.repeat(4 // region.grain)
     tail = region.data[whole:]
@@ -57,17 +58,18 @@ class Unset(Check):
         super().on_batch(first_thread, lanes)
         self._unset = {region: cells for region, cells in self._unset.items() if not region.stride}
 
+    def watches(self, region: Region) -> bool:
+        return not region.is_preset and self.launch.kernel.is_users(region.space)
+
     def on_access(self, access: Access) -> Doubt | None:
         region, kind = access.region, access.transfer.kind
-        if region.is_preset or not self.launch.kernel.is_users(region.space):
-            return None
         if region not in self._unset:
             cells = unset_cells(region)
             self._unset[region] = cells if cells.any() else None
         unset = self._unset[region]
         if unset is None:
             return None
-        which = unset[access.cells] if kind != "write" else None
+        which = unset.take(access.cells) if kind != "write" else None
         if kind != "read":
             unset[access.cells] = False
             if unset.size <= 64 * access.cells.size and not unset.any():

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from gpulearn.emulator.events import VERBS, Access, Observer, Overrun, Transfer
+from gpulearn.emulator.events import VERBS, Access, Doubt, Observer, Overrun, Transfer
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import SLOT_BITS
@@ -21,9 +21,13 @@ class Pattern:
 
     def __init__(self, base: Lanes, group: Group) -> None:
         self.base, self.group = base, group
-        self.addresses: Indices = group.pick(base.view(f"u{base.itemsize}")).astype(np.int64)
-        self.lowest, self.highest = int(self.addresses.min()), int(self.addresses.max())
-        self.varying_bits = int(np.bitwise_or.reduce(self.addresses - self.lowest))
+        held = group.pick(base)
+        self.addresses: Indices = (
+            held.view(np.int64) if held.itemsize == 8 else held.view(np.uint32).astype(np.int64)
+        )
+        lowest, highest = self.addresses.argmin(), self.addresses.argmax()  # quicker than min, max
+        self.lowest, self.highest = int(self.addresses[lowest]), int(self.addresses[highest])
+        self.any_bits = int(np.bitwise_or.reduce(self.addresses))
         self.memo: dict[object, Any] = {}
 
 
@@ -41,23 +45,21 @@ class AddressSpace:
         self.launch, self.first_thread, self.find = launch, first_thread, find
         self.observers, self.shadows = observers, shadows
         self.serial_steps = 0  # taken one after another, where lanes could not go together
+        self.watchers: dict[Region, list[Callable[[Access], Doubt | None]]] = {}
 
     def load(self, transfer: Transfer, pattern: Pattern, offset: int) -> tuple[Lanes, Marks]:
         """A row of values, and of marks, for each member of the group."""
-        values: Lanes | None = None
-        marks: Marks = None
-        shape = (pattern.group.count, transfer.count)
-        for access, part in self._accesses(transfer, pattern, offset):
-            loaded = _rows(access).take(_row_numbers(access), axis=0)
-            found = _by_element(access, self._observe(access))
-            if part is None:
-                return loaded, found
-            values = _overrun_values(transfer, shape) if values is None else values
-            values[part] = loaded
-            if found is not None:
+        if access := self._whole(transfer, pattern, offset):
+            loaded, marks = _gather(access), self._observe(access)
+            return loaded, None if marks is None else _by_element(access, marks)
+        shape, marks = (pattern.group.count, transfer.count), None
+        values = _overrun_values(transfer, shape)
+        for access, part in self._split(transfer, pattern.addresses + offset, pattern.group):
+            values[part] = _gather(access)
+            if (found := _by_element(access, self._observe(access))) is not None:
                 marks = np.zeros(shape, np.int64) if marks is None else marks
                 marks[part] = found
-        return _overrun_values(transfer, shape) if values is None else values, marks
+        return values, marks
 
     def store(
         self, transfer: Transfer, pattern: Pattern, offset: int, values: Lanes, marks: Marks
@@ -66,7 +68,7 @@ class AddressSpace:
         for access, part in self._accesses(transfer, pattern, offset):
             access.values = values if part is None else values[part]
             doubted = self._observe(access)
-            _rows(access)[_row_numbers(access)] = access.values
+            _scatter(access, access.values)
             self._keep(access, marks if marks is None or part is None else marks[part], doubted)
             accesses.append(access)
         return accesses
@@ -103,10 +105,15 @@ class AddressSpace:
         marks = None
         if region.marks is not None and access.transfer.kind != "write":
             marks = region.marks[access.cells]
-        if region.space != "param":
-            for observer in self.observers:
-                if doubt := observer.on_access(access):
-                    marks = merge((marks, self.shadows.mark(doubt, site)))
+        watchers = self.watchers.get(region)
+        if watchers is None:
+            interested = [
+                it for it in self.observers if region.space != "param" and it.watches(region)
+            ]
+            watchers = self.watchers[region] = [observer.on_access for observer in interested]
+        for watcher in watchers:
+            if doubt := watcher(access):
+                marks = merge((marks, self.shadows.mark(doubt, site)))
         return marks
 
     def _keep(self, access: Access, marks: Marks, doubted: Marks) -> None:
@@ -131,23 +138,35 @@ class AddressSpace:
 
     def _accesses(
         self, transfer: Transfer, pattern: Pattern, offset: int
-    ) -> Iterator[tuple[Access, Mask | None]]:
+    ) -> Iterable[tuple[Access, Mask | None]]:
         """An access for each region touched, with the members that make it (None for all)."""
+        if access := self._whole(transfer, pattern, offset):
+            return ((access, None),)
+        return self._split(transfer, pattern.addresses + offset, pattern.group)
+
+    def _whole(self, transfer: Transfer, pattern: Pattern, offset: int) -> Access | None:
+        """The usual case, in which every member stays inside one region."""
         lowest, width, group = pattern.lowest + offset, transfer.width, pattern.group
-        if (lowest | pattern.varying_bits) & (width - 1):
+        if (pattern.any_bits | offset) & (width - 1) and (
+            (pattern.addresses + offset) % width
+        ).any():
             raise self._misaligned(transfer, pattern.addresses + offset, group)
         region = self.find(lowest)
-        if (
+        if not (
             region
             and _permits(region, transfer)
             and region.address <= lowest
             and pattern.highest + offset + width <= region.address + region.size
         ):
-            if region not in pattern.memo:
-                pattern.memo[region] = self._origins(region, pattern.addresses, group)
-            yield Access(transfer, region, group, pattern.memo[region], offset, pattern.memo), None
-        else:
-            yield from self._split(transfer, pattern.addresses + offset, group)
+            return None
+        # Origins are kept aligned and not negative, whatever the register held before its offset.
+        start = pattern.lowest - region.address
+        slack = start % width if start >= 0 else start
+        known = pattern.memo.get((region, slack))
+        if known is None:
+            origins = self._origins(region, pattern.addresses, group, slack)
+            known = pattern.memo[region, slack] = origins, {}
+        return Access(transfer, region, group, known[0], offset + slack, known[1])
 
     def _split(
         self, transfer: Transfer, addresses: Indices, group: Group
@@ -170,12 +189,14 @@ class AddressSpace:
                 origins = self._origins(region, addresses[inside], part)
                 yield Access(transfer, region, part, origins, 0, {}), inside
 
-    def _origins(self, region: Region, addresses: Indices, group: Group) -> Indices:
-        offsets = addresses - region.address
-        if not region.stride:
-            return offsets
-        owners = group.lanes // self.launch.block_lanes if region.space == "shared" else group.lanes
-        return offsets + owners * region.stride
+    def _origins(self, region: Region, addresses: Indices, group: Group, slack: int = 0) -> Indices:
+        offsets = addresses - (region.address + slack)
+        if region.stride:
+            owners = (
+                group.owners(self.launch.block_lanes) if region.space == "shared" else group.lanes
+            )
+            offsets += owners * region.stride
+        return offsets
 
     def _stop(self, kind: str, transfer: Transfer, lane: int, what: str, hint: str) -> KernelError:
         note = f"{self.launch.describe(self.first_thread + lane)} {VERBS[transfer.kind]}"
@@ -212,6 +233,26 @@ def _rows(access: Access) -> Lanes:
 
 def _row_numbers(access: Access) -> Indices:
     return access.starts >> (access.transfer.width.bit_length() - 1)
+
+
+def _gather(access: Access) -> Lanes:
+    """Unrolled code moves along the data with one set of row numbers, rather than making more."""
+    rows, bits = _rows(access), access.transfer.width.bit_length() - 1
+    if access.shift < 0:
+        return rows.take(_row_numbers(access), axis=0)
+    if (numbers := access.memo.get(bits)) is None:
+        numbers = access.memo[bits] = access.origins >> bits
+    # Every number is in range. To say what to do if one were not spares NumPy its checks.
+    return rows[access.shift >> bits :].take(numbers, axis=0, mode="wrap")
+
+
+def _scatter(access: Access, values: Lanes) -> None:
+    if access.transfer.count == 1:
+        _rows(access)[:, 0][_row_numbers(access)] = values[:, 0]
+    else:  # as one wide element for each row, which NumPy moves far faster
+        wide = f"V{access.transfer.width}"
+        whole = np.ascontiguousarray(values).view(wide)[:, 0]
+        _rows(access).view(wide)[:, 0][_row_numbers(access)] = whole
 
 
 def _overrun_values(transfer: Transfer, shape: tuple[int, ...]) -> Lanes:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpulearn.emulator.address_space import AddressSpace
 from gpulearn.emulator.events import Access, Observer, Site
-from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
+from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask, all_lanes
 from gpulearn.emulator.launch import WARP, Launch
+from gpulearn.emulator.lazy import lazy
 from gpulearn.emulator.regions import Region
 from gpulearn.emulator.shadows import Marks, Shadows
 from gpulearn.emulator.specials import SPECIAL_REGISTERS
@@ -66,13 +66,13 @@ class Batch:
             if marks is not None and marks.any():
                 self.marks[register] = marks
 
-    @cached_property
+    @lazy
     def in_block(self) -> Indices:
-        return np.arange(self.size) % self.launch.block_lanes
+        return np.tile(all_lanes(self.launch.block_lanes), len(self.blocks))
 
-    @cached_property
+    @lazy
     def lane_ids(self) -> Lanes:
-        return (self.in_block % WARP).astype(np.uint32)
+        return (self.in_block & WARP - 1).astype(np.uint32)
 
     def per_block(self, group: Group | None) -> Indices:
         """How many lanes of each block are in the group."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
 from gpulearn.emulator.launch import Position
+from gpulearn.emulator.lazy import lazy
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, Location
 
@@ -33,7 +33,7 @@ class Site:
         return (replace(self.location, note=note),) if self.location else ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Transfer:
     """What a memory instruction does, whichever lanes run it.
 
@@ -49,7 +49,7 @@ class Transfer:
     volatile: bool = False
     asynchronous: bool = False
 
-    @cached_property
+    @lazy
     def width(self) -> int:
         return int(np.dtype(self.dtype).itemsize) * self.count
 
@@ -70,22 +70,25 @@ class Access:
     memo: dict[object, Any]
     values: Lanes | None = None
 
-    @cached_property
+    @lazy
     def starts(self) -> Indices:
-        return self.origins + self.shift
+        return self.origins + self.shift if self.shift else self.origins
 
     @property
     def cells_per_lane(self) -> int:
         return self.transfer.width // self.region.grain
 
-    @cached_property
+    @lazy
     def cells(self) -> Indices:
         first = self.starts >> (self.region.grain.bit_length() - 1)
         if self.cells_per_lane == 1:
             return first
-        return (first[:, None] + np.arange(self.cells_per_lane)).ravel()
+        cells = np.empty((first.size, self.cells_per_lane), np.int64)
+        for index in range(self.cells_per_lane):  # broadcasting over so short an axis is slower
+            np.add(first, index, out=cells[:, index])
+        return cells.ravel()
 
-    @cached_property
+    @lazy
     def cell_lanes(self) -> Indices:
         lanes = self.group.lanes
         return lanes if self.cells_per_lane == 1 else lanes.repeat(self.cells_per_lane)
@@ -138,7 +141,7 @@ class Tally:
         self.parts.append(other)
         self.cost += other.cost
 
-    @cached_property
+    @lazy
     def by_line(self) -> dict[Location | None, Tally]:
         lines: dict[Location | None, Tally] = defaultdict(Tally)
         for part in self.parts or [self]:
@@ -156,6 +159,10 @@ class Observer:
 
     def on_branch(self, site: Site, taken: Group, not_taken: Group) -> None:
         """Some lanes took a branch and others did not."""
+
+    def watches(self, region: Region) -> bool:
+        """Whether it wants this region's accesses. Asked once a batch, or more often."""
+        return type(self).on_access is not Observer.on_access
 
     def on_access(self, access: Access) -> Doubt | None:
         return None

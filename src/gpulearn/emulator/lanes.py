@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+import functools
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpulearn.emulator.launch import WARP
+from gpulearn.emulator.lazy import lazy
 
 # One value for each lane, or an array of length 1 where all lanes hold the same value.
 Lanes = NDArray[Any]
@@ -23,24 +24,31 @@ class Group:
         self.mask = mask
         self.count = int(np.count_nonzero(mask))
         self.is_full = self.count == mask.size
+        self._owners: Indices | None = None
 
-    @cached_property
+    @lazy
     def lanes(self) -> Indices:
-        return np.flatnonzero(self.mask)
+        return all_lanes(self.count) if self.is_full else self.mask.nonzero()[0]
 
-    @cached_property
+    @lazy
     def warp_bits(self) -> Lanes:
         """For each warp, a bit for each of its lanes that is in the group."""
         return ballot(self.mask)
 
-    @cached_property
+    @lazy
     def warps(self) -> int:
-        return int(np.count_nonzero(self.warp_bits))
+        return self.count // WARP if self.is_full else int(np.count_nonzero(self.warp_bits))
+
+    def owners(self, block_lanes: int) -> Indices:
+        """For each member, which block of the batch it is in."""
+        if self._owners is None:
+            self._owners = self.lanes // block_lanes
+        return self._owners
 
     def where(self, condition: Mask) -> Group | None:
         if condition.size == 1:
             return self if condition[0] else None
-        part = Group(self.mask & condition)
+        part = Group(condition if self.is_full else self.mask & condition)
         return self if part.count == self.count else part if part.count else None
 
     def without(self, other: Group | None) -> Group | None:
@@ -71,4 +79,11 @@ class Group:
 
 
 def ballot(mask: Mask) -> Lanes:
-    return np.packbits(mask.reshape(-1, WARP), axis=1, bitorder="little").view("<u4").ravel()
+    return np.packbits(mask, bitorder="little").view("<u4")
+
+
+@functools.lru_cache(maxsize=8)
+def all_lanes(count: int) -> Indices:
+    lanes = np.arange(count)
+    lanes.flags.writeable = False
+    return lanes

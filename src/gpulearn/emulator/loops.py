@@ -60,6 +60,7 @@ class Loops:
     def _unwatch(self, latch: Block) -> None:
         if latch in self.watches:
             self.batch.observers.remove(self.watches.pop(latch)[0])
+            self.batch.memory.watchers.clear()
 
     def turn(self, latch: Block, group: Group, *queues: dict[Block, Group]) -> bool:
         """Count a turn, or raise. `queues` hold the lanes that could run. True if it spins."""
@@ -118,6 +119,7 @@ class Loops:
                 self.meter.spent + self.meter.batch_work,
             )
             self.batch.observers.append(self.watches[latch][0])
+            self.batch.memory.watchers.clear()
         elif latch in self.watches and (watch := self.watches[latch][0]).has_repeated(places):
             if all(block in watch.blocks for queue in queues for block in queue):
                 raise self._stalled(latch, group, watch.polled)

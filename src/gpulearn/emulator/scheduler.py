@@ -41,6 +41,13 @@ class Scheduler:
 
     def run(self, entry: Block, waves: list[Group]) -> None:
         self.batch.call, self.unstarted = self._call, {entry: waves.pop(0)}
+        try:
+            self._run(entry, waves)
+        finally:  # these lead back here, and would keep the batch's arrays until a collection
+            del self.waiting.go
+            vars(self.batch).pop("call", None)
+
+    def _run(self, entry: Block, waves: list[Group]) -> None:
         while self.ready or self.waiting.groups or self.yielded or self.unstarted:
             if self.ready:
                 block = min(self.ready, key=lambda block: block.rank)

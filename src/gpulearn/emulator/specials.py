@@ -22,6 +22,11 @@ def _coordinate(index: Indices, extent: tuple[int, int, int], axis: int) -> Lane
     return index // (1, extent[0], extent[0] * extent[1])[axis] % extent[axis]
 
 
+def _thread_index(batch: Batch, axis: int) -> Lanes:
+    one = _coordinate(np.arange(batch.launch.block_lanes), batch.launch.block, axis)
+    return np.tile(one.astype(np.uint32), len(batch.blocks)) if one.size > 1 else one
+
+
 def _block_index(batch: Batch, axis: int) -> Lanes:
     blocks = _coordinate(np.array(batch.blocks), batch.launch.grid, axis)
     return blocks.repeat(batch.launch.block_lanes) if blocks.size > 1 else blocks
@@ -34,7 +39,7 @@ def _multiprocessor(batch: Batch) -> Lanes:
 def _axis(axis: int) -> dict[str, Callable[[Batch], Lanes | int]]:
     letter = "xyz"[axis]
     return {
-        f"%tid.{letter}": lambda batch: _coordinate(batch.in_block, batch.launch.block, axis),
+        f"%tid.{letter}": lambda batch: _thread_index(batch, axis),
         f"%ctaid.{letter}": lambda batch: _block_index(batch, axis),
         f"%ntid.{letter}": lambda batch: batch.launch.block[axis],
         f"%nctaid.{letter}": lambda batch: batch.launch.grid[axis],

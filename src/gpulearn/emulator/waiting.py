@@ -22,7 +22,7 @@ class Waiting:
     """`groups` wait at the start of their blocks. `go` runs a block for the lanes that it frees."""
 
     def __init__(self, batch: Batch, go: Callable[[Block, Group], None]) -> None:
-        self.batch, self._go = batch, go
+        self.batch, self.go = batch, go
         self.groups: dict[Block, Group] = {}
         self._skips: dict[int, tuple[Site, int]] = {}  # by thread block: who passed a barrier by
         self._arrived = np.zeros((TEAMS, len(batch.blocks)), np.int64)  # threads that did not wait
@@ -30,7 +30,7 @@ class Waiting:
     def join(self, block: Block, group: Group) -> None:
         if block.team and not block.team.waits:
             self._arrived += self._headcount(block.team, group)
-            self._go(block, group)
+            self.go(block, group)
         else:
             self.groups[block] = group.union(self.groups.get(block))
         if block.team:
@@ -53,7 +53,7 @@ class Waiting:
                 self.groups[block] = staying
             else:
                 del self.groups[block]
-            self._go(block, going)
+            self.go(block, going)
         return going is not None
 
     def _headcount(self, team: Team, group: Group) -> Indices:

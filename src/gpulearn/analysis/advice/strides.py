@@ -8,13 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpulearn.analysis.traffic import (
-    IDLE,
-    SECTOR,
-    Traffic,
-    by_warp,
-    counter_names,
-)
+from gpulearn.analysis.requests import IDLE, SECTOR, by_warp
+from gpulearn.analysis.traffic import Traffic, counter_names
 from gpulearn.emulator.events import VERBS, Access, Site
 from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.findings import Finding, Location

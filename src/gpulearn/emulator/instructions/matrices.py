@@ -32,11 +32,17 @@ def load_matrices(form: Form) -> Step:
         matrices = matrices.swapaxes(2, 3) if transposed else matrices
         return matrices.reshape(-1, count, WARP, 2).swapaxes(1, 2).reshape(-1, count, 2)
 
+    order = deal(np.arange(count * 64)).ravel()  # one gather is quicker than dealing anew
+
     def step(batch: Batch) -> None:
         group = full_warps(batch, form)
         naming = group if count == 4 else Group(group.mask & (batch.lane_ids < 8 * count))
         rows, marks = batch.memory.load(transfer, locate(batch, naming), offset)
-        values = np.ascontiguousarray(deal(rows)).view(np.uint32)[..., 0]
+        if transposed:
+            values = rows.reshape(group.warps, -1).take(order, axis=1).view(np.uint32)
+        else:
+            values = rows.view(np.uint32).reshape(group.warps, -1).take(order[::2] // 2, axis=1)
+        values = values.reshape(-1, count)
         write(batch, values, None if marks is None else deal(marks).max(axis=2))
 
     return step

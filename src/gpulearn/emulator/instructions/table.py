@@ -75,7 +75,16 @@ def elementwise(form: Form, compute: Compute, types: Sequence[str]) -> Step:
     def step(batch: Batch) -> None:
         write(batch, compute(*[read(batch) for read in readers]), marks(batch))
 
-    return step
+    def step_of_one(batch: Batch) -> None:
+        write(batch, compute(first(batch)), marks(batch) if batch.marks else None)
+
+    def step_of_two(batch: Batch) -> None:
+        write(batch, compute(first(batch), last(batch)), marks(batch) if batch.marks else None)
+
+    if not 1 <= len(readers) <= 2:
+        return step
+    first, last = readers[0], readers[-1]
+    return step_of_one if len(readers) == 1 else step_of_two
 
 
 def build(form: Form) -> Step:

@@ -64,9 +64,12 @@ def columns(
     dtype = f"u{TYPE_BYTES[type_]}"
 
     def read(batch: Batch, group: Group) -> tuple[Lanes, Marks]:
-        values = np.empty((group.count, len(readers)), dtype)
-        for index, reader in enumerate(readers):
-            values[:, index] = group.pick(reader(batch).view(dtype))
+        if len(readers) == 1:
+            values = group.pick(readers[0](batch).view(dtype))[:, None]
+        else:
+            values = np.empty((group.count, len(readers)), dtype)
+            for index, reader in enumerate(readers):
+                values[:, index] = group.pick(reader(batch).view(dtype))
         found = [read_marks(batch) for read_marks in mark_readers] if batch.marks else []
         if all(marks is None for marks in found):
             return values, None
@@ -83,6 +86,8 @@ def column_writer(
     writers = [form.writer(operand, type_) for operand in operands]
 
     def write(batch: Batch, values: Lanes, marks: Marks) -> None:
+        if len(writers) == 1 and marks is None and batch.active.is_full:
+            return writers[0](batch, values.ravel(), None)
         spread = batch.active.spread
         for index, writer in enumerate(writers):
             column = spread(np.ascontiguousarray(values[:, index]))
