@@ -74,7 +74,8 @@ def test_the_site_builds_strictly(tmp_path):
     )
     assert result.returncode == 0, result.stderr
     (lesson,) = tmp_path.glob("lessons/*/07*/index.html")
-    assert lesson.read_text().count('<img alt="Which thread') == 4
+    assert lesson.read_text().count('<img alt="Which thread') == 2 * 4  # wide, and narrow
+    assert len(list(lesson.parent.parent.glob("07*_narrow.svg"))) == 4
     assert "torch.softmax" in (tmp_path / "performance/index.html").read_text()
     assert (tmp_path / "architecture/index.html").exists()
 

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import datetime
 import os
 import warnings
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rich.text import Text
-
 from gpulearn.analysis.report import LaunchReport
-from gpulearn.analysis.traffic import accumulate
-from gpulearn.course import catalogue
+from gpulearn.course import catalogue, probes
 from gpulearn.course.checking import check_answer
-from gpulearn.findings import Finding, UsageError, distinct
+from gpulearn.course.runs import Printed, Run, show
+from gpulearn.course.waiting import progress_display
+from gpulearn.findings import UsageError, distinct
 from gpulearn.frontends import installation, sources
-from gpulearn.frontends.device import current_device
+from gpulearn.frontends.device import Device, current_device
 from gpulearn.frontends.hardware import Card, chosen_card
+from gpulearn.frontends.timeline import Timeline
 from gpulearn.grading import tasks
 from gpulearn.grading.answers import read_cells
 from gpulearn.grading.cells import Cell, select
@@ -28,31 +28,34 @@ from gpulearn.grading.verdict import Verdict
 from gpulearn.timing import record
 from gpulearn.timing.clock import Calls, wall_times
 from gpulearn.views.findings import findings_text
+from gpulearn.views.pictures import Picture
 from gpulearn.views.terminal import WIDTH, console, plain
 from gpulearn.views.timings import lesson_timing_text
+from gpulearn.workers.code import Code
 from gpulearn.workers.forks import IN_WORKER
 from gpulearn.workers.worker import AnswerError, Worker
 
+__all__ = ["Picture", "Run", "check", "emulate", "setup", "timings"]
+
+LANGUAGES = {"triton": "triton", "torch": "pytorch", "numba": "numba", "cupy": "cuda"}
 DEMONSTRATION_WORK = 3_000_000_000  # so that a lesson's endless loop is named within seconds
 _device: list[Card | None] = []  # the choice, once it is made
 
 
-class _Printed:
-    """Its text has been printed, so a notebook need not show it again as the value of a cell."""
-
-    def _ipython_display_(self) -> None: ...
-
-
-class PrintedVerdict(Verdict, _Printed): ...
-
-
-def _show(*paragraphs: Text) -> None:
-    if paragraphs:
-        console(notebook=True).print(Text("\n\n").join(paragraphs), soft_wrap=True)
+class PrintedVerdict(Verdict, Printed): ...
 
 
 def _show_findings(report: LaunchReport) -> None:
-    _show(*findings_text([it for it in report.findings if it is not report.stopped], WIDTH))
+    show(*findings_text([it for it in report.findings if it is not report.stopped], WIDTH))
+
+
+def _listen(device: Device) -> None:
+    if device.is_watched:  # `gpulearn run` shows the findings and the progress itself
+        return
+    if progress := progress_display():
+        device.progress = progress
+        device.listeners.append(progress.clear)
+    device.listeners.append(_show_findings)
 
 
 def setup(language: str | None = None) -> None:
@@ -69,7 +72,7 @@ def setup(language: str | None = None) -> None:
         warnings.filterwarnings("ignore", message=".*Grid size .* GPU under-utilization")
         if _device[0] is None:
             installation.install()
-            current_device().listeners.append(_show_findings)
+            _listen(current_device())
     if card := _device[0]:
         print(f"Kernels run on your {card.name}.")
     else:
@@ -100,39 +103,26 @@ def check(exercise: str) -> Verdict:
     return PrintedVerdict(**vars(verdict))
 
 
-@dataclass(frozen=True)
-class Picture:
-    png: bytes
-
-    def _repr_png_(self) -> bytes:
-        return self.png
-
-    def __repr__(self) -> str:
-        return "<picture of a launch>"
-
-
-@dataclass(frozen=True)
-class Run(_Printed):
-    launches: list[LaunchReport]
-    findings: list[Finding]
-
-    @property
-    def counters(self) -> Counter[str]:
-        total = Counter[str]()
-        for report in self.launches:
-            accumulate(total, report.counters)
-        return total
-
-    def picture(self, launch: int = -1) -> Picture:
-        """Which thread touched which element."""
-        from gpulearn.views.pictures import threads_picture  # Matplotlib is slow to import
-
-        if not self.launches:
-            raise UsageError("No kernel was launched, so there is nothing to draw.")
-        return Picture(threads_picture(self.launches[launch]))
+def _language_of(code: Code) -> str:
+    """It only decides what the child has imported in advance, so the slowest library wins."""
+    nodes: list[ast.AST] = []
+    for chunk in code:
+        with contextlib.suppress(SyntaxError):  # which the child will report
+            nodes += ast.walk(chunk.tree())
+    modules = [it.name for node in nodes if isinstance(node, ast.Import) for it in node.names]
+    modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+    packages = {module.partition(".")[0] for module in modules}
+    return next((it for package, it in LANGUAGES.items() if package in packages), "numba")
 
 
-def emulate(function: Callable[[], Any], language: str = "numba") -> Run:
+def _timeline(worker: Worker) -> Timeline:
+    try:
+        return Timeline.from_json(worker.call(probes.memory_timeline))
+    except AnswerError:  # the child has died, and a finding says so already
+        return Timeline()
+
+
+def emulate(function: Callable[[], Any], language: str | None = None) -> Run:
     """Call a function of no arguments on the emulator, in another process, even if there is a GPU.
 
     So a faulty kernel is safe to try, and every reader sees the same findings and pictures.
@@ -140,18 +130,22 @@ def emulate(function: Callable[[], Any], language: str = "numba") -> Run:
     code = select(_cells(), name := getattr(function, "__name__", ""))
     if not code:
         raise UsageError("`emulate` takes a function that a cell defines with `def`.")
+    if language is not None and language not in installation.LIBRARIES:
+        raise UsageError(f"The language is one of {', '.join(LANGUAGES.values())}, or left out.")
     failures = []
-    with Worker(language, code) as worker:
+    with Worker(language or _language_of(code), code) as worker:
         worker.mirror.begin(DEMONSTRATION_WORK, trace=True)
         try:
+            worker.call(probes.watch_memory)
             tasks.load_in(worker, code, name)
             worker.call(tasks.call_plainly)
         except AnswerError as error:
             failures.append(error.finding)
         reports, output = worker.mirror.reports, worker.output.rstrip()
+        timeline = _timeline(worker)
     findings = distinct([finding for report in reports for finding in report.findings] + failures)
-    _show(*([plain(output)] if output else []), *findings_text(findings, WIDTH))
-    return Run(reports, findings)
+    show(*([plain(output)] if output else []), *findings_text(findings, WIDTH))
+    return Run(reports, findings, timeline, name)
 
 
 def timings(name: str, prepare: Callable[[], Calls]) -> None:
@@ -165,8 +159,8 @@ def timings(name: str, prepare: Callable[[], Calls]) -> None:
         )
         if path := os.environ.get("GPULEARN_RECORD"):
             record.add_to_record(Path(path), "lessons", {name: timing})
-        _show(lesson_timing_text(timing))
+        show(lesson_timing_text(timing))
     elif recorded := record.recorded_lesson(name):
-        _show(lesson_timing_text(recorded))
+        show(lesson_timing_text(recorded))
     else:
         print(f"Times can only be measured on a GPU, and none was recorded as {name!r}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,34 @@ from gpulearn.timing.record import recorded_exercises
 from gpulearn.views.timings import timings_markdown
 
 TIMINGS_MARK = "<!-- recorded timings -->"
+SVG = "image/svg+xml"
 
 
 def _fenced(text: str, attributes: str) -> str:
     return f"````{attributes}\n{text.rstrip()}\n````"
+
+
+def _images(output: dict[str, Any], stem: str) -> dict[str, bytes]:
+    """One of our pictures has a second layout, for phones."""
+    data = output.get("data", {})
+    if SVG in data:
+        layouts = {f"{stem}.svg": data[SVG], f"{stem}_narrow.svg": _facts(output).get("narrow")}
+        return {name: "".join(text).encode() for name, text in layouts.items() if text}
+    if "image/png" in data:
+        return {f"{stem}.png": base64.b64decode("".join(data["image/png"]))}
+    return {}
+
+
+def _facts(output: dict[str, Any]) -> dict[str, str]:
+    return dict(output.get("metadata", {}).get(SVG, {}))
+
+
+def _links(output: dict[str, Any], names: list[str]) -> str:
+    alt = _facts(output).get("alt", "The picture that the cell above draws")
+    alt = re.sub(r"[^A-Za-z0-9 .,:]", lambda match: f"&#{ord(match[0])};", alt)  # never Markdown
+    classes = (" .wide", " .narrow") if len(names) > 1 else ("",)
+    pairs = zip(names, classes, strict=True)
+    return "".join(f"![{alt}]({name}){{ .picture{layout} }}" for name, layout in pairs)
 
 
 def as_markdown(notebook: Path) -> tuple[str, dict[str, bytes]]:
@@ -31,11 +56,10 @@ def as_markdown(notebook: Path) -> tuple[str, dict[str, bytes]]:
         parts.append(_fenced(source, "python"))
         for output in cell["outputs"]:
             data = output.get("data", {})
-            if "image/png" in data:
-                name = f"{notebook.stem}_{len(pictures) + 1}.png"
-                pictures[name] = base64.b64decode("".join(data["image/png"]))
-                parts.append(f"![Which thread touched which element, in the run above]({name})")
-            else:
+            if images := _images(output, f"{notebook.stem}_{len(pictures) + 1}"):
+                pictures |= images
+                parts.append(_links(output, list(images)))
+            elif data or "text" in output:
                 text = "".join(output.get("text") or data.get("text/plain", ""))
                 parts.append(_fenced(text, "{ .text .output .no-copy }"))
     return "\n\n".join(parts) + "\n", pictures

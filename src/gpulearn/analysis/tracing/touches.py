@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gpulearn.emulator.events import Access, AccessKind, Observer, Overrun
+import numpy as np
+
+from gpulearn.emulator.events import Access, AccessKind, Observer, Overrun, Transfer
 from gpulearn.emulator.lanes import Indices
 from gpulearn.emulator.regions import Region
 
 MAX_TOUCHES = 1 << 16
+_OVERHEAD = 16  # what a touch costs besides its elements, in elements
 
 
 @dataclass(frozen=True)
@@ -33,17 +36,23 @@ class Touches(Observer):
         self._first_thread = first_thread
 
     def on_access(self, access: Access) -> None:
-        self._add(access.region, access.transfer.kind, access.group.lanes, access.starts)
+        if self._room > 0:
+            self._add(access.region, access.transfer, access.group.lanes, access.starts)
 
     def on_overrun(self, overrun: Overrun) -> None:
-        self._add(overrun.region, overrun.transfer.kind, overrun.lanes, overrun.offsets)
+        if self._room > 0:
+            self._add(overrun.region, overrun.transfer, overrun.lanes, overrun.offsets)
 
-    def _add(self, region: Region, kind: AccessKind, lanes: Indices, offsets: Indices) -> None:
-        if (
-            region.space == "global"
-            and self._room > 0
-            and (array := region.array_at(int(offsets[0])))
-        ):
-            self._room -= lanes.size
-            length, threads = region.size // array.itemsize, lanes + self._first_thread
-            self.touches.append(Touch(array.name, length, kind, threads, offsets // array.itemsize))
+    def _add(self, region: Region, transfer: Transfer, lanes: Indices, offsets: Indices) -> None:
+        if region.space == "global" and (array := region.array_at(int(offsets[0]))):
+            each = max(transfer.width // array.itemsize, 1)  # a vector access reaches several
+            threads = (lanes + self._first_thread).repeat(each)
+            elements = (offsets[:, None] // array.itemsize + np.arange(each)).ravel()
+            self._room -= elements.size + _OVERHEAD
+            length = region.size // array.itemsize
+            self.touches.append(Touch(array.name, length, transfer.kind, threads, elements))
+
+
+def are_all(touches: list[Touch]) -> bool:
+    """Whether there was room for every access of the launch."""
+    return sum(touch.elements.size + _OVERHEAD for touch in touches) < MAX_TOUCHES
