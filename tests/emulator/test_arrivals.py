@@ -43,16 +43,3 @@ def test_arriving_without_waiting_is_a_race(copies):
 def test_a_wait_for_more_threads_than_there_are_is_named():
     (finding,) = run(0, waits=1, expected=65)[0].findings
     assert finding.kind == "endless-loop" and "__mbarrier_test_wait" in blamed(finding)[0]
-
-
-def test_a_wait_with_a_time_limit_gives_up():
-    source = """#include <cuda/barrier>
-    #pragma nv_diag_suppress static_var_with_dynamic_init
-    __global__ void k(int* out, int expected) {
-        __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
-        init(&barrier, expected);
-        *out = barrier.try_wait_for(barrier.arrive(), cuda::std::chrono::microseconds(50));
-    }"""
-    for expected, ended in [(1, True), (2, False)]:
-        out = fresh(1, np.int32)
-        assert kinds(emulate(source, 1, 1, out, expected)) == [] and out[0] == ended

@@ -49,7 +49,6 @@ def test_a_format_with_no_meaning_is_printed_as_it_is():
         ("surf2Dwrite(1.0f, out[0], t, t);", "", "surface"),
         ("out[t] = (long long)malloc(8);", "", "malloc"),
         ("out[t] = (long long)new int;", "", "new or delete"),
-        ("this_grid().sync();", GROUPS, "grid.sync()"),
     ],
 )
 def test_a_missing_feature_is_refused_by_its_cuda_name(line, header, words):
@@ -57,8 +56,10 @@ def test_a_missing_feature_is_refused_by_its_cuda_name(line, header, words):
     assert finding.is_our_gap and words in finding.message and blamed(finding) == [line]
 
 
-def test_a_grid_group_serves_for_indices_without_its_barrier():
-    out = fresh(8, np.int64)
-    line = "auto grid = this_grid(); out[grid.thread_rank()] = grid.size();"
+def test_a_grid_group_serves_for_indices_and_only_its_barrier_is_refused():
+    line = "auto grid = this_grid(); if (out[t]) grid.sync(); out[grid.thread_rank()] = t + 1;"
+    out = np.zeros(8, np.int64)
     assert kinds(run(line, GROUPS, unoptimized=True, out=out)) == []
-    assert (out == 8).all()
+    assert out.tolist() == list(range(1, 9))
+    (finding,) = run(line, GROUPS, out=out).findings
+    assert finding.is_our_gap and "grid.sync()" in finding.message and blamed(finding) == [line]

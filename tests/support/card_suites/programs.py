@@ -109,6 +109,10 @@ STANDARD = Program(
                 barrier.arrive_and_wait();
             }
             out[t] = value;""",
+        "a wait with a time limit": """__shared__ Barrier barriers[2];
+            if (t < 2) init(barriers + t, t + 1);
+            if (t < 2) out[t] = 1 + barriers[t].try_wait_for(
+                barriers[t].arrive(), cuda::std::chrono::microseconds(50));""",
         "memcpy_async with a barrier": """__shared__ Barrier barrier;
             __shared__ __align__(16) unsigned tile[256];
             if (t == 0) init(&barrier, 64);

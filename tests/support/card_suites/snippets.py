@@ -164,6 +164,12 @@ BARRIERS = {
         out[t] = tile[63 - t];""",
 }
 
+# Under -G the libraries keep their objects in local memory, and call through pointers.
+_CHOSEN = ("tiles sized at run time", "tiles of two warps", "partitions", "atomic_ref", "barrier")
+UNOPTIMISED = Program(
+    {name: (GROUPS.parts | STANDARD.parts)[name] for name in (*_CHOSEN, "a block's pipeline")},
+    f"{GROUPS.header}\n{STANDARD.header}",
+)
 
 PRINTING = r"""__global__ void k(int* out) {
     out[0] = printf("%d %5i|%-5d|%+d|%05d|%.3d|%u\n", -1, 2, 3, 4, -5, 6, -7);
@@ -212,6 +218,5 @@ CASES = {
     "printf": _printing,
     "calls": functools.partial(_run, Program(CALLS, FUNCTIONS)),
     "barriers": functools.partial(_run, Program(BARRIERS, HEADER)),
-    "cooperative groups, unoptimised": functools.partial(_run, GROUPS, unoptimized=True),
-    "libcu++, unoptimised": functools.partial(_run, STANDARD, unoptimized=True),
+    "libraries, unoptimised": functools.partial(_run, UNOPTIMISED, unoptimized=True),
 }
