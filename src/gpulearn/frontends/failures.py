@@ -8,7 +8,8 @@ import traceback
 from gpulearn.findings import Finding, KernelError, gap, our_fault
 from gpulearn.frontends import sources
 from gpulearn.frontends.compile_errors import from_numba, from_triton
-from gpulearn.frontends.slips import meaning
+from gpulearn.frontends.hardware import chosen_card
+from gpulearn.frontends.slips import NO_DRIVER, meaning
 
 MAX_MESSAGE = 700
 
@@ -49,6 +50,8 @@ def explain(error: BaseException) -> Finding:
     places = tuple(sources.location(it.filename, it.lineno or 0) for it in own[-1:])
     name, text = type(error).__name__, without_colours(str(error)).strip()
     kind, message = "exception", f"{name}: {text}" if text else name
+    if NO_DRIVER.search(text) and chosen_card() is None:
+        return gap("a call that needs a real card's driver", places).finding
     if _is_our_slip(error, frames):
         return our_fault(error, "here", places)
     if isinstance(error, SyntaxError) and error.filename and error.lineno:

@@ -7,6 +7,7 @@ remove it. docs/emulator.md lists the thresholds.
 from __future__ import annotations
 
 from collections import Counter
+from pathlib import PurePath
 
 from gpulearn.analysis.advice.divergence import Divergence
 from gpulearn.analysis.advice.local_memory import local_arrays, spills
@@ -14,7 +15,7 @@ from gpulearn.analysis.advice.precision import needless_float64
 from gpulearn.analysis.advice.strides import bank_conflicts, uncoalesced
 from gpulearn.analysis.traffic import Traffic
 from gpulearn.emulator.launch import Launch
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Location
 
 __all__ = ["Divergence", "advise"]
 _OWN_LANGUAGES = ("numba", "triton", "cuda")
@@ -34,4 +35,8 @@ def advise(
         *local_arrays(launch, traffic, totals),
         *spills(launch),
     ]
-    return [finding for finding in found if finding.locations or not kernel.sources]
+    return [finding for finding in found if any(map(_can_be_edited, finding.locations))]
+
+
+def _can_be_edited(place: Location) -> bool:
+    return not {"site-packages", "dist-packages"}.intersection(PurePath(place.file).parts)
