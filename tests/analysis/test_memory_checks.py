@@ -163,3 +163,24 @@ def test_one_missing_guard_is_one_finding():
         "reads b[20]",
         "writes c[20]",
     ]
+
+
+@pytest.mark.parametrize(
+    ("body", "is_mistake"),
+    [
+        ("float sum;\nfor (int i = 0; i < n; ++i) sum += x[i];\nx[t] = sum;", True),
+        (
+            "float v;\nif (t < n) v = x[t];\nv += __shfl_down_sync(~0u, v, 1);\n"
+            "if (t < n) x[t] = v;",
+            True,
+        ),
+        ("float v;\nif (t < n) v = x[t];\n__syncthreads();\nif (t < n) x[n - 1 - t] = v;", False),
+    ],
+)
+@pytest.mark.parametrize("unoptimized", [False, True])
+def test_a_variable_that_was_never_set(body, is_mistake, unoptimized):
+    source = f"__global__ void k(float* x, int n) {{ int t = threadIdx.x;\n{body} }}"
+    threads = 1 if "sum" in body else 32
+    report = emulate(from_cuda(source, unoptimized), 1, threads, np.ones(32, np.float32), 20)
+    messages = [finding.message for finding in report.findings]
+    assert messages == ["k uses a variable that has not been given a value"] * is_mistake

@@ -2,6 +2,9 @@
 
 import numpy as np
 import pytest
+import torch
+import triton
+import triton.language as tl
 from numba import cuda
 
 pytestmark = pytest.mark.emulator
@@ -35,3 +38,21 @@ def test_two_views_of_one_array_may_each_be_used_whole(reports):
     shift[1, 32](x[40:60], x[29:9:-1], 20)
     assert reports[-1].findings == []
     assert x.copy_to_host()[10] == 59
+
+
+@triton.jit
+def double_rows(x, out, row_stride, WIDTH: tl.constexpr):
+    row, column = tl.program_id(0), tl.arange(0, WIDTH)
+    tl.store(out + row * WIDTH + column, 2 * tl.load(x + row * row_stride + column))
+
+
+def test_a_kernel_that_takes_a_strided_view_for_contiguous_is_named(reports):
+    x, out = torch.ones(4, 48, device="cuda")[:, :32], torch.empty(4, 32, device="cuda")
+    double_rows[(4,)](x, out, x.stride(0), 32)
+    assert reports[-1].findings == []
+    double_rows[(4,)](x, out, 32, 32)
+    (finding,) = reports[-1].findings
+    assert finding.kind == "bad-argument"
+    assert finding.message.endswith(
+        "reads between the elements of x, a view whose strides are (48, 1)"
+    )

@@ -66,6 +66,10 @@ ENDING = {
         "volatile int* own = y + t; for (i = 0; !*own; ++i) *own = i / 150; sum = i;",
         151,
     ),
+    "a wait with a time limit, by some threads": (
+        "if (t % 2) for (i = 0; i < n && !atomicAdd(x, 0); ++i) sum++; else sum = n;",
+        50,
+    ),
     "a short inner loop, entered often": (
         "for (int j = 0; j < 200; j += 1 + zero) "
         '{ _Pragma("unroll 1") for (i = zero; i < 2 + zero; ++i) sum += x[i]; }',

@@ -35,7 +35,8 @@ def collatz(value):
 def test_each_thread_follows_its_own_path(unoptimized, batch_lanes, monkeypatch):
     monkeypatch.setattr(machine, "BATCH_LANES", batch_lanes)
     out = np.zeros(120, np.int32)
-    assert emulate(from_cuda(COLLATZ, unoptimized), (2, 2), (7, 5), out, 120).findings == []
+    report = emulate(from_cuda(COLLATZ, unoptimized), (2, 2), (7, 5), out, 120)
+    assert {finding.severity for finding in report.findings} <= {"advice"}
     assert out.tolist() == [collatz(n + 1) for n in range(120)]
 
 

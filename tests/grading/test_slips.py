@@ -15,7 +15,7 @@ SUM = "out[i] = a[i] + b[i]"
         (ADD, SUM, "out = a + b", "compile-error", "new array"),
         (ADD, SUM, "return a[i] + b[i]", "compile-error", "cannot return"),
         (ADD, SUM, "s = cuda.shared.array(a.size, a.dtype)", "compile-error", "fixed when"),
-        (ADD, "[blocks, THREADS]", "[blocks / 1, THREADS]", "exception", "Divide with //"),
+        (ADD, "[blocks, THREADS]", "[blocks / 1, THREADS]", "bad-launch", "Divide with //"),
         (ADD, "[blocks, THREADS]", "[THREADS, blocks]", "bad-launch", "grid comes first"),
         (CUDA, "((blocks,), (threads,), ", "[blocks, threads](", "exception", "with a call"),
         (CUDA, "((blocks,),", "(blocks,", "bad-argument", "needs its comma"),

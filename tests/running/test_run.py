@@ -128,6 +128,20 @@ def test_unoptimized_keeps_a_mistake_that_the_optimiser_erases(run):
     assert [finding["kind"] for finding in report["findings"]] == ["out-of-bounds"]
 
 
+@pytest.mark.parametrize(
+    ("check", "kinds"), [("x.get().all()", []), ("(x.get() == 1).all()", ["uninitialized-read"])]
+)
+def test_a_result_left_unwritten_is_named_if_the_script_fails(run, check, kinds):
+    _, report = run(FILL.replace("cp.zeros", "cp.empty") + f"    assert {check}\nlaunch(63)")
+    assert [finding["kind"] for finding in report["findings"]] == kinds
+    for finding in report["findings"]:
+        assert (
+            "left 36 of the 100 elements of x unwritten, the first being x[64]"
+            in finding["message"]
+        )
+        assert finding["locations"][0]["line"] == 8
+
+
 def test_what_the_emulator_lacks_is_not_counted_as_the_users_error(run):
     done, report = run(FILL.replace("= 1;", "= clock();") + "launch(5)")
     assert done.returncode == 1 and "1 thing that the emulator could not do." in done.stderr

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpulearn.analysis.check import Check
+from gpulearn.analysis.extents import Extent, extent_of
 from gpulearn.emulator.events import VERBS, Access, Doubt, Overrun
 from gpulearn.emulator.launch import Array, Launch
 from gpulearn.emulator.regions import Region
@@ -16,6 +17,10 @@ from gpulearn.findings import Finding, Location
 
 UNNOTICED = "A GPU seldom notices: the thread reaches whatever lies next to the array."
 VIEW = "It is a view, so the thread reaches the rest of the array that it was cut from."
+STRIDES = (
+    "A kernel gets a bare pointer, and knows nothing of strides that it is not told. Pass them and "
+    "index with them, or make a contiguous copy first. If they are used already, check the mask."
+)
 MOST_LINES = 4
 GUARD = "Is there a guard that keeps spare threads from this line, and does it cover every index?"
 MASK = "The mask on this line must be false for every offset outside the array."
@@ -34,19 +39,19 @@ class Bounds(Check):
         self._by_cause: dict[object, list[_Slip]] = defaultdict(list)
         self._cause_of_line: dict[object, object] = {}
         self._positions: dict[object, int] = {}
-        self._spans: dict[Region, tuple[int, int]] = {}
+        self._extents: dict[Region, Extent] = {}
 
     def on_overrun(self, overrun: Overrun) -> None:
         self._report(_Slip(self.who(overrun.lanes[0]), overrun))
 
     def watches(self, region: Region) -> bool:
-        if region not in self._spans and (span := _span(region, self.launch.kernel.language)):
-            self._spans[region] = span
-        return region in self._spans
+        if region not in self._extents and (it := extent_of(region, self.launch.kernel.language)):
+            self._extents[region] = it
+        return region in self._extents
 
     def on_access(self, access: Access) -> Doubt | None:
-        region, transfer, span = access.region, access.transfer, self._spans[access.region]
-        outside = (access.starts < span[0]) | (access.starts >= span[1])
+        region, transfer = access.region, access.transfer
+        outside = self._extents[region].outside(access.starts)
         if not outside.any():
             return None
 
@@ -79,6 +84,10 @@ class Bounds(Check):
         places = tuple(at for line in list(by_line.values())[:MOST_LINES] for at in _note(line))
         worst = _worst(slips)
         region, offset, view = worst.overrun.region, _offset(worst.overrun), worst.view
+        extent = self._extents.get(region)
+        is_between = view and extent and extent.gaps is not None and extent.gaps[offset]
+        if view and view.strides and is_between and self.launch.kernel.language != "numba":
+            return self._misread(view, worst, places)
         array, size = region.array_at(offset), f"{region.size} bytes"
         if (
             array
@@ -89,6 +98,7 @@ class Bounds(Check):
         is_before = offset < (view.address - region.address if view else 0)
         verb = VERBS[worst.overrun.transfer.kind]
         side = "before the start" if is_before else "past the end"
+        side = "between the elements" if is_between else side
         message = f"{self.kernel} {verb} {side} of {region.name_at(offset)}, which has {size}"
         hint = f"Compare the index with the size that the {region.space} array was given."
         if region.space == "shared" and region.size == self.launch.shared_bytes:
@@ -101,29 +111,14 @@ class Bounds(Check):
             hint = f"{VIEW if view else UNNOTICED} {remedy}"
         return Finding("out-of-bounds", message, places, hint)
 
-
-def _span(region: Region, language: str) -> tuple[int, int] | None:
-    """The bytes from the first to the last of the arguments that view part of a region.
-
-    A kernel that is given a bare pointer may rightly look behind it, as a stencil does.
-    """
-    if region.space != "global" or not region.arrays:
-        return None
-    starts, ends = [], []
-    for array in region.arrays:
-        if array.symbol or not array.shape or 0 in array.shape:
-            return None
-        start = array.address - region.address
-        reaches = [(n - 1) * step for n, step in zip(array.shape, array.strides, strict=False)]
-        last = (
-            sum(it for it in reaches if it > 0)
-            if reaches
-            else (math.prod(array.shape) - 1) * array.itemsize
+    def _misread(self, view: Array, slip: _Slip, places: tuple[Location, ...]) -> Finding:
+        strides = ", ".join(str(step // view.itemsize) for step in view.strides)
+        message = (
+            f"{self.kernel} {VERBS[slip.overrun.transfer.kind]} between the elements of "
+            f"{view.name}, a view whose strides are ({strides})"
         )
-        starts.append(start + sum(it for it in reaches if it < 0))
-        ends.append(start + last + array.itemsize)
-    span = min(starts) if language == "numba" else 0, max(ends)
-    return None if span == (0, region.size) else span
+        passed = tuple(replace(place, note="passes the view") for place in self.launch.caller)
+        return Finding("bad-argument", message, places + passed, STRIDES)
 
 
 def _worst(slips: list[_Slip]) -> _Slip:

@@ -49,7 +49,7 @@ class Experiments:
                 region.data[:] = data
 
     def padding_matters(self, position: Position) -> bool:
-        """Whether the undefined elements of a masked load change the results.
+        """Whether a masked load's undefined elements, or unset registers, change the results.
 
         Marks follow whole registers and every branch. Triton packs narrow elements together, and
         runs library functions on masked ones too, so a mark alone would blame right kernels.

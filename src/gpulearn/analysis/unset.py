@@ -7,7 +7,7 @@ import numpy as np
 from gpulearn.analysis.check import Check
 from gpulearn.emulator.events import VERBS, Access, Doubt, Site
 from gpulearn.emulator.lanes import Indices, Mask
-from gpulearn.emulator.launch import WARP, Launch, Position
+from gpulearn.emulator.launch import UNSET_REGISTERS, WARP, Launch, Position
 from gpulearn.emulator.memory import POISON, POISON_BYTES
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding
@@ -17,6 +17,10 @@ PADDING = (
     "Triton does not define them, though they are often 0. Give the load a value that leaves the "
     'result alone: other=0.0 for a sum or a dot, other=float("-inf") for a maximum. A block '
     'pointer takes padding_option="zero".'
+)
+VARIABLE = (
+    "A C++ variable does not start at zero. Set it where it is declared, as in `float sum = 0;`, "
+    "so that it has a value on every path."
 )
 HINTS = {
     "global": (
@@ -98,6 +102,16 @@ class Unset(Check):
             return finding
 
         return Doubt(which, explain)
+
+    def on_unset_register(self, site: Site, lanes: int) -> Doubt | None:
+        def explain(lane: int) -> Finding:
+            message = f"{self.kernel} uses a variable that has not been given a value"
+            places = site.at(f"{self.who(lane)} finds it unset")
+            finding = Finding("uninitialized-read", message, places, VARIABLE)
+            self.padded[finding] = UNSET_REGISTERS
+            return finding
+
+        return Doubt(np.ones(lanes, bool), explain)
 
     def on_idle_source(self, site: Site, which: Mask, sources: Indices) -> Doubt | None:
         def explain(lane: int) -> Finding:

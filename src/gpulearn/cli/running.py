@@ -74,6 +74,8 @@ def run(
         ending = program.run()
     progress.clear()
     _explain(ending, recording, out, traceback)
+    if ending.status == 1 and not recording.errors:
+        _look_further(recording, out, unoptimized)
     if os.getpid() != pid:  # the script forked, and this is the copy
         raise typer.Exit(ending.status)
     if report:
@@ -110,6 +112,18 @@ def _explain(ending: Ending, recording: Recording, out: Console, in_full: bool) 
         out.print(plain(traceback_text(ending.error).rstrip() + hint), soft_wrap=True)
     if is_finding:
         recording.add_finding(finding)
+
+
+def _look_further(recording: Recording, out: Console, unoptimized: bool) -> None:
+    """The script has failed, and no check says why."""
+    from gpulearn.frontends.device import current_device
+    from gpulearn.running.leftovers import unwritten_result
+
+    if finding := unwritten_result(recording, current_device().memory):
+        recording.add_finding(finding)
+    elif not unoptimized and any(kernel.language == "cuda" for kernel in recording.kernels):
+        tip = "If a result was wrong, try --unoptimized: the optimiser can hide a mistake."
+        out.print("", plain(tip, "dim"), sep="\n", soft_wrap=True)
 
 
 def _output(path: Path | None, script: str, option: str) -> Path | None:

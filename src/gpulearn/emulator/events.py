@@ -192,6 +192,10 @@ class Observer:
         """A masked load with no `other` skips the lanes in `which`."""
         return None
 
+    def on_unset_register(self, site: Site, lanes: int) -> Doubt | None:
+        """As a batch starts: `site` may read a register that nothing has written by then."""
+        return None
+
     def on_use(self, finding: Finding, site: Site, how: str) -> None:
         """A value in doubt reached a global store, an address or a branch."""
 

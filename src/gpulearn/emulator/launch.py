@@ -20,6 +20,7 @@ SMALL_IS_ENOUGH = "A GPU has no such limit, but a small input shows the same mis
 
 Dim3 = tuple[int, int, int]
 Position = tuple[str, int, int]  # the name of a file without its folder, a line and a column
+UNSET_REGISTERS: Position = ("", 0, 0)  # stands for them where a bare load's position could
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Launch:
     arrays: tuple[Array, ...] = ()
     caller: tuple[Location, ...] = ()
     shared_limit: int = DEFAULT_SHARED_BYTES
-    padding: tuple[Position, int] | None = None  # one of the bare loads, and a byte for it to give
+    padding: tuple[Position, int] | None = None  # something undefined, and a byte to fill it with
 
     @property
     def blocks(self) -> int:

@@ -12,12 +12,13 @@ import numpy as np
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.events import Observer
 from gpulearn.emulator.lanes import Group
-from gpulearn.emulator.launch import Launch, check_shape
+from gpulearn.emulator.launch import UNSET_REGISTERS, Launch, check_shape
 from gpulearn.emulator.layout import Layout
 from gpulearn.emulator.memory import Memory
 from gpulearn.emulator.meter import Meter, Progress
 from gpulearn.emulator.program import Program, decode
 from gpulearn.emulator.scheduler import MAX_DEPTH, Scheduler
+from gpulearn.emulator.shadows import merge
 
 BATCH_LANES = 16384  # enough to hide NumPy's cost for each call, and few enough to stay in cache
 BATCH_BYTES = 128 << 20
@@ -56,9 +57,21 @@ def execute(
             batch = Batch(launch, blocks, registers, layout.find, symbols, observers)
             for observer in observers:
                 observer.on_batch(batch.first_thread, batch.size)
+            if launch.kernel.language == "cuda":  # only C++ lets a variable start unset
+                _doubt_unset_registers(batch, program)
             scheduler = Scheduler(batch, program, meter, layout.addresses_at)
             scheduler.run(program.blocks[0], _waves(batch, waves))
     return meter.spent
+
+
+def _doubt_unset_registers(batch: Batch, program: Program) -> None:
+    position, byte = batch.launch.padding or (None, 0)
+    for number, site in program.unset_registers.items():
+        values = batch.registers[number]
+        if position == UNSET_REGISTERS:
+            values = np.full(values.itemsize, byte, np.uint8).view(values.dtype)
+        doubts = (observer.on_unset_register(site, batch.size) for observer in batch.observers)
+        batch.write(number, values, merge(batch.shadows.mark(doubt, site) for doubt in doubts))
 
 
 def _waves(batch: Batch, count: int) -> list[Group]:

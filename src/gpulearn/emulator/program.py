@@ -39,6 +39,20 @@ class Program:
     subroutines: dict[str, Subroutine] = field(default_factory=dict)
 
     @functools.cached_property
+    def unset_registers(self) -> dict[int, Site]:
+        """Those that may be read before they are written, each with the first such read."""
+        unset, found = {self.blocks[0]: self.blocks[0].live}, dict[int, Site]()
+        for block in self.blocks if self.blocks[0].live else ():
+            pending = unset.get(block, 0)
+            for operation in block.operations:
+                found = {n: operation.site for n in operation.reads if pending >> n & 1} | found
+                if operation.guard is None:
+                    pending &= ~sum(1 << number for number in set(operation.writes))
+            for successor in block.successors:
+                unset[successor] = unset.get(successor, 0) | pending
+        return {n: site for n, site in found.items() if self.registers[n].dtype != bool}
+
+    @functools.cached_property
     def busiest(self) -> tuple[int, Site | None]:
         """The most 32-bit words that are live in registers at once, and where."""
         sizes = [TYPE_BYTES[type_] for _, type_ in self.names.registers.values()]

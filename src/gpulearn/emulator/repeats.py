@@ -44,6 +44,8 @@ class Watch(Observer):
             self._overwritten[region].append((access.cells, _cells(region)[access.cells]))
 
     def has_repeated(self, places: Places) -> bool:
+        if not self.blocks:  # lanes that yielded come to the latch twice in one turn
+            return False
         if places.keys() != self._places.keys() or self._kept > MAX_KEPT_CELLS:
             return False
         blocks = frozenset(self.blocks)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from gpulearn.analysis.report import LaunchReport
 from gpulearn.analysis.traffic import accumulate
 from gpulearn.emulator.launch import Kernel, Launch
+from gpulearn.emulator.memory import SLOT_BITS
 from gpulearn.findings import Finding, Location
 from gpulearn.frontends.timeline import Timeline
 
@@ -23,6 +24,7 @@ class Counted:
     counters: Counter[str]
     by_line: dict[Location, Counter[str]]
     finished: bool
+    outputs: tuple[int, ...] = ()  # the addresses of the arguments that it wrote to
 
 
 @dataclass
@@ -65,7 +67,13 @@ class Recording:
 
     def add_launch(self, report: LaunchReport) -> None:
         kernel = report.launch.kernel
-        counted = Counted(report.launch, report.counters, report.by_line, not report.stopped)
+        slots = {address >> SLOT_BITS for address in report.written}
+        outputs = tuple(
+            it.address for it in report.launch.arrays if it.address >> SLOT_BITS in slots
+        )
+        counted = Counted(
+            report.launch, report.counters, report.by_line, not report.stopped, outputs
+        )
         latest = self._latest.get(kernel)
         if latest and (latest.counters, latest.by_line) == (counted.counters, counted.by_line):
             # A loop of like launches shares one set of counts.

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, TracebackType
 
 from gpulearn.findings import UsageError
 from gpulearn.frontends import sources
@@ -28,6 +28,7 @@ class Ending:
 
     status: int
     error: BaseException | None = None
+    frames: TracebackType | None = None  # of an exit: they keep the script's arrays alive
 
 
 class Script:
@@ -61,7 +62,7 @@ class Script:
                 self._execute(self._text)
             ending = Ending(0)
         except SystemExit as exit_:
-            ending = Ending(_status(exit_.code))
+            ending = Ending(_status(exit_.code), frames=exit_.__traceback__)
         except KeyboardInterrupt as error:
             return Ending(130, error)
         except BaseException as error:
