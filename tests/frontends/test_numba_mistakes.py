@@ -64,11 +64,13 @@ def failure(call):
         ("bad-launch", "shared bytes must be an integer", lambda: lazy[1, 1, 0, 0.5](X, 1)),
         ("bad-launch", "over the limit of 1024", lambda: lazy[1, 2048](X, 1)),
         ("bad-launch", "is a device function", lambda: helper[1, 1](1)),
+        ("out-of-memory", "OUT_OF_MEMORY", lambda: cuda.device_array(1 << 34)),
+        ("unsupported", "driver API", lambda: cuda.current_context().create_module_ptx("")),
         ("compile-error", "signature is wrong", lambda: cuda.jit("void(f4[:], f4)")(store)),
         ("compile-error", "'flaot32'", lambda: cuda.jit("void(flaot32[:])")(store)),
     ],
 )
-def test_a_slip_in_a_launch_is_named(kind, words, call):
+def test_a_slip_on_the_host_is_named(kind, words, call):
     finding = failure(call)
     assert finding.kind == kind
     assert words in finding.message
@@ -114,6 +116,17 @@ def test_a_grid_wide_sync_is_refused_at_its_line():
     finding = failure(kernel[2, 1])
     assert finding.kind == "unsupported" and "grid-wide sync" in finding.message
     assert finding.locations[0].text == "cuda.cg.this_grid().sync()"
+
+
+def test_a_debug_build_gets_no_advice_on_its_variables(reports):
+    @cuda.jit(debug=True, opt=False)
+    def kernel(x):
+        for i in range(len(x)):
+            x[i, cuda.grid(1)] = helper(i)
+
+    kernel[4, 64](cuda.device_array((20, 256), np.float32))
+    assert reports[0].counters["local_load_requests"] > reports[0].counters["global_store_requests"]
+    assert reports[0].findings == []
 
 
 def overruns(reports):

@@ -69,3 +69,15 @@ def test_some_of_numbas_own_tests_pass_unmodified():
     rows = [line.split("|") for line in table.splitlines() if "`test_" in line]
     assert len(rows) == len(modules)
     assert all(int(passed) >= 5 and int(failed) == 0 for _, _, passed, failed, *_ in rows), table
+
+
+@pytest.mark.emulator
+@pytest.mark.slow
+def test_debug_and_cache_options_cost_an_answer_nothing(tmp_path):
+    solution = gpulearn("solution", "numba/vector_add", "--raw").stdout
+    answer = solution.replace("@cuda.jit\n", "@cuda.jit(debug=True, opt=False, cache=True)\n")
+    assert answer != solution
+    (tmp_path / "answer.py").write_text(answer)
+    done = gpulearn("check", "numba/vector_add", "--file", tmp_path / "answer.py")
+    assert done.returncode == 0, done.stdout
+    assert not list(tmp_path.rglob("*.nbi"))

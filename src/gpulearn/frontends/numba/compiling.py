@@ -10,6 +10,7 @@ from typing import Any
 from numba.cuda import debuginfo, dispatcher, lowering
 from numba.cuda.cudadrv import nvvm
 
+from gpulearn.frontends import sources
 from gpulearn.storage import cached
 
 # Line information brings this flag. The linker refuses it unless its rule is the same as NVRTC's.
@@ -25,6 +26,19 @@ def _with_lines(original: Callable[..., Any]) -> Callable[..., Any]:
         return original(*arguments, **options)
 
     return compile_cuda
+
+
+def _no_debug_in_answers(original: Callable[..., Any], position: int) -> Callable[..., Any]:
+    """A debug build runs more instructions and copies more bytes, which budgets would count."""
+
+    @functools.wraps(original)
+    def build(*arguments: Any, **options: Any) -> Any:
+        if arguments[position].__code__.co_filename in sources.registered:
+            options["debug"] = False
+            options.get("nvvm_options", {}).pop("g", None)
+        return original(*arguments, **options)
+
+    return build
 
 
 def _quietly(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -65,7 +79,8 @@ def _cache_on_disk(original: Callable[..., bytes]) -> Callable[..., bytes]:
 def install() -> None:
     lower = lowering.BaseLower
     lower._compute_def_location = _quietly(lower._compute_def_location)
-    dispatcher.compile_cuda = _with_lines(dispatcher.compile_cuda)
+    dispatcher.compile_cuda = _no_debug_in_answers(_with_lines(dispatcher.compile_cuda), 0)
+    dispatcher._Kernel.__init__ = _no_debug_in_answers(dispatcher._Kernel.__init__, 1)
     # Lines need no types or variables. Describing those would break kernels that compile without
     # line information: Numba fails on a tuple of empty tuples, and NVVM on cmath.acos.
     _for_lines_only("_var_type", lambda it: it.add_debug_info("DIBasicType", {"name": "any"}))

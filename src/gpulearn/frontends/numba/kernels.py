@@ -36,7 +36,7 @@ class InvalidLaunchError(KernelError, CUDAError):
 
 
 def _emulate(stream: Any, shape: Any, loaded: LoadedKernel, *words: Any) -> None:
-    grid, block = (tuple(map(int, extent)) for extent in (shape.grid, shape.block))
+    grid, block = ((int(x), int(y), int(z)) for x, y, z in (shape.grid, shape.block))
     arrays = tuple(word.describe() for word in words if isinstance(word, Pointer))
     if not isinstance(shape.shmem_size, Integral):
         message = f"{loaded.code.name}: shared bytes must be an integer, got {shape.shmem_size!r}"

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import re
 from pathlib import Path
 from typing import Any
 
-import numba_cuda
 from numba.cuda import config
 from numba.cuda.cudadrv import driver as numba_driver
 from numba.cuda.cudadrv import nvrtc, runtime
@@ -61,7 +61,13 @@ class _Gatherer(numba_driver._Linker):
         if config.CUDA_NVRTC_EXTRA_SEARCH_PATHS or not are_numbas:
             self.add_ptx(compile_())
         else:
-            key = (text, name, self.cc, runtime.get_version(), numba_cuda.__version__)
+            key = (
+                text,
+                name,
+                self.cc,
+                runtime.get_version(),
+                importlib.metadata.version("numba-cuda"),
+            )
             self.add_ptx(cached("nvrtc", key, compile_))
 
     def _refuse(self, data: Any, name: str = "") -> None:

@@ -145,7 +145,12 @@ def _largest_block(context: Any, func: LoadedKernel, *limits: Any, **more: Any) 
     return binding.CUresult.CUDA_SUCCESS, func.most_threads
 
 
+def _refuse_image(*arguments: Any) -> None:
+    raise unsupported("loading a module through Numba's driver API; use cuda.jit(link=[...])")
+
+
 def install() -> None:
+    numba_driver.load_module_image = _refuse_image
     dispatcher._Kernel.bind = _load_first(dispatcher._Kernel.bind)
     nrt._Runtime._compile_memsys_module = _load_allocator
     numba_driver.Context.get_active_blocks_per_multiprocessor = _blocks_per_multiprocessor

@@ -19,12 +19,12 @@ _mapped: dict[int, Allocation] = {}  # the part of that which kernels can reach
 
 
 def _error(call: str, reason: str) -> Exception:
-    code = binding.CUresult[f"CUDA_ERROR_{reason}"]
+    code = getattr(binding.CUresult, f"CUDA_ERROR_{reason}")
     return numba_driver.CudaAPIError(code, f"Call to {call} results in {code.name}")
 
 
 def _host(pointer: Any, size: int) -> Bytes:
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(int(pointer)), np.uint8)
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(pointer)))
 
 
 def _device(pointer: Any, size: int, call: str) -> Bytes:

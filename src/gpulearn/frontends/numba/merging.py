@@ -49,13 +49,15 @@ def merge(modules: Sequence[str]) -> str:
         lambda match: match[0] if match[1] == "extern" and match[2] not in owners else "",
         "\n".join([*variables, *parts]),
     )
-    for module in map(parse, modules):
-        for function in module.functions.values():
+    for module in modules:
+        for function in parse(module).functions.values():
             if function.name in owners and not function.results:
                 body = _without_result(body, function.name)
     versions = re.findall(r"\.version\s+(\d+)\.(\d+)", "".join(modules))
     major, minor = max((int(major), int(minor)) for major, minor in versions)
-    target = re.findall(r"\.target\s+(\w+)", modules[0])[0]
+    target, options = re.findall(r"\.target\s+(\w+)(.*)", modules[0])[0]
+    # Advice must know of a debug build, but ptxas refuses that option once the sections are gone.
+    target += " // from a debug build" * ("debug" in options)
     return f".version {major}.{minor}\n.target {target}\n.address_size 64\n{body}"
 
 

@@ -49,7 +49,7 @@ def _count(number: int, noun: str) -> str:
 
 
 def parameter_names(function: Any, count: int) -> list[str]:
-    names = []
+    names: list[str] = []
     for it in inspect.signature(function).parameters.values():
         starred = [f"{it.name}[{index}]" for index in range(count - len(names))]
         names += starred if it.kind is it.VAR_POSITIONAL else [it.name]

@@ -79,7 +79,7 @@ def _constant_name(statement: Any, function: Any) -> str:
     """What `cuda.const.array_like` made of a global array, or else the global's own name."""
     for block in function.blocks.values():
         for other in block.body:
-            call = getattr(other, "value", None)
+            call: Any = getattr(other, "value", None)
             if getattr(call, "op", "") == "call" and statement.target in call.args:
                 callee = getattr(function.typeof(call.func.name), "typing_key", None)
                 if callee is cuda.const.array_like and _name_of(other.target).isidentifier():
