@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numba import cuda
 from support.kernels import emulate, from_cuda
 
 from gpulearn.analysis import traffic
@@ -17,6 +18,7 @@ from gpulearn.analysis.report import inspect_launch
 from gpulearn.analysis.tracing.paths import MOST_STEPS
 from gpulearn.emulator.lanes import Group
 from gpulearn.emulator.memory import Memory
+from gpulearn.frontends.device import current_device
 from gpulearn.views.pictures import NothingToDrawError, threads_picture
 from gpulearn.views.pictures.banks import banks_of
 from gpulearn.views.pictures.canvas import COLOURS, Label, Shape
@@ -151,6 +153,19 @@ def test_a_view_is_drawn_in_its_own_rows_and_columns():
     again = inspect_launch(replace(report.launch, arrays=(transposed,)), memory, trace=True)
     owners = again.trace.reaches[0].overview.lowest
     assert owners[:, 0].tolist() == [0, 1, 2, 3] and (owners[:, 1:] == -1).all()
+
+
+@pytest.mark.parametrize("view", [slice(8, 28), slice(0, 40, 2), slice(49, 29, -1)])
+def test_an_element_beyond_a_view_is_outside_it(view, reports, monkeypatch):
+    @cuda.jit
+    def fill(out):
+        out[cuda.threadIdx.x] = 1
+
+    monkeypatch.setattr(current_device(), "trace", True)
+    fill[1, 21](cuda.to_device(zeros(64))[view])
+    picture = for_finding(reports[0], reports[0].findings[0])
+    assert "1 write falls outside the 20 elements of out, at index 20." in picture.caption
+    assert len(shapes(picture, "outside")) == 1
 
 
 def test_blocks_too_fine_for_the_overview_are_not_drawn_as_one():

@@ -105,6 +105,9 @@ class Coverage(Observer):
             alike: dict[object, list[Array]] = defaultdict(list)
             for array in owners.arrays:
                 alike[array.address, array.shape, array.strides, array.itemsize].append(array)
+            if len(alike) == 1:  # a kernel that is given a bare pointer may rightly look behind it
+                is_numba = self._launch.kernel.language == "numba"
+                owners.add_view_strays(owners.arrays[0], behind_too=is_numba)
             found = (self._reach(owners, kind, block, arrays) for arrays in alike.values())
             reaches += [it for it in found if it and (it.touched or it.strays)]
         shared = [it for it in reaches if it.space == "shared"]

@@ -46,16 +46,28 @@ class Owners:
         each = max(width // array.itemsize, 1)
         offsets = (offsets[:, None] + array.itemsize * np.arange(each)).ravel()
         outside = (offsets < 0) | (offsets + array.itemsize > self.region.size)
-        if not outside.any():
+        self._note(array, offsets[outside], threads.repeat(each)[outside])
+
+    def add_view_strays(self, array: Array, *, behind_too: bool) -> None:
+        """What lies beyond a view is outside it, though the memory is there."""
+        if (layout := self._layout(array)) is None:
+            return
+        low, high = layout[2]
+        touched = np.flatnonzero(self.highest[: low // self.unit * behind_too])
+        end = (high + array.itemsize) // self.unit
+        touched = np.concatenate([touched, end + np.flatnonzero(self.highest[end:])])
+        self._note(array, touched * self.unit, _TOP - self.lowest[touched])
+
+    def _note(self, array: Array, offsets: Indices, who: Lanes) -> None:
+        if not offsets.size:
             return
         step = array.strides[0] if len(array.strides) == 1 else 0
-        indices = (offsets[outside] - self.start(array)) // (step or array.itemsize)
+        indices = (offsets - self.start(array)) // (step or array.itemsize)
         count, low, high = self.stray_counts.get(array, (0, int(indices[0]), int(indices[0])))
         low, high = min(low, int(indices.min())), max(high, int(indices.max()))
         self.stray_counts[array] = count + indices.size, low, high
         known, room = self.strays[array], slice(max(self._room, 0))
         self._room -= indices.size
-        who = threads.repeat(each)[outside]
         for index, thread in zip(indices[room].tolist(), who[room].tolist(), strict=True):
             first, last = known.get(index, (thread, thread))
             known[index] = min(first, thread), max(last, thread)
@@ -64,8 +76,8 @@ class Owners:
         """A bare pointer, or dynamic shared memory, runs to the end of its memory."""
         return array.shape or (max(self.region.size - self.start(array), 0) // array.itemsize,)
 
-    def seen_as(self, array: Array) -> tuple[Lanes, Lanes] | None:
-        """Both tables in the array's own shape. None if it is empty, or claims too much memory."""
+    def _layout(self, array: Array) -> tuple[tuple[int, ...], list[int], tuple[int, int]] | None:
+        """Shape, strides, and the offsets of its ends. None if it is empty, or claims too much."""
         shape, start = self.shape(array), self.start(array)
         strides = array.strides or [
             array.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))
@@ -77,6 +89,13 @@ class Owners:
         low, high = (start + sum(pick(end, 0) for end in ends) for pick in (min, max))
         if low < 0 or high >= self.region.size or math.prod(shape) > 4 * self.lowest.size:
             return None
+        return shape, list(strides), (low, high)
+
+    def seen_as(self, array: Array) -> tuple[Lanes, Lanes] | None:
+        """Both tables in the array's own shape."""
+        if (layout := self._layout(array)) is None:
+            return None
+        (shape, strides, _), start = layout, self.start(array)
         steps = [step // self.unit * self.lowest.itemsize for step in strides]
         lowest, highest = (
             as_strided(table[start // self.unit :], shape, steps)

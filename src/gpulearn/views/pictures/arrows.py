@@ -14,7 +14,7 @@ from gpulearn.views.pictures.panels import PARTICIPLES, TONES
 from gpulearn.views.pictures.words import axes_of, team
 
 MOST_THREADS, MOST_ARROWS = 40, 128
-SMALLEST_CELL, LARGEST_CELL, GAP = 17, 36, 46
+SMALLEST_CELL, LARGEST_CELL, GAP = 17, 42, 46
 Links = frozenset[tuple[int, int]]  # of a thread, counting through the grid, and an element
 
 
@@ -102,7 +102,7 @@ class _Rows:
         self.canvas.text(x + self.cell / 2, y + self.height / 2, text, font, "middle")
 
     def _tone(self, thread: int) -> Style:
-        return Style(TONES[thread // self.launch.block_threads % 2], "rule", 0.6)
+        return Style(TONES[thread // self.launch.block_threads % 2], "paper")
 
     def array(self, reach: Reach, links: Links) -> None:
         canvas, firsts = self.canvas, {at: thread for thread, at in sorted(links, reverse=True)}

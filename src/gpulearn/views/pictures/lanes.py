@@ -157,10 +157,9 @@ def _draw(canvas: Canvas, kernel: Kernel, sections: list[Section], line: int | N
     notes = ["A cell that is partly filled worked in that share of the runs."] * (
         canvas.count("partly") > 0
     )
-    if any(row.section.turns for row in rows):
-        notes.append("The compiler may have packed several turns of your loop into one.")
-    if notes:
-        canvas.paragraph(" ".join(notes), NOTE)
+    packs = ", and may pack several turns of a loop into one" * any(it.section.turns for it in rows)
+    notes.append(f"This is the compiled code: the compiler moves work between lines{packs}.")
+    canvas.paragraph(" ".join(notes), NOTE)
 
 
 def _draw_source(canvas: Canvas, row: _Row, indent: int, cells_left: float) -> None:

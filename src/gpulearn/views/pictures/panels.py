@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from gpulearn.analysis.tracing.coverage import Reach
 from gpulearn.analysis.tracing.grids import NOBODY
 from gpulearn.emulator.launch import Dim3, Launch
+from gpulearn.views.pictures.areas import rectangles
 from gpulearn.views.pictures.canvas import (
     BOLD,
     NOTE,
@@ -33,22 +33,6 @@ STRAY_BAND, CELL_HEIGHT, MOST_ROWS = 12, 22, 8
 
 def _short(index: int, extent: Dim3) -> str:
     return ",".join(map(str, coordinates(index, extent)))
-
-
-def _rectangles(keys: Sequence[Sequence[object]]) -> list[tuple[int, int, int, int]]:
-    """The top, left, bottom and right of areas of equal keys."""
-    areas: list[list[int]] = []
-    above: dict[object, list[int]] = {}
-    for top, row in enumerate(keys):
-        left, here = 0, dict[object, list[int]]()
-        for key, run in itertools.groupby(row):
-            right = left + len(list(run))
-            area = above.get((left, right, key))
-            if area is None:
-                areas.append(area := [top, left, top, right])
-            area[2], here[left, right, key], left = top + 1, area, right
-        above = here
-    return [(top, left, bottom, right) for top, left, bottom, right in areas]
 
 
 def _around(focus: int, count: int, first: int, last: int) -> range:
@@ -81,7 +65,7 @@ class Panel:
         name = BOLD.cut(" = ".join(reach.names), canvas.room / 3) + f", {PARTICIPLES[reach.kind]}"
         facts = " × ".join(f"{n:,}" for n in reach.shape) + " element" + "s" * (reach.size > 1)
         if not self.is_flat and reach.shape != (reach.rows, reach.columns):
-            facts += f", as {reach.rows:,} rows"
+            facts += f", as {reach.rows:,} × {reach.columns:,}"
         facts += f", shared, in {block_name(self.launch, reach.block)}" * (reach.space == "shared")
         if not self.is_sharp and not canvas.is_narrow:
             facts += f", with {team(self.launch)}s too close together to show"
@@ -189,7 +173,7 @@ class Panel:
         y, bottom = (
             self._place(it, reach.rows, frame.y, frame.h, band) for it in (rows.start, rows.stop)
         )
-        self.canvas.box(x, y, max(right - x, 2), max(bottom - y, 2), FRAME)
+        self.canvas.box(x, y, max(right - x, 4), max(bottom - y, 4), FRAME)
         return x, right
 
     def _whole(self, frame: _Frame) -> None:
@@ -212,7 +196,7 @@ class Panel:
         rim = np.where(fill % 1, np.arange(len(fill))[:, None], 0)  # these do not join downward
         labels = []
         keys = [list(map(tuple, row)) for row in np.dstack([blocks, fill, rim]).tolist()]
-        for place in _rectangles(keys):
+        for place in rectangles(keys):
             (x, y, w, h), corner = area(*place), place[:2]
             if share := float(fill[corner]):
                 style = Style(self._tone(int(blocks[corner]) * lanes))
@@ -227,7 +211,7 @@ class Panel:
                     text = named if INSIDE.width(named) + 8 < w else text
                     labels.append((x + w / 2, y + h / 2, text))
         if patch.step == (1, 1) and not self.is_triton:
-            for place in _rectangles((patch.lowest == 0).tolist()):
+            for place in rectangles((patch.lowest == 0).tolist()):
                 if patch.lowest[place[:2]] == 0 and min(area(*place)[2:]) < 11:
                     canvas.box(*area(*place), WORK, "first")
         for x, y, text in labels:

@@ -82,7 +82,8 @@ def _caption(kernels: Sequence[_Kernel]) -> str:
         memory = sum(it.line.bound == "memory" for it in kernels)
         cached = sum(it.cached <= it.line.ridge for it in kernels)
         change = f" ({cached} if the caches catch every re-read)" * (cached != memory)
-        return f"Memory bounds {memory} of these {len(kernels)} kernels{change}. {bound}"
+        some = {0: "none", len(kernels): "each"}.get(memory, memory)
+        return f"Memory bounds {some} of these {len(kernels)} kernels{change}. {bound}"
     (it,) = kernels
     line = it.line
     words = (
