@@ -96,6 +96,15 @@ GOOD = {
         if (t < d) s[t] += s[t + d];
         __syncthreads();
     }""",
+    "a bitonic sort": TREE
+    % """for (int size = 2; size <= blockDim.x; size *= 2)
+        for (int j = size / 2; j; j /= 2) {
+            if ((t ^ j) > t) {
+                float a = s[t], b = s[t ^ j];
+                if ((a > b) == !(t & size)) { s[t] = b; s[t ^ j] = a; }
+            }
+            __syncthreads();
+        }""",
     "a sum for each warp": (
         "float v = x[i];\nfor (int d = 16; d; d /= 2) v += __shfl_down_sync(~0u, v, d);\n"
         "if (t % 32 == 0) y[i / 32] = sqrtf(v) / logf(v + 2) + expf(v);"

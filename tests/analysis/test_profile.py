@@ -62,7 +62,7 @@ def test_the_ridge_follows_the_types_that_are_used():
         return roofline(counts, card_named(name)).ridge
 
     assert ridge("a100", flops_f32=1) == pytest.approx(19500 / 2039)
-    assert ridge("RTX 4090", flops_f64=1) == pytest.approx(1290 / 1008)
+    assert ridge("RTX 4090", flops_f64=1) == pytest.approx(1300 / 1008)
     assert ridge("h100", tensor_flops=5, tensor_flops_tf32=5) == pytest.approx(495000 / 3350)
     with pytest.raises(UsageError, match="A100"):
         card_named("Voodoo")

@@ -93,6 +93,10 @@ def test_is_no_race(name):
     assert [it for it in run(ORDERED[name]).findings if it.kind != "divergence"] == []
 
 
+LAST_BLOCK = """volatile int* parts = x;
+    if (!t) { parts[blockIdx.x] = i; %s if (atomicAdd(out, 1)) out[1] = parts[0] + parts[1]; }"""
+
+
 @pytest.mark.parametrize("batch_lanes", [64, 16384])
 @pytest.mark.parametrize(
     ("body", "expected"),
@@ -101,6 +105,8 @@ def test_is_no_race(name):
         ("if (i == 0) *out = 0; __syncthreads(); atomicAdd(out, 1);", RACE),
         ("if (i == 127) *out = 0; __syncthreads(); atomicAdd(out, 1);", RACE),
         ("out[t] = x[t];", [("race", "advice")]),
+        (LAST_BLOCK % "", RACE),
+        (LAST_BLOCK % "__threadfence();", []),
         ("x[i] = i; __syncthreads(); if (!t && atomicAdd(out, 1)) out[1] = x[5] + x[70];", RACE),
         (
             "x[i] = i; __syncthreads(); __threadfence(); if (!t && atomicAdd(out, 1)) out[1] "

@@ -32,6 +32,7 @@ ENDLESS = {
         "if (x[m] < t) lo = m; else hi = m; }"
     ),
     "a cycle of two states": "while (i != n) { i ^= 1 + zero; y[t] += i; }",
+    "a search round a full table": "while (x[i] != -1) { i = (i + 1) % n; y[t] += i; }",
     "a count kept in memory": "while (((volatile int*)x)[0] == 0) atomicAdd(y + t, 1);",
     "a lock that is never given back": "while (atomicCAS(x, 0, 1) != 0) sum++;",
     "an outer loop": (
@@ -156,3 +157,22 @@ def test_progress_counts_the_blocks_that_are_done():
     seen = []
     loop("", threads=1024, blocks=40, progress=lambda launch, done: seen.append(done))
     assert seen == [0, 16, 32]
+
+
+def test_a_loop_that_the_compiler_has_emptied_is_named():
+    report, _ = loop("for (unsigned char b = 0; b < 256; b++) sum += x[b];")
+    assert "never ends: it has no exit" in report.stopped.message
+
+
+def test_an_interruption_says_where_the_kernel_was():
+    calls = iter(range(2))
+
+    def progress(launch, done):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as raised:
+        loop("while (i != zero - 1) i = i * 1103515245 + 12345;", progress=progress)
+    assert re.match(
+        r"k was running, with 0 of 1 blocks done. Its loop on line 3 ", raised.value.__notes__[0]
+    )

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support.kernels import blamed, emulate, from_cuda, from_ptx, kinds
 
 from gpulearn.emulator import machine
@@ -127,6 +129,35 @@ def test_printf():
 
 
 def test_atomics_that_take_turns_count_as_more_work():
-    source = "__global__ void k(int* x, int stride) { atomicExch(x + threadIdx.x * stride, 1); }"
+    source = "__global__ void k(unsigned* x, int step) { atomicInc(x + threadIdx.x * step, 9); }"
     apart, together = (emulate(source, 1, 1024, np.zeros(1024, np.int32), n).work for n in (1, 0))
     assert together > 20 * apart
+
+
+@given(
+    st.sampled_from(["Add", "Max", "Xor", "Exch", "CAS"]),
+    st.lists(st.integers(0, 2), min_size=1, max_size=200),
+    st.integers(2, 40),
+)
+def test_a_crowd_at_one_element_gets_what_it_would_in_turns(name, targets, spread):
+    operands = "v[t], (v[t] + t % 3) % 5" if name == "CAS" else "v[t]"
+    source = f"""__global__ void k(int* x, const int* at, int* v) {{
+        int t = threadIdx.x; v[t] = atomic{name}(x + at[t], {operands});
+    }}"""
+    x, values = [0, 1, 2], (np.arange(len(targets)) * 7 % spread).tolist()
+    arrays = [np.array(it, np.int32) for it in (x, targets, values)]
+    emulate(source, 1, len(targets), *arrays)
+    for t, (at, v) in enumerate(zip(targets, values, strict=True)):
+        old = values[t] = x[at]
+        swapped = (v + t % 3) % 5 if old == v else old
+        x[at] = {"Add": old + v, "Max": max(old, v), "Xor": old ^ v, "Exch": v, "CAS": swapped}[
+            name
+        ]
+    assert (arrays[0].tolist(), arrays[2].tolist()) == (x, values)
+
+
+def test_a_float_sum_is_taken_in_the_order_of_the_threads():
+    values, total = np.random.default_rng(0).normal(size=1000).astype(np.float32), np.zeros(1, "f4")
+    source = "__global__ void k(float* x, float* sum) { atomicAdd(sum, x[threadIdx.x]); }"
+    emulate(source, 1, 1000, values, total)
+    assert total[0] == sum(values, np.float32(0))

@@ -8,7 +8,8 @@ from gpulearn.findings import Finding, Severity
 
 EVERY_THREAD = (
     "Every thread of a block must reach the same barrier, or a GPU may hang. Take the barrier "
-    "out of the branch, and keep only the work inside."
+    "out of the branch, and keep only the work inside. In a loop, give every thread the same "
+    "number of turns."
 )
 TOLERATED = (
     "Current GPUs do not wait for a thread that has exited, but CUDA does not promise that. "
@@ -17,12 +18,16 @@ TOLERATED = (
 
 
 class Barriers(Check):
+    _is_out_of_step = False
+
     def on_absence(self, absence: Absence) -> None:
         other = absence.elsewhere or absence.skipped
         # After a barrier has gone wrong, the threads are out of step at every later one.
-        follows_error = not other and any(it.kind == "divergent-barrier" for it in self.findings)
-        if follows_error or not self.is_new(absence.site, other):
+        if self._is_out_of_step or not self.is_new(absence.site, other):
             return
+        if not other and any(it.kind == "divergent-barrier" for it in self.findings):
+            return
+        self._is_out_of_step = other is not None
         places = absence.site.at(f"{self.who(absence.waiting)} waits")
         missing = self.who(absence.missing)
         severity: Severity = "error" if other else "advice"

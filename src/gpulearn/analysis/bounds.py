@@ -37,7 +37,7 @@ class Bounds(Check):
     def __init__(self, launch: Launch, findings: list[Finding]) -> None:
         super().__init__(launch, findings)
         self._by_cause: dict[object, list[_Slip]] = defaultdict(list)
-        self._cause_of_line: dict[object, object] = {}
+        self._causes: dict[object, object] = {}
         self._positions: dict[object, int] = {}
         self._extents: dict[Region, Extent] = {}
 
@@ -70,9 +70,12 @@ class Bounds(Check):
         site = slip.overrun.transfer.site
         if not self.is_new(site):
             return
-        # One missing guard lets the same thread run off several arrays, on several lines.
-        own = slip.who, slip.overrun.region.space
-        cause = self._cause_of_line.setdefault(site.location or site, own)
+        # One missing guard lets a thread run off several arrays, and one array that is too small is
+        # overrun on several lines.
+        region = slip.overrun.region
+        clues = (site.location or site, region.address, (slip.who, region.space))
+        cause = next((self._causes[it] for it in clues if it in self._causes), site)
+        self._causes = dict.fromkeys(clues, cause) | self._causes
         self._by_cause[cause].append(slip)
         position = self._positions.setdefault(cause, len(self.findings))
         self.findings[position : position + 1] = [self._describe(self._by_cause[cause])]

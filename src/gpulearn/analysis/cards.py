@@ -42,20 +42,21 @@ _LIMITS = {
 }
 
 
-def _rates(f64: float, f32: float, f16: float, tf32: float, tensor: float) -> dict[str, float]:
+def _rates(f64: float, f32: float, f16: float, *tensor: float) -> dict[str, float]:
+    """`tensor` is for float16, TF32, int8 and float64. A card without one has its plain rate."""
     plain = {"flops_f64": f64, "flops_f32": f32, "flops_f16": f16, "flops_bf16": f16}
-    return plain | {"tensor_flops_tf32": tf32, "tensor_flops": tensor}
+    names = ("tensor_flops", "tensor_flops_tf32", "tensor_flops_int8", "tensor_flops_f64")
+    return plain | dict(zip(names, tensor, strict=True))
 
 
-_HOPPER = _rates(34, 67, 134, 495, 989)
+_AMPERE = _rates(9.7, 19.5, 78, 312, 156, 624, 19.5) | {"flops_bf16": 39}
+_HOPPER = _rates(34, 67, 134, 989, 495, 1979, 67)
 CARDS = {
-    "T4": CardModel("T4", 75, 40, 320, _rates(0.25, 8.1, 16.2, 8.1, 65)),  # it has no TF32
-    "L4": CardModel("L4", 89, 58, 300, _rates(0.47, 30.3, 30.3, 60, 121)),
-    "RTX3090": CardModel("RTX 3090", 86, 82, 936, _rates(0.56, 35.6, 35.6, 35.6, 71)),
-    "RTX4090": CardModel("RTX 4090", 89, 128, 1008, _rates(1.29, 82.6, 82.6, 82.6, 165)),
-    "A100": CardModel(
-        "A100 SXM 80GB", 80, 108, 2039, _rates(9.7, 19.5, 78, 156, 312) | {"flops_bf16": 39}
-    ),
+    "T4": CardModel("T4", 75, 40, 320, _rates(0.25, 8.1, 16.2, 65, 8.1, 130, 0.25)),
+    "L4": CardModel("L4", 89, 58, 300, _rates(0.47, 30.3, 30.3, 121, 60, 242, 0.47)),
+    "RTX3090": CardModel("RTX 3090", 86, 82, 936, _rates(0.56, 35.6, 35.6, 71, 35.6, 284, 0.56)),
+    "RTX4090": CardModel("RTX 4090", 89, 128, 1008, _rates(1.3, 82.6, 82.6, 165, 82.6, 661, 1.3)),
+    "A100": CardModel("A100 SXM 80GB", 80, 108, 2039, _AMPERE),
     "H100": CardModel("H100 SXM", 90, 132, 3350, _HOPPER),
     "H200": CardModel("H200 SXM", 90, 132, 4800, _HOPPER),
 }

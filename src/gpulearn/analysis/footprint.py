@@ -49,9 +49,9 @@ class Footprint(Observer):
             cells = SECTOR // region.grain
             whole = mask.size - mask.size % cells
             touched = mask[:whole].view(np.uint64).reshape(-1, cells // 8)
-            count += np.count_nonzero(touched.any(axis=1) if cells > 8 else touched)
-            count += mask[whole:].any()
-        return int(count)
+            count += int(np.count_nonzero(touched.any(axis=1) if cells > 8 else touched))
+            count += bool(mask[whole:].any())
+        return count
 
     def bytes_read(self) -> dict[int, Mask]:
         """For each allocation, by its address: the bytes whose earlier contents were read."""

@@ -1,4 +1,4 @@
-"""Reads that race with an atomic by the letter, in idioms that are right whoever comes first."""
+"""What a read is for, judged from the code around it: a first guess, a signal, or plain data."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ import functools
 from gpulearn.emulator.events import Site, Transfer
 from gpulearn.emulator.launch import Kernel
 from gpulearn.emulator.program import decode
+from gpulearn.emulator.repeats import steering
 
 # These give the same result if what the thread read beforehand was out of date.
 _FORGIVING = frozenset(("cas", "min", "max"))
+_ARITHMETIC = ("add.", "sub.", "mul.", "fma.", "mad.", "min.", "max.", "st.global.")
 
 
 def _operation(site: Site) -> frozenset[str]:
@@ -31,3 +33,17 @@ def _atomics_to_come(kernel: Kernel) -> dict[Site, frozenset[str]]:
 def is_a_first_guess(kernel: Kernel, read: Transfer, rival: Transfer) -> bool:
     """The read that starts a compare-and-swap loop, or in `if (x > *top) atomicMax(top, x)`."""
     return bool(_operation(rival.site) & _atomics_to_come(kernel).get(read.site, frozenset()))
+
+
+@functools.lru_cache(maxsize=32)
+def volatile_data(kernel: Kernel) -> frozenset[Site]:
+    """Volatile loads whose values are only computed with. They need a fence, as plain ones do."""
+    blocks = decode(kernel).blocks
+    operations = [operation for block in blocks for operation in block.operations]
+    loads = [it for it in operations if it.site.instruction.startswith("ld.volatile")]
+    if not loads:
+        return frozenset()
+    steers = steering(frozenset(blocks))
+    sums = (it for it in operations if it.site.instruction.startswith(_ARITHMETIC))
+    terms = {register for operation in sums for register in operation.reads}
+    return frozenset(it.site for it in loads if terms & set(it.writes) - steers)

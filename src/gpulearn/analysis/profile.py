@@ -108,7 +108,7 @@ class Roofline:
 
 def roofline(counts: Counts, card: CardModel = EMULATED) -> Roofline:
     flops = {name: counts.get(name, 0) for name in card.tflops}
-    flops["tensor_flops"] -= flops["tensor_flops_tf32"]  # the first includes the second
+    flops["tensor_flops"] -= sum(n for name, n in flops.items() if "tensor_flops_" in name)
     total, cost = sum(flops.values()), sum(n / card.tflops[name] for name, n in flops.items())
     requested = _global(counts, "sectors") + counts.get("global_atomic_sectors", 0)  # in and out
     return Roofline(

@@ -15,7 +15,7 @@ import numpy as np
 
 from gpulearn.analysis.check import Check
 from gpulearn.analysis.history import Foresight, History, Suspect, threads_of
-from gpulearn.analysis.idioms import is_a_first_guess
+from gpulearn.analysis.idioms import is_a_first_guess, volatile_data
 from gpulearn.analysis.ordering import (
     NEVER,
     Clocks,
@@ -113,7 +113,11 @@ class Races(Check):
         if region not in self._histories:
             self._histories[region] = History(region.cells)
         history, time = self._histories[region], self._tick()
-        signals = transfer.coherent or (transfer.volatile and region.space == "global")
+        signals = transfer.coherent or (
+            transfer.volatile
+            and region.space == "global"
+            and transfer.site not in volatile_data(self.launch.kernel)
+        )
         if transfer.kind == "read":
             doubt = self._read(access, history, signals)
         else:

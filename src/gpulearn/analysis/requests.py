@@ -37,6 +37,8 @@ def sectors(group: Group, starts: Indices) -> int:
 
 def sectors_and_fewest(group: Group, starts: Indices, width: int) -> tuple[int, int]:
     """The fewest is if each warp's bytes lay side by side, from the start of a sector."""
+    if group.count == group.warps:  # a lane to a warp, as when one thread does all the work
+        return group.count, group.count
     rows = by_warp(group, starts)
     flat = rows.ravel()
     steps = flat[1:] - flat[:-1]

@@ -87,7 +87,7 @@ def run(
     paragraphs = profiles_text(recording, model, out.width, profile)
     if (unshown := len(recording.findings) - MOST_PRINTED) > 0:
         paragraphs.append(plain(f"{unshown:,} more findings were not shown. --report has all."))
-    for paragraph in [*paragraphs, outcome_text(recording)]:
+    for paragraph in [*paragraphs, outcome_text(recording, ending.status)]:
         out.print("", paragraph, sep="\n", soft_wrap=True)
     raise typer.Exit(1 if recording.errors else ending.status)
 

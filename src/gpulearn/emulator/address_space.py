@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpulearn.emulator.contention import Chain, Combine, apply
 from gpulearn.emulator.events import VERBS, Access, Doubt, Observer, Overrun, Transfer
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
 from gpulearn.emulator.launch import Launch
@@ -14,6 +15,12 @@ from gpulearn.emulator.memory import SLOT_BITS
 from gpulearn.emulator.regions import WINDOW_BITS, Region
 from gpulearn.emulator.shadows import Marks, Shadows, merge
 from gpulearn.findings import Finding, KernelError
+
+CAST = (
+    "Where a pointer is cast to a wider type, check the offset before the cast: a row's length, a "
+    "view's start, or the size of what lies before it."
+)
+ROW_PITCH = "Each row of a Tensor Core's tile must start there: pad rows by 8 halves, not by 1."
 
 
 class Pattern:
@@ -78,9 +85,10 @@ class AddressSpace:
         transfer: Transfer,
         pattern: Pattern,
         offset: int,
-        combine: Callable[[Lanes, Indices], Lanes],
+        combine: Combine,
         marks: Marks,
         overwrites: bool,
+        chain: Chain | None = None,
     ) -> tuple[Lanes, Marks]:
         """Atomics, in lane order. `combine(old, members)` gives what those members store."""
         seen = _overrun_values(transfer, (pattern.group.count,))
@@ -89,10 +97,7 @@ class AddressSpace:
             members = np.arange(seen.size) if part is None else np.flatnonzero(part)
             old_marks = _by_element(access, self._observe(access))
             data, rows = _rows(access)[:, 0], _row_numbers(access)
-            for turn in _turns(rows):
-                self.serial_steps += 1
-                seen[members[turn]] = old = data[rows[turn]]
-                data[rows[turn]] = combine(old, members[turn])
+            self.serial_steps += 4 * apply(data, rows, members, seen, combine, chain)
             if old_marks is not None:
                 seen_marks[members] = old_marks[:, 0]
             own = None if marks is None else marks[members, None]
@@ -212,7 +217,9 @@ class AddressSpace:
             return self._wild(transfer, address, lane)
         offset = address - region.address
         what = f"{width} bytes at byte {offset} of {region.name_at(offset)}"
-        hint = f"An access of {width} bytes must start at a multiple of {width}. A GPU stops here."
+        hint = (
+            f"An access of {width} bytes must start at a multiple of {width}. A GPU stops here. "
+        ) + (ROW_PITCH if transfer.site.instruction.startswith(("ldmatrix", "wmma")) else CAST)
         return self._stop("misaligned", transfer, lane, what, hint)
 
     def _wild(self, transfer: Transfer, address: int, lane: int) -> KernelError:
@@ -273,11 +280,3 @@ def _by_element(access: Access, marks: Marks) -> Marks:
     if marks is None or not marks.any():
         return None
     return _regroup(marks.reshape(access.group.count, -1), access.transfer.count)
-
-
-def _turns(rows: Indices) -> list[Indices]:
-    """Members in rounds, so that no round touches an element twice."""
-    order = np.argsort(rows, kind="stable")
-    place = np.arange(rows.size) - np.searchsorted(rows[order], rows[order])
-    by_turn = order[np.argsort(place, kind="stable")]
-    return np.split(by_turn, np.cumsum(np.bincount(place))[:-1])

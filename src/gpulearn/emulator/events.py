@@ -145,7 +145,7 @@ class Tally:
     def by_line(self) -> dict[Location | None, Tally]:
         lines: dict[Location | None, Tally] = defaultdict(Tally)
         for part in self.parts or [self]:
-            lines[part.site and part.site.location].add(part)
+            lines[part.site.location if part.site else None].add(part)
         return dict(lines)
 
 

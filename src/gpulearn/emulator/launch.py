@@ -132,6 +132,8 @@ def check_shape(launch: Launch, thread_bound: int | None, static_shared_bytes: i
     if launch.block_threads > most:
         message = f"a block of {launch.block_threads} threads is over the limit of {most}"
         hint = "Keep the block small, and cover the data with more blocks. The grid comes first."
+        if launch.block_threads <= MAX_BLOCK_THREADS:
+            hint = "That limit is the kernel's own, from its launch bounds. Make the two agree."
         raise launch.refusal("bad-launch", message, hint)
     limits = zip(launch.grid + launch.block, MAX_GRID + MAX_BLOCK, strict=True)
     if any(extent > limit for extent, limit in limits):
@@ -141,7 +143,13 @@ def check_shape(launch: Launch, thread_bound: int | None, static_shared_bytes: i
     allowed = min(launch.shared_limit, MAX_SHARED_BYTES)
     if launch.shared_bytes < 0 or shared > allowed:
         message = f"a block asks for {shared} bytes of shared memory, and may have {allowed}"
-        raise launch.refusal("bad-launch", message)
+        hint = "Use a smaller tile, or work through the data a piece at a time."
+        if launch.kernel.language == "cuda" and 0 < shared <= MAX_SHARED_BYTES:
+            hint += (
+                f" Dynamic shared memory can go up to {MAX_SHARED_BYTES >> 10} KiB on this card, "
+                "if you set the kernel's max_dynamic_shared_size_bytes first."
+            )
+        raise launch.refusal("bad-launch", message, hint)
     if launch.blocks * launch.block_lanes > MAX_EMULATED_THREADS:
         hint = (
             f"The limit is {MAX_EMULATED_THREADS:,} threads, and a launch of "

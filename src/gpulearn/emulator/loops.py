@@ -18,6 +18,8 @@ from gpulearn.findings import Finding, KernelError, Location
 
 # A loop is studied for a few turns each time that its count of turns doubles.
 FIRST_STUDY, STUDY_TURNS = 16, 7
+LONG_STUDY_TURNS = 300  # once it has gone on for longer: enough for a byte to wrap round
+LEAST_PATIENCE = 10_000_000_000  # in units of work
 PROGRESS = "Check that each turn moves toward the loop's end."
 
 
@@ -67,12 +69,19 @@ class Loops:
         loop = self._loops.get(latch) or self._loops.setdefault(latch, _Loop())
         loop.turns, loop.last_seen = loop.turns + 1, self.meter.spent
         since = loop.turns - (1 << loop.turns.bit_length() - 1)
-        if loop.turns <= 3 or (loop.turns >= FIRST_STUDY and since <= STUDY_TURNS):
+        is_studied = loop.turns >= FIRST_STUDY and since <= STUDY_TURNS
+        if is_studied or loop.turns <= 3:
             self._count(latch, loop, group)
-            if loop.turns >= FIRST_STUDY:
-                self._watch(latch, loop, group, queues, since)
+        if is_studied or latch in self.watches:
+            self._watch(latch, loop, group, queues, since)
         if self.meter.is_spent():
             raise self._out_of_work(latch, group)
+        # A loop that shows no sign of ending does not get the whole limit.
+        is_due = self.meter.batch_work > max(self.meter.limit // 4, LEAST_PATIENCE)
+        if is_due and not loop.turns % 64:
+            error = self._out_of_work(latch, group)
+            if error.finding.kind == "endless-loop":
+                raise error
         return loop.spins
 
     def _count(self, latch: Block, loop: _Loop, group: Group) -> None:
@@ -99,8 +108,7 @@ class Loops:
             raise KernelError(self._endless(latch, ahead.lane, f"never ends: {why}", PROGRESS))
         more = ahead.turns * (spent[2] - spent[0]) / 2
         if meter.foresees_too_much(more) and not self._around(latch):
-            note = f"goes round about {loop.turns + ahead.turns:,.0f} times"
-            raise meter.too_much(more, self._places(latch, ahead.lane, note))
+            raise meter.too_much(more, self._places(latch, ahead.lane, "has far to go here"))
 
     def _watch(
         self,
@@ -124,7 +132,8 @@ class Loops:
             if all(block in watch.blocks for queue in queues for block in queue):
                 raise self._stalled(latch, group, watch.polled)
             loop.spins = True
-        if since == STUDY_TURNS:
+        is_long = loop.turns > LONG_STUDY_TURNS and loop.forecast is None
+        if since >= (LONG_STUDY_TURNS if is_long else STUDY_TURNS):
             self._unwatch(latch)
 
     def _around(self, latch: Block) -> list[Block]:
@@ -133,6 +142,17 @@ class Loops:
         loops = self._loops.items()
         outer = (it for it, loop in loops if latch in it.body and loop.last_seen >= recently)
         return sorted((it for it in outer if it is not latch), key=lambda it: -len(it.body))
+
+    def whereabouts(self) -> str:
+        launch, done = self.batch.launch, self.meter.blocks.start
+        words = f"{launch.kernel.name} was running, with {done:,} of {launch.blocks:,} blocks done."
+        if self._loops:
+            latch = max(self._loops, key=lambda it: self._loops[it].last_seen)
+            latch = next(iter(self._around(latch)), latch)
+            for place in self._places(latch, 0, ""):
+                turns = self._loops[latch].turns
+                words += f" Its loop on line {place.line} had gone round {turns:,} times."
+        return words
 
     def _places(self, latch: Block, lane: int, deed: str) -> tuple[Location, ...]:
         """The line of the loop's test, if it has one."""
@@ -182,6 +202,6 @@ class Loops:
         is_counted = loop.forecast is not None and loop.forecast.turns < math.inf
         if is_counted or 2 * meter.batch_work < meter.spent:
             return meter.too_much(None, self._places(latch, lane, "is still in this loop"))
-        what = f"had gone round {loop.turns:,} times when the work limit ran out"
+        what = f"had gone round {loop.turns:,} times and showed no sign of ending"
         hint = f"{PROGRESS} If it does, and the loop is only long, try a smaller input."
         return KernelError(self._endless(latch, lane, what, hint))

@@ -22,7 +22,7 @@ from gpulearn.emulator.shadows import merge
 
 BATCH_LANES = 16384  # enough to hide NumPy's cost for each call, and few enough to stay in cache
 BATCH_BYTES = 128 << 20
-DEFAULT_WORK_LIMIT = 30_000_000_000
+DEFAULT_WORK_LIMIT = 60_000_000_000  # a minute or two
 _FRAMES_PER_CALL = 8
 
 

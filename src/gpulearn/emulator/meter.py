@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from gpulearn.emulator.launch import SMALL_IS_ENOUGH, Launch, smaller_grid
 from gpulearn.findings import Finding, KernelError, Location
 
-STEP_OVERHEAD = 2048  # a step costs as much as this many lanes, on top of the lanes that it has
-BACKSTOP_SECONDS = 1.5e-8  # of CPU time for a unit of work: several times the usual
+STEP_OVERHEAD = 4096  # a step costs as much as this many lanes, on top of the lanes that it has
+BACKSTOP_SECONDS = 1e-8  # of CPU time for a unit of work: several times the usual
 REPORT_EVERY = 1 << 26
 # Blocks that have not started may be lighter than those that have, so a forecast gets some slack.
 SLACK = 1.5
@@ -75,4 +76,11 @@ class Meter:
             grid = smaller_grid(launch, len(self.blocks))
             size = f"With 1/{share:,} of the work for each thread, {grid} would do."
         hint = f"{size} {SMALL_IS_ENOUGH}"
-        return KernelError(Finding("unsupported", message, launch.caller + places, hint))
+        return KernelError(
+            Finding(
+                "unsupported",
+                message,
+                tuple(replace(it, note="launches it") for it in launch.caller) + places,
+                hint,
+            )
+        )

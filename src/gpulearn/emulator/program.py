@@ -11,6 +11,7 @@ from pathlib import PurePath
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.costs import cost_of
 from gpulearn.emulator.events import Site, Tally
 from gpulearn.emulator.flow import Block, Guard, Operation, arrange
 from gpulearn.emulator.form import Form, Names, Step, UnsupportedError
@@ -26,7 +27,7 @@ from gpulearn.findings import Finding, KernelError, Location, gap
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import TYPE_BYTES, Function, Instruction, Label, PtxError, Symbol
 
-MEMORY_COST = 8  # in instructions: about what the checks on an access take
+MEMORY_COST = 8  # in instructions: the weight that advice gives an access
 _ONE_FOR_A_LANE, _ONE_FOR_A_WARP = Counter(thread_instructions=1), Counter(warp_instructions=1)
 
 
@@ -191,8 +192,9 @@ class _Builder:
         block.operations.append(
             Operation(step, form.site, guard, form.tally, *registers, form.instruction)
         )
-        if "tf32" in form.types and (flops := form.tally.per_warp.get("tensor_flops")):
-            form.tally.per_warp["tensor_flops_tf32"] = flops  # which run at half the rate
+        if flops := form.tally.per_warp.get("tensor_flops"):  # some types have a rate of their own
+            for type_ in {"tf32", "f64", "s8", "u8"}.intersection(form.types):
+                form.tally.per_warp[f"tensor_flops_{'int8' if '8' in type_ else type_}"] = flops
         if guard is None:
             block.tally.add(form.tally)
         if form.touches_memory:
@@ -224,8 +226,8 @@ def _target(branch: Instruction) -> str:
 
 
 def _count(block: Block, form: Form) -> None:
+    block.cost += cost_of(form)
     cost = MEMORY_COST if form.touches_memory or form.members else 1
-    block.cost += cost
     block.tally.add(Tally(_ONE_FOR_A_LANE, _ONE_FOR_A_WARP, form.site, cost=cost))
     for register in form.reads:
         block.reads_first |= 1 << register & ~block.overwrites

@@ -38,23 +38,24 @@ class Watch(Observer):
         region, transfer = access.region, access.transfer
         if transfer.kind != "write":
             self._reads[transfer.site][region] = access
-        if transfer.kind != "read" and self._kept <= MAX_KEPT_CELLS:
+        if transfer.kind != "read":
             self._kept += access.cells.size
             self._writers[region].add(transfer.site)
-            self._overwritten[region].append((access.cells, _cells(region)[access.cells]))
+            if self._kept <= MAX_KEPT_CELLS:
+                self._overwritten[region].append((access.cells, _cells(region)[access.cells]))
 
     def has_repeated(self, places: Places) -> bool:
         if not self.blocks:  # lanes that yielded come to the latch twice in one turn
             return False
-        if places.keys() != self._places.keys() or self._kept > MAX_KEPT_CELLS:
+        if places.keys() != self._places.keys():
             return False
         blocks = frozenset(self.blocks)
-        if not self._same_registers(_steering(blocks), places):
+        if not self._same_registers(steering(blocks), places):
             return False  # the usual way out, which costs little
         if any(not np.array_equal(it.mask, self._places[at].mask) for at, it in places.items()):
             return False
         operations = [operation for block in blocks for operation in block.operations]
-        registers, stores = _steering(blocks), set[Site]()
+        registers, stores = steering(blocks), set[Site]()
         while True:
             feeding = [it for it in operations if it.site in stores or registers & set(it.writes)]
             self.polled = [read for it in feeding for read in self._reads[it.site].values()]
@@ -82,8 +83,9 @@ class Watch(Observer):
         return True
 
     def _is_as_before(self, region: Region) -> bool:
-        if not (stores := self._overwritten[region]):
-            return True
+        if not self._writers[region] or self._kept > MAX_KEPT_CELLS:
+            return not self._writers[region]
+        stores = self._overwritten[region]
         cells, old = map(np.concatenate, zip(*stores, strict=True))
         cells, first = np.unique(cells, return_index=True)
         return np.array_equal(_cells(region)[cells], old[first])
@@ -98,7 +100,7 @@ def _is_argument(operation: Operation) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _steering(blocks: frozenset[Block]) -> frozenset[int]:
+def steering(blocks: frozenset[Block]) -> frozenset[int]:
     """The registers that decide these blocks' branches, other than through memory."""
     operations = [operation for block in blocks for operation in block.operations]
     return _feeding((block.guard.register for block in blocks if block.guard), operations)

@@ -43,6 +43,10 @@ class Scheduler:
         self.batch.call, self.unstarted = self._call, {entry: waves.pop(0)}
         try:
             self._run(entry, waves)
+        except KeyboardInterrupt as interruption:
+            if not self.depth:
+                interruption.add_note(self.loops.whereabouts())
+            raise
         finally:  # these lead back here, and would keep the batch's arrays until a collection
             del self.waiting.go
             vars(self.batch).pop("call", None)

@@ -45,6 +45,14 @@ _MEANINGS = {
     r"object of type 'int' has no len\(\)\n.*\w\[.*\]\(": (
         "A grid is a tuple: kernel[(programs,)](...)."
     ),
+    r"expression must have a constant value": (
+        "An array's size must be known when the kernel compiles. Use a #define or a constexpr, or "
+        "for shared memory declare it `extern __shared__` and pass shared_mem= at the launch."
+    ),
+    r"Unable to allocate|Out of memory allocating|OUT_OF_MEMORY": (
+        "Multiply out the shape of each array that this line makes, the temporaries too, and work "
+        "in pieces if they do not fit."
+    ),
     r"'MatMult' object": "Triton has no @ operator. Use tl.dot(a, b).",
     r"Triton: Unsupported function referenced": (
         "Inside a Triton kernel, call only `tl` functions and other @triton.jit functions."

@@ -20,6 +20,7 @@ from gpulearn.frontends import sources
 from gpulearn.storage import read_text
 
 MAX_SCRIPT_BYTES = 16 << 20
+INTERRUPTED = 130  # as a shell reports it
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Script:
         except SystemExit as exit_:
             ending = Ending(_status(exit_.code), frames=exit_.__traceback__)
         except KeyboardInterrupt as error:
-            return Ending(130, error)
+            return Ending(INTERRUPTED, error)
         except BaseException as error:
             ending = Ending(1, error)
         # As Python does, wait for the script's threads. This also ends idle thread pools.

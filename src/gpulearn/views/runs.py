@@ -7,6 +7,7 @@ from rich.text import Text
 from gpulearn.analysis.cards import CardModel
 from gpulearn.analysis.profile import profile_launch, profile_lines
 from gpulearn.running.recording import Recording
+from gpulearn.running.script import INTERRUPTED
 from gpulearn.views.profiles import assumptions_text, launch_text, lines_text, plural
 from gpulearn.views.terminal import plain, wrapped
 
@@ -33,7 +34,7 @@ def profiles_text(recording: Recording, card: CardModel, width: int, lines: bool
     return [*paragraphs, wrapped(plain(pointer, "dim"), width)]
 
 
-def outcome_text(recording: Recording) -> Text:
+def outcome_text(recording: Recording, status: int = 0) -> Text:
     errors = recording.errors
     limits = sum(finding.kind == "unsupported" for finding in errors)
     advice = len(recording.findings) - len(errors)
@@ -44,4 +45,6 @@ def outcome_text(recording: Recording) -> Text:
         parts.append(f"{plural(limits, 'thing')} that the emulator could not do")
     if advice:
         parts.append(plural(advice, "piece of advice", "pieces of advice"))
-    return plain(f"gpulearn: {', '.join(parts)}.", "bold red" if errors else "bold")
+    ending = "" if errors or not status else f" The script itself ended with status {status}."
+    ending = " The run was interrupted." if status == INTERRUPTED else ending
+    return plain(f"gpulearn: {', '.join(parts)}.{ending}", "bold red" if errors else "bold")

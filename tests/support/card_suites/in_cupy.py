@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 from support.card_suites import programs
 from support.card_suites.records import Bound
-from support.card_suites.rows import FLUSHED, LANES, OPERANDS, Sheet, rows
+from support.card_suites.rows import LANES, OPERANDS, Sheet, rows
 
 TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
 TYPES |= {"float16": "__half", "bfloat16": "__nv_bfloat16"}
@@ -64,7 +64,7 @@ FLOATS += rows(
     copysign(a, d); remquo(a, b, &n); {sqrt,fabs,floor,ceil,trunc,round,rint,nearbyint,logb}(x);
     {ldexp,scalbn}(a, (int)d * 9); frexp(x, &n); modf(x, &y); __shfl_xor_sync(~0u, a, 5)"""
 )
-FLOATS += rows("atomicAdd(OUT + i, b)", bound=FLUSHED)
+FLOATS += rows("atomicAdd(OUT + i, b)")
 FLOATS += rows("{ilogb,llrint,llround}(x)", "int64") + rows("(int)x", "int32")
 FLOATS += rows("atomicAdd(OUT + i % 5, d)", start="d")
 # libdevice builds on `.approx` instructions, whose last bits differ on a card.

@@ -4,7 +4,7 @@ import functools
 
 from numba import cuda
 from support.card_suites.records import Bound
-from support.card_suites.rows import FLUSHED, LANES, OPERANDS, Sheet, python_module, rows
+from support.card_suites.rows import LANES, OPERANDS, Sheet, python_module, rows
 
 MODULE = """
 import cmath
@@ -61,7 +61,7 @@ FLOATS = (
     + rows("np.float64(x)", "float64")
     + rows("cuda.atomic.{add,sub}(OUT, i % 5, d); cuda.atomic.{min,max}(OUT, i % 5, d)", start="d")
     + rows("cuda.atomic.{nanmin,nanmax}(OUT, i, b)")
-    + rows("cuda.atomic.add(OUT, i, b)", bound=FLUSHED)
+    + rows("cuda.atomic.add(OUT, i, b)")
     + COMPARISONS
     + SHUFFLES
 )

@@ -18,8 +18,6 @@ from support.card_suites.records import EXACT, Bound, Output
 
 LANES = 128
 OPERANDS = "abcxd"
-# A card flushes subnormal numbers in a float32 atomic add to global memory. The emulator does not.
-FLUSHED = Bound(absolute=2**-126)
 
 
 @dataclass(frozen=True)

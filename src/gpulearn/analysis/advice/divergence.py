@@ -17,6 +17,7 @@ from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.findings import Finding
 
 SHARE = 0.25  # of the launch's instructions, weighted by cost, that regrouping would save
+LIGHT = 40  # instructions, by the same weights: a few accesses to memory
 # A library's function may branch too, on a line of the user's that does not.
 _BRANCHES = re.compile(r"\b(if|elif|else|for|while|do|switch|case|break|continue|return)\b|\?")
 _LOOPS = re.compile(r"\b(for|while)\b")
@@ -34,6 +35,7 @@ class _Waste:
     spare_warps: int = 0
     warps: int = 0
     lanes: int = 0
+    is_patterned: bool = True  # every warp has the same lanes at work, so the index decides
     has_company: bool = False  # false for `if lane == 0`, which is how a warp does a thing once
 
 
@@ -46,12 +48,12 @@ class Divergence(Observer):
         # For each group, the branch that split it off, and the warps that were spare before that.
         self._causes = weakref.WeakKeyDictionary[Group, tuple[Site, int]]()
         self._cause: tuple[Site, int] | None = None  # of the group that is running
-        self._latest: tuple[Group | None, int, bool] = None, 0, False
+        self._latest: tuple[Group | None, int, bool, bool] = None, 0, False, False
 
     def on_branch(self, site: Site, taken: Group, not_taken: Group) -> None:
         if site.in_library or (site.location and not _BRANCHES.search(site.location.text)):
             return
-        if site.ends_threads and not (site.location and _LOOPS.search(site.location.text)):
+        if site.ends_threads and not _is_loop(site):
             return  # a guard at the edge of the data
         if ((taken.warp_bits != 0) & (not_taken.warp_bits != 0)).any():
             before = self._cause[1] if self._cause else self._spread(taken.union(not_taken))[0]
@@ -64,25 +66,30 @@ class Divergence(Observer):
             self._cause = cause = self._causes.get(group, self._cause)
             if cause:
                 waste = self._wastes.get(tally) or self._wastes.setdefault(tally, _Waste(cause[0]))
-                spare, has_company = self._spread(group)
+                spare, has_company, is_patterned = self._spread(group)
                 waste.spare_warps += max(spare - cause[1], 0)
                 waste.warps += group.warps
                 waste.lanes += group.count
                 waste.has_company |= has_company
+                waste.is_patterned &= is_patterned
 
-    def _spread(self, group: Group) -> tuple[int, bool]:
+    def _spread(self, group: Group) -> tuple[int, bool, bool]:
         if self._latest[0] is not group:
             lanes = np.bitwise_count(group.warp_bits).reshape(-1, self._launch.block_lanes // WARP)
             fewest = int((-(-lanes.sum(axis=1, dtype=np.int64) // WARP)).sum())
-            self._latest = group, group.warps - fewest, group.count > group.warps
+            alike = np.count_nonzero(group.warp_bits == group.warp_bits.max()) == group.warps
+            self._latest = group, group.warps - fewest, group.count > group.warps, bool(alike)
         return self._latest[1:]
 
     def advice(self, traffic: Traffic) -> Iterator[Finding]:
         if self._launch.kernel.language == "triton":  # its threads are the compiler's business
             return
         wasted, warps, lanes = Counter[Site](), Counter[Site](), Counter[Site]()
+        weights = Counter[Site]()
         for tally, waste in self._wastes.items():
-            if waste.has_company:
+            weights[waste.cause] += tally.cost
+        for tally, waste in self._wastes.items():
+            if waste.has_company and (weights[waste.cause] > LIGHT or _is_avoidable(waste)):
                 wasted[waste.cause] += tally.cost * waste.spare_warps
                 warps[waste.cause] += tally.cost * waste.warps
                 lanes[waste.cause] += tally.cost * waste.lanes
@@ -96,3 +103,12 @@ class Divergence(Observer):
         )
         note = f"after it, {lanes[site] / warps[site]:.0f} of 32 lanes are at work"
         yield Finding("divergence", message, site.at(note), HINT, "advice")
+
+
+def _is_loop(site: Site) -> bool:
+    return bool(site.location and _LOOPS.search(site.location.text))
+
+
+def _is_avoidable(waste: _Waste) -> bool:
+    """Of a light branch. One that swaps a pair, as in a sort, is as good as such code gets."""
+    return _is_loop(waste.cause) or (waste.is_patterned and waste.lanes <= waste.warps * WARP // 4)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.form import Form, Step, UnsupportedError, dtype_of
-from gpulearn.emulator.instructions.rounding import narrow, widen
+from gpulearn.emulator.instructions.rounding import flush, narrow, widen
 from gpulearn.emulator.instructions.table import Compute, decoder
 from gpulearn.emulator.instructions.transfers import (
     ORDERINGS,
@@ -38,6 +39,45 @@ OPERATIONS: dict[str, Compute] = {
 }
 
 
+def _running(operation: np.ufunc) -> Callable[[Lanes, Lanes], Lanes]:
+    return lambda first, values: operation.accumulate(np.append(first, values), dtype=first.dtype)
+
+
+def _swaps(first: Lanes, expected: Lanes, value: Lanes) -> Lanes | None:
+    """Where lanes contend for a lock, or retry, all but a few of them fail."""
+    held, start = first.repeat(expected.size + 1), 0
+    for _ in range(8):
+        wins = (expected[start:] == held[start]) & (value[start:] != held[start])
+        if not wins.any():
+            return held
+        start += int(wins.argmax()) + 1
+        held[start:] = value[start - 1]
+    return None
+
+
+# For many lanes at one element: what it holds before each of them, and after the last.
+CHAINS: dict[str, Callable[..., Lanes | None]] = {
+    "add": _running(np.add),
+    "and": _running(np.bitwise_and),
+    "or": _running(np.bitwise_or),
+    "xor": _running(np.bitwise_xor),
+    "min": _running(np.minimum),
+    "max": _running(np.maximum),
+    "exch": np.append,
+    "cas": _swaps,
+}
+
+
+def _add_flushing(old: Lanes, value: Lanes) -> Lanes:
+    """In global memory, a card's float32 sum takes subnormal numbers for zero."""
+    return flush(flush(old, "f32") + flush(value, "f32"), "f32")
+
+
+def _sum_flushing(first: Lanes, values: Lanes) -> Lanes | None:
+    sums = CHAINS["add"](first, flush(values, "f32"))
+    return sums if sums is not None and np.array_equal(sums, flush(sums, "f32"), True) else None
+
+
 def _add_halves(type_: str) -> Compute:
     def add(old: Lanes, value: Lanes) -> Lanes:
         a, b = widen(old.view(np.uint16), type_), widen(value.view(np.uint16), type_)
@@ -52,11 +92,13 @@ def atomic(form: Form) -> Step:
     name, space = form.require(OPERATIONS), form.take("global", "shared")
     releases = form.take(*ORDERINGS) in ("release", "acq_rel")
     form.take(*SCOPES)
-    operation = OPERATIONS[name]
+    operation, together = OPERATIONS[name], CHAINS.get(name)
     if form.take("noftz"):
         if name != "add":
             raise UnsupportedError
-        operation = _add_halves(form.type.removesuffix("x2"))
+        operation, together = _add_halves(form.type.removesuffix("x2")), None
+    elif (name, form.type) == ("add", "f32") and space != "shared":
+        operation, together = _add_flushing, _sum_flushing
     form.polls = form.instruction.opcode == "atom"
     address, *sources = form.operands[1:] if form.polls else form.operands
     sources = sources[: 2 if name == "cas" else 1]  # a cache policy may follow
@@ -74,9 +116,13 @@ def atomic(form: Form) -> Step:
         def combine(old: Lanes, members: Indices) -> Lanes:
             return operation(old, *[value[members] for value in values])
 
+        def chain(first: Lanes, members: Indices) -> Lanes | None:
+            return together(first, *[value[members] for value in values]) if together else None
+
         own = None if doubts is None else group.pick(doubts)
         pattern = locate(batch, group)
-        old, found = batch.memory.update(transfer, pattern, offset, combine, own, name == "exch")
+        overwrites = name == "exch"
+        old, found = batch.memory.update(transfer, pattern, offset, combine, own, overwrites, chain)
         if write:
             write(batch, group.spread(old), None if found is None else group.spread(found))
 
