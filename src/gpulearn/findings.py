@@ -14,6 +14,7 @@ UNSAFE_KINDS = frozenset(
     {"out-of-bounds", "misaligned", "race", "divergent-barrier", "uninitialized-read"}
     | {"endless-loop", "bad-launch", "bad-argument"}
 )
+SPEED_KINDS = frozenset({"uncoalesced", "bank-conflict", "divergence", "float64", "local-memory"})
 GAP_HINT = (
     "This is a gap in the emulator, and may be no mistake of yours. Try another way to write it."
 )

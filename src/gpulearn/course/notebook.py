@@ -28,7 +28,7 @@ from gpulearn.grading.verdict import Verdict
 from gpulearn.timing import record
 from gpulearn.timing.clock import Calls, wall_times
 from gpulearn.views.findings import findings_text
-from gpulearn.views.pictures import Picture
+from gpulearn.views.pictures.picture import Image as Picture
 from gpulearn.views.terminal import WIDTH, console, plain
 from gpulearn.views.timings import lesson_timing_text
 from gpulearn.workers.code import Code
@@ -38,7 +38,7 @@ from gpulearn.workers.worker import AnswerError, Worker
 __all__ = ["Picture", "Run", "check", "emulate", "setup", "timings"]
 
 LANGUAGES = {"triton": "triton", "torch": "pytorch", "numba": "numba", "cupy": "cuda"}
-DEMONSTRATION_WORK = 3_000_000_000  # so that a lesson's endless loop is named within seconds
+DEMONSTRATION_WORK = 12_000_000_000  # so that a lesson never waits long
 _device: list[Card | None] = []  # the choice, once it is made
 
 

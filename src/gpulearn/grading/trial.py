@@ -24,7 +24,7 @@ from gpulearn.workers.worker import AnswerError, Worker
 
 # On one case an answer may do this many times the reference's work, and never less than the floor.
 WORK_FACTOR = 30
-WORK_FLOOR = 4_000_000_000
+WORK_FLOOR = 16_000_000_000
 UNOPTIMIZED_FACTOR = 10
 AT_LOAD = 'This ran as the file was loaded. Put experiments under `if __name__ == "__main__":`.'
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpulearn.findings import UsageError
+from gpulearn.findings import SPEED_KINDS, UsageError
 from gpulearn.grading.answers import own_code, read_answer
 from gpulearn.grading.comparison import misses
 from gpulearn.grading.counters import HOST_LABELS, LABELS
@@ -93,7 +93,8 @@ def _grade_known_answers(folder: ExerciseFolder, outcome: Outcome) -> None:
     solutions |= {f"right/{it.name}": read_answer(it, entry) for it in folder.answers("right")}
     for name, code in solutions.items():
         verdict = grade(folder, code)
-        if not verdict.passed or verdict.findings:
+        # A ladder's lower rungs are slow on purpose, so advice on speed is allowed.
+        if not verdict.passed or any(it.kind not in SPEED_KINDS for it in verdict.findings):
             outcome.problems.append(
                 f"{name} should pass with no finding, and got {_summary(verdict)}"
             )

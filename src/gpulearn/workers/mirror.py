@@ -14,8 +14,8 @@ from gpulearn.emulator.memory import FIRST_STATIC_SLOT, SLOT_BITS, Allocation, B
 from gpulearn.findings import Finding, Location
 from gpulearn.workers.wire import WireError
 
-LAUNCH_WORK = 2_000_000  # what a launch costs before its first instruction
-BYTE_WORK = 16  # for each byte kept as evidence, so that the work limit bounds memory too
+LAUNCH_WORK = 8_000_000  # what a launch costs before its first instruction
+BYTE_WORK = 64  # for each byte kept as evidence, so that the work limit bounds memory too
 MAX_HELD_BYTES = 1 << 30
 
 Selection = tuple[Bytes, Mask]  # the data of an allocation, and which of its bytes are meant

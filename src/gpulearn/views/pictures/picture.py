@@ -19,8 +19,19 @@ class NothingToDrawError(UsageError):
     """The run has nothing of the kind that was asked for."""
 
 
+class Image:
+    """Anything that a notebook can show as a PNG."""
+
+    def __init__(self, png: bytes) -> None:
+        self.png = png
+
+    def _repr_png_(self) -> bytes:
+        """Jupyter prefers this to SVG in a notebook that it does not trust yet."""
+        return self.png
+
+
 @dataclass(frozen=True, repr=False)
-class Picture:
+class Picture(Image):
     """`caption` says what the run's numbers show, and `description` what the drawing looks like."""
 
     title: str
@@ -56,10 +67,6 @@ class Picture:
     def _repr_svg_(self) -> tuple[str, dict[str, Any]]:
         """The site takes the words, and the layout for phones, from the metadata."""
         return self.svg, {"alt": self.alt, "narrow": as_svg(self.canvas(NARROW), self.alt)}
-
-    def _repr_png_(self) -> bytes:
-        """Jupyter shows this in a notebook that it does not trust yet."""
-        return self.png
 
     def __repr__(self) -> str:
         return f"<picture: {self.title}. {self.caption}>"
