@@ -156,10 +156,10 @@ def test_float64_data_may_have_float64_arithmetic():
 
 def test_advice_names_the_elements_that_neighbours_touch():
     (finding,) = run("y[i] = x[i * 8];").findings
-    assert finding.message == "k reads x with 8 times the sectors that would do"
+    assert finding.message == "in k, the reads of x take 8 times as many sectors as they need"
     assert (
         finding.locations[0].note
-        == "neighbouring threads read x[0] and x[8]: 2,048 sectors for 256"
+        == "neighbouring threads read x[0] and x[8]: 2,048 sectors, not 256"
     )
 
 

@@ -62,3 +62,18 @@ def test_the_starting_code_really_runs_out_of_memory():
     folder = catalogue.exercise("pytorch/checkpoint_blocks")
     (finding,) = graded(folder.id, folder.code("stub")).findings
     assert (finding.kind, finding.locations[0].text) == ("out-of-memory", "x = block(x)")
+
+
+def test_advice_is_in_the_verdict_and_costs_no_pass():
+    verdict = graded(ADD, solution(ADD, "a[i] + b[i]", "a[i] * 0.1 * 10 + b[i]"))
+    assert verdict.passed and [(it.kind, it.severity) for it in verdict.findings] == [
+        ("float64", "advice")
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["numba/matmul_tiled", "triton/softmax", "triton/matmul", "cuda/reduce"]
+)
+def test_a_good_solution_gets_no_advice(name):
+    assert graded(name, solution(name)).findings == ()

@@ -59,7 +59,7 @@ class _Stride:
         pair = (region.element_in_cell(it // region.grain) for it in (self.first, self.second))
         verb = VERBS[self.access.transfer.kind].removesuffix("s")
         note = f"neighbouring threads {verb} {' and '.join(pair)}"
-        return self.access.transfer.site.at(f"{note}: {line.cost:,} {unit} for {line.fewest:,}")
+        return self.access.transfer.site.at(f"{note}: {line.cost:,} {unit}, not {line.fewest:,}")
 
     @property
     def array(self) -> str:
@@ -120,9 +120,12 @@ def _worth_naming(lines: list[_Line], traffic: Traffic, total: int) -> list[_Str
     return strides[:MOST_LINES] if waste >= SHARE * total else []
 
 
-def _finding(kind: str, what: str, strides: list[_Stride], unit: str, hint: str) -> Finding:
-    line = strides[0].line
-    message = f"{what} {line.cost / line.fewest:.2g} times the {unit} that would do"
+def _finding(kind: str, launch: Launch, strides: list[_Stride], unit: str, hint: str) -> Finding:
+    line, verb = strides[0].line, VERBS[strides[0].access.transfer.kind]
+    message = (
+        f"in {launch.kernel.name}, the {verb} {'of' if verb == 'reads' else 'to'} {strides[0].array} "
+        f"take {line.cost / line.fewest:.2g} times as many {unit} as they need"
+    )
     places = sorted((at for it in strides for at in it.note(unit)), key=lambda at: at.line)
     return Finding(kind, message, tuple(places), hint, "advice")
 
@@ -140,10 +143,8 @@ def uncoalesced(launch: Launch, traffic: Traffic, totals: Counter[str]) -> Itera
     ]
     total = totals["global_load_sectors"] + totals["global_store_sectors"]
     if strides := _worth_naming(lines, traffic, total):
-        verb = VERBS[strides[0].access.transfer.kind]
-        what = f"{kernel.name} {verb} {strides[0].array} with"
         hint = COALESCE.get(kernel.language, COALESCE[""])
-        yield _finding("uncoalesced", what, strides, "sectors", hint)
+        yield _finding("uncoalesced", launch, strides, "sectors", hint)
 
 
 def bank_conflicts(launch: Launch, traffic: Traffic, totals: Counter[str]) -> Iterator[Finding]:
@@ -151,6 +152,4 @@ def bank_conflicts(launch: Launch, traffic: Traffic, totals: Counter[str]) -> It
         return
     total = totals["shared_load_wavefronts"] + totals["shared_store_wavefronts"]
     if strides := _worth_naming(_lines(traffic, "shared"), traffic, total):
-        verb = VERBS[strides[0].access.transfer.kind]
-        what = f"{launch.kernel.name} {verb} {strides[0].array} in"
-        yield _finding("bank-conflict", what, strides, "wavefronts", BANKS)
+        yield _finding("bank-conflict", launch, strides, "wavefronts", BANKS)

@@ -23,7 +23,11 @@ class Image:
     """Anything that a notebook can show as a PNG."""
 
     def __init__(self, png: bytes) -> None:
-        self.png = png
+        self._png = png
+
+    @property
+    def png(self) -> bytes:
+        return self._png
 
     def _repr_png_(self) -> bytes:
         """Jupyter prefers this to SVG in a notebook that it does not trust yet."""
