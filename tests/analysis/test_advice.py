@@ -59,6 +59,15 @@ WASTEFUL = {
         "float v = x[i];\nfor (int j = 0; j < t % 32 * 8; ++j) // here\nv = v * v + 0.1f;\n"
         "y[i] = v;",
     ),
+    "one thread in eight at work": (
+        "divergence",
+        "if (i % 8) return; // here\ny[i] = sinf(x[i]) * expf(x[i]) / logf(x[i] + 2);",
+    ),
+    "one lane doing a warp's work": (
+        "divergence",
+        "float v = 0;\nif (t % 32 == 0) { // here\n"
+        "for (int j = 0; j < n / 512; ++j) v += x[i + j];\ny[i / 32] = v;\n}",
+    ),
     "a double literal": ("float64", "float v = x[i] * 2;\ny[i] = v * 0.3 + 1; // here"),
     "a double sum": (
         "float64",
@@ -110,7 +119,7 @@ GOOD = {
         "if (t % 32 == 0) y[i / 32] = sqrtf(v) / logf(v + 2) + expf(v);"
     ),
     "whole warps on each side": HEAVY % "t / 32 % 2",
-    "a guard on ragged rows": "if (t % 32 < 7) y[i] = sinf(x[i]) * expf(x[i]) / logf(x[i] + 2);",
+    "a guard": "if (t < 39) y[i] = sinf(x[i]) * expf(x[i]) / logf(x[i] + 2);",
     "a library function that branches": "y[i] = tanhf(x[i] * 2) + powf(x[i], x[i] - 0.5f);",
     "a halo": (
         "__shared__ float s[258];\ns[t + 1] = x[i + 1];\n"

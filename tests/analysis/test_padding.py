@@ -70,3 +70,15 @@ def test_a_pipelined_load_may_pad_its_rows_but_not_the_sum(k, expected, reports)
     matmul[(1,)](a, b, torch.empty(20, 32, device="cuda"), 20, k, 32)
     assert reports[-1].counters["async_copies"]
     assert [finding.kind for finding in reports[-1].findings] == expected
+
+
+@triton.jit
+def dot(x, y, out, n, BLOCK: tl.constexpr):
+    i = tl.arange(0, BLOCK)
+    tl.store(out, tl.sum(tl.load(x + i, mask=i < n) * tl.load(y + i, mask=i < n)))
+
+
+def test_two_loads_whose_padding_matters_only_together(reports):
+    x = torch.ones(50, device="cuda")
+    dot[(1,)](x, x, torch.empty(1, device="cuda"), 50, 64)
+    assert [finding.kind for finding in reports[-1].findings] == ["uninitialized-read"]

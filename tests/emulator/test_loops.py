@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support.kernels import blamed, emulate, kinds
 
-from gpulearn.emulator import machine
+from gpulearn.emulator import layout, machine
 from gpulearn.emulator.meter import STEP_OVERHEAD
 
 
@@ -141,7 +141,7 @@ def test_the_grid_that_a_refusal_suggests_does_run():
     report, _ = loop(body, threads=256, blocks=50_000, work_limit=limit)
     assert kinds(report) == [("unsupported", "error")]
     assert report.counters["thread_instructions"] < limit / 5
-    blocks = int(re.search(r"([\d,]+) blocks would do", report.stopped.hint)[1].replace(",", ""))
+    blocks = int(re.search(r"([\d,]+) blocks .*would do", report.stopped.hint)[1].replace(",", ""))
     again, _ = loop(body, threads=256, blocks=blocks, work_limit=limit)
     assert again.stopped is None and again.work > limit / 4
 
@@ -176,3 +176,9 @@ def test_an_interruption_says_where_the_kernel_was():
     assert re.match(
         r"k was running, with 0 of 1 blocks done. Its loop on line 3 ", raised.value.__notes__[0]
     )
+
+
+def test_an_array_too_large_to_check_is_refused_before_it_is_read(monkeypatch):
+    monkeypatch.setattr(layout, "MAX_EMULATED_BYTES", 2000)
+    report, _ = loop("sum = x[t];")
+    assert kinds(report) == [("unsupported", "error")] and "x, at" in report.stopped.message

@@ -9,7 +9,7 @@ import pytest
 from gpulearn.frontends.failures import explain
 
 GAP = cp.ElementwiseKernel("T x, T y", "T z", "T d = x - y; z = d * d", "gap")
-NORM = cp.ReductionKernel("T x", "T y", "x * x", "a + b", "y = sqrt(a)", "0", "norm")
+NORM = cp.ReductionKernel("T x", "T y", "x * x", "a + b", "y = sqrt(a)", "0", "length")
 
 
 def findings(reports):

@@ -84,10 +84,11 @@ def test_a_benchmark_calls_its_function_once():
     assert x.item() == 1 and timing.gpu_times.mean() > 0 and "emulated" in str(timing)
 
 
-def test_an_empty_grid_launches_nothing():
+def test_an_empty_grid_or_block_is_raised_to_one():
     x = cp.zeros(1, "f4")
     BUMP((0,), (1,), (x,))
-    assert x.item() == 0
+    BUMP((1,), (0,), (x,))
+    assert x.item() == 2
 
 
 def test_random_numbers():

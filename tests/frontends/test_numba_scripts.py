@@ -1,5 +1,6 @@
 """Numba code that was not written for the emulator: tutorials' scripts, and Numba's own tests."""
 
+import os
 import runpy
 from pathlib import Path
 
@@ -58,7 +59,8 @@ def test_a_scripts_python_children_have_a_device_and_their_own_sitecustomize(tmp
     child = "import sys; from numba import cuda; print(sys.customized, cuda.to_device([5])[0])"
     script = tmp_path / "parent.py"
     script.write_text(f"import subprocess, sys\nsubprocess.run([sys.executable, '-c', {child!r}])")
-    assert "True 5" in gpulearn("run", script, PYTHONPATH=str(tmp_path)).stdout
+    folders = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    assert "True 5" in gpulearn("run", script, PYTHONPATH=folders).stdout
 
 
 @pytest.mark.emulator

@@ -13,6 +13,7 @@ SUM = "out[i] = a[i] + b[i]"
         (ADD, "cuda.grid(1)", "cuda.threadidx.x", "compile-error", "no attribute 'threadidx'"),
         (ADD, "cuda.grid(1)", "cuda.blockIdx * cuda.blockDim", "compile-error", "such as .x"),
         (ADD, SUM, "out = a + b", "compile-error", "new array"),
+        (ADD, SUM, "out[i] = a[i / 2]", "compile-error", "must be an integer"),
         (ADD, SUM, "return a[i] + b[i]", "compile-error", "cannot return"),
         (ADD, SUM, "s = cuda.shared.array(a.size, a.dtype)", "compile-error", "fixed when"),
         (ADD, "[blocks, THREADS]", "[blocks / 1, THREADS]", "bad-launch", "Divide with //"),
@@ -24,7 +25,7 @@ SUM = "out[i] = a[i] + b[i]"
             SOFTMAX, "tl.exp(", "torch.exp(", "compile-error", "only `tl`", marks=pytest.mark.slow
         ),
         pytest.param(
-            SOFTMAX, "[(rows,)]", "[rows]", "exception", "is a tuple", marks=pytest.mark.slow
+            SOFTMAX, "[(rows,)]", "[rows]", "bad-launch", "is a tuple", marks=pytest.mark.slow
         ),
     ],
 )

@@ -21,6 +21,7 @@ STRIDES = (
     "A kernel gets a bare pointer, and knows nothing of strides that it is not told. Pass them and "
     "index with them, or make a contiguous copy first. If they are used already, check the mask."
 )
+EXPANDED = "This one is a broadcast view, with a stride of 0. Make a contiguous copy of it first."
 MOST_LINES = 4
 GUARD = "Is there a guard that keeps spare threads from this line, and does it cover every index?"
 MASK = "The mask on this line must be false for every offset outside the array."
@@ -111,6 +112,8 @@ class Bounds(Check):
             )
         if region.space == "global":
             remedy = MASK if self.launch.kernel.language == "triton" else GUARD
+            if array and 0 in array.strides and self.launch.kernel.language != "numba":
+                remedy = EXPANDED
             hint = f"{VIEW if view else UNNOTICED} {remedy}"
         return Finding("out-of-bounds", message, places, hint)
 

@@ -48,13 +48,13 @@ class Experiments:
             for region, data in results.items():
                 region.data[:] = data
 
-    def padding_matters(self, position: Position) -> bool:
+    def padding_matters(self, *positions: Position) -> bool:
         """Whether a masked load's undefined elements, or unset registers, change the results.
 
         Marks follow whole registers and every branch. Triton packs narrow elements together, and
         runs library functions on masked ones too, so a mark alone would blame right kernels.
         """
-        return any(self._differs(replace(self.launch, padding=(position, it))) for it in FILLERS)
+        return any(self._differs(replace(self.launch, padding=(positions, it))) for it in FILLERS)
 
     def _differs(self, launch: Launch) -> bool:
         with self._afresh() as (trial, results):

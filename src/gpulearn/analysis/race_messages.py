@@ -76,6 +76,11 @@ def _remedy(launch: Launch, first: Party, second: Party) -> str:
             "The copy may not have arrived. Its thread must wait for it, and then a barrier must "
             "follow."
         )
+    if sorted(kinds) == ["atomic", "read"]:
+        return (
+            "The read may come before or after that atomic. To get a slot, use the value "
+            "that the atomic returns. A total is ready only after a barrier, or the launch."
+        )
     if first.thread // launch.block_lanes != second.thread // launch.block_lanes:
         return (
             "They are in different blocks, which run in any order and share no barrier. Give "

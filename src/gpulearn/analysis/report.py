@@ -115,6 +115,11 @@ class _Pass:
         kept = [
             it for it, position in found if position is None or trials.padding_matters(position)
         ]
+        if len(kept) < len(found) and all(position is None for it, position in found if it in kept):
+            # In a product, each load's padding is hidden while the other's is zero.
+            loads = self.launch.kernel.bare_loads
+            if len(loads) > 1 and trials.padding_matters(*loads):
+                kept.append(next(it for it, position in found if position))
         return [*kept, hang] if (hang := trials.hang_in_another_order()) else kept
 
 

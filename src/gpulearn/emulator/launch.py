@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpulearn.findings import Finding, KernelError, Location
@@ -15,6 +16,7 @@ MAX_GRID = (2**31 - 1, 65535, 65535)
 DEFAULT_SHARED_BYTES = 48 << 10  # for one block, unless the kernel opts in to more
 MAX_SHARED_BYTES = 163 << 10
 MAX_EMULATED_THREADS = 1 << 26
+MAX_EMULATED_BYTES = 1 << 30  # in one array: the checks keep several times as much beside it
 SUGGESTED_THREADS = 1 << 20
 SMALL_IS_ENOUGH = "A GPU has no such limit, but a small input shows the same mistakes."
 
@@ -89,7 +91,7 @@ class Launch:
     arrays: tuple[Array, ...] = ()
     caller: tuple[Location, ...] = ()
     shared_limit: int = DEFAULT_SHARED_BYTES
-    padding: tuple[Position, int] | None = None  # something undefined, and a byte to fill it with
+    padding: tuple[tuple[Position, ...], int] = (), 0  # what is undefined, and a byte to fill it
 
     @property
     def blocks(self) -> int:
@@ -135,10 +137,15 @@ def check_shape(launch: Launch, thread_bound: int | None, static_shared_bytes: i
         if launch.block_threads <= MAX_BLOCK_THREADS:
             hint = "That limit is the kernel's own, from its launch bounds. Make the two agree."
         raise launch.refusal("bad-launch", message, hint)
-    limits = zip(launch.grid + launch.block, MAX_GRID + MAX_BLOCK, strict=True)
-    if any(extent > limit for extent, limit in limits):
-        message = f"{shape} is over the limits, {MAX_GRID} blocks and {MAX_BLOCK} threads"
-        raise launch.refusal("bad-launch", message)
+    names = (f"the {what}'s {axis}" for what in ("grid", "block") for axis in "xyz")
+    for name, extent, limit in zip(
+        names, launch.grid + launch.block, MAX_GRID + MAX_BLOCK, strict=True
+    ):
+        if extent > limit:
+            message = f"{name} is {extent:,}, over the limit of {limit:,}"
+            raise launch.refusal(
+                "bad-launch", message, "Put the longest side on x, which has most room."
+            )
     shared = static_shared_bytes + launch.shared_bytes
     allowed = min(launch.shared_limit, MAX_SHARED_BYTES)
     if launch.shared_bytes < 0 or shared > allowed:
@@ -160,12 +167,23 @@ def check_shape(launch: Launch, thread_bound: int | None, static_shared_bytes: i
 
 
 def smaller_grid(launch: Launch, most: int) -> str:
-    """In words, a grid like this launch's that has at most so many blocks."""
+    """In words, a grid like this one that has at most so many blocks, and an array to match."""
     grid = list(launch.grid)
     while math.prod(grid) > max(most, 1):
-        longest = grid.index(max(grid))
-        grid[longest] //= 2
+        grid = [-(-extent // 2) for extent in grid]
+    cut = launch.blocks / math.prod(grid)
     while len(grid) > 1 and grid[-1] == 1:
         grid.pop()
     unit = "program" if launch.kernel.language == "triton" else "block"
-    return " × ".join(f"{extent:,}" for extent in grid) + f" {unit}{'s' * (grid != [1])}"
+    words = f"{_by(grid)} {unit}{'s' * (grid != [1])}"
+    largest = max(reversed(launch.arrays), key=lambda it: math.prod(it.shape), default=None)
+    if largest and 1 <= len(largest.shape) <= 2 and cut > 1:
+        side = 1 << math.ceil(math.log2(cut) / len(largest.shape) - 1e-9)
+        if min(largest.shape) >= side and math.prod(largest.shape) >= launch.blocks:
+            smaller = _by(extent // side for extent in largest.shape)
+            words += f" ({largest.name} cut to {smaller} from {_by(largest.shape)})"
+    return words
+
+
+def _by(extents: Iterable[int]) -> str:
+    return " × ".join(f"{extent:,}" for extent in extents)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpulearn.emulator.launch import Array, Launch
+from gpulearn.emulator.launch import MAX_EMULATED_BYTES, SMALL_IS_ENOUGH, Array, Launch
 from gpulearn.emulator.memory import SLOT_BITS, Allocation, Memory, poisoned
 from gpulearn.emulator.program import Program
 from gpulearn.emulator.regions import WINDOW_BITS, WINDOWS, Region, window_address
@@ -126,7 +126,17 @@ class Layout:
         if allocation is None:
             return None
         arrays = (it for it in self.launch.arrays if it.address >> SLOT_BITS == allocation.slot)
-        return self._add_global(allocation, "global", tuple(arrays))
+        region = self._add_global(allocation, "global", tuple(arrays))
+        if region.size > MAX_EMULATED_BYTES:
+            message = (
+                f"{region.name_at(0)}, at {region.size / 2**30:.1f} GiB, is too large to check"
+            )
+            hint = (
+                f"The limit is {MAX_EMULATED_BYTES >> 30} GiB for each array, and "
+                f"a million elements would do. {SMALL_IS_ENOUGH}"
+            )
+            raise self.launch.refusal("unsupported", message, hint)
+        return region
 
     def _open_window(self, number: int) -> Region | None:
         if not 1 <= number <= len(self._windows):

@@ -19,7 +19,7 @@ from gpulearn.findings import Finding, KernelError, Location
 # A loop is studied for a few turns each time that its count of turns doubles.
 FIRST_STUDY, STUDY_TURNS = 16, 7
 LONG_STUDY_TURNS = 300  # once it has gone on for longer: enough for a byte to wrap round
-LEAST_PATIENCE = 10_000_000_000  # in units of work
+LEAST_PATIENCE = 6_000_000_000  # in units of work
 PROGRESS = "Check that each turn moves toward the loop's end."
 
 
@@ -77,7 +77,7 @@ class Loops:
         if self.meter.is_spent():
             raise self._out_of_work(latch, group)
         # A loop that shows no sign of ending does not get the whole limit.
-        is_due = self.meter.batch_work > max(self.meter.limit // 4, LEAST_PATIENCE)
+        is_due = self.meter.batch_work > max(self.meter.limit // 8, LEAST_PATIENCE)
         if is_due and not loop.turns % 64:
             error = self._out_of_work(latch, group)
             if error.finding.kind == "endless-loop":

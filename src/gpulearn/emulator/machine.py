@@ -65,10 +65,10 @@ def execute(
 
 
 def _doubt_unset_registers(batch: Batch, program: Program) -> None:
-    position, byte = batch.launch.padding or (None, 0)
+    positions, byte = batch.launch.padding
     for number, site in program.unset_registers.items():
         values = batch.registers[number]
-        if position == UNSET_REGISTERS:
+        if UNSET_REGISTERS in positions:
             values = np.full(values.itemsize, byte, np.uint8).view(values.dtype)
         doubts = (observer.on_unset_register(site, batch.size) for observer in batch.observers)
         batch.write(number, values, merge(batch.shadows.mark(doubt, site) for doubt in doubts))

@@ -31,8 +31,8 @@ def _doubts(batch: Batch, form: Form, skipped: Mask) -> Marks:
 
 
 def _filler(batch: Batch, form: Form, size: int) -> np.ndarray:
-    position, byte = batch.launch.padding or (None, 0)
-    return np.full(size, byte if position == form.site.position else 0, np.uint8)
+    positions, byte = batch.launch.padding
+    return np.full(size, byte if form.site.position in positions else 0, np.uint8)
 
 
 def _after_load(form: Form, guard: Register) -> Step:

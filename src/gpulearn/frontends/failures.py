@@ -8,6 +8,7 @@ import traceback
 from gpulearn.findings import Finding, KernelError, gap, our_fault
 from gpulearn.frontends import sources
 from gpulearn.frontends.compile_errors import from_numba, from_triton
+from gpulearn.frontends.device import TOTAL_MEMORY, current_device
 from gpulearn.frontends.hardware import chosen_card
 from gpulearn.frontends.slips import NO_DRIVER, meaning
 
@@ -30,6 +31,15 @@ def unsupported(what: str) -> KernelError:
 
 def bad_argument(message: str, hint: str = "") -> Finding:
     return Finding("bad-argument", message, sources.here(), hint)
+
+
+def no_room(size: int) -> Finding:
+    free = current_device().free_bytes
+    message = (
+        f"this asks for {size / 2**30:,.2f} GiB, and the emulated card has {free / 2**30:.2f} "
+        f"of its {TOTAL_MEMORY >> 30} GiB free"
+    )
+    return Finding("out-of-memory", message, sources.here(), meaning("OUT_OF_MEMORY", ""))
 
 
 def _is_our_slip(error: BaseException, frames: traceback.StackSummary) -> bool:

@@ -17,15 +17,21 @@ _MEANINGS = {
         "or global constants, with no arithmetic on them inside the kernel."
     ),
     r"_ol_array_allocate|NRT required": (
-        "This line would make a new array, which a kernel cannot do. Work on one element."
+        "This line would make a new array, which a kernel cannot do. Work on one element, or "
+        "use cuda.local.array for a small one."
     ),
     r"Numba: No conversion from .* to none": (
         "A kernel cannot return a value. Store it in an array that the caller passes in."
     ),
+    r"Numba: No implementation .*[gs]etitem\(array\([^)]*\), (float|\w*Tuple\([^)]*float)": (
+        "An index must be an integer, and / always gives a float. Divide with //, or use int()."
+    ),
     r"Numba: (Untyped global|Unknown attribute|Use of unsupported|No implementation)": (
         "A kernel may use only a part of Python: numbers, array indexing, loops, `math` and `cuda`."
     ),
-    r"(grid|block)dim must be a sequence of integers": "Divide with //, which gives an integer.",
+    r"(grid|block)dim must be a sequence of integers": (
+        "Divide with //, and round up: (n + t - 1) // t."
+    ),
     r"'function' object is not subscriptable": (
         "Only a kernel takes [grid] brackets. Is its @cuda.jit or @triton.jit missing?"
     ),
@@ -41,9 +47,6 @@ _MEANINGS = {
     ),
     r"identifier \"(INFINITY|NAN|FLT_\w+|DBL_\w+|INT_M\w+|M_PI|u?int\d+_t)\" is undefined": (
         "NVRTC has no C library headers, so it lacks this name on a GPU too. Define it yourself."
-    ),
-    r"object of type 'int' has no len\(\)\n.*\w\[.*\]\(": (
-        "A grid is a tuple: kernel[(programs,)](...)."
     ),
     r"expression must have a constant value": (
         "An array's size must be known when the kernel compiles. Use a #define or a constexpr, or "

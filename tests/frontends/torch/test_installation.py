@@ -10,7 +10,7 @@ import os, sys
 # As in the grader's warm parent.
 os.environ.update({f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")})
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
-import torch
+import torch, warnings
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.torch import install, warm_up
 
@@ -33,6 +33,7 @@ def train():
     return weight.tolist() == [0, 0]
 
 assert train()
+warnings.filterwarnings("ignore", ".*multi-threaded")  # beside a real driver, autograd has a thread
 if os.fork() == 0:
     os._exit(0 if train() else 1)
 assert os.wait()[1] == 0

@@ -17,6 +17,7 @@ from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.findings import Finding
 
 SHARE = 0.25  # of the launch's instructions, weighted by cost, that regrouping would save
+SOLO_SHARE = 0.75  # one lane may finish a warp's work, but should not do this much of it
 LIGHT = 40  # instructions, by the same weights: a few accesses to memory
 # A library's function may branch too, on a line of the user's that does not.
 _BRANCHES = re.compile(r"\b(if|elif|else|for|while|do|switch|case|break|continue|return)\b|\?")
@@ -53,11 +54,23 @@ class Divergence(Observer):
     def on_branch(self, site: Site, taken: Group, not_taken: Group) -> None:
         if site.in_library or (site.location and not _BRANCHES.search(site.location.text)):
             return
-        if site.ends_threads and not _is_loop(site):
-            return  # a guard at the edge of the data
         if ((taken.warp_bits != 0) & (not_taken.warp_bits != 0)).any():
+            if site.ends_threads and not _is_loop(site) and self._is_an_edge(taken, not_taken):
+                return
             before = self._cause[1] if self._cause else self._spread(taken.union(not_taken))[0]
             self._causes[taken] = self._causes[not_taken] = site, before
+            if site.ends_threads:  # those that go on may be known by another group from here
+                self._cause = site, before
+
+    def _is_an_edge(self, *sides: Group) -> bool:
+        """A guard at the edge of the data leaves one unbroken run in each row of a block."""
+        launch = self._launch
+        for side in sides:
+            threads = side.mask.reshape(-1, launch.block_lanes)[:, : launch.block_threads]
+            rows = threads.reshape(-1, launch.block[0])
+            if ((rows[:, 1:] > rows[:, :-1]).sum(axis=1) + rows[:, 0]).max() <= 1:
+                return True
+        return False
 
     def on_run(self, tally: Tally, group: Group) -> None:
         if group.count == group.warps * WARP:
@@ -85,15 +98,19 @@ class Divergence(Observer):
         if self._launch.kernel.language == "triton":  # its threads are the compiler's business
             return
         wasted, warps, lanes = Counter[Site](), Counter[Site](), Counter[Site]()
-        weights = Counter[Site]()
+        total = sum(tally.cost * count for tally, _, count in traffic.runs())
+        weights, solo = Counter[Site](), Counter[Site]()
         for tally, waste in self._wastes.items():
             weights[waste.cause] += tally.cost
+            solo[waste.cause] += tally.cost * waste.warps * (not waste.has_company)
         for tally, waste in self._wastes.items():
-            if waste.has_company and (weights[waste.cause] > LIGHT or _is_avoidable(waste)):
+            is_serial = solo[waste.cause] >= SOLO_SHARE * total
+            if (waste.has_company or is_serial) and (
+                weights[waste.cause] > LIGHT or _is_avoidable(waste)
+            ):
                 wasted[waste.cause] += tally.cost * waste.spare_warps
                 warps[waste.cause] += tally.cost * waste.warps
                 lanes[waste.cause] += tally.cost * waste.lanes
-        total = sum(tally.cost * count for tally, _, count in traffic.runs())
         if not wasted or wasted.total() < SHARE * total:
             return
         site = wasted.most_common(1)[0][0]

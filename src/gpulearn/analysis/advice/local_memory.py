@@ -20,6 +20,7 @@ ARRAY_HINT = (
     "in registers only if it is small and every index is known when the kernel compiles. Give its "
     "loops a constant count, so that they unroll, or keep the data in shared memory."
 )
+RESCUED = " The assembler still finds registers for one this small, but not for a larger one."
 SPILL_HINTS = {
     "triton": "Use a smaller block, or more warps (num_warps), so that each thread holds less.",
     "": "Keep fewer values alive at once, unroll less, or loosen the limit on registers.",
@@ -40,8 +41,8 @@ def local_arrays(launch: Launch, traffic: Traffic, totals: Counter[str]) -> Iter
     loads = [site for site in ours if traffic.examples[site].transfer.kind == "read"]
     if not loads or ours.total() < SHARE * total:
         return
-    if (needs := resources(kernel.ptx, kernel.entry)) and not needs.stack_bytes:
-        return  # the assembler has found registers for it after all
+    needs = resources(kernel.ptx, kernel.entry)
+    hint = ARRAY_HINT + RESCUED * bool(needs and not needs.stack_bytes)
     load = max(loads, key=ours.__getitem__)
     region = traffic.examples[load].region
     stores = [it for it in ours if it not in loads and traffic.examples[it].region is region]
@@ -51,11 +52,11 @@ def local_arrays(launch: Launch, traffic: Traffic, totals: Counter[str]) -> Iter
     ]
     name = region.arrays[0].name if region.arrays else "an array"
     message = (
-        f"{kernel.name} keeps {name} in local memory, which takes "
+        f"{kernel.name} indexes {name} at run time, which puts it in local memory: "
         f"{ours.total() / total:.0%} of its requests to memory"
     )
     places.sort(key=lambda place: place.line)
-    yield Finding("local-memory", message, tuple(places), ARRAY_HINT, "advice")
+    yield Finding("local-memory", message, tuple(places), hint, "advice")
 
 
 def spills(launch: Launch) -> Iterator[Finding]:

@@ -17,7 +17,8 @@ COST = "Most cards run float64 at 1/32 or 1/64 of their float32 rate."
 HINTS = {
     "numba": (
         "A Python float is a float64, whether a literal or an argument, and so is a float32 "
-        "combined with an int64. Write float32(0.5), and pass np.float32(x)."
+        "combined with an int64. Write float32(0.5), start a sum with float32(0), and pass "
+        "np.float32(x)."
     ),
     "cuda": "A literal such as 0.5 is a double, and widens what it meets. Write 0.5f.",
     "triton": "Keep the values in tl.float32, unless the result needs the extra digits.",

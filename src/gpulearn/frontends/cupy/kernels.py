@@ -193,8 +193,6 @@ class RawKernel:
             message = f"{self.name} takes {len(sizes)} arguments, and got {len(args)}"
             hint = f"They are {', '.join(it.name for it in parameters)}. CuPy fills in no defaults."
             raise KernelError(bad_argument(message, hint if len(args) < len(sizes) else ""))
-        if 0 in grid:  # CuPy launches nothing, and says nothing
-            return
         arguments = Arguments(build.source, parameters, sizes, args)
         opted_in = self._dynamic_limit
         current_device().launch(
@@ -216,5 +214,5 @@ class RawKernel:
             raise with_finding(
                 error, bad_argument(f"{self.name}: `{name}` must be a tuple", _COMMA)
             )
-        x, y, z = (*map(int, extent), 1, 1)[:3]
+        x, y, z = (int(it) or 1 for it in (*extent, 1, 1)[:3])  # CuPy quietly raises 0 to 1
         return x, y, z

@@ -12,6 +12,7 @@ from numba.cuda.cudadrv import driver as numba_driver
 
 from gpulearn.emulator.memory import Allocation, Bytes, poisoned
 from gpulearn.frontends.device import TOTAL_MEMORY, current_device
+from gpulearn.frontends.failures import no_room, with_finding
 
 _owned: dict[int, Allocation] = {}  # by device address
 _locked: dict[int, Bytes] = {}  # page-locked host memory, by host address
@@ -37,7 +38,7 @@ def _device(pointer: Any, size: int, call: str) -> Bytes:
 def _allocate(size: int, flags: int = 0) -> Any:
     allocation = current_device().allocate(size)
     if allocation is None:
-        raise _error("cuMemAlloc", "OUT_OF_MEMORY")
+        raise with_finding(_error("cuMemAlloc", "OUT_OF_MEMORY"), no_room(size))
     _owned[allocation.address] = allocation
     return binding.CUdeviceptr(allocation.address)
 

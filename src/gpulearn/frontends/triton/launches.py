@@ -15,12 +15,13 @@ from typing import Any
 import triton
 from triton.runtime.jit import JITFunction
 
-from gpulearn.findings import gap
+from gpulearn.findings import Finding, gap
 from gpulearn.frontends import sources
 from gpulearn.frontends.compile_errors import from_triton
-from gpulearn.frontends.failures import with_finding
+from gpulearn.frontends.failures import bad_argument, with_finding
 
 _NEEDS_A_NEWER_CARD = re.compile(r"not supported in this architecture|requires NVIDIA SM\d+")
+_GRID = "A grid is a tuple: kernel[(programs,)](...)."
 _ONLY_INTERPRETED = re.compile(r"f-string|Unsupported function referenced|'breakpoint|pdb")
 
 
@@ -72,7 +73,14 @@ def _own_up(error: Exception, kernel: Any, is_interpreted: bool) -> None:
     definition = (sources.location(code.co_filename, code.co_firstlineno),)
     reason, places = from_triton(error, definition) or (str(error), ())
     reason, places = reason.removeprefix("Triton: "), places or sources.here()
-    if _NEEDS_A_NEWER_CARD.search(reason):
+    if isinstance(error, TypeError) and "failed to specialize argument" in reason:
+        message = f"{kernel.fn.__name__} was passed a {reason.rpartition(' ')[2]}"
+        hint = 'A Triton kernel takes numbers and tensors: torch.as_tensor(x, device="cuda").'
+        with_finding(error, bad_argument(message, hint))
+    elif isinstance(error, TypeError) and re.match(r"object of type '\w+' has no len", reason):
+        message, hint = f"{kernel.fn.__name__}: the grid is one number", _GRID
+        with_finding(error, Finding("bad-launch", message, places, hint))
+    elif _NEEDS_A_NEWER_CARD.search(reason):
         with_finding(error, gap(f"what sm_80 lacks: {reason}", places).finding)
     elif is_interpreted and _ONLY_INTERPRETED.search(reason):
         what = f"Python that only Triton's interpreter can run: {reason}"
