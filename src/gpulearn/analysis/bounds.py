@@ -10,7 +10,7 @@ import numpy as np
 
 from gpulearn.analysis.check import Check
 from gpulearn.analysis.extents import Extent, extent_of
-from gpulearn.emulator.events import VERBS, Access, Doubt, Overrun
+from gpulearn.emulator.events import VERBS, Access, BadIndex, Doubt, Overrun
 from gpulearn.emulator.launch import Array, Launch
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, Location
@@ -22,6 +22,10 @@ STRIDES = (
     "index with them, or make a contiguous copy first. If they are used already, check the mask."
 )
 EXPANDED = "This one is a broadcast view, with a stride of 0. Make a contiguous copy of it first."
+AXIS = (
+    "Nothing stops that on a GPU: the thread lands in a neighbouring row, or outside the array. "
+    "Check each index against its axis. cuda.grid(2) gives x first, which is usually the column."
+)
 MOST_LINES = 4
 GUARD = "Is there a guard that keeps spare threads from this line, and does it cover every index?"
 MASK = "The mask on this line must be false for every offset outside the array."
@@ -39,11 +43,25 @@ class Bounds(Check):
         super().__init__(launch, findings)
         self._by_cause: dict[object, list[_Slip]] = defaultdict(list)
         self._causes: dict[object, object] = {}
+        self._misindexed: set[Location | None] = set()
         self._positions: dict[object, int] = {}
         self._extents: dict[Region, Extent] = {}
 
     def on_overrun(self, overrun: Overrun) -> None:
         self._report(_Slip(self.who(overrun.lanes[0]), overrun))
+
+    def on_bad_index(self, event: BadIndex) -> None:
+        if event.site.location in self._misindexed:
+            return
+        self._misindexed.add(event.site.location)
+        if self.is_new(event.array, event.axis):
+            message = (
+                f"{self.kernel} indexes outside axis {event.axis} of {event.array}, which is "
+                f"{event.extent:,} long"
+            )
+            index = event.index - event.extent * (event.index < 0)  # as it was before it wrapped
+            note = f"{self.who(event.lane)} has index {index}"
+            self.findings.append(Finding("out-of-bounds", message, event.site.at(note), AXIS))
 
     def watches(self, region: Region) -> bool:
         if region not in self._extents and (it := extent_of(region, self.launch.kernel.language)):
@@ -69,7 +87,7 @@ class Bounds(Check):
 
     def _report(self, slip: _Slip) -> None:
         site = slip.overrun.transfer.site
-        if not self.is_new(site):
+        if site.location in self._misindexed or not self.is_new(site):
             return
         # One missing guard lets a thread run off several arrays, and one array that is too small is
         # overrun on several lines.

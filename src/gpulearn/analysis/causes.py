@@ -13,11 +13,11 @@ def join_races(findings: list[Finding], races: list[Race]) -> tuple[list[Finding
     by_cause = {race.finding.cause: race for race in races}
     kept: list[Finding] = []
     stories: dict[int, Race] = {}
-    racy = [it.lines for it in findings if (it.kind, it.severity) == ("race", "error")]
+    faulty = [it.lines for it in findings if it.severity == "error"]
     for finding in findings:
         is_advice = (finding.kind, finding.severity) == ("race", "advice")
-        if is_advice and any(finding.lines & lines for lines in racy):
-            continue  # on a line that does race, some threads agree by chance
+        if is_advice and any(finding.lines & lines for lines in faulty):
+            continue  # it comes of that error: some of the threads agree by chance
         race = by_cause.get(finding.cause)
         twin = next((n for n in stories if race and _is_twin(kept[n], finding)), None)
         if race is None or twin is None:

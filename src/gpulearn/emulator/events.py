@@ -111,6 +111,18 @@ class Overrun:
 
 
 @dataclass(frozen=True)
+class BadIndex:
+    """An index outside its own axis, though the access may stay inside the array."""
+
+    site: Site
+    array: str
+    lane: int
+    index: int
+    axis: int
+    extent: int
+
+
+@dataclass(frozen=True)
 class Absence:
     """A barrier that opened without `missing`, a lane of the same block as `waiting`.
 
@@ -168,6 +180,8 @@ class Observer:
         return None
 
     def on_overrun(self, overrun: Overrun) -> None: ...
+
+    def on_bad_index(self, event: BadIndex) -> None: ...
 
     def on_barrier(self, group: Group, everyone: bool) -> None:
         """The blocks of `group` pass a barrier. `everyone`: no other lane is still running."""

@@ -68,8 +68,9 @@ class Kernel:
 
     @property
     def is_for_debugger(self) -> bool:
-        """Built with -G, so its speed and its registers say nothing about the real thing."""
-        return bool(re.search(r"^\.target .*\bdebug\b", self.ptx[:2000], re.MULTILINE))
+        """Built with -G or with marks, so its speed says nothing about the real thing's."""
+        is_debug = re.search(r"^\.target .*\bdebug\b", self.ptx[:2000], re.MULTILINE)
+        return bool(is_debug) or "checkindex.s64 " in self.ptx
 
     def is_users(self, space: str) -> bool:
         """Triton's compiler alone places data in shared memory, so no mistake there is the user's.

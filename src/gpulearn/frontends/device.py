@@ -68,6 +68,7 @@ class Device:
         self.refusal_listeners: list[Callable[[int], None]] = []  # get a size that did not fit
         self.progress: Callable[[Launch, int], None] | None = None  # gets the blocks done so far
         self.work_limit, self.trace = DEFAULT_WORK_LIMIT, False
+        self.unoptimized = False  # Numba then marks each index, to be checked on its own axis
         self.is_watched = False  # by `gpulearn run`, which shows the findings
         self._running = threading.RLock()  # the host's threads take turns
 

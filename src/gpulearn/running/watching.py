@@ -34,6 +34,7 @@ def watch(
         compiler.settings.unoptimized = True
     device = current_device()
     device.work_limit *= patience
+    device.unoptimized = unoptimized
     device.trace, device.progress, device.is_watched = trace, progress, True
     device.listeners += [progress.clear, recording.add_launch]
     recorder = Recorder(device) if trace else None

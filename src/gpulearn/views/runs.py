@@ -16,6 +16,8 @@ MOST_KERNELS = 6  # unless the lines are asked for
 
 def profiles_text(recording: Recording, card: CardModel, width: int, lines: bool) -> list[Text]:
     kernels = [totals for totals in recording.kernels.values() if totals.largest.finished]
+    if not lines:  # the figures of a build for a debugger would only mislead
+        kernels = [it for it in kernels if not it.largest.launch.kernel.is_for_debugger]
     busiest = sorted(kernels, key=lambda totals: -totals.counters["warp_instructions"])
     shown = kernels if lines or len(kernels) <= MOST_KERNELS else busiest[:MOST_KERNELS]
     if not shown:

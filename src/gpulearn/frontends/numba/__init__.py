@@ -13,6 +13,7 @@ from gpulearn.frontends.numba import (
     caching,
     compiling,
     driver,
+    indexing,
     kernels,
     loading,
     misuse,
@@ -22,7 +23,7 @@ from gpulearn.frontends.numba import (
 
 @functools.cache
 def install() -> None:
-    for part in (driver, compiling, caching, naming, loading, arguments, misuse, kernels):
+    for part in (driver, compiling, caching, indexing, naming, loading, arguments, misuse, kernels):
         part.install()
 
 
