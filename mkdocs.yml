@@ -38,8 +38,11 @@ nav:
       - 7. A kernel and its threads: lessons/2_numba/07_a_kernel_and_its_threads.md
   - Reference:
       - Commands and notebook calls: usage.md
+      - Running any script: run.md
+      - Findings: findings.md
+      - Profiles and pictures: profile.md
+      - What the emulator covers: emulator.md
       - Grading: grading.md
-      - The emulator: emulator.md
       - Performance: performance.md
   - Contributing:
       - Architecture: architecture.md

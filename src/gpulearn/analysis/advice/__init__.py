@@ -1,7 +1,7 @@
 """Advice on speed, from the counts of a launch that ran without a mistake.
 
 Each rule speaks only if the waste is a real share of the launch, and if the kernel's author could
-remove it. docs/emulator.md lists the thresholds.
+remove it. docs/findings.md lists the thresholds.
 """
 
 from __future__ import annotations
