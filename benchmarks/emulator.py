@@ -2,8 +2,8 @@
 
 Run:  python benchmarks/emulator.py
 
-Each measurement has a process of its own, since a process keeps one device for good. Times are CPU
-times of whole launches, after a first launch has compiled the kernel, and results are checked.
+Each measurement has a process of its own, since a process keeps one device for good. A time is the
+least CPU time of a whole launch, after a first has compiled the kernel, and results are checked.
 """
 
 # Triton reads its kernels' annotations, and Numba's kernels take none.
@@ -12,7 +12,6 @@ times of whole launches, after a first launch has compiled the kernel, and resul
 import json
 import os
 import resource
-import statistics
 import subprocess
 import sys
 import time
@@ -121,6 +120,8 @@ def peak_bytes() -> int:
 
 
 def measure_here(job: str, n: int, mode: str) -> dict[str, float]:
+    # Numba's simulator has a Python thread for each of a block's, and is fastest on one core.
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     if mode == "emulator":
         from gpulearn.frontends import installation
 
@@ -131,13 +132,13 @@ def measure_here(job: str, n: int, mode: str) -> dict[str, float]:
     if mode != "simulator":  # which compiles nothing
         launch()
     times: list[float] = []
-    while not times or (len(times) < 31 and sum(times) < 3):
+    while len(times) < 3 or sum(times) < 3:
         start = time.process_time()
         launch()
         times.append(time.process_time() - start)
     if not is_right():
         raise RuntimeError(f"{job} gave a wrong result on the {mode}")
-    return {"seconds": statistics.median(times), "bytes": peak_bytes() - imports}
+    return {"seconds": min(times), "bytes": peak_bytes() - imports}
 
 
 def measure(job: Callable[..., Job], n: int, mode: str = "emulator") -> dict[str, float]:
@@ -156,7 +157,8 @@ def main() -> None:
         ("Triton FP16 matmul, 256 × 256", triton_matmul, 256, "interpreter"),
         ("Triton add, 1,000,000", triton_add, 1_000_000, "interpreter"),
     ):
-        ours, theirs = (measure(job, n, it)["seconds"] * 1000 for it in ("emulator", mode))
+        rounds = [[measure(job, n, it)["seconds"] for it in ("emulator", mode)] for _ in range(3)]
+        ours, theirs = np.min(rounds, axis=0) * 1000  # they take turns, as a machine's speed drifts
         print(
             f"| {title} | {ours:,.1f} ms | {theirs:,.0f} ms | {theirs / ours:,.1f}× |", flush=True
         )

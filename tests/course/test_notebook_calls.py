@@ -16,7 +16,8 @@ poke = cp.RawKernel('extern "C" __global__ void poke(float* x) { x[threadIdx.x] 
 def overrun():
     poke((1,), (3,), (cp.zeros(2, cp.float32),))
 
-overrun()
+for _ in range(3):  # and it is said once
+    overrun()
 run = gpulearn.emulate(overrun, "cuda")
 print(run.findings[0].kind, run.counters["global_store_sectors"], run.picture().png[1:4])
 print(gpulearn.check("cuda/reduce").status)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 
+from gpulearn.analysis.ordering import thread_of
 from gpulearn.emulator.events import Site, Transfer
-from gpulearn.emulator.launch import Kernel
+from gpulearn.emulator.lanes import Indices, Mask
+from gpulearn.emulator.launch import Kernel, Launch
 from gpulearn.emulator.program import decode
 from gpulearn.emulator.repeats import steering
 
@@ -30,9 +32,24 @@ def _atomics_to_come(kernel: Kernel) -> dict[Site, frozenset[str]]:
     return to_come
 
 
-def is_a_first_guess(kernel: Kernel, read: Transfer, rival: Transfer) -> bool:
-    """The read that starts a compare-and-swap loop, or in `if (x > *top) atomicMax(top, x)`."""
-    return bool(_operation(rival.site) & _atomics_to_come(kernel).get(read.site, frozenset()))
+def idiomatic(
+    launch: Launch,
+    read: Transfer,
+    threads: Indices,
+    rival: Transfer,
+    stamps: Indices,
+    is_later: bool,
+) -> Mask | bool:
+    """Which of these reads are right although they race with an atomic."""
+    if rival.kind != "atomic":
+        return False
+    # The read that starts a compare-and-swap loop, or in `if (x > *top) atomicMax(top, x)`.
+    if _operation(rival.site) & _atomics_to_come(launch.kernel).get(read.site, frozenset()):
+        return True
+    if launch.kernel.language != "triton" or not is_later:
+        return False
+    # A Triton program's own atomic follows its load, whichever threads carry them out.
+    return thread_of(stamps) // launch.block_lanes == threads // launch.block_lanes
 
 
 @functools.lru_cache(maxsize=32)

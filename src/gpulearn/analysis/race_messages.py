@@ -61,6 +61,9 @@ def describe_race(
         )
         return Finding("race", message, places, hint, "advice")
     hint = _remedy(launch, first, second)
+    blocks = {party.thread // launch.block_lanes for party in (first, second)}
+    if region.space == "global" and launch.blocks > len(blocks) == 1 and "No barrier" in hint:
+        hint += " If other blocks use these elements too, write to a second array instead."
     is_last = region.space == "global" and (cell + 1) * region.grain >= region.size
     if launch.kernel.language == "numba" and is_last and region.size > first.transfer.width:
         hint += (

@@ -15,7 +15,7 @@ import numpy as np
 
 from gpulearn.analysis.check import Check
 from gpulearn.analysis.history import Foresight, History, Suspect, threads_of
-from gpulearn.analysis.idioms import is_a_first_guess, volatile_data
+from gpulearn.analysis.idioms import idiomatic, volatile_data
 from gpulearn.analysis.ordering import (
     NEVER,
     Clocks,
@@ -25,7 +25,8 @@ from gpulearn.analysis.ordering import (
     thread_of,
     time_of,
 )
-from gpulearn.analysis.race_messages import Party, Passage, Race, describe_race
+from gpulearn.analysis.passages import Passages
+from gpulearn.analysis.race_messages import Party, Race, describe_race
 from gpulearn.emulator.events import Access, Doubt, Site, Tally, Transfer
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
 from gpulearn.emulator.launch import Launch
@@ -33,7 +34,6 @@ from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding
 
 MAX_SUSPECTED_CELLS = 1 << 23  # bounds memory; a race all but always shows long before
-MAX_BARRIERS = 1 << 14  # that are remembered, for pictures
 RegionKey = tuple[int, int]  # its address, and for shared memory its batch: the same in every run
 
 
@@ -50,7 +50,7 @@ class Races(Check):
         self._published: Publications | None = None
         self._time = self._suspected = 0
         self._running: Site | None = None
-        self._barriers: list[tuple[Site, int, int, Mask]] = []  # when, the first block, and which
+        self._passages = Passages(launch.block_lanes)
         self._examples: dict[object, Race] = {}
 
     def on_batch(self, first_thread: int, lanes: int) -> None:
@@ -71,10 +71,9 @@ class Races(Check):
 
     def on_barrier(self, group: Group, everyone: bool) -> None:
         self._clocks = self._clocks.after_barrier(group, self._tick())
-        if self._running and len(self._barriers) < MAX_BARRIERS:
-            first = self.first_thread // self.launch.block_lanes
+        if self._running:
             passed = self._clocks.barrier == self._time
-            self._barriers.append((self._running, self._time, first, passed))
+            self._passages.add(self._running, self._time, self.first_thread, passed)
         for region, history in self._histories.items():
             if everyone and region.space == "shared":
                 history.clear()
@@ -170,21 +169,14 @@ class Races(Check):
                 rivals = coming if rivals is None else np.where(rivals == NEVER, coming, rivals)
         elif not signals:
             history.log_read(access, self._time, self._clocks)
-        return None if rivals is None else self._doubt(access, self._less_idioms(access, rivals))
-
-    def _less_idioms(self, access: Access, rivals: Indices) -> Indices:
-        launch, times = self.launch, time_of(rivals)
-        for time in np.unique(times[rivals != NEVER]).tolist():
-            rival, excused = self._transfers[time], times == time
-            if rival.kind != "atomic":
-                continue
-            if not is_a_first_guess(launch.kernel, access.transfer, rival):
-                # A Triton program's own atomic follows its load, whichever threads carry them out.
-                blocks = threads_of(access, self._clocks) // launch.block_lanes
-                excused &= thread_of(rivals) // launch.block_lanes == blocks
-                excused &= launch.kernel.language == "triton" and time > self._time
-            rivals = np.where(excused, NEVER, rivals)
-        return rivals
+        if rivals is None:
+            return None
+        threads = threads_of(access, self._clocks)
+        for time in np.unique(time_of(rivals[rivals != NEVER])).tolist():
+            rival, is_later = self._transfers[time], time > self._time
+            excused = idiomatic(self.launch, access.transfer, threads, rival, rivals, is_later)
+            rivals = np.where(excused & (time_of(rivals) == time), NEVER, rivals)
+        return self._doubt(access, rivals)
 
     def _suspect(self, access: Access, history: History, among: Mask | bool = True) -> None:
         if not self._is_rerun and self._suspected < MAX_SUSPECTED_CELLS:
@@ -272,20 +264,7 @@ class Races(Check):
         return finding
 
     def examples(self) -> list[Race]:
-        return [replace(it, barriers=self._barriers_near(it)) for it in self._examples.values()]
-
-    def _barriers_near(self, race: Race) -> tuple[Passage, ...]:
-        near: list[Passage] = []
-        by_block = {it.thread // self.launch.block_lanes: it for it in (race.second, race.first)}
-        for block, party in by_block.items():
-            passages = [
-                Passage(site, block, time)
-                for site, time, first, passed in self._barriers
-                if 0 <= block - first < passed.size and passed[block - first]
-            ]
-            before = sum(passage.time < party.time for passage in passages)
-            near += passages[max(before - 2, 0) : before + 2]
-        return tuple(near)
+        return [self._passages.around(race) for race in self._examples.values()]
 
 
 def _any(stamps: Indices) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import datetime
+import functools
 import os
 import warnings
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from gpulearn.course import catalogue, probes
 from gpulearn.course.checking import check_answer
 from gpulearn.course.runs import Printed, Run, show
 from gpulearn.course.waiting import progress_display
-from gpulearn.findings import UsageError, distinct
+from gpulearn.findings import Finding, UsageError, distinct
 from gpulearn.frontends import installation, sources
 from gpulearn.frontends.device import Device, current_device
 from gpulearn.frontends.hardware import Card, chosen_card
@@ -45,8 +46,18 @@ _device: list[Card | None] = []  # the choice, once it is made
 class PrintedVerdict(Verdict, Printed): ...
 
 
+@functools.lru_cache(maxsize=1)
+def _shown_in(cell: object) -> list[Finding]:
+    return []
+
+
 def _show_findings(report: LaunchReport) -> None:
-    show(*findings_text([it for it in report.findings if it is not report.stopped], WIDTH))
+    """Once for each run of a cell, though a loop launches the kernel again and again."""
+    known = _shown_in(sources.running_cell())
+    found = (finding for finding in report.findings if finding is not report.stopped)
+    fresh = [finding for finding in found if not any(map(finding.repeats, known))]
+    known += fresh
+    show(*findings_text(fresh, WIDTH))
 
 
 def _listen(device: Device) -> None:

@@ -8,19 +8,14 @@ from typing import Any
 import numpy as np
 
 from gpulearn.emulator.contention import Chain, Combine, apply
-from gpulearn.emulator.events import VERBS, Access, Doubt, Observer, Overrun, Transfer
+from gpulearn.emulator.events import Access, Doubt, Observer, Overrun, Transfer
+from gpulearn.emulator.faults import misaligned, wild
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import SLOT_BITS
 from gpulearn.emulator.regions import WINDOW_BITS, Region
 from gpulearn.emulator.shadows import Marks, Shadows, merge
-from gpulearn.findings import Finding, KernelError
-
-CAST = (
-    "Where a pointer is cast to a wider type, check the offset before the cast: a row's length, a "
-    "view's start, or the size of what lies before it."
-)
-ROW_PITCH = "Each row of a Tensor Core's tile must start there: pad rows by 8 halves, not by 1."
+from gpulearn.findings import KernelError
 
 
 class Pattern:
@@ -182,7 +177,7 @@ class AddressSpace:
             address, members = int(addresses[first]), slots == slots[first]
             region = self.find(address)
             if region is None or not _permits(region, transfer):
-                raise self._wild(transfer, address, int(group.lanes[first]))
+                raise wild(self.launch, self.first_thread + group.lanes[first], transfer, address)
             offsets = addresses - region.address
             inside = members & (offsets >= 0) & (offsets + transfer.width <= region.size)
             if (outside := members & ~inside).any():
@@ -203,29 +198,12 @@ class AddressSpace:
             offsets += owners * region.stride
         return offsets
 
-    def _stop(self, kind: str, transfer: Transfer, lane: int, what: str, hint: str) -> KernelError:
-        note = f"{self.launch.describe(self.first_thread + lane)} {VERBS[transfer.kind]}"
-        message = f"in {self.launch.kernel.name}, a thread {VERBS[transfer.kind]} {what}"
-        return KernelError(Finding(kind, message, transfer.site.at(note), hint))
-
     def _misaligned(self, transfer: Transfer, addresses: Indices, group: Group) -> KernelError:
-        width = transfer.width
-        first = int(np.argmax(addresses % width != 0))
-        address, lane = int(addresses[first]), int(group.lanes[first])
-        region = self.find(address)
-        if region is None:
-            return self._wild(transfer, address, lane)
-        offset = address - region.address
-        what = f"{width} bytes at byte {offset} of {region.name_at(offset)}"
-        hint = (
-            f"An access of {width} bytes must start at a multiple of {width}. A GPU stops here. "
-        ) + (ROW_PITCH if transfer.site.instruction.startswith(("ldmatrix", "wmma")) else CAST)
-        return self._stop("misaligned", transfer, lane, what, hint)
-
-    def _wild(self, transfer: Transfer, address: int, lane: int) -> KernelError:
-        what = f"address {address % 2**64:#x}, which is in no array that it may use that way"
-        hint = "Look for a wild index, a freed array, or a number passed in place of an array."
-        return self._stop("out-of-bounds", transfer, lane, what, hint)
+        first = int(np.argmax(addresses % transfer.width != 0))
+        address, thread = int(addresses[first]), self.first_thread + int(group.lanes[first])
+        if region := self.find(address):
+            return misaligned(self.launch, thread, transfer, address, region)
+        return wild(self.launch, thread, transfer, address)
 
 
 def _permits(region: Region, transfer: Transfer) -> bool:

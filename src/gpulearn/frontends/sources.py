@@ -62,6 +62,11 @@ def notebook_cells() -> dict[str, int]:
     return dict(reversed(counts.items()))
 
 
+def running_cell() -> object:
+    """Differs each time that a cell is run. It is always None outside a notebook."""
+    return getattr(getattr(_shell(), "displayhook", None), "exec_result", None)
+
+
 def notebook_history() -> list[tuple[str, str]]:
     """The name and text of each cell, in the order that they ran. Empty outside a notebook."""
     typed = _shell().history_manager.input_hist_raw if _shell() else ()
