@@ -12,12 +12,18 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from gpulearn.frontends import device
+
 KIB, MIB = 1 << 10, 1 << 20
 
 
 @pytest.fixture
 def used():
     """Bytes allocated since the test began, once cuBLAS has taken its workspaces."""
+    gc.collect()
+    if torch.cuda.get_device_name() != device.NAME:  # an old workspace may pin a large segment
+        torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
     layer = nn.Linear(8, 8).cuda()
     layer(torch.ones(8, 8, device="cuda")).sum().backward()
     del layer
