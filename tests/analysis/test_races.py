@@ -217,3 +217,16 @@ def test_one_missing_barrier_is_one_finding():
     (finding,) = report.findings
     assert len(finding.lines) == 3 and "likewise at w[" in finding.locations[-1].note
     assert [race.finding for race in report.races] == [finding]
+
+
+def test_what_is_kept_of_threads_that_store_one_value_does_not_grow_with_the_grid(monkeypatch):
+    monkeypatch.setattr(machine, "BATCH_LANES", 128)
+    sizes, add = [], history.History.add_co_writers
+
+    def watched(self, cells, threads):
+        add(self, cells, threads)
+        sizes.append(self._co_writers.size)
+
+    monkeypatch.setattr(history.History, "add_co_writers", watched)
+    assert run("out[blockIdx.x] = x[blockIdx.x];", blocks=40).findings == []
+    assert max(sizes) == 128

@@ -142,6 +142,13 @@ def test_a_result_left_unwritten_is_named_if_the_script_fails(run, check, kinds)
         assert finding["locations"][0]["line"] == 8
 
 
+def test_a_fault_in_gpulearn_is_owned_up_to(run):
+    sabotage = "import gpulearn.analysis.report as it; it.advise = None\n"
+    done, report = run(FILL + sabotage + "launch(5)")
+    assert "gpulearn itself failed" in done.stderr and "Traceback" not in done.stderr
+    assert [finding["kind"] for finding in report["findings"]] == ["unsupported"]
+
+
 def test_what_the_emulator_lacks_is_not_counted_as_the_users_error(run):
     done, report = run(FILL.replace("= 1;", "= clock();") + "launch(5)")
     assert done.returncode == 1 and "1 thing that the emulator could not do." in done.stderr

@@ -64,14 +64,25 @@ class History:
 
     def add_co_writers(self, cells: Indices, threads: Indices) -> None:
         """These threads stored the value that the cell holds, so they may read it back."""
-        self._co_writers = np.union1d(self._co_writers, cells << TIME_BITS | threads)
+        keys = np.sort(np.concatenate((self._co_writers, cells << TIME_BITS | threads)))
+        self._co_writers = keys[np.diff(keys, prepend=NEVER) != 0]
 
-    def forget_co_writers(self, cells: Indices) -> None:
-        if self._co_writers.size and cells.size:
-            self._co_writers = self._co_writers[~np.isin(self._co_writers >> TIME_BITS, cells)]
+    def forget_co_writers(self, cells: Indices | None = None) -> None:
+        """Of these cells, or of all: the threads of a batch that has ended read nothing more."""
+        if cells is None:
+            self._co_writers = self._co_writers[:0]
+        elif self._co_writers.size and cells.size:
+            stale = _among(self._co_writers >> TIME_BITS, np.sort(cells))
+            self._co_writers = self._co_writers[~stale]
 
     def are_co_writers(self, cells: Indices, threads: Indices) -> Mask:
-        return np.isin(cells << TIME_BITS | threads, self._co_writers)
+        return _among(cells << TIME_BITS | threads, self._co_writers)
+
+
+def _among(values: Indices, ordered: Indices) -> Mask:
+    if not ordered.size:
+        return np.zeros(values.size, bool)
+    return ordered.take(np.searchsorted(ordered, values), mode="clip") == values
 
 
 @dataclass(frozen=True)

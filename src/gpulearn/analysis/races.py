@@ -57,6 +57,8 @@ class Races(Check):
         super().on_batch(first_thread, lanes)
         size = self.launch.block_lanes
         self._histories = {r: h for r, h in self._histories.items() if r.space == "global"}
+        for history in self._histories.values():
+            history.forget_co_writers()
         barrier = np.zeros(lanes // size, np.int64)
         self._clocks = Clocks(first_thread, size, barrier, published=self._published)
         # For each lane: when it last fenced, and its last barrier and warp sync by then.

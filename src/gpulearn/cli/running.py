@@ -109,7 +109,9 @@ def _explain(ending: Ending, recording: Recording, out: Console, in_full: bool) 
     is_finding = finding.kind != "exception" or hasattr(ending.error, "finding")
     if in_full or not is_finding:
         hint = "" if is_finding or not finding.hint else f"\n{finding.hint}"
-        out.print(plain(traceback_text(ending.error).rstrip() + hint), soft_wrap=True)
+        out.print(
+            plain(traceback_text(ending.error, with_ours=in_full).rstrip() + hint), soft_wrap=True
+        )
     if is_finding:
         recording.add_finding(finding)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import traceback
+from pathlib import PurePath
 
 from gpulearn.findings import Finding, KernelError, gap, our_fault
 from gpulearn.frontends import sources
@@ -13,6 +14,7 @@ from gpulearn.frontends.hardware import chosen_card
 from gpulearn.frontends.slips import NO_DRIVER, meaning
 
 MAX_MESSAGE = 700
+_CORE = {"ptx", "emulator", "analysis"}  # which raise nothing on purpose but a KernelError
 
 
 def without_colours(text: str) -> str:
@@ -44,6 +46,9 @@ def no_room(size: int) -> Finding:
 
 def _is_our_slip(error: BaseException, frames: traceback.StackSummary) -> bool:
     """A frontend lets through the errors that its library would raise, which are never these."""
+    files = [PurePath(frame.filename) for frame in frames if sources.is_ours(frame.filename)]
+    if isinstance(error, Exception) and any(_CORE & set(file.parts[-3:-1]) for file in files):
+        return not isinstance(error, MemoryError)
     if not frames or not sources.is_ours(frames[-1].filename):
         return False
     is_meant = (frames[-1].line or "").startswith("raise")

@@ -100,13 +100,13 @@ def _status(code: object) -> int:
     return 1
 
 
-def traceback_text(error: BaseException) -> str:
-    """As Python would print it, without the frames of gpulearn that lie around the user's."""
+def traceback_text(error: BaseException, *, with_ours: bool = False) -> str:
+    """As Python would print it, and by default without gpulearn's frames around the user's."""
     summary = traceback.TracebackException.from_exception(error)
     theirs = [
         frame
         for frame in summary.stack
-        if not sources.is_ours(frame.filename) and "runpy" not in frame.filename
+        if with_ours or not (sources.is_ours(frame.filename) or "runpy" in frame.filename)
     ]
     summary.stack = traceback.StackSummary.from_list(theirs)
     return "".join(summary.format())
