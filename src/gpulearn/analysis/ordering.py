@@ -76,7 +76,7 @@ class Clocks:
         return np.where(group.mask, best.repeat(lanes), self.acquired)
 
     def after_barrier(self, group: Group, time: int) -> Clocks:
-        passed = group.mask.reshape(-1, self.block_lanes).any(axis=1)
+        passed = group.is_full or group.mask.reshape(-1, self.block_lanes).any(axis=1)
         acquired = self._shared_among(group, self.block_lanes)
         return replace(self, barrier=np.where(passed, time, self.barrier), acquired=acquired)
 

@@ -144,7 +144,7 @@ class Traffic(Observer):
         self._note_busiest()
         counters = Counter(dict.fromkeys(HEADLINE, 0) | self._counters)
         for by_site in self.by_site.values():
-            counters.update(by_site)
+            _add(counters, by_site)
         for tally, lanes, warps in self.runs():
             _add_tally(counters, tally, lanes, warps)
         return counters
@@ -153,7 +153,7 @@ class Traffic(Observer):
         lines: dict[Location, Counter[str]] = defaultdict(Counter)
         for site, counters in self.by_site.items():
             if site.location:
-                lines[site.location].update(counters)
+                _add(lines[site.location], counters)
         for whole, lanes, warps in self.runs():
             for place, tally in whole.by_line.items():
                 if place:
@@ -161,11 +161,14 @@ class Traffic(Observer):
         return dict(lines)
 
 
+def _add(counters: Counter[str], more: dict[str, int], times: int = 1) -> None:
+    for name, each in more.items():  # `Counter.update` takes twice as long
+        counters[name] = counters.get(name, 0) + each * times
+
+
 def _add_tally(counters: Counter[str], tally: Tally, lanes: int, warps: int) -> None:
-    for name, each in tally.per_lane.items():
-        counters[name] += each * lanes
-    for name, each in tally.per_warp.items():
-        counters[name] += each * warps
+    _add(counters, tally.per_lane, lanes)
+    _add(counters, tally.per_warp, warps)
 
 
 class CounterNames(NamedTuple):

@@ -31,6 +31,8 @@ class Pattern:
         self.lowest, self.highest = int(self.addresses[lowest]), int(self.addresses[highest])
         self.any_bits = int(np.bitwise_or.reduce(self.addresses))
         self.memo: dict[object, Any] = {}
+        # A loop over a tile makes the very same loads on each turn.
+        self.loads: dict[tuple[Transfer, int], tuple[Access, Lanes, Indices]] = {}
 
 
 class AddressSpace:
@@ -51,13 +53,18 @@ class AddressSpace:
 
     def load(self, transfer: Transfer, pattern: Pattern, offset: int) -> tuple[Lanes, Marks]:
         """A row of values, and of marks, for each member of the group."""
-        if access := self._whole(transfer, pattern, offset):
-            loaded, marks = _gather(access), self._observe(access)
+        known = pattern.loads.get((transfer, offset))
+        if known is None and (whole := self._whole(transfer, pattern, offset)):
+            known = pattern.loads[transfer, offset] = whole, *_rows_to_read(whole)
+        if known:
+            access, rows, numbers = known
+            # Every number is in range. To say what to do if one were not spares NumPy its checks.
+            loaded, marks = rows.take(numbers, 0, None, "wrap"), self._observe(access)
             return loaded, None if marks is None else _by_element(access, marks)
         shape, marks = (pattern.group.count, transfer.count), None
         values = _overrun_values(transfer, shape)
         for access, part in self._split(transfer, pattern.addresses + offset, pattern.group):
-            values[part] = _gather(access)
+            values[part] = _rows(access)[_row_numbers(access)]
             if (found := _by_element(access, self._observe(access))) is not None:
                 marks = np.zeros(shape, np.int64) if marks is None else marks
                 marks[part] = found
@@ -220,15 +227,14 @@ def _row_numbers(access: Access) -> Indices:
     return access.starts >> (access.transfer.width.bit_length() - 1)
 
 
-def _gather(access: Access) -> Lanes:
+def _rows_to_read(access: Access) -> tuple[Lanes, Indices]:
     """Unrolled code moves along the data with one set of row numbers, rather than making more."""
     rows, bits = _rows(access), access.transfer.width.bit_length() - 1
     if access.shift < 0:
-        return rows.take(_row_numbers(access), axis=0)
+        return rows, _row_numbers(access)
     if (numbers := access.memo.get(bits)) is None:
         numbers = access.memo[bits] = access.origins >> bits
-    # Every number is in range. To say what to do if one were not spares NumPy its checks.
-    return rows[access.shift >> bits :].take(numbers, axis=0, mode="wrap")
+    return rows[access.shift >> bits :], numbers
 
 
 def _scatter(access: Access, values: Lanes) -> None:

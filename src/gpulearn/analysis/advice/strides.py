@@ -75,6 +75,8 @@ class _Stride:
 
 
 def _lines(traffic: Traffic, space: str) -> list[_Line]:
+    if all(ratio <= WORSE_THAN for ratio, _ in traffic.worst.values()):
+        return []
     lines: dict[object, _Line] = defaultdict(lambda: _Line([]))
     for site, access in traffic.examples.items():
         transfer, counters = access.transfer, traffic.by_site[site]

@@ -102,8 +102,13 @@ def sum_for_narrowing(a: Lanes, b: Lanes, mode: str) -> Lanes:
 
 def fused_single(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     """`a * b + c` rounded once to the nearest float32. Most kernels spend their time here."""
-    product = a.astype(np.float64) * b.astype(np.float64)  # exact
-    total = product + c.astype(np.float64)
+    wide = np.float64
+    if a.size >= max(b.size, c.size):  # in place, to stay in the cache
+        total = a.astype(wide)
+        total *= b.astype(wide)  # exact
+        total += c.astype(wide)
+    else:
+        total = a.astype(wide) * b.astype(wide) + c.astype(wide)
     result = total.astype(np.float32)
     # The second rounding can only go wrong from a tie, whose last 28 bits are zero.
     tails = total.view(np.uint64).astype(np.uint32)
@@ -111,7 +116,7 @@ def fused_single(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     if not tails[tails.argmin()]:
         (ties,) = ((tails == 0) & (np.abs(total - result) > 0)).nonzero()
         if ties.size:
-            terms = (np.broadcast_to(it, total.shape)[ties] for it in (product, c))
+            terms = (np.broadcast_to(it, total.shape)[ties] for it in (a.astype(wide) * b, c))
             result[ties] = to_odd(*two_sum(*terms))
     return result
 

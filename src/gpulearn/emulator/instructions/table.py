@@ -81,10 +81,14 @@ def elementwise(form: Form, compute: Compute, types: Sequence[str]) -> Step:
     def step_of_two(batch: Batch) -> None:
         write(batch, compute(first(batch), last(batch)), marks(batch) if batch.marks else None)
 
-    if not 1 <= len(readers) <= 2:
+    def step_of_three(batch: Batch) -> None:
+        values = compute(first(batch), middle(batch), last(batch))
+        write(batch, values, marks(batch) if batch.marks else None)
+
+    if not 1 <= len(readers) <= 3:
         return step
-    first, last = readers[0], readers[-1]
-    return step_of_one if len(readers) == 1 else step_of_two
+    first, middle, last = readers[0], readers[len(readers) // 2], readers[-1]
+    return (step_of_one, step_of_two, step_of_three)[len(readers) - 1]
 
 
 def build(form: Form) -> Step:
