@@ -153,6 +153,12 @@ def test_a_loop_that_cannot_be_proved_endless_is_named_when_the_work_runs_out():
     assert "only long" in report.stopped.hint
 
 
+def test_a_few_long_turns_of_an_outer_loop_are_not_called_endless():
+    body = "for (int s = 1 << 20; s > zero; s /= 2) for (i = 0; i < n; ++i) sum = sum * 3 + x[i];"
+    report, _ = loop(body, work_limit=20_000_000)
+    assert kinds(report) == [("unsupported", "error")]
+
+
 def test_progress_counts_the_blocks_that_are_done():
     seen = []
     loop("", threads=1024, blocks=40, progress=lambda launch, done: seen.append(done))

@@ -185,3 +185,15 @@ def test_kernels_with_equally_named_arrays_keep_their_own_shapes(reports):
         kernel_with(size)[1, 1](cuda.device_array(1), 9)
     endings = [report.findings[0].message.split(" of ")[-1] for report in reports]
     assert endings == ["tile, which has 3 elements", "tile, which has 5 elements"]
+
+
+@cuda.jit
+def stride_over(x, n):
+    for i in range(cuda.grid(1), n, cuda.gridsize(1)):
+        x[0] += x[i & 1]
+
+
+def test_a_long_range_is_too_much_work_and_not_endless(reports):
+    finding = failure(lambda: stride_over[1, 1](cuda.to_device(np.zeros(2)), 10**9))
+    assert finding.kind == "unsupported" and "would do" in finding.hint
+    assert reports[-1].counters["warp_instructions"] < 1000

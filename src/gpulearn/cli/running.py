@@ -74,7 +74,8 @@ def run(
         ending = program.run()
     progress.clear()
     _explain(ending, recording, out, traceback)
-    if ending.status == 1 and not recording.errors:
+    failed_a_check = ending.status == 1 and isinstance(ending.error, AssertionError | None)
+    if failed_a_check and not recording.errors:
         _look_further(recording, out, unoptimized)
     if os.getpid() != pid:  # the script forked, and this is the copy
         raise typer.Exit(ending.status)
@@ -117,7 +118,7 @@ def _explain(ending: Ending, recording: Recording, out: Console, in_full: bool) 
 
 
 def _look_further(recording: Recording, out: Console, unoptimized: bool) -> None:
-    """The script has failed, and no check says why."""
+    """The script found its own result wrong, and no check of ours says why."""
     from gpulearn.frontends.device import current_device
     from gpulearn.running.leftovers import unwritten_result
 

@@ -15,6 +15,7 @@ from gpulearn.ptx.syntax import Number, Register
 
 _TYPES = ("s32", "u32", "b32", "s64", "u64", "b64")
 _STEADY = ("add", "sub", "mov", "cvt")
+_CHOOSING = ("setp", "selp")  # Numba's `range` counts down with `left -= left > 0`
 _SYNONYMS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
 _OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 FAR = 1 << 24  # turns. A counter that must overflow to end the loop, and is further off, runs away
@@ -28,9 +29,14 @@ class Exit:
     stays: str
     right: int | Number
     type: str
+    may_change_pace: bool
 
     def turns_left(self, samples: Sequence[list[Lanes]], lane: int) -> float | None:
-        """From the registers at three turns in a row. None if the steps are not equal."""
+        """From the registers at three turns in a row. None if they do not tell."""
+        turns = self._at_this_pace(samples, lane)
+        return None if self.may_change_pace and turns == math.inf else turns
+
+    def _at_this_pace(self, samples: Sequence[list[Lanes]], lane: int) -> float | None:
         a, b = ([self._value(it, then, lane) for then in samples] for it in (self.left, self.right))
         bits = int(self.type[1:])
         steps = [_signed(x[n + 1] - x[n], bits) for x in (a, b) for n in (0, 1)]
@@ -120,24 +126,29 @@ def _exit(
     left, right = (it if isinstance(it, int | Number) else None for it in sides)
     if left is None or right is None or not isinstance(test.operands[0], Register):
         return None
-    seen, frontier = set(), list(setters[0][1].reads)
+    seen, frontier, chooses = set(), list(setters[0][1].reads), False
     while frontier:  # whatever feeds the test must change in the same way on every turn
         if (register := frontier.pop()) not in seen:
             seen.add(register)
             for where, operation in writers.get(register, ()):
-                if not _is_steady(operation) or not _runs_once_a_turn(latch, where):
+                opcode = operation.site.instruction.partition(".")[0]
+                chooses |= opcode in _CHOOSING
+                if not _is_plain(operation) or not _runs_once_a_turn(latch, where):
                     return None
                 frontier += operation.reads
     if not _runs_once_a_turn(latch, setters[0][0]):
         return None
     name = _SYNONYMS.get(test.modifiers[0], test.modifiers[0])
     stays_if_true = (block.taken in latch.body) != block.guard.negated
-    return Exit(left, name if stays_if_true else _OPPOSITES[name], right, test.modifiers[1])
+    stays = name if stays_if_true else _OPPOSITES[name]
+    return Exit(left, stays, right, test.modifiers[1], chooses)
 
 
-def _is_steady(operation: Operation) -> bool:
+def _is_plain(operation: Operation) -> bool:
     it = operation.instruction
-    return bool(it and it.opcode in _STEADY and not it.guard and set(it.modifiers) <= set(_TYPES))
+    if it is None or it.guard or it.opcode not in _STEADY + _CHOOSING:
+        return False
+    return set(it.modifiers) <= {*_TYPES, *_OPPOSITES, *_SYNONYMS}
 
 
 def _runs_once_a_turn(latch: Block, block: Block) -> bool:

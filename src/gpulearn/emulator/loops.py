@@ -19,6 +19,7 @@ from gpulearn.findings import Finding, KernelError, Location
 # A loop is studied for a few turns each time that its count of turns doubles.
 FIRST_STUDY, STUDY_TURNS = 16, 7
 LONG_STUDY_TURNS = 300  # once it has gone on for longer: enough for a byte to wrap round
+FEW_TURNS = 64  # a loop that halves something takes no more, however long each turn is
 LEAST_PATIENCE = 6_000_000_000  # in units of work
 PROGRESS = "Check that each turn moves toward the loop's end."
 
@@ -36,6 +37,7 @@ class _Loop:
     turns: int = 0
     last_seen: int = 0  # by the work spent
     starts: int = 0  # of a turn, when it last went round
+    group: Group | None = None  # that went round then
     samples: deque[tuple[list[Lanes], int]] = field(default_factory=lambda: deque(maxlen=3))
     forecast: Forecast | None = None
     spins: bool = False  # it has kept other lanes from running, so it must yield to them
@@ -86,9 +88,10 @@ class Loops:
 
     def _count(self, latch: Block, loop: _Loop, group: Group) -> None:
         starts, meter = self._starts[latch.next], self.meter
-        if starts != loop.starts + 1:  # turns were skipped, or the loop has been entered anew
+        # The samples must be of one turn after another, in one stay in the loop, by these lanes.
+        if starts != loop.starts + 1 or group.without(loop.group):
             loop.samples.clear()
-        loop.starts = starts
+        loop.starts, loop.group = starts, group
         loop.samples.append((list(self.batch.registers), meter.spent))
         if len(loop.samples) < 3:
             return
@@ -200,7 +203,8 @@ class Loops:
         latch = next(iter(self._around(latch)), latch)  # the loops inside it have been ending
         loop = self._loops[latch]
         is_counted = loop.forecast is not None and loop.forecast.turns < math.inf
-        if is_counted or 2 * meter.batch_work < meter.spent:
+        is_young = loop.forecast is None and loop.turns < FEW_TURNS
+        if is_counted or is_young or 2 * meter.batch_work < meter.spent:
             return meter.too_much(None, self._places(latch, lane, "is still in this loop"))
         what = f"had gone round {loop.turns:,} times and showed no sign of ending"
         hint = f"{PROGRESS} If it does, and the loop is only long, try a smaller input."
