@@ -63,7 +63,10 @@ class Unset(Check):
         self._unset = {region: cells for region, cells in self._unset.items() if not region.stride}
 
     def watches(self, region: Region) -> bool:
-        return not region.is_preset and self.launch.kernel.is_users(region.space)
+        kernel = self.launch.kernel
+        if kernel.language == "numba" and region.space == "local" and not region.arrays:
+            return not kernel.is_for_debugger  # which copies its own structures, padding and all
+        return not region.is_preset and kernel.is_users(region.space)
 
     def on_access(self, access: Access) -> Doubt | None:
         region, kind = access.region, access.transfer.kind
