@@ -22,13 +22,13 @@ class Occupancy:
     limit: str
 
 
-def _round_up(size: int, unit: int) -> int:
+def round_up(size: int, unit: int) -> int:
     return -(-size // unit) * unit
 
 
 def warps_that_fit(registers: int) -> int:
     """In one SM's registers, if each thread has this many."""
-    per_warp = _round_up(max(registers, 1) * WARP, _REGISTER_GRANULE)
+    per_warp = round_up(max(registers, 1) * WARP, _REGISTER_GRANULE)
     return REGISTERS_PER_SM // _PARTITIONS // per_warp * _PARTITIONS
 
 
@@ -36,7 +36,7 @@ def occupancy(card: CardModel, threads: int, registers: int, shared_bytes: int) 
     warps, most_warps = -(-threads // WARP), card.threads_per_sm // WARP
     # From sm_80, the driver keeps 1 KiB of shared memory for each block.
     reserved, granule = (1024, 128) if card.capability >= 80 else (0, 256)
-    shared = _round_up(shared_bytes + reserved, granule)
+    shared = round_up(shared_bytes + reserved, granule)
     limits = {
         "threads": most_warps // warps,
         "blocks": card.blocks_per_sm,

@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpulearn.analysis.cards import EMULATED
-from gpulearn.analysis.occupancy import REGISTERS_PER_SM
+from gpulearn.analysis.occupancy import REGISTERS_PER_SM, round_up
 from gpulearn.analysis.report import LaunchReport, inspect_launch
 from gpulearn.emulator import launch as limits
 from gpulearn.emulator.launch import Launch
@@ -42,10 +42,6 @@ ATTRIBUTES = {
     **{f"MAX_GRID_DIM_{axis}": n for axis, n in zip("XYZ", limits.MAX_GRID, strict=True)},
 }
 GRANULE = 512  # allocators hand out multiples of this
-
-
-def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
 
 
 class Device:
