@@ -42,19 +42,14 @@ def extent_of(region: Region, language: str) -> Extent | None:
         gaps = np.zeros(region.size, bool)
         gaps[start:end] = True
         for array in arrays:
-            strides = (*(array.strides or _packed(array)), 1)
+            strides = (*array.steps, 1)
             shape, offset = (*array.shape, array.itemsize), array.address - region.address
             np.ndarray(shape, bool, gaps, offset, strides)[...] = False
     start = start if language == "numba" else 0
     return None if (start, end) == (0, region.size) and gaps is None else Extent(start, end, gaps)
 
 
-def _packed(array: Array) -> list[int]:
-    return [array.itemsize * math.prod(array.shape[d + 1 :]) for d in range(len(array.shape))]
-
-
 def _span(array: Array, start: int) -> tuple[int, int]:
-    strides = array.strides or _packed(array)
-    reaches = [(n - 1) * step for n, step in zip(array.shape, strides, strict=True)]
+    reaches = [(n - 1) * step for n, step in zip(array.shape, array.steps, strict=True)]
     back, forward = sum(it for it in reaches if it < 0), sum(it for it in reaches if it > 0)
     return start + back, start + forward + array.itemsize

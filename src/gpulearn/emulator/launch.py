@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Iterable
@@ -55,6 +56,12 @@ class Array:
     strides: tuple[int, ...] = ()  # in bytes; empty if the array is C-contiguous
     dtype: str = ""  # as NumPy names it, where that is known
 
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """The strides in bytes, spelled out for a contiguous array too."""
+        axes = range(len(self.shape))
+        return self.strides or tuple(self.itemsize * math.prod(self.shape[d + 1 :]) for d in axes)
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -67,6 +74,10 @@ class Kernel:
     bare_loads: tuple[Position, ...] = ()  # in Triton, those with a mask and no `other`
 
     @property
+    def block_word(self) -> str:
+        return "program" if self.language == "triton" else "block"
+
+    @functools.cached_property
     def is_for_debugger(self) -> bool:
         """Built with -G or with marks, so its speed says nothing about the real thing's."""
         is_debug = re.search(r"^\.target .*\bdebug\b", self.ptx[:2000], re.MULTILINE)
@@ -175,8 +186,7 @@ def smaller_grid(launch: Launch, most: int) -> str:
     cut = launch.blocks / math.prod(grid)
     while len(grid) > 1 and grid[-1] == 1:
         grid.pop()
-    unit = "program" if launch.kernel.language == "triton" else "block"
-    words = f"{_by(grid)} {unit}{'s' * (grid != [1])}"
+    words = f"{_by(grid)} {launch.kernel.block_word}{'s' * (grid != [1])}"
     largest = max(reversed(launch.arrays), key=lambda it: math.prod(it.shape), default=None)
     if largest and 1 <= len(largest.shape) <= 2 and cut > 1:
         side = 1 << math.ceil(math.log2(cut) / len(largest.shape) - 1e-9)

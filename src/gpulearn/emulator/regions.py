@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -88,10 +87,7 @@ class Region:
 
 
 def _indices(array: Array, offset: int) -> list[int] | None:
-    dimensions = range(len(array.shape))
-    strides = array.strides or [
-        array.itemsize * math.prod(array.shape[d + 1 :]) for d in dimensions
-    ]
+    dimensions, strides = range(len(array.shape)), array.steps
     indices = [0] * len(array.shape)
     for d in sorted(dimensions, key=lambda d: -strides[d]):
         if strides[d] > 0 and array.shape[d] > 1:

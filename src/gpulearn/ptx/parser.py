@@ -47,7 +47,7 @@ _SPACES = ("reg", "param", "local", "shared", "const", "global")
 
 @functools.lru_cache(maxsize=64)
 def parse(text: str) -> Module:
-    files = {int(number): _unescape(name) for number, name in _FILE.findall(text)}
+    files = {int(number): unescape(name) for number, name in _FILE.findall(text)}
     # Some LLVM releases give each line of an asm block the next line of the user's file.
     text = _INLINE_ASM.sub(lambda block: re.sub(r"\.loc\s.*", "", block[0]), text)
     statements = _statements(_SECTION.sub("", _IGNORED.sub("", _FILE.sub("", text))))
@@ -65,7 +65,7 @@ def parse(text: str) -> Module:
     return Module(functions, tuple(variables), tuple(files.values()))
 
 
-def _unescape(name: str) -> str:
+def unescape(name: str) -> str:
     """Compilers write the bytes of a non-ASCII path as octal escapes."""
     return codecs.decode(name.encode(), "unicode_escape").encode("latin-1").decode(errors="replace")
 

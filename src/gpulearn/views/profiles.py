@@ -22,7 +22,7 @@ def plural(count: int, noun: str, many: str = "") -> str:
 
 
 def shape_words(launch: Launch) -> str:
-    unit = "program" if launch.kernel.language == "triton" else "block"
+    unit = launch.kernel.block_word
     blocks = f"{extent(launch.grid)} {unit}{'s' * (launch.blocks != 1)}"
     return f"{blocks} of {extent(launch.block)} thread{'s' * (launch.block_threads != 1)}"
 

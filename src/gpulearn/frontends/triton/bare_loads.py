@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from pathlib import PurePath
 
 from gpulearn.emulator.launch import Position
+from gpulearn.ptx.parser import unescape
 
 _LOAD = re.compile(r"= tt\.load ((?:%[^\s,]+(?:, )?)+).* loc\((#loc\d*)\)$", re.MULTILINE)
 _ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
@@ -28,8 +28,7 @@ def _position(alias: str, aliases: dict[str, str]) -> Position | None:
     """A name or a call wraps the position of the line itself, which comes first."""
     text = aliases.get(alias, "")
     if match := _POSITION.fullmatch(text):
-        escaped = re.sub(r"\\([0-9A-F]{2})", r"\\x\1", match[1]).encode()  # MLIR writes bytes so
-        file = codecs.decode(escaped, "unicode_escape").encode("latin-1").decode(errors="replace")
+        file = unescape(re.sub(r"\\([0-9A-F]{2})", r"\\x\1", match[1]))  # MLIR writes bytes in hex
         return PurePath(file).name, int(match[2]), int(match[3])
     inner = re.search(r"#loc\d*", text)
     return _position(inner[0], aliases) if inner else None

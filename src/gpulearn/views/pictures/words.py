@@ -24,7 +24,7 @@ def spans(numbers: Sequence[int]) -> str:
 
 
 def team(launch: Launch) -> str:
-    return "program" if launch.kernel.language == "triton" else "block"
+    return launch.kernel.block_word
 
 
 def axes_of(extent: Dim3) -> int:
