@@ -13,7 +13,9 @@ Severity = Literal["error", "advice"]
 UNSAFE_KINDS = frozenset(
     {"out-of-bounds", "misaligned", "race", "divergent-barrier", "uninitialized-read"}
     | {"endless-loop", "deadlock", "bad-launch", "bad-argument"}
+    | {"integer-overflow", "undefined-behavior", "autotune"}
 )
+NUMERIC_KINDS = frozenset({"non-finite", "precision"})  # advice that explains wrong numbers
 SPEED_KINDS = frozenset({"uncoalesced", "bank-conflict", "divergence", "float64", "local-memory"})
 GAP_HINT = (
     "This is a gap in the emulator, and may be no mistake of yours. Try another way to write it."
