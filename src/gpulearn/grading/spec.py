@@ -88,6 +88,26 @@ class Case:
 
 
 @dataclass(frozen=True)
+class Sampled:
+    """A case too large to emulate in full, of which a sample of each launch's blocks runs.
+
+    An input over 1 MiB is never made whole: its `draw` gets a flat shape, and those values repeat.
+
+    Values are compared if the spec can compute a few of them alone. `rows` names the inputs whose
+    first axis is the result's, so that `expected` of some rows gives those rows of the result.
+    Otherwise, `expected_at(name, index, **inputs)` gives the elements `result[index]`, or None.
+    `index` has an array for each axis, and the inputs keep their own types.
+
+    `partly_used` names the large inputs and results that kernels need not read or write in full.
+    """
+
+    case: Case
+    rows: Sequence[str] = ()
+    expected_at: Formula | None = None
+    partly_used: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Tolerance:
     """An element is right if `|got - expected| <= absolute + relative * |expected|`."""
 
@@ -192,7 +212,8 @@ class Exercise:
     The result is what `entry` returns, or what it leaves in the case's `output` argument. The first
     case should be small and ragged: messages come from it, and CUDA C++ runs it unoptimised too.
     Budgets are measured on the last. `large_case` catches a launch that only suits small inputs; it
-    runs once all else has passed. `if_wrong` is the hint for wrong numbers with no known cause.
+    runs once all else has passed, and then the `sampled` cases do, at the largest sizes that the
+    statement allows. `if_wrong` is the hint for wrong numbers with no known cause.
     An exercise with nothing to time has no `benchmark`.
 
     `if_found` gives, by kind, the hint for a finding where the general one would mislead.
@@ -219,6 +240,7 @@ class Exercise:
     must_heed: Sequence[str] = ()
     may_use_libraries: bool = False
     ranks: Ranks | None = None
+    sampled: Sequence[Sampled] = ()
 
     def dtype_of(self, name: str) -> str:
         return self.results.get(name, Result()).dtype or self.dtype
