@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,15 @@ class Group:
     def widen(self, values: Lanes) -> Lanes:
         """One value for each lane of the batch."""
         return values.repeat(self.mask.size) if values.size == 1 else values
+
+
+@dataclass(frozen=True)
+class Rendezvous:
+    """The lanes that take part in a warp-level primitive, with each one's operand and its marks."""
+
+    group: Group
+    values: Lanes
+    marks: Lanes | None
 
 
 def ballot(mask: Mask) -> Lanes:
