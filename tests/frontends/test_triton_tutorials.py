@@ -50,8 +50,7 @@ def test_autotuning_with_hooks_and_heuristics():
         total[(1,)](x, out, 16, BLOCK=16)
 
 
-@pytest.mark.filterwarnings("ignore:tl.make_block_ptr is deprecated")
-def test_block_pointers_and_descriptors_stop_at_the_edges(reports):
+def test_descriptors_stop_at_the_edges(reports):
     def set_tiles(named):
         named["source"].block_shape = [named["TILE"]] * 2
 
@@ -59,14 +58,35 @@ def test_block_pointers_and_descriptors_stop_at_the_edges(reports):
     @triton.jit
     def double(source, out_ptr, rows, columns, TILE: tl.constexpr):
         row, column = tl.program_id(0) * TILE, tl.program_id(1) * TILE
-        shape, tile = (rows, columns), source.load([row, column])
-        out = tl.make_block_ptr(out_ptr, shape, (columns, 1), (row, column), (TILE, TILE), (1, 0))
-        tl.store(out, 2 * tile, boundary_check=(0, 1))
+        out = tl.make_tensor_descriptor(out_ptr, [rows, columns], [columns, 1], [TILE, TILE])
+        out.store([row, column], 2 * source.load([row, column]))
 
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
     x = torch.arange(20.0 * 24, device="cuda").reshape(20, 24)
     out = torch.empty_like(x)
     double[(2, 2)](TensorDescriptor.from_tensor(x, [1, 1]), out, 20, 24)
     assert torch.equal(out, 2 * x) and errors(reports) == []
+
+
+@pytest.mark.skipif(not hasattr(tl, "advance"), reason="Triton 3.9 has no block pointers")
+@pytest.mark.filterwarnings("ignore:tl.make_block_ptr is deprecated")
+def test_block_pointers_stop_at_the_edges(reports):
+    @triton.jit
+    def fill(out_ptr, n, BLOCK: tl.constexpr):
+        out = tl.make_block_ptr(out_ptr, (n,), (1,), (0,), (BLOCK,), (0,))
+        tl.store(out, tl.full((BLOCK,), 2.0, tl.float32), boundary_check=(0,))
+
+    out = torch.zeros(20, device="cuda")
+    fill[(1,)](out, 20, 32)
+    assert out.tolist() == [2] * 20 and errors(reports) == []
+
+
+def test_launch_hooks_are_called(monkeypatch):
+    calls = []
+    for name in ("launch_enter_hook", "launch_exit_hook"):
+        monkeypatch.setattr(triton.knobs.runtime, name, lambda about: calls.append(about.get()))
+    bump[(1,)](torch.zeros(4, device="cuda"), 4, BLOCK=32)
+    assert [call["name"] for call in calls] == ["bump", "bump"]
 
 
 def test_a_kernel_reaches_pinned_memory():

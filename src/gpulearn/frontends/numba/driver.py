@@ -36,7 +36,8 @@ _ATTRIBUTES = {
     "ASYNC_ENGINE_COUNT": 3,
     **dict.fromkeys(("CAN_MAP_HOST_MEMORY", "MANAGED_MEMORY", "CONCURRENT_MANAGED_ACCESS"), 1),
     **dict.fromkeys(("UNIFIED_ADDRESSING", "CONCURRENT_KERNELS", "GPU_OVERLAP"), 1),
-    **dict.fromkeys(("COOPERATIVE_LAUNCH", "INTEGRATED", "MULTI_GPU_BOARD", "ECC_ENABLED"), 0),
+    "COOPERATIVE_LAUNCH": 1,
+    **dict.fromkeys(("INTEGRATED", "MULTI_GPU_BOARD", "ECC_ENABLED"), 0),
     **dict.fromkeys(("COMPUTE_MODE", "PCI_DOMAIN_ID"), 0),
     **card.ATTRIBUTES,
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 
 import triton
 from triton.backends.nvidia.compiler import CUDABackend
@@ -18,6 +19,8 @@ from gpulearn.storage import cache_folder
 def install() -> None:
     triton.knobs.cache.dir = str(cache_folder() / "triton")
     triton.knobs.compilation.disable_line_info = False
+    # This is every supported release's default, but 3.9 warns in each process unless it is set.
+    os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")
     triton.runtime.driver.set_active(EmulatedDriver())
     autotuning.install()
     cublas.install()

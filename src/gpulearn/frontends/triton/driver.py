@@ -62,6 +62,8 @@ class Launcher:
     def __init__(self, source: Any, metadata: Any) -> None:
         if metadata.global_scratch_size:
             raise unsupported("Triton's global scratch memory")
+        if metadata.profile_scratch_size or "gsan" in metadata.instrumentation_mode:
+            raise unsupported(f"Triton's instrumentation mode {metadata.instrumentation_mode}")
         cache, function = get_cache_manager(metadata.hash), source.fn.fn
         paths = (cache.get_file(f"{source.name[:150]}.{stage}") for stage in ("ptx", "ttir"))
         ptx, ir = (Path(path).read_text("utf-8") if path else "" for path in paths)
@@ -72,7 +74,14 @@ class Launcher:
         self.signature, self.metadata = source.signature, metadata
 
     def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
-        values = rest[6:]  # after the stream, the function, two kinds of metadata and two hooks
+        _stream, _function, _packed, description, enter_hook, exit_hook, *values = rest
+        if enter_hook:
+            enter_hook(description)
+        self._launch(x, y, z, values)
+        if exit_hook:
+            exit_hook(description)
+
+    def _launch(self, x: int, y: int, z: int, values: list[Any]) -> None:
         pairs = zip(self.signature.items(), values, strict=True)
         flat = [item for (name, type_), value in pairs for item in _flatten(name, type_, value)]
         arguments, arrays = [], []
@@ -124,6 +133,9 @@ class Utilities:
 
     def unload_module(self, module: str) -> None:
         """Nothing was loaded."""
+
+    def set_printf_fifo_size(self, size: int) -> None:
+        """The emulator's buffer has a fixed size."""
 
 
 class EmulatedDriver:
