@@ -13,6 +13,7 @@ from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask, all_lanes
 from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.emulator.lazy import lazy
 from gpulearn.emulator.regions import Region
+from gpulearn.emulator.sampling import SampleShadows
 from gpulearn.emulator.shadows import Marks, Shadows
 from gpulearn.emulator.specials import SPECIAL_REGISTERS
 
@@ -39,7 +40,7 @@ class Batch:
         self.calls = 0
         self.size = len(blocks) * launch.block_lanes
         self.first_thread = blocks.start * launch.block_lanes
-        self.shadows = Shadows(observers)
+        self.shadows = (SampleShadows if launch.sample else Shadows)(observers)
         self.marks = self.shadows.registers
         self.memory = AddressSpace(launch, self.first_thread, find, observers, self.shadows)
         self.live: Group | None = Group(self.in_block < launch.block_threads)
@@ -66,6 +67,11 @@ class Batch:
                 marks = np.where(self.active.mask, marks, 0)
             if marks is not None and marks.any():
                 self.marks[register] = marks
+
+    @lazy
+    def grid_indices(self) -> Indices:
+        """The index of each block in the flattened grid."""
+        return np.array(self.launch.sample[self.blocks.start : self.blocks.stop] or self.blocks)
 
     @lazy
     def in_block(self) -> Indices:

@@ -17,7 +17,7 @@ MAX_GRID = (2**31 - 1, 65535, 65535)
 DEFAULT_SHARED_BYTES = 48 << 10  # for one block, unless the kernel opts in to more
 MAX_SHARED_BYTES = 163 << 10
 MAX_EMULATED_THREADS = 1 << 26
-MAX_EMULATED_BYTES = 1 << 30  # in one array: the checks keep several times as much beside it
+MAX_EMULATED_BYTES = 1 << 38  # in one array, which must fit in half of its slot of addresses
 SUGGESTED_THREADS = 1 << 20
 SMALL_IS_ENOUGH = "A GPU has no such limit, but a small input shows the same mistakes."
 
@@ -125,10 +125,15 @@ class Launch:
     caller: tuple[Location, ...] = ()
     shared_limit: int = DEFAULT_SHARED_BYTES
     padding: tuple[tuple[Position, ...], int] = (), 0  # what is undefined, and a byte to fill it
+    sample: tuple[int, ...] = ()  # the only blocks to run, by their index in the flattened grid
 
     @property
     def blocks(self) -> int:
         return math.prod(self.grid)
+
+    @property
+    def emulated_blocks(self) -> int:
+        return len(self.sample) or self.blocks
 
     @property
     def block_threads(self) -> int:
@@ -141,6 +146,7 @@ class Launch:
 
     def describe(self, thread: int) -> str:
         block, lane = divmod(int(thread), self.block_lanes)
+        block = self.sample[block] if self.sample else block
         if self.kernel.language == "triton":
             return f"program {_coordinates(block, self.grid)}, thread {lane}"
         return f"block {_coordinates(block, self.grid)}, thread {_coordinates(lane, self.block)}"
@@ -190,7 +196,7 @@ def check_shape(launch: Launch, thread_bound: int | None, static_shared_bytes: i
                 "if you set the kernel's max_dynamic_shared_size_bytes first."
             )
         raise launch.refusal("bad-launch", message, hint)
-    if launch.blocks * launch.block_lanes > MAX_EMULATED_THREADS:
+    if launch.emulated_blocks * launch.block_lanes > MAX_EMULATED_THREADS:
         hint = (
             f"The limit is {MAX_EMULATED_THREADS:,} threads, and a launch of "
             f"{smaller_grid(launch, SUGGESTED_THREADS // launch.block_lanes)} would do for a light "

@@ -49,8 +49,8 @@ def execute(
     step = max(1, min(BATCH_LANES // launch.block_lanes, BATCH_BYTES // max(block_bytes, 1)))
     step, meter = max(step, together), Meter(launch, work_limit, progress)
     with np.errstate(all="ignore"), _room_for_calls(program):
-        for first in range(0, launch.blocks, step):
-            blocks = range(first, min(first + step, launch.blocks))
+        for first in range(0, launch.emulated_blocks, step):
+            blocks = range(first, min(first + step, launch.emulated_blocks))
             meter.start_batch(blocks)
             layout.start_batch(len(blocks))
             registers, symbols = list(program.registers), layout.addresses.__getitem__

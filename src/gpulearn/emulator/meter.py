@@ -50,7 +50,7 @@ class Meter:
 
     def _forecast(self, more: float) -> float:
         """The launch's work, if this batch takes `more` yet and the later ones are like it."""
-        batches = (self.launch.blocks - self.blocks.start) / len(self.blocks)
+        batches = (self.launch.emulated_blocks - self.blocks.start) / len(self.blocks)
         return self._before + (self.batch_work + more) * batches
 
     def foresees_too_much(self, more: float) -> bool:

@@ -28,12 +28,12 @@ def _thread_index(batch: Batch, axis: int) -> Lanes:
 
 
 def _block_index(batch: Batch, axis: int) -> Lanes:
-    blocks = _coordinate(np.array(batch.blocks), batch.launch.grid, axis)
+    blocks = _coordinate(batch.grid_indices, batch.launch.grid, axis)
     return blocks.repeat(batch.launch.block_lanes) if blocks.size > 1 else blocks
 
 
 def _multiprocessor(batch: Batch) -> Lanes:
-    return np.repeat(batch.blocks, batch.launch.block_lanes) % MULTIPROCESSORS
+    return np.repeat(batch.grid_indices, batch.launch.block_lanes) % MULTIPROCESSORS
 
 
 def _axis(axis: int) -> dict[str, Callable[[Batch], Lanes | int]]:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpulearn.analysis.report import LaunchReport, inspect_launch
 from gpulearn.emulator.lanes import Mask
-from gpulearn.emulator.launch import Array, Dim3, Kernel, Launch, Source
+from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.machine import DEFAULT_WORK_LIMIT
 from gpulearn.emulator.memory import FIRST_STATIC_SLOT, SLOT_BITS, Allocation, Bytes, Memory
-from gpulearn.findings import Finding, Location
-from gpulearn.workers.wire import WireError
+from gpulearn.findings import Finding
+from gpulearn.workers.wire import WireError, restore
 
 LAUNCH_WORK = 8_000_000  # what a launch costs before its first instruction
 BYTE_WORK = 64  # for each byte kept as evidence, so that the work limit bounds memory too
@@ -40,7 +41,7 @@ class Mirror:
 
     def serve(self, message: dict[str, Any]) -> dict[str, Any]:
         try:
-            launch = _launch_from(message["launch"])
+            launch = launch_from(message["launch"])
             self._update(message["uploads"])
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise WireError(f"a garbled launch ({error})") from None
@@ -94,50 +95,11 @@ class TooManyLaunchesError(Exception):
         self.finding = Finding("endless-loop", message, launch.caller, hint)
 
 
-def _dim3(extent: Any) -> Dim3:
-    x, y, z = map(int, extent)
-    return x, y, z
-
-
-def _arrays(items: Any) -> tuple[Array, ...]:
-    return tuple(
-        Array(
-            str(it["name"]),
-            tuple(map(int, it["shape"])),
-            max(1, int(it["itemsize"])),
-            int(it["address"]),
-            str(it["symbol"]),
-            tuple(map(int, it["strides"])),
-            str(it["dtype"]),
-        )
-        for it in items
-    )
-
-
-def _launch_from(data: dict[str, Any]) -> Launch:
-    kernel = data["kernel"]
-    texts = (str(kernel[key]) for key in ("ptx", "entry", "name", "language"))
-    ptx, entry, name, language = texts
-    if len(ptx) > MAX_PTX_BYTES:
+def launch_from(data: dict[str, Any]) -> Launch:
+    """Rebuild a child's launch, without the fields that only the grader may set."""
+    launch: Launch = restore(Launch, data)
+    if len(launch.kernel.ptx) > MAX_PTX_BYTES:
         raise WireError(f"a kernel with more than {MAX_PTX_BYTES >> 20} MiB of PTX")
-    sources = tuple(
-        Source(
-            str(it["ptx_name"]),
-            str(it["file"]),
-            str(it["text"]),
-            tuple(map(int, it["lines"])),
-            tuple(map(str, it["files"])),
-        )
-        for it in kernel["sources"]
-    )
-    bare = tuple((str(file), int(line), int(column)) for file, line, column in kernel["bare_loads"])
-    return Launch(
-        Kernel(ptx, entry, name, language, sources, _arrays(kernel["arrays"]), bare),
-        _dim3(data["grid"]),
-        _dim3(data["block"]),
-        tuple(bytes(memoryview(argument)) for argument in data["arguments"]),
-        int(data["shared_bytes"]),
-        _arrays(data["arrays"]),
-        tuple(map(Location.from_json, data["caller"])),
-        int(data["shared_limit"]),
-    )
+    if any(array.itemsize < 1 for array in (*launch.arrays, *launch.kernel.arrays)):
+        raise ValueError("an item size below 1")
+    return replace(launch, padding=((), 0), sample=())

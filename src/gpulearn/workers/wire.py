@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import json
 import re
 import struct
+import types
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -22,12 +26,34 @@ class WireError(Exception):
     """The other side sent something that is not a message, or is too large."""
 
 
+def restore(kind: Any, data: Any) -> Any:
+    """Rebuild a value of type `kind` from untrusted data, as `dataclasses.asdict` gave it."""
+    origin, members = typing.get_origin(kind), typing.get_args(kind)
+    if dataclasses.is_dataclass(kind):
+        fields = _field_types(kind).items()
+        return kind(**{name: restore(type_, data[name]) for name, type_ in fields})  # type: ignore[operator]
+    if origin is tuple and members[-1] is not ...:
+        return tuple(restore(type_, item) for type_, item in zip(members, data, strict=True))
+    if origin in (tuple, frozenset):
+        return origin(restore(members[0], item) for item in data)
+    if origin in (types.UnionType, typing.Union):  # only `X | None`
+        return None if data is None else restore(members[0], data)
+    if origin is typing.Literal:
+        return members[members.index(data)]
+    return bytes(memoryview(data)) if kind is bytes else kind(data)
+
+
+_field_types = functools.cache(typing.get_type_hints)
+
+
 def encode(message: Any) -> bytes:
     blobs = bytearray()
 
     def outside(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
+        if isinstance(value, frozenset):
+            return list(value)
         if not isinstance(value, bytes | np.ndarray):
             raise TypeError(f"cannot send a {type(value).__name__}")
         start = len(blobs)

@@ -1,0 +1,58 @@
+"""Chooses a sample of a launch's blocks, and tracks the values that a sample cannot know.
+
+A value is unknown if a block that did not run could have written it.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import random
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpulearn.emulator.events import Doubt, Site
+from gpulearn.emulator.lanes import Group
+from gpulearn.emulator.launch import Dim3
+from gpulearn.emulator.shadows import Marks, Shadows
+
+UNKNOWN = np.iinfo(np.int64).max  # a mark that outranks every other when marks merge
+
+
+class InconclusiveError(Exception):
+    """The sample cannot go on, which says nothing against the kernel. The message says why."""
+
+
+@dataclass(frozen=True)
+class Unknown(Doubt):
+    """Loaded values that may differ from those of the whole launch."""
+
+
+def choose_blocks(grid: Dim3, count: int) -> tuple[int, ...]:
+    """Return the grid's corners, its last two blocks, and seeded random ones up to `count`."""
+    blocks = math.prod(grid)
+    if blocks <= count:
+        return tuple(range(max(blocks, 1)))
+    corners = itertools.product(*((0, extent - 1) for extent in grid))
+    chosen = {x + grid[0] * (y + grid[1] * z) for x, y, z in corners} | {blocks - 2}
+    generator = random.Random(blocks)
+    while len(chosen) < count:
+        chosen.add(generator.randrange(blocks))
+    return tuple(sorted(chosen))
+
+
+class SampleShadows(Shadows):
+    """An unknown value may be stored. One that decides an address or a branch ends the sample."""
+
+    def mark(self, doubt: Doubt | None, site: Site) -> Marks:
+        if isinstance(doubt, Unknown):
+            return np.where(doubt.which, UNKNOWN, 0)
+        return super().mark(doubt, site)
+
+    def use(self, marks: Marks, group: Group, site: Site, how: str) -> None:
+        if marks is not None and (group.pick(marks) == UNKNOWN).any():
+            if how != "stores":
+                raise InconclusiveError("depends on results of blocks that did not run")
+            marks = np.where(marks == UNKNOWN, 0, marks)
+        super().use(marks, group, site, how)
