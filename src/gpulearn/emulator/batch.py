@@ -9,7 +9,7 @@ import numpy as np
 
 from gpulearn.emulator.address_space import AddressSpace
 from gpulearn.emulator.events import Access, Observer, Site
-from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask, all_lanes
+from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask, Rendezvous, all_lanes
 from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.emulator.lazy import lazy
 from gpulearn.emulator.regions import Region
@@ -47,6 +47,7 @@ class Batch:
         self.active: Group = self.live
         # A bit for each register that lanes outside `active` will read, and so must keep.
         self.kept = 0
+        self.rendezvous: Rendezvous | None = None  # while lanes meet from several instructions
         self.patterns: dict[int, object] = {}
         self.copies_in_flight: list[tuple[Access, Lanes, Mask]] = []
         self.copying: Mask | None = None  # the lanes of blocks with such copies, once worked out

@@ -24,6 +24,8 @@ def misaligned(
     if start % width:
         what += f", which starts {start % width} bytes past a multiple of {width}"
     cause = ROW_PITCH if transfer.site.instruction.startswith(("ldmatrix", "wmma")) else CAST
+    if start % width and region.stride:  # a shared or local array, placed by the compiler
+        cause = f"Declare the array with __align__({width})."
     hint = f"An access of {width} bytes must start at a multiple of {width}. A GPU stops here."
     return _stop("misaligned", launch, thread, transfer, what, f"{hint} {cause}")
 

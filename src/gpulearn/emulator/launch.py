@@ -93,6 +93,7 @@ class Kernel:
     sources: tuple[Source, ...] = ()
     arrays: tuple[Array, ...] = ()
     bare_loads: tuple[Position, ...] = ()  # in Triton, those with a mask and no `other`
+    instrumented: str = ""  # PTX of a second build, with marks for mistakes that `ptx` has lost
 
     @property
     def block_word(self) -> str:
@@ -126,6 +127,7 @@ class Launch:
     shared_limit: int = DEFAULT_SHARED_BYTES
     padding: tuple[tuple[Position, ...], int] = (), 0  # what is undefined, and a byte to fill it
     sample: tuple[int, ...] = ()  # the only blocks to run, by their index in the flattened grid
+    cooperative: bool = False  # all its blocks are resident at once, so they may sync as a grid
 
     @property
     def blocks(self) -> int:

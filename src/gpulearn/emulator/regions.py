@@ -50,8 +50,10 @@ class Region:
     def rows(self, dtype: Any, count: int) -> np.ndarray:
         """The data as rows of `count` elements, so that an aligned access is one row."""
         if (dtype, count) not in self._rows:
-            whole = self.data.size - self.data.size % (np.dtype(dtype).itemsize * count)
-            self._rows[dtype, count] = self.data[:whole].view(dtype).reshape(-1, count)
+            width = np.dtype(dtype).itemsize * count
+            data = self.data[-self.address % width :]  # a shared array may start off alignment
+            whole = data.size - data.size % width
+            self._rows[dtype, count] = data[:whole].view(dtype).reshape(-1, count)
         return self._rows[dtype, count]
 
     def array_at(self, offset: int) -> Array | None:

@@ -57,6 +57,13 @@ class Case:
 
     def __init__(self, **arguments: Values | float | str) -> None:
         self.arguments, self._name = arguments, ""
+        self.offsets: dict[str, int] = {}
+
+    def sliced(self, **offsets: int) -> Case:
+        """Make these device arrays slices that start so many elements into a longer array."""
+        self.offsets = offsets
+        starts = " and ".join(f"{name} at element {offset}" for name, offset in offsets.items())
+        return self.named(f"{self}, unaligned: {starts} of a longer array")
 
     def named(self, name: str) -> Case:
         """For an entry whose harness turns these arguments into something else."""
@@ -241,6 +248,12 @@ class Exercise:
     may_use_libraries: bool = False
     ranks: Ranks | None = None
     sampled: Sequence[Sampled] = ()
+    extra_cases: Sequence[Case] = ()
+
+    @property
+    def later_cases(self) -> list[Case]:
+        """The cases that run in full only once `cases` have passed, to keep a failure quick."""
+        return [*self.extra_cases, *filter(None, [self.large_case])]
 
     def dtype_of(self, name: str) -> str:
         return self.results.get(name, Result()).dtype or self.dtype

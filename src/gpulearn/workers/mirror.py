@@ -98,7 +98,7 @@ class TooManyLaunchesError(Exception):
 def launch_from(data: dict[str, Any]) -> Launch:
     """Rebuild a child's launch, without the fields that only the grader may set."""
     launch: Launch = restore(Launch, data)
-    if len(launch.kernel.ptx) > MAX_PTX_BYTES:
+    if max(len(launch.kernel.ptx), len(launch.kernel.instrumented)) > MAX_PTX_BYTES:
         raise WireError(f"a kernel with more than {MAX_PTX_BYTES >> 20} MiB of PTX")
     if any(array.itemsize < 1 for array in (*launch.arrays, *launch.kernel.arrays)):
         raise ValueError("an item size below 1")
