@@ -21,6 +21,7 @@ LABELS = ASSEMBLED_LABELS | {
     "shared_store_wavefronts": "wavefronts storing shared memory",
     "busiest_thread_accesses": "global accesses by the busiest thread",
     "busiest_thread_shared_accesses": "accesses to shared memory by the busiest thread",
+    "busiest_thread_shared_percent": "shared accesses by one thread, per 100 threads in its block",
     "global_atomics": "atomics on global memory",
     "shared_atomics": "atomics on shared memory",
     "divergent_branches": "branches that split a warp",
