@@ -40,7 +40,7 @@ def _uses_device(arguments: tuple[Any, ...]) -> bool:
 
 
 def _route(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    outer, STATE.call = STATE.call, Call((args, *kwargs.values()))
+    outer, STATE.call = STATE.call, Call((args, *kwargs.values()), function=func)
     try:
         if func in ordering.READERS:
             ordering.note_reading(args[0])

@@ -19,6 +19,7 @@ from gpulearn.frontends.torch.residence import is_on_device, tensors_in
 class Call(NamedTuple):
     arguments: tuple[Any, ...] = ()
     to_device: bool | None = None  # set if the call named the side that its result is to be on
+    function: object = None
 
 
 class State(threading.local):

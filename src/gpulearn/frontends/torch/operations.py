@@ -70,6 +70,8 @@ class OperationMode(TorchDispatchMode):
 
 def _run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_device: bool) -> Any:
     operator = describe(func)
+    if operator.name == "masked_fill_":
+        args = transfers.upload_assignment_mask(*args)
     arguments = operator.bind(args, kwargs)
     if kwargs.get("device") not in (None, HOST):  # the meta device
         return func(*args, **kwargs)

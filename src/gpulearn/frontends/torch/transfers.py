@@ -12,9 +12,9 @@ from torch import Tensor
 
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.torch import interchange
-from gpulearn.frontends.torch.context import results_on
+from gpulearn.frontends.torch.context import STATE, results_on
 from gpulearn.frontends.torch.naming import CARD, HOST, names_card
-from gpulearn.frontends.torch.residence import is_on_device, tensors_in
+from gpulearn.frontends.torch.residence import is_on_device, place, tensors_in
 
 _pinned: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
@@ -71,6 +71,19 @@ def return_gradients_of_host_scalars(inputs: list[Tensor]) -> None:
             hooks = tensor._backward_hooks or {}
             if _gradient_to_host not in hooks.values():
                 tensor.register_hook(_gradient_to_host)
+
+
+def upload_assignment_mask(target: Tensor, mask: Tensor, value: Any) -> tuple[Any, ...]:
+    """Copy the host mask of `x[mask] = 0` to the device.
+
+    Newer releases turn that assignment into `masked_fill_` in C++, where the copy does nothing.
+    """
+    is_assignment = STATE.call is not None and STATE.call.function is Tensor.__setitem__
+    if is_assignment and is_on_device(target) and not is_on_device(mask):
+        mask = mask.clone()
+        place(mask.untyped_storage(), "_to_copy", mask)
+        current_device().count_upload(mask.nbytes)
+    return target, mask, value
 
 
 def _to(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
