@@ -135,8 +135,14 @@ def run_case(
             returned = call()
         counters = {**device.counters, "peak_memory_bytes": device.peak_bytes}
         inputs = {name: to_numpy(it) for name, it in given.items() if name not in outputs}
+        gathered = gather(returned)
+        named = gathered if isinstance(gathered, Mapping) else {RESULT: gathered}
         return {
-            "results": collect(gather(returned), given, outputs),
+            "results": collect(gathered, given, outputs),
+            # Their values alone would pass for Python numbers.
+            "host_tensors": {
+                str(name): True for name, value in named.items() if getattr(value, "is_cpu", False)
+            },
             "findings": [finding.to_json() for finding in reported],
             "inputs": inputs,
             "counters": counters,

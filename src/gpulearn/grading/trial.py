@@ -20,6 +20,7 @@ from gpulearn.grading.budgets import overspent, spend
 from gpulearn.grading.comparison import changed_input, compare, not_a_dict, slip_made
 from gpulearn.grading.counters import host_counts
 from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.serial_work import serial_counts
 from gpulearn.grading.spec import RESULT, Case
 from gpulearn.grading.verdict import Spending
 from gpulearn.workers.code import Code
@@ -144,9 +145,11 @@ class Trial:
             unoptimized=unoptimized,
         )
         self.most_work = max(self.most_work, 0 if unoptimized else mirror.work)
-        faults = self._faults(
-            case, arguments, _section(reply, "results"), _section(reply, "inputs")
-        )
+        results = _section(reply, "results")
+        for name in _section(reply, "host_tensors"):
+            if spec.dtype_of(name) == "number":
+                results[name] = "Tensor"
+        faults = self._faults(case, arguments, results, _section(reply, "inputs"))
         # On a tiny or ragged case, the edges would be most of what advice on speed describes.
         is_typical = case is spec.cases[-1] and not unoptimized
         found = (it for it in self._kernel_findings() if is_typical or it.kind not in SPEED_KINDS)
@@ -189,7 +192,9 @@ class Trial:
         for counts in (self.counters, *by_line.values()):
             counts["all_launches"] = counts["launches"] + counts["library_launches"]
         launches = [report.launch for report in self._worker.mirror.reports]
-        self.counters.update(assembled_counts((it.counter for it in self._spec.budgets), launches))
+        budgeted = [budget.counter for budget in self._spec.budgets]
+        self.counters.update(assembled_counts(budgeted, launches))
+        self.counters.update(serial_counts(budgeted, self._worker.mirror.reports))
         for budget in self._spec.budgets:
             reference = self._reference.counters if self._reference else self.counters
             self.spending.append(spending := spend(budget, self.counters, reference))
