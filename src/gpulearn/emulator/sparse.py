@@ -49,6 +49,6 @@ def repeated(tile: NDArray[np.uint8], size: int, *, writable: bool) -> NDArray[n
 
 def blank(size: int) -> NDArray[np.uint8]:
     """Return zeros that may exceed the machine's memory and the process's limit. Linux only."""
-    with open(os.memfd_create("gpulearn"), "r+b") as file:
+    with os.fdopen(os.memfd_create("gpulearn"), "r+b") as file:
         file.truncate(size)
         return np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
