@@ -6,6 +6,7 @@ that is what this follows, with a vector clock for each stream and one for the h
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -14,11 +15,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpulearn.analysis.spans import Spans
 from gpulearn.findings import Finding, Location
 
 HOST, DEFAULT = -1, 0
+LEGACY, PER_THREAD = 1, 2  # CUDA's handles for its two default streams
 MOST_STEPS = 2000  # later ones are still checked, but not kept
 MOST_FREED = 64
+MOST_USES = 4096  # of one allocation by one stream; older ones are forgotten
 LARGEST_SMALL = 1 << 20  # PyTorch keeps tensors up to this size in a cache of their own
 Clock = dict[int, int]  # for each stream, how many of its steps are known to have ended
 
@@ -29,6 +33,17 @@ WAIT_FOR_IT = (
 SYNC_FIRST = (
     "A copy with non_blocking=True has only been queued when its call returns. Call synchronize() "
     "on its stream, or on an event after it, before the host uses that memory."
+)
+# For the libraries that spell these differently.
+WAIT_IN = {
+    "numba": "Streams from cuda.stream() do not wait for each other. Queue both on one stream, or "
+    "call event.record(first) after the earlier work and event.wait(second) before the later.",
+    "cuda": "Streams do not wait for each other, and a non-blocking stream does not wait for the "
+    "default stream. Queue both on one stream, or call second.wait_event(first.record()).",
+}
+SYNC_STREAM = (
+    "Work on a stream has only been queued when its call returns. Call synchronize() on the "
+    "stream, or on an event after the work, before the host uses that pinned memory."
 )
 KEEP_IT = (
     "PyTorch gives a freed tensor's memory to the next one made on the same stream, and does not "
@@ -41,20 +56,41 @@ MAKE_IT_THERE = (
 )
 
 
+_handles = itertools.count(16, 2)
+
+
+def new_stream(*, blocking: bool) -> int:
+    """Return a handle for a new stream. It is even if the stream syncs with the default stream."""
+    return next(_handles) + (not blocking)
+
+
 class Region(NamedTuple):
-    """Some bytes of one allocation. Strides are in bytes."""
+    """Some bytes of one allocation: a strided view, in bytes, or the `spans` that a kernel used.
+
+    `memory` is the host address at which the allocation's bytes are kept.
+    """
 
     memory: int
     offset: int = 0
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
     itemsize: int = 0  # 0 stands for the whole allocation
+    spans: Spans | None = None
+    name: str = ""  # of the kernel's parameter
 
     def meets(self, other: Region) -> bool:
         if self.memory != other.memory:
             return False
-        is_whole = not (self.itemsize and other.itemsize)
-        return is_whole or bool(np.shares_memory(self._outline(), other._outline()))
+        if not all(region.itemsize or region.spans is not None for region in (self, other)):
+            return True
+        if self.spans is None and other.spans is None:
+            return bool(np.shares_memory(self._outline(), other._outline()))
+        return bool(self._spans() & other._spans())
+
+    def _spans(self) -> Spans:
+        if self.spans is not None:
+            return self.spans
+        return Spans.of_view(self.offset, self.shape, self.strides, self.itemsize)
 
     def _outline(self) -> np.ndarray:
         """An array at a made-up address, for NumPy to compare and never to read."""
@@ -75,6 +111,8 @@ class Step:
     is_pageable: bool = False
     reads: tuple[Region, ...] = ()
     writes: tuple[Region, ...] = ()
+    atomics: tuple[Region, ...] = ()
+    language: str = "pytorch"
 
     def ends_by(self, clock: Clock) -> bool:
         return clock.get(self.stream, 0) >= self.clock[self.stream]
@@ -116,7 +154,7 @@ class Order:
 
     def to_json(self) -> dict[str, Any]:
         """Without lines and regions. JSON's keys are strings, so a clock is a list of pairs."""
-        bare = (replace(it, place=None, reads=(), writes=()) for it in self.steps)
+        bare = (replace(it, place=None, reads=(), writes=(), atomics=()) for it in self.steps)
         steps = [asdict(it) | {"clock": list(it.clock.items())} for it in bare]
         return {"steps": steps, "racing": self.racing}
 
@@ -137,6 +175,7 @@ class _Use(NamedTuple):
     region: Region
     writes: bool
     is_former: bool = False  # by a freed tensor, whose memory this one may have
+    is_atomic: bool = False
 
 
 @dataclass(eq=False)
@@ -144,28 +183,42 @@ class _Memory:
     size: int = 0
     home: int = HOST  # the stream that it was made on
     announced: set[int] = field(default_factory=set)  # by record_stream
+    unwritten: Finding | None = None  # reported if it is read before anything writes it
     uses: dict[int, dict[_Use, Step]] = field(default_factory=lambda: defaultdict(dict))
 
 
 class Schedule:
-    """Streams are named by any number, and are renumbered in the order of their first use."""
+    """Streams are named by their handles, and are renumbered in the order of their first use.
+
+    The default stream is CUDA's legacy one: it waits for every blocking stream, and they for it.
+    """
 
     def __init__(self, on_finding: Callable[[Finding], object]) -> None:
         self.order = Order()
         self._on_finding = on_finding
         self._numbers = {HOST: HOST, DEFAULT: DEFAULT}
+        self._blocking: set[int] = set()
         self._clocks: dict[int, Clock] = defaultdict(dict)
         self._memory: dict[int, _Memory] = defaultdict(_Memory)
         self._freed: dict[int, deque[_Memory]] = defaultdict(lambda: deque(maxlen=MOST_FREED))
         self._causes: set[object] = set()
 
     def _number(self, stream: int) -> int:
-        return self._numbers.setdefault(stream, len(self._numbers) - 1)
+        stream = DEFAULT if stream == LEGACY else stream
+        number = self._numbers.setdefault(stream, len(self._numbers) - 1)
+        if stream >= PER_THREAD and stream % 2 == 0:
+            self._blocking.add(number)
+        return number
 
     def mark(self, stream: int | None) -> Clock:
         """What will have ended when the stream gets this far. None is the whole device."""
-        numbers = list(self._clocks) if stream is None else [HOST, self._number(stream)]
-        return _joined(self._clocks[number] for number in numbers)
+        if stream is None:
+            return _joined(self._clocks.values())
+        number = self._number(stream)
+        implied = {DEFAULT} if number in self._blocking else set()
+        implied = self._blocking if number == DEFAULT else implied
+        self._clocks[number] = _joined(self._clocks[other] for other in (HOST, number, *implied))
+        return self._clocks[number]
 
     def wait(self, waiter: int, mark: Clock, place: Location | None) -> None:
         number = self._number(waiter)
@@ -177,16 +230,25 @@ class Schedule:
         """The step's clock is filled in here."""
         number, clock = self._number(step.stream), self.mark(step.stream)
         self._clocks[number] = clock = clock | {number: clock.get(number, 0) + 1}
+        uses = [_Use(it, False) for it in step.reads] + [_Use(it, True) for it in step.writes]
+        uses += [_Use(region, True, is_atomic=True) for region in step.atomics]
+        if any(use.region.spans for use in uses):  # too large to keep with every step
+            step = replace(step, reads=(), writes=(), atomics=())
         step = replace(step, stream=number, clock=clock)
         if len(self.order.steps) < MOST_STEPS:
             self.order.steps.append(step)
-        uses = [_Use(it, False) for it in step.reads] + [_Use(it, True) for it in step.writes]
         for use in uses:
             self._check(use, step)
         for use in uses:
             own = self._memory[use.region.memory].uses[number]
             own.pop(use, None)  # so that they stay in the stream's order
             own[use] = step
+            while len(own) > MOST_USES or next(iter(own.values())).ends_by(self._clocks[HOST]):
+                del own[next(iter(own))]
+
+    def expect_write(self, memory: int, finding: Finding | None) -> None:
+        """Report `finding` if a step reads the memory before any step has written it."""
+        self._memory[memory].unwritten = finding
 
     def host_uses(self, region: Region, *, writes: bool, place: Location | None) -> None:
         if region.memory in self._memory:
@@ -217,11 +279,16 @@ class Schedule:
 
     def _check(self, use: _Use, step: Step) -> None:
         memory = self._memory[use.region.memory]
+        unwritten, memory.unwritten = memory.unwritten, None
+        if unwritten and not use.writes and use.region.spans is None:  # a kernel finds the poison
+            reader = (replace(step.place, note="reads it"),) if step.place else ()
+            self.report(replace(unwritten, locations=(*reader, *unwritten.locations)))
         for uses in memory.uses.values():
             for earlier_use, earlier in reversed(uses.items()):
                 if earlier.ends_by(step.clock):
                     break
                 clashes = use.writes or (earlier_use.writes and not earlier_use.is_former)
+                clashes &= not (use.is_atomic and earlier_use.is_atomic)
                 if clashes and use.region.meets(earlier_use.region):
                     self._report(step, use, earlier, earlier_use, memory.home)
                     break
@@ -250,8 +317,12 @@ def _race(step: Step, use: _Use, earlier: Step, earlier_use: _Use, home: int) ->
     who = "the host" if step.stream == HOST else step.phrase
     does, did = ("write" if it.writes else "read" for it in (use, earlier_use))
     notes = f"{stream_name(step.stream)} {does}s", f"{stream_name(earlier.stream)} {did}s"
-    message = f"{who} may {does} a tensor before {earlier.phrase} has finished with it"
-    hint = SYNC_FIRST if step.stream == HOST else WAIT_FOR_IT
+    name = use.region.name or earlier_use.region.name
+    what = f"`{name}`" if name else "an array" if earlier.language in WAIT_IN else "a tensor"
+    message = f"{who} may {does} {what} before {earlier.phrase} has finished with it"
+    hint = WAIT_IN.get(step.language, WAIT_FOR_IT)
+    if step.stream == HOST:
+        hint = SYNC_FIRST if earlier.language == "pytorch" else SYNC_STREAM
     if earlier_use.is_former:
         message = f"{who} may overwrite a freed tensor that {earlier.phrase} is still using"
         notes = f"{notes[0]} a new tensor", f"{stream_name(earlier.stream)} uses the old one"

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 import warnings
 import weakref
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from gpulearn.analysis.cards import EMULATED
+from gpulearn.analysis.effects import Effects, run_trial
 from gpulearn.analysis.occupancy import REGISTERS_PER_SM, round_up
 from gpulearn.analysis.report import LaunchReport, inspect_launch
 from gpulearn.analysis.streams import HOST, Clock, Schedule
@@ -19,7 +21,7 @@ from gpulearn.emulator import launch as limits
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.machine import DEFAULT_WORK_LIMIT
 from gpulearn.emulator.memory import Allocation, Memory
-from gpulearn.findings import KernelError
+from gpulearn.findings import Finding, KernelError
 from gpulearn.frontends import sources
 from gpulearn.frontends.holders.account import with_roles
 from gpulearn.frontends.holders.ledger import UNLABELLED, Label, Ledger, Shortage
@@ -53,7 +55,8 @@ class Device:
 
     `counters` holds `bytes_to_device`, `bytes_to_host`, `copies`, `syncs`, and for a library's own
     operations on device arrays `library_launches` and `library_flops`. `launch` runs a kernel:
-    here, unless a worker has replaced it with a call to the grader's emulator.
+    here, unless a worker has replaced it with a call to the grader's emulator. `trial` likewise
+    runs one, with or without the sanitizer, but counts nothing and leaves memory unchanged.
     """
 
     def __init__(self) -> None:
@@ -62,21 +65,45 @@ class Device:
         self.bytes_in_use = 0
         self.peak_bytes = 0
         self.ledger = Ledger()
-        self.launch: Callable[[Launch], None] = self._emulate
+        self.launch: Callable[[Launch], Effects | None] = self._emulate
+        self.trial: Callable[[Launch, bool], Effects] = self._try
         self.listeners: list[Callable[[LaunchReport], None]] = []
         # These get each change in bytes, and a key that an allocation shares with its release.
         self.memory_listeners: list[Callable[[int, object], None]] = []
         self.refusal_listeners: list[Callable[[int], None]] = []  # get a size that did not fit
         self.shortage_listeners: list[Callable[[Shortage], None]] = []  # and what held the rest
         self.count_listeners: list[Callable[[Mapping[str, int]], None]] = []
-        self.schedule: Schedule | None = None  # follows PyTorch's streams, for whoever sets it
+        self.schedule: Schedule | None = None  # checks the order of streams, if it is set
+        self.report: Callable[[Finding], object] = lambda finding: None  # see `watch`
         self.progress: Callable[[Launch, int], None] | None = None  # gets the blocks done so far
         self.work_limit, self.trace = DEFAULT_WORK_LIMIT, False
         self.unoptimized = False  # Numba then marks each index, to be checked on its own axis
         self.is_watched = False  # by `gpulearn run`, which shows the findings
         self._running = threading.RLock()  # the host's threads take turns
 
-    def _emulate(self, launch: Launch) -> None:
+    def watch(self, on_finding: Callable[[Finding], object]) -> None:
+        """Check streams from here on, and pass on the findings that no launch's report holds."""
+        self.report, self.schedule = on_finding, Schedule(on_finding)
+
+    @contextlib.contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """Keep the work inside out of the counters, the peak memory and the schedule."""
+        counters, peak = self.counters.copy(), self.peak_bytes
+        schedule, listeners = self.schedule, self.count_listeners
+        self.schedule, self.count_listeners = None, []
+        try:
+            yield
+        finally:
+            self.schedule, self.count_listeners = schedule, listeners
+            self.peak_bytes = max(peak, self.bytes_in_use)
+            self.counters.clear()
+            self.counters.update(counters)
+
+    def _try(self, launch: Launch, checked: bool) -> Effects:
+        with self._running:
+            return run_trial(launch, self.memory, self.work_limit, checked=checked)
+
+    def _emulate(self, launch: Launch) -> Effects:
         with self._running:
             report = inspect_launch(
                 launch,
@@ -90,6 +117,7 @@ class Device:
                 listener(report)
         if report.stopped:
             raise KernelError(report.stopped)
+        return Effects.of(report)
 
     def allocate(self, size: int) -> Allocation | None:
         """Fresh memory, given back when the last reference goes. None if the card has no room."""
@@ -99,7 +127,13 @@ class Device:
             return None
         allocation = self.memory.allocate(size)
         weakref.finalize(allocation, self.release, claimed, owner)
+        self.forget_uses(allocation.data.ctypes.data)
         return allocation
+
+    def forget_uses(self, memory: int) -> None:
+        """Tell the schedule that the bytes at this host address belong to a new allocation."""
+        if self.schedule:
+            self.schedule.free(memory)
 
     def bytes_at(self, address: int, size: int) -> np.ndarray:
         """A view of device memory for the host's copies and library operations."""

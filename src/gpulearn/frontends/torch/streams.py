@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 import time
 from typing import Any
 
 import torch
 
-from gpulearn.analysis.streams import HOST, Clock
+from gpulearn.analysis.streams import DEFAULT, HOST, Clock, new_stream
 from gpulearn.frontends.device import current_device, warn_about_times
 from gpulearn.frontends.torch.naming import CARD, names_card
 
@@ -55,13 +54,12 @@ class Event:
 class Stream:
     device = CARD
     device_index = 0
-    _numbers = itertools.count()
 
     def __init__(self, device: Any = None, priority: int = 0) -> None:
         if device is not None and not names_card(device):
             raise ValueError(f"Expected a cuda device, but got: {device}")
         self.priority = priority
-        self.stream_id = self.cuda_stream = next(self._numbers)
+        self.stream_id = self.cuda_stream = new_stream(blocking=False)
         self._outer: list[Stream] = []
 
     @staticmethod
@@ -105,6 +103,7 @@ class Stream:
 
 
 DEFAULT_STREAM = Stream()
+DEFAULT_STREAM.stream_id = DEFAULT_STREAM.cuda_stream = DEFAULT
 
 
 class _Selection(threading.local):
@@ -126,7 +125,7 @@ def set_stream(stream: Stream | None) -> None:
 class ExternalStream(Stream):
     def __init__(self, stream_ptr: int, device: Any = None) -> None:
         super().__init__(device)
-        self.cuda_stream = stream_ptr
+        self.stream_id = self.cuda_stream = stream_ptr
 
 
 def _for_any_device(real: Any, emulated: type) -> type:
