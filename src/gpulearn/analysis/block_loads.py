@@ -23,7 +23,7 @@ class BlockLoads(Observer):
 
     def on_access(self, access: Access) -> None:
         transfer, group = access.transfer, access.group
-        if access.region.space != "global" or transfer.kind != "load":
+        if access.region.space != "global" or transfer.kind != "read":
             return
         if group.is_full:
             self._batch += self._block_lanes * transfer.width
