@@ -38,7 +38,7 @@ class Experiments:
     together: int
 
     @contextlib.contextmanager
-    def _afresh(self) -> Iterator[tuple[Footprint, dict[Region, Bytes]]]:
+    def afresh(self) -> Iterator[tuple[Footprint, dict[Region, Bytes]]]:
         results, trial = {region: region.data.copy() for region in self.run.before}, Footprint()
         self.run.undo()
         try:
@@ -57,7 +57,7 @@ class Experiments:
         return any(self._differs(replace(self.launch, padding=(positions, it))) for it in FILLERS)
 
     def _differs(self, launch: Launch) -> bool:
-        with self._afresh() as (trial, results):
+        with self.afresh() as (trial, results):
             try:
                 execute(launch, self.memory, [trial], 4 * self.work, together=self.together)
             except KernelError:
@@ -75,7 +75,7 @@ class Experiments:
             return None
         if not any(block.is_latch and block.polls for block in decode(launch.kernel).blocks):
             return None
-        with self._afresh() as (trial, _):
+        with self.afresh() as (trial, _):
             try:
                 limit = 2 * STAGGERED_WORK
                 execute(launch, self.memory, [trial], limit, together=launch.blocks, waves=waves)

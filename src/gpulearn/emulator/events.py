@@ -213,6 +213,20 @@ class Observer:
         """As a batch starts: `site` may read a register that nothing has written by then."""
         return None
 
+    def on_unset_variable(self, site: Site, name: str, lanes: int) -> Doubt | None:
+        """In an instrumented build: a variable is declared with no value."""
+        return None
+
+    def on_outside_axis(
+        self, site: Site, name: str, axis: int, which: Mask, indices: Lanes, extents: Lanes
+    ) -> Doubt | None:
+        """In an instrumented build: the lanes in `which` index an array outside one of its axes."""
+        return None
+
+    def on_undefined_shift(self, site: Site, which: Mask, counts: Lanes, bits: int) -> Doubt | None:
+        """The lanes in `which` shift a C++ integer by a negative count, or by `bits` or more."""
+        return None
+
     def on_use(self, finding: Finding, site: Site, how: str) -> None:
         """A value in doubt reached a global store, an address or a branch."""
 
