@@ -12,6 +12,8 @@ from gpulearn.emulator.lanes import Indices, Mask
 from gpulearn.emulator.launch import Array
 from gpulearn.emulator.regions import Region
 
+MAX_GAP_BYTES = 1 << 30  # in a larger allocation, only a strided view's ends are checked
+
 
 @dataclass(frozen=True)
 class Extent:
@@ -45,7 +47,8 @@ def extent_of(region: Region, language: str) -> Extent | None:
     if start < 0 or end > region.size:
         return None
     gaps = None
-    if max(sizes) < end - start and any(array.strides for array in arrays):
+    is_strided = max(sizes) < end - start and any(array.strides for array in arrays)
+    if is_strided and region.size <= MAX_GAP_BYTES:
         gaps = np.zeros(region.size, bool)
         gaps[start:end] = True
         for array in arrays:

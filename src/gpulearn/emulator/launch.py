@@ -138,6 +138,15 @@ class Launch:
         return len(self.sample) or self.blocks
 
     @property
+    def argument_words(self) -> list[int]:
+        """The aligned 64-bit words of the arguments. Any of them may be a pointer."""
+        return [
+            int.from_bytes(argument[start : start + 8], "little")
+            for argument in self.arguments
+            for start in range(0, len(argument) - 7, 8)
+        ]
+
+    @property
     def block_threads(self) -> int:
         return math.prod(self.block)
 

@@ -16,6 +16,7 @@ from gpulearn.emulator.events import Doubt, Site
 from gpulearn.emulator.lanes import Group
 from gpulearn.emulator.launch import Dim3
 from gpulearn.emulator.shadows import Marks, Shadows
+from gpulearn.findings import Finding
 
 UNKNOWN = np.iinfo(np.int64).max  # a mark that outranks every other when marks merge
 
@@ -27,6 +28,14 @@ class InconclusiveError(Exception):
 @dataclass(frozen=True)
 class Unknown(Doubt):
     """Loaded values that may differ from those of the whole launch."""
+
+    @classmethod
+    def everywhere(cls, cells: int) -> Unknown:
+        return cls(np.ones(cells, bool), _never_reported)
+
+
+def _never_reported(index: int) -> Finding:
+    raise AssertionError("an unknown value is no mistake")
 
 
 def choose_blocks(grid: Dim3, count: int) -> tuple[int, ...]:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from gpulearn.emulator.launch import Array
+
 
 def dtype_named(name: str) -> np.dtype:
     if name == "bfloat16":  # ml_dtypes takes longer to import than NumPy, and is seldom needed
@@ -26,6 +28,32 @@ def to_library(values: np.ndarray, language: str, *, on_device: bool) -> Any:
     if language == "numba":
         return importlib.import_module("numba.cuda").to_device(values)
     return importlib.import_module("cupy").asarray(values)
+
+
+def empty_on_device(shape: tuple[int, ...], dtype: str, language: str) -> Any:
+    """Return an uninitialized device array of the kind that an answer in that language takes."""
+    if language in ("pytorch", "triton"):
+        torch = importlib.import_module("torch")
+        return torch.empty(shape, dtype=getattr(torch, dtype), device="cuda")
+    if language == "numba":
+        return importlib.import_module("numba.cuda").device_array(shape, dtype_named(dtype))
+    return importlib.import_module("cupy").empty(shape, dtype_named(dtype))
+
+
+def layout_of(name: str, array: Any) -> Array | None:
+    """Return where an array lies on the emulated device, or None if it does not."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(array, torch.Tensor):
+        if not array.is_cuda:
+            return None
+        strides = tuple(stride * array.element_size() for stride in array.stride())
+        address, dtype = array.data_ptr(), str(array.dtype).removeprefix("torch.")
+    elif interface := getattr(array, "__cuda_array_interface__", None):
+        strides = tuple(interface.get("strides") or ())
+        address, dtype = int(interface["data"][0]), array.dtype.name
+    else:
+        return None
+    return Array(name, tuple(array.shape), dtype_named(dtype).itemsize, address, "", strides, dtype)
 
 
 def to_tensor(values: np.ndarray) -> Any:

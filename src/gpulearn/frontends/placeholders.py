@@ -35,6 +35,23 @@ class HostRecord:
         self.operations = 0  # of libraries, which may have changed any array but an input
         self.has_garbage = False  # a library has computed with data that a real run would have
         self.has_fetched_garbage = False
+        self._inputs: dict[str, tuple[int, np.ndarray | None]] = {}
+
+    def add_input(self, name: str, address: int, values: np.ndarray | None) -> None:
+        """Note where an input lies. `values` is None for a placeholder."""
+        self._inputs[name] = address, values
+
+    def to_json(self) -> dict[str, Any]:
+        """`inputs` gives the slot of each input that the host has not changed."""
+        inputs = {}
+        for name, (address, values) in self._inputs.items():
+            allocation = current_device().memory.find(address)
+            if allocation is None or allocation.slot in self.written:
+                continue
+            if values is None or allocation.data.tobytes() == values.tobytes():
+                inputs[name] = allocation.slot
+        touched = sorted(self.read | self.written)
+        return {"inputs": inputs, "touched": touched, "operations": self.operations}
 
     def note_operation(self) -> None:
         self.operations += 1

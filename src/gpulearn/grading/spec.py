@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +25,10 @@ class Values:
     shape: tuple[int, ...]
     dtype: str
     draw: Callable[[np.random.Generator, tuple[int, ...]], np.ndarray] | None
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * dtype_named(self.dtype).itemsize
 
     def make(self, generator: np.random.Generator) -> np.ndarray:
         if self.draw:

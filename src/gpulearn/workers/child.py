@@ -20,6 +20,7 @@ import numpy as np
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import Allocation
 from gpulearn.findings import Finding, KernelError
+from gpulearn.frontends import placeholders
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.failures import explain, without_colours
 from gpulearn.workers import wire
@@ -54,12 +55,11 @@ class _Channel:
 
     def launch(self, launch: Launch) -> None:
         """Have the grader's emulator run a kernel, after sending it what the host has changed."""
+        if placeholders.is_active():
+            return self._launch_sample(launch)
         allocations = {it.slot: it for it in current_device().memory.allocations()}
         if sum(it.data.size for it in allocations.values()) > SYNC_ALL_BELOW:
-            words = (int.from_bytes(argument[:8], "little") for argument in launch.arguments)
-            named = (array.address for array in launch.arrays)
-            passed = filter(None, map(current_device().memory.find, [*words, *named]))
-            allocations = {it.slot: it for it in passed}
+            allocations = _passed_to(launch)
         uploads = []
         for slot, allocation in allocations.items():
             if self._synced.get(allocation) != (data := allocation.data.tobytes()):
@@ -73,6 +73,24 @@ class _Channel:
         print(reply["printed"], end="")
         if reply["stopped"]:
             raise KernelError(Finding.from_json(reply["stopped"]))
+
+    def _launch_sample(self, launch: Launch) -> None:
+        """Send no data, and get none back: the grader has its own copy of the inputs."""
+        record = placeholders.record()
+        if record.has_fetched_garbage:
+            raise placeholders.CannotFollow("the host code reads a kernel's partial results")
+        sizes = [(slot, allocation.data.size) for slot, allocation in _passed_to(launch).items()]
+        self.send(launch=dataclasses.asdict(launch), sizes=sizes, host=record.to_json())
+        record.has_launched = True
+        if reason := self.receive()["stop"]:
+            raise placeholders.CannotFollow(reason)
+
+
+def _passed_to(launch: Launch) -> dict[int, Allocation]:
+    """Return, by slot, the allocations that the arguments point into, in structures too."""
+    addresses = [*launch.argument_words, *(array.address for array in launch.arrays)]
+    found = filter(None, map(current_device().memory.find, addresses))
+    return {allocation.slot: allocation for allocation in found}
 
 
 def _format_warning(message: object, category: type, *where: object, **more: object) -> str:

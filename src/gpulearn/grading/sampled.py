@@ -1,0 +1,173 @@
+"""Grades an answer at sizes too large to emulate in full, on a sample of each launch's blocks.
+
+A case fails only on evidence that holds for the whole launch. Where the sample cannot follow the
+answer, its note says so and nothing is held against it.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import mmap
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpulearn.analysis.samples import SampleReport, run_sample
+from gpulearn.emulator import sparse
+from gpulearn.emulator.launch import Array
+from gpulearn.emulator.memory import SLOT_BITS
+from gpulearn.findings import Finding
+from gpulearn.frontends.arrays import dtype_named
+from gpulearn.frontends.placeholders import LARGEST_REAL_BYTES
+from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.sampled_task import run_sampled_case
+from gpulearn.grading.sampled_values import compare_sampled
+from gpulearn.grading.spec import Exercise, Sampled, Values
+from gpulearn.workers.sampling import LAUNCH_WORK_LIMIT, Sample, SamplingMirror, sample_size
+from gpulearn.workers.wire import restore
+from gpulearn.workers.worker import AnswerError, Worker
+
+PERIOD_PAGES = 509  # a prime, so that an offset that is off by a power of 2 finds other values
+LEAST_COVERAGE = 0.9
+SECOND_SAMPLE_FACTOR = 8  # blocks may differ, so a larger sample must confirm a shortfall
+NOT_FOLLOWED = "not followed to the end"
+GROW_THE_GRID = (
+    "The launch's work must grow with its input. Compute the grid from the size, with no cap, or "
+    "keep the cap and use a grid-stride loop."
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`notes` says, for each case, how much of it was checked."""
+
+    findings: tuple[Finding, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def run(worker: Worker, folder: ExerciseFolder, harness: str | None) -> Outcome:
+    """Run the sampled cases, up to the first that fails. The worker is of no further use."""
+    notes, is_alive = [], True
+    for number, sampled in enumerate(folder.spec.sampled):
+        if not is_alive:
+            notes.append(f"{sampled.case}: not run")
+            continue
+        findings, note, is_alive = _run_case(worker, folder, harness, sampled, number)
+        notes.append(f"{sampled.case}: {note}")
+        if findings:
+            label = f"{sampled.case}, sampled"
+            return Outcome(tuple(replace(found, case=label) for found in findings), tuple(notes))
+    return Outcome((), tuple(notes))
+
+
+def _is_large(value: object) -> bool:
+    return isinstance(value, Values) and value.nbytes > LARGEST_REAL_BYTES
+
+
+def _make(value: Values, generator: np.random.Generator) -> np.ndarray:
+    """Return an input that cannot be written. A large one repeats a few pages of values."""
+    dtype = dtype_named(value.dtype)
+    if not _is_large(value):
+        values = value.make(generator)
+        values.flags.writeable = False
+        return values
+    period = replace(value, shape=(PERIOD_PAGES * mmap.PAGESIZE // dtype.itemsize,))
+    data = sparse.repeated(period.make(generator).view(np.uint8), value.nbytes, writable=False)
+    return data.view(dtype).reshape(value.shape)
+
+
+def _run_case(
+    worker: Worker, folder: ExerciseFolder, harness: str | None, sampled: Sampled, number: int
+) -> tuple[list[Finding], str, bool]:
+    """Return the findings, the note, and whether the child is still alive."""
+    case = sampled.case
+    generator = np.random.default_rng(zlib.crc32(f"{folder.id} sampled {number}".encode()))
+    arguments, sent, inputs = dict[str, Any](), dict[str, Any](), dict[str, np.ndarray]()
+    for name, value in case.arguments.items():
+        sent[name] = arguments[name] = value
+        if isinstance(value, Values):
+            sent[name] = {"shape": value.shape, "dtype": value.dtype}
+        if isinstance(value, Values) and value.draw:
+            arguments[name] = _make(value, generator)
+            inputs[name] = arguments[name].reshape(-1).view(np.uint8)
+            sent[name] = sent[name] if _is_large(value) else arguments[name]
+    worker.mirror = mirror = SamplingMirror(inputs)
+    task = functools.partial(worker.call, run_sampled_case, language=folder.language)
+    try:
+        reply = task(arguments=sent, outputs=case.outputs, harness=harness)
+        if "obstacle" in reply:
+            return mirror.findings, _note(mirror, 0, str(reply["obstacle"])[:200]), True
+        if "raised" in reply:
+            raised = Finding.from_json(reply["raised"])
+            if raised.kind == "unsupported":
+                return mirror.findings, _note(mirror, 0, raised.message), True
+            return [*mirror.findings, replace(raised, severity="error")], _note(mirror, 0), True
+        results: tuple[Array, ...] = restore(tuple[Array, ...], reply["results"])
+        mirror.note_host(reply["host"])
+    except AnswerError:  # it touched a placeholder's data, or took too long over so large an input
+        return mirror.findings, _note(mirror, 0, "the host code needs the arrays' data"), False
+    findings = mirror.findings or list(_shortfalls(folder.spec, sampled, mirror, results))[:1]
+    compared = 0
+    for result in () if findings else results:
+        slot = result.address >> SLOT_BITS
+        if (stores := mirror.stores.get(slot)) and (held := mirror.memory.find(result.address)):
+            count, wrong = compare_sampled(folder.spec, sampled, arguments, result, held, stores)
+            compared, findings = compared + count, findings + [wrong] if wrong else findings
+    return findings, _note(mirror, compared), True
+
+
+def _note(mirror: SamplingMirror, compared: int, obstacle: str = "") -> str:
+    reports = [sample.report for sample in mirror.samples]
+    ran = sum(report.launch.emulated_blocks for report in reports)
+    note = f"ran {ran:,} of {sum(report.launch.blocks for report in reports):,} blocks"
+    note += f", compared {compared:,} values" * bool(compared)
+    stops = (f"{r.launch.kernel.name} {r.obstacle}" for r in reports if r.obstacle)
+    obstacle = "" if mirror.findings else obstacle or next(stops, "")
+    return note + f"; {NOT_FOLLOWED}, because {obstacle}" * bool(obstacle)
+
+
+def _shortfalls(
+    spec: Exercise, sampled: Sampled, mirror: SamplingMirror, results: tuple[Array, ...]
+) -> Iterator[Finding]:
+    """Yield a finding for each large array that the launches are too small to cover."""
+    sizes = {name: v.nbytes for name, v in sampled.case.arguments.items() if isinstance(v, Values)}
+    arrays = [(name, slot, sizes[name], "read") for name, slot in mirror.input_slots.items()]
+    for result in results:
+        size = math.prod(result.shape) * result.itemsize
+        if result.address >> SLOT_BITS not in mirror.input_slots.values():
+            arrays.append((result.name, result.address >> SLOT_BITS, size, "write"))
+    exempt = {*sampled.partly_used, *spec.host_may_read}
+    for name, slot, size, verb in arrays:
+        if size <= LARGEST_REAL_BYTES or name in exempt or slot in mirror.touched:
+            continue
+        samples = [sample for sample in mirror.samples if slot in sample.passed]
+        if _most_moved([s.report for s in samples], slot, verb) >= LEAST_COVERAGE * size:
+            continue
+        most = _most_moved([_larger(sample, mirror) for sample in samples], slot, verb)
+        if samples and most < LEAST_COVERAGE * size:
+            launch = max((s.report.launch for s in samples), key=lambda launch: launch.blocks)
+            message = (
+                f"the grid is too small: {launch.kernel.name} has {launch.blocks:,} "
+                f"{launch.kernel.block_word}s, and if each does as much as the busiest one that "
+                f"was sampled, they {verb} {most:,.0f} of the {size:,} bytes of {name}"
+            )
+            yield Finding("wrong-result", message, launch.caller, GROW_THE_GRID)
+
+
+def _most_moved(reports: list[SampleReport], slot: int, verb: str) -> float:
+    """Estimate an upper bound on the bytes of one allocation that whole launches move."""
+    total = 0.0
+    for report in reports:
+        moved = report.most_read if verb == "read" else report.most_written
+        total += math.inf if moved is None else moved.get(slot, 0) * report.launch.blocks
+    return total
+
+
+def _larger(sample: Sample, mirror: SamplingMirror) -> SampleReport:
+    launch = sample.report.launch
+    blocks = SECOND_SAMPLE_FACTOR * sample_size(launch)
+    return run_sample(launch, mirror.memory, sample.inputs, blocks, 4 * LAUNCH_WORK_LIMIT)

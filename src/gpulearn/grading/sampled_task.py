@@ -1,0 +1,50 @@
+"""The child's side of a sampled case."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from gpulearn.frontends import placeholders
+from gpulearn.frontends.arrays import empty_on_device, layout_of
+from gpulearn.frontends.failures import explain
+from gpulearn.grading import tasks
+from gpulearn.grading.spec import RESULT
+
+
+def run_sampled_case(
+    language: str, arguments: dict[str, Any], outputs: list[str], harness: str | None
+) -> dict[str, Any]:
+    """Call the answer, and return where its results lie. A large array arrives as a dict."""
+    record = placeholders.activate()
+    gc.collect()
+    given = tasks.hand_over(arguments, language, True)
+    for name, value in arguments.items():
+        if isinstance(value, dict):
+            given[name] = empty_on_device(tuple(value["shape"]), value["dtype"], language)
+        if name not in outputs and (layout := layout_of(name, given[name])):
+            record.add_input(name, layout.address, value if isinstance(value, np.ndarray) else None)
+    try:
+        call, gather = tasks.staged("answer", given, harness)
+        returned = gather(call())
+    except placeholders.CannotFollow as error:
+        return {"obstacle": str(error)}
+    except Exception as error:
+        if record.has_garbage or record.has_fetched_garbage or _is_out_of_memory(error):
+            return {"obstacle": "the host code needs the arrays' data"}
+        return {"raised": explain(error).to_json()}
+    results = {name: given[name] for name in outputs}
+    results = results or (dict(returned) if isinstance(returned, Mapping) else {RESULT: returned})
+    layouts = filter(None, (layout_of(str(name), value) for name, value in results.items()))
+    if record.has_fetched_garbage:  # with the real values, it might have changed its results
+        record.note_operation()
+    return {"results": [asdict(layout) for layout in layouts], "host": record.to_json()}
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """The host's memory, that is. PyTorch's allocator for it raises a plain `RuntimeError`."""
+    return isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error)
