@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from gpulearn.analysis.effects import Effects
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import Allocation
 from gpulearn.findings import Finding, KernelError
@@ -53,18 +54,30 @@ class _Channel:
     def receive(self) -> dict[str, Any]:
         return wire.decode(self._read)
 
-    def launch(self, launch: Launch) -> None:
-        """Have the grader's emulator run a kernel, after sending it what the host has changed."""
-        if placeholders.is_active():
-            return self._launch_sample(launch)
+    def _changes(self, launch: Launch) -> tuple[dict[int, Allocation], list[tuple[int, bytes]]]:
+        """Return the allocations that a launch may use, and those that the host has changed."""
         allocations = {it.slot: it for it in current_device().memory.allocations()}
         if sum(it.data.size for it in allocations.values()) > SYNC_ALL_BELOW:
             allocations = _passed_to(launch)
         uploads = []
         for slot, allocation in allocations.items():
             if self._synced.get(allocation) != (data := allocation.data.tobytes()):
-                self._synced[allocation] = data
                 uploads.append((slot, data))
+        return allocations, uploads
+
+    def trial(self, launch: Launch, checked: bool) -> Effects:
+        """Have the grader try a kernel. It keeps neither the uploads nor the results."""
+        uploads = self._changes(launch)[1]
+        self.send(launch=dataclasses.asdict(launch), uploads=uploads, trial=checked)
+        return Effects.from_message(self.receive())
+
+    def launch(self, launch: Launch) -> Effects | None:
+        """Have the grader's emulator run a kernel, after sending it what the host has changed."""
+        if placeholders.is_active():
+            self._launch_sample(launch)
+            return None
+        allocations, uploads = self._changes(launch)
+        self._synced.update((allocations[slot], data) for slot, data in uploads)
         self.send(launch=dataclasses.asdict(launch), uploads=uploads)
         reply = self.receive()
         for slot, data in reply["written"]:
@@ -73,6 +86,7 @@ class _Channel:
         print(reply["printed"], end="")
         if reply["stopped"]:
             raise KernelError(Finding.from_json(reply["stopped"]))
+        return Effects.from_message(reply["effects"])
 
     def _launch_sample(self, launch: Launch) -> None:
         """Send no data, and get none back: the grader has its own copy of the inputs."""
@@ -123,7 +137,7 @@ def serve(
     _confine(output, folder, emulated, stack)
     channel = _Channel(descriptor)
     if emulated:
-        current_device().launch = channel.launch
+        current_device().launch, current_device().trial = channel.launch, channel.trial
     pid = os.getpid()
     while True:
         request = channel.receive()

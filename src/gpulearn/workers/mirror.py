@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpulearn.analysis.effects import Effects, run_trial
 from gpulearn.analysis.report import LaunchReport, inspect_launch
 from gpulearn.emulator.lanes import Mask
 from gpulearn.emulator.launch import Launch
@@ -17,6 +18,7 @@ from gpulearn.workers.wire import WireError, restore
 
 LAUNCH_WORK = 8_000_000  # what a launch costs before its first instruction
 BYTE_WORK = 64  # for each byte kept as evidence, so that the work limit bounds memory too
+TRIAL_FACTOR = 2  # trial launches share an allowance of their own, this many times the work limit
 MAX_HELD_BYTES = 1 << 30
 MAX_PTX_BYTES = 8 << 20
 
@@ -35,6 +37,7 @@ class Mirror:
         """Start a new case. Whatever memory holds by now counts as uploaded."""
         self.reports: list[LaunchReport] = []
         self.work, self._work_limit, self._trace = 0, work_limit, trace
+        self._trial_allowance = TRIAL_FACTOR * work_limit
         self.results: dict[int, Selection] = {}  # by slot: what kernels wrote, and is still there
         # For each launch: the uploaded bytes that it read, and the bytes that it wrote.
         self.flow: list[tuple[list[Selection], list[Selection]]] = []
@@ -42,6 +45,8 @@ class Mirror:
     def serve(self, message: dict[str, Any]) -> dict[str, Any]:
         try:
             launch = launch_from(message["launch"])
+            if "trial" in message:
+                return self._trial(launch, message["uploads"], bool(message["trial"])).to_message()
             self._update(message["uploads"])
         except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise WireError(f"a garbled launch ({error})") from None
@@ -69,7 +74,19 @@ class Mirror:
         self.flow.append((uploads, outputs))
         self.work += BYTE_WORK * sum(data.size for data, _ in uploads + outputs)
         stopped = report.stopped and report.stopped.to_json()
-        return {"written": written, "printed": report.printed, "stopped": stopped}
+        reply = {"written": written, "printed": report.printed, "stopped": stopped}
+        return reply | {"effects": Effects.of(report).to_message()}
+
+    def _trial(self, launch: Launch, uploads: list[tuple[int, bytes]], checked: bool) -> Effects:
+        """Run a launch that counts for nothing, such as an autotuner's, and keep no trace of it."""
+        if (limit := min(self._trial_allowance, self._work_limit)) <= 0:
+            return Effects()
+        memory, contents = Memory(), {slot: held.data for slot, held in self._held.items()}
+        contents |= {int(slot): np.frombuffer(data, np.uint8).copy() for slot, data in uploads}
+        _alive = [memory.adopt(data, slot) for slot, data in contents.items()]
+        effects = run_trial(launch, memory, limit, checked=checked)
+        self._trial_allowance -= LAUNCH_WORK + (effects.work if effects.finished else limit // 4)
+        return effects
 
     def _by_slot(self, masks: dict[int, Mask]) -> list[tuple[int, Mask]]:
         pairs = ((address >> SLOT_BITS, mask) for address, mask in masks.items())
