@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from gpulearn.analysis.advice import Divergence, advise
 from gpulearn.analysis.barriers import Barriers
+from gpulearn.analysis.block_loads import BlockLoads
 from gpulearn.analysis.bounds import Bounds
 from gpulearn.analysis.cards import EMULATED
 from gpulearn.analysis.causes import join_races
@@ -82,6 +83,7 @@ class _Pass:
         self.races = Races(launch, self.findings, earlier)
         self.unset, self.outcomes = Unset(launch, self.findings), _Outcomes(launch, self.findings)
         self.traffic, self.footprint, self.divergence = Traffic(), Footprint(), Divergence(launch)
+        self.block_loads = BlockLoads(launch)
         self.tracer = Tracer(launch) if trace else None
         self.stopped: Finding | None = None
         self.is_stalled, self.work = False, 0
@@ -90,7 +92,7 @@ class _Pass:
         launch = self.launch
         # A read that races may also seem unset. The race is the cause, so it is doubted first.
         checks = [self.races, *(it(launch, self.findings) for it in (Bounds, Barriers)), self.unset]
-        counts = [self.traffic, self.footprint, self.divergence]
+        counts = [self.traffic, self.footprint, self.divergence, self.block_loads]
         observers: list[Observer] = [*checks, self.outcomes, *counts]
         observers += self.tracer.observers if self.tracer else []
         self.work = limit
@@ -146,6 +148,7 @@ def inspect_launch(
         run.footprint.undo()
     counters, footprint = run.traffic.totals(), run.footprint
     counters.update(launches=1, blocks=launch.blocks, threads=launch.blocks * launch.block_threads)
+    counters.update(busiest_block_load_bytes=run.block_loads.most)
     counters.update(global_distinct_sectors=footprint.distinct_sectors())
     findings, races = join_races(run.confirmed(memory, together), run.races.examples())
     if not run.stopped and all(finding.severity == "advice" for finding in findings):
