@@ -6,10 +6,12 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
+from gpulearn.analysis.machine_accesses import ALWAYS, MachineAccesses
 from gpulearn.analysis.requests import (
     BANKS,
     IDLE,
@@ -21,6 +23,7 @@ from gpulearn.analysis.requests import (
 )
 from gpulearn.emulator.events import Access, AccessKind, Observer, Site, Tally, Transfer
 from gpulearn.emulator.lanes import Group, Indices
+from gpulearn.emulator.launch import Kernel
 from gpulearn.findings import Location
 
 __all__ = ["BANKS", "HEADLINE", "IDLE", "SECTOR", "Traffic", "accumulate", "sectors", "wavefronts"]
@@ -47,11 +50,15 @@ class _Count:
     """For one instruction, in one space."""
 
     first: Access
+    share: Fraction  # of these executions, that the machine code makes
     warps: int = 0
     lanes: int = 0
     cost: int = 0
     fewest: int = 0
     worst: tuple[float, Access] | None = None
+
+    def made(self, total: int) -> int:
+        return -(-total * self.share.numerator // self.share.denominator)
 
 
 class _Workload:
@@ -75,7 +82,8 @@ class _Workload:
 class Traffic(Observer):
     """`examples` keeps each instruction's first access, and `worst` its most wasteful one."""
 
-    def __init__(self) -> None:
+    def __init__(self, kernel: Kernel | None = None) -> None:
+        self._machine = kernel and MachineAccesses(kernel)
         self._counts: dict[tuple[Transfer, str], _Count] = {}
         self._splits = Counter[Site]()
         self._counters: Counter[str] = Counter()
@@ -103,18 +111,25 @@ class Traffic(Observer):
         self._counters["mma_during_copies"] += warps
 
     def on_access(self, access: Access) -> None:
-        transfer, group, space = access.transfer, access.group, access.region.space
-        if transfer.asynchronous:  # the card counts these apart from stores
+        group, space = access.group, access.region.space
+        if access.transfer.asynchronous:  # the card counts these apart from stores
             return
+        if space in _BUSIEST:
+            self._workloads[space].add(group)
+        if space == "shared" and self._machine:
+            for made, share in self._machine.of(access):
+                self._count(made, share)
+        else:
+            self._count(access, ALWAYS)
+
+    def _count(self, access: Access, share: Fraction) -> None:
+        transfer, group, space = access.transfer, access.group, access.region.space
         count = self._counts.get((transfer, space))
         if count is None:
-            count = self._counts[transfer, space] = _Count(access)
+            count = self._counts[transfer, space] = _Count(access, share)
         count.warps += group.warps
         count.lanes += group.count
-        if space not in _BUSIEST:
-            return
-        self._workloads[space].add(group)
-        if space == "shared" and transfer.kind == "atomic":
+        if space not in _BUSIEST or (space == "shared" and transfer.kind == "atomic"):
             return
         # Moving every address by whole sectors, or whole words, leaves the count as it was.
         key = (transfer.width, access.shift % (SECTOR if space == "global" else 4))
@@ -148,12 +163,12 @@ class Traffic(Observer):
             if transfer.kind == "atomic":
                 counters[f"{space}_atomics"] += count.lanes
             else:
-                counters[names.requests] += count.warps
-                counters[names.requests_of_width] += count.warps
-                counters[names.bytes] += count.lanes * transfer.width
+                counters[names.requests] += count.made(count.warps)
+                counters[names.requests_of_width] += count.made(count.warps)
+                counters[names.bytes] += count.made(count.lanes) * transfer.width
             if count.cost:
-                counters[names.cost] += count.cost
-                counters[names.fewest] += count.fewest
+                counters[names.cost] += count.made(count.cost)
+                counters[names.fewest] += count.made(count.fewest)
         return sites
 
     def runs(self) -> Iterator[tuple[Tally, int, int]]:

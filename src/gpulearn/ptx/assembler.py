@@ -44,7 +44,7 @@ class Resources:
 
 
 @functools.cache
-def _find() -> str | None:
+def find_ptxas() -> str | None:
     paths = (Path(folder, name) for name in _IN_WHEELS for folder in sys.path if folder)
     return next((str(it) for it in paths if os.access(it, os.X_OK)), shutil.which("ptxas"))
 
@@ -52,7 +52,7 @@ def _find() -> str | None:
 @functools.lru_cache(maxsize=256)
 def resources(ptx: str, entry: str, capability: int = 80) -> Resources | None:
     """None if there is no ptxas, or if it cannot assemble this module by itself."""
-    ptxas = _find()
+    ptxas = find_ptxas()
     if ptxas is None:
         return None
     key = (ptx, entry, capability, Path(ptxas).stat().st_size)

@@ -25,6 +25,7 @@ from gpulearn.ptx.syntax import (
 )
 
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"((?:[^"\\]|\\.)*)".*$', re.MULTILINE)
+ASM_BOUNDARY = re.compile(r"\.(?:begin|end)_asm\b")  # not PTX: `statements_only` adds these
 _IGNORED = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _INLINE_ASM = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _SECTION = re.compile(r"\.section\s+\S+\s*\{[^}]*\}")
@@ -32,6 +33,7 @@ _STATEMENT = re.compile(
     r"""\s*(?:
         \.loc\s(?P<loc>[^\n]*)
       | \.(?:version|target|address_size)\b[^\n]*
+      | \.(?P<asm>begin_asm|end_asm)\b
       | (?P<brace>[{}])
       | (?P<label>[\w$]+)\s*:(?!:)
       | (?P<header>(?:\.(?:visible|weak|extern)\s+)*\.(?:entry|func)\b[^{;]*)
@@ -44,17 +46,17 @@ _DECLARATION = re.compile(r"((?:\.[\w:]+\s*(?:(?<=align\s)\s*\w+\s*)?)+)([^=]+)(
 _INSTRUCTION = re.compile(r"(?:@\s*(!?)\s*([\w$%]+)\s+)?([a-z][\w.:]*)(.*)", re.S)
 _SPACES = ("reg", "param", "local", "shared", "const", "global")
 
+_Statement = tuple[str, str, int]  # its kind, its text and its offset
+
 
 @functools.lru_cache(maxsize=64)
 def parse(text: str) -> Module:
     files = {int(number): unescape(name) for number, name in _FILE.findall(text)}
-    # Some LLVM releases give each line of an asm block the next line of the user's file.
-    text = _INLINE_ASM.sub(lambda block: re.sub(r"\.loc\s.*", "", block[0]), text)
-    statements = _statements(_SECTION.sub("", _IGNORED.sub("", _FILE.sub("", text))))
+    statements = _statements(statements_only(text))
     functions: dict[str, Function] = {}
     variables: list[Variable] = []
     header = ""
-    for kind, content in statements:
+    for kind, content, _ in statements:
         if kind == "header":
             header = content
         elif content == "{" and header:
@@ -65,12 +67,22 @@ def parse(text: str) -> Module:
     return Module(functions, tuple(variables), tuple(files.values()))
 
 
+def statements_only(text: str) -> str:
+    """Remove comments, file names and debug sections, and put boundaries around inline assembly."""
+
+    def bounded(block: re.Match[str]) -> str:
+        # Some LLVM releases give each line of an asm block the next line of the user's file.
+        return ".begin_asm " + re.sub(r"\.loc\s.*", "", block[0]) + "\n.end_asm"
+
+    return _SECTION.sub("", _IGNORED.sub("", _FILE.sub("", _INLINE_ASM.sub(bounded, text))))
+
+
 def unescape(name: str) -> str:
     """Compilers write the bytes of a non-ASCII path as octal escapes."""
     return codecs.decode(name.encode(), "unicode_escape").encode("latin-1").decode(errors="replace")
 
 
-def _statements(text: str) -> Iterator[tuple[str, str]]:
+def _statements(text: str) -> Iterator[_Statement]:
     position, text = 0, text.rstrip("\0 \t\r\n")
     while position < len(text):
         match = _STATEMENT.match(text, position)
@@ -78,7 +90,7 @@ def _statements(text: str) -> Iterator[tuple[str, str]]:
             raise PtxError(f"cannot read the PTX at {text[position:].strip()[:60]!r}")
         position = match.end()
         if match.lastgroup:
-            yield match.lastgroup, match[match.lastgroup].strip()
+            yield match.lastgroup, match[match.lastgroup].strip(), match.start(match.lastgroup)
 
 
 def _declarations(text: str) -> list[Variable]:
@@ -90,11 +102,14 @@ def _declarations(text: str) -> list[Variable]:
         raise PtxError(f"cannot read the declaration {text.strip()[:60]!r}")
     initial = parse_operands(re.sub(r"[{}]|generic\(([^)]*)\)", r"\1", match[3] or ""), Symbol)
     lanes = next((int(word[1]) for word in words if word in ("v2", "v4")), 1)
+    declared = re.search(r"\.align\s+(0x[0-9a-fA-F]+|[1-9]\d*)", match[1])
+    alignment = int(declared[1], 0) if declared else TYPE_BYTES[type_] * lanes
     variables = []
     for item in match[2].split(","):
         extents = [int(extent or len(initial)) for extent in re.findall(r"\[\s*(\d*)\s*\]", item)]
         size = TYPE_BYTES[type_] * lanes * math.prod(extents)
-        variables.append(Variable(item.split("[")[0].strip(), space, type_, size, initial))
+        name = item.split("[")[0].strip()
+        variables.append(Variable(name, space, type_, size, initial, alignment))
     return variables
 
 
@@ -123,7 +138,7 @@ class _FunctionReader:
         self.lines: tuple[SourceLine, ...] = ()
         self.lines_at: dict[tuple[int, ...], tuple[SourceLine, ...]] = {}
 
-    def read(self, header: str, statements: Iterator[tuple[str, str]]) -> Function:
+    def read(self, header: str, statements: Iterator[_Statement]) -> Function:
         match = _HEADER.search(header)
         if not match:
             raise PtxError(f"cannot read the function header {header[:60]!r}")
@@ -138,13 +153,16 @@ class _FunctionReader:
             match[3], match[1] == "entry", parameters, results, tuple(self.variables), body, limit
         )
 
-    def _body(self, statements: Iterator[tuple[str, str]]) -> tuple[Instruction | Label, ...]:
+    def _body(self, statements: Iterator[_Statement]) -> tuple[Instruction | Label, ...]:
         scope = _Scope(None, "")
         # Labels are used before they are defined, so operands are resolved after the last brace.
-        items: list[Label | tuple[str, _Scope, tuple[SourceLine, ...]]] = []
-        for count, (kind, content) in enumerate(statements):
+        items: list[Label | tuple[str, _Scope, tuple[SourceLine, ...], int, bool]] = []
+        in_asm = False
+        for count, (kind, content, start) in enumerate(statements):
             if kind == "loc":
                 self._locate(content)
+            elif kind == "asm":
+                in_asm = content == "begin_asm"
             elif kind == "label":
                 scope.names[content] = Symbol(content + scope.suffix)
                 items.append(Label(content + scope.suffix))
@@ -161,7 +179,7 @@ class _FunctionReader:
             elif content.startswith("."):
                 self._declare(content, scope)
             elif content:
-                items.append((content, scope, self.lines))
+                items.append((content, scope, self.lines, start, in_asm))
         raise PtxError("a function has no closing brace")
 
     def _declare(self, text: str, scope: _Scope) -> None:
@@ -187,7 +205,9 @@ class _FunctionReader:
         return SourceLine(self.files.get(position[0], ""), *position[1:3])
 
 
-def _instruction(text: str, scope: _Scope, lines: tuple[SourceLine, ...]) -> Instruction:
+def _instruction(
+    text: str, scope: _Scope, lines: tuple[SourceLine, ...], start: int, in_asm: bool
+) -> Instruction:
     match = _INSTRUCTION.fullmatch(text)
     if not match:
         raise PtxError(f"cannot read the instruction {text[:60]!r}")
@@ -204,4 +224,4 @@ def _instruction(text: str, scope: _Scope, lines: tuple[SourceLine, ...]) -> Ins
             scope = scope.parent
         labels = parse_operands(scope.tables.get(table.name, ""), scope.resolve)
         operands = (operands[0], Vector(labels))
-    return Instruction(opcode, tuple(modifiers), operands, guard, lines)
+    return Instruction(opcode, tuple(modifiers), operands, guard, lines, start, in_asm)

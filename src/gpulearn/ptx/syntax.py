@@ -69,13 +69,18 @@ class SourceLine:
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
-    """`lines` runs from the line that it was compiled from, out through the inlined callers."""
+    """`lines` runs from the line that it was compiled from, out through the inlined callers.
+
+    `start` is its offset in the module's text, once `parser.statements_only` has cleaned that.
+    """
 
     opcode: str
     modifiers: tuple[str, ...]
     operands: tuple[Operand, ...]
     guard: Register | None = None
     lines: tuple[SourceLine, ...] = ()
+    start: int = field(default=0, compare=False)
+    is_inline_asm: bool = field(default=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -96,6 +101,7 @@ class Variable:
     type: str
     size: int
     initial: tuple[Operand, ...] = ()
+    alignment: int = 1
 
 
 @dataclass(frozen=True)

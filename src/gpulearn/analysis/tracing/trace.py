@@ -23,7 +23,7 @@ class Trace:
 class Tracer:
     def __init__(self, launch: Launch) -> None:
         self._touches, self._coverage = Touches(), Coverage(launch)
-        self._paths, self._sampler = Paths(), Sampler()
+        self._paths, self._sampler = Paths(), Sampler(launch.kernel)
         self.observers: list[Observer] = [self._touches, self._coverage, self._paths, self._sampler]
 
     def finish(self) -> Trace:
