@@ -108,16 +108,6 @@ def test_an_exception_in_a_debug_build_names_its_line_and_thread():
     assert finding.locations[0].note == "block (1, 0, 0), thread (3, 0, 0)"
 
 
-def test_a_grid_wide_sync_is_refused_at_its_line():
-    @cuda.jit
-    def kernel():
-        cuda.cg.this_grid().sync()
-
-    finding = failure(kernel[2, 1])
-    assert finding.kind == "unsupported" and "grid-wide sync" in finding.message
-    assert finding.locations[0].text == "cuda.cg.this_grid().sync()"
-
-
 def test_a_debug_build_gets_no_advice_on_its_variables(reports):
     @cuda.jit(debug=True, opt=False)
     def kernel(x):

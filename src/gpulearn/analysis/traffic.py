@@ -37,7 +37,7 @@ HEADLINE = (
 )
 # Counters for which two launches together take the larger value, not the sum.
 _BUSIEST = {"global": "busiest_thread_accesses", "shared": "busiest_thread_shared_accesses"}
-PEAKS = tuple(_BUSIEST.values())
+PEAKS = (*_BUSIEST.values(), "busiest_block_load_bytes")
 
 
 def accumulate(total: Counter[str], more: dict[str, int]) -> None:

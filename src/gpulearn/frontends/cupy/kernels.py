@@ -205,6 +205,7 @@ class RawKernel:
                 (*arguments.arrays, *build.placed_variables(kernel)),
                 sources.here(),
                 DEFAULT_SHARED_BYTES if opted_in is None else opted_in + self.shared_size_bytes,
+                cooperative=self.enable_cooperative_groups,
             )
         )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral
 from types import SimpleNamespace
 from typing import Any
@@ -43,10 +44,9 @@ def _emulate(stream: Any, shape: Any, loaded: LoadedKernel, *words: Any) -> None
         raise with_finding(TypeError(message), Finding("bad-launch", message, sources.here()))
     arguments, shared_bytes = tuple(map(as_bytes, words)), int(shape.shmem_size)
     arrays += loaded.module.variables
+    launch = Launch(loaded.code, grid, block, arguments, shared_bytes, arrays, sources.here())
     try:
-        current_device().launch(
-            Launch(loaded.code, grid, block, arguments, shared_bytes, arrays, sources.here())
-        )
+        current_device().launch(replace(launch, cooperative=loaded.is_cooperative))
     except KernelError as error:
         if error.finding.kind == "bad-launch":
             raise InvalidLaunchError(error.finding) from None
@@ -60,8 +60,6 @@ def _with_names(original: Callable[..., None]) -> Callable[..., None]:
         names = parameter_names(compiled.py_func, len(compiled.argument_types))
         if len(values) != len(names):
             raise KernelError(wrong_count(compiled.py_func, names, len(values)))
-        if compiled.cooperative:
-            raise compiled.library.get_cufunc().no_grid_sync()
         try:
             original(compiled, list(map(Named, names, values)), *shape)
         except Exception as error:

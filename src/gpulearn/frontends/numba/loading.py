@@ -16,10 +16,11 @@ from numba.cuda.memory_management import nrt
 from gpulearn.analysis.cards import EMULATED
 from gpulearn.analysis.occupancy import occupancy, warps_that_fit
 from gpulearn.emulator.launch import MAX_BLOCK_THREADS, WARP, Array, Kernel, Source
-from gpulearn.findings import KernelError, gap
 from gpulearn.frontends import local_arrays, sources
 from gpulearn.frontends.failures import unsupported
 from gpulearn.frontends.numba import linking, naming
+from gpulearn.frontends.numba.grid_sync import GRID_SYNC_PTX
+from gpulearn.frontends.numba.merging import merge
 from gpulearn.frontends.variables import ModuleVariables
 from gpulearn.ptx.assembler import resources, with_register_cap
 from gpulearn.ptx.parser import parse
@@ -55,6 +56,7 @@ class LoadedKernel:
     def __init__(self, module: LoadedModule, entry: str, users_name: str) -> None:
         self.module, self.name, self.kernel = module, entry, self
         self.code = Kernel(module.ptx, entry, users_name, "numba", module.files, module.arrays)
+        self.is_cooperative = "cudaCGSynchronize" in module.ptx
 
     @functools.cached_property
     def most_threads(self) -> int:
@@ -65,8 +67,6 @@ class LoadedKernel:
     @property
     def attrs(self) -> Any:
         needs = resources(self.code.ptx, self.name)
-        if needs is None and "cudaCG" in self.code.ptx:
-            raise self.no_grid_sync()
         if needs is None:
             raise unsupported("the attributes of a kernel that ptxas cannot assemble")
         return numba_driver.FuncAttr(
@@ -76,11 +76,6 @@ class LoadedKernel:
             const=needs.constant_bytes,
             maxthreads=self.most_threads,
         )
-
-    def no_grid_sync(self) -> KernelError:
-        call = linking.find_call(self.code.ptx, self.name, {"cudaCGSynchronize"}, self.code.sources)
-        what = "grid-wide sync (cooperative groups): end the kernel there, and launch another"
-        return gap(what, (call and call[1]) or sources.here())
 
     def set_shared_memory_carveout(self, percent: int) -> None:
         """The emulator has no L1 cache to trade for shared memory."""
@@ -98,6 +93,8 @@ def _told_apart(shared: list[Array]) -> tuple[Array, ...]:
 def _load(library: Any, function: Any) -> LoadedKernel:
     entry = library._entry_name
     ptx, linked = linking.link(library)
+    if library.use_cooperative:
+        ptx = merge([ptx, GRID_SYNC_PTX])
     if library._max_registers:
         ptx = with_register_cap(ptx, int(library._max_registers))
     files = sources.python_sources(parse(ptx).files, function.__code__.co_filename) + linked
