@@ -132,7 +132,7 @@ def run_group(tool: str, folders: list[ExerciseFolder]) -> None:
 
 
 def cases_of(folder: ExerciseFolder) -> list[Any]:
-    return [*folder.spec.cases, *filter(None, [folder.spec.large_case])]
+    return [*folder.spec.cases, *folder.spec.later_cases]
 
 
 @dataclass(frozen=True)
