@@ -22,7 +22,7 @@ PAST_THE_END = 'extern "C" __global__ void k(float* x) { x[1 << 19] = 0; }'
 
 def public_arguments(exercise):
     spec = catalogue.exercise(exercise).spec
-    cases = enumerate(filter(None, [*spec.cases, spec.large_case]))
+    cases = enumerate([*spec.cases, *spec.later_cases])
     return [case.make(exercise, n, built) for n, case in cases for built in (False, True)]
 
 

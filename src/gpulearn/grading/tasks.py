@@ -16,6 +16,7 @@ from gpulearn.frontends.arrays import to_library, to_numpy
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.tally import counting_by_line
 from gpulearn.grading.harness import reported
+from gpulearn.grading.slices import to_slice
 from gpulearn.grading.spec import RESULT
 from gpulearn.workers import code
 from gpulearn.workers.child import LearnerError
@@ -118,6 +119,7 @@ def run_case(
     harness: str | None,
     memory_cap: int | None,
     unoptimized: bool,
+    offsets: dict[str, int] | None = None,
 ) -> dict[str, Any]:
     device = current_device()
     if language == "cuda":
@@ -127,6 +129,8 @@ def run_case(
     reported.clear()
     with learners_code():  # the memory that it still holds may leave no room
         given = hand_over(arguments, language, on_device)
+        for name, offset in (offsets or {}).items():
+            given[name] = to_slice(arguments[name], offset, language)
         call, gather = staged("answer", given, harness)
     device.counters.clear()
     device.peak_bytes = device.bytes_in_use

@@ -97,15 +97,16 @@ class Trial:
                 # Unoptimised code keeps parts of the toolkit's headers that nothing uses.
                 if not error.finding.is_our_gap:
                     raise
-        if self._spec.large_case and not self.errors:  # it would only slow down a poor answer
-            self._run(self._spec.large_case, len(cases))
+        for number, case in enumerate(self._spec.later_cases, len(cases)):
+            if not self.errors:  # it would only slow down a poor answer
+                self._run(case, number)
         self.is_complete = True
 
     def _run_hidden(self, secret: str) -> None:
-        spec, large = self._spec, [] if self.errors else [self._spec.large_case]
+        spec, later = self._spec, [] if self.errors else self._spec.later_cases
         public, self.findings, stop = self.findings, [], []
         try:
-            for number, case in enumerate(filter(None, [*spec.cases, *large])):
+            for number, case in enumerate([*spec.cases, *later]):
                 self._run(case, number, secret=secret)
         except AnswerError as error:
             self._add(self._kernel_findings())
@@ -139,6 +140,7 @@ class Trial:
             language=folder.language,
             arguments=arguments,
             outputs=case.outputs,
+            offsets=case.offsets,
             on_device=spec.arrays_on == "device",
             harness=self._harness,
             memory_cap=spec.memory_cap,
