@@ -22,6 +22,7 @@ LABELS = ASSEMBLED_LABELS | {
     "busiest_thread_accesses": "global accesses by the busiest thread",
     "busiest_thread_shared_accesses": "accesses to shared memory by the busiest thread",
     "busiest_thread_shared_percent": "shared accesses by one thread, per 100 threads in its block",
+    "busiest_block_load_bytes": "bytes loaded by the busiest block or program",
     "global_atomics": "atomics on global memory",
     "shared_atomics": "atomics on shared memory",
     "divergent_branches": "branches that split a warp",

@@ -11,12 +11,14 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gpulearn.frontends.placeholders import is_active as is_sampling
 from gpulearn.frontends.torch import (
     costs,
     graphs,
     mixing,
     ordering,
     overwriting,
+    placeholders,
     randomness,
     residence,
     scratch,
@@ -75,6 +77,10 @@ def _run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_dev
     arguments = operator.bind(args, kwargs)
     if kwargs.get("device") not in (None, HOST):  # the meta device
         return func(*args, **kwargs)
+    if is_sampling() and (
+        (result := placeholders.run(func, args, kwargs, on_device)) is not NotImplemented
+    ):
+        return result
     if STATE.call is not None:  # what autograd puts together by itself is not the user's mistake
         mixing.check(operator, arguments)
     overwriting.settle()
