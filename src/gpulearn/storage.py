@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import hashlib
+import importlib.util
 import os
 import uuid
 from collections.abc import Callable, Iterator
@@ -55,13 +56,23 @@ def read_bytes(path: Path, limit: int) -> bytes:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
 
+def decode_source(data: bytes, name: object) -> str:
+    """Decode Python source as Python does: by its `coding:` line or BOM, or else as UTF-8."""
+    try:
+        text = importlib.util.decode_source(data)
+    except (SyntaxError, UnicodeError, LookupError) as error:
+        raise UsageError(
+            f"{name} is not UTF-8 text, and no valid `# coding:` line names its encoding "
+            f"({error}). Save it as UTF-8."
+        ) from None
+    if "\0" in text:
+        raise UsageError(f"{name} is not a text file. If it is UTF-16, save it as UTF-8.")
+    return text
+
+
 def read_text(path: Path, limit: int = 1 << 20) -> str:
     """Text as editors really save it: with a byte-order mark, CRLF, UTF-16 or Windows-1252."""
-    return decoded(read_bytes(path, limit), path)
-
-
-def decoded(data: bytes, name: object) -> str:
-    """`read_text`, for bytes that are already in hand."""
+    data = read_bytes(path, limit)
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = data.decode("utf-16", errors="replace")
     else:
@@ -70,7 +81,7 @@ def decoded(data: bytes, name: object) -> str:
         except UnicodeDecodeError:
             text = data.decode("cp1252", errors="replace")
     if "\0" in text:
-        raise UsageError(f"{name} is not a text file")
+        raise UsageError(f"{path} is not a text file")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -22,8 +22,8 @@ from gpulearn.classroom.finding import work_in
 from gpulearn.classroom.layouts import Upload
 from gpulearn.classroom.records import Student
 from gpulearn.course.workspace import Workspace
-from gpulearn.grading.answers import is_stub
 from gpulearn.grading.grader import grade
+from gpulearn.submission.extraction import is_stub
 
 STUB, SOLUTION = ADD.code("stub"), ADD.code("solution")
 MINE = "import math\nN = 1\ndef one():\n    return math.floor(N)\n\n" + answer(0).replace(
@@ -68,7 +68,7 @@ def test_scratch_work_above_and_below_costs_nothing(scratch, form, tmp_path):
         ([MINE, CHECK, "N = 2"], [1]),
         ([MINE, "N = 2", CHECK], [2]),
         ([MINE, "N = 2"], [2]),
-        ([MINE, CHECK, "def one(): return 3"], [1, 3]),
+        ([MINE, CHECK, "def one(): return 3"], [1]),
         ([MINE, "%%timeit\nN = 2", "one.inspect_types()", "vector_add = vector_add(1, 2)"], [1]),
         ([answer(0), answer(1)], [1]),
         ([MINE, STUB], [1]),
@@ -111,7 +111,7 @@ def test_an_answers_own_syntax_error_keeps_its_line(body, line, tmp_path):
 def test_copies_checkpoints_and_stubs_are_no_rivals(tmp_path):
     files = {
         "hw.ipynb": notebook(*MINE.split("\n\n")),
-        "export.py": f"# Ida\n{MINE}".replace("\n", "\r\n").encode("utf-16"),
+        "export.py": f"# Ida\n{MINE}".replace("\n", "\r\n").encode("utf-8-sig"),
         ".ipynb_checkpoints/hw-checkpoint.ipynb": notebook(answer(2)),
         "__MACOSX/hw.py": answer(3),
         "handout.py": STUB,
@@ -150,7 +150,7 @@ def test_a_whole_workspace_gives_its_edited_files(tmp_path):
     workspace.answer(ADD).write_text(MINE)
     work = work_of(tmp_path, {"course/backups/exercises/numba/vector_add.1.py": answer(2)})
     assert (results(work), work.doubts) == ([1], ())
-    assert is_stub(work.answers[SUM.id].code, SUM)
+    assert is_stub(work.answers[SUM.id].code, SUM.outline)
 
 
 def test_code_says_nothing_of_whose_it_is(tmp_path):

@@ -13,9 +13,10 @@ from gpulearn.classroom.scaffold import scaffold
 from gpulearn.classroom.shapes import shape
 from gpulearn.course import catalogue, samples
 from gpulearn.findings import UsageError
-from gpulearn.grading.answers import is_stub, own_code
+from gpulearn.grading.answers import own_code
 from gpulearn.grading.folder import ExerciseFolder
 from gpulearn.grading.grader import grade
+from gpulearn.submission.extraction import is_stub
 
 SECRET = "nobody-may-read-this"
 EVERYTHING = Assignment("All", tuple(Task(it, 1) for it in catalogue.exercises()), SECRET)
@@ -70,7 +71,7 @@ def test_intake_finds_every_answer_in_a_filled_in_handout(tmp_path, name):
     folders = [it.folder for it in EVERYTHING.tasks]
     paths = handout.write_handout(EVERYTHING, tmp_path / name)
     work = intake.read_work(tmp_path / name, Student("a", "A"), folders)
-    assert [it.id for it in folders if not is_stub(work.answers[it.id].code, it)] == []
+    assert [it.id for it in folders if not is_stub(work.answers[it.id].code, it.outline)] == []
 
     def shape_of(code, folder):
         return shape([node for chunk in code for node in chunk.tree().body], folder.spec.entry)

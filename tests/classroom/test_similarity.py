@@ -7,7 +7,7 @@ from gpulearn.classroom import similarity
 from gpulearn.classroom.shapes import shape
 from gpulearn.course import catalogue
 from gpulearn.grading.answers import own_code, read_answer
-from gpulearn.grading.cells import select
+from gpulearn.submission.slicing import select
 from gpulearn.workers.code import Chunk
 
 ALL = catalogue.exercises()

@@ -4,9 +4,13 @@ import pytest
 from support.answers import solution
 
 from gpulearn.course import catalogue
-from gpulearn.course.fingerprints import fingerprint, up_to_the_check
-from gpulearn.course.outline import entry_of, lessons
-from gpulearn.grading.answers import read_cells
+from gpulearn.course.answers import answer_in, identify
+from gpulearn.course.outline import lessons
+from gpulearn.grading.answers import read_answer
+from gpulearn.submission.extraction import Outline, extract_answer
+from gpulearn.submission.files import read_cells
+from gpulearn.submission.normal_form import normalize
+from gpulearn.submission.slicing import Program
 
 ANSWER = '''
 import cupy as cp
@@ -23,7 +27,8 @@ def entry(x):
 
 
 def of(*texts, entry="entry"):
-    return fingerprint([(f"cell {n}", text) for n, text in enumerate(texts)], entry)
+    program = Program([(f"cell {n}", text) for n, text in enumerate(texts)])
+    return identify(extract_answer(program, Outline(entry))).fingerprint
 
 
 @pytest.mark.parametrize(
@@ -57,21 +62,21 @@ def test_the_order_in_which_cells_ran_does_not_count():
 
 
 def test_a_module_beside_the_file_counts(tmp_path):
-    cells = [(str(tmp_path / "answer.py"), "import mine\ndef entry(): return mine.size")]
+    (path := tmp_path / "answer.py").write_text("import mine\ndef entry(): return mine.size")
     found = []
     for text in ("size = 1", "size = 1  # one", "size = 2"):
         (tmp_path / "mine.py").write_text(f"import answer, mine\n{text}")
-        found.append(fingerprint(cells, "entry"))
+        found.append(normalize(read_answer(path, "entry")))
     assert found[0] == found[1] != found[2]
 
 
-@pytest.mark.parametrize("text", ["\0", "entry = " + "-" * 9999 + "1", "entry = '\ud800'"])
+@pytest.mark.parametrize("text", ["entry = \0", "entry = " + "-" * 9999 + "1", "entry = '\ud800'"])
 def test_any_text_has_a_fingerprint(text):
     assert len(of(text)) == len(of(ANSWER))
 
 
 def test_entries_are_read_without_running_the_specs():
-    assert all(entry_of(it) == it.spec.entry for it in catalogue.exercises())
+    assert all(it.entry == it.spec.entry for it in catalogue.exercises())
 
 
 @pytest.mark.slow
@@ -81,10 +86,11 @@ def test_each_exercise_is_the_same_in_its_lesson_as_in_its_file():
     assert len(taught) > 60
     for folder in taught:
         cells = read_cells(catalogue.CONTENT / lessons()[folder.lesson].notebook)
-        stub, entry = folder.code("stub").strip(), entry_of(folder)
+        stub, entry = folder.code("stub").strip(), folder.entry
         assert stub in (text for _, text in cells), folder.id
         for code in (stub, solution(folder.id)):
             filled = [(name, code if text == stub else text) for name, text in cells]
-            in_lesson = fingerprint(up_to_the_check(filled, folder.id, entry), entry)
-            assert in_lesson == of(code, entry=entry), folder.id
+            answer = answer_in(filled, folder, catalogue.LESSONS)
+            assert identify(answer).fingerprint == of(code, entry=entry), folder.id
+            assert (answer.is_stub, answer.redefined) == (code is stub, ()), folder.id
         assert of(stub, entry=entry) != of(solution(folder.id), entry=entry), folder.id

@@ -10,7 +10,7 @@ from support.kernels import emulate
 
 from gpulearn.course.notebook import Run, _language_of
 from gpulearn.findings import UsageError
-from gpulearn.grading.cells import select
+from gpulearn.submission.slicing import select
 
 pytestmark = pytest.mark.emulator
 

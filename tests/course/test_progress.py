@@ -11,6 +11,7 @@ from support.commands import python
 from support.workspaces import edit_cell, record, standing
 
 from gpulearn.course import catalogue, logbook, recording
+from gpulearn.course.answers import saved_answer
 from gpulearn.course.progress import Progress
 from gpulearn.findings import UsageError
 
@@ -40,13 +41,12 @@ def test_a_pass_goes_stale_with_the_answer_and_comes_back_with_it(workspace):
     assert standing(workspace, ADD).state == "stale"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_saving_again_as_windows_does_changes_nothing(workspace, encoding):
+def test_saving_again_as_windows_does_changes_nothing(workspace):
     (path := workspace.answer(FOLDER)).write_text(RIGHT)
     record(ADD, path, "passed")
     untouched = workspace.answer(catalogue.exercise(NEXT))
     for each in (path, untouched):
-        each.write_text(each.read_text(), encoding, newline="\r\n")
+        each.write_text(each.read_text(), "utf-8-sig", newline="\r\n")
     assert [standing(workspace, it).state for it in (ADD, NEXT)] == ["passed", "not-started"]
 
 
@@ -103,7 +103,7 @@ def test_the_next_step_follows_the_learner(workspace):
     for folder in catalogue.exercises():
         workspace.answer(folder).write_text(folder.code("solution"))
         recorder = recording.recorder(
-            folder, [("", folder.code("solution"))], workspace.answer(folder)
+            folder, saved_answer(workspace.answer(folder), folder), workspace.answer(folder)
         )
         recorder(recording.Verdict(folder.id, "passed"))
     assert Progress(workspace).next_step() is None

@@ -3,10 +3,11 @@
 import json
 
 from gpulearn.course import catalogue, recording
-from gpulearn.course.progress import Progress, answer_cells
+from gpulearn.course.answers import answer_in
+from gpulearn.course.progress import Progress
 from gpulearn.course.workspace import Workspace
-from gpulearn.grading.answers import read_cells
 from gpulearn.grading.verdict import Verdict
+from gpulearn.submission.files import read_cells
 
 
 def standing(workspace, exercise):
@@ -16,7 +17,7 @@ def standing(workspace, exercise):
 def record(exercise, path, status, cells=None):
     """As a check of the file would, or of a kernel that has run `cells`."""
     folder = catalogue.exercise(exercise)
-    graded = cells or answer_cells(folder, read_cells(path))
+    graded = answer_in(cells or read_cells(path), folder, path.parent)
     recorder = recording.recorder(folder, graded, path, from_kernel=bool(cells))
     return recorder(Verdict(exercise, status))
 

@@ -5,7 +5,7 @@ from support.commands import python
 
 from gpulearn.course import measuring
 from gpulearn.frontends.hardware import Card
-from gpulearn.grading.cells import select
+from gpulearn.submission.slicing import select
 from gpulearn.timing import record, tools
 
 CELLS = [("1", "WORD = 'hello'\nprint('unrelated')"), ("2", "def greet():\n    print(WORD)")]

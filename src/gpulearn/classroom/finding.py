@@ -10,17 +10,16 @@ from pathlib import Path
 
 from gpulearn.classroom.archives import RefusedError
 from gpulearn.classroom.layouts import Upload
-from gpulearn.classroom.modules import module_code, modules_for
-from gpulearn.classroom.readings import Shape, is_untouched, readings, shape
 from gpulearn.classroom.records import Found, Student, Work
 from gpulearn.classroom.sources import Source, Sources, sources_in
 from gpulearn.course import catalogue, outline
-from gpulearn.course.outline import entry_of
+from gpulearn.course.answers import course_outlines
 from gpulearn.findings import UsageError
-from gpulearn.grading.answers import read_cells
-from gpulearn.grading.cells import Program
 from gpulearn.grading.folder import ExerciseFolder
-from gpulearn.workers.code import Code
+from gpulearn.submission.extraction import Answer, extract_answer
+from gpulearn.submission.files import read_cells
+from gpulearn.submission.normal_form import normalize
+from gpulearn.submission.slicing import Program
 
 MOST_VERSIONS = 4
 MOST_LISTED = 5
@@ -31,10 +30,19 @@ ATTEMPT, LAST_RESORT, STUB, IMPORTED = range(4)
 @dataclass(frozen=True)
 class _Version:
     source: Source
-    name: str
-    code: Code
-    shape: tuple[Shape, ...]
-    standing: int
+    answer: Answer
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return normalize(self.answer.code).digest
+
+    @property
+    def standing(self) -> int:
+        if self.answer.is_imported:
+            return IMPORTED
+        return (
+            STUB if self.answer.is_stub else LAST_RESORT if self.source.is_last_resort else ATTEMPT
+        )
 
 
 def work_in(uploads: Sequence[Upload], student: Student, folders: Sequence[ExerciseFolder]) -> Work:
@@ -50,7 +58,7 @@ def _work_in(
     uploads: Sequence[Upload], student: Student, folders: Sequence[ExerciseFolder]
 ) -> Work:
     try:
-        sources = sources_in(uploads, [entry_of(it) for it in folders])
+        sources = sources_in(uploads, [it.entry for it in folders])
     except RefusedError as error:
         return _without_answers(Work(student, state="refused", reason=str(error)), folders)
     if not sources.readable:
@@ -78,10 +86,17 @@ def _with_answers(sources: Sources, student: Student, folders: Sequence[Exercise
         versions, superseded = _current(_versions(sources, folder, folders))
         remarks += [f"{it} was replaced by a later upload." for it in superseded]
         if len(versions) > MOST_VERSIONS:
-            names = _listed([it.name for it in versions])
+            names = _listed([version.source.name for version in versions])
             doubts.append(f"{folder.id} has {len(versions)} different versions: {names}.")
-        first, *rivals = [Found(it.code, it.name) for it in versions[:MOST_VERSIONS]] or [
-            Found(reason=f"No file defines `{entry_of(folder)}`.")
+        graded = versions[:MOST_VERSIONS]
+        first, *rivals = [
+            Found(version.answer.code, version.source.name) for version in graded
+        ] or [Found(reason=f"No file defines `{folder.entry}`.")]
+        remarks += [
+            f"{version.source.name} defines `{place.name}` again below its check of {folder.id} "
+            f"({place.cell}, line {place.line}). The answer was graded as it stood at the check."
+            for version in graded
+            for place in version.answer.redefined[:MOST_LISTED]
         ]
         answers[folder.id] = replace(first, rivals=tuple(rivals))
     for is_doubt, notes in ((True, doubts), (False, remarks)):
@@ -95,36 +110,21 @@ def _with_answers(sources: Sources, student: Student, folders: Sequence[Exercise
 def _versions(
     sources: Sources, folder: ExerciseFolder, folders: Sequence[ExerciseFolder]
 ) -> list[_Version]:
-    entries = _course_entries() | {entry_of(it): it for it in folders}
-    entry, versions = entry_of(folder), []
+    others, versions = (*course_outlines(), *(other.outline for other in folders)), []
     for source in sources.readable:
-        if source.mentions(entry):
+        if source.mentions(folder.entry):
             try:
-                found = readings(sources.program(source), folder, entries)
-                versions += [_version(source, it, sources, folder, len(found) > 1) for it in found]
+                program, modules = sources.program(source), sources.modules_beside(source)
+                versions.append(
+                    _Version(source, extract_answer(program, folder.outline, others, modules))
+                )
             except UsageError as error:
                 sources.unreadable.append((f"{source.name} was not read: {error}", True))
-    return [it for it in versions if not _is_the_courses(it, folder)]
-
-
-def _version(
-    source: Source, positions: list[int], sources: Sources, folder: ExerciseFolder, is_placed: bool
-) -> _Version:
-    program, needs = source.program, modules_for(source, positions, sources)
-    shapes = shape(program, positions), *(shape(it.program, used) for it, used in needs.values())
-    binders = [
-        program.statements[it] for it in positions if it in program.binders[entry_of(folder)]
+    return [
+        version
+        for version in versions
+        if version.answer.code and not _is_the_courses(version, folder)
     ]
-    standing = LAST_RESORT if source.is_last_resort else ATTEMPT
-    if all(it.is_import for it in binders):
-        standing = IMPORTED
-    elif is_untouched(program, positions, folder):
-        standing = STUB
-    name, last = source.name, program.statements[max(positions)]
-    if is_placed:  # one of several in its file
-        cell = program.names[last.cell].partition(", ")[2]
-        name += f" (up to {cell or f'line {last.line + 1}'})"
-    return _Version(source, name, module_code(needs) + program.code(positions), shapes, standing)
 
 
 def _current(versions: list[_Version]) -> tuple[list[_Version], list[str]]:
@@ -139,28 +139,21 @@ def _current(versions: list[_Version]) -> tuple[list[_Version], list[str]]:
         if 0 < it.source.upload.attachment < latest[it.source.upload.series]:
             superseded.append(it.source.upload.node.name)
         else:
-            distinct.setdefault(it.shape if best < STUB else None, it)
+            distinct.setdefault(it.digest if best < STUB else None, it)
     return list(distinct.values()), superseded
-
-
-@functools.cache
-def _course_entries() -> dict[str, ExerciseFolder]:
-    return {entry_of(it): it for it in catalogue.exercises()}
 
 
 def _is_the_courses(version: _Version, folder: ExerciseFolder) -> bool:
     """Whether it is a lesson's own function of the same name, in a workspace."""
-    return version.standing != STUB and version.shape[0] in _in_lesson(
-        version.source.path[-1], folder
+    notebooks = (lesson.notebook for lesson in outline.lessons().values())
+    return version.standing != STUB and any(
+        version.digest == _digest_in_lesson(notebook, folder)
+        for notebook in notebooks
+        if notebook.name == version.source.path[-1]
     )
 
 
-def _in_lesson(file: str, folder: ExerciseFolder) -> list[Shape]:
-    notebooks = (it.notebook for it in outline.lessons().values() if it.notebook.name == file)
-    return [it for notebook in notebooks for it in _shapes(catalogue.CONTENT / notebook, folder)]
-
-
 @functools.cache
-def _shapes(notebook: Path, folder: ExerciseFolder) -> list[Shape]:
-    program = Program(read_cells(notebook))
-    return [shape(program, it) for it in readings(program, folder, _course_entries())]
+def _digest_in_lesson(notebook: Path, folder: ExerciseFolder) -> str:
+    program = Program(read_cells(catalogue.CONTENT / notebook))
+    return normalize(extract_answer(program, folder.outline, course_outlines()).code).digest

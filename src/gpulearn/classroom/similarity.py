@@ -9,8 +9,8 @@ from collections import Counter
 
 from gpulearn.classroom.shapes import shape
 from gpulearn.grading.answers import own_code, read_answer
-from gpulearn.grading.cells import select
 from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.submission.slicing import select
 from gpulearn.workers.code import Code
 
 # With fewer new tokens than this, two honest answers may well be the same.

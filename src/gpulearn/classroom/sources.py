@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import itertools
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,20 +13,18 @@ from pathlib import PurePosixPath
 from gpulearn.classroom.archives import Parts, RefusedError, Walk
 from gpulearn.classroom.layouts import Upload
 from gpulearn.findings import UsageError
-from gpulearn.grading.answers import MAX_CODE_BYTES, MAX_NOTEBOOK_BYTES, notebook_cells
-from gpulearn.grading.cells import Cell, Program
-from gpulearn.storage import decoded
+from gpulearn.storage import decode_source
+from gpulearn.submission.files import MAX_CODE_BYTES, MAX_NOTEBOOK_BYTES, Cell, notebook_cells
+from gpulearn.submission.modules import FindModule, Module, written_files
+from gpulearn.submission.slicing import Program
 
 MAX_ALL_CODE = 8 << 20
 MAX_JSON_VALUES = 2_000_000
 MOST_PARSED = {"tokens": 200_000, "statements": 5_000, "files": 100}
 # A verdict is kept under its code's file names, so these say nothing of the student.
 SCRIPT, NOTEBOOK = "answer.py", "notebook"
-LIBRARIES = sys.stdlib_module_names | {"cupy", "gpulearn", "numba", "numpy", "torch", "triton"}
 
 _RENAMED = re.compile(r"[^.]*|.*\.(txt|json)|.*\.(py|ipynb)\W(?!.*(pdf|html?)$).*", re.DOTALL)
-_IMPORT = re.compile(r"^(import |from [\w.]+ import )([\w., ]++)(#.*)?$", re.MULTILINE)
-_WRITES_FILE = re.compile(r"\s*%%(?:write)?file +(?:\./)?([\w/]+\.py) *(?=\n)")
 _UNITS = {"tokens": re.compile(r"\w+|\S"), "statements": re.compile(r"^[^\s#]|;", re.MULTILINE)}
 
 
@@ -62,7 +58,7 @@ class Source:
 
     @functools.cached_property
     def program(self) -> Program:
-        return Program([(name, _one_by_one(text)) for name, text in self.cells])
+        return Program(self.cells)
 
 
 @dataclass
@@ -86,23 +82,25 @@ class Sources:
             self._parsed.add(id(source))
         return source.program
 
+    def modules_beside(self, source: Source) -> FindModule:
+        """Return a finder of the Python files in or below the folder of `source`."""
+        folder, modules = source.path[:-1], {}
+        for other in sorted(self.readable, key=lambda other: other.upload.attachment):
+            is_below = other is not source and other.path[: len(folder)] == folder
+            if not (is_below and other.path[-1].endswith(".py")):
+                continue
+            parts = [*other.path[len(folder) : -1], other.path[-1].removesuffix(".py")]
+            if other.upload.attachment and len(other.path) == 1:  # Canvas renamed it helpers-1.py
+                parts[-1] = parts[-1].partition("-")[0]
+            modules[".".join(parts).removesuffix(".__init__")] = "/".join(parts) + ".py", other
 
-def _one_by_one(text: str) -> str:
-    """`import a, b` as `import a; import b`, so that an answer can have one without the other."""
+        def find_module(name: str) -> Module | None:
+            if name not in modules:
+                return None
+            file, found = modules[name]
+            return Module(file, self.program(found))
 
-    def split(found: re.Match[str]) -> str:
-        names = [it.strip() for it in found[2].split(",")]
-        modules = names if found[1] == "import " else [found[1].split()[1]]
-        if len(names) == 1 or all(re.split(r"[. ]", it)[0] in LIBRARIES for it in modules):
-            return found[0]
-        line = "; ".join(found[1] + it for it in names)
-        try:
-            ast.parse(line)
-        except SyntaxError:
-            return found[0]
-        return line
-
-    return _IMPORT.sub(lambda it: split(it) if len(it[0]) < 200 else it[0], text)
+        return find_module
 
 
 def sources_in(uploads: Sequence[Upload], entries: Sequence[str]) -> Sources:
@@ -152,20 +150,20 @@ def _sources(
     """The file, and then the files that its cells write."""
     if len(data) > MAX_NOTEBOOK_BYTES:
         raise UsageError(f"{name} is larger than the limit of {MAX_NOTEBOOK_BYTES >> 20} MiB")
-    if not (text := decoded(data, name)).strip():
+    # Its first characters, in any Unicode encoding, tell a notebook from a script.
+    start = data[:4096].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
+    if not start and len(data) <= 4096:
         raise UsageError(f"{name} is empty")
-    if re.match(r"\s*<(!doctype|html)", text, re.IGNORECASE):
+    if re.match(rb"<(!doctype|html)", start, re.IGNORECASE):
         raise UsageError(f"{name} is a web page, and not the file that the page showed")
-    if not re.match(r'\s*\{\s*"', text):
-        if len(text) > MAX_CODE_BYTES:
+    if not re.match(rb'\{\s*"', start):
+        if len(data) > MAX_CODE_BYTES:
             raise UsageError(f"{name} is larger than the limit of {MAX_CODE_BYTES >> 20} MiB")
-        yield Source(upload, path, [(SCRIPT, text)], not is_named_so)
+        yield Source(upload, path, [(SCRIPT, decode_source(data, name))], not is_named_so)
         return
-    if sum(map(text.count, ",[{")) > MAX_JSON_VALUES:  # each takes far more memory once parsed
+    if sum(map(data.count, b",[{")) > MAX_JSON_VALUES:  # each takes far more memory once parsed
         raise UsageError(f"{name} has more than the limit of {MAX_JSON_VALUES:,} values")
-    cells = notebook_cells(text, name, NOTEBOOK)
+    cells = notebook_cells(data, name, NOTEBOOK)
     yield Source(upload, path, cells)
-    for cell, code in cells:
-        if found := _WRITES_FILE.match(code):
-            blanked = "\n" * found[0].count("\n") + code[found.end() :]
-            yield Source(upload, (*path[:-1], *found[1].split("/")), [(cell, blanked)])
+    for file, cell in written_files(cells):
+        yield Source(upload, (*path[:-1], *file.split("/")), [cell])

@@ -10,13 +10,13 @@ import typer
 from gpulearn.cli.options import AsJson, ExerciseId, optional_id, print_json
 from gpulearn.cli.workspace import NOT_IN_ONE, here, list_exercises, start, where_next
 from gpulearn.course import catalogue, guides, recording
+from gpulearn.course.answers import answer_in, remarks_on, saved_answer
 from gpulearn.course.overview import hint_markdown, print_markdown
-from gpulearn.course.progress import Progress, answer_cells, code_in
+from gpulearn.course.progress import Progress
 from gpulearn.course.workspace import Workspace
 from gpulearn.findings import UsageError
-from gpulearn.grading.answers import read_cells
-from gpulearn.grading.cells import select
 from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.submission.files import read_cells
 from gpulearn.views.terminal import console, table
 
 __all__ = ["check", "explain", "hint", "list_exercises", "solution", "start", "watch", "where_next"]
@@ -26,7 +26,8 @@ NO_WORKSPACE = f"{NOT_IN_ONE}, or name your answer with --file."
 
 def _exercise_in(file: Path) -> ExerciseFolder:
     cells = read_cells(file)
-    found = [folder for folder in catalogue.exercises() if select(cells, folder.spec.entry)]
+    named = (f for f in catalogue.exercises() if any(f.entry in text for _, text in cells))
+    found = [folder for folder in named if answer_in(cells, folder, file.parent).code]
     if len(found) != 1:
         answers = " and ".join(folder.id for folder in found) or "no exercise"
         raise UsageError(
@@ -65,17 +66,18 @@ def check(
     folder = catalogue.exercise(name) if name else None
     if file is None:
         folder, file = _saved_answer(folder)
-        cells = answer_cells(folder, read_cells(file))
-    else:
-        folder, cells = folder or _exercise_in(file), read_cells(file)
+    folder = folder or _exercise_in(file)
+    answer = saved_answer(file, folder)
 
     from gpulearn.course.checking import check_answer
     from gpulearn.frontends.hardware import chosen_card
 
     out = console()
     out.quiet = as_json
-    card, record = chosen_card() if timed else None, recording.recorder(folder, cells, file)
-    verdict, gpu = check_answer(folder, code_in(folder, file, cells), card, out, record)
+    card, record = chosen_card() if timed else None, recording.recorder(folder, answer, file)
+    verdict, gpu = check_answer(
+        folder, answer.code, card, out, record, remarks_on(answer, folder, file)
+    )
     if as_json:
         print_json({**verdict.to_json(), "gpu": gpu})
     raise typer.Exit(0 if verdict.passed else 1)

@@ -10,12 +10,13 @@ from types import SimpleNamespace
 from typing import Any
 
 from gpulearn.course import catalogue
+from gpulearn.course.answers import saved_answer
+from gpulearn.course.kernel import running_answer
 from gpulearn.course.runs import show
 from gpulearn.course.workspace import Workspace
 from gpulearn.findings import UsageError
 from gpulearn.frontends import sources
-from gpulearn.grading.answers import is_stub, own_code, read_cells
-from gpulearn.grading.cells import Cell, select
+from gpulearn.grading.answers import own_code
 from gpulearn.grading.folder import ExerciseFolder
 from gpulearn.grading.grader import grade
 from gpulearn.grading.harness import lent
@@ -47,26 +48,25 @@ def reference(folder: ExerciseFolder, why: str = "") -> Choice:
 
 
 def _files(folder: ExerciseFolder, workspace: Workspace) -> dict[str, Path]:
-    lessons = sorted(workspace.root.glob(f"lessons/*/{folder.lesson:02}_*.ipynb"))
-    found = filter(Path.is_file, [workspace.answer(folder), *lessons])
-    return {str(path.relative_to(workspace.root)): path for path in found}
+    paths = workspace.answer(folder), workspace.notebook(folder)
+    return {workspace.name_of(path): path for path in paths if path and path.is_file()}
 
 
-def choose(folder: ExerciseFolder, cells: Sequence[Cell], workspace: Workspace | None) -> Choice:
-    """The first that passes of these cells, the exercise's file, and its lesson's notebook."""
-    places, why = {"this notebook": cells}, ""
+def choose(folder: ExerciseFolder, workspace: Workspace | None) -> Choice:
+    """Return the first that passes of this notebook, the exercise's file and its saved lesson."""
+    places, why = {}, ""
+    if sources.notebook_history():
+        places["this notebook"] = running_answer(folder, is_checking=False).answer
     files = _files(folder, workspace) if workspace else {}
     for name, path in files.items():
         try:
-            places[name] = read_cells(path)
+            places[name] = saved_answer(path, folder)
         except UsageError:
             why = f", since {name} cannot be read"
-    for place, written in places.items():
-        # Only what the entry needs is graded and run, so a file's experiments are left out.
-        answer = select(written, folder.spec.entry)
-        if answer and not is_stub(answer, folder):
-            if (verdict := grade(folder, answer)).passed:
-                return Choice(folder, answer, f"yours, from {place}")
+    for place, answer in places.items():
+        if answer.is_attempt:
+            if (verdict := grade(folder, answer.code)).passed:
+                return Choice(folder, answer.code, f"yours, from {place}")
             outcome = "could not be graded" if verdict.status == "grader-error" else "does not pass"
             why = f", since yours in {place} {outcome}"
     return reference(folder, why)
@@ -89,8 +89,8 @@ def answers(*exercises: str) -> SimpleNamespace:
     """
     if IN_WORKER in os.environ:  # a child cannot grade
         return references(*exercises)
-    cells, workspace = sources.notebook_history(), Workspace.around(Path.cwd())
-    choices = [choose(catalogue.exercise(it), cells, workspace) for it in exercises]
+    workspace = Workspace.around(Path.cwd())
+    choices = [choose(catalogue.exercise(it), workspace) for it in exercises]
     width = max((len(it.folder.id) for it in choices), default=0)
     show(plain("\n").join(plain(f"{it.folder.id:{width}}  {it.whose}") for it in choices))
     return loaded(choices)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 from rich.console import Console
 
+from gpulearn.course.answers import saved_answer
 from gpulearn.course.recording import Recorder
 from gpulearn.course.workspace import Workspace
 from gpulearn.frontends.hardware import Card
 from gpulearn.frontends.holders.account import is_device_shortage
-from gpulearn.grading.answers import read_answer
 from gpulearn.grading.folder import ExerciseFolder
 from gpulearn.grading.grader import grade
 from gpulearn.grading.verdict import Verdict
@@ -32,9 +33,10 @@ def check_answer(
     card: Card | None,
     out: Console,
     record: Recorder | None = None,
+    remarks: Sequence[str] = (),
 ) -> tuple[Verdict, dict[str, Any] | None]:
     """Prints as it goes. Returns the verdict, and the GPU's part as JSON if it had one."""
-    verdict = grade(folder, code)
+    verdict = replace(grade(folder, code), remarks=tuple(remarks))
     out.print(verdict_text(verdict, out.width), soft_wrap=True)
     if record and (warning := record(verdict)):  # before the timing, which may be interrupted
         out.print(plain("\n") + wrapped(plain(warning, "yellow"), out.width), soft_wrap=True)
@@ -77,7 +79,7 @@ def answer_to_time(folder: ExerciseFolder, workspace: Workspace | None) -> tuple
     """The learner's answer if it may go to a GPU, or else why it may not."""
     if workspace is None or not workspace.is_edited(folder):
         return (), ""
-    code = read_answer(workspace.answer(folder), folder.spec.entry)
+    code = saved_answer(workspace.answer(folder), folder).code
     verdict = grade(folder, code)
     if verdict.right and verdict.safe:
         return code, ""

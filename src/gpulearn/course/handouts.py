@@ -10,9 +10,9 @@ from pathlib import Path
 
 from gpulearn.course import catalogue
 from gpulearn.course.outline import lessons
-from gpulearn.grading.answers import MAX_NOTEBOOK_BYTES
 from gpulearn.grading.folder import ExerciseFolder
 from gpulearn.storage import read_text
+from gpulearn.submission.files import MAX_NOTEBOOK_BYTES
 
 
 def answer_name(folder: ExerciseFolder) -> str:

@@ -8,14 +8,14 @@ import functools
 import os
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from gpulearn.analysis.report import LaunchReport
 from gpulearn.analysis.streams import Order, Schedule
 from gpulearn.course import catalogue, measuring, probes
 from gpulearn.course.checking import check_answer
-from gpulearn.course.recording import notebook_recorder
+from gpulearn.course.kernel import cells_so_far, note_run, running_answer
+from gpulearn.course.recording import recorder
 from gpulearn.course.runs import Printed, Run, show
 from gpulearn.course.waiting import progress_display
 from gpulearn.findings import Finding, UsageError, distinct
@@ -24,10 +24,9 @@ from gpulearn.frontends.device import Device, current_device
 from gpulearn.frontends.hardware import Card, check_feature, chosen_card
 from gpulearn.frontends.timeline import Timeline
 from gpulearn.grading import tasks
-from gpulearn.grading.answers import read_cells
-from gpulearn.grading.cells import Cell, select
 from gpulearn.grading.counters import host_counts
 from gpulearn.grading.verdict import Verdict
+from gpulearn.submission.slicing import select
 from gpulearn.timing import record, tools
 from gpulearn.timing.clock import Calls
 from gpulearn.views.findings import findings_text
@@ -88,6 +87,8 @@ def setup(language: str | None = None, *, needs: str | None = None) -> None:
             print(f"Your card is left out, because {obstacle}.")
             _passed_over.append(card)
         _device.append(None if _passed_over else card)
+        if shell := sources.shell():
+            shell.events.register("pre_run_cell", note_run)
         # Lessons use tiny grids on purpose.
         warnings.filterwarnings("ignore", message=".*Grid size .* GPU under-utilization")
         if _device[0] is None:
@@ -103,25 +104,16 @@ def _card() -> Card | None:
     return _device[0] if _device else chosen_card()
 
 
-def cells_so_far() -> list[Cell]:
-    """Every cell run so far. A plain script counts as one cell."""
-    if history := sources.notebook_history():
-        return history
-    frames = list(sources.user_frames())
-    if not frames or not (path := Path(frames[0].f_code.co_filename)).is_file():
-        raise UsageError("This needs the text of your code: call it from a notebook or a script.")
-    return read_cells(path)
-
-
 def check(exercise: str) -> Verdict:
     """Grade what this notebook defines. The answer runs in another process, from its source."""
     folder = catalogue.exercise(exercise)
     if IN_WORKER in os.environ:
         return Verdict(folder.id, "not-attempted", note="An answer cannot check itself.")
-    code = select(cells := cells_so_far(), folder.spec.entry)
+    running = running_answer(folder)
     too_old = (it for it in _passed_over if not it.runs(folder.language, folder.needs))
-    card, recorder = _card() or next(too_old, None), notebook_recorder(folder, cells)
-    verdict, _ = check_answer(folder, code, card, console(notebook=True), recorder)
+    card, out = _card() or next(too_old, None), console(notebook=True)
+    on_verdict = recorder(folder, running.answer, running.path, from_kernel=running.is_ahead)
+    verdict, _ = check_answer(folder, running.answer.code, card, out, on_verdict, running.remarks)
     return PrintedVerdict(**vars(verdict))
 
 

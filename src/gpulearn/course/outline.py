@@ -1,4 +1,4 @@
-"""The course's lessons and parts by name, and each exercise's entry, without running a spec."""
+"""The course's lessons and parts by name."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpulearn.course import catalogue
-from gpulearn.grading.folder import LANGUAGES, ExerciseFolder
+from gpulearn.grading.folder import LANGUAGES
 from gpulearn.storage import read_text
 
 
@@ -38,9 +38,3 @@ def lessons() -> dict[int, Lesson]:
 
 def part_name(part: str) -> str:
     return LANGUAGES.get(part, part.capitalize())
-
-
-def entry_of(folder: ExerciseFolder) -> str:
-    """`folder.spec.entry`, which would import NumPy."""
-    named = re.findall(r'^    entry="(\w+)",$', read_text(folder.path / "spec.py"), re.MULTILINE)
-    return named[0] if len(named) == 1 else folder.spec.entry

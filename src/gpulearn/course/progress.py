@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
 from gpulearn.course import catalogue, logbook
-from gpulearn.course.fingerprints import fingerprint, up_to_the_check
-from gpulearn.course.outline import entry_of
+from gpulearn.course.answers import Identity, identity_in
 from gpulearn.course.recording import saved_at
 from gpulearn.course.workspace import Workspace
 from gpulearn.findings import UsageError
-from gpulearn.grading.answers import read_cells
-from gpulearn.grading.cells import Cell, select
 from gpulearn.grading.folder import ExerciseFolder
-from gpulearn.workers.code import Chunk, Code
+from gpulearn.submission.files import Cell, read_cells
 
 State = Literal["passed", "failed", "stale", "started", "not-started"]
 
@@ -38,22 +36,6 @@ class Standing:
     @property
     def passed(self) -> bool:
         return self.state == "passed"
-
-
-def answer_cells(folder: ExerciseFolder, cells: Sequence[Cell]) -> Sequence[Cell]:
-    return up_to_the_check(cells, folder.id, entry_of(folder))
-
-
-def code_in(folder: ExerciseFolder, path: Path, cells: Sequence[Cell]) -> Code:
-    """All of a Python file, or as much of a notebook as the entry needs."""
-    is_notebook = path.suffix.lower() == ".ipynb"
-    return select(cells, entry_of(folder)) if is_notebook else (Chunk(*cells[0]),)
-
-
-def is_attempt(folder: ExerciseFolder, answer: str) -> bool:
-    """Whether a fingerprint is that of neither the starting code nor no code at all."""
-    entry = entry_of(folder)
-    return answer not in (fingerprint([("", it)], entry) for it in (folder.code("stub"), ""))
 
 
 class Progress:
@@ -86,19 +68,19 @@ class Progress:
         attempts: list[Path] = []
         active_at = entry.visited_at
         for path in dict.fromkeys([file, *([notebook] if notebook else []), *checked]):
-            checks, answers = checked.get(path, logbook.Checks()), set()
+            checks, identity = checked.get(path, logbook.Checks()), Identity()
             if cells := self._edited_cells(path):
-                answers = {fingerprint(answer_cells(folder, cells), entry_of(folder))}
+                with contextlib.suppress(UsageError):  # a check will say why it cannot be read
+                    identity = identity_in(cells, folder, path.parent)
+            answers = identity.fingerprints
             if path == file:
                 is_tried = cells is not None and self.workspace.is_edited(folder)
             else:
-                is_tried = any(it in passes or is_attempt(folder, it) for it in answers)
+                is_tried = identity.is_attempt or bool(answers & passes)
             attempts += [path] * is_tried
             # A notebook is saved for many reasons, so its time says little once it was checked.
             if is_tried and (path == file or path not in checked):
                 active_at = max(active_at, saved_at(path))
-            if cells and path in checked and not answers & {checks.passed, checks.failed}:
-                answers.add(fingerprint(cells, entry_of(folder)))  # checked after later cells ran
             unsaved = bool(checks.unsaved) and checks.unsaved not in answers
             if unsaved := unsaved and checks.saved_at == saved_at(path):
                 answers = {checks.unsaved}

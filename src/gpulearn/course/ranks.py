@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpulearn.course.notebook import cells_so_far
+from gpulearn.course.kernel import cells_so_far
 from gpulearn.course.runs import Printed, show
 from gpulearn.findings import Finding, UsageError
 from gpulearn.grading import rank_tasks
-from gpulearn.grading.cells import select
+from gpulearn.submission.slicing import select
 from gpulearn.views.findings import findings_text
 from gpulearn.views.pictures.messages import messages_of
 from gpulearn.views.pictures.picture import Picture

@@ -12,9 +12,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gpulearn.course.notebook import PrintedVerdict, cells_so_far
+from gpulearn.course.kernel import running_answer
+from gpulearn.course.notebook import PrintedVerdict
 from gpulearn.findings import UsageError
-from gpulearn.grading.cells import select
 from gpulearn.grading.folder import ExerciseFolder
 from gpulearn.grading.grader import grade_without_budgets
 from gpulearn.grading.spec import Case, Exercise, Result, Tolerance, Values
@@ -41,6 +41,10 @@ class _Sample(ExerciseFolder):
 
     def code(self, version: Literal["solution", "stub"]) -> str:
         return str(self.data["stub"])
+
+    @property
+    def entry(self) -> str:
+        return self.spec.entry
 
     @property
     def harness(self) -> None:
@@ -107,7 +111,7 @@ def check_sample(sample: str) -> Verdict:
     folder = _Sample(Path(data["id"]), "", 0, 0, data["language"], "", (), "", data=data)
     if IN_WORKER in os.environ:
         return Verdict(folder.id, "not-attempted", note="An answer cannot check itself.")
-    verdict = grade_without_budgets(folder, select(cells_so_far(), folder.spec.entry))
+    verdict = grade_without_budgets(folder, running_answer(folder).answer.code)
     verdict = replace(verdict, note=verdict.note or NOTE)
     out = console(notebook=True)
     out.print(verdict_text(verdict, out.width), soft_wrap=True)

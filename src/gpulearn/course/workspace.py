@@ -13,9 +13,9 @@ from gpulearn.course import catalogue, handouts
 from gpulearn.course.handouts import starting_file
 from gpulearn.course.outline import lessons
 from gpulearn.findings import UsageError
-from gpulearn.grading.answers import MAX_NOTEBOOK_BYTES
 from gpulearn.grading.folder import ExerciseFolder
 from gpulearn.storage import read_text, write_atomically, write_if_missing
+from gpulearn.submission.files import MAX_NOTEBOOK_BYTES
 
 __all__ = ["FORMAT", "MARKER", "Changes", "Workspace", "starting_file"]
 

@@ -52,26 +52,27 @@ def text_of(file: str) -> str:
     return "".join(linecache.getlines(file))
 
 
-def _shell() -> Any:
+def shell() -> Any:
+    """Return the running IPython shell, or None."""
     return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
 
 
 def notebook_cells() -> dict[str, int]:
     """The temporary file name and the execution count of each cell run so far, newest first."""
-    counts = getattr(getattr(_shell(), "compile", None), "_filename_map", {})
-    if counts and not any(_shell().history_manager.input_hist_raw):  # as under nbval
+    counts = getattr(getattr(shell(), "compile", None), "_filename_map", {})
+    if counts and not any(shell().history_manager.input_hist_raw):  # as under nbval
         counts = {file: count for count, file in enumerate(counts, 1)}
     return dict(reversed(counts.items()))
 
 
 def running_cell() -> object:
     """Differs each time that a cell is run. It is always None outside a notebook."""
-    return getattr(getattr(_shell(), "displayhook", None), "exec_result", None)
+    return getattr(getattr(shell(), "displayhook", None), "exec_result", None)
 
 
 def notebook_history() -> list[tuple[str, str]]:
     """The name and text of each cell, in the order that they ran. Empty outside a notebook."""
-    typed = _shell().history_manager.input_hist_raw if _shell() else ()
+    typed = shell().history_manager.input_hist_raw if shell() else ()
     cells = [(f"In [{count}]", text) for count, text in enumerate(typed) if text]
     return cells or [(shown_name(file), text_of(file)) for file in reversed(notebook_cells())]
 

@@ -14,6 +14,7 @@ from gpulearn.findings import UsageError
 from gpulearn.frontends.hardware import check_feature
 from gpulearn.grading import marks
 from gpulearn.storage import read_text
+from gpulearn.submission.extraction import Outline
 
 if TYPE_CHECKING:
     from gpulearn.grading.spec import Exercise
@@ -83,6 +84,16 @@ class ExerciseFolder:
 
     def answers(self, kind: Literal["wrong", "right"]) -> list[Path]:
         return sorted((self.path / kind).glob("*.py"))
+
+    @cached_property
+    def entry(self) -> str:
+        """Return `spec.entry` without running the spec, if its text shows the name."""
+        named = re.findall(r'^    entry="(\w+)",$', read_text(self.path / "spec.py"), re.MULTILINE)
+        return named[0] if len(named) == 1 else self.spec.entry
+
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(self.entry, self.id, self.code("stub"), self.code("solution"))
 
     @cached_property
     def spec(self) -> Exercise:

@@ -14,13 +14,14 @@ from pathlib import Path
 
 from gpulearn.findings import SPEED_KINDS, UNSAFE_KINDS, Finding, UsageError
 from gpulearn.grading import hidden
-from gpulearn.grading.answers import is_stub, own_code
+from gpulearn.grading.answers import own_code
 from gpulearn.grading.folder import ExerciseFolder
 from gpulearn.grading.rank_trial import RankTrial
 from gpulearn.grading.trial import Reference, Trial
 from gpulearn.grading.trimming import trimmed
 from gpulearn.grading.verdict import Status, Verdict
 from gpulearn.storage import cached
+from gpulearn.submission.extraction import is_stub
 from gpulearn.workers import sandbox
 from gpulearn.workers.code import Code
 from gpulearn.workers.forks import WorkerFaultError
@@ -162,7 +163,7 @@ def _judge(folder: ExerciseFolder, code: Code, trial: Trial | RankTrial) -> Verd
         return Verdict(folder.id, "not-attempted", output=trial.output, note=note)
     if errors and all(finding.is_our_gap for finding in errors):
         status = "grader-error"
-    elif errors and is_stub(code, folder):
+    elif errors and is_stub(code, folder.outline):
         status, note = "not-attempted", UNCHANGED
 
     def unless(failing: Set[str], is_known: bool) -> bool | None:
@@ -180,6 +181,7 @@ def _judge(folder: ExerciseFolder, code: Code, trial: Trial | RankTrial) -> Verd
         counters=dict(trial.counters),
         output=trial.output,
         note=note,
+        sampled=trial.sampled,
     )
 
 

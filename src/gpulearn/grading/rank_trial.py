@@ -40,6 +40,7 @@ class RankTrial:
     """Like `Trial`. It stops at the first case that fails, and skips those with too many ranks."""
 
     most_work = 0
+    sampled: tuple[str, ...] = ()
 
     def __init__(
         self,

@@ -14,7 +14,7 @@ import numpy as np
 from gpulearn.analysis.traffic import accumulate
 from gpulearn.emulator.machine import DEFAULT_WORK_LIMIT
 from gpulearn.findings import SPEED_KINDS, Finding, Location
-from gpulearn.grading import hidden, rules, supplies, tasks
+from gpulearn.grading import hidden, rules, sampled, supplies, tasks
 from gpulearn.grading.assembled import assembled_counts, explanation
 from gpulearn.grading.budgets import overspent, spend
 from gpulearn.grading.comparison import changed_input, compare, not_a_dict, slip_made
@@ -56,6 +56,7 @@ class Trial:
         self.findings: list[Finding] = []
         self.counters = Counter[str]()  # of the last case, if its numbers were right
         self.spending: list[Spending] = []
+        self.sampled: tuple[str, ...] = ()
         self.most_work, self._limit = 0, DEFAULT_WORK_LIMIT
         if reference:
             self._limit = max(WORK_FLOOR, WORK_FACTOR * reference.most_work)
@@ -80,6 +81,10 @@ class Trial:
             if secret and self.is_complete and hidden.is_wanted(self.findings):
                 with hidden.discreetly():
                     self._run_hidden(secret)
+            if reference and self.is_complete and not self.errors:
+                outcome = sampled.run(self._worker, folder, self._harness)
+                self.findings += outcome.findings
+                self.sampled = outcome.notes
 
     @property
     def errors(self) -> list[Finding]:

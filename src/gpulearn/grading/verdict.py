@@ -42,6 +42,8 @@ class Verdict:
     counters: dict[str, int] = field(default_factory=dict)
     output: str = ""
     note: str = ""
+    remarks: tuple[str, ...] = ()  # on which code was graded
+    sampled: tuple[str, ...] = ()  # a line for each case that ran only some of its blocks
 
     @property
     def passed(self) -> bool:
@@ -70,6 +72,8 @@ class Verdict:
                 dict(data["counters"]),
                 data["output"],
                 data["note"],
+                tuple(data.get("remarks", ())),
+                tuple(data.get("sampled", ())),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(f"this verdict cannot be read: {error}") from None

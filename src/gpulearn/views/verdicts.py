@@ -39,6 +39,10 @@ def verdict_text(verdict: Verdict, width: int) -> Text:
         paragraphs.append(_budgets(verdict.budgets))
     if verdict.output.strip():
         paragraphs.append(printed_text(verdict.output))
+    if verdict.sampled:
+        lines = (wrapped(plain(f"Sampled: {line}", "dim"), width) for line in verdict.sampled)
+        paragraphs.append(Text("\n").join(lines))
+    paragraphs += [wrapped(plain(remark, "yellow"), width) for remark in verdict.remarks]
     return Text("\n\n").join(paragraphs)
 
 

@@ -12,8 +12,7 @@ from pathlib import Path
 import watchfiles
 
 from gpulearn.findings import UsageError
-from gpulearn.grading.answers import read_cells
-from gpulearn.grading.cells import Cell
+from gpulearn.submission.files import Cell, read_cells
 
 QUIET_MS = 25  # an editor's save is several writes and renames, and is over after this silence
 RESCAN_MS = 500  # some mounts, as from Windows into a container, send no events

@@ -8,24 +8,23 @@ import queue
 import signal
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
 
 from gpulearn.course import catalogue, recording
-from gpulearn.course.fingerprints import fingerprint
-from gpulearn.course.outline import entry_of
-from gpulearn.course.progress import Progress, answer_cells, code_in, is_attempt
+from gpulearn.course.answers import identity_in, remarks_on, saved_answer
+from gpulearn.course.progress import Progress
 from gpulearn.course.watch.interrupting import Superseded, interruptible
 from gpulearn.course.watch.keys import reporting_keys
 from gpulearn.course.watch.saves import Save, reporting_saves
 from gpulearn.course.watch.screen import Screen
 from gpulearn.course.workspace import Workspace
 from gpulearn.findings import UsageError
-from gpulearn.grading.answers import read_cells
-from gpulearn.grading.cells import Cell
 from gpulearn.grading.folder import ExerciseFolder
 from gpulearn.grading.grader import grade, prepare
+from gpulearn.submission.files import read_cells
 
 
 class Session:
@@ -131,11 +130,11 @@ class Session:
     def _grade(self, folder: ExerciseFolder, path: Path) -> None:
         self._current = folder
         try:
-            cells = answer_cells(folder, read_cells(path))
-            record = recording.recorder(folder, cells, path)
+            answer = saved_answer(path, folder)
+            record = recording.recorder(folder, answer, path)
             self._screen.grading(path)
             with interruptible(lambda: self._is_outdated(path)):
-                verdict = grade(folder, code_in(folder, path, cells))
+                verdict = grade(folder, answer.code)
         except Superseded:
             return  # it stays due
         except UsageError as error:
@@ -146,6 +145,7 @@ class Session:
             return
         del self._due[folder.id]
         self._prepared.add(folder.id)
+        verdict = replace(verdict, remarks=tuple(remarks_on(answer, folder, path)))
         self._screen.verdict(folder, verdict, record(verdict))
         if verdict.passed and not self._due:
             following = Progress(self._workspace).after(folder)
@@ -156,10 +156,13 @@ class Session:
 
 
 def _has_changed(folder: ExerciseFolder, save: Save) -> bool:
-    def answer(cells: Sequence[Cell]) -> str:
-        return fingerprint(answer_cells(folder, cells), entry_of(folder))
-
-    return (now := answer(save.cells)) != answer(save.before) and is_attempt(folder, now)
+    try:
+        before, now = (
+            identity_in(cells, folder, save.path.parent) for cells in (save.before, save.cells)
+        )
+    except UsageError:  # grading it will say why
+        return True
+    return now.is_attempt and now != before
 
 
 def watch(workspace: Workspace, folder: ExerciseFolder, out: Console, card: str | None) -> None:

@@ -8,7 +8,7 @@ import symtable
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from gpulearn.grading.salvage import UNPARSABLE, Broken, Salvaged
+from gpulearn.submission.salvage import UNPARSABLE, Broken, Salvaged
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _RUNS_AT_ONCE = ("listcomp", "setcomp", "dictcomp", "genexpr")
@@ -46,18 +46,30 @@ class Statement:
         return isinstance(self.node, ast.If | ast.For | ast.While | ast.Try | ast.Match)
 
 
-def _root(node: ast.expr) -> set[str]:
+def root_name(node: ast.expr) -> set[str]:
+    """Return the `a` of `a.b[c]`, if the expression starts with a name."""
     while isinstance(node, ast.Attribute | ast.Subscript):
         node = node.value
     return {node.id} if isinstance(node, ast.Name) else set()
 
 
-def _top_level(node: ast.AST) -> Iterator[ast.AST]:
+def top_level(node: ast.AST) -> Iterator[ast.AST]:
+    """Yield the nodes of a statement, without those inside its functions and classes."""
     nodes = [node]
     while nodes:
         yield (node := nodes.pop())
         if not isinstance(node, (*DEFINITIONS, ast.Lambda)):
             nodes += ast.iter_child_nodes(node)
+
+
+def _only_in_comprehensions(node: ast.stmt) -> set[str]:
+    """Return the comprehension variables, which Python 3.12 lists with the enclosing scope."""
+    nodes = list(top_level(node))
+    loops = (item for item in nodes if isinstance(item, ast.comprehension))
+    inner = {name for loop in loops for name in ast.walk(loop.target) if isinstance(name, ast.Name)}
+    names = (item for item in nodes if isinstance(item, ast.Name) and item not in inner)
+    stored = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    return {name.id for name in inner} - stored
 
 
 def _describe(cell: int, index: int, node: ast.stmt) -> Statement:
@@ -72,6 +84,7 @@ def _describe(cell: int, index: int, node: ast.stmt) -> Statement:
     symbols = table.get_symbols()
     statement.binds = {it.get_name() for it in symbols if it.is_assigned() or it.is_imported()}
     statement.uses = {it.get_name() for it in symbols if it.is_referenced()}
+    statement.binds -= _only_in_comprehensions(node)
     scopes = [(scope, True) for scope in table.get_children()]
     while scopes:
         scope, at_once = scopes.pop()
@@ -79,17 +92,17 @@ def _describe(cell: int, index: int, node: ast.stmt) -> Statement:
         names = statement.uses if at_once else statement.uses_when_called
         names.update(it.get_name() for it in scope.get_symbols() if it.is_global())
         scopes += [(inner, at_once) for inner in scope.get_children()]
-    for item in _top_level(node):
+    for item in top_level(node):
         if isinstance(item, ast.AugAssign):
-            statement.uses |= _root(item.target)
+            statement.uses |= root_name(item.target)
         elif isinstance(item, ast.Attribute | ast.Subscript) and isinstance(item.ctx, ast.Store):
-            statement.changes |= _root(item)
+            statement.changes |= root_name(item)
         elif isinstance(item, ast.alias) and item.name == "*":
             statement.binds.add("*")
         elif isinstance(item, ast.Expr) and isinstance(item.value, ast.Call):
             called = item.value.func
             if isinstance(called, ast.Attribute):
-                statement.calls |= {(name, called.attr) for name in _root(called)}
+                statement.calls |= {(name, called.attr) for name in root_name(called)}
     return statement
 
 
@@ -115,5 +128,5 @@ def statements_of(cell: int, salvaged: Salvaged) -> list[Statement]:
 
 def _is_stray(statement: Statement, *, is_next: bool) -> bool:
     if statement.node:
-        return any(isinstance(it, ast.Return) for it in _top_level(statement.node))
+        return any(isinstance(it, ast.Return) for it in top_level(statement.node))
     return bool(is_next and statement.broken and statement.broken.is_misindented)

@@ -1,0 +1,1 @@
+"""The one way to read a notebook or script, extract an exercise's answer, and normalize it."""

@@ -1,0 +1,38 @@
+"""Reads the code cells of a notebook, or a Python file as one cell."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from gpulearn.findings import UsageError
+from gpulearn.storage import decode_source, read_bytes
+
+Cell = tuple[str, str]  # its name and its text
+
+MAX_NOTEBOOK_BYTES = 64 << 20  # outputs and pictures included
+MAX_CODE_BYTES = 1 << 20
+
+
+def read_cells(path: Path) -> list[Cell]:
+    """Return the cells of a `.py` or `.ipynb` file. A Python file's cell is named by its path."""
+    if path.suffix.lower() == ".py":
+        return [(str(path.absolute()), decode_source(read_bytes(path, MAX_CODE_BYTES), path))]
+    if path.suffix.lower() != ".ipynb":
+        raise UsageError(f"{path} is neither a .py file nor an .ipynb notebook")
+    return notebook_cells(read_bytes(path, MAX_NOTEBOOK_BYTES), path, path.name)
+
+
+def notebook_cells(data: bytes, path: object, name: str) -> list[Cell]:
+    """Return a notebook's code cells, named after `name`. An error mentions `path`."""
+    try:
+        cells = [
+            (f"{name}, cell {number}", "".join(cell["source"]).replace("\r\n", "\n"))
+            for number, cell in enumerate(json.loads(data)["cells"], 1)
+            if cell["cell_type"] == "code"
+        ]
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise UsageError(f"{path} is not a readable Jupyter notebook ({error})") from None
+    if sum(len(source) for _, source in cells) > MAX_CODE_BYTES:
+        raise UsageError(f"{path} has more than {MAX_CODE_BYTES >> 20} MiB of code")
+    return cells

@@ -1,0 +1,120 @@
+"""The normal form of an answer, which changes with its entry and what that depends on.
+
+Comments, docstrings, layout, and the order in which cells were run do not count.
+"""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+
+from gpulearn.submission.salvage import UNPARSABLE
+from gpulearn.workers.code import Code
+
+_SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_CPP_TOKEN = re.compile(
+    r"""(?P<comment>//[^\n]*|/\*.*?\*/)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+    r"|^[ \t]*\#\s*define\s+\w+\(?|[\w.]+|[-+*<>=!&|^%:]+|\S|\n",
+    re.DOTALL | re.MULTILINE,
+)
+
+
+def digest(*parts: str) -> str:
+    """Return a short hash of the parts."""
+    return hashlib.sha256("\0".join(parts).encode(errors="surrogatepass")).hexdigest()[:24]
+
+
+def _cpp_tokens(source: str) -> str:
+    """Only the preprocessor cares where a line ends."""
+    tokens: list[str] = []
+    in_directive = False
+    for match in _CPP_TOKEN.finditer(source):
+        token = match[0].strip(" \t")
+        if match["comment"] or (token == "\n" and not in_directive):
+            continue
+        ends = token == "\n" and tokens[-1:] != ["\\"]
+        in_directive = token.startswith("#") or (in_directive and not ends)
+        tokens.append(token)
+    return " ".join(tokens)
+
+
+def bare_source(node: ast.AST) -> str:
+    """Its source, without docstrings, or the comments of any CUDA C++ in its strings."""
+    for item in ast.walk(node):
+        if isinstance(item, _SCOPES) and ast.get_docstring(item) is not None:
+            item.body = item.body[1:] or [ast.Pass()]
+        elif isinstance(item, ast.JoinedStr) and _is_cpp(ast.unparse(item)):
+            pieces = (
+                str(it.value) if isinstance(it, ast.Constant) else f"({digest(ast.unparse(it))})"
+                for it in item.values
+            )
+            item.values = [ast.Constant(_cpp_tokens("".join(pieces)))]
+        elif isinstance(item, ast.Constant) and isinstance(item.value, str) and _is_cpp(item.value):
+            item.value, item.kind = _cpp_tokens(item.value), None
+    return ast.unparse(node)
+
+
+def _is_cpp(text: str) -> bool:
+    return "__global__" in text or "__device__" in text
+
+
+def imported(node: ast.Import | ast.ImportFrom) -> dict[str, str]:
+    """Each name that it binds, and to what."""
+    if isinstance(node, ast.ImportFrom):
+        return {it.asname or it.name: f"{node.module}.{it.name}" for it in node.names}
+    packages = ((it, it.name.partition(".")[0]) for it in node.names)
+    return {it.asname or top: it.name if it.asname else top for it, top in packages}
+
+
+def _subject(node: ast.stmt) -> str:
+    """The name that a statement defines or changes."""
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return node.name
+    names = (it.id for it in ast.walk(getattr(node, "targets", [node])[0]) if type(it) is ast.Name)
+    return next(names, "")
+
+
+@dataclass(frozen=True)
+class NormalForm:
+    """`definitions` has the statements that define or change each name, in order."""
+
+    imports: dict[str, str]
+    definitions: dict[str, list[str]]
+
+    @property
+    def digest(self) -> str:
+        return digest(json.dumps([self.imports, self.definitions], sort_keys=True))
+
+    @property
+    def packages(self) -> list[str]:
+        return sorted({source.partition(".")[0] for source in self.imports.values()})
+
+    def differences(self, other: NormalForm) -> list[str]:
+        """Return the names that the two define or import differently."""
+        ours, theirs = ({**form.imports, **form.definitions} for form in (self, other))
+        return [name for name in ours | theirs if name and ours.get(name) != theirs.get(name)]
+
+
+def normalize(code: Code) -> NormalForm:
+    """Return the normal form of extracted code. Code that does not parse is kept as its text."""
+    imports: dict[str, str] = {}
+    used, by_subject = {"*"}, dict[str, list[str]]()
+    try:
+        for module, node in ((chunk.module, node) for chunk in code for node in chunk.tree().body):
+            prefix = f"{module}." if module else ""
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                imports |= {prefix + name: source for name, source in imported(node).items()}
+                continue
+            used |= {prefix + name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
+            texts = by_subject.setdefault(prefix + _subject(node), [])
+            text = bare_source(node)
+            if texts[-1:] != [text] or isinstance(node, ast.AugAssign | ast.Expr):
+                texts.append(text)  # a definition that was run twice counts once
+    except UNPARSABLE:
+        return NormalForm({}, {"": [chunk.text.strip() for chunk in code]})
+    if any("." not in name for name in by_subject):  # or else the entry itself is imported
+        imports = {name: source for name, source in imports.items() if name in used}
+    return NormalForm(imports, by_subject)

@@ -1,0 +1,214 @@
+"""Picks out of a notebook's cells the statements that one name depends on.
+
+An answer is graded without the plots, scratch work and other exercises around it.
+"""
+
+from __future__ import annotations
+
+import ast
+import bisect
+import builtins
+import itertools
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence, Set
+
+from gpulearn.findings import UsageError
+from gpulearn.submission.files import Cell
+from gpulearn.submission.salvage import salvage
+from gpulearn.submission.statements import Statement, statements_of
+from gpulearn.workers.code import Chunk, Code
+
+LIBRARIES = sys.stdlib_module_names | {"cupy", "gpulearn", "numba", "numpy", "torch", "triton"}
+MOST_STEPS = 1_000_000
+_SETS_UP = re.compile("register|add_|set_")  # the methods of a function that change it
+_IMPORT = re.compile(r"^(import |from [\w.]+ import )([\w., ]++)(#.*)?$", re.MULTILINE)
+_OFTEN_SHADOWED = {"abs", "all", "any", "bool", "divmod", "max", "min", "pow", "round", "sum"}
+
+
+def select(cells: Sequence[Cell], name: str) -> Code:
+    """The code that defines `name` as the cells, run in order, leave it. Empty if none does."""
+    program = Program(cells)
+    return program.code(program.needed([name]))
+
+
+class Program:
+    """Cells, parsed once. A statement is known by its position in `statements`."""
+
+    def __init__(self, cells: Sequence[Cell]) -> None:
+        self.names = [name for name, _ in cells]
+        salvaged = [salvage(_one_by_one(text)) for _, text in cells]
+        self.texts = [it.text for it in salvaged]
+        self.statements = [it for pair in enumerate(salvaged) for it in statements_of(*pair)]
+        self.binders, self._touchers = defaultdict[str, list[int]](list), defaultdict(list)
+        self._steps = 0
+        for position, statement in enumerate(self.statements):
+            for name in statement.binds:
+                self.binders[name].append(position)
+            for name in statement.changes | {name for name, _ in statement.calls}:
+                self._touchers[name].append(position)
+
+    def needed(
+        self,
+        names: Iterable[str],
+        *,
+        without: Set[int] = frozenset(),
+        any_order: bool = False,
+        also: Set[int] = frozenset(),
+    ) -> list[int]:
+        """The statements that the names need, in the order to run them.
+
+        With `any_order`, a name that is used before it is bound brings its first binder forward.
+        The statements in `also` are included, with what they need.
+        """
+        end = len(self.statements)
+        first: dict[int, set[int]] = {}  # for each chosen statement, those that must precede it
+        unbound, asked = set[str](), dict[tuple[str, int], list[int]]()
+        # A name, as it stands before a position, and the statement that needs it to run at all.
+        wanted: list[tuple[str, int, int | None]] = [(name, end, None) for name in names]
+        for position in sorted(also):
+            statement, first[position] = self.statements[position], set()
+            wanted += [(used, position, position) for used in statement.uses]
+            wanted += [
+                (used, at, None) for used in statement.uses_when_called for at in (position, end)
+            ]
+        while wanted:
+            name, before, user = wanted.pop()
+            if is_new := (name, before) not in asked:
+                found = self._providers(name, before, without)
+                if any_order and not found and not hasattr(builtins, name):
+                    later = (it for it in self.binders[name] if it > before and it not in without)
+                    found = list(itertools.islice(later, 1))
+                asked[name, before] = found
+            if not (found := asked[name, before]):
+                unbound.add(name)
+            self.spend(1 + len(found))
+            if user is not None:
+                first[user].update(found)
+            for position in found if is_new else ():
+                statement = self.statements[position]
+                if position not in first:
+                    first[position] = set()
+                    wanted += [(used, position, position) for used in statement.uses]
+                self.spend(2 * len(statement.uses_when_called))
+                wanted += [
+                    (used, at, None) for used in statement.uses_when_called for at in (before, end)
+                ]
+        if first:
+            for position in self._stars(unbound):
+                first.setdefault(position, set())
+        idle = self._idle_imports(first)
+        return [it for it in _in_order(first) if it not in idle]
+
+    def spend(self, steps: int) -> None:
+        """Count steps of analysis, which are limited because the code is untrusted."""
+        self._steps += steps
+        if self._steps > MOST_STEPS:
+            raise UsageError("its statements depend on each other in too many ways to follow")
+
+    def _providers(self, name: str, before: int, without: Set[int]) -> list[int]:
+        """The last statement to bind a name, and those that change its value afterwards."""
+        every = self.binders[name]
+        binders = [it for it in every[: bisect.bisect_left(every, before)] if it not in without]
+        self.spend((len(every) + len(self._touchers[name])) // 8)
+        found = []
+        for position in reversed(binders):
+            found.append(position)
+            if not self.statements[position].may_not_bind:
+                break
+        if not found:
+            return []
+        last = self.statements[found[-1]]
+        later = [it for it in self._touchers[name] if found[-1] < it < before and it not in without]
+        if _packages(last, name):  # `import a.b` and `import a.c` both bind `a`
+            found += [it for it in binders if _packages(self.statements[it], name)]
+        return found + [it for it in later if _changes(self.statements[it], name, last)]
+
+    def _stars(self, unbound: Set[str]) -> list[int]:
+        """Each `from … import *`, if a name may have come from one."""
+        is_lacking = any(not hasattr(builtins, it) for it in unbound)
+        return [
+            position
+            for position in self.binders["*"]
+            if getattr(self.statements[position].node, "module", "") != "google.colab"
+            and (is_lacking or unbound & _OFTEN_SHADOWED)
+        ]
+
+    def _idle_imports(self, chosen: Collection[int]) -> set[int]:
+        """Each `import a.b` where nothing uses `b`, and a plain `import a` is there too."""
+        statements = {position: self.statements[position] for position in chosen}
+        imported = {
+            position: [it.name.split(".") for it in statement.node.names if not it.asname]
+            for position, statement in statements.items()
+            if isinstance(statement.node, ast.Import) and len(statement.node.names) == 1
+        }
+        plain = {parts[0] for it in imported.values() for parts in it if len(parts) == 1}
+        dotted = {
+            n: it[0][1] for n, it in imported.items() if it and it[0][1:] and it[0][0] in plain
+        }
+        nodes = (
+            node for it in statements.values() if dotted and it.node for node in ast.walk(it.node)
+        )
+        used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        return {position for position, name in dotted.items() if name not in used}
+
+    def code(self, positions: Sequence[int]) -> Code:
+        """If one of the statements does not parse, only that one: its error is the whole story."""
+        statements = [self.statements[it] for it in positions]
+        for it in statements:
+            if it.broken:
+                return (Chunk(self.names[it.cell], "\n" * it.broken.line + it.broken.text),)
+        futures = defaultdict(list)
+        for it in self.statements:
+            if getattr(it.node, "module", "") == "__future__":
+                futures[it.cell].append(it.index)
+        chunks = []
+        for cell, run in itertools.groupby(statements, lambda it: it.cell):
+            indices = list(dict.fromkeys([*futures[cell], *(it.index for it in run)]))
+            chunks.append(Chunk(self.names[cell], self.texts[cell], indices))
+        return tuple(chunks)
+
+
+def _one_by_one(text: str) -> str:
+    """`import a, b` as `import a; import b`, so that an answer can have one without the other."""
+
+    def split(found: re.Match[str]) -> str:
+        names = [it.strip() for it in found[2].split(",")]
+        modules = names if found[1] == "import " else [found[1].split()[1]]
+        if len(names) == 1 or all(re.split(r"[. ]", it)[0] in LIBRARIES for it in modules):
+            return found[0]
+        line = "; ".join(found[1] + it for it in names)
+        try:
+            ast.parse(line)
+        except SyntaxError:
+            return found[0]
+        return line
+
+    return _IMPORT.sub(lambda it: split(it) if len(it[0]) < 200 else it[0], text)
+
+
+def _packages(statement: Statement, name: str) -> bool:
+    """Whether it binds `name` to the package of that name."""
+    aliases = statement.node.names if isinstance(statement.node, ast.Import) else []
+    return any(not it.asname and it.name.partition(".")[0] == name for it in aliases)
+
+
+def _changes(statement: Statement, name: str, binder: Statement) -> bool:
+    if name in statement.changes or binder.is_import:
+        return name in statement.changes
+    methods = [method for owner, method in statement.calls if owner == name]
+    return not isinstance(binder.node, ast.FunctionDef) or any(map(_SETS_UP.match, methods))
+
+
+def _in_order(first: dict[int, set[int]]) -> list[int]:
+    """By position, except that a statement follows all that must precede it."""
+    placed, seen = dict[int, None](), set[int]()
+    stack = sorted(first, reverse=True)
+    while stack:
+        if stack[-1] in seen:
+            placed.setdefault(stack.pop())
+        else:
+            seen.add(position := stack[-1])
+            stack += sorted(first[position] - seen, reverse=True)
+    return list(placed)
