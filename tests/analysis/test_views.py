@@ -9,7 +9,6 @@ import triton.language as tl
 from numba import cuda
 
 from gpulearn.findings import KernelError
-from gpulearn.frontends.device import current_device
 
 pytestmark = pytest.mark.emulator
 
@@ -89,17 +88,3 @@ def test_a_kernel_that_takes_a_strided_view_for_contiguous_is_named(reports):
     assert finding.message.endswith(
         "reads between the elements of x, a view whose strides are (48, 1)"
     )
-
-
-@pytest.mark.parametrize(("width", "found"), [(7, ["axis 1 of image, which is 7 long"]), (8, [])])
-def test_unoptimized_holds_each_index_against_its_own_axis(width, found, reports, monkeypatch):
-    monkeypatch.setattr(current_device(), "unoptimized", True)
-
-    @cuda.jit
-    def right_neighbour(image, out):
-        x, y = cuda.grid(2)
-        out[y, x] = image[y, x + 1] + image[-1, :][x]
-
-    image = cuda.to_device(np.ones((4, width), np.float32))
-    right_neighbour[1, (7, 3)](image, cuda.device_array((3, 7), np.float32))
-    assert [it.message.partition("outside ")[2] for it in reports[-1].findings] == found

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpulearn.analysis.check import Check
 from gpulearn.emulator.events import VERBS, Access, Doubt, Site
-from gpulearn.emulator.lanes import Indices, Mask
+from gpulearn.emulator.lanes import Indices, Lanes, Mask
 from gpulearn.emulator.launch import UNSET_REGISTERS, WARP, Launch, Position
 from gpulearn.emulator.memory import POISON, POISON_BYTES
 from gpulearn.emulator.regions import Region
@@ -21,6 +21,14 @@ PADDING = (
 VARIABLE = (
     "A C++ variable does not start at zero. Set it where it is declared, as in `float sum = 0;`, "
     "so that it has a value on every path."
+)
+SHIFT = (
+    "C++ defines a shift only for counts from 0 to {last}, and the compiler assumes that the count "
+    "is in that range. Handle the other counts separately, or shift a wider type."
+)
+DECLARED = (
+    "A local variable or array does not start at zero. Set every element that is read, before the "
+    "first read and on every path."
 )
 HINTS = {
     "global": (
@@ -102,10 +110,7 @@ class Unset(Check):
         def explain(lane: int) -> Finding:
             message = f"{self.kernel} uses the masked-off elements of a load that has no `other`"
             places = site.at(f"{self.who(lane)} gets an undefined value")
-            finding = Finding("uninitialized-read", message, places, PADDING)
-            if site.position:
-                self.padded[finding] = site.position
-            return finding
+            return self._to_confirm(Finding("uninitialized-read", message, places, PADDING), site)
 
         return Doubt(which, explain)
 
@@ -118,6 +123,29 @@ class Unset(Check):
             return finding
 
         return Doubt(np.ones(lanes, bool), explain)
+
+    def on_unset_variable(self, site: Site, name: str, lanes: int) -> Doubt | None:
+        def explain(lane: int) -> Finding:
+            message = f"{self.kernel} uses {name} before it is initialized"
+            places = site.at(f"{self.who(lane)} declares it with no value")
+            return self._to_confirm(Finding("uninitialized-read", message, places, DECLARED), site)
+
+        return Doubt(np.ones(lanes, bool), explain)
+
+    def on_undefined_shift(self, site: Site, which: Mask, counts: Lanes, bits: int) -> Doubt | None:
+        def explain(lane: int) -> Finding:
+            count = int(counts.view(np.int32)[lane])
+            message = f"{self.kernel} uses the result of a {bits}-bit shift by {count}"
+            places = site.at(f"{self.who(lane)} shifts")
+            hint = SHIFT.format(last=bits - 1)
+            return self._to_confirm(Finding("undefined-behavior", message, places, hint), site)
+
+        return Doubt(which, explain)
+
+    def _to_confirm(self, finding: Finding, site: Site) -> Finding:
+        if site.position:
+            self.padded[finding] = site.position
+        return finding
 
     def on_idle_source(self, site: Site, which: Mask, sources: Indices) -> Doubt | None:
         def explain(lane: int) -> Finding:

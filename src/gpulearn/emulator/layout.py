@@ -6,6 +6,7 @@ import numpy as np
 
 from gpulearn.emulator.launch import MAX_EMULATED_BYTES, SMALL_IS_ENOUGH, Array, Launch
 from gpulearn.emulator.memory import SLOT_BITS, Allocation, Memory, poisoned
+from gpulearn.emulator.placement import placements
 from gpulearn.emulator.program import Program
 from gpulearn.emulator.regions import WINDOW_BITS, WINDOWS, Region, window_address
 from gpulearn.emulator.statics import initialise
@@ -31,6 +32,7 @@ class Layout:
         self._globals: dict[int, Region] = {}
         self._private: dict[int, Region] = {}
         self._blocks = 0
+        self._skews = {name: place.skew for name, place in placements(launch.kernel).items()}
         self._deeper: dict[int, dict[str, int]] = {}  # by depth of recursion
         self._used = [
             v for v in program.names.variables.values() if v.name in program.names.addressed
@@ -71,7 +73,11 @@ class Layout:
         self._windows.append(variable)
         if len(self._windows) >= WINDOWS or variable.size > 1 << (WINDOW_BITS - 1):
             raise gap(f"as much shared or local memory as {self.launch.kernel.name} has")
-        return window_address(len(self._windows))
+        return self._window_start(len(self._windows))
+
+    def _window_start(self, number: int) -> int:
+        """A variable has the alignment that it would have on a GPU, and no more."""
+        return window_address(number) + self._skews.get(self._windows[number - 1].name, 0)
 
     def _module_variable(self, variable: Variable) -> int:
         """These keep their values from one launch to the next. The host may hold them."""
@@ -141,7 +147,7 @@ class Layout:
     def _open_window(self, number: int) -> Region | None:
         if not 1 <= number <= len(self._windows):
             return None
-        variable, address = self._windows[number - 1], window_address(number)
+        variable, address = self._windows[number - 1], self._window_start(number)
         space, size, arrays = variable.space, variable.size, self._facts(variable)
         position = self.program.names.parameters.get(variable.name)
         if position is not None:

@@ -34,7 +34,10 @@ def separate(
     alignment, name = int(depot[1]), depot[2]
     starts = sorted({int(offset) for _, _, offset in _SLOT.findall(body)})
     sizes = {f"{name}_{a}": b - a for a, b in itertools.pairwise([*starts, int(depot[3])])}
-    lines = (f".local .align {alignment} .b8 {slot}[{size}];" for slot, size in sizes.items())
+    lines = (
+        f".local .align {math.gcd(alignment, start)} .b8 {slot}[{size}];"
+        for start, (slot, size) in zip(starts, sizes.items(), strict=True)
+    )
     body = body.replace(depot[0], "\n\t".join(lines))
     body = _SLOT.sub(
         lambda it: f"{'mov' if it[2] else 'cvta.local'}.u64 {it[1]}, {name}_{it[3]};", body

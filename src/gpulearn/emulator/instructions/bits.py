@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.form import Form, Step
 from gpulearn.emulator.instructions.table import (
     BITS,
@@ -14,6 +15,9 @@ from gpulearn.emulator.instructions.table import (
     instruction,
 )
 from gpulearn.emulator.lanes import Lanes
+from gpulearn.emulator.launch import Kernel
+from gpulearn.emulator.shadows import merge
+from gpulearn.ptx.syntax import TYPE_BYTES, Number, Register
 
 WORDS = ("b32", "b64")
 
@@ -23,14 +27,54 @@ def _amount(a: Lanes, amount: Lanes) -> Lanes:
     return (np.minimum(amount, 64) if a.itemsize < 4 else amount).astype(a.dtype, copy=False)
 
 
-@instruction("shl", types=BITS, signature="t t u32")
 def shift_left(a: Lanes, amount: Lanes) -> Lanes:
     return a << _amount(a, amount)
 
 
-@instruction("shr", types=BITS + INTEGERS, signature="t t u32")
 def shift_right(a: Lanes, amount: Lanes) -> Lanes:
     return a >> _amount(a, amount)
+
+
+@decoder("shl", types=BITS)
+@decoder("shr", types=BITS + INTEGERS)
+def shift(form: Form) -> Step:
+    """PTX clamps the count. In C++, a count that is out of range makes the result undefined."""
+    compute = shift_left if form.instruction.opcode == "shl" else shift_right
+    result, value, count = form.operands
+    bits = max(8 * TYPE_BYTES[form.type], 32)  # C++ promotes a narrower operand to int
+    # The compiler writes a 64-bit rotation as two shifts that rely on the clamp.
+    is_rotation = isinstance(result, Register) and result.name.startswith(("%lhs", "%rhs"))
+    is_in_range = isinstance(count, Number) and 0 <= count.value < bits
+    if is_in_range or is_rotation or form.instruction.is_inline_asm or not form.instruction.lines:
+        return elementwise(form, compute, [form.type, form.type, "u32"])
+    read_value, read_count = form.reader(value, form.type), form.reader(count, "u32")
+    write, read_marks = form.writer(result, form.type), form.marks(value, count)
+    site, file = form.site, form.instruction.lines[0].file
+    site.position = ("<<", form.instruction.start, 0)
+
+    def step(batch: Batch) -> None:
+        counts = read_count(batch)
+        values, marks = compute(read_value(batch), counts), read_marks(batch)
+        if counts[counts.argmax()] >= bits and _is_users_cpp(batch.launch.kernel, file, bits):
+            undefined = (counts >= bits) & batch.active.mask
+            if site.position in batch.launch.padding[0]:  # an experiment, to see if it matters
+                values = np.where(undefined, ~values, values)
+            for observer in batch.observers if undefined.any() else ():
+                doubt = observer.on_undefined_shift(
+                    site, undefined, batch.active.widen(counts), bits
+                )
+                marks = merge((marks, batch.shadows.mark(doubt, site)))
+        write(batch, values, marks)
+
+    return step
+
+
+def _is_users_cpp(kernel: Kernel, file: str, bits: int) -> bool:
+    """The compiler builds a shift of __int128 from 64-bit shifts that rely on the clamp."""
+    is_cpp = kernel.language == "cuda" or file.endswith(".cu")
+    if not is_cpp or all(source.ptx_name != file for source in kernel.sources):
+        return False
+    return bits < 64 or not any("int128" in source.text for source in kernel.sources)
 
 
 def limiter(form: Form) -> Compute:

@@ -1,30 +1,60 @@
-"""`checkindex`, which is not PTX: the Numba frontend can put one before each use of an index."""
+"""The marks of an instrumented build, which `ptx/marks.py` describes."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.events import BadIndex
-from gpulearn.emulator.form import Form, Step
-from gpulearn.emulator.instructions.table import decoder
+from gpulearn.emulator.form import Form, Step, UnsupportedError, dtype_of
+from gpulearn.emulator.instructions.table import BITS, decoder, elementwise
+from gpulearn.emulator.shadows import merge
+from gpulearn.ptx.marks import decode_name
+from gpulearn.ptx.syntax import Number, Symbol
 
 
 @decoder("checkindex", types=("s64",))
 def check_index(form: Form) -> Step:
-    readers = [form.reader(operand, "s64") for operand in form.operands]
+    result, index, extent, axis, symbol = form.operands
+    if not (isinstance(axis, Number) and isinstance(symbol, Symbol)):
+        raise UnsupportedError
+    read_index, read_extent = form.reader(index, "u64"), form.reader(extent, "u64")
+    write, read_marks = form.writer(result, "u64"), form.marks(index)
+    site, name = form.site, decode_name(symbol.name)
 
     def step(batch: Batch) -> None:
-        group = batch.active
-        index, extent, start, axis = (group.pick(read(batch)) for read in readers)
-        outside = (index < 0) | (index >= extent)
-        if outside.any():
-            n = int(np.argmax(outside))
-            region = batch.memory.find(int(start[n]))
-            name = region.name_at(int(start[n]) - region.address) if region else "an array"
-            numbers = (int(it[n]) for it in (group.lanes, index, axis, extent))
-            event = BadIndex(form.site, name, *numbers)
+        indices, extents, marks = read_index(batch), read_extent(batch), read_marks(batch)
+        outside = indices >= extents  # a negative index counts as huge
+        if outside.any() and (outside := outside & batch.active.mask).any():
+            numbers = [batch.active.widen(values.view(np.int64)) for values in (indices, extents)]
             for observer in batch.observers:
-                observer.on_bad_index(event)
+                doubt = observer.on_outside_axis(site, name, axis.value, outside, *numbers)
+                marks = merge((marks, batch.shadows.mark(doubt, site)))
+        write(batch, indices, marks)
 
     return step
+
+
+@decoder("uninit", types=BITS)
+def uninitialized(form: Form) -> Step:
+    """Zero, unless an experiment asks for other bytes."""
+    result, symbol, _ = form.operands
+    if not isinstance(symbol, Symbol):
+        raise UnsupportedError
+    write, dtype = form.writer(result, form.type), dtype_of(form.type)
+    site, name = form.site, decode_name(symbol.name)
+    site.position = (symbol.name, 0, 0)
+
+    def step(batch: Batch) -> None:
+        positions, byte = batch.launch.padding
+        values = np.full(dtype.itemsize, byte * (site.position in positions), np.uint8).view(dtype)
+        doubts = (
+            observer.on_unset_variable(site, name, batch.size) for observer in batch.observers
+        )
+        write(batch, values, merge(batch.shadows.mark(doubt, site) for doubt in doubts))
+
+    return step
+
+
+@decoder("zero", types=("b32",))
+def opaque_zero(form: Form) -> Step:
+    return elementwise(form, lambda: np.zeros(1, np.uint32), ["b32"])

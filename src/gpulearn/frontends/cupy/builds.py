@@ -9,9 +9,10 @@ from pathlib import Path
 from gpulearn.emulator.launch import Array, Kernel, Source
 from gpulearn.findings import Finding, KernelError
 from gpulearn.frontends import local_arrays, sources
-from gpulearn.frontends.cupy import compiler, headers
+from gpulearn.frontends.cupy import compiler, declarations, headers, instrumenting
 from gpulearn.frontends.cupy.declarations import Declarations, Parameter
 from gpulearn.frontends.variables import ModuleVariables
+from gpulearn.ptx.assembler import with_register_cap
 from gpulearn.ptx.parser import parse
 
 
@@ -19,9 +20,15 @@ class Build:
     """One compilation of a module, with its variables."""
 
     def __init__(
-        self, ptx: str, symbols: dict[str, str], source: Source, declared: Declarations
+        self,
+        ptx: str,
+        symbols: dict[str, str],
+        source: Source,
+        declared: Declarations,
+        instrumented: str = "",
     ) -> None:
         self.ptx, self.symbols, self.source, self._declared = ptx, symbols, source, declared
+        self._instrumented = instrumented
         self.module = parse(ptx)
         self.variables = ModuleVariables(ptx)
         included = (
@@ -45,7 +52,9 @@ class Build:
         declared = self._declared.local_arrays(entry)
         ptx, local = local_arrays.separate(self.ptx, entry, declared, self._sources)
         arrays = (*self._declared.arrays(self.module), *local)
-        return Kernel(ptx, entry, name, language, self._sources, arrays)
+        return Kernel(
+            ptx, entry, name, language, self._sources, arrays, instrumented=self._instrumented
+        )
 
     def parameters(self, kernel: Kernel) -> tuple[list[Parameter], list[int]]:
         """And the bytes of each."""
@@ -60,3 +69,25 @@ class Build:
         return tuple(
             replace(named.get(it.symbol, it), address=it.address) for it in self.variables.arrays
         )
+
+
+def build_source(
+    source: Source, options: tuple[str, ...], expressions: tuple[str, ...], *, hosted: bool
+) -> Build:
+    """Compile a module, with the builds that describe and instrument it."""
+    given, shift_errors = (source, options, expressions), ""
+    try:
+        strict = (*options, instrumenting.SHIFTS_AS_ERRORS)
+        ptx, symbols = compiler.compile_to_ptx(source, strict, expressions, hosted=hosted)
+    except compiler.CompileException as error:
+        shift_errors = str(error)
+    if shift_errors:  # any other error is raised here
+        ptx, symbols = compiler.compile_to_ptx(*given, hosted=hosted)
+    if cap := re.search(r"maxrregcount[= ](\d+)", " ".join(options)):
+        ptx = with_register_cap(ptx, int(cap[1]))
+    declared = declarations.of_source(*given, hosted)
+    # A debug build keeps its variables, but still folds a shift of constants.
+    is_debug = compiler.settings.unoptimized or {"-G", "--device-debug"} & set(options)
+    variables = set() if is_debug else declared.plain_locals()
+    instrumented = instrumenting.instrumented_ptx(*given, hosted, variables, shift_errors)
+    return Build(ptx, symbols, source, declared, instrumented)

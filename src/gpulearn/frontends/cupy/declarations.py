@@ -10,6 +10,7 @@ import contextlib
 import functools
 import math
 import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from gpulearn.emulator.launch import Array, Source
@@ -83,6 +84,16 @@ class Declarations:
         return [
             (name, it) for name, all_ in inside for it in all_ if it.get("type") and it.get("name")
         ]
+
+    def plain_locals(self) -> set[tuple[str, int]]:
+        """Return the name and line of each local variable in the main source with no padding."""
+        padded: dict[tuple[str, int], bool] = defaultdict(bool)
+        for _, entry in self._locals():
+            if entry.tag == "variable" and self._files.get(entry.get("file")) == compiler.FILE:
+                type_ = c_types.from_entry(entry.get("type"))
+                filled = sum(number.size for _, number in type_.numbers)
+                padded[entry.get("name"), entry.get("line", 0)] |= filled != type_.size
+        return {variable for variable, has_padding in padded.items() if not has_padding}
 
     def local_arrays(self, entry: str) -> list[Array]:
         """Of the kernel and the functions that it may call. Some will end up in registers."""

@@ -14,10 +14,10 @@ from gpulearn.emulator import launch as limits
 from gpulearn.emulator.launch import DEFAULT_SHARED_BYTES, Dim3, Kernel, Launch, Source
 from gpulearn.findings import Finding, KernelError
 from gpulearn.frontends import sources
-from gpulearn.frontends.cupy import compiler, declarations, locations, memory
+from gpulearn.frontends.cupy import compiler, locations, memory
 from gpulearn.frontends.cupy.arguments import Arguments
 from gpulearn.frontends.cupy.arrays import ndarray
-from gpulearn.frontends.cupy.builds import Build
+from gpulearn.frontends.cupy.builds import Build, build_source
 from gpulearn.frontends.cupy.c_types import plain_name
 from gpulearn.frontends.cupy.declarations import Declarations
 from gpulearn.frontends.cupy.runtime import FUNCTIONS, CUDADriverError
@@ -65,11 +65,7 @@ class RawModule:
                 raise unsupported("a module of machine code. It runs source, or a .ptx file")
             ptx = data.rstrip(b"\0").decode(errors="replace")
             return Build(ptx, {}, Source("", "", ""), Declarations(ptx))
-        given = self._source, self.options, self.name_expressions
-        ptx, symbols = compiler.compile_to_ptx(*given, hosted=self._hosted)
-        if cap := re.search(r"maxrregcount[= ](\d+)", " ".join(self.options)):
-            ptx = assembler.with_register_cap(ptx, int(cap[1]))
-        return Build(ptx, symbols, self._source, declarations.of_source(*given, self._hosted))
+        return build_source(self._source, self.options, self.name_expressions, hosted=self._hosted)
 
     def compile(self, log_stream: Any = None) -> None:
         self._builds(compiler.settings.unoptimized)

@@ -7,10 +7,9 @@ from typing import Any
 from numba.cuda import dispatcher
 
 from gpulearn.frontends import sources
-from gpulearn.frontends.device import current_device
 from gpulearn.frontends.numba import naming
 
-_FORMAT = "gpulearn 1"
+_FORMAT = "gpulearn 2"
 
 
 class _Entries(dispatcher.CUDACacheImpl):
@@ -43,7 +42,7 @@ class _Cache(dispatcher.CUDACache):
 def _enable(kernel: Any) -> None:
     """An answer's file need not be on disk, and grading must leave nothing beside it."""
     is_answer = kernel.py_func.__code__.co_filename in sources.registered
-    if not is_answer and not current_device().unoptimized:
+    if not is_answer:
         kernel._cache = _Cache(kernel.py_func)
 
 

@@ -18,11 +18,12 @@ from gpulearn.analysis.occupancy import occupancy, warps_that_fit
 from gpulearn.emulator.launch import MAX_BLOCK_THREADS, WARP, Array, Kernel, Source
 from gpulearn.frontends import local_arrays, sources
 from gpulearn.frontends.failures import unsupported
-from gpulearn.frontends.numba import linking, naming
+from gpulearn.frontends.numba import indexing, linking, naming
 from gpulearn.frontends.numba.grid_sync import GRID_SYNC_PTX
 from gpulearn.frontends.numba.merging import merge
 from gpulearn.frontends.variables import ModuleVariables
 from gpulearn.ptx.assembler import resources, with_register_cap
+from gpulearn.ptx.marks import if_marked
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import PtxError
 
@@ -53,9 +54,19 @@ class LoadedModule:
 
 
 class LoadedKernel:
-    def __init__(self, module: LoadedModule, entry: str, users_name: str) -> None:
+    def __init__(
+        self, module: LoadedModule, entry: str, users_name: str, instrumented: str = ""
+    ) -> None:
         self.module, self.name, self.kernel = module, entry, self
-        self.code = Kernel(module.ptx, entry, users_name, "numba", module.files, module.arrays)
+        self.code = Kernel(
+            module.ptx,
+            entry,
+            users_name,
+            "numba",
+            module.files,
+            module.arrays,
+            instrumented=instrumented,
+        )
         self.is_cooperative = "cudaCGSynchronize" in module.ptx
 
     @functools.cached_property
@@ -90,11 +101,24 @@ def _told_apart(shared: list[Array]) -> tuple[Array, ...]:
     return tuple(it for it in shared if it.shape or len(dynamic) == 1)
 
 
+def _link(library: Any) -> tuple[str, tuple[Source, ...]]:
+    ptx, linked = linking.link(library)
+    return merge([ptx, GRID_SYNC_PTX]) if library.use_cooperative else ptx, linked
+
+
+def _instrumented(library: Any) -> str:
+    """Compile the second build. A debug build has Numba's own bounds checks."""
+    modules = indexing.instrumented_ir(library.llvm_strs)
+    if not modules or "g" in library._nvvm_options:
+        return ""
+    twin = object.__new__(type(library))  # `copy` would serialize it, and refuse linked files
+    vars(twin).update(vars(library), _llvm_strs=modules, _ptx_cache={})
+    return if_marked(_link(twin)[0])
+
+
 def _load(library: Any, function: Any) -> LoadedKernel:
     entry = library._entry_name
-    ptx, linked = linking.link(library)
-    if library.use_cooperative:
-        ptx = merge([ptx, GRID_SYNC_PTX])
+    ptx, linked = _link(library)
     if library._max_registers:
         ptx = with_register_cap(ptx, int(library._max_registers))
     files = sources.python_sources(parse(ptx).files, function.__code__.co_filename) + linked
@@ -104,7 +128,9 @@ def _load(library: Any, function: Any) -> LoadedKernel:
     ptx, arrays = local_arrays.separate(ptx, entry, local, files)
     arrays += _told_apart([it.array for it in declared if it.space == "shared"])
     arrays += tuple(it.array for it in declared if it.space == "const")
-    return LoadedKernel(LoadedModule(ptx, files, arrays), entry, function.__name__)
+    return LoadedKernel(
+        LoadedModule(ptx, files, arrays), entry, function.__name__, _instrumented(library)
+    )
 
 
 def _load_first(original: Callable[[Any], None]) -> Callable[[Any], None]:

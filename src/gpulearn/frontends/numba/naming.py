@@ -49,12 +49,17 @@ def _note(context: Any, space: str, array: Array) -> None:
         notes.append(Declared(space, array))
 
 
-def _assignment() -> tuple[Any, Any]:
-    """The statement that is being lowered, and the function that it is in."""
+def current_statement() -> tuple[Any, Any]:
+    """Return the statement that is being lowered, and the function that it is in."""
     frame: Any = sys._getframe()
-    while frame and frame.f_code.co_name != "lower_assign":
+    while frame and frame.f_code.co_name != "lower_inst":
         frame = frame.f_back
     return (frame.f_locals["inst"], frame.f_locals["self"]) if frame else (None, None)
+
+
+def _assignment() -> tuple[Any, Any]:
+    statement, function = current_statement()
+    return (statement, function) if type(statement).__name__ == "Assign" else (None, None)
 
 
 def _name_of(variable: Any) -> str:
