@@ -21,7 +21,8 @@ from gpulearn.workers.holds import Hold, PlainHold
 from gpulearn.workers.mirror import Mirror, TooManyLaunchesError
 from gpulearn.workers.sandbox.hold import SandboxHold
 
-CPU_SECONDS = 20.0  # for one task, not counting the emulator
+CPU_SECONDS = 20.0  # for one task, not counting the emulator or the compilers
+COMPILE_SECONDS = 600.0  # for all of a child's tasks, apart from that
 WALL_FACTOR = 3  # times that, asleep or waiting. Time spent in line for a core does not count
 PATIENCE_FACTOR = 90  # times that, in all. Then it is the machine that has failed
 POLL_SECONDS = 0.2
@@ -60,6 +61,7 @@ class Worker:
     ) -> None:
         self.mirror, self._code, self._seconds = Mirror(), code, seconds or cpu_limit()
         self._output, self._dropped = bytearray(), False
+        self._compile_seconds, self._compilations = 0.0, 0
         with contextlib.ExitStack() as stack:
             self._socket, theirs = map(stack.enter_context, socket.socketpair())
             self._printed, printing = map(stack.enter_context, socket.socketpair())
@@ -86,12 +88,18 @@ class Worker:
 
     def call(self, task: Callable[..., Any], **arguments: Any) -> Any:
         usage = self._hold.usage()
-        self._cpu_deadline = (usage.cpu_seconds if usage else 0) + self._seconds
-        self._idle = self._waited = self._unjudged = 0.0
+        self._counted = usage.cpu_seconds if usage else 0.0
+        self._python_seconds = self._idle = self._waited = self._unjudged = 0.0
+        self._is_compiling = False
         try:
             self._send({"task": f"{task.__module__}:{task.__name__}", "arguments": arguments})
-            while "launch" in (message := wire.decode(self._read)):
-                self._send(self.mirror.serve(message))
+            while {"launch", "compiling"} & (message := wire.decode(self._read)).keys():
+                if "launch" in message:
+                    self._send(self.mirror.serve(message))
+                else:
+                    self._keep_time()
+                    self._is_compiling = message["compiling"] is True
+                    self._compilations += self._is_compiling
             return _result(message)
         except TooManyLaunchesError as error:
             finding = error.finding
@@ -156,13 +164,23 @@ class Worker:
         span, self._unjudged = self._unjudged, 0.0
         if (usage := self._hold.usage()) is None:
             return False
-        self._waited += span
+        used, self._counted = max(usage.cpu_seconds - self._counted, 0), usage.cpu_seconds
+        if self._is_compiling:
+            self._compile_seconds += used
+        else:
+            self._python_seconds += used
+            self._waited += span
         self._idle += 0 if usage.is_busy else span
-        if usage.cpu_seconds > self._cpu_deadline or self._idle > WALL_FACTOR * self._seconds:
+        is_over = self._python_seconds > self._seconds or self._idle > WALL_FACTOR * self._seconds
+        if is_over or self._is_over_compile_limit:
             raise TimeoutError
         if self._waited > PATIENCE_FACTOR * self._seconds:
             raise WorkerFaultError("the machine was too busy to give the answer its CPU time")
         return True
+
+    @property
+    def _is_over_compile_limit(self) -> bool:
+        return self._compile_seconds > max(COMPILE_SECONDS, self._seconds)
 
     def _last_line(self) -> tuple[Location, ...]:
         return last_line(self._hold.stack(), self._code)
@@ -173,10 +191,20 @@ class Worker:
             time.sleep(0.1)
             if place := self._last_line():
                 break
+        if self._is_over_compile_limit:
+            message = (
+                f"compile time limit: the compilers used {self._compile_seconds:.0f} s of CPU "
+                f"time, and were still working on compilation {self._compilations}"
+            )
+            hint = (
+                "Unroll less, use smaller tiles or fewer autotune configurations, and define each "
+                "kernel once, outside any loop."
+            )
+            return Finding("compile-error", message, place, hint)
         message = "the Python code was still running when its time ran out"
         hint = (
-            f"One call may take {self._seconds:g} s of CPU time, not counting its kernels. Look "
-            "for a loop that never ends, or a wait."
+            f"One call may take {self._seconds:g} s of CPU time, not counting its kernels and "
+            "compilers. Look for a loop that never ends, or a wait."
         )
         return Finding("endless-loop", message, place, hint)
 
