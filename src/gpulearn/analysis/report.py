@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from gpulearn.analysis.advice import Divergence, advise
+from gpulearn.analysis.alignment import Alignment
 from gpulearn.analysis.barriers import Barriers
 from gpulearn.analysis.block_loads import BlockLoads
 from gpulearn.analysis.bounds import Bounds
@@ -14,6 +15,7 @@ from gpulearn.analysis.causes import join_races
 from gpulearn.analysis.check import Check
 from gpulearn.analysis.experiments import Experiments
 from gpulearn.analysis.footprint import Footprint
+from gpulearn.analysis.instrumented import instrumented_findings
 from gpulearn.analysis.occupancy import occupancy
 from gpulearn.analysis.race_messages import Race
 from gpulearn.analysis.races import Races
@@ -82,7 +84,8 @@ class _Pass:
         self.launch, self.findings = launch, list[Finding]()
         self.races = Races(launch, self.findings, earlier)
         self.unset, self.outcomes = Unset(launch, self.findings), _Outcomes(launch, self.findings)
-        self.traffic, self.footprint, self.divergence = Traffic(), Footprint(), Divergence(launch)
+        self.traffic, self.footprint = Traffic(launch.kernel), Footprint()
+        self.divergence = Divergence(launch)
         self.block_loads = BlockLoads(launch)
         self.tracer = Tracer(launch) if trace else None
         self.stopped: Finding | None = None
@@ -92,6 +95,7 @@ class _Pass:
         launch = self.launch
         # A read that races may also seem unset. The race is the cause, so it is doubted first.
         checks = [self.races, *(it(launch, self.findings) for it in (Bounds, Barriers)), self.unset]
+        checks.append(Alignment(launch, self.findings))
         counts = [self.traffic, self.footprint, self.divergence, self.block_loads]
         observers: list[Observer] = [*checks, self.outcomes, *counts]
         observers += self.tracer.observers if self.tracer else []
@@ -122,6 +126,7 @@ class _Pass:
             loads = self.launch.kernel.bare_loads
             if len(loads) > 1 and trials.padding_matters(*loads):
                 kept.append(next(it for it, position in found if position))
+        kept = instrumented_findings(trials, kept) + kept  # a bad index may be why threads race
         return [*kept, hang] if (hang := trials.hang_in_another_order()) else kept
 
 
