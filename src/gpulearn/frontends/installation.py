@@ -14,6 +14,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from gpulearn.findings import UsageError
+
 # The module whose import sets off each frontend.
 FRONTENDS = {
     "torch": "torch",
@@ -32,6 +34,12 @@ LIBRARIES = {
 
 
 def _frontend(module: str) -> ModuleType:
+    if module == "numba.cuda" and sys.modules[module].implementation != "NVIDIA":
+        raise UsageError(
+            "numba.cuda is Numba's built-in CUDA target, because numba-cuda was not installed "
+            "when Python started. Restart Python or the notebook's kernel. "
+            "If that does not help, run `gpulearn doctor`."
+        )
     return importlib.import_module(f"gpulearn.frontends.{FRONTENDS.get(module, module)}")
 
 

@@ -13,3 +13,9 @@ def test_the_wheel_asks_for_what_the_checkout_needs_today():
     project = tomllib.loads((catalogue.CONTENT / "pyproject.toml").read_text())["project"]
     needs = project["dependencies"] + project["optional-dependencies"][wheel.extra()]
     assert metadata.PathDistribution(info).requires == needs
+
+
+def test_a_cpu_build_of_pytorch_is_not_pinned_against_triton(monkeypatch):
+    installed = {"torch": "2.13.0+cpu", "triton": "3.9.0"}
+    monkeypatch.setattr(wheel, "_installed", lambda names: dict(installed))
+    assert wheel.constraints() == "triton==3.9.0\n"

@@ -93,4 +93,7 @@ def constraints() -> str:
     versions = _installed(_LIBRARIES)
     if "+" not in versions.get("torch", "+"):  # a build from elsewhere has another toolkit
         versions |= _installed(_COMPILERS)
+    elif versions.get("torch", "").endswith("+cpu"):
+        # The platform gets a CUDA build, which pins its own Triton. Let our Triton choose it.
+        del versions["torch"]
     return "".join(f"{name}=={it.partition('+')[0]}\n" for name, it in versions.items())

@@ -128,7 +128,7 @@ def _first_error(log: str, source: Source, hosted: bool) -> Finding:
     places = _blame(file, line, log[match.end() :], source)
     missing = re.match(r'(?:cannot|could not) open source file "(.+?)"', message)
     if missing and headers.is_not_installed(missing[1]):
-        what = f"<{missing[1]}> in this install. gpulearn[cu12] or gpulearn[cu13] brings headers"
+        what = f"<{missing[1]}> in this install. {headers.how_to_install(missing[1])}"
         return gap(what, places).finding
     if "device-side kernel launch" in message:
         return gap("a launch from inside a kernel (dynamic parallelism)", places).finding

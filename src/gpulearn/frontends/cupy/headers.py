@@ -79,8 +79,7 @@ def folders() -> tuple[str, ...]:
         *_inside("cupy", "_core/include"),
         *_of_toolkit("cudart"),
         *_of_toolkit("cccl"),
-        # CUDA 12's wheels, which every install has, fill in what CUDA 13's leave out: crt/mma.h.
-        *_inside("nvidia", "cuda_cccl/include"),
+        # CUDA 12 keeps crt/, which <mma.h> needs, in the compiler's wheel.
         *_inside("nvidia", "cuda_nvcc/include"),
     ]
     return tuple(dict.fromkeys(str(folder) for folder in found if folder.is_dir()))
@@ -102,3 +101,12 @@ def is_not_installed(header: str) -> bool:
     """Whether a header that NVRTC did not find is a library's, rather than a slip in its name."""
     first = header.partition("/")[0]
     return first in _OF_LIBRARIES.split() and not any(Path(it, first).exists() for it in folders())
+
+
+def how_to_install(header: str) -> str:
+    """Say how to get a header for which `is_not_installed` holds."""
+    if header.startswith("cupy/"):
+        return "It comes with CuPy, which gpulearn[cu12] or gpulearn[cu13] installs"
+    if header.startswith("curand"):
+        return 'It comes with cuRAND: pip install "cuda-toolkit[curand]"'
+    return "`gpulearn doctor` prints the command that installs it"
