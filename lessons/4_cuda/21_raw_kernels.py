@@ -25,7 +25,6 @@
 import re
 from collections import Counter
 
-import cupy as cp
 import numpy as np
 import torch
 import triton
@@ -35,6 +34,9 @@ from numba import cuda, float32
 import gpulearn
 
 gpulearn.setup()
+
+# Import CuPy after setup(), which provides it on the emulator even if it is not installed.
+import cupy as cp
 
 # %% [markdown]
 # ## A kernel in a string

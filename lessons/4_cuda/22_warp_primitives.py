@@ -21,13 +21,15 @@
 # arrays" on. Then allow about 40 minutes, and an hour for the exercises.
 
 # %%
-import cupy as cp
 import numpy as np
 import torch
 
 import gpulearn
 
 gpulearn.setup()
+
+# Import CuPy after setup(), which provides it on the emulator even if it is not installed.
+import cupy as cp
 
 # %% [markdown]
 # ## Rung 1: a tree, in C++

@@ -18,12 +18,14 @@
 # %%
 import re
 
-import cupy as cp
 import numpy as np
 
 import gpulearn
 
 gpulearn.setup()
+
+# Import CuPy after setup(), which provides it on the emulator even if it is not installed.
+import cupy as cp
 
 # %% [markdown]
 # ## Three things to run out of

@@ -25,13 +25,15 @@
 import functools
 import runpy
 
-import cupy as cp
 import numpy as np
 
 import gpulearn
 from gpulearn.course.catalogue import exercise
 
 gpulearn.setup()
+
+# Import CuPy after setup(), which provides it on the emulator even if it is not installed.
+import cupy as cp
 
 # %% [markdown]
 # ## Sitting 1: Global memory

@@ -26,13 +26,15 @@
 # %%
 import re
 
-import cupy as cp
 import numpy as np
 import torch
 
 import gpulearn
 
 gpulearn.setup("cuda", needs="mma.m16n8k16")
+
+# Import CuPy after setup(), which provides it on the emulator even if it is not installed.
+import cupy as cp
 
 # %% [markdown]
 # ## Sitting 1: One instruction for a whole warp

@@ -17,13 +17,15 @@
 # Allow about 40 minutes, and an hour for the exercises.
 
 # %%
-import cupy as cp
-import cupyx
 import numpy as np
 
 import gpulearn
 
 gpulearn.setup()
+
+# Import CuPy after setup(), which provides it on the emulator even if it is not installed.
+import cupy as cp
+import cupyx
 
 # %% [markdown]
 # ## Small numbers

@@ -1,5 +1,6 @@
 """Each notebook matches its source, reproduces its outputs, and passes when solved."""
 
+import re
 import shutil
 
 import pytest
@@ -30,6 +31,14 @@ def nbval(mode, notebook):
 @each_lesson
 def test_the_notebook_is_not_stale(source):
     assert not lessons.is_stale(source), "run `make lessons`"
+
+
+@each_lesson
+def test_cupy_is_imported_only_after_setup(source):
+    """Without a GPU, CuPy need not be installed: `setup` provides it."""
+    code = "\n".join(c.source for c in lessons.assemble(source).cells if c.cell_type == "code")
+    before, _ = re.split(r"^gpulearn\.setup\(", code, maxsplit=1, flags=re.MULTILINE)
+    assert not re.search(r"\b(import|from) .*\bcupyx?\b", before)
 
 
 @each_lesson

@@ -22,6 +22,11 @@ _FROM_A_WHEEL = """\
     assert wheels, "Upload gpulearn's wheel in the Files pane, and run this cell again."
     %pip install --quiet "{wheels[0]}"\
 """
+# numba-cuda takes over `numba.cuda` through a .pth file, which Python reads only when it starts.
+_WITHOUT_A_RESTART = """
+    importlib.invalidate_caches()
+    import _numba_cuda_redirector  # activates numba-cuda without a restart\
+"""
 
 
 def repository() -> str:
@@ -33,6 +38,6 @@ def repository() -> str:
 
 
 def install_cell(address: str) -> str:
-    """It names no extra, since Colab has PyTorch and CuPy already."""
+    """Return the cell's code. It names no extra: Colab's GPU runtime has CuPy already."""
     from_git = f'    %pip install --quiet "gpulearn @ git+{address}"'
-    return _CELL + (from_git if address else _FROM_A_WHEEL)
+    return _CELL + (from_git if address else _FROM_A_WHEEL) + _WITHOUT_A_RESTART
