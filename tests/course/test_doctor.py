@@ -24,6 +24,7 @@ OLD_CARD = replace(HEALTHY.card, name="V100", compute_capability=(7, 0))
 T4 = replace(HEALTHY.card, name="T4", compute_capability=(7, 5))
 NEW_CARD = replace(HEALTHY.card, name="B200", compute_capability=(10, 0))
 ON_12 = {"versions": FOR_12, "torch_cuda": "12.6"}
+LIGHT = {"versions": BASE | {"cuda-toolkit": "13.5.1"}, "torch_cuda": None, "card": None}
 
 
 def without(package):
@@ -64,6 +65,31 @@ FAULTS = [
         "too new for numba-cuda",
         '"numpy<2.5"',
     ),
+    (
+        {"compiler_errors": dict.fromkeys(["NVRTC", "headers", "NVVM"], "no libnvrtc")},
+        "NVRTC, which Numba and CUDA C++ need, does not work: no libnvrtc",
+        '--force-reinstall "cuda-toolkit[cccl,crt,cudart,nvrtc]==13.0.*"',
+    ),
+    (
+        {**LIGHT, "compiler_errors": {"headers": "no mma.h"}},
+        "headers are missing",
+        '"cuda-toolkit[cccl,crt,cudart,nvrtc]==13.5.1"',
+    ),
+    ({**ON_12, "compiler_errors": {"headers": "x"}}, "headers", "[cccl,cudart,nvcc,nvrtc]==12.6.*"),
+    ({**LIGHT, "compiler_errors": {"NVVM": "x"}}, "NVVM", '"nvidia-cuda-nvcc-cu12>='),
+    (
+        {"versions": VERSIONS | {"nvidia-nvvm": "13.0.88"}, "compiler_errors": {"NVVM": "x"}},
+        "NVVM",
+        "nvidia-nvvm==13.0.88",
+    ),
+    ({"compiler_errors": {"ptxas": "x"}}, "ptxas", "nvidia-cuda-nvcc-cu12"),
+    ({"broken": {"numba": "x"}, "compiler_errors": {"NVVM": "x"}}, "numba cannot", "numba==1.0"),
+    ({"broken": {"numpy": "x"}, "compiler_errors": {"NVRTC": "x"}}, "numpy cannot", "numpy=="),
+    (
+        {**ON_12, "versions": FOR_12 | {"nvidia-cuda-nvrtc": "13.5.79"}},
+        "will load parts of CUDA 13",
+        'pip uninstall -y nvidia-cuda-nvrtc && pip install "numba-cuda[cu12]"',
+    ),
     ({"system": "Darwin arm64"}, "need Linux", "container"),
     ({"system": "Windows AMD64"}, "need Linux", "wsl --install"),
 ]
@@ -75,11 +101,8 @@ SURPRISES = [
     ({"versions": FOR_12}, "cupy-cuda12x is not", "pip install cupy-cuda13x"),
     ({"card": None, "unseen": "hidden"}, "hides it", "unset CUDA_VISIBLE_DEVICES"),
     ({"card": None, "unseen": "no-driver"}, "no driver answers", "--gpus all"),
-    (
-        {"versions": VERSIONS | {"nvidia-cuda-runtime": "13.0.96"}},
-        "crt/mma.h",
-        'pip install "nvidia-cuda-crt==13.0.*"',
-    ),
+    ({"versions": VERSIONS | {"torch": "3.0.0+cpu"}}, "torch 3.0.0+cpu is newer", '"torch==2.'),
+    ({"versions": VERSIONS | {"triton": "3.100.0"}}, "triton 3.100.0 is newer", '"triton==3.'),
 ]
 
 
@@ -92,7 +115,9 @@ SURPRISES = [
         {"card": NEW_CARD},
         {"card": replace(HEALTHY.card, newest_cuda=(13, 2))},
         {"versions": BASE | {"cupy": "14.2"}},
-        {"versions": VERSIONS | {"nvidia-cuda-runtime": "13.0.96", "nvidia-cuda-crt": "13.0.88"}},
+        {"versions": VERSIONS | {"nvidia-cuda-nvrtc": "13.0.88", "nvidia-cuda-nvrtc-cu12": "12.9"}},
+        {"versions": VERSIONS | {"torch": "2.16.1", "triton": "3.9.0"}},
+        LIGHT,
         ON_12,
         {**ON_12, "card": NEW_CARD, "torch_cuda": "12.8"},
     ],

@@ -7,6 +7,10 @@ from support.commands import gpulearn
 from gpulearn.course import installation
 
 CRASH = "import os, signal; os.kill(os.getpid(), signal.SIGKILL)"
+NVRTC_FAILS = """
+from cuda.bindings import nvrtc
+nvrtc.nvrtcCompileProgram = lambda *_: (nvrtc.nvrtcResult.NVRTC_ERROR_BUILTIN_OPERATION_FAILURE,)
+"""
 
 
 def install(folder, package, version):
@@ -48,6 +52,7 @@ def test_torchs_build_is_read_without_importing_it(line, cuda, tmp_path, monkeyp
     (tmp_path / "torch" / "version.py").write_text(f"1 / 0\ncuda: Optional[str] = {line}\n")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(installation, "import_errors", lambda packages: {})
+    monkeypatch.setattr(installation, "compiler_errors", dict)
     assert installation.inspect_machine().torch_cuda == cuda
 
 
@@ -55,6 +60,7 @@ def test_a_package_that_has_lost_its_metadata_counts_as_missing(tmp_path, monkey
     (tmp_path / "cupy_cuda11x-13.0.dist-info").mkdir()
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(installation, "import_errors", lambda packages: {})
+    monkeypatch.setattr(installation, "compiler_errors", dict)
     assert "cupy-cuda11x" not in installation.inspect_machine().versions
 
 
@@ -116,3 +122,13 @@ def test_the_command_survives_and_names_every_fault(sources, said, tmp_path):
     for text in (said, 'pip install "numpy<2.5"', "pip uninstall -y cupy-cuda12x cupy-cuda13x"):
         assert text in result.stdout
     assert result.stdout.count("fails: ") == 4 and result.stdout.endswith("needs fixing.\n")
+
+
+@pytest.mark.slow
+def test_a_warm_cache_does_not_hide_a_broken_compiler(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(NVRTC_FAILS)
+    assert not installation.compiler_errors()  # which also fills the cache
+    result = gpulearn("doctor", PYTHONPATH=str(tmp_path))
+    assert result.returncode == 1 and "Traceback" not in result.stdout + result.stderr
+    assert "NVRTC, which Numba and CUDA C++ need, does not work" in result.stdout
+    assert 'pip install --force-reinstall "cuda-toolkit[cccl,' in result.stdout

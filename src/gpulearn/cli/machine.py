@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from textwrap import indent
@@ -76,6 +80,26 @@ def bench(
 
 def doctor() -> None:
     """Show the card, the driver and the libraries, try each language, and say what to fix."""
+    with _empty_cache():
+        healthy = _examine()
+    console().print(plain("\nNothing to fix." if healthy else "\nSomething above needs fixing."))
+    raise typer.Exit(0 if healthy else 1)
+
+
+@contextlib.contextmanager
+def _empty_cache() -> Iterator[None]:
+    """Use a temporary compile cache, since cached PTX would hide a broken compiler."""
+    before = os.environ.get("GPULEARN_CACHE", "")
+    with tempfile.TemporaryDirectory(prefix="gpulearn-") as folder:
+        os.environ["GPULEARN_CACHE"] = folder
+        try:
+            yield
+        finally:
+            os.environ["GPULEARN_CACHE"] = before
+
+
+def _examine() -> bool:
+    """Print the machine, its problems and each language's result. Return whether all is well."""
     from gpulearn.course.doctor import PROBES, diagnose, inspect_machine, remarks
     from gpulearn.grading.folder import LANGUAGES
 
@@ -99,8 +123,7 @@ def doctor() -> None:
         )
         out.print(plain(f"  {LANGUAGES[folder.language]:<10}") + result, soft_wrap=True)
         healthy &= not failure
-    out.print(plain("\nNothing to fix." if healthy else "\nSomething above needs fixing."))
-    raise typer.Exit(0 if healthy else 1)
+    return healthy
 
 
 def _description(machine: Machine) -> list[tuple[str, str]]:
@@ -114,8 +137,10 @@ def _description(machine: Machine) -> list[tuple[str, str]]:
         ]
     else:
         rows.append(("GPU", "none found; kernels run on the emulator, and grades are the same"))
-    toolkit = f"CUDA {machine.torch_cuda}," if machine.torch_cuda else "none"
-    return [*rows, ("Toolkit", f"{toolkit} with PyTorch"), *machine.versions.items()]
+    build = f"for CUDA {machine.torch_cuda}" if machine.torch_cuda else "for the CPU"
+    if "torch" in machine.versions:
+        rows.append(("PyTorch", f"built {build}"))
+    return [*rows, *machine.versions.items()]
 
 
 def _failure(folder: ExerciseFolder) -> str:

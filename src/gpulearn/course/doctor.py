@@ -8,7 +8,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpulearn.course.installation import CUPY_WHEELS, LIBRARIES, Machine, inspect_machine
+from gpulearn.course.installation import (
+    CUDA_13_WHEELS,
+    CUPY_WHEELS,
+    LIBRARIES,
+    Machine,
+    inspect_machine,
+)
 from gpulearn.frontends.hardware import Card
 
 __all__ = [
@@ -27,6 +33,7 @@ OLDEST_FOR_CUDA_13 = (7, 5)  # and for PyTorch's builds for any CUDA after 12.6
 TOO_NEW_FOR_CUDA_12_6 = (10, 0)
 # A small exercise in each language, whose solution shows that the compiler and the emulator work.
 PROBES = ("pytorch/keep_on_device", "numba/vector_add", "triton/softmax", "cuda/vector_add")
+NEWEST_TESTED = {"torch": (2, 16), "triton": (3, 9)}
 UPDATE_DRIVER = "Update the driver, and restart. On Ubuntu: sudo ubuntu-drivers install"
 
 
@@ -43,13 +50,13 @@ def diagnose(machine: Machine) -> list[Problem]:
         fix = "Open the repository in its dev container.\nOr on Windows, for a GPU: wsl --install"
         section = "Windows" if machine.system.startswith("Windows") else "macOS"
         return [Problem("The GPU compilers need Linux.", fix, section)]
-    checks = (_packages, _imports, _driver, _tools, _cupy, _torch)
+    checks = (_packages, _imports, _compilers, _driver, _tools, _cupy, _torch, _leftovers)
     return [problem for check in checks for problem in check(machine)]
 
 
 def remarks(machine: Machine) -> list[Problem]:
     """What is allowed, but may surprise."""
-    return [*_unseen_card(machine), *_limits(machine)]
+    return [*_untested(machine), *_unseen_card(machine), *_limits(machine)]
 
 
 def _numbers(version: str | None) -> tuple[int, ...]:
@@ -144,10 +151,52 @@ def _imports(machine: Machine) -> Iterator[Problem]:
         if name == "torch":
             fix = _replace_torch(machine)
         elif name in versions:
-            fix = f"pip install --force-reinstall --no-deps {name}=={versions[name]}"
+            fix = _reinstall(machine, name)
         else:
             fix = f"pip install --force-reinstall {_wanted(name)}"
         yield Problem(f"{name} cannot be imported: {error}", fix, "A package is missing or broken")
+
+
+def _reinstall(machine: Machine, package: str) -> str:
+    version = machine.versions.get(package)
+    requirement = f"{package}=={version}" if version else _wanted(package)
+    return f"pip install --force-reinstall --no-deps {requirement}"
+
+
+def _reinstall_toolkit(machine: Machine) -> str:
+    """Return the command that installs NVRTC and the headers, in the version that PyTorch needs."""
+    version = machine.versions.get("cuda-toolkit") or f"{machine.torch_cuda or 13}.*"
+    parts = "cccl,cudart,nvcc,nvrtc" if _numbers(version)[0] == 12 else "cccl,crt,cudart,nvrtc"
+    return f'pip install --force-reinstall "cuda-toolkit[{parts}]=={version}"'
+
+
+def _compilers(machine: Machine) -> Iterator[Problem]:
+    """Name each compiler that failed its trial, unless a library that drives it is at fault."""
+    if any(_packages(machine)) or machine.broken.keys() & {"numpy", "cuda-bindings"}:
+        return
+    errors, section = machine.compiler_errors, "A compiler or a header is missing"
+    if "NVRTC" in errors:  # Numba needs it too
+        what = f"NVRTC, which Numba and CUDA C++ need, does not work: {errors['NVRTC']}"
+        yield Problem(what, _reinstall_toolkit(machine), section)
+    elif "headers" in errors:
+        what = f"The CUDA headers are missing, or do not match NVRTC: {errors['headers']}"
+        yield Problem(what, _reinstall_toolkit(machine), section)
+    if "NVVM" in errors and not {*errors, *machine.broken} & {"NVRTC", "numba", "numba-cuda"}:
+        wheel = "nvidia-nvvm" if "nvidia-nvvm" in machine.versions else "nvidia-cuda-nvcc-cu12"
+        what = f"NVVM, which is Numba's compiler, does not work: {errors['NVVM']}"
+        yield Problem(what, _reinstall(machine, wheel), section)
+    if "ptxas" in errors:
+        what = f"ptxas, which counts registers, does not work: {errors['ptxas']}"
+        yield Problem(what, _reinstall(machine, "nvidia-cuda-nvcc-cu12"), section)
+
+
+def _leftovers(machine: Machine) -> Iterator[Problem]:
+    """Find CUDA 13's wheels beside a PyTorch for CUDA 12. Numba and CuPy would load them first."""
+    wheels = [wheel for wheel in CUDA_13_WHEELS if wheel in machine.versions]
+    if machine.card and wheels and _generation(machine) == _numbers(machine.torch_cuda)[0] == 12:
+        what = "PyTorch is built for CUDA 12, but Numba and CuPy will load parts of CUDA 13."
+        fix = f'pip uninstall -y {" ".join(wheels)} && pip install "numba-cuda[cu12]"'
+        yield Problem(what, fix, "Parts of CUDA 13 are installed beside CUDA 12")
 
 
 def _driver(machine: Machine) -> Iterator[Problem]:
@@ -204,6 +253,15 @@ def _torch(machine: Machine) -> Iterator[Problem]:
         yield Problem(what, f"{UPDATE_DRIVER}\nOr: {fix}", "The driver is older than the toolkit")
 
 
+def _untested(machine: Machine) -> Iterator[Problem]:
+    for name, (major, minor) in NEWEST_TESTED.items():
+        if _numbers(version := machine.versions.get(name)) > (major, minor):
+            what = f"{name} {version} is newer than {major}.{minor}, the newest that was tested."
+            tested = f'"{name}=={major}.{minor}.*"'
+            fix = f"If something fails, update gpulearn, or: pip install {tested}"
+            yield Problem(what, fix, "PyTorch or Triton is newer than those tested")
+
+
 def _unseen_card(machine: Machine) -> Iterator[Problem]:
     """Doing without the card may be deliberate."""
     if machine.unseen == "hidden":
@@ -218,7 +276,7 @@ def _unseen_card(machine: Machine) -> Iterator[Problem]:
 
 
 def _limits(machine: Machine) -> Iterator[Problem]:
-    card, versions, cuda = machine.card, machine.versions, _numbers(machine.torch_cuda)
+    card, cuda = machine.card, _numbers(machine.torch_cuda)
     if card is None:
         return
     if not card.runs("triton"):
@@ -237,8 +295,3 @@ def _limits(machine: Machine) -> Iterator[Problem]:
     if (wheel := _cupy_wheels(machine)[0]) not in ("cupy", f"cupy-cuda{cuda[0]}x"):
         what = f"PyTorch is built for CUDA {cuda[0]}, and {wheel} is not. It is best if they agree."
         yield Problem(what, _replace_cupy(machine), "Driver, toolkit and compute capability")
-    runtime = versions.get("nvidia-cuda-runtime")  # CUDA 12's has another name
-    if runtime and "nvidia-cuda-crt" not in versions:
-        what = "A kernel of yours that includes <mma.h> may not find crt/mma.h on the GPU."
-        fix = f'If so: pip install "nvidia-cuda-crt=={".".join(map(str, _numbers(runtime)))}.*"'
-        yield Problem(what, fix, "Other symptoms")

@@ -31,6 +31,17 @@ MODULES = {
     "numba-cuda": "numba.cuda",
     **dict.fromkeys(CUPY_WHEELS, "cupy"),
 }
+# The parts of CUDA 13 that the emulator uses. CUDA 12's have the same names, with "-cu12" appended.
+CUDA_13_WHEELS = (
+    "nvidia-cuda-nvrtc",
+    "nvidia-cuda-runtime",
+    "nvidia-cuda-cccl",
+    "nvidia-cuda-crt",
+    "nvidia-nvvm",
+)
+TOOLKIT = ("cuda-toolkit", *CUDA_13_WHEELS, "nvidia-cuda-nvrtc-cu12", "nvidia-cuda-nvcc-cu12")
+# Each compiler's function in compilers.py.
+TRIALS = {"NVRTC": "try_nvrtc", "headers": "try_headers", "NVVM": "try_nvvm", "ptxas": "try_ptxas"}
 IMPORT_SECONDS = 300  # a first import from a cold disk can be this slow
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
@@ -48,10 +59,11 @@ class Machine:
     broken: dict[str, str] = field(default_factory=dict)  # the error from importing each package
     unseen: Unseen | None = None  # why a card that is there was not found
     missing_tools: tuple[str, ...] = ()  # with which Triton builds its launchers
+    compiler_errors: dict[str, str] = field(default_factory=dict)  # by their names in TRIALS
 
 
 def inspect_machine() -> Machine:
-    names = (*LIBRARIES, *CUPY_WHEELS, "nvidia-cuda-runtime", "nvidia-cuda-crt")
+    names = (*LIBRARIES, *CUPY_WHEELS, *TOOLKIT)
     versions = {name: version for name in names if (version := _version(name))}
     broken = import_errors([name for name in MODULES if name in versions or name == "nvidia-ml-py"])
     can_ask = "nvidia-ml-py" not in broken
@@ -65,6 +77,7 @@ def inspect_machine() -> Machine:
         broken,
         why_unseen() if can_ask and card is None else None,
         missing_tools(),
+        compiler_errors(),
     )
 
 
@@ -86,15 +99,27 @@ def _torch_cuda() -> str | None:
 
 def import_errors(packages: list[str]) -> dict[str, str]:
     """Each is imported in a process of its own, since a broken library may crash."""
+    return _errors({name: f"import {MODULES[name]}" for name in packages})
+
+
+def compiler_errors() -> dict[str, str]:
+    """Compile a small kernel with each compiler, and return the errors of those that fail."""
+    start = "from gpulearn.course import compilers"
+    statements = {name: f"{start}; compilers.{trial}()" for name, trial in TRIALS.items()}
+    return _errors(statements, kept=":300")  # a compiler's first error is the one that matters
+
+
+def _errors(statements: dict[str, str], kept: str = "-300:") -> dict[str, str]:
+    """Run each statement in a new process. `kept` is the slice of an error's text to return."""
     with ThreadPoolExecutor(4) as pool:
-        errors = pool.map(_import_error, [MODULES[name] for name in packages])
-        return {name: error for name, error in zip(packages, errors, strict=True) if error}
+        errors = pool.map(lambda statement: _error(statement, kept), statements.values())
+        return {name: error for name, error in zip(statements, errors, strict=True) if error}
 
 
-def _import_error(module: str) -> str:
+def _error(statement: str, kept: str) -> str:
     script = (
-        f"try:\n import {module}\nexcept Exception as error:\n"
-        " text = ' '.join(str(error).split())[-300:]\n"
+        f"try:\n {statement}\nexcept Exception as error:\n"
+        f" text = ' '.join(str(error).split())[{kept}]\n"
         " raise SystemExit(f'\\n{type(error).__name__}: {text}')"
     )
     try:
