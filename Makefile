@@ -4,14 +4,17 @@ CUDA ?= cu13
 JOBS ?= auto
 BIN := .venv/bin
 READY := .venv/.ready-$(CUDA)
+LIGHT := .venv/.light
+# The demo takes the light install, unless there is an NVIDIA driver or a full install already.
+FOR_DEMO := $(if $(wildcard .venv/.ready-*)$(shell command -v nvidia-smi),$(READY),$(LIGHT))
 
 .PHONY: demo test quick lint lessons site serve
 
-demo: $(READY)
+demo: $(FOR_DEMO)
 	$(BIN)/gpulearn demo
 
 test: lint
-	$(BIN)/pytest -n $(JOBS) --dist worksteal
+	$(BIN)/pytest -n $(JOBS) --dist worksteal $(PYTEST_FLAGS)
 
 quick: $(READY)
 	$(BIN)/pytest -n $(JOBS) -m "not slow" -q
@@ -31,10 +34,22 @@ site: $(READY)
 serve: $(READY)
 	$(BIN)/mkdocs serve
 
-$(READY): pyproject.toml
+define make_venv
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpulearn needs Python 3.11 or newer: try make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --upgrade pip
-	@echo "Installing PyTorch and the GPU compilers: about 6 GB, and a few minutes the first time."
+endef
+
+$(LIGHT): pyproject.toml
+	$(make_venv)
+	@echo "Installing PyTorch's CPU build and the GPU compilers: about 2.6 GB, and a few minutes."
+	.ci/cpu-torch $(BIN)/python || echo "The CPU build could not be fetched. Taking the default build."
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(READY): pyproject.toml
+	$(make_venv)
+	test ! -e $(LIGHT) || { $(BIN)/python -m pip uninstall --quiet --yes torch && rm $(LIGHT); }
+	@echo "Installing PyTorch's CUDA build, the GPU compilers and the test tools: about 7 GB, and a few minutes the first time."
 	$(BIN)/python -m pip install --quiet --editable ".[$(CUDA),dev]"
 	touch $@

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from IPython.core.inputtransformer2 import TransformerManager
 from IPython.utils.text import DollarFormatter
+from packaging.requirements import Requirement
 from support.commands import python
 
 from gpulearn import platforms
@@ -59,9 +60,25 @@ def test_the_dev_container_names_extras_and_commands_that_exist():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
         "optional-dependencies"
     ]
-    assert set(shlex.split(container["onCreateCommand"])[-1].strip(".[]").split(",")) <= set(extras)
+    words = shlex.split(container["onCreateCommand"])
+    assert (ROOT / words[0]).is_file() and set(words[-1].strip(".[]").split(",")) <= set(extras)
     commands = {it.name or it.callback.__name__ for it in app.registered_commands}
     assert {it.split()[1] for it in container["postCreateCommand"].split("&&")} <= commands
+
+
+def test_no_requirement_holds_back_pytorch_or_triton():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    limits = {need.name: need.specifier for need in map(Requirement, project["dependencies"])}
+    assert "99" in limits["torch"] and "99" in limits["triton"]
+
+
+def test_numbas_built_in_cuda_target_asks_for_a_restart():
+    script = """
+import sys, types, gpulearn
+sys.modules["numba.cuda"] = types.SimpleNamespace(implementation="Built-in")
+gpulearn.setup()
+"""
+    assert "Restart Python or the notebook's kernel" in python("-c", script).stderr
 
 
 def installed_by(cell, monkeypatch, *, on_colab, has_gpulearn):

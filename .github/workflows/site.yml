@@ -27,6 +27,7 @@ jobs:
       - id: pages
         uses: actions/configure-pages@v6
       # The whole package, since the home page's verdict is graded during the build.
+      - run: .ci/cpu-torch "$(command -v python)"
       - run: pip install --no-cache-dir --editable ".[site]"
       - run: mkdocs build --strict
         env:
