@@ -103,8 +103,9 @@ def test_a_module_runs_with_its_arguments(tmp_path):
         lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
         lambda text: text.encode("utf-16"),
         lambda text: text.encode("cp1252"),
+        lambda text: b"# coding: cp1252\n" + text.replace("\n", "; ", 1).encode("cp1252"),
     ],
-    ids=["bom-crlf", "utf-16", "cp1252"],
+    ids=["bom-crlf", "utf-16", "cp1252", "coding-line"],
 )
 def test_a_script_may_be_saved_in_any_usual_way(run, save):
     _, report = run(save(FILL + "launch(100)"), name="my scrîpt.py")

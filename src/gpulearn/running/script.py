@@ -7,7 +7,6 @@ import os
 import runpy
 import sys
 import threading
-import tokenize
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from types import ModuleType, TracebackType
 
 from gpulearn.findings import UsageError
 from gpulearn.frontends import sources
-from gpulearn.storage import read_text
+from gpulearn.storage import decode_source, read_bytes
 
 MAX_SCRIPT_BYTES = 16 << 20
 INTERRUPTED = 130  # as a shell reports it
@@ -52,7 +51,7 @@ class Script:
                 f"{target} is not Python. Run a script that launches it with cupy.RawKernel."
             )
         else:
-            self._text = _source(Path(target))
+            self._text = decode_source(read_bytes(Path(target), MAX_SCRIPT_BYTES), target)
 
     def run(self) -> Ending:
         sys.argv = [self.target, *self._arguments]
@@ -80,17 +79,6 @@ class Script:
         module = sys.modules["__main__"] = ModuleType("__main__")
         module.__file__, module.__loader__ = file, SourceFileLoader("__main__", file)
         exec(compile(text, file, "exec", dont_inherit=True), vars(module))
-
-
-def _source(path: Path) -> str:
-    """In the encoding that the file declares, or else as an editor may have saved it."""
-    text = read_text(path, MAX_SCRIPT_BYTES)
-    try:
-        with tokenize.open(path) as file:
-            declared = file.read()
-    except (SyntaxError, ValueError):
-        return text
-    return text if "\0" in declared else declared
 
 
 def _status(code: object) -> int:
