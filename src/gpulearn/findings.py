@@ -46,6 +46,7 @@ class Finding:
     hint: str = ""
     severity: Severity = "error"
     case: str = ""  # in grading, the inputs that showed it
+    case_number: int = 0  # which `check --case` takes; 0 for none
 
     @property
     def is_our_gap(self) -> bool:
