@@ -49,10 +49,17 @@ class Outcome:
     notes: tuple[str, ...] = ()
 
 
-def run(worker: Worker, folder: ExerciseFolder, harness: str | None) -> Outcome:
-    """Run the sampled cases, up to the first that fails. The worker is of no further use."""
+def run(
+    worker: Worker, folder: ExerciseFolder, harness: str | None, only: int | None = None
+) -> Outcome:
+    """Run the sampled cases, up to the first that fails. The worker is of no further use.
+
+    `only` is the index of the one case to run.
+    """
     notes, is_alive = [], True
     for number, sampled in enumerate(folder.spec.sampled):
+        if only not in (None, number):
+            continue
         if not is_alive:
             notes.append(f"{sampled.case}: not run")
             continue

@@ -21,7 +21,7 @@ from gpulearn.analysis.effects import Effects
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import Allocation
 from gpulearn.findings import Finding, KernelError
-from gpulearn.frontends import placeholders
+from gpulearn.frontends import compile_time, placeholders
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.failures import explain, without_colours
 from gpulearn.workers import wire
@@ -139,6 +139,12 @@ def serve(
     if emulated:
         current_device().launch, current_device().trial = channel.launch, channel.trial
     pid = os.getpid()
+
+    def announce(is_compiling: bool) -> None:
+        if os.getpid() == pid:
+            channel.send(compiling=is_compiling)
+
+    compile_time.listeners.append(announce)
     while True:
         request = channel.receive()
         reply: dict[str, Any]
