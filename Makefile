@@ -42,7 +42,7 @@ endef
 
 $(LIGHT): pyproject.toml
 	$(make_venv)
-	@echo "Installing PyTorch's CPU build and the GPU compilers: about 2.6 GB, and a few minutes."
+	@echo "Installing PyTorch's CPU build and the GPU compilers: about 3 GB, and a few minutes."
 	.ci/cpu-torch $(BIN)/python || echo "The CPU build could not be fetched. Taking the default build."
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
