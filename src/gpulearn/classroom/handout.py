@@ -13,7 +13,7 @@ from gpulearn.classroom.deadlines import Deadline, spoken
 from gpulearn.classroom.outputs import write_new
 from gpulearn.course.samples import sample_of
 from gpulearn.findings import UsageError
-from gpulearn.grading.cells import select
+from gpulearn.submission.slicing import select
 
 _SAMPLE_ONLY = (
     "The check for this exercise tries one small case, for right numbers and for safety. Grading "

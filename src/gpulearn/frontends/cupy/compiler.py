@@ -14,6 +14,7 @@ from cuda.bindings import nvrtc
 from gpulearn.emulator.launch import Source
 from gpulearn.findings import Finding, Location, gap
 from gpulearn.frontends import sources
+from gpulearn.frontends.compile_time import compiling
 from gpulearn.frontends.cupy import headers
 from gpulearn.frontends.device import COMPUTE_CAPABILITY
 from gpulearn.frontends.failures import with_finding
@@ -90,6 +91,7 @@ def compile_to_ptx(
     return ptx, symbols
 
 
+@compiling()
 def _compile(source: Source, flags: list[str], expressions: tuple[str, ...], hosted: bool) -> str:
     given = headers.in_memory(hosted=hosted)
     program = _call(
