@@ -45,5 +45,5 @@ def test_lesson_0_runs_with_no_restart_and_no_package_replaced(tmp_path):
     client.execute(cwd=str(tmp_path), env=environment, cleanup_kc=True)
 
     assert "Kernels run on the emulator" in printed(notebook)
-    assert "out-of-bounds" in printed(notebook)
+    assert "Hello, GPU!" in printed(notebook) and "race:" in printed(notebook)
     assert before.items() <= installed().items()
