@@ -19,9 +19,9 @@ from gpulearn.emulator.memory import FIRST_STATIC_SLOT, SLOT_BITS, Memory
 from gpulearn.emulator.program import decode
 from gpulearn.emulator.regions import Region
 from gpulearn.emulator.sampling import InconclusiveError, Unknown, choose_blocks
+from gpulearn.emulator.sparse import PAGE_BITS
 from gpulearn.findings import Finding, KernelError, distinct
 
-PAGE_BITS = 12
 MAX_PAGES = 1 << 15  # that one sample may touch
 # A sample cannot show these: it may only be waiting for a block that did not run.
 _NOT_PROVED = ("endless-loop", "deadlock", "unsupported")

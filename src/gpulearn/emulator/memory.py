@@ -8,14 +8,13 @@ import weakref
 import numpy as np
 from numpy.typing import NDArray
 
-from gpulearn.emulator import sparse
+from gpulearn.emulator.sparse import SPARSE_BYTES, repeated
 
 Bytes = NDArray[np.uint8]
 
 # Each allocation sits in the middle of a slot of its own. A 32-bit index cannot leave the slot.
 SLOT_BITS = 40
 FIRST_STATIC_SLOT = 1 << 22
-SPARSE_BYTES = 256 << 20  # from this size on, nothing may scan or copy an allocation as a whole
 _POISON_TILE_BYTES = 4 << 20
 
 # Fresh memory holds this word: a NaN in every float type, and an implausible integer.
@@ -33,7 +32,7 @@ def poison(data: Bytes) -> None:
 def poisoned(size: int) -> Bytes:
     """Return fresh memory. The pages of a large array are committed as they are written."""
     if size >= SPARSE_BYTES:
-        return sparse.repeated(poisoned(_POISON_TILE_BYTES), size, writable=True)
+        return repeated(poisoned(_POISON_TILE_BYTES), size, writable=True)
     data = np.empty(size, np.uint8)
     poison(data)
     return data

@@ -54,6 +54,8 @@ class Meter:
         return self._before + (self.batch_work + more) * batches
 
     def foresees_too_much(self, more: float) -> bool:
+        if self.launch.sample:  # it may yet skip the iterations that the forecast counts
+            return False
         return self.spent + more > self.limit or self._forecast(more) > SLACK * self.limit
 
     def too_much(self, more: float | None, places: tuple[Location, ...] = ()) -> KernelError:

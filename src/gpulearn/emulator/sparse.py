@@ -5,13 +5,19 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import sys
 import tempfile
 import weakref
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
+
+SPARSE_BYTES = 256 << 20  # from this size on, nothing may scan or copy an allocation as a whole
+PAGE_BITS = 12
 
 _PROT_NONE, _MAP_FIXED = 0, 0x10  # the same on Linux and macOS; the mmap module omits them
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
@@ -45,6 +51,18 @@ def repeated(tile: NDArray[np.uint8], size: int, *, writable: bool) -> NDArray[n
             _map(data.ctypes.data + offset, length, protection, flags, file.fileno())
     data.flags.writeable = writable
     return data
+
+
+def zeros(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Like `np.zeros`, for a table that is large and mostly untouched.
+
+    NumPy asks for huge pages, so each touch of its own array would commit 2 MiB.
+    """
+    size = count * np.dtype(dtype).itemsize
+    if size < SPARSE_BYTES:
+        return np.zeros(count, dtype)
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+    return np.frombuffer(mmap.mmap(-1, size, flags), dtype)
 
 
 def blank(size: int) -> NDArray[np.uint8]:

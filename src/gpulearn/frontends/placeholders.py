@@ -35,6 +35,7 @@ class HostRecord:
         self.operations = 0  # of libraries, which may have changed any array but an input
         self.has_garbage = False  # a library has computed with data that a real run would have
         self.has_fetched_garbage = False
+        self.fetch: tuple[int, int] | None = None  # the slot and bytes that ended the case
         self._inputs: dict[str, tuple[int, np.ndarray | None]] = {}
 
     def add_input(self, name: str, address: int, values: np.ndarray | None) -> None:
@@ -98,8 +99,8 @@ def allocate(size: int) -> Allocation:
 class _Discard:
     """Stands for a placeholder's bytes in a copy or a fill. Nothing can be read from it."""
 
-    def __init__(self, slot: int) -> None:
-        self.slot = slot
+    def __init__(self, slot: int, size: int) -> None:
+        self.slot, self.size = slot, size
 
     def __setitem__(self, index: object, source: object) -> None:
         record().written.add(self.slot)
@@ -107,6 +108,7 @@ class _Discard:
             record().read.add(source.slot)
 
     def __array__(self, *arguments: object, **options: object) -> np.ndarray:
+        record().fetch = self.slot, self.size
         raise CannotFollow("the host code reads a large array")
 
 
@@ -118,7 +120,7 @@ def _replace_device_memory() -> None:
         data = real_bytes_at(address, size)
         record().note_operation()
         is_real = device.memory.find(address).data.size <= LARGEST_REAL_BYTES
-        return data if is_real else _Discard(address >> SLOT_BITS)
+        return data if is_real else _Discard(address >> SLOT_BITS, size)
 
     device.allocate = lambda size: (allocate if size > LARGEST_REAL_BYTES else allocate_real)(size)
     device.bytes_at = bytes_at

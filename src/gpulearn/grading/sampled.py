@@ -103,9 +103,18 @@ def _run_case(
             inputs[name] = arguments[name].reshape(-1).view(np.uint8)
             sent[name] = sent[name] if _is_large(value) else arguments[name]
     worker.mirror = mirror = SamplingMirror(inputs)
-    task = functools.partial(worker.call, run_sampled_case, language=folder.language)
+    on_device = folder.spec.arrays_on == "device"
+    task = functools.partial(
+        worker.call, run_sampled_case, language=folder.language, on_device=on_device
+    )
     try:
         reply = task(arguments=sent, outputs=case.outputs, harness=harness)
+        if reply.get("fetch") and not on_device:
+            slot, size = restore(tuple[int, int], reply["fetch"])
+            if _most_moved([sample.report for sample in mirror.samples], slot, "write"):
+                # The result is on its way back to the host, so the kernels must have written it.
+                findings = list(_shortfall(mirror, "the result", slot, size, "write"))
+                return findings, _note(mirror, 0), True
         if "obstacle" in reply:
             return mirror.findings, _note(mirror, 0, str(reply["obstacle"])[:200]), True
         if "raised" in reply:
@@ -149,20 +158,25 @@ def _shortfalls(
             arrays.append((result.name, result.address >> SLOT_BITS, size, "write"))
     exempt = {*sampled.partly_used, *spec.host_may_read}
     for name, slot, size, verb in arrays:
-        if size <= LARGEST_REAL_BYTES or name in exempt or slot in mirror.touched:
-            continue
-        samples = [sample for sample in mirror.samples if slot in sample.passed]
-        if _most_moved([s.report for s in samples], slot, verb) >= LEAST_COVERAGE * size:
-            continue
-        most = _most_moved([_larger(sample, mirror) for sample in samples], slot, verb)
-        if samples and most < LEAST_COVERAGE * size:
-            launch = max((s.report.launch for s in samples), key=lambda launch: launch.blocks)
-            message = (
-                f"the grid is too small: {launch.kernel.name} has {launch.blocks:,} "
-                f"{launch.kernel.block_word}s, and if each does as much as the busiest one that "
-                f"was sampled, they {verb} {most:,.0f} of the {size:,} bytes of {name}"
-            )
-            yield Finding("wrong-result", message, launch.caller, GROW_THE_GRID)
+        if size > LARGEST_REAL_BYTES and name not in exempt and slot not in mirror.touched:
+            yield from _shortfall(mirror, name, slot, size, verb)
+
+
+def _shortfall(
+    mirror: SamplingMirror, name: str, slot: int, size: int, verb: str
+) -> Iterator[Finding]:
+    samples = [sample for sample in mirror.samples if slot in sample.passed]
+    if _most_moved([s.report for s in samples], slot, verb) >= LEAST_COVERAGE * size:
+        return
+    most = _most_moved([_larger(sample, mirror) for sample in samples], slot, verb)
+    if samples and most < LEAST_COVERAGE * size:
+        launch = max((s.report.launch for s in samples), key=lambda launch: launch.blocks)
+        message = (
+            f"the grid is too small: {launch.kernel.name} has {launch.blocks:,} "
+            f"{launch.kernel.block_word}s, and if each does as much as the busiest one that "
+            f"was sampled, they {verb} {most:,.0f} of the {size:,} bytes of {name}"
+        )
+        yield Finding("wrong-result", message, launch.caller, GROW_THE_GRID)
 
 
 def _most_moved(reports: list[SampleReport], slot: int, verb: str) -> float:

@@ -10,21 +10,28 @@ from typing import Any
 import numpy as np
 
 from gpulearn.frontends import placeholders
-from gpulearn.frontends.arrays import empty_on_device, layout_of
+from gpulearn.frontends.arrays import dtype_named, empty_on_device, layout_of, to_tensor
 from gpulearn.frontends.failures import explain
 from gpulearn.grading import tasks
 from gpulearn.grading.spec import RESULT
 
 
 def run_sampled_case(
-    language: str, arguments: dict[str, Any], outputs: list[str], harness: str | None
+    language: str,
+    arguments: dict[str, Any],
+    outputs: list[str],
+    harness: str | None,
+    on_device: bool,
 ) -> dict[str, Any]:
     """Call the answer, and return where its results lie. A large array arrives as a dict."""
     record = placeholders.activate()
     gc.collect()
-    given = tasks.hand_over(arguments, language, True)
+    given = tasks.hand_over(arguments, language, on_device)
     for name, value in arguments.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and not on_device:
+            zeros = np.zeros(value["shape"], dtype_named(value["dtype"]))  # no page is touched
+            given[name] = to_tensor(zeros) if language == "triton" else zeros
+        elif isinstance(value, dict):
             given[name] = empty_on_device(tuple(value["shape"]), value["dtype"], language)
         if name not in outputs and (layout := layout_of(name, given[name])):
             record.add_input(name, layout.address, value if isinstance(value, np.ndarray) else None)
@@ -32,7 +39,7 @@ def run_sampled_case(
         call, gather = tasks.staged("answer", given, harness)
         returned = gather(call())
     except placeholders.CannotFollow as error:
-        return {"obstacle": str(error)}
+        return {"obstacle": str(error), "fetch": record.fetch}
     except Exception as error:
         if record.has_garbage or record.has_fetched_garbage or _is_out_of_memory(error):
             return {"obstacle": "the host code needs the arrays' data"}

@@ -51,7 +51,10 @@ class SamplingMirror(Mirror):
             launch = launch_from(message["launch"])
             self.note_host(message["host"])
             sizes = {int(slot): int(size) for slot, size in message["sizes"]}
-            if len(self.samples) >= MAX_LAUNCHES or len(sizes | self._allocations) > MAX_ALLOCATIONS:
+            if (
+                len(self.samples) >= MAX_LAUNCHES
+                or len(sizes | self._allocations) > MAX_ALLOCATIONS
+            ):
                 return {"stop": "there are too many launches or arrays"}
             inputs = self._map(sizes)
         except (KeyError, TypeError, ValueError, OverflowError, AttributeError) as error:
