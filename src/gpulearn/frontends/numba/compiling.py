@@ -11,6 +11,7 @@ from numba.cuda import debuginfo, dispatcher, lowering
 from numba.cuda.cudadrv import nvvm
 
 from gpulearn.frontends import sources
+from gpulearn.frontends.compile_time import compiling
 from gpulearn.storage import cached
 
 # Line information brings this flag. The linker refuses it unless its rule is the same as NVRTC's.
@@ -86,4 +87,5 @@ def install() -> None:
     _for_lines_only("_var_type", lambda it: it.add_debug_info("DIBasicType", {"name": "any"}))
     _for_lines_only("mark_variable", lambda it: None)
     _for_lines_only("update_variable", lambda it: None)
+    dispatcher.CUDADispatcher.compile = compiling()(dispatcher.CUDADispatcher.compile)
     nvvm.compile_ir = _cache_on_disk(nvvm.compile_ir)
