@@ -36,7 +36,7 @@ def _dim3(extent):
     return (*np.atleast_1d(extent).tolist(), 1, 1)[:3]
 
 
-def emulate(kernel, grid, block, *values, shared_bytes=0, **options):
+def emulate(kernel, grid, block, *values, shared_bytes=0, cooperative=False, **options):
     """Arrays are changed in place. Returns the launch's report."""
     kernel = from_cuda(kernel) if isinstance(kernel, str) else kernel
     memory, held, arguments, arrays = Memory(), [], [], []
@@ -55,7 +55,7 @@ def emulate(kernel, grid, block, *values, shared_bytes=0, **options):
     launch = Launch(
         kernel, _dim3(grid), _dim3(block), tuple(arguments), shared_bytes, tuple(arrays)
     )
-    return inspect_launch(launch, memory, **options)
+    return inspect_launch(replace(launch, cooperative=cooperative), memory, **options)
 
 
 def driver_call(function, *arguments):

@@ -1,9 +1,9 @@
-"""Reports barriers that only part of a block reaches."""
+"""Reports barriers that only part of a block reaches, and undefined uses of warp masks."""
 
 from __future__ import annotations
 
 from gpulearn.analysis.check import Check
-from gpulearn.emulator.events import Absence
+from gpulearn.emulator.events import Absence, Site
 from gpulearn.findings import Finding, Severity
 
 EVERY_THREAD = (
@@ -19,6 +19,13 @@ TOLERATED = (
 
 class Barriers(Check):
     _is_out_of_step = False
+
+    def on_undefined(self, site: Site, lane: int, what: str, hint: str) -> None:
+        if self.is_new(site.location, hint):
+            message = f"in {self.kernel}, a thread {what}"
+            self.findings.append(
+                Finding("undefined-behavior", message, site.at(self.who(lane)), hint)
+            )
 
     def on_absence(self, absence: Absence) -> None:
         other = absence.elsewhere or absence.skipped

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpulearn.analysis.footprint import Footprint
+from gpulearn.analysis.idioms import waits_in_a_loop
 from gpulearn.emulator.launch import Launch, Position
 from gpulearn.emulator.loops import StalledError
 from gpulearn.emulator.machine import execute
 from gpulearn.emulator.memory import Bytes, Memory
-from gpulearn.emulator.program import decode
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, KernelError
 
@@ -73,7 +73,7 @@ class Experiments:
         waves = min(MOST_WAVES, launch.blocks, STAGGERED_WORK // work)
         if waves < 2 or launch.blocks * launch.block_lanes > MOST_STAGGERED_LANES:
             return None
-        if not any(block.is_latch and block.polls for block in decode(launch.kernel).blocks):
+        if not waits_in_a_loop(launch.kernel):
             return None
         with self.afresh() as (trial, _):
             try:

@@ -2,20 +2,53 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from gpulearn.analysis.ordering import NEVER, TIME_BITS, Clocks, Witnesses, stamp, thread_of
+from gpulearn.analysis.ordering import NEVER, TIME_BITS, Clocks, stamp, thread_of
 from gpulearn.emulator.events import Access
 from gpulearn.emulator.lanes import Indices, Mask
 from gpulearn.emulator.lazy import lazy
 
 MAX_LOGGED_CELLS = 1 << 20
+_FLIP = (1 << 63 - TIME_BITS) - 1 << TIME_BITS
 
 
 def threads_of(access: Access, clocks: Clocks) -> Indices:
     return access.cell_lanes + clocks.first_thread if clocks.first_thread else access.cell_lanes
+
+
+class Witnesses:
+    """Two accesses to each cell that nothing has ordered yet: the lowest and highest thread's.
+
+    If a later access races with any of them, it all but always races with one of these two.
+    """
+
+    def __init__(self, cells: int) -> None:
+        self._highest = np.zeros(cells, np.int64)
+        self._lowest = np.zeros(cells, np.int64)  # with the thread's bits flipped, for a maximum
+
+    def add(self, cells: Indices, threads: Indices, time: int, clocks: Clocks) -> None:
+        for kept, flip in ((self._highest, 0), (self._lowest, _FLIP)):
+            old = kept[cells]
+            if old.any():  # a witness that is ordered before this access gives way to it
+                kept[cells[~clocks.may_race(_flipped(old, flip), threads)]] = NEVER
+            np.maximum.at(kept, cells, stamp(threads, time) ^ flip)
+
+    def at(self, cells: Indices) -> tuple[Indices, Indices]:
+        return self._highest[cells], _flipped(self._lowest[cells], _FLIP)
+
+    def racing(self, cells: Indices, races: Callable[[Indices], Mask]) -> Indices:
+        """Return, for each cell, the stamp of a witness that `races`, or NEVER."""
+        high, low = self.at(cells)
+        return np.where(races(high), high, np.where(races(low), low, NEVER))
+
+
+def _flipped(stamps: Indices, flip: int) -> Indices:
+    return np.where(stamps == NEVER, NEVER, stamps ^ flip) if flip else stamps
 
 
 class History:
@@ -28,12 +61,23 @@ class History:
 
     @lazy
     def writer(self) -> Indices:
-        return np.full(self.cells, NEVER)
+        return np.zeros(self.cells, np.int64)
+
+    @lazy
+    def observer(self) -> Indices:
+        """For each cell, a strong read that came after all its strong writes, if there was one."""
+        return np.zeros(self.cells, np.int64)
+
+    @lazy
+    def may_be_cached(self) -> Mask:
+        """The cells that were loaded before they were written, so that L1 may hold an old value."""
+        return np.zeros(self.cells, bool)
 
     def clear(self) -> None:
         """Everything so far is ordered before everything to come."""
         self.is_written = False
-        self.atomics: Witnesses | None = None
+        self.atomics: Witnesses | None = None  # every strong write
+        self.block_atomics: Witnesses | None = None  # those in global memory with block scope
         self._co_writers: Indices = np.empty(0, np.int64)
         self._readers: Witnesses | None = None
         self._log: list[tuple[Access, int, Clocks]] = []
@@ -60,12 +104,19 @@ class History:
         self._log, self._logged = [], 0
         if self._readers is None:
             return np.zeros(cells.size, bool)
-        return self._readers.racing(cells, threads, clocks) != NEVER
+        # Two witnesses cannot show that a flag ordered every reader, so the rerun decides that.
+        races = functools.partial(clocks.may_race, threads=threads, were_reads=True)
+        return self._readers.racing(cells, races) != NEVER
 
-    def add_co_writers(self, cells: Indices, threads: Indices) -> None:
-        """These threads stored the value that the cell holds, so they may read it back."""
-        keys = np.sort(np.concatenate((self._co_writers, cells << TIME_BITS | threads)))
-        self._co_writers = keys[np.diff(keys, prepend=NEVER) != 0]
+    def note_caching(self, cells: Indices) -> None:
+        """Call this at a write, after `read_by_others`."""
+        if self._readers:
+            self.may_be_cached[cells] |= self._readers.at(cells)[0] != NEVER
+
+    def add_co_writers(self, cells: Indices, lanes: Indices) -> None:
+        """These lanes of the batch stored the value that the cell holds, so may read it back."""
+        keys = np.sort(np.concatenate((self._co_writers, cells << TIME_BITS | lanes)))
+        self._co_writers = keys[np.diff(keys, prepend=-1) != 0]
 
     def forget_co_writers(self, cells: Indices | None = None) -> None:
         """Of these cells, or of all: the threads of a batch that has ended read nothing more."""
@@ -75,8 +126,8 @@ class History:
             stale = _among(self._co_writers >> TIME_BITS, np.sort(cells))
             self._co_writers = self._co_writers[~stale]
 
-    def are_co_writers(self, cells: Indices, threads: Indices) -> Mask:
-        return _among(cells << TIME_BITS | threads, self._co_writers)
+    def are_co_writers(self, cells: Indices, lanes: Indices) -> Mask:
+        return _among(cells << TIME_BITS | lanes, self._co_writers)
 
 
 def _among(values: Indices, ordered: Indices) -> Mask:
@@ -117,6 +168,7 @@ class Foresight:
                 mine = self._which[places] == number
                 reads, writes = coming[mine], self._stamps[places[mine]]
                 clocks = self._suspects[number].clocks
-                racing = clocks.unordered(stamp(threads[reads], time), thread_of(writes))
+                earlier = stamp(threads[reads], time)
+                racing = clocks.unordered(earlier, thread_of(writes), were_reads=True)
                 found[reads[racing]] = writes[racing]
         return found

@@ -11,6 +11,7 @@ from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding
 
 _BACK = re.compile(r"[\[,]\s*\w*\s*-\s*\w+\s*[\],]")  # an index such as i - 1, which can reach -1
+_FENCES = {"cuda": "__threadfence{}()", "numba": "cuda.threadfence{}()"}
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,8 @@ def describe_race(
     message = f"in {launch.kernel.name}, two threads meet at {region.element_in_cell(cell)}"
     message += " in shared memory" if region.space == "shared" and region.arrays else ""
     if first.thread == second.thread:
-        message = (
-            f"{launch.kernel.name} reads {region.element_in_cell(cell)} while it is being copied"
-        )
+        deed = f"{VERBS[second.transfer.kind]} {region.element_in_cell(cell)}"
+        message = f"{launch.kernel.name} {deed} while it is being copied"
     places = tuple(
         place
         for party in (first, second)
@@ -76,12 +76,37 @@ def describe_race(
     return Finding("race", message, places, hint)
 
 
+def fence_words(launch: Launch, *, releases: bool, in_block: bool = False) -> str:
+    """Name a fence as the kernel's language spells it."""
+    if template := _FENCES.get(launch.kernel.language):
+        return template.format("_block" if in_block else "")
+    return f'an atomic with sem="{"release" if releases else "acquire"}" and scope="gpu"'
+
+
+def missing_acquire(launch: Launch) -> str:
+    return (
+        "The reader has seen the writer's flag, but no acquire fence of device scope follows. Its "
+        "SM's L1 cache may still hold an old value. Put "
+        f"{fence_words(launch, releases=False)} between the wait and the read."
+    )
+
+
 def _remedy(launch: Launch, first: Party, second: Party) -> str:
     kinds = (first.transfer.kind, second.transfer.kind)
     if first.transfer.asynchronous and kinds[1] == "read":
         return (
             "The copy may not have arrived. Its thread must wait for it, and then a barrier must "
             "follow."
+        )
+    if first.transfer.asynchronous:
+        return (
+            "The asynchronous copy may arrive after this write, and overwrite it. Wait for the "
+            "copy first, or skip the copy where the element is written in another way."
+        )
+    if all(party.transfer.coherent for party in (first, second)):
+        return (
+            "An operation of block scope is atomic only among the threads of one block. Use device "
+            "scope for an element that several blocks use."
         )
     if sorted(kinds) == ["atomic", "read"]:
         return (

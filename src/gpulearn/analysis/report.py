@@ -10,7 +10,6 @@ from gpulearn.analysis.alignment import Alignment
 from gpulearn.analysis.barriers import Barriers
 from gpulearn.analysis.block_loads import BlockLoads
 from gpulearn.analysis.bounds import Bounds
-from gpulearn.analysis.cards import EMULATED
 from gpulearn.analysis.causes import join_races
 from gpulearn.analysis.check import Check
 from gpulearn.analysis.experiments import Experiments
@@ -20,10 +19,12 @@ from gpulearn.analysis.occupancy import occupancy
 from gpulearn.analysis.race_messages import Race
 from gpulearn.analysis.races import Races
 from gpulearn.analysis.registers import check_registers
+from gpulearn.analysis.residency import check_residency, resident_blocks
 from gpulearn.analysis.tracing.touches import Touch
 from gpulearn.analysis.tracing.trace import Trace, Tracer
 from gpulearn.analysis.traffic import Traffic
 from gpulearn.analysis.unset import Unset
+from gpulearn.emulator.cooperative import clear_grid_workspace
 from gpulearn.emulator.events import Observer, Site
 from gpulearn.emulator.lanes import Mask
 from gpulearn.emulator.launch import Launch
@@ -97,11 +98,14 @@ class _Pass:
         checks = [self.races, *(it(launch, self.findings) for it in (Bounds, Barriers)), self.unset]
         checks.append(Alignment(launch, self.findings))
         counts = [self.traffic, self.footprint, self.divergence, self.block_loads]
-        observers: list[Observer] = [*checks, self.outcomes, *counts]
+        observers: list[Observer] = [self.races.synchronization, *checks, self.outcomes, *counts]
         observers += self.tracer.observers if self.tracer else []
         self.work = limit
         try:
             check_registers(launch)
+            if launch.cooperative:
+                check_residency(launch)
+                clear_grid_workspace(launch, memory)
             self.work = execute(
                 launch, memory, observers, limit, together=together, progress=progress
             )
@@ -140,12 +144,12 @@ def inspect_launch(
 ) -> LaunchReport:
     """Run a launch on `memory`. `trace` keeps who touched what, for pictures."""
     earlier: Races | None = None
-    together = 0
+    together = launch.blocks if launch.cooperative else 0
     while True:
         run = _Pass(launch, earlier, trace)
         run.execute(memory, work_limit, together, progress)
         if run.is_stalled and not together:
-            together = _resident_blocks(launch)
+            together = resident_blocks(launch)
         elif not run.stopped and run.races.suspects:
             earlier = run.races
         else:
@@ -174,9 +178,3 @@ def inspect_launch(
         races,
         traced,
     )
-
-
-def _resident_blocks(launch: Launch) -> int:
-    """At least as many as the card would run at once."""
-    per_sm = occupancy(EMULATED, launch.block_threads, 0, launch.shared_bytes).blocks_per_sm
-    return per_sm * EMULATED.multiprocessors

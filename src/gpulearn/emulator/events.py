@@ -37,7 +37,8 @@ class Site:
 class Transfer:
     """What a memory instruction does, whichever lanes run it.
 
-    `coherent` marks atomics and their like, through which threads may signal to each other.
+    `coherent` marks what PTX calls a strong operation, through which threads may signal to each
+    other. `block_scope` says that it is strong only among the threads of one block (`.cta`).
     """
 
     site: Site
@@ -48,6 +49,7 @@ class Transfer:
     coherent: bool = False
     volatile: bool = False
     asynchronous: bool = False
+    block_scope: bool = False
 
     @lazy
     def width(self) -> int:
@@ -92,6 +94,31 @@ class Access:
     def cell_lanes(self) -> Indices:
         lanes = self.group.lanes
         return lanes if self.cells_per_lane == 1 else lanes.repeat(self.cells_per_lane)
+
+
+@dataclass(frozen=True)
+class Signal:
+    """A strong or volatile access that has taken effect. Each array has one item for each member.
+
+    `writes` leaves out the atomics that changed nothing, since no thread can observe those. On an
+    mbarrier, `completes` marks the arrivals that ended a phase, and is all false for a wait.
+    """
+
+    transfer: Transfer
+    group: Group
+    addresses: Indices
+    writes: Mask | bool = False
+    reads: Mask | bool = False
+    completes: Mask | None = None
+
+
+@dataclass(frozen=True)
+class Fence:
+    """A fence, or the one that a release or acquire operation implies."""
+
+    block_scope: bool
+    releases: bool = True
+    acquires: bool = True
 
 
 @dataclass(frozen=True)
@@ -188,12 +215,21 @@ class Observer:
 
     def on_absence(self, absence: Absence) -> None: ...
 
-    def on_team_barrier(self, group: Group, waited: bool) -> None:
+    def on_named_barrier(self, group: Group, numbers: Lanes, waited: bool) -> None:
         """Lanes pass a barrier for part of a block. Those that only arrived gain no order."""
 
-    def on_warp_sync(self, group: Group) -> None: ...
+    def on_warp_sync(self, group: Group, members: Lanes) -> None:
+        """Each lane has met those in its mask, and their memory accesses are ordered."""
 
-    def on_fence(self, group: Group) -> None: ...
+    def on_warp_primitive(self, group: Group, members: Lanes) -> None:
+        """Each lane has met those in its mask at a shuffle or its like, which is no fence."""
+
+    def on_fence(self, group: Group, fence: Fence) -> None: ...
+
+    def on_signal(self, signal: Signal) -> None: ...
+
+    def on_undefined(self, site: Site, lane: int, what: str, hint: str) -> None:
+        """A lane does `what`, which PTX leaves undefined."""
 
     def on_landing(self, access: Access, which: Mask) -> None:
         """Some lanes of an asynchronous write have waited for it."""

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.events import Site, Tally
 from gpulearn.emulator.form import Reader, Step, Team
+from gpulearn.emulator.lanes import Lanes
+from gpulearn.emulator.shadows import Marks
 from gpulearn.ptx.syntax import Instruction
 
 
@@ -43,6 +47,7 @@ class Block:
     is_barrier: bool = False
     team: Team | None = None
     members: Reader | None = None
+    exchanged: Callable[[Batch], tuple[Lanes, Marks]] | None = None
     memory_site: Site | None = None
     is_latch: bool = False  # the empty block through which a loop goes round
     body: frozenset[Block] = frozenset()  # of a latch's loop, which starts at `next`

@@ -84,6 +84,7 @@ class Form:
         self.touches_memory = False
         self.polls = False  # it may be how a lane waits for another
         self.members: Reader | None = None  # lanes of the warp that must arrive before it runs
+        self.exchanged: Callable[[Batch], tuple[Lanes, Marks]] | None = None  # among those lanes
         self.is_barrier = False
         self.team: Team | None = None
 

@@ -16,6 +16,8 @@ from gpulearn.emulator.lazy import lazy
 Lanes = NDArray[Any]
 Mask = NDArray[np.bool_]
 Indices = NDArray[np.int64]
+FULL_MASK = 0xFFFFFFFF
+WHOLE_WARP = np.array([FULL_MASK], np.uint32)
 
 
 class Group:
@@ -81,9 +83,10 @@ class Group:
 
 @dataclass(frozen=True)
 class Rendezvous:
-    """The lanes that take part in a warp-level primitive, with each one's operand and its marks."""
+    """The lanes that take part in a warp-level primitive, with their masks and operands."""
 
     group: Group
+    masks: Lanes
     values: Lanes
     marks: Lanes | None
 

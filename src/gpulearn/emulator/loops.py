@@ -7,6 +7,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.cooperative import GRID_WORKSPACE, incomplete_grid_sync
 from gpulearn.emulator.counting import Forecast, forecast, ways_out
 from gpulearn.emulator.events import Access
 from gpulearn.emulator.flow import Block
@@ -188,6 +189,8 @@ class Loops:
                 "Find the thread that should end the wait. It may have finished, may wait for "
                 "this one, or its signal may have been overwritten."
             )
+        if any(read.region.name_at(0) == GRID_WORKSPACE.name for read in signals):
+            return StalledError(incomplete_grid_sync(self.batch, signals[0]), False)
         is_global = any(it.region.space == "global" for it in reads)
         may_help = is_global and self.meter.blocks.stop < launch.blocks
         if signals and may_help:

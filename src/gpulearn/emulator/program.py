@@ -142,7 +142,7 @@ class _Builder:
                 form.instruction = replace(item, guard=None)
             if gathers:
                 start(Block(form.site, is_barrier=form.is_barrier, members=form.members))
-                blocks[-1].team = form.team
+                blocks[-1].team, blocks[-1].exchanged = form.team, form.exchanged
             self._append(blocks[-1], form, step)
             if form.site.position and (padding := padding_step(form)):
                 blocks[-1].operations.append(Operation(padding, form.site, None, Tally()))

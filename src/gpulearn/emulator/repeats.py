@@ -66,7 +66,7 @@ class Watch(Observer):
                 break
             stores |= more
             stored = (it.reads for it in operations if it.site in stores)
-            registers = _feeding(registers.union(*stored), operations)
+            registers = feeding_registers(registers.union(*stored), operations)
         if self._batch.calls != self._calls:  # a subroutine's branches were not followed
             return False
         regions = {read.region for read in self.polled}
@@ -103,10 +103,10 @@ def _is_argument(operation: Operation) -> bool:
 def steering(blocks: frozenset[Block]) -> frozenset[int]:
     """The registers that decide these blocks' branches, other than through memory."""
     operations = [operation for block in blocks for operation in block.operations]
-    return _feeding((block.guard.register for block in blocks if block.guard), operations)
+    return feeding_registers((block.guard.register for block in blocks if block.guard), operations)
 
 
-def _feeding(registers: Iterable[int], operations: list[Operation]) -> frozenset[int]:
+def feeding_registers(registers: Iterable[int], operations: list[Operation]) -> frozenset[int]:
     sources: dict[int, set[int]] = defaultdict(set)
     for operation in operations:
         for register in operation.writes:

@@ -12,6 +12,7 @@ from gpulearn.emulator.lanes import Group
 from gpulearn.emulator.loops import Loops
 from gpulearn.emulator.meter import STEP_OVERHEAD, Meter
 from gpulearn.emulator.program import Program
+from gpulearn.emulator.rendezvous import meet
 from gpulearn.emulator.subroutines import Subroutine
 from gpulearn.emulator.waiting import Waiting
 from gpulearn.findings import Finding, KernelError, gap
@@ -105,7 +106,9 @@ class Scheduler:
             if block.is_barrier:
                 observer.on_barrier(group, not self.depth and self._is_everyone(group))
             elif block.team and not block.team.waits:
-                observer.on_team_barrier(group, False)
+                observer.on_named_barrier(group, block.team.number(batch), False)
+        if block.members and batch.rendezvous is None:
+            meet(batch, {block: group})
         try:
             for operation in block.operations:
                 if operation.guard is None:

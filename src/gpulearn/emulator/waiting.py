@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpulearn.emulator.flow import Block
 from gpulearn.emulator.form import Team
 from gpulearn.emulator.lanes import Group, Indices, Mask
 from gpulearn.emulator.launch import WARP
+from gpulearn.emulator.rendezvous import gather_operands, meet, member_masks
 from gpulearn.findings import Finding, KernelError, Location
 
 TEAMS = 16  # numbered barriers in a block
@@ -28,6 +30,8 @@ class Waiting:
         self._arrived = np.zeros((TEAMS, len(batch.blocks)), np.int64)  # threads that did not wait
 
     def join(self, block: Block, group: Group) -> None:
+        if block.team:
+            self._check_operands(block.site, block.team, group)
         if block.team and not block.team.waits:
             self._arrived += self._headcount(block.team, group)
             self.go(block, group)
@@ -40,9 +44,22 @@ class Waiting:
         else:
             self._release_blocks()
 
+    def _check_operands(self, site: Site, team: Team, group: Group) -> None:
+        numbers, counts = (group.pick(read(self.batch)) for read in (team.number, team.count))
+        invalid = (numbers >= TEAMS) | (counts % WARP != 0) | ((counts == 0) & (not team.waits))
+        if invalid.any():
+            first = int(invalid.argmax())
+            what = f"uses barrier {numbers[first]} with a count of {counts[first]} threads"
+            hint = (
+                f"A block's barriers are numbered 0 to {TEAMS - 1}, and a barrier counts whole "
+                f"warps, so its thread count must be a positive multiple of {WARP}."
+            )
+            for observer in self.batch.observers:
+                observer.on_undefined(site, int(group.lanes[first]), what, hint)
+
     def release_any(self) -> bool:
         """For when nothing else can run. Lanes that have exited since are not waited for."""
-        releases = (self._release_warps, self._release_warp_syncs, self._release_blocks)
+        releases = (self._release_warps, self._release_split_warps, self._release_blocks)
         return any(release() for release in (*releases, self._release_teams))
 
     def _release(self, block: Block, which: Mask) -> bool:
@@ -72,7 +89,7 @@ class Waiting:
         present = sum((self._headcount(team, group) for _, team, group in teams), self._arrived)
         owners = np.arange(batch.size) // batch.launch.block_lanes
         everyone = -(-batch.per_block(batch.live) // WARP) * WARP
-        opened = {}
+        opened, names = {}, np.zeros(batch.size, np.int64)
         for block, team, group in teams:
             numbers = group.widen(team.number(batch)) % TEAMS
             wanted = team.count(batch)
@@ -80,9 +97,10 @@ class Waiting:
             wanted = np.where(wanted == batch.launch.block_lanes, everyone[owners], wanted)
             opened[block] = which = group.mask & (present[numbers, owners] >= wanted)
             self._arrived[numbers[which], owners[which]] = 0
+            names[which] = numbers[which]
         if going := [Group(which) for which in opened.values() if which.any()]:
             for observer in batch.observers:  # they meet before any of them goes on
-                observer.on_team_barrier(functools.reduce(Group.union, going), True)
+                observer.on_named_barrier(functools.reduce(Group.union, going), names, True)
         for block, which in opened.items():
             self._release(block, which)
         return bool(going)
@@ -97,24 +115,25 @@ class Waiting:
                     return True
         return False
 
-    def _release_warp_syncs(self) -> bool:
-        """Lanes may meet at `__syncwarp` calls on different lines."""
-        batch = self.batch
-        syncs = {b: g for b, g in self.groups.items() if b.site.instruction == "bar.warp.sync"}
-        if len(syncs) < 2 or batch.live is None:
-            return False
-        present = functools.reduce(Group.union, syncs.values())
-        absent = (batch.live.warp_bits & ~present.warp_bits).repeat(WARP)
-        complete = {
-            b: g.where(absent & b.members(batch) == 0) for b, g in syncs.items() if b.members
-        }
-        going = {block: group for block, group in complete.items() if group}
-        if going:  # they meet before any of them goes on
-            for observer in batch.observers:
-                observer.on_warp_sync(functools.reduce(Group.union, going.values()))
-        for block, group in going.items():
-            self._release(block, group.mask)
-        return bool(going)
+    def _release_split_warps(self) -> bool:
+        """Let go the lanes that meet at one kind of warp-level primitive on different lines."""
+        batch, kinds = self.batch, defaultdict[str, dict[Block, Group]](dict)
+        for block, group in self.groups.items():
+            if block.exchanged:
+                kinds[block.site.instruction][block] = group
+        for groups in kinds.values() if batch.live else ():
+            present = functools.reduce(Group.union, groups.values())
+            absent = ((batch.live or present).warp_bits & ~present.warp_bits).repeat(WARP)
+            complete = absent & member_masks(batch, groups) == 0
+            going = {block: part for block in groups if (part := groups[block].where(complete))}
+            if going:
+                meet(batch, going)  # before any of them goes on
+                rendezvous = gather_operands(batch, going)
+                for block, group in going.items():
+                    batch.rendezvous = rendezvous
+                    self._release(block, group.mask)
+                return True
+        return False
 
     def _release_blocks(self) -> bool:
         """Let go the thread blocks whose running threads all wait at a barrier."""

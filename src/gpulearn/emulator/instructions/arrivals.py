@@ -1,6 +1,6 @@
 """`mbarrier`: a barrier in shared memory, at which threads arrive first and wait later.
 
-An arrival is a fence and an update, and a wait polls, so the checks follow it like any other flag.
+An arrival is a release and an update. A wait that succeeds acquires the phases that have ended.
 The word holds the arrivals still pending, then those that each phase expects, and the phase on top.
 """
 
@@ -11,16 +11,18 @@ from collections.abc import Callable
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.events import Fence, Signal
 from gpulearn.emulator.form import Form, Step
 from gpulearn.emulator.instructions.copies import land
 from gpulearn.emulator.instructions.table import decoder, elementwise
-from gpulearn.emulator.instructions.transfers import columns, describe, fence
+from gpulearn.emulator.instructions.transfers import columns, describe, fence, signal
 from gpulearn.emulator.lanes import Indices, Lanes
 from gpulearn.emulator.shadows import Marks, merge
 from gpulearn.ptx.syntax import Number, Operand
 
 COUNT_BITS, PHASE_BIT = 20, 63
 COUNT = (1 << COUNT_BITS) - 1
+_RELEASE = Fence(block_scope=True, acquires=False)
 
 
 def _space(form: Form) -> str | None:
@@ -65,9 +67,13 @@ def _arrival(
             next_phase = (new | new >> COUNT_BITS & COUNT) ^ 1 << PHASE_BIT
             return np.where(new & COUNT, new, next_phase)
 
-        fence(batch)
+        fence(batch, _RELEASE)
         pattern, own = locate(batch, batch.active), None if marks is None else marks[:, 0]
-        return batch.memory.update(transfer, pattern, offset, combine, own, False)
+        old, found = batch.memory.update(transfer, pattern, offset, combine, own, False)
+        completes = (combine(old, np.arange(old.size)) ^ old) >> PHASE_BIT != 0
+        addresses = pattern.addresses + offset
+        signal(batch, Signal(transfer, batch.active, addresses, True, completes=completes))
+        return old, found
 
     return arrive
 
@@ -110,11 +116,13 @@ def has_phase_ended(form: Form) -> Step:
     form.polls = True
 
     def step(batch: Batch) -> None:
-        group = batch.active
-        words, marks = batch.memory.load(transfer, locate(batch, group), offset)
+        group, pattern = batch.active, locate(batch, batch.active)
+        words, marks = batch.memory.load(transfer, pattern, offset)
         ended = group.spread(words[:, 0]) >> PHASE_BIT != read(batch) >> shift & 1
         marks = None if marks is None else group.spread(marks[:, 0])
         write(batch, ended, merge((marks, phase_marks(batch))))
+        addresses, none = pattern.addresses + offset, np.zeros(group.count, bool)
+        signal(batch, Signal(transfer, group, addresses, reads=group.pick(ended), completes=none))
 
     return step
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.events import Signal
 from gpulearn.emulator.form import Form, Step, UnsupportedError, dtype_of
 from gpulearn.emulator.instructions.rounding import flush, narrow, widen
 from gpulearn.emulator.instructions.table import Compute, decoder
@@ -17,6 +18,8 @@ from gpulearn.emulator.instructions.transfers import (
     describe,
     fence,
     ignore_cache_hints,
+    implied_fences,
+    signal,
 )
 from gpulearn.emulator.lanes import Indices, Lanes
 
@@ -90,8 +93,8 @@ def _add_halves(type_: str) -> Compute:
 def atomic(form: Form) -> Step:
     ignore_cache_hints(form)
     name, space = form.require(OPERATIONS), form.take("global", "shared")
-    releases = form.take(*ORDERINGS) in ("release", "acq_rel")
-    form.take(*SCOPES)
+    block_scope = form.take(*SCOPES) == "cta"
+    release, acquire = implied_fences(form.take(*ORDERINGS), block_scope)
     operation, together = OPERATIONS[name], CHAINS.get(name)
     if form.take("noftz"):
         if name != "add":
@@ -102,14 +105,14 @@ def atomic(form: Form) -> Step:
     form.polls = form.instruction.opcode == "atom"
     address, *sources = form.operands[1:] if form.polls else form.operands
     sources = sources[: 2 if name == "cas" else 1]  # a cache policy may follow
-    transfer = describe(form, "atomic", space, dtype_of(form.type), coherent=True)
+    dtype = dtype_of(form.type)
+    transfer = describe(form, "atomic", space, dtype, coherent=True, block_scope=block_scope)
     (locate, offset), marks = form.address(address), form.marks(*sources)
     readers = [form.reader(source, form.type) for source in sources]
     write = form.writer(form.operands[0], form.type) if form.polls else None
 
     def step(batch: Batch) -> None:
-        if releases:
-            fence(batch)
+        fence(batch, release)
         group, doubts = batch.active, marks(batch)
         values = [group.pick(read(batch)) for read in readers]
 
@@ -125,5 +128,8 @@ def atomic(form: Form) -> Step:
         old, found = batch.memory.update(transfer, pattern, offset, combine, own, overwrites, chain)
         if write:
             write(batch, group.spread(old), None if found is None else group.spread(found))
+        changed = operation(old, *values) != old
+        signal(batch, Signal(transfer, group, pattern.addresses + offset, changed, form.polls))
+        fence(batch, acquire)
 
     return step

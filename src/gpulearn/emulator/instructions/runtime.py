@@ -7,7 +7,6 @@ from collections.abc import Callable
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.form import Form, Step, UnsupportedError
 from gpulearn.emulator.inlining import call_parts
-from gpulearn.emulator.instructions.surroundings import GRID_SYNC
 from gpulearn.emulator.instructions.table import Builder, decoder
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, KernelError
@@ -20,7 +19,6 @@ _LAUNCHES = "a launch from inside a kernel; launch both from the host"
 MISSING = {
     "malloc": _HEAP,
     "free": _HEAP,
-    "cudaCG": GRID_SYNC,
     "cudaLaunchDevice": _LAUNCHES,
     "cudaGetParameterBuffer": _LAUNCHES,
     "__cudaCDP": _LAUNCHES,

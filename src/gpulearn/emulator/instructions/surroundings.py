@@ -7,17 +7,17 @@ import re
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.cooperative import GRID_WORKSPACE, not_cooperative
 from gpulearn.emulator.events import Doubt
 from gpulearn.emulator.form import Form, Step, UnsupportedError
 from gpulearn.emulator.instructions.table import decoder
 from gpulearn.emulator.instructions.transfers import SPACES, cache_policy, ignore_cache_hints
 from gpulearn.emulator.memory import SLOT_BITS
 from gpulearn.emulator.regions import WINDOW_BITS
-from gpulearn.findings import Finding, gap
+from gpulearn.findings import Finding
 from gpulearn.ptx.syntax import Register, Symbol, Variable
 
 CLOCKS = "a read of the GPU's clock, as in clock() or clock64(); the emulator keeps no time"
-GRID_SYNC = "a barrier for the whole grid, as in grid.sync(); split the kernel in two launches"
 RESERVED = Variable("%reserved_smem", "shared", "b8", 1024)
 PATIENCE = 1000  # what each look at the clock adds to a wait, in place of nanoseconds
 _WAITING_HEADERS = re.compile(r"cuda/.*(barrier|pipeline|semaphore|threading_support)")
@@ -30,7 +30,7 @@ def read_surroundings(form: Form) -> Step | None:
     if name.startswith("%reserved_smem_offset"):
         return _reserved_memory(form)
     if name.startswith("%envreg"):
-        return _grid_workspace(form)
+        return _grid_workspace(form, name)
     if name == "%globaltimer" and any(
         _WAITING_HEADERS.search(line.file) for line in form.instruction.lines
     ):
@@ -48,15 +48,25 @@ def _reserved_memory(form: Form) -> Step:
     return lambda batch: write(batch, read(batch), None)
 
 
-def _grid_workspace(form: Form) -> Step:
-    """`this_grid()` fetches this pointer, but only `sync` needs it. So only its use is refused."""
+def _grid_workspace(form: Form, name: str) -> Step:
+    """Read half of the address at which a cooperative launch's blocks meet. Others get null."""
+    form.names.variables[GRID_WORKSPACE.name] = GRID_WORKSPACE
+    read = form.reader(Symbol(GRID_WORKSPACE.name), "u64")
     write, null = form.writer(form.operands[0], "b32"), np.zeros(1, np.uint32)
+    shift = {"%envreg1": 32, "%envreg2": 0}.get(name)
+    if shift is None:
+        raise UnsupportedError(name)
 
-    def refuse(index: int) -> Finding:
-        raise gap(GRID_SYNC, form.site.at(""))
+    def step(batch: Batch) -> None:
+        def refuse(index: int) -> Finding:
+            raise not_cooperative(batch.launch, form.site)
 
-    doubt = Doubt(np.ones(1, bool), refuse)
-    return lambda batch: write(batch, null, batch.shadows.mark(doubt, form.site))
+        if batch.launch.cooperative:
+            write(batch, (read(batch) >> shift).astype(np.uint32), None)
+        else:  # `this_grid()` fetches the address, but only `sync` uses it
+            write(batch, null, batch.shadows.mark(Doubt(np.ones(1, bool), refuse), form.site))
+
+    return step
 
 
 def _time_waited(form: Form) -> Step:

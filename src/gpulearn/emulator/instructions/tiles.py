@@ -12,7 +12,7 @@ from gpulearn.emulator.instructions import fragments
 from gpulearn.emulator.instructions.table import decoder
 from gpulearn.emulator.instructions.transfers import column_writer, columns, describe
 from gpulearn.emulator.instructions.warps import full_warps, whole_warps
-from gpulearn.emulator.lanes import Group, Indices, Lanes
+from gpulearn.emulator.lanes import WHOLE_WARP, Group, Indices, Lanes
 from gpulearn.emulator.launch import WARP
 from gpulearn.ptx.syntax import Number
 
@@ -79,7 +79,7 @@ def _positions(wanted: Indices, among: Indices) -> Indices:
 def _meet(batch: Batch) -> None:
     """The warp acts as one: which of its lanes touches an element is not the user's concern."""
     for observer in batch.observers:
-        observer.on_warp_sync(batch.active)
+        observer.on_warp_sync(batch.active, WHOLE_WARP)
 
 
 @decoder("wmma.load.sync")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.events import AccessKind, Transfer
+from gpulearn.emulator.events import AccessKind, Fence, Signal, Transfer
 from gpulearn.emulator.form import Form, Step, UnsupportedError
 from gpulearn.emulator.instructions.table import decoder, elementwise
 from gpulearn.emulator.lanes import Group, Lanes
@@ -38,21 +38,34 @@ def describe(
     return transfer
 
 
-def fence(batch: Batch) -> None:
+def fence(batch: Batch, kind: Fence | None) -> None:
+    if kind:
+        for observer in batch.observers:
+            observer.on_fence(batch.active, kind)
+
+
+def signal(batch: Batch, event: Signal) -> None:
     for observer in batch.observers:
-        observer.on_fence(batch.active)
+        observer.on_signal(event)
+
+
+def implied_fences(ordering: str | None, block_scope: bool) -> tuple[Fence | None, Fence | None]:
+    """Return the fences that an operation's ordering puts before it and after it."""
+    return (
+        Fence(block_scope, acquires=False) if ordering in ("release", "acq_rel") else None,
+        Fence(block_scope, releases=False) if ordering in ("acquire", "acq_rel") else None,
+    )
 
 
 def _transfer(form: Form, kind: AccessKind, count: int) -> tuple[Transfer, str | None]:
     ignore_cache_hints(form)
     space, ordering = form.take(*SPACES), form.take(*ORDERINGS)
-    form.take(*SCOPES)
+    flags = {"coherent": bool(ordering), "block_scope": form.take(*SCOPES) == "cta"}
     if int((form.take("v2", "v4", "v8") or "v1")[1]) != count or TYPE_BYTES[form.type] > 8:
         raise UnsupportedError
     volatile, dtype = bool(form.take("volatile")), f"u{TYPE_BYTES[form.type]}"
     form.polls = kind == "read" and (volatile or bool(ordering))
-    transfer = describe(form, kind, space, dtype, count, coherent=bool(ordering), volatile=volatile)
-    return transfer, ordering
+    return describe(form, kind, space, dtype, count, volatile=volatile, **flags), ordering
 
 
 def columns(
@@ -105,13 +118,20 @@ def load(form: Form) -> Step:
         and address.base.name in form.names.parameters
     ):
         return _load_argument(form, form.names.parameters[address.base.name], address.offset)
-    transfer, _ = _transfer(form, "read", len(results))
+    transfer, ordering = _transfer(form, "read", len(results))
     (locate, offset), write = form.address(address), column_writer(form, results, form.type)
 
     def step(batch: Batch) -> None:
         write(batch, *batch.memory.load(transfer, locate(batch, batch.active), offset))
 
-    return step
+    def strong_step(batch: Batch) -> None:
+        pattern = locate(batch, batch.active)
+        write(batch, *batch.memory.load(transfer, pattern, offset))
+        signal(batch, Signal(transfer, batch.active, pattern.addresses + offset, reads=True))
+        fence(batch, acquire)
+
+    _, acquire = implied_fences(ordering, transfer.block_scope)
+    return strong_step if transfer.coherent or transfer.volatile else step
 
 
 def _load_argument(form: Form, position: int, offset: int) -> Step:
@@ -133,11 +153,14 @@ def store(form: Form) -> Step:
     transfer, ordering = _transfer(form, "write", len(form.items(1)))
     (locate, offset), read = form.address(form.operands[0]), columns(form, form.items(1), form.type)
 
+    release, _ = implied_fences(ordering, transfer.block_scope)
+
     def step(batch: Batch) -> None:
-        if ordering == "release":
-            fence(batch)
-        group = batch.active
-        batch.memory.store(transfer, locate(batch, group), offset, *read(batch, group))
+        fence(batch, release)
+        group, pattern = batch.active, locate(batch, batch.active)
+        batch.memory.store(transfer, pattern, offset, *read(batch, group))
+        if transfer.coherent or transfer.volatile:
+            signal(batch, Signal(transfer, group, pattern.addresses + offset, writes=True))
 
     return step
 
@@ -151,9 +174,10 @@ def convert_address(form: Form) -> Step:
 
 @decoder("membar", "fence")
 def memory_fence(form: Form) -> Step:
-    form.take("sc", "acq_rel", "acquire", "release")
-    form.require((*SCOPES, "gl"))
-    return fence
+    ordering = form.take("sc", "acq_rel", "acquire", "release")
+    scope = form.require((*SCOPES, "gl"))
+    kind = Fence(scope == "cta", releases=ordering != "acquire", acquires=ordering != "release")
+    return lambda batch: fence(batch, kind)
 
 
 @decoder("createpolicy")

@@ -12,27 +12,51 @@ import numpy as np
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.form import Form, Step
 from gpulearn.emulator.instructions.table import decoder
-from gpulearn.emulator.lanes import Group, Lanes, ballot
+from gpulearn.emulator.lanes import Group, Lanes, Rendezvous, ballot
 from gpulearn.emulator.launch import WARP
 from gpulearn.emulator.shadows import Marks, merge
 from gpulearn.findings import Finding, KernelError
-from gpulearn.ptx.syntax import Number
+from gpulearn.ptx.syntax import Number, Operand
 
 
 def pooled(batch: Batch, marks: Marks, lanes: int) -> Marks:
     """A doubt about one lane's value reaches every lane that it is combined with."""
+    return _pooled(batch.active, marks, lanes)
+
+
+def _pooled(group: Group, marks: Marks, lanes: int) -> Marks:
     if marks is None:
         return None
-    return np.where(batch.active.mask, marks, 0).reshape(-1, lanes).max(axis=1).repeat(lanes)
+    return np.where(group.mask, marks, 0).reshape(-1, lanes).max(axis=1).repeat(lanes)
+
+
+def _exchange(
+    form: Form, source: Operand, type_: str, mask: Operand
+) -> Callable[[Batch], Rendezvous]:
+    """Return a reader for the lanes that take part, with their masks and operands.
+
+    From sm_70, those lanes may run different instructions of one kind.
+    """
+    read, marks, members = form.reader(source, type_), form.marks(source), form.reader(mask, "b32")
+    form.members, form.exchanged = members, lambda batch: (read(batch), marks(batch))
+
+    def participants(batch: Batch) -> Rendezvous:
+        rendezvous, batch.rendezvous = batch.rendezvous, None
+        return rendezvous or Rendezvous(batch.active, members(batch), read(batch), marks(batch))
+
+    return participants
+
+
+def _pooled_in_warps(met: Rendezvous) -> Marks:
+    return _pooled(met.group, met.marks, WARP)
 
 
 @decoder("bar.warp.sync")
 def warp_barrier(form: Form) -> Step:
-    form.members = form.reader(form.operands[0], "b32")
+    participants = _exchange(form, Number(0), "b32", form.operands[0])
 
     def step(batch: Batch) -> None:
-        for observer in batch.observers:
-            observer.on_warp_sync(batch.active)
+        participants(batch)
 
     return step
 
@@ -48,10 +72,10 @@ _SHUFFLES: dict[str, Callable[[Lanes, Lanes, Lanes], Lanes]] = {
 @decoder("shfl.sync", types=("b32",))
 def shuffle(form: Form) -> Step:
     mode, (result, *in_range) = form.require(_SHUFFLES), form.items(0)
-    read_a, read_b, read_c, members = (form.reader(item, "s32") for item in form.operands[1:])
-    form.members = members
+    participants = _exchange(form, form.operands[1], "s32", form.operands[4])
+    read_b, read_c = (form.reader(item, "s32") for item in form.operands[2:4])
     write, write_in_range = form.writer(result, "b32"), [form.writer(p, "pred") for p in in_range]
-    value_marks, lane_marks = form.marks(form.operands[1]), form.marks(*form.operands[2:])
+    lane_marks = form.marks(*form.operands[2:])
     form.tally.per_warp["shuffles"] = 1
 
     def step(batch: Batch) -> None:
@@ -62,10 +86,12 @@ def shuffle(form: Form) -> Step:
         valid = wanted >= bound if mode == "up" else wanted <= bound
         source_lane = np.where(valid, wanted, lane)
         sources = np.arange(batch.size) - lane + source_lane
-        values, marks = group.widen(read_a(batch))[sources], value_marks(batch)
+        met = participants(batch)
+        values, marks = group.widen(met.values)[sources], met.marks
         if marks is not None:
             marks = group.widen(marks)[sources]
-        idle = group.mask & ~(group.mask[sources] & (members(batch) >> source_lane & 1 != 0))
+        named = met.masks.view(np.int32) >> source_lane & 1 != 0
+        idle = group.mask & ~(met.group.mask[sources] & named)
         if idle.any():
             values[idle] = 0
             doubts = [o.on_idle_source(form.site, idle, sources) for o in batch.observers]
@@ -81,16 +107,16 @@ def shuffle(form: Form) -> Step:
 @decoder("vote.sync")
 def vote(form: Form) -> Step:
     mode, (result, predicate, mask) = form.require(("all", "any", "uni", "ballot")), form.operands
-    read, members = form.reader(predicate, "pred"), form.reader(mask, "b32")
-    form.members = members
-    write, marks = form.writer(result, form.type), form.marks(predicate)
+    participants = _exchange(form, predicate, "pred", mask)
+    write = form.writer(result, form.type)
 
     def step(batch: Batch) -> None:
-        voters = batch.active.warp_bits.repeat(WARP) & members(batch)
-        yes = ballot(batch.active.widen(read(batch))).repeat(WARP) & voters
+        met = participants(batch)
+        voters = met.group.warp_bits.repeat(WARP) & met.masks
+        yes = ballot(met.group.widen(met.values)).repeat(WARP) & voters
         results = {"ballot": yes, "any": yes != 0, "all": yes == voters}
         results["uni"] = results["all"] | ~results["any"]
-        write(batch, results[mode], pooled(batch, marks(batch), WARP))
+        write(batch, results[mode], _pooled_in_warps(met))
 
     return step
 
@@ -108,23 +134,19 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 @decoder("redux.sync", types=("u32", "s32", "b32"))
 def reduce_warp(form: Form) -> Step:
     combine, (result, source, mask) = _REDUCTIONS[form.require(_REDUCTIONS)], form.operands
-    read, members = form.reader(source, form.type), form.reader(mask, "b32")
-    form.members = members
-    write, marks = form.writer(result, form.type), form.marks(source)
+    participants = _exchange(form, source, form.type, mask)
+    write = form.writer(result, form.type)
     form.tally.per_warp["shuffles"] = 1
 
     def step(batch: Batch) -> None:
-        group = batch.active
-        teams = group.lanes // WARP << 32 | group.pick(members(batch))
+        met = participants(batch)
+        group = met.group
+        teams = group.lanes // WARP << 32 | group.pick(met.masks)
         order = np.argsort(teams, kind="stable")
         names, starts = np.unique(teams[order], return_index=True)
-        values = group.pick(read(batch))
+        values = group.pick(met.values)
         totals = combine.reduceat(values[order], starts, dtype=values.dtype)
-        write(
-            batch,
-            group.spread(totals[np.searchsorted(names, teams)]),
-            pooled(batch, marks(batch), WARP),
-        )
+        write(batch, group.spread(totals[np.searchsorted(names, teams)]), _pooled_in_warps(met))
 
     return step
 
@@ -133,17 +155,16 @@ def reduce_warp(form: Form) -> Step:
 def match(form: Form) -> Step:
     """Each lane learns which members hold its value. `.all` gives none, unless all of them do."""
     mode, (_, source, mask) = form.require(("any", "all")), form.operands
-    read, members = form.reader(source, form.type), form.reader(mask, "b32")
-    form.members = members
+    participants = _exchange(form, source, form.type, mask)
     result, *flags = form.items(0)
     write, write_flags = form.writer(result, "b32"), [form.writer(it, "pred") for it in flags]
-    marks = form.marks(source)
 
     def step(batch: Batch) -> None:
-        values = batch.active.widen(read(batch)).reshape(-1, WARP)
-        present = batch.active.warp_bits.repeat(WARP) & members(batch)
+        met = participants(batch)
+        values = met.group.widen(met.values).reshape(-1, WARP)
+        present = met.group.warp_bits.repeat(WARP) & met.masks
         same = ballot(values[:, :, None] == values[:, None, :]) & present
-        doubts = pooled(batch, marks(batch), WARP)
+        doubts = _pooled_in_warps(met)
         write(batch, same if mode == "any" else same * (same == present), doubts)
         for write_flag in write_flags:
             write_flag(batch, same == present, doubts)

@@ -1,0 +1,35 @@
+"""Cooperative launches: the driver's workspace for a grid-wide sync, and its misuses."""
+
+from __future__ import annotations
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.events import Access, Site
+from gpulearn.emulator.launch import Launch
+from gpulearn.emulator.memory import Memory
+from gpulearn.findings import Finding, KernelError
+from gpulearn.ptx.syntax import Variable
+
+# Its size, and then the counter at which the blocks meet: see cooperative_groups' driver_abi.h.
+GRID_WORKSPACE = Variable("%grid_workspace", "global", "b8", 8)
+
+
+def clear_grid_workspace(launch: Launch, memory: Memory) -> None:
+    """Zero the counter, which an earlier launch of the kernel may have left at any value."""
+    workspace, _ = memory.static((launch.kernel.ptx, GRID_WORKSPACE.name), GRID_WORKSPACE.size)
+    workspace.data[:] = 0
+
+
+def not_cooperative(launch: Launch, site: Site) -> KernelError:
+    message = f"{launch.kernel.name} synchronizes its whole grid, but the launch is not cooperative"
+    hint = "A GPU aborts the kernel. In CuPy, pass enable_cooperative_groups=True to RawKernel."
+    return KernelError(Finding("bad-launch", message, site.at("") + launch.caller, hint))
+
+
+def incomplete_grid_sync(batch: Batch, poll: Access) -> Finding:
+    waiting = batch.launch.describe(batch.first_thread + poll.group.lanes[0])
+    message = f"in {batch.launch.kernel.name}, only some blocks reach a grid-wide sync"
+    hint = (
+        "Every thread of the grid must reach each grid-wide sync, or a GPU hangs. Do not return "
+        "before it: put only the work inside the bounds check."
+    )
+    return Finding("divergent-barrier", message, poll.transfer.site.at(f"{waiting} waits"), hint)
