@@ -15,7 +15,7 @@ from gpulearn.analysis.check import Check
 from gpulearn.analysis.experiments import Experiments
 from gpulearn.analysis.footprint import Footprint
 from gpulearn.analysis.instrumented import instrumented_findings
-from gpulearn.analysis.occupancy import occupancy
+from gpulearn.analysis.non_finite import NonFiniteStores, non_finite_origin
 from gpulearn.analysis.race_messages import Race
 from gpulearn.analysis.races import Races
 from gpulearn.analysis.registers import check_registers
@@ -88,6 +88,7 @@ class _Pass:
         self.traffic, self.footprint = Traffic(launch.kernel), Footprint()
         self.divergence = Divergence(launch)
         self.block_loads = BlockLoads(launch)
+        self.non_finite = NonFiniteStores()
         self.tracer = Tracer(launch) if trace else None
         self.stopped: Finding | None = None
         self.is_stalled, self.work = False, 0
@@ -97,7 +98,7 @@ class _Pass:
         # A read that races may also seem unset. The race is the cause, so it is doubted first.
         checks = [self.races, *(it(launch, self.findings) for it in (Bounds, Barriers)), self.unset]
         checks.append(Alignment(launch, self.findings))
-        counts = [self.traffic, self.footprint, self.divergence, self.block_loads]
+        counts = [self.traffic, self.footprint, self.divergence, self.block_loads, self.non_finite]
         observers: list[Observer] = [self.races.synchronization, *checks, self.outcomes, *counts]
         observers += self.tracer.observers if self.tracer else []
         self.work = limit
@@ -131,6 +132,8 @@ class _Pass:
             if len(loads) > 1 and trials.padding_matters(*loads):
                 kept.append(next(it for it, position in found if position))
         kept = instrumented_findings(trials, kept) + kept  # a bad index may be why threads race
+        if all(finding.severity == "advice" for finding in kept) and self.non_finite.happened():
+            kept += non_finite_origin(trials)
         return [*kept, hang] if (hang := trials.hang_in_another_order()) else kept
 
 

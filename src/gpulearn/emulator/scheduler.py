@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gpulearn.emulator.batch import EVERY_REGISTER, Batch
-from gpulearn.emulator.events import Site
+from gpulearn.emulator.events import Observer, Site
 from gpulearn.emulator.flow import Block, Guard, Operation
 from gpulearn.emulator.form import UnsupportedError
 from gpulearn.emulator.lanes import Group
@@ -18,6 +18,13 @@ from gpulearn.emulator.waiting import Waiting
 from gpulearn.findings import Finding, KernelError, gap
 
 MAX_DEPTH = 256  # a card's stack, 1 KiB for each thread by default, has run out long before
+
+
+class Stepper(Observer):
+    """An observer that runs each instruction itself, to see the registers before and after it."""
+
+    def step(self, operation: Operation, batch: Batch) -> None:
+        operation.step(batch)
 
 
 class Scheduler:
@@ -39,6 +46,7 @@ class Scheduler:
         self.unstarted: dict[Block, Group] = {}
         self.spinners: dict[Block, int] = {}
         self.loops = Loops(batch, meter, self.waiting)
+        self.stepper = next((one for one in batch.observers if isinstance(one, Stepper)), None)
 
     def run(self, entry: Block, waves: list[Group]) -> None:
         self.batch.call, self.unstarted = self._call, {entry: waves.pop(0)}
@@ -111,10 +119,12 @@ class Scheduler:
             meet(batch, {block: group})
         try:
             for operation in block.operations:
-                if operation.guard is None:
-                    operation.step(batch)
-                else:
+                if operation.guard:
                     self._execute_guarded(operation, operation.guard, group)
+                elif self.stepper:
+                    self.stepper.step(operation, batch)
+                else:
+                    operation.step(batch)
         except UnsupportedError as error:
             what = f"the PTX instruction `{operation.site.instruction}`" + (
                 f" ({error})" if str(error) else ""
@@ -144,7 +154,10 @@ class Scheduler:
             batch.active, batch.kept = part, kept if part is group else EVERY_REGISTER
             for observer in batch.observers:
                 observer.on_run(operation.tally, part)
-            operation.step(batch)
+            if self.stepper:
+                self.stepper.step(operation, batch)
+            else:
+                operation.step(batch)
             batch.active, batch.kept = group, kept
 
     def _send(self, block: Block | None, group: Group | None) -> None:

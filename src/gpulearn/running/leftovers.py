@@ -1,4 +1,4 @@
-"""When a script fails its own check and no kernel made a mistake, looks for unwritten results."""
+"""When a script fails its own check and no kernel made a mistake, looks for the likely cause."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpulearn.analysis.reduced_precision import precision_advice
 from gpulearn.emulator.launch import Array, Launch
 from gpulearn.emulator.memory import POISON, Memory
 from gpulearn.emulator.regions import Region
@@ -20,7 +21,18 @@ HINT = (
 )
 
 
-def unwritten_result(recording: Recording, memory: Memory) -> Finding | None:
+def likely_cause(recording: Recording, memory: Memory) -> Finding | None:
+    """Return a result that was left partly unwritten, or else arithmetic of reduced precision."""
+    if finding := _unwritten_result(recording, memory):
+        return finding
+    if any(finding.kind == "non-finite" for finding in recording.findings):
+        return None
+    latest = {counted.launch.kernel: counted for counted in recording.launches[-RECENT:]}
+    advice = (precision_advice(kernel, counted.by_line) for kernel, counted in latest.items())
+    return next(filter(None, advice), None)
+
+
+def _unwritten_result(recording: Recording, memory: Memory) -> Finding | None:
     """To leave part of an array unwritten is often right, so this is never asked of a good run."""
     for counted in reversed(recording.launches[-RECENT:]):
         for array in counted.launch.arrays:
