@@ -21,7 +21,7 @@ from support.commands import gpulearn
 from support.forked_commands import forked_commands
 
 from gpulearn.course import catalogue, guides
-from gpulearn.findings import SPEED_KINDS, UNSAFE_KINDS, Finding, UsageError
+from gpulearn.findings import NUMERIC_KINDS, SPEED_KINDS, UNSAFE_KINDS, Finding, UsageError
 from gpulearn.grading.folder import ExerciseFolder
 from gpulearn.grading.grader import grade
 from gpulearn.views.findings import MOST_SHOWN, findings_text
@@ -31,6 +31,7 @@ PAGES = catalogue.guides()
 KINDS = (
     UNSAFE_KINDS
     | SPEED_KINDS
+    | NUMERIC_KINDS
     | {"compile-error", "out-of-memory", "unsupported"}
     | {"wrong-result", "over-budget", "broken-rule", "exception"}
 )
@@ -143,7 +144,7 @@ def hold(command, double, tmp_path):
         if expected == "nothing":
             assert (status, kinds) == (0, set()), output
         elif expected in KINDS:
-            assert expected in kinds and status == has_errors, output
+            assert expected in kinds and status == (has_errors or expected == "precision"), output
             assert example.graded or re.search(f"More: gpulearn explain.* {expected}", output)
         else:
             assert (status, kinds) == (1, set()), output

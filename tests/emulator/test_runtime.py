@@ -56,10 +56,11 @@ def test_a_missing_feature_is_refused_by_its_cuda_name(line, header, words):
     assert finding.is_our_gap and words in finding.message and blamed(finding) == [line]
 
 
-def test_a_grid_group_serves_for_indices_and_only_its_barrier_is_refused():
+def test_a_grid_group_serves_for_indices_and_only_its_barrier_needs_a_cooperative_launch():
     line = "auto grid = this_grid(); if (out[t]) grid.sync(); out[grid.thread_rank()] = t + 1;"
     out = np.zeros(8, np.int64)
     assert kinds(run(line, GROUPS, unoptimized=True, out=out)) == []
     assert out.tolist() == list(range(1, 9))
     (finding,) = run(line, GROUPS, out=out).findings
-    assert finding.is_our_gap and "grid.sync()" in finding.message and blamed(finding) == [line]
+    assert finding.kind == "bad-launch" and "not cooperative" in finding.message
+    assert blamed(finding) == [line]
