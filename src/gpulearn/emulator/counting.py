@@ -133,10 +133,10 @@ def _exit(
             for where, operation in writers.get(register, ()):
                 opcode = operation.site.instruction.partition(".")[0]
                 chooses |= opcode in _CHOOSING
-                if not _is_plain(operation) or not _runs_once_a_turn(latch, where):
+                if not _is_plain(operation) or not runs_once_a_turn(latch, where):
                     return None
                 frontier += operation.reads
-    if not _runs_once_a_turn(latch, setters[0][0]):
+    if not runs_once_a_turn(latch, setters[0][0]):
         return None
     name = _SYNONYMS.get(test.modifiers[0], test.modifiers[0])
     stays_if_true = (block.taken in latch.body) != block.guard.negated
@@ -151,7 +151,7 @@ def _is_plain(operation: Operation) -> bool:
     return set(it.modifiers) <= {*_TYPES, *_OPPOSITES, *_SYNONYMS}
 
 
-def _runs_once_a_turn(latch: Block, block: Block) -> bool:
+def runs_once_a_turn(latch: Block, block: Block) -> bool:
     if any(it.is_latch and it is not latch and block in it.body for it in latch.body):
         return False
     seen, frontier = {block}, [latch.next]

@@ -150,6 +150,22 @@ class BadIndex:
 
 
 @dataclass(frozen=True)
+class Overflow:
+    """`value` did not fit in 32 bits at `origin`, and the result reached an address at `site`.
+
+    `offset` is that address within `region`, and `meant` is where it would be without the wrap.
+    """
+
+    origin: Site
+    site: Site
+    lane: int
+    value: int
+    region: Region
+    offset: int
+    meant: int | None
+
+
+@dataclass(frozen=True)
 class Absence:
     """A barrier that opened without `missing`, a lane of the same block as `waiting`.
 
@@ -207,6 +223,11 @@ class Observer:
         return None
 
     def on_overrun(self, overrun: Overrun) -> None: ...
+
+    def on_overflow(self, event: Overflow) -> None: ...
+
+    def on_skip(self, loses_values: bool) -> None:
+        """A sampled launch skips iterations of a loop, which may leave some values unknown."""
 
     def on_bad_index(self, event: BadIndex) -> None: ...
 

@@ -19,7 +19,7 @@ class Guard:
     negated: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Operation:
     step: Step
     site: Site

@@ -14,6 +14,7 @@ from gpulearn.emulator.flow import Block
 from gpulearn.emulator.lanes import Group, Lanes
 from gpulearn.emulator.meter import Meter
 from gpulearn.emulator.repeats import Watch
+from gpulearn.emulator.skipping import Skipper
 from gpulearn.emulator.waiting import Waiting
 from gpulearn.findings import Finding, KernelError, Location
 
@@ -49,6 +50,7 @@ class Loops:
         self.batch, self.meter, self.waiting = batch, meter, waiting
         self.watches: dict[Block, tuple[Watch, int]] = {}  # and the work at which each lapses
         self._loops: dict[Block, _Loop] = {}
+        self._skipper = Skipper(batch, meter) if batch.launch.sample else None
         self._starts = Counter[Block | None]()
 
     def note_run(self, block: Block) -> None:
@@ -69,6 +71,8 @@ class Loops:
 
     def turn(self, latch: Block, group: Group, *queues: dict[Block, Group]) -> bool:
         """Count a turn, or raise. `queues` hold the lanes that could run. True if it spins."""
+        if self._skipper:
+            self._skipper.note_iteration(latch, group)
         loop = self._loops.get(latch) or self._loops.setdefault(latch, _Loop())
         loop.turns, loop.last_seen = loop.turns + 1, self.meter.spent
         since = loop.turns - (1 << loop.turns.bit_length() - 1)

@@ -20,6 +20,7 @@ from gpulearn.emulator.instructions import build
 from gpulearn.emulator.lanes import Lanes
 from gpulearn.emulator.launch import Kernel
 from gpulearn.emulator.memory import poisoned
+from gpulearn.emulator.overflow import track_overflow
 from gpulearn.emulator.overlap import count_overlap
 from gpulearn.emulator.padding import padding_step
 from gpulearn.emulator.regions import function_address
@@ -95,6 +96,7 @@ def decode(kernel: Kernel) -> Program:
                 subroutines[name] = Subroutine(name, body, flat.formals)
                 wanted += callees(module, flat.body)
     count_overlap(blocks)
+    track_overflow(blocks, names)
     registers = tuple(_unset(type_) for _, type_ in names.registers.values())
     return Program(function, names, blocks, registers, subroutines)
 
