@@ -61,3 +61,9 @@ def test_traffic_equals_what_nsight_compute_counted(name, reports, monkeypatch):
             # The card counts 65,856. PTX has 32 single loads for each tile, and that is our count.
             card["shared_load_wavefronts"] = 49 * 8 * 7 * 32
         assert {counter: report.counters[counter] for counter in HEADLINE} == card, row["kernel"]
+
+
+@pytest.mark.parametrize("script", sorted(SCRIPTS.glob("correct/*.py")), ids=lambda path: path.stem)
+def test_a_correct_script_gets_no_finding(script, reports, monkeypatch, capsys):
+    assert findings_of(script, [], reports, monkeypatch) == []
+    assert capsys.readouterr().out == "ok\n"

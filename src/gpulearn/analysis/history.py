@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpulearn.analysis.ordering import NEVER, TIME_BITS, Clocks, stamp, thread_of
+from gpulearn.emulator import sparse
 from gpulearn.emulator.events import Access
 from gpulearn.emulator.lanes import Indices, Mask
 from gpulearn.emulator.lazy import lazy
@@ -28,8 +29,10 @@ class Witnesses:
     """
 
     def __init__(self, cells: int) -> None:
-        self._highest = np.zeros(cells, np.int64)
-        self._lowest = np.zeros(cells, np.int64)  # with the thread's bits flipped, for a maximum
+        self._highest = sparse.zeros(cells, np.int64)
+        self._lowest = sparse.zeros(
+            cells, np.int64
+        )  # with the thread's bits flipped, for a maximum
 
     def add(self, cells: Indices, threads: Indices, time: int, clocks: Clocks) -> None:
         for kept, flip in ((self._highest, 0), (self._lowest, _FLIP)):
@@ -61,17 +64,17 @@ class History:
 
     @lazy
     def writer(self) -> Indices:
-        return np.zeros(self.cells, np.int64)
+        return sparse.zeros(self.cells, np.int64)
 
     @lazy
     def observer(self) -> Indices:
         """For each cell, a strong read that came after all its strong writes, if there was one."""
-        return np.zeros(self.cells, np.int64)
+        return sparse.zeros(self.cells, np.int64)
 
     @lazy
     def may_be_cached(self) -> Mask:
         """The cells that were loaded before they were written, so that L1 may hold an old value."""
-        return np.zeros(self.cells, bool)
+        return sparse.zeros(self.cells, bool)
 
     def clear(self) -> None:
         """Everything so far is ordered before everything to come."""

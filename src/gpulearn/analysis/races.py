@@ -19,6 +19,7 @@ from gpulearn.analysis.idioms import idiomatic, is_strong, signaling, waits_in_a
 from gpulearn.analysis.ordering import NEVER, Clocks, stamp, thread_of, time_of
 from gpulearn.analysis.race_messages import Party, Race, describe_race, missing_acquire
 from gpulearn.analysis.synchronization import Synchronization
+from gpulearn.emulator import sparse
 from gpulearn.emulator.events import Access, Doubt, Transfer
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
 from gpulearn.emulator.launch import Launch
@@ -223,7 +224,7 @@ class Races(Check):
             rivals, agree = _with_rivals_within(cells, stamps, values, rivals, agree)
         if access.transfer.asynchronous:
             if history.in_flight is None:
-                history.in_flight = np.zeros(history.cells, np.int64)
+                history.in_flight = sparse.zeros(history.cells, np.int64)
             history.in_flight[cells] = stamps
         if rivals is None:
             return None
