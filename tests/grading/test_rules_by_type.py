@@ -5,6 +5,7 @@ import pytest
 
 from gpulearn.grading.rules import check_authorship
 from gpulearn.workers.mirror import Mirror
+from gpulearn.workers.transcript import Step
 
 INTEGERS = ["uint8", "int32", "int64"]
 RNG = np.random.default_rng(0)
@@ -20,7 +21,7 @@ def launch(*, reads, leaves, writes=True):
     written = np.broadcast_to(writes, leaves.shape).ravel().repeat(leaves.itemsize)
     mirror.results = {1: (raw(leaves), written)} if written.any() else {}
     uploads = [(raw(it), np.ones(it.nbytes, bool)) for it in reads]
-    mirror.flow.append((uploads, list(mirror.results.values())))
+    mirror.steps.append(Step(None, (), dict(enumerate(uploads)), mirror.results))
     return mirror
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpulearn.analysis.check import Check
 from gpulearn.analysis.extents import Extent, extent_of
-from gpulearn.emulator.events import VERBS, Access, BadIndex, Doubt, Overrun
+from gpulearn.emulator.events import VERBS, Access, BadIndex, Doubt, Overflow, Overrun
 from gpulearn.emulator.launch import Array, Launch
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, Location
@@ -26,6 +26,17 @@ AXIS = (
     "Nothing stops that on a GPU: the thread lands in a neighbouring row, or outside the array. "
     "Check each index against its axis. cuda.grid(2) gives x first, which is usually the column."
 )
+WIDEN = {
+    "triton": (
+        "tl.program_id, tl.arange and integer arguments below 2**31 are int32. Convert an operand "
+        "before the operation that overflows: `row = tl.program_id(0).to(tl.int64)`."
+    ),
+    "cuda": (
+        "Convert an operand before the operation that overflows, as in `(size_t)row * width`, and "
+        "keep the result in a 64-bit variable. A cast of the result comes too late."
+    ),
+    "numba": "Keep indices and offsets in int64, which is Numba's default, with no cast to int32.",
+}
 MOST_LINES = 4
 GUARD = "Is there a guard that keeps spare threads from this line, and does it cover every index?"
 MASK = "The mask on this line must be false for every offset outside the array."
@@ -62,6 +73,23 @@ class Bounds(Check):
             index = event.index - event.extent * (event.index < 0)  # as it was before it wrapped
             note = f"{self.who(event.lane)} has index {index}"
             self.findings.append(Finding("out-of-bounds", message, event.site.at(note), AXIS))
+
+    def on_overflow(self, event: Overflow) -> None:
+        self._misindexed.add(event.site.location)  # the overflow is the cause of any overrun there
+        if not self.is_new("overflow", event.origin.location):
+            return
+        deed = f"computes {event.value:,}, which wraps" if event.value >> 31 else "overflows"
+        reach = f"reaches {event.region.element(event.offset)}"
+        if event.meant is not None:
+            reach += f" instead of {event.region.element(event.meant)}"
+        who = self.who(event.lane)
+        places = event.origin.at(f"{who} {deed}") + event.site.at(f"and {reach}")
+        if event.origin.location == event.site.location:
+            places = event.site.at(f"{who} {deed}, and {reach}")
+        array = event.region.name_at(max(event.offset, event.meant or 0))
+        message = f"32-bit integer overflow in {self.kernel}, in an index into {array}"
+        hint = WIDEN.get(self.launch.kernel.language, WIDEN["cuda"])
+        self.findings.append(Finding("integer-overflow", message, places, hint))
 
     def watches(self, region: Region) -> bool:
         if region not in self._extents and (it := extent_of(region, self.launch.kernel.language)):

@@ -138,13 +138,14 @@ class Launch:
         return len(self.sample) or self.blocks
 
     @property
-    def argument_words(self) -> list[int]:
-        """The aligned 64-bit words of the arguments. Any of them may be a pointer."""
-        return [
+    def addresses(self) -> list[int]:
+        """All that may be pointers: the arguments' aligned 64-bit words, and the named arrays."""
+        words = [
             int.from_bytes(argument[start : start + 8], "little")
             for argument in self.arguments
             for start in range(0, len(argument) - 7, 8)
         ]
+        return words + [array.address for array in self.arrays]
 
     @property
     def block_threads(self) -> int:

@@ -12,7 +12,8 @@ from gpulearn.emulator.lanes import Mask
 from gpulearn.emulator.memory import Bytes, poisoned
 from gpulearn.findings import Finding
 from gpulearn.grading.folder import LANGUAGES
-from gpulearn.workers.mirror import Mirror, Selection
+from gpulearn.workers.mirror import Mirror
+from gpulearn.workers.transcript import Selection
 
 # What a buffer may be filled with before a kernel reads it: the starting values of reductions.
 _RANGES: tuple[Any, ...] = (np.iinfo(np.int32), np.iinfo(np.int64), np.finfo(np.float32))
@@ -58,7 +59,7 @@ def check_authorship(
     arrays = (*inputs.values(), *results.values())
     dtypes: set[np.dtype] = {np.dtype(np.float32), np.dtype(np.float64)}
     dtypes |= {it.dtype for it in arrays}
-    uploads = [upload for read, _ in mirror.flow for upload in read]
+    uploads = [upload for step in mirror.steps for upload in step.uploads.values()]
     with np.errstate(all="ignore"):
         for name, values in results.items():
             # A kernel that works in place may find nothing to change.
@@ -145,15 +146,15 @@ def _was_handed(mirror: Mirror, inputs: Iterable[np.ndarray], result: np.ndarray
     Values alone cannot tell, when they are small integers, or the inputs in another order.
     """
     outputs: list[Selection] = []
-    for uploads, written in mirror.flow:
-        if _lies_in(_searchable(uploads), result):
+    for step in mirror.steps:
+        if _lies_in(_searchable(step.uploads.values()), result):
             wanted = result.tobytes()
             return (
                 np.unique(_pool(result)).size >= FEWEST_TELLING_VALUES
                 and not any(wanted in it.astype(result.dtype).tobytes() for it in inputs)
                 and not any(wanted in data.tobytes() for data, _ in outputs)
             )
-        outputs += written
+        outputs += step.outputs.values()
     return False
 
 
@@ -161,11 +162,12 @@ def _reads_foreign_numbers(
     mirror: Mirror, inputs: Iterable[np.ndarray], results: list[np.ndarray], dtypes: set[np.dtype]
 ) -> bool:
     allowed = _pool(FILLERS, *inputs)
-    for uploads, outputs in mirror.flow:
-        for data, read in uploads:
+    for step in mirror.steps:
+        for data, read in step.uploads.values():
             if not (_is_table(data, read, results) or _is_explained(data, read, dtypes, allowed)):
                 return True
-        allowed = _pool(allowed, *_all_values(outputs, dtypes))  # the host may copy them about
+        # The host may copy them about.
+        allowed = _pool(allowed, *_all_values(step.outputs.values(), dtypes))
     return False
 
 

@@ -132,7 +132,8 @@ def _run_case(
         slot = result.address >> SLOT_BITS
         if (stores := mirror.stores.get(slot)) and (held := mirror.memory.find(result.address)):
             count, wrong = compare_sampled(folder.spec, sampled, arguments, result, held, stores)
-            compared, findings = compared + count, findings + [wrong] if wrong else findings
+            compared += count
+            findings += [wrong] if wrong else []
     return findings, _note(mirror, compared), True
 
 

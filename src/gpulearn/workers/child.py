@@ -102,8 +102,7 @@ class _Channel:
 
 def _passed_to(launch: Launch) -> dict[int, Allocation]:
     """Return, by slot, the allocations that the arguments point into, in structures too."""
-    addresses = [*launch.argument_words, *(array.address for array in launch.arrays)]
-    found = filter(None, map(current_device().memory.find, addresses))
+    found = filter(None, map(current_device().memory.find, launch.addresses))
     return {allocation.slot: allocation for allocation in found}
 
 

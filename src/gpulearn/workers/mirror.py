@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpulearn.analysis.effects import Effects, run_trial
+from gpulearn.analysis.footprint import Footprint
 from gpulearn.analysis.report import LaunchReport, inspect_launch
 from gpulearn.emulator.lanes import Mask
 from gpulearn.emulator.launch import Launch
-from gpulearn.emulator.machine import DEFAULT_WORK_LIMIT
-from gpulearn.emulator.memory import FIRST_STATIC_SLOT, SLOT_BITS, Allocation, Bytes, Memory
-from gpulearn.findings import Finding
+from gpulearn.emulator.machine import DEFAULT_WORK_LIMIT, execute
+from gpulearn.emulator.memory import FIRST_STATIC_SLOT, SLOT_BITS, Allocation, Memory
+from gpulearn.findings import Finding, KernelError
+from gpulearn.workers.transcript import Selection, Step
 from gpulearn.workers.wire import WireError, restore
 
 LAUNCH_WORK = 8_000_000  # what a launch costs before its first instruction
@@ -21,8 +24,6 @@ BYTE_WORK = 64  # for each byte kept as evidence, so that the work limit bounds 
 TRIAL_FACTOR = 2  # trial launches share an allowance of their own, this many times the work limit
 MAX_HELD_BYTES = 1 << 30
 MAX_PTX_BYTES = 8 << 20
-
-Selection = tuple[Bytes, Mask]  # the data of an allocation, and which of its bytes are meant
 
 
 class Mirror:
@@ -33,14 +34,16 @@ class Mirror:
         self._held: dict[int, Allocation] = {}
         self.begin()
 
-    def begin(self, work_limit: int = DEFAULT_WORK_LIMIT, *, trace: bool = False) -> None:
+    def begin(
+        self, work_limit: int = DEFAULT_WORK_LIMIT, *, trace: bool = False, checked: bool = True
+    ) -> None:
         """Start a new case. Whatever memory holds by now counts as uploaded."""
+        self._checked = checked
         self.reports: list[LaunchReport] = []
         self.work, self._work_limit, self._trace = 0, work_limit, trace
         self._trial_allowance = TRIAL_FACTOR * work_limit
         self.results: dict[int, Selection] = {}  # by slot: what kernels wrote, and is still there
-        # For each launch: the uploaded bytes that it read, and the bytes that it wrote.
-        self.flow: list[tuple[list[Selection], list[Selection]]] = []
+        self.steps: list[Step] = []
 
     def serve(self, message: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -54,25 +57,30 @@ class Mirror:
         if self.work > self._work_limit:
             raise TooManyLaunchesError(launch, len(self.reports))
         remaining = self._work_limit - self.work
-        report = inspect_launch(launch, self._memory, work_limit=remaining, trace=self._trace)
+        report = None if self._checked else _run_unchecked(launch, self._memory, remaining)
+        report = report or inspect_launch(
+            launch, self._memory, work_limit=remaining, trace=self._trace
+        )
         self.reports.append(report)
         self.work += report.work
-        uploads, outputs, written = [], [], []
+        uploads, outputs, written = {}, {}, []
         for slot, read in self._by_slot(report.read):
             uploaded = read & ~self.results[slot][1] if slot in self.results else read
             if uploaded.any():
                 data = report.before.get(self._held[slot].address, self._held[slot].data)
-                uploads.append((data.copy(), uploaded))
+                uploads[slot] = data.copy(), uploaded
         for slot, mask in self._by_slot(report.written):
             data = self._held[slot].data
             self.results[slot] = (
                 data,
                 mask | self.results[slot][1] if slot in self.results else mask,
             )
-            outputs.append((data.copy(), mask))
+            outputs[slot] = data.copy(), mask
             written.append((slot, data.tobytes()))
-        self.flow.append((uploads, outputs))
-        self.work += BYTE_WORK * sum(data.size for data, _ in uploads + outputs)
+        slots = (address >> SLOT_BITS for address in launch.addresses)
+        self.steps.append(Step(launch, tuple(filter(self._held.get, slots)), uploads, outputs))
+        kept = (*uploads.values(), *outputs.values())
+        self.work += BYTE_WORK * sum(data.size for data, _ in kept)
         stopped = report.stopped and report.stopped.to_json()
         reply = {"written": written, "printed": report.printed, "stopped": stopped}
         return reply | {"effects": Effects.of(report).to_message()}
@@ -103,6 +111,19 @@ class Mirror:
             self._held[slot] = self._memory.adopt(data, slot)
         if sum(allocation.data.size for allocation in self._held.values()) > MAX_HELD_BYTES:
             raise WireError(f"more than {MAX_HELD_BYTES >> 30} GiB of device arrays")
+
+
+def _run_unchecked(launch: Launch, memory: Memory, work_limit: int) -> LaunchReport | None:
+    """Run a launch with no checks or counters. If it stops, undo it and return None."""
+    footprint = Footprint()
+    try:
+        work = execute(launch, memory, [footprint], work_limit)
+    except KernelError:
+        footprint.undo()
+        return None
+    read, written = footprint.bytes_read(), footprint.bytes_written()
+    before = {region.address: data for region, data in footprint.before.items()}
+    return LaunchReport(launch, [], None, Counter(), {}, work, "", read, written, before, [])
 
 
 class TooManyLaunchesError(Exception):
