@@ -27,6 +27,16 @@ class Barriers(Check):
                 Finding("undefined-behavior", message, site.at(self.who(lane)), hint)
             )
 
+    def on_mixed_iterations(self, site: Site, lane: int, other: int) -> None:
+        if self.is_new(site.location):
+            message = f"in {self.kernel}, lanes of a warp meet here in different loop iterations"
+            places = site.at(f"{self.who(lane)} meets {self.who(other)}")
+            hint = (
+                "Each lane contributes the value from its own iteration, which is seldom what was "
+                "meant. Move the shuffle or vote out of the branch, so that all lanes run each one."
+            )
+            self.findings.append(Finding("divergent-barrier", message, places, hint, "advice"))
+
     def on_absence(self, absence: Absence) -> None:
         other = absence.elsewhere or absence.skipped
         # After a barrier has gone wrong, the threads are out of step at every later one.

@@ -245,6 +245,9 @@ class Observer:
     def on_warp_primitive(self, group: Group, members: Lanes) -> None:
         """Each lane has met those in its mask at a shuffle or its like, which is no fence."""
 
+    def on_mixed_iterations(self, site: Site, lane: int, other: int) -> None:
+        """Two lanes meet at one warp-level primitive, each in another iteration of its loop."""
+
     def on_fence(self, group: Group, fence: Fence) -> None: ...
 
     def on_signal(self, signal: Signal) -> None: ...

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import astuple
 
 import numpy as np
 
@@ -52,9 +53,26 @@ def meet(batch: Batch, meeting: Meeting) -> None:
     group, masks = functools.reduce(Group.union, meeting.values()), member_masks(batch, meeting)
     if masks.size > 1 or masks[0] != FULL_MASK:
         _check_masks(batch, meeting, group, group.widen(masks))
+    if len(meeting) > 1:
+        _check_iterations(batch, meeting)
     is_barrier = next(iter(meeting)).site.instruction == "bar.warp.sync"
     for observer in batch.observers:
         (observer.on_warp_sync if is_barrier else observer.on_warp_primitive)(group, masks)
+
+
+def _check_iterations(batch: Batch, meeting: Meeting) -> None:
+    """Find lanes of one warp at two copies of a call, which only an unrolled loop makes."""
+    copies: dict[object, Group] = {}
+    for block, group in meeting.items():
+        instruction = block.operations[0].instruction
+        if instruction is None or not instruction.lines:
+            continue
+        other = copies.setdefault(tuple(map(astuple, instruction.lines)), group)
+        both = ((other.warp_bits != 0) & (group.warp_bits != 0)).repeat(WARP)
+        if other is not group and both.any():
+            lane, mate = (int((part.mask & both).argmax()) for part in (other, group))
+            for observer in batch.observers:
+                observer.on_mixed_iterations(block.site, lane, mate)
 
 
 def _check_masks(batch: Batch, meeting: Meeting, group: Group, masks: Lanes) -> None:
