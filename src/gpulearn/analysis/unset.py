@@ -10,6 +10,7 @@ from gpulearn.emulator.lanes import Indices, Lanes, Mask
 from gpulearn.emulator.launch import UNSET_REGISTERS, WARP, Launch, Position
 from gpulearn.emulator.memory import POISON, POISON_BYTES
 from gpulearn.emulator.regions import Region
+from gpulearn.emulator.sparse import SPARSE_BYTES
 from gpulearn.findings import Finding
 
 ATOMIC = "An atomic builds on the value that is there. Set it first: to 0, for a sum."
@@ -81,6 +82,12 @@ class Unset(Check):
 
     def on_access(self, access: Access) -> Doubt | None:
         region, kind = access.region, access.transfer.kind
+        if region.size >= SPARSE_BYTES:  # too large to scan, so each read looks at its own words
+            words = region.rows(np.uint32, 1)[:, 0]
+            poisoned = words.take(access.cells * region.grain >> 2, mode="clip") == POISON
+            if kind == "write" or not poisoned.any():
+                return None
+            return Doubt(poisoned, lambda index: self._explain(access, index))
         if region not in self._unset:
             cells = unset_cells(region)
             self._unset[region] = cells if cells.any() else None
