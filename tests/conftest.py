@@ -43,6 +43,22 @@ def reports():
 
 
 @pytest.fixture
+def findings(reports):
+    """Return a function that lists every error so far, from launches and from the schedule."""
+    from gpulearn.frontends.device import current_device
+
+    device, found = current_device(), []
+    saved = device.report, device.schedule
+    device.watch(found.append)
+    yield lambda: [
+        finding
+        for finding in (*found, *(finding for report in reports for finding in report.findings))
+        if finding.severity == "error"
+    ]
+    device.report, device.schedule = saved
+
+
+@pytest.fixture
 def workspace(tmp_path, monkeypatch):
     """A new one. It is the current folder, and progress is recorded in it."""
     from gpulearn.course.workspace import Workspace

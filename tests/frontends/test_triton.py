@@ -53,7 +53,7 @@ def test_a_host_tensor_is_refused():
 
 
 @pytest.mark.emulator
-def test_autotuning_runs_once_with_the_first_configuration_that_fits(reports):
+def test_autotuning_launches_once_with_the_first_configuration_that_fits(reports):
     @triton.autotune([triton.Config({"BLOCK": size}) for size in (16, 64, 128)], key=[])
     @triton.jit
     def bump(x_ptr, BLOCK: tl.constexpr):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +13,9 @@ from gpulearn.analysis.footprint import Footprint
 from gpulearn.analysis.report import LaunchReport, inspect_launch
 from gpulearn.analysis.spans import Spans
 from gpulearn.emulator.lanes import Mask
-from gpulearn.emulator.launch import Launch
+from gpulearn.emulator.launch import Kernel, Launch
 from gpulearn.emulator.machine import execute
-from gpulearn.emulator.memory import Bytes, Memory
+from gpulearn.emulator.memory import SLOT_BITS, Bytes, Memory
 from gpulearn.findings import Finding, KernelError, our_fault
 
 
@@ -57,6 +59,17 @@ class Effects:
             message["work"],
             message["finished"],
         )
+
+
+def base_address(address: int) -> int:
+    """Return the address of the allocation that an address belongs to."""
+    return (address >> SLOT_BITS << SLOT_BITS) + (1 << (SLOT_BITS - 1))
+
+
+@functools.lru_cache(maxsize=64)
+def has_atomics(kernel: Kernel) -> bool:
+    """Whether a kernel has atomic instructions that may reach global memory."""
+    return bool(re.search(r"\b(?:atom|red)\.(?![\w.]*shared)", kernel.ptx))
 
 
 def run_trial(launch: Launch, memory: Memory, work_limit: int, *, checked: bool) -> Effects:

@@ -9,6 +9,8 @@ import numpy as np
 
 from gpulearn.emulator.lanes import Indices, Mask
 
+_CHUNK = 1 << 24
+
 
 @dataclass(frozen=True)
 class Spans:
@@ -18,9 +20,12 @@ class Spans:
 
     @classmethod
     def of_mask(cls, mask: Mask) -> Spans:
-        edges = np.flatnonzero(mask[1:] != mask[:-1]) + 1
+        edges = [np.empty(0, np.int64)]
+        for start in range(0, mask.size, _CHUNK):  # a mask of gigabytes is mostly empty
+            if (chunk := mask[start : start + _CHUNK + 1]).any():
+                edges.append(np.flatnonzero(chunk[1:] != chunk[:-1]) + start + 1)
         first, last = [0] if mask[:1].any() else [], [mask.size] if mask[-1:].any() else []
-        return cls(np.concatenate([first, edges, last]).astype(np.int64).tobytes())
+        return cls(np.concatenate([first, *edges, last]).astype(np.int64).tobytes())
 
     @classmethod
     def of_view(

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpulearn.analysis.spans import Spans
+from gpulearn.analysis.suspects import Suspects
 from gpulearn.findings import Finding, Location
 
 HOST, DEFAULT = -1, 0
@@ -85,9 +86,9 @@ class Region(NamedTuple):
             return True
         if self.spans is None and other.spans is None:
             return bool(np.shares_memory(self._outline(), other._outline()))
-        return bool(self._spans() & other._spans())
+        return bool(self.bytes() & other.bytes())
 
-    def _spans(self) -> Spans:
+    def bytes(self) -> Spans:
         if self.spans is not None:
             return self.spans
         return Spans.of_view(self.offset, self.shape, self.strides, self.itemsize)
@@ -112,6 +113,7 @@ class Step:
     reads: tuple[Region, ...] = ()
     writes: tuple[Region, ...] = ()
     atomics: tuple[Region, ...] = ()
+    depends_on: tuple[Region, ...] = ()  # more that it may read, which is not checked for races
     language: str = "pytorch"
 
     def ends_by(self, clock: Clock) -> bool:
@@ -154,7 +156,7 @@ class Order:
 
     def to_json(self) -> dict[str, Any]:
         """Without lines and regions. JSON's keys are strings, so a clock is a list of pairs."""
-        bare = (replace(it, place=None, reads=(), writes=(), atomics=()) for it in self.steps)
+        bare = (replace(it, place=None, reads=(), writes=(), depends_on=()) for it in self.steps)
         steps = [asdict(it) | {"clock": list(it.clock.items())} for it in bare]
         return {"steps": steps, "racing": self.racing}
 
@@ -183,7 +185,6 @@ class _Memory:
     size: int = 0
     home: int = HOST  # the stream that it was made on
     announced: set[int] = field(default_factory=set)  # by record_stream
-    unwritten: Finding | None = None  # reported if it is read before anything writes it
     uses: dict[int, dict[_Use, Step]] = field(default_factory=lambda: defaultdict(dict))
 
 
@@ -194,7 +195,7 @@ class Schedule:
     """
 
     def __init__(self, on_finding: Callable[[Finding], object]) -> None:
-        self.order = Order()
+        self.order, self.suspects = Order(), Suspects()
         self._on_finding = on_finding
         self._numbers = {HOST: HOST, DEFAULT: DEFAULT}
         self._blocking: set[int] = set()
@@ -228,6 +229,8 @@ class Schedule:
 
     def queue(self, step: Step) -> None:
         """The step's clock is filled in here."""
+        if self.suspects:
+            self._follow_suspects(step)
         number, clock = self._number(step.stream), self.mark(step.stream)
         self._clocks[number] = clock = clock | {number: clock.get(number, 0) + 1}
         uses = [_Use(it, False) for it in step.reads] + [_Use(it, True) for it in step.writes]
@@ -246,9 +249,23 @@ class Schedule:
             while len(own) > MOST_USES or next(iter(own.values())).ends_by(self._clocks[HOST]):
                 del own[next(iter(own))]
 
-    def expect_write(self, memory: int, finding: Finding | None) -> None:
-        """Report `finding` if a step reads the memory before any step has written it."""
-        self._memory[memory].unwritten = finding
+    def _follow_suspects(self, step: Step) -> None:
+        """Report the suspect values that a step hands to the host, or mark its results."""
+        read = (*step.reads, *step.atomics, *step.depends_on)
+        carried = self.suspects.among(
+            (region.memory, region.bytes()) for region in read if region.memory in self.suspects
+        )
+        if step.kind == "download" or not (step.writes or step.atomics):
+            for finding in carried:
+                self.suspects.drop(finding)
+                use = (replace(step.place, note="reads the result"),) if step.place else ()
+                self.report(replace(finding, locations=finding.locations + use), finding.cause)
+            return
+        for region in step.writes:
+            if region.memory in self.suspects:
+                self.suspects.clear(region.memory, region.bytes())
+        for finding, region in itertools.product(carried, (*step.writes, *step.atomics)):
+            self.suspects.mark(region.memory, region.bytes(), finding)
 
     def host_uses(self, region: Region, *, writes: bool, place: Location | None) -> None:
         if region.memory in self._memory:
@@ -257,6 +274,7 @@ class Schedule:
     def allocate(self, memory: int, size: int, stream: int) -> None:
         """It is taken to reuse the best fit among those freed on its stream, as PyTorch's may."""
         home = self._number(stream)
+        self.suspects.clear(memory)
         self._memory[memory] = fresh = _Memory(size, home)
         fits = [
             it
@@ -274,15 +292,12 @@ class Schedule:
         self._memory[memory].announced.add(self._number(stream))
 
     def free(self, memory: int) -> None:
+        self.suspects.clear(memory)
         if (old := self._memory.pop(memory, None)) and old.home != HOST:
             self._freed[old.home].append(old)
 
     def _check(self, use: _Use, step: Step) -> None:
         memory = self._memory[use.region.memory]
-        unwritten, memory.unwritten = memory.unwritten, None
-        if unwritten and not use.writes and use.region.spans is None:  # a kernel finds the poison
-            reader = (replace(step.place, note="reads it"),) if step.place else ()
-            self.report(replace(unwritten, locations=(*reader, *unwritten.locations)))
         for uses in memory.uses.values():
             for earlier_use, earlier in reversed(uses.items()):
                 if earlier.ends_by(step.clock):
@@ -299,10 +314,10 @@ class Schedule:
             self.order.racing += [n for n, it in enumerate(kept) if it is step or it is earlier]
         self.report(_race(step, use, earlier, earlier_use, home))
 
-    def report(self, finding: Finding) -> None:
+    def report(self, finding: Finding, cause: object = None) -> None:
         """Each cause is passed on once."""
-        if finding.cause not in self._causes:
-            self._causes.add(finding.cause)
+        if (cause := cause or finding.cause) not in self._causes:
+            self._causes.add(cause)
             self._on_finding(finding)
 
 

@@ -79,32 +79,34 @@ class Device:
         self.work_limit, self.trace = DEFAULT_WORK_LIMIT, False
         self.unoptimized = False  # Numba then marks each index, to be checked on its own axis
         self.is_watched = False  # by `gpulearn run`, which shows the findings
-        self._running = threading.RLock()  # the host's threads take turns
+        self.is_redirected = False
+        self.lock = threading.RLock()  # the host's threads take turns
 
     def watch(self, on_finding: Callable[[Finding], object]) -> None:
         """Check streams from here on, and pass on the findings that no launch's report holds."""
         self.report, self.schedule = on_finding, Schedule(on_finding)
 
     @contextlib.contextmanager
-    def unrecorded(self) -> Iterator[None]:
-        """Keep the work inside out of the counters, the peak memory and the schedule."""
-        counters, peak = self.counters.copy(), self.peak_bytes
-        schedule, listeners = self.schedule, self.count_listeners
-        self.schedule, self.count_listeners = None, []
-        try:
-            yield
-        finally:
-            self.schedule, self.count_listeners = schedule, listeners
-            self.peak_bytes = max(peak, self.bytes_in_use)
-            self.counters.clear()
-            self.counters.update(counters)
+    def redirected(self, launch: Callable[[Launch], None]) -> Iterator[None]:
+        """Send launches elsewhere, and keep all work out of the counters and the schedule."""
+        with self.lock:
+            counters = self.counters.copy()
+            saved = self.launch, self.schedule, self.count_listeners, self.is_redirected
+            self.launch, self.schedule, self.count_listeners = launch, None, []
+            self.is_redirected = True
+            try:
+                yield
+            finally:
+                self.launch, self.schedule, self.count_listeners, self.is_redirected = saved
+                self.counters.clear()
+                self.counters.update(counters)
 
     def _try(self, launch: Launch, checked: bool) -> Effects:
-        with self._running:
+        with self.lock:
             return run_trial(launch, self.memory, self.work_limit, checked=checked)
 
     def _emulate(self, launch: Launch) -> Effects:
-        with self._running:
+        with self.lock:
             report = inspect_launch(
                 launch,
                 self.memory,
@@ -197,6 +199,9 @@ class Device:
         """The host waits as far as a mark, or else for everything."""
         self.count(syncs=1)
         self.wait(HOST, self.mark(None) if mark is None else mark)
+
+    def sync_stream(self, stream: int) -> None:
+        self.count_sync(self.mark(stream))
 
     def mark(self, stream: int | None) -> Clock:
         """How far a stream has been queued, for an event or a wait."""

@@ -1,14 +1,15 @@
-"""The device, its streams and its events. Work is done as it is queued, so every wait is over."""
+"""The device, its streams and its events. Work is done at once, so a wait is only noted."""
 
 from __future__ import annotations
 
-import itertools
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, Self
 
+from gpulearn.analysis.streams import DEFAULT, HOST, PER_THREAD, Clock, new_stream
 from gpulearn.frontends import device as card
+from gpulearn.frontends import queues
 from gpulearn.frontends.cupy import runtime
 from gpulearn.frontends.cupy.gaps import Partial
 from gpulearn.frontends.device import current_device
@@ -55,19 +56,25 @@ class Device(Partial):
 
 class Event(Partial):
     _lacking = "ptr"
-    done = True
 
     def __init__(
         self, block: bool = False, disable_timing: bool = False, interprocess: bool = False
     ) -> None:
         self._is_timed = not disable_timing
         self._time: float | None = None
+        self._mark: Clock = {}  # a wait for an event that was never recorded is no wait
+
+    @property
+    def done(self) -> bool:
+        current_device().wait(HOST, self._mark)  # the host now knows as much as if it had waited
+        return True
 
     def record(self, stream: Any = None) -> None:
         self._time = time.perf_counter() if self._is_timed else None
+        self._mark = current_device().mark((stream or get_current_stream()).ptr)
 
     def synchronize(self) -> None:
-        current_device().count_sync()
+        current_device().count_sync(self._mark)
 
 
 def get_elapsed_time(start_event: Event, end_event: Event) -> float:
@@ -80,10 +87,9 @@ def get_elapsed_time(start_event: Event, end_event: Event) -> float:
 
 class Stream(Partial):
     _lacking = "begin_capture end_capture"
-    _handles = itertools.count(16)
     null: Stream
     ptds: Stream
-    done, device_id = True, 0
+    device_id = 0
 
     def __init__(
         self,
@@ -92,7 +98,9 @@ class Stream(Partial):
         ptds: bool = False,
         priority: Any = None,
     ) -> None:
-        self.ptr = 0 if null else 2 if ptds else next(self._handles)
+        self.ptr = (
+            DEFAULT if null else PER_THREAD if ptds else new_stream(blocking=not non_blocking)
+        )
         self.is_non_blocking, self.priority = non_blocking, priority or 0
 
     @classmethod
@@ -122,23 +130,30 @@ class Stream(Partial):
         _selection.streams = (*_selection.streams[:-1], self)
         return self
 
+    @property
+    def done(self) -> bool:
+        return self.record().done
+
     def synchronize(self) -> None:
-        current_device().count_sync()
+        current_device().sync_stream(self.ptr)
 
     def record(self, event: Event | None = None) -> Event:
         event = event or Event(disable_timing=True)
-        event.record()
+        event.record(self)
         return event
 
-    def wait_event(self, event: Event) -> None: ...
+    def wait_event(self, event: Event) -> None:
+        current_device().wait(self.ptr, event._mark)
 
     def is_capturing(self) -> bool:
         return False
 
     def launch_host_func(self, callback: Callable[[Any], None], arg: Any) -> None:
+        queues.host_waits(self.ptr)
         callback(arg)
 
     def add_callback(self, callback: Callable[[Stream, int, Any], None], arg: Any) -> None:
+        queues.host_waits(self.ptr)
         callback(self, 0, arg)
 
 

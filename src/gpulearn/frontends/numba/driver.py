@@ -14,11 +14,15 @@ from types import SimpleNamespace
 from typing import Any
 
 from cuda.bindings import driver as binding
+from numba import cuda
+from numba.cuda import api
 from numba.cuda.cudadrv import driver as numba_driver
 from numba.cuda.cudadrv import runtime
 from numba.cuda.memory_management import nrt
 
+from gpulearn.analysis.streams import HOST, Clock, new_stream
 from gpulearn.frontends import device as card
+from gpulearn.frontends import pinned_memory, queues
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.failures import unsupported
 from gpulearn.frontends.numba import memory
@@ -42,8 +46,9 @@ _ATTRIBUTES = {
     **card.ATTRIBUTES,
 }
 _events: dict[int, float] = {}
+_marks: dict[int, Clock] = {}  # how far its stream had got when each event was recorded
 _untimed: set[int] = set()
-_handles = itertools.count(16)  # lower numbers are the default streams
+_handles = itertools.count(1)  # of events
 
 
 class _Contexts(threading.local):
@@ -88,7 +93,23 @@ def _create_event(flags: int) -> Any:
     return binding.CUevent(handle)
 
 
+def _create_stream(flags: int) -> Any:
+    is_blocking = not flags & binding.CUstream_flags.CU_STREAM_NON_BLOCKING
+    return binding.CUstream(new_stream(blocking=is_blocking))
+
+
+def _record(event: Any, stream: Any) -> None:
+    _events[int(event)] = time.perf_counter()
+    _marks[int(event)] = current_device().mark(int(stream))
+
+
+def _mark_of(event: Any) -> Clock:
+    """A wait for an event that was never recorded is no wait."""
+    return _marks.get(int(event), {})
+
+
 def _destroy_event(event: int) -> None:
+    _marks.pop(event, None)
     _events.pop(event, None)
     _untimed.discard(event)
 
@@ -103,6 +124,7 @@ def _elapsed(start: int, end: int) -> float:
 
 def _call_back(stream: Any, callback: Callable[..., Any], arg: Any = None) -> None:
     """The stream's earlier work is done by now. As on a card, an error here is only a warning."""
+    queues.host_waits(int(stream))
     try:
         callback(stream, 0, arg)
     except Exception as error:
@@ -122,16 +144,19 @@ CALLS: dict[str, Callable[..., Any]] = {
     "cuCtxPushCurrent": _contexts.push,
     "cuCtxPopCurrent": _contexts.pop,
     "cuCtxGetDevice": lambda: 0,
-    "cuStreamCreate": lambda flags: binding.CUstream(next(_handles)),
+    "cuStreamCreate": _create_stream,
     "cuEventCreate": _create_event,
-    "cuEventRecord": lambda event, stream: _events.update({int(event): time.perf_counter()}),
+    "cuEventRecord": _record,
     "cuEventDestroy": _destroy_event,
     "cuEventElapsedTime": _elapsed,
-    **dict.fromkeys(
-        ("cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize"),
-        lambda *handle: current_device().count_sync(),
+    "cuCtxSynchronize": lambda *context: current_device().count_sync(),
+    "cuStreamSynchronize": lambda stream: current_device().sync_stream(int(stream)),
+    "cuEventSynchronize": lambda event: current_device().count_sync(_mark_of(event)),
+    "cuEventQuery": lambda event: current_device().wait(HOST, _mark_of(event)),
+    "cuStreamWaitEvent": lambda stream, event, flags: current_device().wait(
+        int(stream), _mark_of(event)
     ),
-    **dict.fromkeys(("cuStreamDestroy", "cuStreamWaitEvent", "cuEventQuery"), _nothing),
+    "cuStreamDestroy": _nothing,
     **dict.fromkeys(("cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxReset"), _nothing),
     **dict.fromkeys(("cuProfilerStart", "cuProfilerStop"), _nothing),
 }
@@ -181,3 +206,7 @@ def install() -> None:
     # cuda.core, which drives NVRTC and the linker for Numba, asks the driver this one question.
     binding.cuDriverGetVersion = lambda: (binding.CUresult.CUDA_SUCCESS, _version())
     memory.install()
+    allocate = api.pinned_array
+    cuda.pinned_array = api.pinned_array = functools.wraps(allocate)(
+        lambda *arguments, **options: pinned_memory.watched(allocate(*arguments, **options))
+    )

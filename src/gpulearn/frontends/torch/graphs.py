@@ -19,10 +19,11 @@ from torch.utils._pytree import tree_map_only
 
 from gpulearn.emulator.launch import Launch
 from gpulearn.findings import Finding, Location
+from gpulearn.frontends import queues
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.failures import unsupported
 from gpulearn.frontends.sources import blamed_place
-from gpulearn.frontends.torch import residence, streams, transfers
+from gpulearn.frontends.torch import ordering, residence, streams, transfers
 from gpulearn.frontends.torch.context import results_on, unobserved
 from gpulearn.frontends.torch.residence import bytes_of, is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import UNINITIALISED, describe
@@ -61,6 +62,7 @@ class CUDAGraph:
     def reset(self) -> None:
         self._steps: list[Callable[[], object]] = []
         self._made: list[Tensor] = []  # each replay writes to the same memory
+        self._places: list[Location | None] = []  # where each of those was made
         self._older: set[int] = set()  # the storages from before the capture
         self._inputs: dict[int, _Input] = {}
         self._is_captured = False
@@ -86,7 +88,7 @@ class CUDAGraph:
     @contextlib.contextmanager
     def _capture(self) -> Iterator[None]:
         device = current_device()
-        launch, schedule, counters = device.launch, device.schedule, device.counters.copy()
+        launch = device.launch
         before = [(it, bytes_of(it).copy()) for it in residence.storages()]
         # One that cannot be resized may be on loan from another library, which keeps it alive.
         self._older = {it._cdata for it, _ in before if it.resizable()}
@@ -94,26 +96,36 @@ class CUDAGraph:
         def keep(it: Launch) -> None:
             if it.kernel.language != "triton":  # the others do not follow PyTorch's stream
                 raise unsupported("capturing a Numba or CuPy kernel in a CUDA graph")
-            self._steps.append(lambda: device.launch(it))
+            self._steps.append(lambda: queues.submit(it, ordering.stream_for_work()))
             launch(it)
 
-        device.launch, device.schedule = keep, None
-        device.count_listeners.append(_refuse_syncs)
         _capturing.append(self)
         try:
-            yield
+            with device.redirected(keep):
+                device.count_listeners.append(_refuse_syncs)
+                yield
         finally:
             _capturing.pop()
-            device.count_listeners.remove(_refuse_syncs)
-            device.launch, device.schedule = launch, schedule
-            device.counters.clear()
-            device.counters.update(counters)
             with unobserved():
                 for tensor in self._made:
                     residence.poison_from(tensor.untyped_storage())
+            self._mark_results()
             for storage, content in before:
                 if storage.nbytes() == content.size:
                     bytes_of(storage)[:] = content
+
+    def _mark_results(self) -> None:
+        """Arrange a finding for a script that reads a result before the first replay."""
+        if schedule := current_device().schedule:
+            for tensor, place in zip(self._made, self._places, strict=True):
+                region = ordering.region_of(tensor)
+                finding = Finding(
+                    "uninitialized-read",
+                    "a graph's result is read before the graph has been replayed",
+                    (replace(place, note="only recorded by the capture"),) if place else (),
+                    "A capture records work and does not run it. Call replay() first.",
+                )
+                schedule.suspects.mark(region.memory, region.bytes(), finding)
 
     def replay(self) -> None:
         if not self._is_captured:
@@ -122,6 +134,8 @@ class CUDAGraph:
             with unobserved():
                 for it in filter(_Input.is_freed, self._inputs.values()):
                     schedule.report(it.finding())
+            for tensor in self._made:
+                schedule.suspects.clear(ordering.region_of(tensor).memory)
         for step in self._steps:
             step()
 
@@ -157,6 +171,7 @@ def note(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], result
             (args, kwargs),
         )
     graph._made += made
+    graph._places += [blamed_place()] * len(made)
     if operator.name not in UNINITIALISED:
         graph._steps.append(functools.partial(_run_again, func, args, kwargs, made))
         _note_inputs(graph, tensors_in([*args, *kwargs.values(), *made]))
@@ -181,6 +196,7 @@ def _run_again(
             result = func(*args, **kwargs)
         for old, new in zip(made, tensors_in([result]), strict=False):
             bytes_of(old.untyped_storage())[:] = bytes_of(new.untyped_storage())
+            ordering.note_replayed(describe(func).name, old, new)
 
 
 @contextlib.contextmanager

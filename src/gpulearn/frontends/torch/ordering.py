@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from gpulearn.analysis.streams import HOST, Region, Schedule, Step
+from gpulearn.analysis.streams import Region, Schedule, Step
+from gpulearn.frontends import pinned_memory, queues
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.sources import blamed_place
 from gpulearn.frontends.torch import streams, transfers
 from gpulearn.frontends.torch.context import STATE, unobserved
 from gpulearn.frontends.torch.mixing import INDEXING
-from gpulearn.frontends.torch.residence import is_on_device, tensors_in
+from gpulearn.frontends.torch.residence import holds, is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import UNINITIALISED, Operator
 
 # These read a tensor's values without running an operator.
@@ -23,24 +25,39 @@ READERS = {Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__repr__}
 # These may use only some of their first argument, or none. To guess would raise false alarms.
 _PARTIAL = INDEXING | {"gather", "index_select", "embedding", "take", "masked_select"}
 _PARTIAL_PREFIXES = ("index_", "scatter", "masked_fill", "new_")
-_watched: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+# These replace the values of the tensor that they write, without reading them.
+_OVERWRITING = {"copy_", "fill_", "zero_", "normal_", "uniform_", "random_", "_foreach_zero_"}
+# For each storage, where its bytes are, and the finalizer that tells the schedule of their end.
+_watched: weakref.WeakKeyDictionary[torch.UntypedStorage, tuple[int, Callable[[], Any]]]
+_watched = weakref.WeakKeyDictionary()
 
 
 def _host_waits() -> None:
-    device = current_device()
-    device.wait(HOST, device.mark(streams.current_stream().stream_id))
+    queues.host_waits(streams.current_stream().stream_id)
 
 
 def _forget(memory: int) -> None:
-    if schedule := current_device().schedule:
-        schedule.free(memory)
+    pinned_memory.unpin(memory)
 
 
 def _memory_of(tensor: Tensor) -> int:
-    if (storage := tensor.untyped_storage()) not in _watched:
-        _watched.add(storage)
-        weakref.finalize(storage, _forget, storage._cdata).atexit = False
-    return int(storage._cdata)
+    storage = tensor.untyped_storage()
+    memory, (known, forget) = int(storage.data_ptr()), _watched.get(storage, (None, None))
+    if memory != known and (storage.resizable() or not holds(storage)):
+        if forget:  # it was resized
+            forget()
+        finalizer = weakref.finalize(storage, _forget, memory)
+        finalizer.atexit = False
+        _watched[storage] = memory, finalizer
+    return memory
+
+
+def stream_for_work() -> int:
+    """Return the stream for an operator or a Triton kernel that is about to be queued."""
+    stream, schedule = streams.current_stream().stream_id, current_device().schedule
+    if schedule and STATE.in_backward:  # autograd chooses streams for itself, and makes them wait
+        schedule.wait(stream, schedule.mark(None), None)
+    return stream
 
 
 def region_of(tensor: Tensor) -> Region:
@@ -65,6 +82,15 @@ def _split(operator: Operator, arguments: dict[str, Any]) -> tuple[list[Tensor],
     return read, _plain(arguments.get(key) for key in operator.written)
 
 
+def _sources(operator: Operator, arguments: dict[str, Any]) -> list[Tensor]:
+    """Return every argument whose values may reach the operator's results."""
+    name = operator.name
+    if name.endswith("_like") or name.startswith("new_"):
+        return []
+    is_updated = name.endswith("_") and name not in _OVERWRITING
+    return _plain(v for key, v in arguments.items() if is_updated or key not in operator.written)
+
+
 def note_device_work(operator: Operator, arguments: dict[str, Any], result: Any) -> None:
     if (schedule := current_device().schedule) is None:
         return
@@ -73,8 +99,6 @@ def note_device_work(operator: Operator, arguments: dict[str, Any], result: Any)
         schedule.allocate(_memory_of(tensor), tensor.untyped_storage().nbytes(), stream)
     if operator.name in UNINITIALISED or operator.name.startswith("resize"):
         return
-    if STATE.in_backward:  # autograd chooses streams for itself, and makes them wait
-        schedule.wait(stream, schedule.mark(None), None)
     read, written = _split(operator, arguments)
     written += made
     is_copy = operator.name in ("copy_", "_to_copy") and len(read) == len(written) == 1
@@ -85,7 +109,8 @@ def note_device_work(operator: Operator, arguments: dict[str, Any], result: Any)
         note_reading(read[0])
     else:
         on_device = (filter(is_on_device, it) for it in (read, written))
-        _queue(schedule, "kernel", "copy" if is_copy else operator.name, *on_device)
+        sources = _sources(operator, arguments) if schedule.suspects else []
+        _queue(schedule, "kernel", "copy" if is_copy else operator.name, *on_device, sources)
         if operator.depends_on_values:
             _host_waits()
 
@@ -96,12 +121,15 @@ def _queue(
     name: str,
     read: Iterable[Tensor],
     written: Iterable[Tensor],
+    sources: Iterable[Tensor] = (),
     *,
     is_pageable: bool = False,
 ) -> None:
-    reads, writes = (tuple(map(region_of, it)) for it in (read, written))
-    stream = streams.current_stream().stream_id
-    schedule.queue(Step(stream, kind, name, blamed_place(), {}, is_pageable, reads, writes))
+    reads, writes, more = (tuple(map(region_of, tensors)) for tensors in (read, written, sources))
+    place = blamed_place()
+    schedule.queue(
+        Step(stream_for_work(), kind, name, place, {}, is_pageable, reads, writes, depends_on=more)
+    )
 
 
 def _note_crossing(
@@ -148,6 +176,21 @@ def note_reading(tensor: Tensor) -> None:
                 schedule.host_uses(region_of(it), writes=False, place=blamed_place())
 
 
+def note_replayed(name: str, result: Tensor, computed: Tensor) -> None:
+    """Note that a graph's replay has put an operator's result in the captured tensor."""
+    if schedule := current_device().schedule:
+        _queue(schedule, "kernel", name, [computed], [result])
+
+
+def _numpy(tensor: Tensor, **options: Any) -> np.ndarray:
+    array: np.ndarray = tensor.numpy(**options)
+    if not (current_device().schedule and transfers.is_pinned(tensor)):
+        return array
+    storage = tensor.untyped_storage()
+    pinned_memory.pin(_memory_of(tensor), storage.nbytes())
+    return pinned_memory.watched(array)
+
+
 def record_stream(tensor: Tensor, stream: Any) -> None:
     if schedule := current_device().schedule:
         with unobserved():
@@ -157,3 +200,4 @@ def record_stream(tensor: Tensor, stream: Any) -> None:
 
 def install() -> None:
     torch.Tensor.record_stream = record_stream
+    transfers.HANDLERS[Tensor.numpy] = _numpy

@@ -87,8 +87,7 @@ class Stream:
         return bool(torch.cuda.is_current_stream_capturing())
 
     def synchronize(self) -> None:
-        device = current_device()
-        device.count_sync(device.mark(self.stream_id))
+        current_device().sync_stream(self.stream_id)
 
     def __enter__(self) -> Stream:
         self._outer.append(current_stream())

@@ -10,7 +10,8 @@ from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler import compiler
 from triton.runtime import cache
 
-from gpulearn.frontends.triton import autotuning, cublas, launches, timers
+from gpulearn.frontends.compile_time import compiling
+from gpulearn.frontends.triton import autotuning, cublas, descriptors, launches, timers
 from gpulearn.frontends.triton.driver import EmulatedDriver
 from gpulearn.storage import cache_folder
 
@@ -24,11 +25,16 @@ def install() -> None:
     triton.runtime.driver.set_active(EmulatedDriver())
     autotuning.install()
     cublas.install()
+    descriptors.install()
     launches.install()
     timers.install()
+    triton.JITFunction._do_compile = compiling()(triton.JITFunction._do_compile)
     # Triton's key leaves out the file, so a kernel could be handed another file's line information.
+    # Nor does it cover the checks that `descriptors` compiles in.
     by_text = compiler.ASTSource.hash
-    compiler.ASTSource.hash = lambda source: by_text(source) + source.fn.fn.__code__.co_filename
+    compiler.ASTSource.hash = lambda source: (
+        f"{by_text(source)}{source.fn.fn.__code__.co_filename}, with descriptor checks"
+    )
     # The file's name goes into comments in the PTX, where ptxas refuses anything but ASCII.
     assemble = CUDABackend.make_cubin
     CUDABackend.make_cubin = lambda backend, ptx, *rest: assemble(

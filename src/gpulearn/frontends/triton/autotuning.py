@@ -1,34 +1,171 @@
-"""There are no times to compare, so autotuning takes the first configuration that fits the card."""
+"""Autotuning without a clock: every configuration that fits is checked, and the first is used."""
 
 from __future__ import annotations
 
 import math
+import os
+import warnings
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 
+from gpulearn.frontends.device import current_device
+from gpulearn.frontends.queues import can_try
+from gpulearn.frontends.triton.configurations import ConfigurationCheck
+from gpulearn.frontends.triton.launches import with_host_tensors
+
+MAX_SIGNATURES = 16  # that are checked for one key, since a size may change at every call
+MAX_COMPILE_SECONDS = 150  # of CPU time for one kernel's trials, well inside the limit in grading
 _QUANTILES = 3
 
 
+@dataclass
+class _Tuning:
+    """What is known of one value of a tuner's key. `allowance` is the work left for trials."""
+
+    allowance: int
+    candidates: list[Any] = field(default_factory=list)
+    signatures: set[object] = field(default_factory=set)
+
+
+@dataclass
+class _Call:
+    """One call of an autotuned kernel. `fitting` counts the configurations that may fit."""
+
+    tuner: Any
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+    tuning: _Tuning
+    check: ConfigurationCheck | None
+    fitting: int = 0
+
+    def consider(self, config: Any, *, is_timed: bool) -> bool:
+        """Check a configuration if there is work left, and return whether it is the one to use."""
+        options, check = self.options | config.all_kwargs(), self.check
+        try:
+            has_time = _compile_seconds.setdefault(self.tuner, 0) < MAX_COMPILE_SECONDS
+            if check and check.allowance > 0 and has_time and not check.is_stopped:
+                check.try_configuration(
+                    config,
+                    lambda: self._launch(options),
+                    is_timed=is_timed,
+                    is_chosen=not self.fitting,
+                )
+            elif is_timed and not self.fitting:
+                if config.pre_hook:  # it may set what compiling needs, such as a block shape
+                    config.pre_hook(self.tuner.nargs | options)
+                self.tuner.fn.run(*self.arguments, **options | {"warmup": True})._init_handles()
+        except (OutOfResources, CompileTimeAssertionFailure, PTXASError):
+            return False
+        except Exception as error:
+            # Another GPU may have what this configuration needs, such as clusters.
+            finding = getattr(error, "finding", None)
+            if not (self.fitting and finding and finding.kind == "unsupported"):
+                raise
+        self.fitting += 1
+        return self.fitting == 1
+
+    def _launch(self, options: dict[str, Any]) -> None:
+        """Compile and launch the kernel, and count the time that compiling takes."""
+        start = sum(os.times()[:4])
+        try:
+            self.tuner.fn.run(*self.arguments, **options | {"warmup": True})
+        finally:
+            _compile_seconds[self.tuner] += sum(os.times()[:4]) - start
+        self.tuner.fn.run(*self.arguments, **options)
+
+
+_compile_seconds: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()
+_tunings: weakref.WeakKeyDictionary[Any, dict[object, _Tuning]] = weakref.WeakKeyDictionary()
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield getattr(value, "base", value)  # a descriptor or a reinterpreted tensor
+
+
+def _signature(value: Any) -> object:
+    """Return what may steer a kernel's indices: sizes and flags, and no data."""
+    if hasattr(value, "data_ptr") and hasattr(value, "stride"):
+        return tuple(value.shape), value.stride()
+    return value if isinstance(value, int | str | None) else None
+
+
+def _begin(tuner: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[_Call, bool]:
+    """Return the state of a call, and whether the tuner has its key in the cache."""
+    device, named = current_device(), dict(zip(tuner.arg_names, arguments, strict=False)) | options
+    given = {name: value for name, value in named.items() if name in tuner.arg_names}
+    key = (
+        *(given[name] for name in tuner.keys if name in given),
+        *(str(value.dtype) for value in given.values() if hasattr(value, "dtype")),
+    )
+    tunings, is_cached = _tunings.setdefault(tuner, {}), key in tuner.cache
+    if not is_cached or key not in tunings:
+        tunings[key] = _Tuning(device.work_limit)
+    tuning, check, leaves = tunings[key], None, list(_leaves(tuple(given.values())))
+    signature = tuple(map(_signature, leaves))
+    is_new = signature not in tuning.signatures and len(tuning.signatures) < MAX_SIGNATURES
+    if is_new and not options.get("warmup") and (len(tuning.candidates) > 1 or not is_cached):
+        tensors = (value for value in leaves if getattr(value, "is_cuda", False))
+        allocations = list(filter(None, (device.memory.find(t.data_ptr()) for t in tensors)))
+        if can_try(allocations):
+            tuning.signatures.add(signature)
+            check = ConfigurationCheck(tuner, named, allocations, tuning.allowance)
+    return _Call(tuner, arguments, options, tuning, check), is_cached
+
+
 def _rank(tuner: Any, *arguments: Any, config: Any, **options: Any) -> list[float]:
+    """Stand in for timing one configuration."""
     if conflicts := options.keys() & config.kwargs.keys():
         raise ValueError(
             f"Conflicting meta-parameters: {', '.join(conflicts)}. The autotuner sets them."
         )
-    if getattr(tuner, "_settled_for", None) is tuner.nargs:  # a new dict for each call
-        return [math.inf] * _QUANTILES
-    options |= config.all_kwargs()
-    if config.pre_hook:  # it may set what compiling needs, such as a descriptor's block shape
-        config.pre_hook(tuner.nargs | options)
-    try:
-        tuner.fn.run(*arguments, **options | {"warmup": True})._init_handles()
-    except (OutOfResources, CompileTimeAssertionFailure, PTXASError):
-        return [math.inf] * _QUANTILES
-    tuner._settled_for = tuner.nargs
-    return [0.0] * _QUANTILES
+    call: _Call = tuner._gpulearn_call
+    fitting = call.fitting
+    is_chosen = call.consider(config, is_timed=True)
+    if call.fitting > fitting:
+        call.tuning.candidates.append(config)
+    return [0.0 if is_chosen else math.inf] * _QUANTILES
+
+
+def _finish(call: _Call, check: ConfigurationCheck) -> None:
+    check.conclude()
+    call.tuning.allowance = check.allowance
+    if check.checked < call.fitting and not check.is_stopped:
+        warnings.warn(
+            f"The emulator checked {check.checked} of the {call.fitting} autotune configurations "
+            f"of {call.tuner.base_fn.__name__}. With a smaller input it can check more.",
+            stacklevel=5,
+        )
 
 
 def install() -> None:
-    Autotuner._bench = _rank
+    tune_and_launch = Autotuner.run
+
+    def run(tuner: Any, *arguments: Any, **options: Any) -> Any:
+        if len(tuner.configs) < 2:
+            return tune_and_launch(tuner, *arguments, **options)
+        call, is_cached = _begin(tuner, arguments, options)
+        # A GPU may have cached any of the candidates, and this call has other sizes.
+        for config in call.tuning.candidates if is_cached and call.check else ():
+            call.consider(config, is_timed=False)
+        tuner._gpulearn_call = call
+        try:
+            compiled = tune_and_launch(tuner, *arguments, **options)
+        finally:
+            tuner._gpulearn_call = None
+        if call.check:
+            _finish(call, call.check)
+        return compiled
+
+    Autotuner.run, Autotuner._bench = with_host_tensors(run), _rank
+    # Results on disk would let a second run skip the checks.
+    Autotuner.check_disk_cache = lambda tuner, key, configs, benchmark: benchmark()

@@ -17,10 +17,12 @@ from triton.runtime.cache import get_cache_manager
 
 from gpulearn.emulator import launch as limits
 from gpulearn.emulator.launch import Array, Kernel, Launch
-from gpulearn.frontends import datasheet, sources
+from gpulearn.frontends import datasheet, queues, sources
 from gpulearn.frontends import device as card
 from gpulearn.frontends.arrays import dtype_named
+from gpulearn.frontends.compile_time import compiling
 from gpulearn.frontends.failures import bad_argument, unsupported, with_finding
+from gpulearn.frontends.layouts import check_layouts
 from gpulearn.frontends.triton import descriptors
 from gpulearn.frontends.triton.bare_loads import bare_loads
 from gpulearn.ptx.parser import parse
@@ -38,7 +40,7 @@ def _flatten(name: str, type_: Any, value: Any) -> Iterator[tuple[str, str, Any]
             yield from _flatten(f"{name}[{index}]", inner, item)
     elif type_.startswith("tensordesc"):
         yield from descriptors.fields(name, type_, value)
-    elif type_ != "constexpr":
+    else:
         yield name, type_, value
 
 
@@ -59,6 +61,7 @@ def _pointer(position: int, name: str, value: Any) -> Array:
 
 
 class Launcher:
+    @compiling()
     def __init__(self, source: Any, metadata: Any) -> None:
         if metadata.global_scratch_size:
             raise unsupported("Triton's global scratch memory")
@@ -74,18 +77,18 @@ class Launcher:
         self.signature, self.metadata = source.signature, metadata
 
     def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
-        _stream, _function, _packed, description, enter_hook, exit_hook, *values = rest
+        stream, _function, _packed, description, enter_hook, exit_hook, *values = rest
         if enter_hook:
             enter_hook(description)
-        self._launch(x, y, z, values)
+        self._launch(x, y, z, stream, values)
         if exit_hook:
             exit_hook(description)
 
-    def _launch(self, x: int, y: int, z: int, values: list[Any]) -> None:
+    def _launch(self, x: int, y: int, z: int, stream: int, values: list[Any]) -> None:
         pairs = zip(self.signature.items(), values, strict=True)
         flat = [item for (name, type_), value in pairs for item in _flatten(name, type_, value)]
         arguments, arrays = [], []
-        for position, (name, type_, value) in enumerate(flat):
+        for position, (name, type_, value) in enumerate(a for a in flat if a[1] != "constexpr"):
             if type_.startswith("*"):
                 arrays.append(_pointer(position, name, value))
                 arguments.append(arrays[-1].address.to_bytes(8, "little"))
@@ -95,18 +98,20 @@ class Launcher:
                 raise unsupported(f"a Triton argument of type {type_}")
         if x * y * z == 0:
             return
-        card.current_device().launch(
-            Launch(
-                self.kernel,
-                (int(x), int(y), int(z)),
-                (self.metadata.num_warps * limits.WARP, 1, 1),
-                (*arguments, NULL, NULL),  # Triton appends two scratch pointers
-                self.metadata.shared,
-                tuple(arrays),
-                sources.here(),
-                limits.MAX_SHARED_BYTES,
-            )
+        launch = Launch(
+            self.kernel,
+            (int(x), int(y), int(z)),
+            (self.metadata.num_warps * limits.WARP, 1, 1),
+            (*arguments, NULL, NULL),  # Triton appends two scratch pointers
+            self.metadata.shared,
+            tuple(arrays),
+            sources.here(),
+            limits.MAX_SHARED_BYTES,
+            cooperative=self.metadata.launch_cooperative_grid,
         )
+        constants = ((name, getattr(value, "value", value)) for name, _, value in flat)
+        check_layouts(launch, [(name, value) for name, value in constants if type(value) is int])
+        queues.submit(launch, int(stream))
 
 
 class Utilities:
@@ -121,6 +126,7 @@ class Utilities:
             "mem_bus_width": datasheet.MEMORY_BUS_BITS,
         }
 
+    @compiling()
     def load_binary(self, name: str, cubin: bytes, shared: int, device: int) -> tuple[Any, ...]:
         """A module, a function, ptxas's counts of registers and spills, and a thread limit."""
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
@@ -150,7 +156,7 @@ class EmulatedDriver:
         return 0
 
     def get_current_stream(self, device: int = 0) -> int:
-        return 0
+        return queues.current_stream("torch")
 
     def get_device_capability(self, device: int = 0) -> tuple[int, int]:
         return card.COMPUTE_CAPABILITY

@@ -10,6 +10,7 @@ import functools
 import re
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import triton
@@ -21,6 +22,7 @@ from gpulearn.frontends.compile_errors import from_triton
 from gpulearn.frontends.failures import bad_argument, with_finding
 
 _NEEDS_A_NEWER_CARD = re.compile(r"not supported in this architecture|requires NVIDIA SM\d+")
+_INTERPRET = vars(type(triton.knobs.runtime))["interpret"]
 _GRID = "A grid is a tuple: kernel[(programs,)](...)."
 _ONLY_INTERPRETED = re.compile(r"f-string|Unsupported function referenced|'breakpoint|pdb")
 
@@ -87,22 +89,35 @@ def _own_up(error: Exception, kernel: Any, is_interpreted: bool) -> None:
         with_finding(error, gap(what, places).finding)
 
 
-def install() -> None:
-    knobs, launch = triton.knobs.runtime, JITFunction.run
-    setting = vars(type(knobs))["interpret"]
-    type(knobs).interpret = property(lambda _: False, setting.__set__, setting.__delete__)
+def _is_interpreted() -> bool:
+    knobs = triton.knobs.runtime
+    return bool(_INTERPRET.__get__(knobs, type(knobs)))
+
+
+def with_host_tensors(launch: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a kernel's `run`, so that it gets device copies of the host tensors that it may use."""
 
     def run(kernel: Any, *arguments: Any, **options: Any) -> Any:
-        if is_interpreted := bool(setting.__get__(knobs, type(knobs))):
+        if is_interpreted := _is_interpreted():
             _warn()
         mirror = _Mirror(of_all=is_interpreted)
-        options = {name: mirror.on_device(it) for name, it in options.items()}
-        try:
-            compiled = launch(kernel, *mirror.on_device(arguments), **options)
-        except Exception as error:
-            _own_up(error, kernel, is_interpreted)
-            raise
+        options = {name: mirror.on_device(value) for name, value in options.items()}
+        compiled = launch(kernel, *mirror.on_device(arguments), **options)
         mirror.copy_back()
         return compiled
 
-    JITFunction.run = run
+    return run
+
+
+def install() -> None:
+    knobs, launch = type(triton.knobs.runtime), JITFunction.run
+    knobs.interpret = property(lambda _: False, _INTERPRET.__set__, _INTERPRET.__delete__)
+
+    def run(kernel: Any, *arguments: Any, **options: Any) -> Any:
+        try:
+            return launch(kernel, *arguments, **options)
+        except Exception as error:
+            _own_up(error, kernel, _is_interpreted())
+            raise
+
+    JITFunction.run = with_host_tensors(run)
