@@ -9,7 +9,7 @@ import torch
 import torch.utils.dlpack
 from torch import Tensor
 
-from gpulearn.frontends import capsules, pointers
+from gpulearn.frontends import capsules, pointers, queues
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.torch.context import unobserved
 from gpulearn.frontends.torch.naming import HOST
@@ -92,6 +92,7 @@ def install() -> None:
         if isinstance(ext_tensor, Tensor) and is_on_device(ext_tensor):
             shared = ext_tensor.detach()
         elif not isinstance(ext_tensor, Tensor) and hasattr(ext_tensor, "__cuda_array_interface__"):
+            queues.wait_for_producer(ext_tensor, queues.current_stream("torch"))
             shared = share(ext_tensor)
         elif exported := capsules.device_array(ext_tensor):
             shared = share(exported)
