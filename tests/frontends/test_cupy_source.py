@@ -107,6 +107,21 @@ def test_headers(header, body, expected, reports):
     assert (x[0].item(), errors(reports)) == (expected, [])
 
 
+@pytest.mark.emulator  # on a GPU, CuPy compiles this header only with nvcc
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["nvrtc", "nvcc"])
+def test_the_whole_of_cub_can_be_included(backend, reports):
+    code = """#include <cub/cub.cuh>
+    extern "C" __global__ void k(float* x) {
+        using Scan = cub::BlockScan<float, 64>;
+        __shared__ Scan::TempStorage storage;
+        Scan(storage).InclusiveSum(x[threadIdx.x], x[threadIdx.x]);
+    }"""
+    x = cp.ones(64, cp.float32)
+    cp.RawKernel(code, "k", backend=backend)((1,), (64,), (x,))
+    assert (x.tolist(), errors(reports)) == (list(range(1, 65)), [])
+
+
 @pytest.mark.emulator  # on a card, CuPy finds crt/mma.h only in some installs
 def test_wmma_compiles():
     code = """#include <mma.h>

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -47,6 +48,7 @@ STANDARD_HEADERS = {
     **{f"{name}.h": "" for name in _C_LIBRARY.split()},
     **dict.fromkeys(("cstdio", "cstring", "iostream", "cuda.h", "cuda_runtime.h"), ""),
 }
+_CUB = "cub/cub.cuh"
 _OF_LIBRARIES = (
     "cupy cub thrust cuda nv crt cooperative_groups cooperative_groups.h mma.h cuda_fp16.h "
     "cuda_bf16.h cuda_pipeline.h curand_kernel.h"
@@ -85,11 +87,21 @@ def folders() -> tuple[str, ...]:
     return tuple(dict.fromkeys(str(folder) for folder in found if folder.is_dir()))
 
 
+@functools.cache
+def _cub_for_kernels() -> str:
+    """Return <cub/cub.cuh> without its host-side parts, which NVRTC cannot compile."""
+    header = next(path for folder in folders() if (path := Path(folder, _CUB)).is_file())
+    for_kernels = r"^#include <cub/(?:block/|warp/|thread/|util_ptx|util_type).*\n"
+    return "".join(re.findall(for_kernels, header.read_text(), re.MULTILINE))
+
+
 def in_memory(*, hosted: bool) -> dict[str, str]:
     """The headers that NVRTC is handed as text."""
     given = dict(STANDARD_HEADERS) if hosted else {}
     if is_not_installed("cupy/complex.cuh"):
         given["cupy/complex.cuh"] = "#include <cuda/std/complex>\nusing cuda::std::complex;\n"
+    if any(Path(folder, _CUB).is_file() for folder in folders()):
+        given[_CUB] = _cub_for_kernels()
     return given
 
 
