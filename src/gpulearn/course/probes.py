@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpulearn.analysis.streams import Schedule
 from gpulearn.findings import Finding
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.timeline import Recorder
@@ -22,7 +21,7 @@ def memory_timeline() -> dict[str, Any]:
 
 
 def watch_streams() -> None:
-    current_device().schedule = Schedule(_races.append)
+    current_device().watch(_races.append)
 
 
 def stream_order() -> dict[str, Any]:
