@@ -48,14 +48,19 @@ def join() -> None:
     """Runs in each child, whether it was forked or started afresh."""
     installation.install()
     device = current_device()
-    device.listeners[:], device.progress, device.is_watched = [_send], None, True
+    device.listeners[:], device.progress, device.is_watched = [_send_all], None, True
+    device.watch(_send)
 
 
-def _send(report: LaunchReport) -> None:
+def _send_all(report: LaunchReport) -> None:
     for finding in report.findings:
-        if finding.cause not in _sent and (mailbox := os.environ.get(_MAILBOX)):
-            _sent.add(finding.cause)
-            with contextlib.suppress(OSError):  # the run may be over
-                descriptor = os.open(mailbox, os.O_WRONLY | os.O_APPEND)
-                os.write(descriptor, f"{json.dumps(finding.to_json())}\n".encode())
-                os.close(descriptor)
+        _send(finding)
+
+
+def _send(finding: Finding) -> None:
+    if finding.cause not in _sent and (mailbox := os.environ.get(_MAILBOX)):
+        _sent.add(finding.cause)
+        with contextlib.suppress(OSError):  # the run may be over
+            descriptor = os.open(mailbox, os.O_WRONLY | os.O_APPEND)
+            os.write(descriptor, f"{json.dumps(finding.to_json())}\n".encode())
+            os.close(descriptor)

@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterator
 from typing import Protocol
 
-from gpulearn.analysis.streams import Schedule
 from gpulearn.emulator.launch import Launch
 from gpulearn.frontends import installation
 from gpulearn.frontends.children import emulated_children
@@ -38,7 +37,7 @@ def watch(
     device.unoptimized = unoptimized
     device.trace, device.progress, device.is_watched = trace, progress, True
     device.listeners += [progress.clear, recording.add_launch]
-    device.schedule = Schedule(recording.add_finding)
+    device.watch(recording.add_finding)
     recorder = Recorder(device) if trace else None
     try:
         with emulated_children(recording.add_finding):

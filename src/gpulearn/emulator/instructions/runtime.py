@@ -98,6 +98,11 @@ def failed_assertion(form: Form) -> Step:
     def step(batch: Batch) -> None:
         thread = Thread(batch, int(batch.active.lanes[0]))
         text = thread.string(thread.pointer(expression)).decode(errors="replace")
+        # A frontend compiled this one in, to check the kernel's input: kind | message | hint.
+        if text.startswith("bad-argument | ") and text.count(" | ") == 2:
+            kind, cause, hint = text.split(" | ")
+            places = (*form.site.at("makes it"), *batch.launch.caller)
+            raise KernelError(Finding(kind, f"{batch.launch.kernel.name}: {cause}", places, hint))
         message = f"an assertion failed in {batch.launch.kernel.name}"
         raise _stop(batch, form, f"{message}: {text}" if text else message)
 
