@@ -41,7 +41,7 @@ class Mirror:
         self._checked = checked
         self.reports: list[LaunchReport] = []
         self.work, self._work_limit, self._trace = 0, work_limit, trace
-        self._trial_allowance = TRIAL_FACTOR * work_limit
+        self.trial_allowance = TRIAL_FACTOR * work_limit
         self.results: dict[int, Selection] = {}  # by slot: what kernels wrote, and is still there
         self.steps: list[Step] = []
 
@@ -87,13 +87,15 @@ class Mirror:
 
     def _trial(self, launch: Launch, uploads: list[tuple[int, bytes]], checked: bool) -> Effects:
         """Run a launch that counts for nothing, such as an autotuner's, and keep no trace of it."""
-        if (limit := min(self._trial_allowance, self._work_limit)) <= 0:
+        if self.trial_allowance <= 0:
             return Effects()
         memory, contents = Memory(), {slot: held.data for slot, held in self._held.items()}
         contents |= {int(slot): np.frombuffer(data, np.uint8).copy() for slot, data in uploads}
         _alive = [memory.adopt(data, slot) for slot, data in contents.items()]
-        effects = run_trial(launch, memory, limit, checked=checked)
-        self._trial_allowance -= LAUNCH_WORK + (effects.work if effects.finished else limit // 4)
+        effects = run_trial(launch, memory, self._work_limit, checked=checked)
+        self.trial_allowance -= LAUNCH_WORK + (
+            effects.work if effects.finished else self._work_limit // 4
+        )
         return effects
 
     def _by_slot(self, masks: dict[int, Mask]) -> list[tuple[int, Mask]]:
