@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import errno
 import hashlib
 import importlib.util
 import os
+import re
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,6 +21,8 @@ from gpulearn.findings import UsageError
 _PACKAGE = Path(__file__).resolve().parent
 # What holds the lessons and solutions, in a wheel or in a checkout.
 CONTENT = _PACKAGE / "content" if (_PACKAGE / "content").is_dir() else _PACKAGE.parent.parent
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+PROBE_BYTES = 8 << 20  # more than a compiler's files for one kernel
 
 
 @contextlib.contextmanager
@@ -57,22 +62,19 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def decode_source(data: bytes, name: object) -> str:
-    """Decode Python source as Python does: by its `coding:` line or BOM, or else as UTF-8."""
-    try:
-        text = importlib.util.decode_source(data)
-    except (SyntaxError, UnicodeError, LookupError) as error:
-        raise UsageError(
-            f"{name} is not UTF-8 text, and no valid `# coding:` line names its encoding "
-            f"({error}). Save it as UTF-8."
-        ) from None
-    if "\0" in text:
-        raise UsageError(f"{name} is not a text file. If it is UTF-16, save it as UTF-8.")
-    return text
+    """Decode Python source as Python does, by its `coding:` line, or else as any other text."""
+    with contextlib.suppress(SyntaxError, UnicodeError, LookupError):
+        data = importlib.util.decode_source(re.sub(rb"\r\n?", b"\n", data)).encode()
+    return decoded(data, name)
 
 
 def read_text(path: Path, limit: int = 1 << 20) -> str:
     """Text as editors really save it: with a byte-order mark, CRLF, UTF-16 or Windows-1252."""
-    data = read_bytes(path, limit)
+    return decoded(read_bytes(path, limit), path)
+
+
+def decoded(data: bytes, name: object) -> str:
+    """`read_text`, for bytes that are already in hand."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         text = data.decode("utf-16", errors="replace")
     else:
@@ -81,7 +83,7 @@ def read_text(path: Path, limit: int = 1 << 20) -> str:
         except UnicodeDecodeError:
             text = data.decode("cp1252", errors="replace")
     if "\0" in text:
-        raise UsageError(f"{path} is not a text file")
+        raise UsageError(f"{name} is not a text file")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -89,12 +91,34 @@ def cache_folder() -> Path:
     return Path(os.environ.get("GPULEARN_CACHE") or platformdirs.user_cache_dir("gpulearn"))
 
 
+def write_error(folder: Path) -> OSError | None:
+    """Return the error, if any, from making room in `folder` for a compiler's files."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder) as file:
+            os.posix_fallocate(file.fileno(), 0, PROBE_BYTES)
+    except OSError as error:
+        return error
+    return None
+
+
+def temporary_folder() -> Path:
+    """Return the system's temporary folder, even if it is too full to use."""
+    try:
+        return Path(tempfile.gettempdir())
+    except FileNotFoundError:  # it found none that it could write in
+        return Path(os.environ.get("TMPDIR") or "/tmp")
+
+
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
 def cached(shelf: str, key: object, make: Callable[[], str]) -> str:
-    """`make()`, kept on disk under `repr(key)`. A damaged or unwritable cache only costs time."""
+    """`make()`, kept on disk under `repr(key)`. A damaged or unwritable cache only costs time.
+
+    Nothing is kept while the temporary folder is full, since a compiler may have failed for that.
+    """
     path = cache_folder() / shelf / _digest(repr(key))
     with contextlib.suppress(OSError, UnicodeError):
         checksum, _, text = path.read_bytes().decode().partition("\n")
@@ -102,5 +126,6 @@ def cached(shelf: str, key: object, make: Callable[[], str]) -> str:
             return text
     text = make()
     with contextlib.suppress(OSError, UnicodeError):
-        write_atomically(path, f"{_digest(text)}\n{text}")
+        if not write_error(temporary_folder()):
+            write_atomically(path, f"{_digest(text)}\n{text}")
     return text

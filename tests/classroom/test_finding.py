@@ -111,7 +111,7 @@ def test_an_answers_own_syntax_error_keeps_its_line(body, line, tmp_path):
 def test_copies_checkpoints_and_stubs_are_no_rivals(tmp_path):
     files = {
         "hw.ipynb": notebook(*MINE.split("\n\n")),
-        "export.py": f"# Ida\n{MINE}".replace("\n", "\r\n").encode("utf-8-sig"),
+        "export.py": f"# Ida\n{MINE}".replace("\n", "\r\n").encode("utf-16"),
         ".ipynb_checkpoints/hw-checkpoint.ipynb": notebook(answer(2)),
         "__MACOSX/hw.py": answer(3),
         "handout.py": STUB,

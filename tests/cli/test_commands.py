@@ -84,7 +84,7 @@ def test_start_never_touches_a_learners_work(workspace):
     ("arguments", "said"),
     [
         (["check", "numba/vector_ad"], "Did you mean numba/vector_add"),
-        (["solution", "softmax"], "Did you mean triton/softmax"),
+        (["solution", "vector_add"], "Did you mean numba/vector_add or triton/vector_add"),
         (["check", ADD], "not in a workspace"),
         (["check", ADD, "--file", "gone.py"], "gone.py does not exist"),
         (["check", "--file", "file.py"], "answers no exercise"),

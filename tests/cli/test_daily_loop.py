@@ -122,7 +122,7 @@ def test_lab_says_how_to_get_jupyterlab(workspace, monkeypatch):
     ("typed", "meant"),
     [
         ("Numba/Vector-Add", "numba/vector_add?"),
-        ("exercises/cuda/reduce.py", "cuda/reduce?"),
+        ("exercises/cuda/reduc.py", "cuda/reduce?"),
         ("histgram", "numba/histogram?"),
         ("numba/transpose_p", "numba/transpose_padded"),
     ],

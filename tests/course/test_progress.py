@@ -41,12 +41,13 @@ def test_a_pass_goes_stale_with_the_answer_and_comes_back_with_it(workspace):
     assert standing(workspace, ADD).state == "stale"
 
 
-def test_saving_again_as_windows_does_changes_nothing(workspace):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_saving_again_as_windows_does_changes_nothing(workspace, encoding):
     (path := workspace.answer(FOLDER)).write_text(RIGHT)
     record(ADD, path, "passed")
     untouched = workspace.answer(catalogue.exercise(NEXT))
     for each in (path, untouched):
-        each.write_text(each.read_text(), "utf-8-sig", newline="\r\n")
+        each.write_text(each.read_text(), encoding, newline="\r\n")
     assert [standing(workspace, it).state for it in (ADD, NEXT)] == ["passed", "not-started"]
 
 

@@ -9,13 +9,13 @@ from gpulearn.findings import UsageError
 from gpulearn.grading.answers import read_answer
 from gpulearn.submission.slicing import select
 
-TEXT = "# Wa\u0142\u0119sa \u2013 notes\ndef f():\n    return 1\n"
+TEXT = "# caf\u00e9 \u2013 notes\ndef f():\n    return 1\n"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1250"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_a_python_file_is_decoded_as_python_decodes_it(encoding, newline, tmp_path):
-    text = f"# coding: cp1250\n{TEXT}" if encoding == "cp1250" else TEXT
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_encodings_and_line_endings(encoding, newline, tmp_path):
+    text = f"# coding: cp1250\n# Wa\u0142\u0119sa\n{TEXT}" if encoding == "cp1250" else TEXT
     (path := tmp_path / "Answer.PY").write_bytes(text.replace("\n", newline).encode(encoding))
     assert read_answer(path, "f")[0].text == text
 
@@ -33,14 +33,11 @@ def test_a_notebook_may_have_a_byte_order_mark(encoding, tmp_path):
     [
         ("a.pdf", b"%PDF", "neither a .py"),
         ("a.py", b"\0\1\2", "not a text file"),
-        ("a.py", TEXT.encode("utf-16"), "Save it as UTF-8"),
-        ("a.py", b"\n\n" + TEXT.encode("cp1250"), "Save it as UTF-8"),
-        ("a.py", b"# coding: rot13\n", "Save it as UTF-8"),
         ("a.py", b"#" * (2 << 20), "limit of 1 MiB"),
         ("a.ipynb", b'{"cells": [', "not a readable Jupyter notebook"),
         ("a.ipynb", b"[]", "not a readable Jupyter notebook"),
     ],
-    ids=range(8),
+    ids=range(5),
 )
 def test_a_bad_file_is_refused_with_its_cause(name, content, said, tmp_path):
     (tmp_path / name).write_bytes(content)

@@ -64,7 +64,7 @@ FORMS = [
     lambda codes: {"Copy of week3.ipynb": notebook(["!pip install x", *codes[::-1], "input()"])},
     as_files,
     lambda codes: {
-        name: it.replace("\n", "\r\n").encode("utf-8-sig") for name, it in as_files(codes).items()
+        name: it.replace("\n", "\r\n").encode("utf-16") for name, it in as_files(codes).items()
     },
     lambda codes: {"work.zip": zipped({f"wk3/{name}": it for name, it in as_files(codes).items()})},
 ]

@@ -79,12 +79,10 @@ def _own_folder(name: str, home: Path) -> ExerciseFolder:
 
 
 def _course_folder(name: str, home: Path) -> ExerciseFolder:
-    try:
-        return catalogue.exercise(name)
-    except UsageError:
-        if len(name) < 200 and (home / name / PAGE).is_file():
-            raise UsageError(f'name an exercise of your own as {{ path = "{name}" }}.') from None
-        raise
+    is_own = len(name) < 200 and (home / name / PAGE).is_file()
+    if is_own and all(folder.id != name for folder in catalogue.exercises()):
+        raise UsageError(f'name an exercise of your own as {{ path = "{name}" }}.')
+    return catalogue.exercise(name)
 
 
 def _task(entry: object, number: int, top: Table, home: Path) -> Task:

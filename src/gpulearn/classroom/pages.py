@@ -180,7 +180,7 @@ def _templates() -> jinja2.Environment:
         "summary": mistakes.summary,
         "background": mistakes.background,
         "lesson": mistakes.lesson_for,
-        "printed": lambda output: printed_text(output).plain.partition("\n")[2],
+        "printed": lambda verdict: printed_text(verdict).plain,
         "sentence": lambda text: text[:1].upper() + text[1:] + "." * (text[-1:] not in ".!?"),
     }
     shared = (resources.files("gpulearn.views") / "templates" / "page.css").read_text("utf-8")

@@ -150,20 +150,18 @@ def _sources(
     """The file, and then the files that its cells write."""
     if len(data) > MAX_NOTEBOOK_BYTES:
         raise UsageError(f"{name} is larger than the limit of {MAX_NOTEBOOK_BYTES >> 20} MiB")
-    # Its first characters, in any Unicode encoding, tell a notebook from a script.
-    start = data[:4096].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
-    if not start and len(data) <= 4096:
+    if not (text := decode_source(data, name)).strip():
         raise UsageError(f"{name} is empty")
-    if re.match(rb"<(!doctype|html)", start, re.IGNORECASE):
+    if re.match(r"\s*<(!doctype|html)", text, re.IGNORECASE):
         raise UsageError(f"{name} is a web page, and not the file that the page showed")
-    if not re.match(rb'\{\s*"', start):
-        if len(data) > MAX_CODE_BYTES:
+    if not re.match(r'\s*\{\s*"', text):
+        if len(text) > MAX_CODE_BYTES:
             raise UsageError(f"{name} is larger than the limit of {MAX_CODE_BYTES >> 20} MiB")
-        yield Source(upload, path, [(SCRIPT, decode_source(data, name))], not is_named_so)
+        yield Source(upload, path, [(SCRIPT, text)], not is_named_so)
         return
-    if sum(map(data.count, b",[{")) > MAX_JSON_VALUES:  # each takes far more memory once parsed
+    if sum(map(text.count, ",[{")) > MAX_JSON_VALUES:  # each takes far more memory once parsed
         raise UsageError(f"{name} has more than the limit of {MAX_JSON_VALUES:,} values")
-    cells = notebook_cells(data, name, NOTEBOOK)
+    cells = notebook_cells(text, name, NOTEBOOK)
     yield Source(upload, path, cells)
     for file, cell in written_files(cells):
         yield Source(upload, (*path[:-1], *file.split("/")), [cell])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -9,14 +10,14 @@ import typer
 
 from gpulearn.cli.options import AsJson, ExerciseId, optional_id, print_json
 from gpulearn.cli.workspace import NOT_IN_ONE, here, list_exercises, start, where_next
-from gpulearn.course import catalogue, guides, recording
-from gpulearn.course.answers import answer_in, remarks_on, saved_answer
+from gpulearn.course import guides, recording
+from gpulearn.course.answers import remarks_on, saved_answer
+from gpulearn.course.naming import answer_file, exercise_in, exercise_named
 from gpulearn.course.overview import hint_markdown, print_markdown
 from gpulearn.course.progress import Progress
 from gpulearn.course.workspace import Workspace
 from gpulearn.findings import UsageError
 from gpulearn.grading.folder import ExerciseFolder
-from gpulearn.submission.files import read_cells
 from gpulearn.views.terminal import console, table
 
 __all__ = ["check", "explain", "hint", "list_exercises", "solution", "start", "watch", "where_next"]
@@ -24,20 +25,9 @@ __all__ = ["check", "explain", "hint", "list_exercises", "solution", "start", "w
 NO_WORKSPACE = f"{NOT_IN_ONE}, or name your answer with --file."
 
 
-def _exercise_in(file: Path) -> ExerciseFolder:
-    cells = read_cells(file)
-    named = (f for f in catalogue.exercises() if any(f.entry in text for _, text in cells))
-    found = [folder for folder in named if answer_in(cells, folder, file.parent).code]
-    if len(found) != 1:
-        answers = " and ".join(folder.id for folder in found) or "no exercise"
-        raise UsageError(
-            f"{file} answers {answers}. Name the one to check: gpulearn check ID --file F"
-        )
-    return found[0]
-
-
-def _saved_answer(folder: ExerciseFolder | None) -> tuple[ExerciseFolder, Path]:
-    """The attempt that was saved last, in the exercise's file or in a notebook."""
+def _saved_answer(folder: ExerciseFolder | None) -> tuple[ExerciseFolder, Path, list[str]]:
+    """Return the attempt that was saved last, and a remark if a kernel has checked other code."""
+    remarks = []
     if (workspace := Workspace.around(Path.cwd())) is None:
         raise UsageError(NO_WORKSPACE)
     try:
@@ -47,9 +37,14 @@ def _saved_answer(folder: ExerciseFolder | None) -> tuple[ExerciseFolder, Path]:
     else:
         standing = progress.standings[folder.id] if folder else progress.saved_last()
         folder, file = standing.folder, standing.latest
+        if standing.unsaved and standing.path:
+            remarks.append(
+                f"The code that was last checked in {standing.path.name} is not saved there. This "
+                "verdict is on saved code: save the notebook, and check again."
+            )
     if not (file := file or workspace.answer(folder)).exists():
         raise UsageError(f"{file} does not exist. `gpulearn start` on the workspace adds it.")
-    return folder, file
+    return folder, file, remarks
 
 
 def check(
@@ -57,29 +52,38 @@ def check(
         str | None, optional_id("By default, the exercise that you saved last.")
     ] = None,
     file: Annotated[Path | None, typer.Option(help="A .py or .ipynb file to grade.")] = None,
+    case: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Run only this case, and save its inputs. Not a grade."),
+    ] = None,
     as_json: AsJson = False,
     timed: Annotated[
         bool, typer.Option("--time/--no-time", help="On a GPU, time an answer that passes.")
     ] = True,
 ) -> None:
     """Grade an answer: is it right, is it safe, is it within budget? Exits 0 only if it passed."""
-    folder = catalogue.exercise(name) if name else None
+    folder, remarks = exercise_named(name) if name else None, list[str]()
+    file = file or answer_file(name or "")
+    option = f" --file {shlex.quote(str(file))}" if file else ""
     if file is None:
-        folder, file = _saved_answer(folder)
-    folder = folder or _exercise_in(file)
+        folder, file, remarks = _saved_answer(folder)
+    folder = folder or exercise_in(file)
     answer = saved_answer(file, folder)
+    remarks += remarks_on(answer, folder, file)
 
-    from gpulearn.course.checking import check_answer
+    from gpulearn.course.checking import check_answer, check_case
     from gpulearn.frontends.hardware import chosen_card
 
-    out = console()
+    out, gpu, case_file = console(), None, None
     out.quiet = as_json
-    card, record = chosen_card() if timed else None, recording.recorder(folder, answer, file)
-    verdict, gpu = check_answer(
-        folder, answer.code, card, out, record, remarks_on(answer, folder, file)
-    )
+    if case is None:
+        card, record = chosen_card() if timed else None, recording.recorder(folder, answer, file)
+        rerun = f"gpulearn check {folder.id}{option} --case {{}}"
+        verdict, gpu = check_answer(folder, answer.code, card, out, record, remarks, rerun)
+    else:
+        verdict, case_file = check_case(folder, answer.code, case, out, remarks)
     if as_json:
-        print_json({**verdict.to_json(), "gpu": gpu})
+        print_json({**verdict.to_json(), "gpu": gpu, "case_file": case_file and str(case_file)})
     raise typer.Exit(0 if verdict.passed else 1)
 
 
@@ -92,7 +96,7 @@ def watch(
     name: Annotated[str | None, optional_id("Where to begin. By default, where you are.")] = None,
 ) -> None:
     """Grade each answer as you save it, with the libraries kept loaded."""
-    folder, workspace = catalogue.exercise(name) if name else None, here()
+    folder, workspace = exercise_named(name) if name else None, here()
 
     from gpulearn.course.watch import session
     from gpulearn.frontends.hardware import chosen_card
@@ -117,7 +121,7 @@ def hint(
         number, name = int(name), None
     workspace = Workspace.around(Path.cwd())
     if name:
-        folder = catalogue.exercise(name)
+        folder = exercise_named(name)
     elif workspace:
         folder = _in_hand(workspace)
     else:
@@ -135,7 +139,7 @@ def solution(
     raw: Annotated[bool, typer.Option("--raw", help="Print only a file that passes.")] = False,
 ) -> None:
     """Show the reference solution, with its reasoning."""
-    folder = catalogue.exercise(name)
+    folder = exercise_named(name)
     if raw:
         print(folder.code("solution"), end="")
     else:

@@ -20,6 +20,7 @@ from gpulearn.cli import (
     workspace,
 )
 from gpulearn.findings import UsageError
+from gpulearn.storage import NO_SPACE
 from gpulearn.views.terminal import console, plain
 
 NEED_COMPILERS = {
@@ -81,4 +82,12 @@ def main() -> None:
         app(prog_name="gpulearn")
     except UsageError as error:
         console(stderr=True).print(plain("gpulearn: ", "bold red") + plain(error), soft_wrap=True)
+        sys.exit(2)
+    except OSError as error:
+        if error.errno not in NO_SPACE:
+            raise
+        place = f" ({error.filename})" if error.filename else ""
+        print(
+            f"gpulearn: {error.strerror}{place}. Free some space, and try again.", file=sys.stderr
+        )
         sys.exit(2)

@@ -19,7 +19,9 @@ def optional_id(description: str, metavar: str = "[ID]") -> Any:
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs to read.")]
-ExerciseId = Annotated[str, optional_id("Such as numba/vector_add.", "ID")]
+ExerciseId = Annotated[
+    str, optional_id("Such as numba/blur, blur, or the path of an answer.", "ID")
+]
 
 
 def print_json(value: object) -> None:

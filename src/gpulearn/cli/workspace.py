@@ -14,6 +14,7 @@ import typer
 
 from gpulearn.cli.options import AsJson, ExerciseId, print_json
 from gpulearn.course import catalogue, handouts, recording
+from gpulearn.course.naming import exercise_named
 from gpulearn.course.outline import lessons
 from gpulearn.course.overview import overview_text, shown, state_words
 from gpulearn.course.progress import Progress
@@ -100,7 +101,7 @@ def reset(
     ] = False,
 ) -> None:
     """Start an exercise again. What it replaces is kept in backups/."""
-    folder, workspace = catalogue.exercise(name), here()
+    folder, workspace = exercise_named(name), here()
     path, notebook, folders = workspace.answer(folder), workspace.notebook(folder), [folder]
     if not whole_lesson:
         text = handouts.starting_file(folder)

@@ -9,6 +9,7 @@ from pathlib import Path
 from gpulearn.findings import UsageError
 from gpulearn.grading.folder import PAGE, ExerciseFolder
 from gpulearn.storage import CONTENT
+from gpulearn.submission.extraction import Outline
 
 LESSONS, SOLUTIONS = CONTENT / "lessons", CONTENT / "solutions"
 GUIDES = CONTENT / "docs" / "guides"
@@ -26,10 +27,15 @@ def exercises(root: Path = SOLUTIONS) -> list[ExerciseFolder]:
 
 
 def exercise(name: str) -> ExerciseFolder:
-    known = {folder.id: folder for folder in exercises()}
-    if name in known:
-        return known[name]
-    near = _near_misses(name, list(known))
+    """Return the exercise with that id, unique name without its part, or path to its file."""
+    folders = exercises()
+    named = [folder for folder in folders if Outline("", folder.id).is_named(name)]
+    if len(named) == 1:
+        return named[0]
+    if named:
+        ids = " or ".join(folder.id for folder in named)
+        raise UsageError(f"More than one exercise is named {name!r}. Did you mean {ids}?")
+    near = _near_misses(name, [folder.id for folder in folders])
     advice = f"Did you mean {' or '.join(near)}?" if near else "`gpulearn list` shows them all."
     raise UsageError(f"There is no exercise {name!r}. {advice}")
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
 from gpulearn.course.answers import saved_answer
+from gpulearn.course.case_files import save_case
 from gpulearn.course.recording import Recorder
 from gpulearn.course.workspace import Workspace
 from gpulearn.frontends.hardware import Card
 from gpulearn.frontends.holders.account import is_device_shortage
+from gpulearn.grading.cases import numbered_case
 from gpulearn.grading.folder import ExerciseFolder
 from gpulearn.grading.grader import grade
 from gpulearn.grading.verdict import Verdict
@@ -34,10 +37,11 @@ def check_answer(
     out: Console,
     record: Recorder | None = None,
     remarks: Sequence[str] = (),
+    rerun: str = "",
 ) -> tuple[Verdict, dict[str, Any] | None]:
     """Prints as it goes. Returns the verdict, and the GPU's part as JSON if it had one."""
     verdict = replace(grade(folder, code), remarks=tuple(remarks))
-    out.print(verdict_text(verdict, out.width), soft_wrap=True)
+    out.print(verdict_text(verdict, out.width, rerun), soft_wrap=True)
     if record and (warning := record(verdict)):  # before the timing, which may be interrupted
         out.print(plain("\n") + wrapped(plain(warning, "yellow"), out.width), soft_wrap=True)
     if card and (obstacle := card.obstacle(folder.language, folder.needs)):
@@ -67,6 +71,20 @@ def check_answer(
         out.print(plain(f"Your grade stands, but the GPU run failed: {error}"))
         gpu["error"] = str(error)
     return verdict, gpu or None
+
+
+def check_case(
+    folder: ExerciseFolder, code: Code, number: int, out: Console, remarks: Sequence[str] = ()
+) -> tuple[Verdict, Path | None]:
+    """Run one public case, and save it in a file. Nothing is recorded or timed."""
+    case = numbered_case(folder, number)
+    verdict = replace(grade(folder, code, only=case), remarks=tuple(remarks), only_case=number)
+    out.print(verdict_text(verdict, out.width), soft_wrap=True)
+    saved = save_case(folder, case)
+    out.print(plain("\n") + wrapped(plain(saved.sentence), out.width), soft_wrap=True)
+    for line in saved.loading:
+        out.print(plain(f"  {line}"), soft_wrap=True)
+    return verdict, saved.path
 
 
 def _may_meet_the_real_cap(folder: ExerciseFolder, verdict: Verdict) -> bool:

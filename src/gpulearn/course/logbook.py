@@ -98,7 +98,9 @@ def visiting(root: Path, exercise: str) -> Iterator[Entry]:
             entry.visited_at = time.time_ns()
             yield entry
             if book.is_damaged:
-                path.rename(path.with_suffix(f".damaged-{entry.visited_at}.json"))
+                # A copy, so that the record is still there if the disk fills up next.
+                aside = path.with_suffix(f".damaged-{entry.visited_at}.json")
+                write_atomically(aside, path.read_bytes())
             entries = {name: asdict(it) for name, it in book.entries.items()}
             stored = {"format": FORMAT, "exercises": entries}
             write_atomically(path, json.dumps(stored, indent=1, sort_keys=True) + "\n")

@@ -11,10 +11,11 @@ from collections.abc import Callable
 from typing import Any
 
 from gpulearn.analysis.report import LaunchReport
-from gpulearn.analysis.streams import Order, Schedule
-from gpulearn.course import catalogue, measuring, probes
-from gpulearn.course.checking import check_answer
+from gpulearn.analysis.streams import Order
+from gpulearn.course import measuring, probes, tracebacks
+from gpulearn.course.checking import check_answer, check_case
 from gpulearn.course.kernel import cells_so_far, note_run, running_answer
+from gpulearn.course.naming import exercise_named
 from gpulearn.course.recording import recorder
 from gpulearn.course.runs import Printed, Run, show
 from gpulearn.course.waiting import progress_display
@@ -54,9 +55,12 @@ def _shown_in(cell: object) -> list[Finding]:
 
 
 def _show_findings(report: LaunchReport) -> None:
+    _show_once([finding for finding in report.findings if finding is not report.stopped])
+
+
+def _show_once(found: list[Finding]) -> None:
     """Once for each run of a cell, though a loop launches the kernel again and again."""
     known = _shown_in(sources.running_cell())
-    found = (finding for finding in report.findings if finding is not report.stopped)
     fresh = [finding for finding in found if not any(map(finding.repeats, known))]
     known += fresh
     show(*findings_text(fresh, WIDTH))
@@ -69,7 +73,7 @@ def _listen(device: Device) -> None:
         device.progress = progress
         device.listeners.append(progress.clear)
     device.listeners.append(_show_findings)
-    device.schedule = Schedule(lambda race: show(*findings_text([race], WIDTH)))
+    device.watch(lambda finding: _show_once([finding]))
 
 
 def setup(language: str | None = None, *, needs: str | None = None) -> None:
@@ -78,6 +82,7 @@ def setup(language: str | None = None, *, needs: str | None = None) -> None:
     Name the `language`, such as "triton", to get the emulator if the card is too old for it.
     Likewise, `needs` names a feature that the kernels use, such as "cp.async".
     """
+    tracebacks.install()
     check_feature(needs)
     if IN_WORKER in os.environ:  # an answer that is being graded has its device already
         return
@@ -104,16 +109,24 @@ def _card() -> Card | None:
     return _device[0] if _device else chosen_card()
 
 
-def check(exercise: str) -> Verdict:
-    """Grade what this notebook defines. The answer runs in another process, from its source."""
-    folder = catalogue.exercise(exercise)
+def check(exercise: str, *, case: int | None = None) -> Verdict:
+    """Grade what this notebook defines. The answer runs in another process, from its source.
+
+    With a `case`, only that one runs, its inputs are saved in a file, and nothing is recorded.
+    """
+    tracebacks.install()
+    folder = exercise_named(str(exercise))
     if IN_WORKER in os.environ:
         return Verdict(folder.id, "not-attempted", note="An answer cannot check itself.")
-    running = running_answer(folder)
+    running, out = running_answer(folder), console(notebook=True)
+    code, remarks = running.answer.code, running.remarks
+    if case is not None:
+        return PrintedVerdict(**vars(check_case(folder, code, case, out, remarks)[0]))
     too_old = (it for it in _passed_over if not it.runs(folder.language, folder.needs))
-    card, out = _card() or next(too_old, None), console(notebook=True)
+    card = _card() or next(too_old, None)
     on_verdict = recorder(folder, running.answer, running.path, from_kernel=running.is_ahead)
-    verdict, _ = check_answer(folder, running.answer.code, card, out, on_verdict, running.remarks)
+    rerun = f'gpulearn.check("{folder.id}", case={{}})'
+    verdict, _ = check_answer(folder, code, card, out, on_verdict, remarks, rerun)
     return PrintedVerdict(**vars(verdict))
 
 

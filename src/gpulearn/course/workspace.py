@@ -170,5 +170,9 @@ class Workspace:
             copy = folder / f"{path.stem}.{(number := number + 1)}{path.suffix}"
             with contextlib.suppress(FileExistsError):
                 copy.touch(exist_ok=False)
-                write_atomically(copy, content)
+                try:
+                    write_atomically(copy, content)
+                except OSError:
+                    copy.unlink()  # an empty file would look like a backup
+                    raise
                 return copy

@@ -44,7 +44,7 @@ def _in_a_library(file: str) -> bool:
 
 
 def is_users(file: str) -> bool:
-    named = file in registered or file in _scripts
+    named = file in registered or file in _scripts or file.startswith("<ipython-input-")
     return named or not (_in_a_library(file) or file.startswith("<"))
 
 

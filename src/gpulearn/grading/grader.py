@@ -13,8 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpulearn.findings import SPEED_KINDS, UNSAFE_KINDS, Finding, UsageError
-from gpulearn.grading import hidden
+from gpulearn.grading import disks, hidden
 from gpulearn.grading.answers import own_code
+from gpulearn.grading.cases import NumberedCase
 from gpulearn.grading.folder import ExerciseFolder
 from gpulearn.grading.rank_trial import RankTrial
 from gpulearn.grading.trial import Reference, Trial
@@ -33,10 +34,17 @@ UNCHANGED = "This is the starting code, unchanged. Here is what it does."
 _COMPILERS = ("torch", "triton", "numba", "numpy", "nvidia-nvvm", "nvidia-cuda-nv", "cuda-bindings")
 
 
-def grade(folder: ExerciseFolder, code: Code, secret: str = "", sandboxed: bool = False) -> Verdict:
+def grade(
+    folder: ExerciseFolder,
+    code: Code,
+    secret: str = "",
+    sandboxed: bool = False,
+    only: NumberedCase | None = None,
+) -> Verdict:
     """Always on the emulator, so that a grade does not depend on the machine.
 
-    With a `secret`, an answer that is right must be right and safe on hidden values too.
+    With a `secret`, an answer that is right must be right and safe on hidden values too. With
+    `only`, just that public case runs.
     """
     undefined = Verdict(folder.id, "not-attempted", note=f"Nothing defines `{folder.spec.entry}`.")
     if not code:
@@ -48,17 +56,21 @@ def grade(folder: ExerciseFolder, code: Code, secret: str = "", sandboxed: bool 
             reference, kills = _reference(folder, sandboxed), shortage.kills()
             if secret:
                 _check_secret(folder, reference, secret, sandboxed)
-            trial = _trial(folder, code, reference, secret, sandboxed)
+            trial = _trial(folder, code, reference, secret, sandboxed, only)
+            disks.check(trial.errors, is_trusted=not sandboxed)
             if sandboxed:
                 shortage.check(trial.errors, kills)
             verdict = _judge(folder, code, trial) if trial.is_defined else undefined
+        verdict = replace(verdict, only_case=only.number if only else None)
         return trimmed(verdict) if sandboxed else verdict
     except UsageError:
         raise
+    except disks.DiskError as error:
+        note = str(error)
     except WorkerFaultError as error:
-        note = f"{error}\n`gpulearn doctor` checks the installation."
-    except Exception:
-        note = traceback.format_exc(-3)
+        note = disks.cause(str(error)) or f"{error}\n`gpulearn doctor` checks the installation."
+    except Exception as error:
+        note = disks.cause(str(error)) or traceback.format_exc(-3)
     return trimmed(Verdict(folder.id, "grader-error", note=note))
 
 
@@ -66,8 +78,9 @@ def grade_without_budgets(folder: ExerciseFolder, code: Code) -> Verdict:
     """For an exercise whose reference solution is not at hand."""
     try:
         trial = Trial(folder, code, None)
-    except WorkerFaultError as error:
-        return Verdict(folder.id, "grader-error", note=str(error))
+        disks.check(trial.errors, is_trusted=True)
+    except (WorkerFaultError, OSError) as error:
+        return Verdict(folder.id, "grader-error", note=disks.cause(str(error)) or str(error))
     if not trial.is_defined:
         return Verdict(folder.id, "not-attempted", note=f"Nothing defines `{folder.spec.entry}`.")
     return replace(_judge(folder, code, trial), within_budget=None)
@@ -92,10 +105,15 @@ def prepare(folder: ExerciseFolder) -> None:
 
 
 def _trial(
-    folder: ExerciseFolder, code: Code, reference: Reference | None, secret: str, sandboxed: bool
+    folder: ExerciseFolder,
+    code: Code,
+    reference: Reference | None,
+    secret: str,
+    sandboxed: bool,
+    only: NumberedCase | None = None,
 ) -> Trial | RankTrial:
     kind = RankTrial if folder.spec.ranks else Trial
-    return kind(folder, code, reference, secret=secret, sandboxed=sandboxed)
+    return kind(folder, code, reference, secret=secret, sandboxed=sandboxed, only=only)
 
 
 @functools.cache
@@ -160,7 +178,13 @@ def _judge(folder: ExerciseFolder, code: Code, trial: Trial | RankTrial) -> Verd
     if trial.is_unfinished:
         where = next((f" on line {at.line}" for at in errors[-1].locations), "")
         note = f"Replace the `raise NotImplementedError`{where} with your code."
-        return Verdict(folder.id, "not-attempted", output=trial.output, note=note)
+        return Verdict(
+            folder.id,
+            "not-attempted",
+            output=trial.output,
+            note=note,
+            output_by_case=tuple(trial.output_by_case),
+        )
     if errors and all(finding.is_our_gap for finding in errors):
         status = "grader-error"
     elif errors and is_stub(code, folder.outline):
@@ -182,6 +206,8 @@ def _judge(folder: ExerciseFolder, code: Code, trial: Trial | RankTrial) -> Verd
         output=trial.output,
         note=note,
         sampled=trial.sampled,
+        unjudged_budgets=tuple(trial.unjudged),
+        output_by_case=tuple(trial.output_by_case),
     )
 
 

@@ -14,12 +14,13 @@ import numpy as np
 from gpulearn.findings import Finding
 from gpulearn.grading import hidden, rank_tasks, supplies
 from gpulearn.grading.budgets import overspent, spend
+from gpulearn.grading.cases import NumberedCase, numbered_cases
 from gpulearn.grading.comparison import changed_input, compare, misses, slip_made
 from gpulearn.grading.counters import host_counts
 from gpulearn.grading.folder import ExerciseFolder
 from gpulearn.grading.spec import RESULT, Case
 from gpulearn.grading.trial import Reference
-from gpulearn.grading.verdict import Spending
+from gpulearn.grading.verdict import CaseOutput, Spending
 from gpulearn.storage import read_text
 from gpulearn.workers.code import Code
 from gpulearn.workers.forks import WorkerFaultError
@@ -53,6 +54,7 @@ class RankTrial:
         *,
         secret: str = "",
         sandboxed: bool = False,
+        only: NumberedCase | None = None,
     ) -> None:
         self._folder, self._spec, self._reference = folder, folder.spec, reference
         self._backend, self._sandboxed = backend, sandboxed
@@ -60,7 +62,10 @@ class RankTrial:
         self.counters = Counter[str]()
         self.spending: list[Spending] = []
         self.is_defined, self.is_unfinished, self.is_complete = True, False, False
-        self.output = self._label = ""
+        self.unjudged: list[Spending] = []
+        self.output, self.output_by_case = "", list[CaseOutput]()
+        self._cases = [only] if only else numbered_cases(folder)
+        self._running = self._cases[0]
         with Team(code, backend, seconds, sandboxed=sandboxed) as self._team:
             try:
                 self._run_all(most_ranks)
@@ -75,20 +80,24 @@ class RankTrial:
         return [finding for finding in self.findings if finding.severity == "error"]
 
     def _run_all(self, most_ranks: int) -> None:
-        for number, case in enumerate(self._spec.cases):
-            if ranks_in(case) <= most_ranks:
-                outcome = self._run(case, number)
-                if self.errors or not self.is_defined:
-                    return
-                if case is self._spec.cases[-1] and self._backend == "gloo":
-                    self._measure(outcome)
+        for case in self._cases:
+            if ranks_in(case.case) > most_ranks:
+                continue
+            outcome = self._run(case)
+            if outcome.output:
+                self.output_by_case.append(CaseOutput(case.number, case.label, outcome.output))
+            is_right, is_last = not self.errors, case.number == len(self._spec.cases)
+            if is_last and self._backend == "gloo" and outcome.returned and self.is_defined:
+                self._measure(outcome, is_right=is_right)
+            if not (is_right and self.is_defined):
+                return
         self.is_complete = True
 
     def _run_hidden(self, secret: str) -> None:
         public, self.findings, output = self.findings, [], self.output
         try:
-            for number, case in enumerate(self._spec.cases):
-                if not self._run(case, number, secret).returned or not self.is_defined:
+            for case in self._cases:
+                if not self._run(case, secret).returned or not self.is_defined:
                     self._add([] if self.errors else [Finding("exception", "no result")])
                 if self.errors:
                     break
@@ -99,15 +108,16 @@ class RankTrial:
         self.output, self.is_defined, self.is_unfinished = output, True, False
 
     def _add(self, findings: Iterable[Finding]) -> None:
-        hints = self._spec.if_found
+        hints, case = self._spec.if_found, self._running
         self.findings += [
-            replace(it, case=self._label, hint=hints.get(it.kind, it.hint)) for it in findings
+            replace(it, case=case.label, case_number=case.number, hint=hints.get(it.kind, it.hint))
+            for it in findings
         ]
 
-    def _run(self, case: Case, number: int, secret: str = "") -> Outcome:
+    def _run(self, numbered: NumberedCase, secret: str = "") -> Outcome:
         assert self._spec.ranks
-        self._label = str(case)
-        arguments = case.make(self._folder.id, number, False, secret=secret)
+        self._running, case = numbered, numbered.case
+        arguments = numbered.arguments(self._folder.id, secret)
         dealt = [self._spec.ranks.deal(rank, **arguments) for rank in range(ranks_in(case))]
         dealt = [{name: _laid_out(it) for name, it in share.items()} for share in dealt]
         asked = [{"entry": self._spec.entry, "arguments": share} for share in dealt]
@@ -172,16 +182,17 @@ class RankTrial:
                 message += f". It is right on {ranks_named(right)}"
             yield replace(finding, message=message)
 
-    def _measure(self, outcome: Outcome) -> None:
+    def _measure(self, outcome: Outcome, *, is_right: bool) -> None:
         """Each count is that of the rank with the most, since the others must wait for it."""
-        traffic = outcome.traffic
+        traffic, counted = outcome.traffic, self.counters if is_right else Counter[str]()
         for counts, reply in zip(traffic, outcome.returned, strict=True):
             counts.update(host_counts(reply["counters"]))
-            self.counters |= counts
-        reference = self._reference.counters if self._reference else self.counters
+            counted |= counts
+        reference = self._reference.counters if self._reference else counted
         for budget in self._spec.budgets:
-            self.spending.append(spending := spend(budget, self.counters, reference))
-            if not spending.is_met:
+            spending = spend(budget, counted, reference)
+            (self.spending if is_right else self.unjudged).append(spending)
+            if is_right and not spending.is_met:
                 rank = [it[budget.counter] for it in traffic].index(spending.used)
                 by_line = {at: it for at, it in outcome.by_line(rank).items() if at}
                 finding = overspent(budget, spending, by_line)

@@ -127,6 +127,7 @@ def run_case(
         compiler.settings.unoptimized = unoptimized
     gc.collect()
     reported.clear()
+    device.watch(reported.append)
     with learners_code():  # the memory that it still holds may leave no room
         given = hand_over(arguments, language, on_device)
         for name, offset in (offsets or {}).items():

@@ -13,16 +13,19 @@ import numpy as np
 
 from gpulearn.analysis.traffic import accumulate
 from gpulearn.emulator.machine import DEFAULT_WORK_LIMIT
-from gpulearn.findings import SPEED_KINDS, Finding, Location
+from gpulearn.findings import NUMERIC_KINDS, SPEED_KINDS, Finding, Location
 from gpulearn.grading import hidden, rules, sampled, supplies, tasks
 from gpulearn.grading.assembled import assembled_counts, explanation
 from gpulearn.grading.budgets import overspent, spend
+from gpulearn.grading.cases import NumberedCase, numbered_cases
 from gpulearn.grading.comparison import changed_input, compare, not_a_dict, slip_made
 from gpulearn.grading.counters import host_counts
+from gpulearn.grading.dependence import Call, Dependence
 from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.rounding import rounding_advice
 from gpulearn.grading.serial_work import serial_counts
 from gpulearn.grading.spec import RESULT, Case
-from gpulearn.grading.verdict import Spending
+from gpulearn.grading.verdict import CaseOutput, Spending
 from gpulearn.workers.code import Code
 from gpulearn.workers.worker import AnswerError, Worker
 
@@ -41,7 +44,10 @@ class Reference:
 
 
 class Trial:
-    """With no `reference`, it is the reference solution itself that is on trial."""
+    """With no `reference`, it is the reference solution itself that is on trial.
+
+    With `only`, just that case runs.
+    """
 
     def __init__(
         self,
@@ -51,21 +57,24 @@ class Trial:
         *,
         secret: str = "",
         sandboxed: bool = False,
+        only: NumberedCase | None = None,
     ) -> None:
         self._folder, self._spec, self._reference = folder, folder.spec, reference
         self.findings: list[Finding] = []
         self.counters = Counter[str]()  # of the last case, if its numbers were right
         self.spending: list[Spending] = []
+        self.unjudged: list[Spending] = []  # of the last case, if its numbers were wrong
+        self.output_by_case: list[CaseOutput] = []
+        self._cases = [only] if only else numbered_cases(folder)
+        self._running: NumberedCase | None = None
         self.sampled: tuple[str, ...] = ()
+        self._calls: list[Call] = []
         self.most_work, self._limit = 0, DEFAULT_WORK_LIMIT
         if reference:
             self._limit = max(WORK_FLOOR, WORK_FACTOR * reference.most_work)
         self.is_defined, self.is_unfinished, self.is_complete = True, False, False
         with Worker(folder.language, code, sandboxed=sandboxed) as self._worker:
-            self._harness = (
-                supplies.send_harness(self._worker, folder) if sandboxed else folder.harness
-            )
-            self._label = ""
+            self._harness = self._harness_in(self._worker, sandboxed)
             self._worker.mirror.begin(self._limit)
             try:
                 self.is_defined = tasks.load_in(self._worker, code, self._spec.entry)
@@ -73,46 +82,97 @@ class Trial:
                     self._run_all()
             except AnswerError as error:
                 finding = self._as_the_exercise_has_it(error.finding)
-                if not self._label and finding.kind in ("endless-loop", "unsupported"):
+                if not self._running and finding.kind in ("endless-loop", "unsupported"):
                     finding = finding if finding.is_our_gap else replace(finding, hint=AT_LOAD)
-                self._add([*(self._kernel_findings() if self._label else ()), finding])
+                self._add([*(self._kernel_findings() if self._running else ()), finding])
                 self.is_unfinished = error.unfinished
+            self._turn_to(None)
             self.output = self._worker.output
+            if reference and self.is_complete and self._is_right_and_safe():
+                self._check_dependence(Dependence(folder, code, self._limit, sandboxed))
             if secret and self.is_complete and hidden.is_wanted(self.findings):
                 with hidden.discreetly():
                     self._run_hidden(secret)
-            if reference and self.is_complete and not self.errors:
-                outcome = sampled.run(self._worker, folder, self._harness)
-                self.findings += outcome.findings
-                self.sampled = outcome.notes
+            if reference and self.is_complete and not self.errors and self._in("sampled"):
+                if secret:
+                    self._run_sampled_afresh(code, sandboxed)
+                else:
+                    self._run_sampled(self._worker, self._harness)
 
     @property
     def errors(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "error"]
 
+    def _harness_in(self, worker: Worker, sandboxed: bool) -> str | None:
+        return supplies.send_harness(worker, self._folder) if sandboxed else self._folder.harness
+
+    def _in(self, *stages: str) -> list[NumberedCase]:
+        return [case for case in self._cases if case.stage in stages]
+
+    def _turn_to(self, case: NumberedCase | None) -> None:
+        """Start a public case, and label what was printed during the one before."""
+        if text := self._worker.new_output():
+            number, label = (
+                (self._running.number, self._running.label) if self._running else (0, "")
+            )
+            self.output_by_case.append(CaseOutput(number, label, text))
+        self._running = case
+
+    def _is_right_and_safe(self) -> bool:
+        return all(error.kind in {"over-budget", *SPEED_KINDS} for error in self.errors)
+
+    def _check_dependence(self, dependence: Dependence) -> None:
+        if finding := dependence.check(self._calls, self._worker, self._harness):
+            numbers = (case.number for case in self._cases if case.label == finding.case)
+            self.findings.append(replace(finding, case_number=next(numbers, 0)))
+            self.is_complete = finding.kind == "broken-rule"
+
     def _run_all(self) -> None:
-        cases = self._spec.cases
-        for number, case in enumerate(cases):
-            if (reply := self._run(case, number)) is not None and case is cases[-1]:
-                self._measure(reply)
-        if self._folder.language == "cuda":
+        for case in self._in("first", "unoptimized", "later"):
+            if case.stage == "later" and self.errors:  # it would only slow down a poor answer
+                break
+            self._turn_to(case)
             try:
-                self._run(cases[0], 0, unoptimized=True)
+                reply, is_right = self._run(case)
             except AnswerError as error:
                 # Unoptimised code keeps parts of the toolkit's headers that nothing uses.
-                if not error.finding.is_our_gap:
-                    raise
-        for number, case in enumerate(self._spec.later_cases, len(cases)):
-            if not self.errors:  # it would only slow down a poor answer
-                self._run(case, number)
+                if case.stage == "unoptimized" and error.finding.is_our_gap:
+                    continue
+                raise
+            if self._is_budgeted(case):
+                self._measure(reply, is_right=is_right)
         self.is_complete = True
 
+    def _is_budgeted(self, case: NumberedCase) -> bool:
+        return case.number == len(self._spec.cases)
+
+    def _run_sampled(self, worker: Worker, harness: str | None) -> None:
+        cases = self._in("sampled")
+        only = cases[0].index if len(self._cases) == 1 else None
+        outcome = sampled.run(worker, self._folder, harness, only)
+        last = cases[len(outcome.notes) - 1]  # it stops at the first that fails
+        self.findings += [replace(found, case_number=last.number) for found in outcome.findings]
+        self.sampled = outcome.notes
+
+    def _run_sampled_afresh(self, code: Code, sandboxed: bool) -> None:
+        """Use a new process, since one that has seen hidden values could put them in a message."""
+        self._worker.__exit__()
+        with Worker(self._folder.language, code, sandboxed=sandboxed) as worker:
+            worker.mirror.begin(self._limit)
+            try:
+                harness = self._harness_in(worker, sandboxed)
+                tasks.load_in(worker, code, self._spec.entry)
+            except AnswerError as error:
+                self._add([error.finding])
+            else:
+                self._run_sampled(worker, harness)
+
     def _run_hidden(self, secret: str) -> None:
-        spec, later = self._spec, [] if self.errors else self._spec.later_cases
+        cases = self._in("first") if self.errors else self._in("first", "later")
         public, self.findings, stop = self.findings, [], []
         try:
-            for number, case in enumerate([*spec.cases, *later]):
-                self._run(case, number, secret=secret)
+            for case in cases:
+                self._run(case, secret)
         except AnswerError as error:
             self._add(self._kernel_findings())
             stop, self.is_complete = [error.finding], False
@@ -120,7 +180,9 @@ class Trial:
         self.findings = public + hidden.veiled(found, public)
 
     def _add(self, findings: Iterable[Finding | None]) -> None:
-        self.findings += [replace(finding, case=self._label) for finding in findings if finding]
+        number, label = (self._running.number, self._running.label) if self._running else (0, "")
+        found = filter(None, findings)
+        self.findings += [replace(finding, case=label, case_number=number) for finding in found]
 
     def _as_the_exercise_has_it(self, finding: Finding) -> Finding:
         if finding.kind in self._spec.must_heed:
@@ -134,12 +196,12 @@ class Trial:
             for finding in report.findings
         ]
 
-    def _run(self, case: Case, number: int, *, unoptimized: bool = False, secret: str = "") -> Any:
-        """Returns the child's reply, or None if the numbers or the rules were not right."""
+    def _run(self, numbered: NumberedCase, secret: str = "") -> tuple[Any, bool]:
+        """Return the child's reply, and whether the numbers and the rules were right."""
         folder, spec, mirror = self._folder, self._spec, self._worker.mirror
-        self._label = str(case) + ", built with -G" * unoptimized
+        case, unoptimized = numbered.case, numbered.stage == "unoptimized"
         mirror.begin(self._limit * (UNOPTIMIZED_FACTOR if unoptimized else 1))
-        arguments = case.make(folder.id, number, unoptimized, secret=secret)
+        arguments = numbered.arguments(folder.id, secret)
         reply = self._worker.call(
             tasks.run_case,
             language=folder.language,
@@ -157,11 +219,15 @@ class Trial:
             if spec.dtype_of(name) == "number":
                 results[name] = "Tensor"
         faults = self._faults(case, arguments, results, _section(reply, "inputs"))
+        if numbered.stage == "first" and not secret:
+            self._calls.append(Call(case, arguments, mirror.steps, results))
         # On a tiny or ragged case, the edges would be most of what advice on speed describes.
-        is_typical = case is spec.cases[-1] and not unoptimized
+        is_typical = self._is_budgeted(numbered)
         found = (it for it in self._kernel_findings() if is_typical or it.kind not in SPEED_KINDS)
+        if not any(fault.kind == "wrong-result" for fault in faults):
+            found = (finding for finding in found if finding.kind not in NUMERIC_KINDS)
         self._add([*found, *map(self._as_the_exercise_has_it, _reported(reply)), *faults])
-        return None if faults else reply
+        return reply, not faults
 
     def _faults(
         self, case: Case, arguments: dict[str, Any], results: dict[str, Any], after: dict[str, Any]
@@ -184,28 +250,32 @@ class Trial:
             got = {name: results[name][0] for name in expected}
             broken = rules.check_authorship(mirror, inputs, got, spec.host_may_read)
         changed = [changed_input(name, values, after.get(name)) for name, values in inputs.items()]
-        return [finding for finding in (*wrong, *changed, broken) if finding]
+        rounding = guess and any(wrong) and rounding_advice(mirror.reports, results, expected)
+        return [finding for finding in (*wrong, *changed, broken, rounding) if finding]
 
-    def _measure(self, reply: Any) -> None:
-        self.counters.update(host_counts(_section(reply, "counters")))
+    def _measure(self, reply: Any, *, is_right: bool) -> None:
+        """Count the last case. Counts that come from wrong results are shown, but not judged."""
+        counted = self.counters if is_right else Counter[str]()
+        counted.update(host_counts(_section(reply, "counters")))
         by_line: dict[Location, Counter[str]] = defaultdict(Counter)
         with contextlib.suppress(KeyError, TypeError, ValueError):
             for place, counts in reply["by_line"]:
                 by_line[Location.from_json(place)].update(host_counts(counts))
         for report in self._worker.mirror.reports:
-            accumulate(self.counters, report.counters)
+            accumulate(counted, report.counters)
             for place, counters in report.by_line.items():
                 by_line[place].update(counters)
-        for counts in (self.counters, *by_line.values()):
+        for counts in (counted, *by_line.values()):
             counts["all_launches"] = counts["launches"] + counts["library_launches"]
         launches = [report.launch for report in self._worker.mirror.reports]
         budgeted = [budget.counter for budget in self._spec.budgets]
-        self.counters.update(assembled_counts(budgeted, launches))
-        self.counters.update(serial_counts(budgeted, self._worker.mirror.reports))
+        counted.update(assembled_counts(budgeted, launches))
+        counted.update(serial_counts(budgeted, self._worker.mirror.reports))
         for budget in self._spec.budgets:
-            reference = self._reference.counters if self._reference else self.counters
-            self.spending.append(spending := spend(budget, self.counters, reference))
-            if not spending.is_met:
+            reference = self._reference.counters if self._reference else counted
+            spending = spend(budget, counted, reference)
+            (self.spending if is_right else self.unjudged).append(spending)
+            if is_right and not spending.is_met:
                 detail = explanation(budget.counter, launches)
                 self._add([overspent(budget, spending, by_line, detail)])
 

@@ -29,4 +29,5 @@ def _finding(it: Finding) -> Finding:
 def trimmed(verdict: Verdict) -> Verdict:
     findings = tuple(map(_finding, verdict.findings[:MAX_FINDINGS]))
     output, note = _text(verdict.output, 256 << 10), _text(verdict.note, MAX_TEXT)
-    return replace(verdict, findings=findings, output=output, note=note)
+    parts = tuple(replace(part, text=_text(part.text, 32 << 10)) for part in verdict.output_by_case)
+    return replace(verdict, findings=findings, output=output, note=note, output_by_case=parts)

@@ -26,10 +26,20 @@ class Spending:
 
 
 @dataclass(frozen=True)
+class CaseOutput:
+    """What the answer printed on one public case. Number 0 stands for the loading of its code."""
+
+    case_number: int
+    case: str
+    text: str
+
+
+@dataclass(frozen=True)
 class Verdict:
     """`right`, `safe` and `within_budget` are None where grading did not get far enough to tell.
 
-    `counters` are those of the case on which budgets are measured.
+    `counters` are those of the case on which budgets are measured. If its results were wrong,
+    `unjudged_budgets` stands in for `budgets`. With `only_case`, just that case ran.
     """
 
     exercise: str
@@ -44,6 +54,9 @@ class Verdict:
     note: str = ""
     remarks: tuple[str, ...] = ()  # on which code was graded
     sampled: tuple[str, ...] = ()  # a line for each case that ran only some of its blocks
+    unjudged_budgets: tuple[Spending, ...] = ()
+    output_by_case: tuple[CaseOutput, ...] = ()
+    only_case: int | None = None
 
     @property
     def passed(self) -> bool:
@@ -60,7 +73,12 @@ class Verdict:
                 raise ValueError(f"its format is {data['format']!r}, which needs a newer gpulearn")
             if data["status"] not in get_args(Status):
                 raise ValueError(f"there is no status {data['status']!r}")
-            findings = (replace(Finding.from_json(it), case=it["case"]) for it in data["findings"])
+            findings = (
+                replace(
+                    Finding.from_json(one), case=one["case"], case_number=one.get("case_number", 0)
+                )
+                for one in data["findings"]
+            )
             return cls(
                 data["exercise"],
                 data["status"],
@@ -74,6 +92,9 @@ class Verdict:
                 data["note"],
                 tuple(data.get("remarks", ())),
                 tuple(data.get("sampled", ())),
+                tuple(Spending(**fields) for fields in data.get("unjudged_budgets", ())),
+                tuple(CaseOutput(**fields) for fields in data.get("output_by_case", ())),
+                data.get("only_case"),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(f"this verdict cannot be read: {error}") from None

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 
 from gpulearn.findings import UsageError
-from gpulearn.storage import decode_source, read_bytes
+from gpulearn.storage import decode_source, read_bytes, read_text
 
 Cell = tuple[str, str]  # its name and its text
 
@@ -20,15 +20,15 @@ def read_cells(path: Path) -> list[Cell]:
         return [(str(path.absolute()), decode_source(read_bytes(path, MAX_CODE_BYTES), path))]
     if path.suffix.lower() != ".ipynb":
         raise UsageError(f"{path} is neither a .py file nor an .ipynb notebook")
-    return notebook_cells(read_bytes(path, MAX_NOTEBOOK_BYTES), path, path.name)
+    return notebook_cells(read_text(path, MAX_NOTEBOOK_BYTES), path, path.name)
 
 
-def notebook_cells(data: bytes, path: object, name: str) -> list[Cell]:
+def notebook_cells(text: str, path: object, name: str) -> list[Cell]:
     """Return a notebook's code cells, named after `name`. An error mentions `path`."""
     try:
         cells = [
             (f"{name}, cell {number}", "".join(cell["source"]).replace("\r\n", "\n"))
-            for number, cell in enumerate(json.loads(data)["cells"], 1)
+            for number, cell in enumerate(json.loads(text)["cells"], 1)
             if cell["cell_type"] == "code"
         ]
     except (ValueError, KeyError, TypeError, RecursionError) as error:

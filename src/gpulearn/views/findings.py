@@ -47,8 +47,10 @@ def findings_text(
     paragraphs = []
     for finding, following in zip(shown, [*shown[1:], None], strict=False):
         lines = [wrapped(_heading(finding), width), *_places(finding, name_files)]
-        if finding.case and not (following and following.case == finding.case):
-            lines.append(plain(f"  called with {finding.case}", "dim"))
+        case = finding.case, finding.case_number
+        if finding.case and not (following and (following.case, following.case_number) == case):
+            number = f"case {finding.case_number}, " if finding.case_number else ""
+            lines.append(plain(f"  {number}called with {finding.case}", "dim"))
         if finding.hint and not (following and following.hint == finding.hint):
             lines.append(wrapped(plain(finding.hint), width))
         paragraphs.append(Text("\n").join(lines))

@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from rich.text import Text
 
 from gpulearn.grading.counters import label
-from gpulearn.grading.verdict import Spending, Verdict
+from gpulearn.grading.verdict import CaseOutput, Spending, Verdict
 from gpulearn.views.findings import findings_text
 from gpulearn.views.terminal import plain, table, wrapped
 
-OUTPUT_LINES = 20
+OUTPUT_LINES = 20  # of the case that failed, or else of the first that printed
+OTHER_OUTPUT_LINES = 3
+ONE_CASE_OUTPUT_LINES = 200
 _STATUS = {
     "passed": ("passed", "bold green"),
     "failed": ("failed", "bold red"),
@@ -19,11 +21,15 @@ _STATUS = {
     "grader-error": ("could not be graded. The fault is gpulearn's, and not yours", "bold magenta"),
 }
 _ANSWERS = {True: ("yes", "green"), False: ("no", "bold red"), None: ("not known", "dim")}
+ONE_CASE = "Only this case ran, so this is not a grade, and it is not recorded."
+UNJUDGED = "These counts come from wrong results, so they are not judged:"
 LUCKY = "The numbers came out right, as they often will on a GPU. That is luck, and it runs out."
 
 
-def verdict_text(verdict: Verdict, width: int) -> Text:
-    head = plain(f"{verdict.exercise}: ", "bold") + plain(*_STATUS[verdict.status])
+def verdict_text(verdict: Verdict, width: int, rerun: str = "") -> Text:
+    """Return the whole verdict. `rerun` is the command for one case, with `{}` for its number."""
+    part = f", case {verdict.only_case}" if verdict.only_case else ""
+    head = plain(f"{verdict.exercise}{part}: ", "bold") + plain(*_STATUS[verdict.status])
     questions = {
         "right": verdict.right,
         "safe": verdict.safe,
@@ -35,10 +41,17 @@ def verdict_text(verdict: Verdict, width: int) -> Text:
     paragraphs = [head, *([wrapped(plain(verdict.note), width)] if verdict.note else [])]
     was_lucky = verdict.right and verdict.safe is False
     paragraphs += findings_text(verdict.findings, width, remark=LUCKY if was_lucky else "")
-    if verdict.passed and verdict.budgets:
+    if rerun and verdict.status == "failed" and not verdict.only_case and _failed_case(verdict):
+        command = rerun.replace("{}", str(_failed_case(verdict)))
+        paragraphs[-1] += plain(f"\nRerun that case and save its inputs: {command}", "dim")
+    if verdict.budgets:
         paragraphs.append(_budgets(verdict.budgets))
+    if verdict.unjudged_budgets:
+        paragraphs.append(plain(f"{UNJUDGED}\n", "dim") + _budgets(verdict.unjudged_budgets))
     if verdict.output.strip():
-        paragraphs.append(printed_text(verdict.output))
+        paragraphs.append(printed_text(verdict))
+    if verdict.only_case and verdict.passed:
+        paragraphs.append(wrapped(plain(ONE_CASE, "yellow"), width))
     if verdict.sampled:
         lines = (wrapped(plain(f"Sampled: {line}", "dim"), width) for line in verdict.sampled)
         paragraphs.append(Text("\n").join(lines))
@@ -46,12 +59,28 @@ def verdict_text(verdict: Verdict, width: int) -> Text:
     return Text("\n\n").join(paragraphs)
 
 
-def printed_text(output: str) -> Text:
-    lines = output.rstrip().split("\n")
-    shown = [f"  {line[:200]}" for line in lines[:OUTPUT_LINES]] + ["  …"] * (
-        len(lines) > OUTPUT_LINES
-    )
-    return plain("Your code printed:\n", "dim") + plain("\n".join(shown))
+def _failed_case(verdict: Verdict) -> int:
+    """Return the number of the public case that showed the first error, or 0."""
+    numbers = (finding.case_number for finding in verdict.findings if finding.severity == "error")
+    return next(filter(None, numbers), 0)
+
+
+def printed_text(verdict: Verdict) -> Text:
+    """Return what the answer printed, under a heading for each case."""
+    parts = [part for part in verdict.output_by_case if part.text.strip()]
+    parts = parts or [CaseOutput(0, "", verdict.output)]  # a stored verdict may have no cases
+    main = next((part for part in parts if part.case_number == _failed_case(verdict)), parts[0])
+    texts = []
+    for part in parts:
+        most = OUTPUT_LINES if part is main else OTHER_OUTPUT_LINES
+        most = ONE_CASE_OUTPUT_LINES if verdict.only_case else most
+        lines = part.text.rstrip().split("\n")
+        shown = [f"  {line[:200]}" for line in lines[:most]]
+        shown += [f"  … and {len(lines) - most:,} more"] if lines[most:] else []
+        when = " as it loaded" if verdict.output_by_case else ""
+        when = f" in case {part.case_number} ({part.case})" if part.case_number else when
+        texts.append(plain(f"Your code printed{when}:\n", "dim") + plain("\n".join(shown)))
+    return Text("\n").join(texts)
 
 
 def _budgets(budgets: Sequence[Spending]) -> Text:
@@ -61,10 +90,11 @@ def _budgets(budgets: Sequence[Spending]) -> Text:
             f"{it.used:,}",
             f"{it.reference:,}",
             f"{'≥' if it.is_floor else '≤'} {it.limit:,}",
+            "" if it.is_met else "missed",
         )
         for it in budgets
     ]
-    return table([("", "yours", "reference", "budget"), *rows])
+    return table([("", "yours", "reference", "budget", ""), *rows])
 
 
 def counters_table(columns: Mapping[str, Mapping[str, int]], counters: Sequence[str]) -> Text:

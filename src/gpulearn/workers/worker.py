@@ -61,6 +61,7 @@ class Worker:
     ) -> None:
         self.mirror, self._code, self._seconds = Mirror(), code, seconds or cpu_limit()
         self._output, self._dropped = bytearray(), False
+        self._taken = 0
         self._compile_seconds, self._compilations = 0.0, 0
         with contextlib.ExitStack() as stack:
             self._socket, theirs = map(stack.enter_context, socket.socketpair())
@@ -85,6 +86,11 @@ class Worker:
     def output(self) -> str:
         """What the code printed, up to a limit."""
         return self._output.decode(errors="replace") + "\n[more was cut]" * self._dropped
+
+    def new_output(self) -> str:
+        """Return what the code has printed since this was last called."""
+        text, self._taken = self._output[self._taken :].decode(errors="replace"), len(self._output)
+        return text + ("\n[more was cut]" if text and self._dropped else "")
 
     def call(self, task: Callable[..., Any], **arguments: Any) -> Any:
         usage = self._hold.usage()

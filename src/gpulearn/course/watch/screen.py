@@ -52,7 +52,7 @@ class Screen:
         self._note(f"{time.strftime('%H:%M:%S')}  Grading {overview.shown(path)}", "dim")
 
     def verdict(self, folder: ExerciseFolder, verdict: Verdict, warning: str) -> None:
-        self._say(verdict_text(verdict, self._out.width))
+        self._say(verdict_text(verdict, self._out.width, f"gpulearn check {folder.id} --case {{}}"))
         if warning:
             self._note(warning, "yellow")
         if self._card and verdict.passed and folder.spec.benchmark:
