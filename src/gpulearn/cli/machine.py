@@ -15,6 +15,7 @@ import typer
 
 from gpulearn.cli.options import AsJson, optional_id, print_json
 from gpulearn.course import catalogue
+from gpulearn.course.naming import exercise_named
 from gpulearn.course.workspace import Workspace
 from gpulearn.views.terminal import console, plain, table
 
@@ -43,7 +44,7 @@ def bench(
     from gpulearn.timing.record import add_to_record, recorded_exercises
     from gpulearn.views.timings import timing_text
 
-    folders = [catalogue.exercise(name) for name in names or ()]
+    folders = [exercise_named(name) for name in names or ()]
     folders = folders or [it for it in catalogue.exercises() if it.spec.benchmark]
     card, workspace = chosen_card(), Workspace.around(Path.cwd())
     out, notices = console(), console(stderr=as_json)
