@@ -15,15 +15,20 @@ def resident_blocks(launch: Launch, registers: int = 0, static_shared_bytes: int
     return per_sm * EMULATED.multiprocessors
 
 
-def check_residency(launch: Launch) -> None:
-    """Refuse a cooperative launch whose blocks cannot all run at once, as the driver does."""
+def exceeded_limit(launch: Launch) -> int | None:
+    """Return the most blocks that a cooperative launch may have, if this one has more."""
     is_valid = 0 < launch.block_threads <= MAX_BLOCK_THREADS
-    if launch.blocks <= EMULATED.multiprocessors or not is_valid:
-        return
+    if not (launch.cooperative and is_valid and launch.blocks > EMULATED.multiprocessors):
+        return None
     kernel = launch.kernel
     needs = None if kernel.is_for_debugger else resources(kernel.ptx, kernel.entry)
     most = resident_blocks(launch, *((needs.registers, needs.shared_bytes) if needs else ()))
-    if launch.blocks > most:
+    return most if launch.blocks > most else None
+
+
+def check_residency(launch: Launch) -> None:
+    """Refuse a cooperative launch whose blocks cannot all run at once, as the driver does."""
+    if most := exceeded_limit(launch):
         message = (
             f"a cooperative launch of {launch.blocks:,} blocks is over the {most:,} that the GPU "
             "can hold at once"
