@@ -67,7 +67,8 @@ def from_triton(error: BaseException, callers: Places) -> tuple[str, Places] | N
         spots.append((source, getattr(link, "node", None)))
         reason = getattr(link, "error_message", None) or (reason if source else str(link))
         link = link.__cause__
-    files = [*sources.registered, *(place.file for place in callers)]
+    cells = reversed(sources.notebook_cells())
+    files = [*cells, *sources.registered, *(place.file for place in callers)]
     lines = [(text, node.lineno) for text, node in spots if text and hasattr(node, "lineno")]
     if not lines:
         return None
