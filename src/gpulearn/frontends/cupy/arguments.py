@@ -15,7 +15,7 @@ from gpulearn.emulator.launch import Array, Source
 from gpulearn.findings import Finding, KernelError
 from gpulearn.frontends import pointers, sources
 from gpulearn.frontends.arrays import dtype_named
-from gpulearn.frontends.cupy import arrays, memory, pinned, views
+from gpulearn.frontends.cupy import memory, pinned
 from gpulearn.frontends.cupy.arrays import ndarray
 from gpulearn.frontends.cupy.c_types import Number, Numbers, Type, numbers_in, only_number
 from gpulearn.frontends.cupy.declarations import Parameter
@@ -41,7 +41,11 @@ class Arguments:
             Array(it.name, view.shape, view.itemsize, view.address, "", view.strides, view.dtype)
             for it, view in self._views
         )
-        self._check_layouts([it.name for it in parameters if not (it.type and it.type.target)])
+        self.scalars = [
+            (parameter.name, int(value))
+            for parameter, value in zip(parameters, values, strict=True)
+            if isinstance(value, int | np.integer) and not isinstance(value, bool)
+        ]
 
     def _mismatch(self, parameter: Parameter, given: str, hint: str) -> KernelError:
         declaration = (self._source.locate(parameter.line),) if parameter.line else ()
@@ -157,18 +161,6 @@ class Arguments:
         if given.is_float:  # an integer's bits, as for atomicCAS, or two halves in a word
             return bool(casts or re.search(r"int_as_|long_as_|half", code))
         return given.size == 2 and bool(casts or "float16" in code)
-
-    def _check_layouts(self, names: list[str]) -> None:
-        told = views.Told(self._source.text, names, self._integers)
-        for parameter, view in self._views:
-            if not view.strides or pointers.allocation_at(view.address) in arrays.examined:
-                continue
-            if what := views.misread(view, [other for _, other in self._views], told):
-                hint = (
-                    "A kernel gets only the address of the first element, and sees the memory as "
-                    "it lies. Pass a contiguous copy (cp.ascontiguousarray), or the strides too."
-                )
-                raise self._mismatch(parameter, f"{what} of shape {view.shape}", hint)
 
 
 def _a(dtype: np.dtype) -> str:

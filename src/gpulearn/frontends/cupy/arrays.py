@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 
+from gpulearn.analysis.streams import LEGACY
 from gpulearn.emulator.memory import Allocation
 from gpulearn.findings import KernelError
-from gpulearn.frontends import capsules, pointers
-from gpulearn.frontends.cupy import differences, gaps, memory, pinned
+from gpulearn.frontends import capsules, pointers, queues
+from gpulearn.frontends.cupy import differences, gaps, memory, ordering, pinned
 from gpulearn.frontends.cupy.memory import MemoryPointer
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.failures import bad_argument
 
 _LACKING = "cstruct mdspan reduced_view scatter_add scatter_max scatter_min"
-# The memory whose strides a script has asked for. It may have told a kernel in any number of ways.
-examined: weakref.WeakSet[Allocation] = weakref.WeakSet()
 
 
 def _start(array: np.ndarray) -> int:
@@ -76,6 +74,8 @@ def place(values: Any, keep_order: bool = True) -> ndarray:
 def from_interface(owner: Any) -> ndarray:
     """A view of another library's device array."""
     interface = owner.__cuda_array_interface__
+    if interface.get("stream"):
+        queues.host_waits(interface["stream"])
     shape, dtype = interface["shape"], np.dtype(interface["typestr"])
     if dtype.type is np.void and "descr" in interface:
         dtype = np.dtype(interface["descr"])
@@ -116,11 +116,15 @@ def on_device(function: Callable[..., Any], *, allow_host: bool = False) -> Call
 
     def call(*arguments: Any, **options: Any) -> Any:
         inputs: list[ndarray] = []
+        out = options.get("out")
         arguments = _unwrap(arguments, inputs, allow_host)
         options = {key: _unwrap(value, inputs, allow_host) for key, value in options.items()}
         with np.errstate(all="ignore"):
             result = function(*arguments, **options)
-        return _rewrap(np.bool_(result) if isinstance(result, bool) else result, inputs, keep_order)
+        result = np.bool_(result) if isinstance(result, bool) else result
+        result = _rewrap(result, inputs, keep_order)
+        ordering.note_call(name, inputs, out, result)
+        return result
 
     return call
 
@@ -175,7 +179,6 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     @property
     def strides(self) -> tuple[int, ...]:
-        examined.add(self._allocation)
         return self._values.strides
 
     @property
@@ -185,7 +188,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         host = self._values.__array_interface__
-        return {**host, "data": (self._view.address, False), "stream": None, "version": 3}
+        stream = ordering.stream_of(None) or LEGACY
+        return {**host, "data": (self._view.address, False), "stream": stream, "version": 3}
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return capsules.CUDA, 0
@@ -202,9 +206,10 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         self, stream: Any = None, order: Any = "C", out: Any = None, blocking: bool = True
     ) -> Any:
         current_device().count_download(self._values.nbytes, blocking=blocking)
+        ordering.note_download(self, out, stream, blocks=blocking)
         if out is None:
             return self._values.copy(order)
-        out[...] = self._values
+        np.asarray(out)[...] = self._values
         return out
 
     def set(self, values: np.ndarray, stream: Any = None) -> None:
@@ -213,6 +218,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
                 f"cannot set {self.dtype}{self.shape} from {values.dtype}{values.shape}"
             )
         current_device().count_upload(values.nbytes)
+        ordering.note_upload(self, values, stream, blocks=stream is None)
         self._values[...] = values
 
     def __getattr__(self, name: str) -> Any:
@@ -259,6 +265,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         if isinstance(value, np.ndarray) and value.size != 1 and not scatters:
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
         self._values[_unwrap(index, [], True)] = _unwrap(value, [], True)
+        ordering.note_assignment(self, parts, value, scatters=scatters)
 
     def __len__(self) -> int:
         return len(self._values)

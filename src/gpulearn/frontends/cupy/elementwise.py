@@ -91,7 +91,7 @@ class ElementwiseKernel(_Generator):
                 ";}",
             ]
             source = generated.assemble(pieces, code["body"])
-            call.launch(source, self.options, -(-count // block_size), block_size)
+            call.launch(source, self.options, -(-count // block_size), block_size, stream)
         if self.no_return:
             return None
         return outputs[0] if len(outputs) == 1 and not self.return_tuple else tuple(outputs)
@@ -173,6 +173,10 @@ class ReductionKernel(_Generator):
                 ";}}",
             ]
             call.launch(
-                generated.assemble(pieces, code["map"]), self.options, -(-count // across), threads
+                generated.assemble(pieces, code["map"]),
+                self.options,
+                -(-count // across),
+                threads,
+                stream,
             )
         return outputs[0]

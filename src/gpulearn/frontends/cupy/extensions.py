@@ -16,6 +16,7 @@ import numpy as np
 from gpulearn.frontends.cupy import gaps, pinned, routines
 from gpulearn.frontends.cupy.arrays import on_device
 from gpulearn.frontends.device import warn_about_times
+from gpulearn.frontends.pinned_memory import watched
 
 # These take and give plain arrays. Sparse matrices and interpolators are objects, and do not.
 _FROM_SCIPY = ("fft", "fftpack", "linalg", "ndimage", "signal", "special")
@@ -63,7 +64,7 @@ def marked_range(*arguments: Any, **options: Any) -> Iterator[None]:
 
 def empty_pinned(shape: Any, dtype: Any = float, order: Any = "C") -> np.ndarray:
     size = np.broadcast_to(np.empty((), dtype), shape).nbytes
-    return np.ndarray(shape, dtype, pinned.PinnedMemoryPointer(size), order=order)
+    return watched(np.ndarray(shape, dtype, pinned.PinnedMemoryPointer(size), order=order))
 
 
 def empty_like_pinned(

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from gpulearn.emulator.launch import Array, Kernel, Launch, Source
-from gpulearn.frontends import sources
+from gpulearn.frontends import queues, sources
 from gpulearn.frontends.cupy import arrays, compiler, declarations, snippets
 from gpulearn.frontends.cupy.arrays import ndarray
 from gpulearn.frontends.cupy.builds import Build
-from gpulearn.frontends.device import current_device
+from gpulearn.frontends.cupy.ordering import stream_of
 from gpulearn.frontends.failures import bad_argument, with_finding
 
 Shape = tuple[int, ...]
@@ -140,7 +140,9 @@ class Call:
             if isinstance(value, ndarray) and not it.is_raw and (outputs or not it.is_output)
         }
 
-    def launch(self, source: Source, options: tuple[str, ...], blocks: int, threads: int) -> None:
+    def launch(
+        self, source: Source, options: tuple[str, ...], blocks: int, threads: int, stream: Any
+    ) -> None:
         build, kernel = _build(source, options, self.name, compiler.settings.unoptimized)
         data, named = [], []
         for parameter, value in self.values.items():
@@ -156,9 +158,8 @@ class Call:
                 data.append(np.array(value).astype(self.dtype(parameter)).tobytes())
         named += build.placed_variables(kernel)
         shape = (blocks, 1, 1), (threads, 1, 1)
-        current_device().launch(
-            Launch(kernel, *shape, tuple(data), 0, tuple(named), sources.here())
-        )
+        launch = Launch(kernel, *shape, tuple(data), 0, tuple(named), sources.here())
+        queues.submit(launch, stream_of(stream))
 
 
 def _accepted(value: Any) -> Any:

@@ -13,16 +13,18 @@ from gpulearn.analysis.occupancy import warps_that_fit
 from gpulearn.emulator import launch as limits
 from gpulearn.emulator.launch import DEFAULT_SHARED_BYTES, Dim3, Kernel, Launch, Source
 from gpulearn.findings import Finding, KernelError
-from gpulearn.frontends import sources
+from gpulearn.frontends import queues, sources
 from gpulearn.frontends.cupy import compiler, locations, memory
 from gpulearn.frontends.cupy.arguments import Arguments
 from gpulearn.frontends.cupy.arrays import ndarray
 from gpulearn.frontends.cupy.builds import Build, build_source
 from gpulearn.frontends.cupy.c_types import plain_name
+from gpulearn.frontends.cupy.cooperative import fit_grid
 from gpulearn.frontends.cupy.declarations import Declarations
+from gpulearn.frontends.cupy.ordering import stream_of
 from gpulearn.frontends.cupy.runtime import FUNCTIONS, CUDADriverError
-from gpulearn.frontends.device import current_device
 from gpulearn.frontends.failures import bad_argument, unsupported, with_finding
+from gpulearn.frontends.layouts import check_layouts
 from gpulearn.ptx import assembler
 
 _COMMA = "A tuple of one item needs its comma: (item,)."
@@ -192,18 +194,18 @@ class RawKernel:
             raise KernelError(bad_argument(message, hint if len(args) < len(sizes) else ""))
         arguments = Arguments(build.source, parameters, sizes, args)
         opted_in = self._dynamic_limit
-        current_device().launch(
-            Launch(
-                kernel,
-                *shape,
-                arguments.data,
-                operator.index(shared_mem or 0),
-                (*arguments.arrays, *build.placed_variables(kernel)),
-                sources.here(),
-                DEFAULT_SHARED_BYTES if opted_in is None else opted_in + self.shared_size_bytes,
-                cooperative=self.enable_cooperative_groups,
-            )
+        launch = Launch(
+            kernel,
+            *shape,
+            arguments.data,
+            operator.index(shared_mem or 0),
+            (*arguments.arrays, *build.placed_variables(kernel)),
+            sources.here(),
+            DEFAULT_SHARED_BYTES if opted_in is None else opted_in + self.shared_size_bytes,
+            cooperative=self.enable_cooperative_groups,
         )
+        check_layouts(launch, arguments.scalars)
+        queues.submit(fit_grid(launch), stream_of(stream))
 
     def _dim3(self, name: str, extent: Any) -> Dim3:
         if not isinstance(extent, tuple):

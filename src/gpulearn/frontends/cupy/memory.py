@@ -12,7 +12,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpulearn.findings import KernelError
-from gpulearn.frontends import pointers
+from gpulearn.frontends import pointers, queues
+from gpulearn.frontends.cupy.ordering import stream_of
 from gpulearn.frontends.device import GRANULE, TOTAL_MEMORY, current_device, round_up
 from gpulearn.frontends.failures import bad_argument
 from gpulearn.frontends.holders.ledger import with_shortage
@@ -76,14 +77,21 @@ def copy(
     to_device: bool | None = None,
     from_device: bool | None = None,
     *,
-    blocking: bool = True,
+    stream: int | None = None,
 ) -> None:
+    """Copy bytes. With no stream, the copy is synchronous."""
     bytes_at(target, size, on_device=to_device)[:] = bytes_at(source, size, on_device=from_device)
     sides = [pointers.allocation_at(_address(it)) is not None for it in (source, target)]
     if sides == [False, True]:
         current_device().count_upload(size)
     elif sides == [True, False]:
-        current_device().count_download(size, blocking=blocking)
+        current_device().count_download(size, blocking=stream is None)
+    queues.queue_memcpy(_address(target), _address(source), size, stream, "cuda")
+
+
+def fill(target: Any, value: int, size: int, stream: int | None = None) -> None:
+    bytes_at(target, size, on_device=True)[:] = value & 0xFF
+    queues.queue_memset(_address(target), size, stream, "cuda")
 
 
 class MemoryPointer:
@@ -107,26 +115,36 @@ class MemoryPointer:
     def __repr__(self) -> str:
         return f"<MemoryPointer {self.ptr:#x} device=0>"
 
-    def memset(self, value: int, size: int, stream: Any = None) -> None:
-        bytes_at(self, size, on_device=True)[:] = value & 0xFF
+    # The calls without a stream use the default stream, whichever stream is current.
+    def memset(self, value: int, size: int) -> None:
+        fill(self, value, size)
 
-    def copy_from(self, mem: Any, size: int, stream: Any = None) -> None:
+    def copy_from(self, mem: Any, size: int) -> None:
         copy(self, mem, size, True)
 
-    def copy_from_device(self, src: MemoryPointer, size: int, stream: Any = None) -> None:
+    def copy_from_device(self, src: MemoryPointer, size: int) -> None:
         copy(self, src, size, True, True)
 
-    def copy_from_host(self, mem: Any, size: int, stream: Any = None) -> None:
+    def copy_from_host(self, mem: Any, size: int) -> None:
         copy(self, mem, size, True, False)
 
     def copy_to_host(self, mem: Any, size: int) -> None:
         copy(mem, self, size, False, True)
 
-    def copy_to_host_async(self, mem: Any, size: int, stream: Any = None) -> None:
-        copy(mem, self, size, False, True, blocking=False)
+    def memset_async(self, value: int, size: int, stream: Any = None) -> None:
+        fill(self, value, size, stream_of(stream))
 
-    memset_async, copy_from_async = memset, copy_from
-    copy_from_device_async, copy_from_host_async = copy_from_device, copy_from_host
+    def copy_from_async(self, mem: Any, size: int, stream: Any = None) -> None:
+        copy(self, mem, size, True, stream=stream_of(stream))
+
+    def copy_from_device_async(self, src: MemoryPointer, size: int, stream: Any = None) -> None:
+        copy(self, src, size, True, True, stream=stream_of(stream))
+
+    def copy_from_host_async(self, mem: Any, size: int, stream: Any = None) -> None:
+        copy(self, mem, size, True, False, stream=stream_of(stream))
+
+    def copy_to_host_async(self, mem: Any, size: int, stream: Any = None) -> None:
+        copy(mem, self, size, False, True, stream=stream_of(stream))
 
 
 def malloc(size: int) -> MemoryPointer:

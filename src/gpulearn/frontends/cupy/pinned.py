@@ -7,6 +7,7 @@ import weakref
 from typing import Any, ClassVar
 
 from gpulearn.emulator.memory import Allocation
+from gpulearn.frontends import pinned_memory
 from gpulearn.frontends.cupy.memory import bytes_at
 from gpulearn.frontends.device import GRANULE, current_device, round_up
 
@@ -18,6 +19,8 @@ class PinnedMemoryPointer(bytearray):
         super().__init__(round_up(size, GRANULE))
         self.ptr = ctypes.addressof((ctypes.c_uint8 * len(self)).from_buffer(self))
         self._mapped = self._all[self.ptr] = current_device().memory.adopt(bytes_at(self.ptr, size))
+        pinned_memory.pin(self.ptr, size)
+        weakref.finalize(self._mapped, pinned_memory.unpin, self.ptr)
 
     def __int__(self) -> int:
         return self.ptr

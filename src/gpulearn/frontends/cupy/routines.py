@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.frontends import capsules
-from gpulearn.frontends.cupy import arrays
+from gpulearn.frontends import capsules, queues
+from gpulearn.frontends.cupy import arrays, ordering
 from gpulearn.frontends.cupy.arrays import ndarray, on_device
 from gpulearn.frontends.device import current_device
 
@@ -43,6 +43,7 @@ def array(
     values = np.array(obj, dtype, copy=None, **options)
     placed = arrays.place(values, keep_order=values.flags.f_contiguous)
     current_device().count_upload(placed.nbytes)
+    ordering.note_upload(placed, None, None, blocks=blocking)
     return placed
 
 
@@ -65,6 +66,7 @@ def asnumpy(
 
 
 def from_dlpack(source: Any, *, device: Any = None, copy: bool | None = None) -> ndarray:
+    queues.wait_for_producer(source, ordering.stream_of(None))
     shared = capsules.device_array(source)
     if shared is None:
         raise ValueError("The DLPack tensor is not on the device, or has been consumed")

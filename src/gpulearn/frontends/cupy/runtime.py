@@ -121,20 +121,16 @@ def _free(ptr: int, stream: int = 0) -> None:
 
 
 def _memcpy(dst: int, src: int, size: int, kind: int, stream: int | None = None) -> None:
-    memory.copy(dst, src, size, *list(_DIRECTIONS.values())[kind], blocking=stream is None)
+    memory.copy(dst, src, size, *list(_DIRECTIONS.values())[kind], stream=stream)
 
 
 def _memset(ptr: int, value: int, size: int, stream: int = 0) -> None:
-    memory.bytes_at(ptr, size, on_device=True)[:] = value & 0xFF
+    memory.fill(ptr, value, size, stream)
 
 
 def _version() -> int:
     major, minor = compiler.version()
     return 1000 * major + 10 * minor
-
-
-def _synchronize(handle: int = 0) -> None:
-    current_device().count_sync()
 
 
 def _resident_blocks(func: int, blockSize: int, dynamicSMemSize: int) -> int:
@@ -156,7 +152,8 @@ RUNTIME = {
     "is_hip": False,
     **{name: kind for kind, name in enumerate(_DIRECTIONS)},
     **{f"cudaDevAttr{name}": name for name in attributes()},
-    **dict.fromkeys(("deviceSynchronize", "streamSynchronize"), _synchronize),
+    "deviceSynchronize": lambda: current_device().count_sync(),
+    "streamSynchronize": lambda stream: current_device().sync_stream(int(stream)),
     **dict.fromkeys(("runtimeGetVersion", "driverGetVersion"), _version),
     **dict.fromkeys(("profilerStart", "profilerStop"), lambda: None),
     **dict.fromkeys(("malloc", "mallocAsync"), _malloc),

@@ -15,8 +15,7 @@ from numba.cuda.memory_management import nrt
 
 from gpulearn.emulator.launch import Launch
 from gpulearn.findings import Finding, KernelError
-from gpulearn.frontends import sources
-from gpulearn.frontends.device import current_device
+from gpulearn.frontends import queues, sources
 from gpulearn.frontends.failures import with_finding
 from gpulearn.frontends.numba.arguments import Named, Pointer, as_bytes
 from gpulearn.frontends.numba.loading import LoadedKernel
@@ -46,7 +45,9 @@ def _emulate(stream: Any, shape: Any, loaded: LoadedKernel, *words: Any) -> None
     arrays += loaded.module.variables
     launch = Launch(loaded.code, grid, block, arguments, shared_bytes, arrays, sources.here())
     try:
-        current_device().launch(replace(launch, cooperative=loaded.is_cooperative))
+        queues.submit(
+            replace(launch, cooperative=loaded.is_cooperative), int(stream.handle) if stream else 0
+        )
     except KernelError as error:
         if error.finding.kind == "bad-launch":
             raise InvalidLaunchError(error.finding) from None

@@ -11,6 +11,7 @@ from cuda.bindings import driver as binding
 from numba.cuda.cudadrv import driver as numba_driver
 
 from gpulearn.emulator.memory import Allocation, Bytes, poisoned
+from gpulearn.frontends import pinned_memory, queues
 from gpulearn.frontends.device import TOTAL_MEMORY, current_device
 from gpulearn.frontends.failures import no_room, with_finding
 
@@ -46,6 +47,7 @@ def _allocate(size: int, flags: int = 0) -> Any:
 def _allocate_locked(size: int, flags: int) -> int:
     data = poisoned(size)
     _locked[data.ctypes.data] = data
+    pinned_memory.pin(data.ctypes.data, size)
     return data.ctypes.data
 
 
@@ -53,11 +55,13 @@ def _lock(pointer: int, size: int, flags: int) -> None:
     if pointer in _locked:
         raise _error("cuMemHostRegister", "HOST_MEMORY_ALREADY_REGISTERED")
     _locked[pointer] = _host(pointer, size)
+    pinned_memory.pin(pointer, size)
 
 
 def _unlock(pointer: int) -> None:
     _locked.pop(pointer, None)
     _mapped.pop(pointer, None)
+    pinned_memory.unpin(int(pointer))
 
 
 def _map(pointer: int, flags: int) -> Any:
@@ -65,26 +69,34 @@ def _map(pointer: int, flags: int) -> Any:
     return binding.CUdeviceptr(_mapped[pointer].address)
 
 
+def _handle(stream: Any) -> int | None:
+    return None if stream is None else int(stream)
+
+
 def _upload(target: Any, source: Any, size: int, stream: Any = None) -> None:
     if size:
         _device(target, size, "cuMemcpyHtoD")[:] = _host(source, size)
         current_device().count_upload(size)
+        queues.queue_memcpy(int(target), int(source), size, _handle(stream), "numba")
 
 
 def _download(target: Any, source: Any, size: int, stream: Any = None) -> None:
     if size:
         _host(target, size)[:] = _device(source, size, "cuMemcpyDtoH")
         current_device().count_download(size, blocking=stream is None)
+        queues.queue_memcpy(int(target), int(source), size, _handle(stream), "numba")
 
 
 def _copy(target: Any, source: Any, size: int, stream: Any = None) -> None:
     if size:
         _device(target, size, "cuMemcpyDtoD")[:] = _device(source, size, "cuMemcpyDtoD")
+        queues.queue_memcpy(int(target), int(source), size, _handle(stream), "numba")
 
 
 def _fill(target: Any, byte: int, size: int, stream: Any = None) -> None:
     if size:
         _device(target, size, "cuMemsetD8")[:] = byte
+        queues.queue_memset(int(target), size, _handle(stream), "numba")
 
 
 def _extent(pointer: Any) -> tuple[int, int]:
