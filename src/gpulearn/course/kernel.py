@@ -77,7 +77,9 @@ def running_answer(folder: ExerciseFolder, *, is_checking: bool = True) -> Runni
         ran, kept = normalize(answer.code), normalize(saved.code)
         if answer.code and ran != kept:
             is_ahead = not saved.is_attempt or _last_run(answer, cells) > recording.saved_at(path)
-            remarks.append(_mismatch(path, ran.differences(kept), is_ahead))
+            remarks.append(
+                _mismatch(path, ran.differences(kept) if saved.is_attempt else [], is_ahead)
+            )
     return RunningAnswer(answer, path, is_ahead, tuple(remarks))
 
 
@@ -107,13 +109,14 @@ def _last_run(answer: Answer, history: list[Cell]) -> int:
 
 
 def _mismatch(path: Path, names: list[str], is_ahead: bool) -> str:
-    listed = ", ".join(f"`{name}`" for name in names[:MOST_LISTED]) or "the code"
+    listed = ", ".join(f"`{name}`" for name in names[:MOST_LISTED])
+    evidence = f": they differ in {listed}" if listed else ""
     advice = (
         "Save the notebook"
         if is_ahead
         else "The file is newer. Run the cells that you edited, and check again"
     )
     return (
-        f"The code that ran here is not the code saved in {path.name}: they differ in {listed}. "
+        f"The code that ran here is not the code saved in {path.name}{evidence}. "
         f"{advice}: progress, `gpulearn check` and a submission use the saved code."
     )

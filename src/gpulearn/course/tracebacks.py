@@ -26,10 +26,11 @@ def diagnosis(error: BaseException) -> list[str]:
     if isinstance(error, UsageError):
         return f"gpulearn: {error}".split("\n")
     finding = explain(error)
-    is_plain = finding.kind == "exception" and not (finding.hint or hasattr(error, "finding"))
-    if is_plain or isinstance(error, SyntaxError | MemoryError):
-        return []
     frames = traceback.extract_tb(error.__traceback__)
+    is_explained = finding.kind != "exception" or finding.hint or hasattr(error, "finding")
+    is_from_device = any(sources.is_ours(frame.filename) for frame in frames)
+    if not (is_explained or is_from_device) or isinstance(error, SyntaxError | MemoryError):
+        return []
     own = (frame for frame in reversed(frames) if sources.is_users(frame.filename))
     places = (sources.location(frame.filename, frame.lineno or 0) for frame in own)
     callers = [place for place in places if (place.file, place.line) not in finding.lines]

@@ -93,8 +93,8 @@ class NormalForm:
         return sorted({source.partition(".")[0] for source in self.imports.values()})
 
     def differences(self, other: NormalForm) -> list[str]:
-        """Return the names that the two define or import differently."""
-        ours, theirs = ({**form.imports, **form.definitions} for form in (self, other))
+        """Return the names that the two define differently."""
+        ours, theirs = self.definitions, other.definitions
         return [name for name in ours | theirs if name and ours.get(name) != theirs.get(name)]
 
 
