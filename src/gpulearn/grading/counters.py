@@ -38,7 +38,7 @@ LABELS = ASSEMBLED_LABELS | {
     "flops_f64": "FLOPs in float64",
     "warp_instructions": "instructions run, by warps",
 }
-# These are taken in the learner's own process, so an answer that sets out to forge them can.
+# These are taken in the learner's own process, and sent to the grader as they happen.
 HOST_LABELS = {
     "bytes_to_device": "bytes copied to the device",
     "bytes_to_host": "bytes copied to the host",

@@ -16,7 +16,7 @@ from torch import Tensor
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.torch import flops, randomness
 from gpulearn.frontends.torch.context import unobserved
-from gpulearn.frontends.torch.residence import is_on_device, place, tensors_in
+from gpulearn.frontends.torch.residence import is_on_device, place, readable, tensors_in
 from gpulearn.frontends.torch.schemas import describe
 
 ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
@@ -48,7 +48,7 @@ class FusedAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, options: dict[str, Any], mask: Tensor | None, *inputs: Tensor) -> Tensor:
         ctx.options, ctx.random_state = options, torch.cuda.get_rng_state()
-        with unobserved(), randomness.drawing_on_device():
+        with readable([inputs, mask]), unobserved(), randomness.drawing_on_device():
             output = _unfused(list(inputs), mask, options).clone()
             _account([output], flops.ATTENTION_FORWARD, list(inputs))
         ctx.save_for_backward(output, mask, *inputs)  # the output too, as a card's kernel does
@@ -57,7 +57,8 @@ class FusedAttention(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         _, mask, *saved = ctx.saved_tensors
-        with unobserved(), torch.enable_grad(), _replaying(ctx.random_state):
+        used = readable([saved, mask, gradient])
+        with used, unobserved(), torch.enable_grad(), _replaying(ctx.random_state):
             inputs = [tensor.detach().requires_grad_() for tensor in saved]
             output = _unfused(inputs, mask, ctx.options)
             gradients = [each.clone() for each in torch.autograd.grad(output, inputs, gradient)]

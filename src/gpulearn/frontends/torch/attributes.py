@@ -15,6 +15,7 @@ from gpulearn.frontends.device import current_device
 from gpulearn.frontends.torch import interchange, transfers
 from gpulearn.frontends.torch.context import unobserved
 from gpulearn.frontends.torch.naming import CARD
+from gpulearn.frontends.torch.residence import readable
 
 
 class _LabelledAsCard(TorchFunctionMode):
@@ -30,26 +31,26 @@ class _LabelledAsCard(TorchFunctionMode):
         return CARD if func == Tensor.device.__get__ else func(*args, **kwargs or {})
 
 
-def _repr(tensor: Tensor, **options: Any) -> str:
+def to_text(tensor: Tensor, **options: Any) -> str:
     limits = torch._tensor_str.PRINT_OPTS
     shown = tensor.numel()
     if shown > limits.threshold:
         shown = int(np.prod([min(size, 2 * limits.edgeitems) for size in tensor.shape]))
     if shown:
         current_device().count_download(shown * tensor.element_size())
-    with _LabelledAsCard():
+    with readable([tensor]), torch._C.DisableTorchFunctionSubclass(), _LabelledAsCard():
         return torch._tensor_str._str(tensor, **options)
 
 
 def _format(tensor: Tensor, spec: str) -> str:
     if spec or (tensor.dim() == 0 and type(tensor) is Tensor):
         return tensor.__format__(spec)
-    return _repr(tensor)
+    return to_text(tensor)
 
 
-def _tolist(tensor: Tensor) -> Any:
-    current_device().count_download(tensor.nbytes)
-    with unobserved():
+def tolist(tensor: Tensor) -> Any:
+    with readable([tensor]), unobserved():
+        current_device().count_download(tensor.nbytes)
         return tensor.tolist()
 
 
@@ -68,6 +69,13 @@ def _refuse_pinning(tensor: Tensor, device: Any = None) -> None:
     )
 
 
+def _host_only(name: str) -> Callable[..., Any]:
+    def refuse(*args: Any) -> None:
+        raise TypeError(f"{name} is only implemented on CPU tensors")
+
+    return refuse
+
+
 ANSWERS: dict[Any, Callable[..., Any]] = {
     Tensor.device.__get__: lambda tensor: CARD,
     Tensor.is_cuda.__get__: lambda tensor: True,
@@ -78,12 +86,13 @@ ANSWERS: dict[Any, Callable[..., Any]] = {
     Tensor.__cuda_array_interface__.__get__: interchange.array_interface,
     Tensor.__dlpack_device__: lambda tensor: (DLDeviceType.kDLCUDA, 0),
     Tensor.__dlpack__: interchange.export,
-    Tensor.__repr__: _repr,
+    Tensor.__repr__: to_text,
     Tensor.__format__: _format,
-    Tensor.tolist: _tolist,
+    Tensor.tolist: tolist,
     Tensor.numpy: _numpy,
     Tensor.__array__: lambda tensor, *args, **kwargs: _numpy(tensor),
     Tensor.pin_memory: _refuse_pinning,
+    **{getattr(Tensor, name): _host_only(name) for name in ("apply_", "map_", "map2_")},
     Tensor.is_shared: lambda tensor: True,
     Tensor.share_memory_: lambda tensor: tensor,
 }

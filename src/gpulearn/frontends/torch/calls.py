@@ -10,13 +10,35 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
-from gpulearn.frontends.torch import attributes, ordering, randomness, transfers
+from gpulearn.frontends.torch import attributes, ordering, randomness, sealing, transfers
 from gpulearn.frontends.torch.context import STATE, Call
 from gpulearn.frontends.torch.naming import HOST, names_card
-from gpulearn.frontends.torch.residence import is_on_device, tensors_in
+from gpulearn.frontends.torch.residence import is_on_device, readable, tensors_in
 
 Function = Callable[..., Any]
 HOST_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
+
+SIZED_FACTORIES = frozenset(
+    getattr(torch, name)
+    for name in [
+        "arange",
+        "linspace",
+        "logspace",
+        "empty",
+        "zeros",
+        "ones",
+        "full",
+        "eye",
+        "rand",
+        "randn",
+        "randint",
+        "randperm",
+    ]
+)
+SPARSE_FACTORIES = frozenset(
+    getattr(torch, f"sparse_{name}_tensor")
+    for name in ("coo", "csr", "csc", "bsr", "bsc", "compressed")
+)
 
 
 class CallMode(TorchFunctionMode):
@@ -48,11 +70,18 @@ def _route(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
             return answer(*args, **kwargs)
         if (handler := transfers.HANDLERS.get(func)) is not None:
             return handler(*args, **kwargs)
+        if func in SIZED_FACTORIES and kwargs.get("device") is None and "out" not in kwargs:
+            STATE.call = Call(to_device=False)  # a device scalar among its arguments is a number
+        if func in SPARSE_FACTORIES:  # these read their indices directly
+            with readable((args, *kwargs.values())):
+                return _call_with_options(func, args, dict(kwargs))
         if not kwargs or func is torch.device:
             return func(*args, **kwargs)
         return _call_with_options(func, args, dict(kwargs))
     finally:
         STATE.call = outer
+        if outer is None:
+            sealing.seal_pending()
 
 
 def _call_with_options(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from gpulearn.frontends.device import current_device
+from gpulearn.frontends.torch.context import STATE
 from gpulearn.frontends.torch.flops import FORMULAS
-from gpulearn.frontends.torch.mixing import INDEXING
+from gpulearn.frontends.torch.mixing import CROSSING, INDEXING, is_bound_to_a_side
 from gpulearn.frontends.torch.residence import is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import UNINITIALISED, Operator
 
@@ -26,7 +27,9 @@ def count(operator: Operator, arguments: dict[str, Any], result: Any) -> None:
         if _count_crossing(source, result, blocking=not arguments.get("non_blocking")):
             return
     if isinstance(result, Tensor) and not is_on_device(result):
-        return  # such as zeros_like(x, device="cpu")
+        if not (operator.name.endswith("_like") or operator.name.startswith("new_")):
+            device.count_download(result.nbytes)  # the values came from the device
+        return
     if operator.name in INDEXING:
         _count_indexing(arguments)
     elif operator.depends_on_values and arguments.get("output_size") is None:
@@ -34,6 +37,20 @@ def count(operator: Operator, arguments: dict[str, Any], result: Any) -> None:
     device.count(library_launches=1)
     if (formula := FORMULAS.get(operator.name)) is not None:
         device.count(library_flops=formula(arguments, result))
+
+
+def count_unchecked_crossings(operator: Operator, arguments: dict[str, Any]) -> None:
+    """Count as copies the host tensors of a call that the function mode could not refuse."""
+    if operator.name in CROSSING or not any(map(is_on_device, tensors_in(arguments.values()))):
+        return
+    for name, value in arguments.items():
+        for tensor in tensors_in([value]):
+            if is_on_device(tensor) or not is_bound_to_a_side(operator, name, tensor):
+                continue
+            if name in operator.written:
+                current_device().count_download(tensor.nbytes)
+            elif name != "indices" and not STATE.in_backward:
+                current_device().count_upload(tensor.nbytes)
 
 
 def _count_crossing(source: Any, target: Tensor, *, blocking: bool) -> bool:

@@ -31,7 +31,7 @@ def check(operator: Operator, arguments: dict[str, Any]) -> None:
         (name, is_on_device(tensor))
         for name, value in arguments.items()
         for tensor in tensors_in([value])
-        if _is_bound_to_a_side(operator, name, tensor)
+        if is_bound_to_a_side(operator, name, tensor)
     ]
     for name, on_device in sides:
         if on_device != sides[0][1]:
@@ -42,7 +42,7 @@ def _any_on_device(values: list[Any]) -> bool:
     return any(map(is_on_device, tensors_in(values)))
 
 
-def _is_bound_to_a_side(operator: Operator, name: str, tensor: torch.Tensor) -> bool:
+def is_bound_to_a_side(operator: Operator, name: str, tensor: torch.Tensor) -> bool:
     if is_on_device(tensor):
         return True
     if name in HOST_PARAMETERS or not torch._C._has_storage(tensor):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -11,7 +12,9 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gpulearn.emulator.memory import poisoned
 from gpulearn.frontends.placeholders import is_active as is_sampling
+from gpulearn.frontends.tampering import violation
 from gpulearn.frontends.torch import (
     costs,
     graphs,
@@ -22,6 +25,7 @@ from gpulearn.frontends.torch import (
     randomness,
     residence,
     scratch,
+    sealing,
     tf32,
     transfers,
 )
@@ -35,6 +39,9 @@ from gpulearn.frontends.torch.segments import LEAST_UNSHARED
 from gpulearn.frontends.torch.sizes import least_result_bytes
 from gpulearn.frontends.torch.tools import hidden_from_profiler
 
+# A larger `torch.empty` commits its pages as they are written, and cannot be resized.
+LARGEST_FILLED_BYTES = 1 << 30
+
 
 class OperationMode(TorchDispatchMode):
     @classmethod
@@ -44,7 +51,7 @@ class OperationMode(TorchDispatchMode):
     def __torch_dispatch__(
         self,
         func: OpOverload,
-        types: object,
+        types: Iterable[type[Tensor]],
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
@@ -56,6 +63,8 @@ class OperationMode(TorchDispatchMode):
         if getattr(kwargs.get("device"), "type", None) == "cuda":
             kwargs, on_device = {**kwargs, "device": HOST}, True
         STATE.last_on_device = on_device
+        if sealing.is_enabled() and any(map(_dispatches_itself, types)):
+            return NotImplemented  # a subclass's own dispatch runs first, and is counted in turn
         if on_device or reads_device:
             if describe(func).is_composite:  # inference mode passes these on whole
                 with self, torch._C.DisableTorchFunction():
@@ -63,11 +72,18 @@ class OperationMode(TorchDispatchMode):
             if is_written_in_python(func):
                 with self, intercepted():  # its body sees the device, and is counted step by step
                     return func.redispatch(DispatchKeySet(DispatchKey.CUDA), *args, **kwargs)
-        with torch._C.DisableTorchFunction(), hidden_from_profiler():
+        if reads_device and sealing.is_enabled() and torch._C._len_torch_dispatch_stack():
+            raise violation("put a dispatch mode beneath the emulated device's")
+        used = residence.readable((*args, *kwargs.values()))
+        with used, torch._C.DisableTorchFunction(), hidden_from_profiler():
             if (on_device or reads_device) and not describe(func).is_view:
                 return _run(func, args, kwargs, on_device)
             ordering.note_host_work(describe(func), args, kwargs)
             return func(*args, **kwargs)
+
+
+def _dispatches_itself(kind: type[Tensor]) -> bool:
+    return kind.__torch_dispatch__ is not torch._C._disabled_torch_dispatch_impl
 
 
 def _run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_device: bool) -> Any:
@@ -83,6 +99,8 @@ def _run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_dev
         return result
     if STATE.call is not None:  # what autograd puts together by itself is not the user's mistake
         mixing.check(operator, arguments)
+    else:
+        costs.count_unchecked_crossings(operator, arguments)
     overwriting.settle()
     if on_device:
         overwriting.make_way(operator, arguments)
@@ -92,9 +110,14 @@ def _run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_dev
         args = tf32.round_factors(operator, args)
         if operator.is_pointwise:
             transfers.return_gradients_of_host_scalars(tensors_in(args))
-    written = _storages([arguments.get(name) for name in operator.written])
+    outputs = tensors_in(arguments.get(name) for name in operator.written)
+    written = [tensor.untyped_storage() for tensor in filter(torch._C._has_storage, outputs)]
     sizes_before = [storage.nbytes() for storage in written]
 
+    if graphs.is_capturing() and operator.name == "copy_" and not is_on_device(args[0]):
+        graphs.note(func, args, kwargs, args[0])
+        costs.count(operator, arguments, args[0])
+        return args[0]  # a capture only records the download
     draws = on_device and operator.is_random and arguments.get("generator") is None
     with randomness.drawing_on_device() if draws else contextlib.nullcontext():
         result = func(*args, **kwargs)
@@ -103,8 +126,10 @@ def _run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_dev
         residence.follow_resize(storage)
         if operator.name == "resize_":
             residence.poison_from(storage, size)
-    if on_device and not operator.written:
-        _place_results(operator, result)
+    if on_device:
+        _place_results(operator, result, outputs)
+    elif graphs.is_capturing() and operator.name == "_to_copy":
+        residence.poison_from(result.untyped_storage())
     scratch.borrow(operator, arguments, result)
     ordering.note_device_work(operator, arguments, result)
     graphs.note(func, args, kwargs, result)
@@ -112,15 +137,24 @@ def _run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_dev
     return result
 
 
-def _place_results(operator: Operator, result: Any) -> None:
+def _place_results(operator: Operator, result: Any, outputs: list[Tensor]) -> None:
     if operator.name == "_pack_padded_sequence":
         result = result[0]  # the batch sizes stay on the host
-    for tensor in filter(torch._C._has_storage, tensors_in([result])):
-        residence.place(storage := tensor.untyped_storage(), operator.name, tensor)
+    made = [tensor for tensor in tensors_in([result]) if not any(tensor is out for out in outputs)]
+    for tensor in (part for whole in made for part in residence.dense_parts(whole)):
         if operator.name in UNINITIALISED:
-            residence.poison_from(storage)
+            _place_uninitialized(tensor, operator.name)
+        else:
+            residence.place(tensor.untyped_storage(), operator.name, tensor)
 
 
-def _storages(values: list[Any]) -> list[torch.UntypedStorage]:
-    tensors: list[Tensor] = tensors_in(values)
-    return [tensor.untyped_storage() for tensor in tensors if torch._C._has_storage(tensor)]
+def _place_uninitialized(tensor: Tensor, maker: str) -> None:
+    size = tensor.untyped_storage().nbytes()
+    if size > LARGEST_FILLED_BYTES:
+        pages = torch.from_numpy(poisoned(size)).untyped_storage()
+        tensor.set_(pages, tensor.storage_offset(), tensor.shape, tensor.stride())
+    residence.place(storage := tensor.untyped_storage(), maker, tensor)
+    if size <= LARGEST_FILLED_BYTES:
+        residence.poison_from(storage)
+    if STATE.call is not None or STATE.in_backward:
+        sealing.seal_later(storage)

@@ -6,9 +6,10 @@ saves all agree, and memory is given back at the moment when a card would give i
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ import torch
 from gpulearn.emulator.memory import Allocation, Bytes, poison
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.holders.ledger import Label
+from gpulearn.frontends.torch import sealing
 from gpulearn.frontends.torch.allocator import ALLOCATOR
 from gpulearn.frontends.torch.segments import Block
 
@@ -45,12 +47,31 @@ class Resident:
 
 
 _residents: dict[int, Resident] = {}
+_BY_ROWS = ("values", "crow_indices", "col_indices")
+_BY_COLUMNS = ("values", "ccol_indices", "row_indices")
+_SPARSE_PARTS = {
+    torch.sparse_coo: ("_values", "_indices"),
+    **dict.fromkeys([torch.sparse_csr, torch.sparse_bsr], _BY_ROWS),
+    **dict.fromkeys([torch.sparse_csc, torch.sparse_bsc], _BY_COLUMNS),
+}
 
 
 def _key(tensor: torch.Tensor) -> int:
     while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         tensor = torch._C._functorch.get_unwrapped(tensor)
-    return torch._C._storage_id(tensor) if torch._C._has_storage(tensor) else 0
+    if torch._C._has_storage(tensor):
+        return torch._C._storage_id(tensor)
+    return next(map(torch._C._storage_id, dense_parts(tensor)), 0)
+
+
+def dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """Return what holds a tensor's data: itself, or a sparse tensor's values and indices."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    if torch._C._has_storage(tensor):
+        return [tensor]
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch.no_grad():
+        return [getattr(tensor, part)() for part in _SPARSE_PARTS.get(tensor.layout, ())]
 
 
 def is_on_device(tensor: torch.Tensor) -> bool:
@@ -76,11 +97,27 @@ def tensors_in(values: Iterable[object]) -> list[torch.Tensor]:
     return found
 
 
+def device_storages(values: Iterable[object]) -> Iterator[torch.UntypedStorage]:
+    """Yield the device storages among the values, and those of their tensors."""
+    for value in values:
+        if isinstance(value, torch.UntypedStorage):
+            keys = [value._cdata]
+        else:
+            parts = (part for tensor in tensors_in([value]) for part in dense_parts(tensor))
+            keys = list(map(torch._C._storage_id, parts))
+        yield from (_residents[key].watcher() for key in keys if key in _residents)
+
+
+def readable(values: Iterable[object]) -> contextlib.AbstractContextManager[None]:
+    """Let the CPU use these tensors' bytes, for work that the caller counts."""
+    return sealing.unsealed(device_storages(values))
+
+
 def bytes_of(storage: torch.UntypedStorage) -> Bytes:
     """A view that neither keeps the storage alive nor, as `.numpy()` would, fixes its size."""
     if storage.nbytes() == 0:
         return np.empty(0, np.uint8)
-    pointer = ctypes.cast(storage.data_ptr(), ctypes.POINTER(ctypes.c_uint8))
+    pointer = ctypes.cast(sealing.host_address(storage), ctypes.POINTER(ctypes.c_uint8))
     return np.ctypeslib.as_array(pointer, (storage.nbytes(),))
 
 
@@ -89,10 +126,13 @@ def place(
 ) -> None:
     """Declare that a new storage is on the device, or raise if it does not fit there."""
     if not holds(storage):
-        form = () if tensor is None else (tuple(tensor.shape), str(tensor.dtype))
+        form = (
+            () if tensor is None or tensor.is_nested else (tuple(tensor.shape), str(tensor.dtype))
+        )
         block = ALLOCATOR.claim(storage.nbytes(), Label(storage._cdata, maker, *form))
         resident = _residents[storage._cdata] = Resident(storage)
         resident.block = block
+        sealing.seal(storage)
 
 
 def borrow(allocation: Allocation, lender: object) -> torch.UntypedStorage:

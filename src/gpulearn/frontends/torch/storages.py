@@ -6,7 +6,7 @@ import torch
 from torch import UntypedStorage
 
 from gpulearn.frontends.device import current_device
-from gpulearn.frontends.torch import residence
+from gpulearn.frontends.torch import residence, sealing
 from gpulearn.frontends.torch.allocator import ALLOCATOR
 from gpulearn.frontends.torch.naming import CARD, names_card
 
@@ -24,6 +24,7 @@ def _tag(storage: UntypedStorage) -> str | None:
     if not residence.holds(storage):
         return None
     current_device().count_download(storage.nbytes())
+    sealing.unseal(storage)  # the serializer reads it next
     return str(CARD)
 
 
@@ -31,7 +32,8 @@ def _restore(storage: UntypedStorage, location: str) -> UntypedStorage | None:
     if not (location.startswith("cuda") and names_card(location)):
         return None
     current_device().count_upload(storage.nbytes())
-    return _copy_on_device(storage)
+    sealing.unseal(restored := _copy_on_device(storage))  # the legacy format fills it afterward
+    return restored
 
 
 def install() -> None:
@@ -46,7 +48,8 @@ def install() -> None:
         before = storage.nbytes()
         if size != before:
             ALLOCATOR.require_room(size)
-            resize_on_host(storage, size)
+            with residence.readable([storage]):
+                resize_on_host(storage, size)
             residence.follow_resize(storage)
             residence.poison_from(storage, before)
         return storage

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gpulearn.frontends.device import current_device
-from gpulearn.frontends.torch import interchange
+from gpulearn.frontends.torch import interchange, sealing
 from gpulearn.frontends.torch.context import STATE, results_on
 from gpulearn.frontends.torch.naming import CARD, HOST, names_card
 from gpulearn.frontends.torch.residence import is_on_device, place, tensors_in
@@ -136,7 +136,7 @@ def _from_data(build: Callable[..., Tensor], *args: Any, **options: Any) -> Tens
         data = interchange.share(data)
         if build is torch.tensor:  # which would warn about being given a tensor
             build = functools.partial(torch.asarray, copy=True)
-    elif isinstance(data, list | tuple):
+    elif isinstance(data, list | tuple) and not sealing.is_enabled():  # or `readers` counts them
         for element in filter(is_on_device, tensors_in(data)):
             current_device().count_download(element.nbytes)
     device = options.pop("device", None)
