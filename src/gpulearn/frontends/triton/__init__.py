@@ -11,7 +11,14 @@ from triton.compiler import compiler
 from triton.runtime import cache
 
 from gpulearn.frontends.compile_time import compiling
-from gpulearn.frontends.triton import autotuning, cublas, descriptors, launches, timers
+from gpulearn.frontends.triton import (
+    autotuning,
+    cublas,
+    descriptors,
+    launches,
+    specializations,
+    timers,
+)
 from gpulearn.frontends.triton.driver import EmulatedDriver
 from gpulearn.storage import cache_folder
 
@@ -27,6 +34,7 @@ def install() -> None:
     cublas.install()
     descriptors.install()
     launches.install()
+    specializations.install()
     timers.install()
     triton.JITFunction._do_compile = compiling()(triton.JITFunction._do_compile)
     # Triton's key leaves out the file, so a kernel could be handed another file's line information.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import warnings
@@ -18,6 +19,7 @@ from gpulearn.frontends.device import current_device
 from gpulearn.frontends.queues import can_try
 from gpulearn.frontends.triton.configurations import ConfigurationCheck
 from gpulearn.frontends.triton.launches import with_host_tensors
+from gpulearn.frontends.triton.specializations import reusing_builds
 
 MAX_SIGNATURES = 16  # that are checked for one key, since a size may change at every call
 MAX_COMPILE_SECONDS = 150  # of CPU time for one kernel's trials, well inside the limit in grading
@@ -73,11 +75,13 @@ class _Call:
     def _launch(self, options: dict[str, Any]) -> None:
         """Compile and launch the kernel, and count the time that compiling takes."""
         start = sum(os.times()[:4])
-        try:
-            self.tuner.fn.run(*self.arguments, **options | {"warmup": True})
-        finally:
-            _compile_seconds[self.tuner] += sum(os.times()[:4]) - start
-        self.tuner.fn.run(*self.arguments, **options)
+        # The first that fits is launched afterward, and shares its build with that launch.
+        with reusing_builds() if self.fitting else contextlib.nullcontext():
+            try:
+                self.tuner.fn.run(*self.arguments, **options | {"warmup": True})
+            finally:
+                _compile_seconds[self.tuner] += sum(os.times()[:4]) - start
+            self.tuner.fn.run(*self.arguments, **options)
 
 
 _compile_seconds: weakref.WeakKeyDictionary[Any, float] = weakref.WeakKeyDictionary()

@@ -63,7 +63,7 @@ class ConfigurationCheck:
         self._chosen: tuple[Any, Run] | None = None
         self._suspects: list[tuple[Difference, Finding]] = []
         self._is_repeat_suspect = False
-        self.is_stopped = False  # by an error that the real launch will report
+        self.is_stopped = False  # by the grader, or by an error that the real launch will report
         self.checked = 0
 
     def try_configuration(
@@ -163,7 +163,7 @@ class ConfigurationCheck:
         is_clean = run.effects.finished and not errors
         self.checked += bool(run.effects.finished or errors)
         if is_chosen and not is_clean:
-            self.is_stopped = bool(run.effects.errors)
+            self.is_stopped = True
             return False
         for error in errors:
             message = f"{error.message}, with the autotune configuration {describe(config)}"
