@@ -12,14 +12,16 @@ from dataclasses import replace
 
 from gpulearn.analysis.experiments import Experiments
 from gpulearn.analysis.unset import Unset
-from gpulearn.emulator.events import Doubt, Site
+from gpulearn.emulator.events import Doubt, Observer, Site
 from gpulearn.emulator.lanes import Lanes, Mask
-from gpulearn.emulator.launch import Launch, Position
+from gpulearn.emulator.launch import Kernel, Launch, Position
 from gpulearn.emulator.machine import execute
-from gpulearn.emulator.program import decode
 from gpulearn.emulator.regions import Region
-from gpulearn.findings import Finding, KernelError, distinct
+from gpulearn.findings import Finding, KernelError, distinct, our_fault
 from gpulearn.ptx.marks import OPCODES
+from gpulearn.ptx.parser import parse
+from gpulearn.ptx.slicing import index_slice
+from gpulearn.ptx.syntax import Instruction
 
 WORK_FACTOR, WORK_FLOOR = 16, 1_000_000_000  # against the work of the launch itself
 AXIS = (
@@ -65,38 +67,77 @@ class _Marks(Unset):
             self.findings.append(finding)
 
 
+class _Screen(Observer):
+    """Notes whether any index leaves its axis, whether or not it is used."""
+
+    is_clear = True
+
+    def on_outside_axis(
+        self, site: Site, name: str, axis: int, which: Mask, indices: Lanes, extents: Lanes
+    ) -> None:
+        self.is_clear = False
+
+
 def instrumented_findings(counted: Experiments, known: Sequence[Finding]) -> list[Finding]:
     """Return the errors of the instrumented build, less those of a kind that is `known` already."""
-    kernel = counted.launch.kernel
     kinds = {finding.kind for finding in known if finding.severity == "error"}
-    if not kernel.instrumented or "out-of-bounds" in kinds:
+    if not counted.launch.kernel.instrumented or "out-of-bounds" in kinds:
         return []
-    launch = replace(counted.launch, kernel=replace(kernel, ptx=kernel.instrumented))
+    launch = _with_ptx(counted.launch, counted.launch.kernel.instrumented)
+    try:
+        return _new_findings(counted, launch, kinds)
+    except Exception as error:
+        return [our_fault(error, f"while checking {launch.kernel.name}", launch.caller)]
+
+
+def _new_findings(counted: Experiments, launch: Launch, kinds: set[str]) -> list[Finding]:
     marks, work = _Marks(launch, []), 0
     # A fault here either follows from a finding, or is no mistake in the real build.
     with contextlib.suppress(KernelError):
-        program = decode(launch.kernel)
-        bodies = [program.blocks, *(part.blocks for part in program.subroutines.values())]
-        sites = (step.site for blocks in bodies for block in blocks for step in block.operations)
-        if not any(site.instruction.partition(".")[0] in OPCODES for site in sites):
-            return []  # they are in another kernel of the module
-        limit = max(WORK_FLOOR, WORK_FACTOR * counted.work)
+        if not _has_marks(launch.kernel) or _is_cleared_by_slice(counted, launch):
+            return []
         with counted.afresh() as (footprint, _):
-            work = execute(
-                launch, counted.memory, [marks, footprint], limit, together=counted.together
-            )
-    new = [finding for finding in distinct(marks.findings) if finding.kind not in kinds]
+            work = _run(counted, launch, marks, footprint)
     return [
         finding
-        for finding in new
-        if finding not in marks.padded
-        or not work
-        or _matters(counted, launch, work, marks.padded[finding])
+        for finding in distinct(marks.findings)
+        if finding.kind not in kinds
+        and (
+            not (work and finding in marks.padded)
+            or _matters(counted, launch, marks.padded[finding])
+        )
     ]
 
 
-def _matters(counted: Experiments, launch: Launch, work: int, position: Position) -> bool:
+def _with_ptx(launch: Launch, ptx: str) -> Launch:
+    return replace(launch, kernel=replace(launch.kernel, ptx=ptx))
+
+
+def _run(counted: Experiments, launch: Launch, *observers: Observer) -> int:
+    limit = max(WORK_FLOOR, WORK_FACTOR * counted.work)
+    return execute(launch, counted.memory, observers, limit, together=counted.together)
+
+
+def _has_marks(kernel: Kernel) -> bool:
+    """Those of the module may all be in its other kernels."""
+    functions = parse(kernel.ptx).functions.values()
+    return any(
+        isinstance(item, Instruction) and item.opcode in OPCODES
+        for function in functions
+        if function.name == kernel.entry or not function.is_kernel
+        for item in function.body
+    )
+
+
+def _is_cleared_by_slice(counted: Experiments, launch: Launch) -> bool:
+    screen, ptx = _Screen(), index_slice(launch.kernel.ptx, launch.kernel.entry)
+    if ptx is not None:
+        _run(counted, _with_ptx(launch, ptx), screen)
+    return ptx is not None and screen.is_clear
+
+
+def _matters(counted: Experiments, launch: Launch, position: Position) -> bool:
     """Whether other undefined values change the instrumented build's own results."""
     with counted.afresh() as (footprint, _):
-        execute(launch, counted.memory, [footprint], 2 * work, together=counted.together)
+        work = _run(counted, launch, footprint)
         return replace(counted, launch=launch, run=footprint, work=work).padding_matters(position)

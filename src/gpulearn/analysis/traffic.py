@@ -82,8 +82,8 @@ class _Workload:
 class Traffic(Observer):
     """`examples` keeps each instruction's first access, and `worst` its most wasteful one."""
 
-    def __init__(self, kernel: Kernel | None = None) -> None:
-        self._machine = kernel and MachineAccesses(kernel)
+    def __init__(self, kernel: Kernel) -> None:
+        self._machine = MachineAccesses(kernel)
         self._counts: dict[tuple[Transfer, str], _Count] = {}
         self._splits = Counter[Site]()
         self._counters: Counter[str] = Counter()
@@ -116,7 +116,7 @@ class Traffic(Observer):
             return
         if space in _BUSIEST:
             self._workloads[space].add(group)
-        if space == "shared" and self._machine:
+        if space == "shared":
             for made, share in self._machine.of(access):
                 self._count(made, share)
         else:

@@ -36,8 +36,8 @@ def placements(kernel: Kernel) -> dict[str, Placement]:
     module, program = parse(kernel.ptx), decode(kernel)
     own, used = program.function.variables, program.names.addressed
     called = (variable for function in module.functions.values() for variable in function.variables)
-    declared = dict.fromkeys([*own, *module.variables, *called])
-    shared = [v for v in declared if v.space == "shared" and v.size and v.name in used]
+    static = (v for v in (*own, *module.variables, *called) if v.space == "shared" and v.size)
+    shared = [variable for variable in dict.fromkeys(static) if variable.name in used]
     found = _shared(shared) | _local([variable for variable in own if variable.space == "local"])
     return {name: place for name, place in found.items() if place.assured < WIDEST_ACCESS}
 

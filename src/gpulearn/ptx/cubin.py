@@ -20,7 +20,9 @@ _EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _CONST_ADD_PC = 0, 1, 2, 3, 8
 def shared_accesses(cubin: bytes, entry: str) -> list[tuple[int, int]]:
     """Return the line and the width in bytes of each LDS and STS. The cubin holds one kernel."""
     sections = _sections(cubin)
-    code, lines = sections[f".text.{entry}"], dict(_line_table(sections[".debug_line"]))
+    code, lines = sections[f".text.{entry}"], {0: 0}
+    if sections.get(".debug_line"):
+        lines.update(_line_table(sections[".debug_line"]))
     addresses, found = sorted(lines), []
     for address in range(0, len(code), _INSTRUCTION_BYTES):
         word = int.from_bytes(code[address : address + _INSTRUCTION_BYTES], "little")

@@ -40,7 +40,9 @@ def machine_widths(ptx: str, entry: str) -> dict[int, Widths]:
     try:
         key = (text, entry, Path(ptxas).stat().st_size)
         found = json.loads(cached("shared-accesses", key, lambda: _read(ptxas, text, entry)))
-    except (OSError, subprocess.SubprocessError):
+    except subprocess.CalledProcessError as error:
+        if error.returncode < 0:  # it was killed, and that must not change a count
+            raise
         return {}
     copies = {start: Counter[int]() for start in starts}
     for line, width in found:
