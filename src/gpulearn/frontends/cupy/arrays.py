@@ -218,7 +218,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
                 f"cannot set {self.dtype}{self.shape} from {values.dtype}{values.shape}"
             )
         current_device().count_upload(values.nbytes)
-        ordering.note_upload(self, values, stream, blocks=stream is None)
+        ordering.note_upload(self, values, stream, blocks=False)
         self._values[...] = values
 
     def __getattr__(self, name: str) -> Any:
