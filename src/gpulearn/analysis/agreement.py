@@ -224,7 +224,7 @@ def _holds_partial_results(array: Array, first: Run, second: Run, where: Mask) -
         return False
     written = [run.written(array) for run in runs]
     counts = [int(mask.sum()) for mask in written]
-    if not np.array_equal(*written):
+    if not np.array_equal(written[0], written[1]):
         is_per_program = counts[0] * second.launch.blocks == counts[1] * first.launch.blocks
         return is_per_program or bool((where & written[0] & written[1]).any())
     read = sum(spans.size for spans in inputs[0].values())

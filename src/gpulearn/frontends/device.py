@@ -87,7 +87,7 @@ class Device:
         self.report, self.schedule = on_finding, Schedule(on_finding)
 
     @contextlib.contextmanager
-    def redirected(self, launch: Callable[[Launch], None]) -> Iterator[None]:
+    def redirected(self, launch: Callable[[Launch], Effects | None]) -> Iterator[None]:
         """Send launches elsewhere, and keep all work out of the counters and the schedule."""
         with self.lock:
             counters = self.counters.copy()

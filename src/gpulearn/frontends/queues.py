@@ -118,8 +118,9 @@ def queue_copy(
 def queue_memcpy(target: int, source: int, size: int, stream: int | None, language: str) -> None:
     """Note a copy between two addresses. With no stream, it is a synchronous one."""
     if current_device().schedule and size:
-        sides = tuple(pointers.allocation_at(address) is not None for address in (source, target))
-        kind = {(False, True): "upload", (True, True): "kernel"}.get(sides, "download")
+        kind = "download"
+        if pointers.allocation_at(target):
+            kind = "kernel" if pointers.allocation_at(source) else "upload"
         regions = _run_of_bytes(target, size), _run_of_bytes(source, size)
         queue_copy(stream or DEFAULT, kind, *regions, language, blocks=stream is None)
 

@@ -108,9 +108,9 @@ def note_device_work(operator: Operator, arguments: dict[str, Any], result: Any)
     elif operator.name == "_local_scalar_dense":
         note_reading(read[0])
     else:
-        on_device = (filter(is_on_device, it) for it in (read, written))
+        reads, writes = (filter(is_on_device, tensors) for tensors in (read, written))
         sources = _sources(operator, arguments) if schedule.suspects else []
-        _queue(schedule, "kernel", "copy" if is_copy else operator.name, *on_device, sources)
+        _queue(schedule, "kernel", "copy" if is_copy else operator.name, reads, writes, sources)
         if operator.depends_on_values:
             _host_waits()
 

@@ -7,7 +7,7 @@ import math
 import os
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -140,6 +140,17 @@ def _rank(tuner: Any, *arguments: Any, config: Any, **options: Any) -> list[floa
     return [0.0 if is_chosen else math.inf] * _QUANTILES
 
 
+def _uncounted(hook: Callable[..., Any]) -> Callable[..., None]:
+    """Keep the autotuner's own resets out of the budgets, since later calls make none."""
+
+    def call(*arguments: Any, **options: Any) -> None:
+        device = current_device()
+        with device.redirected(device.launch):
+            hook(*arguments, **options)
+
+    return call
+
+
 def _finish(call: _Call, check: ConfigurationCheck) -> None:
     check.conclude()
     call.tuning.allowance = check.allowance
@@ -161,11 +172,12 @@ def install() -> None:
         # A GPU may have cached any of the candidates, and this call has other sizes.
         for config in call.tuning.candidates if is_cached and call.check else ():
             call.consider(config, is_timed=False)
-        tuner._gpulearn_call = call
+        tuner._gpulearn_call, hook = call, tuner.pre_hook
+        tuner.pre_hook = _uncounted(hook)
         try:
             compiled = tune_and_launch(tuner, *arguments, **options)
         finally:
-            tuner._gpulearn_call = None
+            tuner._gpulearn_call, tuner.pre_hook = None, hook
         if call.check:
             _finish(call, call.check)
         return compiled

@@ -98,10 +98,12 @@ class ConfigurationCheck:
 
     def conclude(self) -> None:
         """Mark the results that differed. Each finding is reported if the host uses its result."""
-        for difference, finding in self._suspects if self._device.schedule else ():
+        if (schedule := self._device.schedule) is None:
+            return
+        for difference, finding in self._suspects:
             allocation = self._saved[base_address(difference.array.address)][0]
             spans = difference.spans(allocation.data.size)
-            self._device.schedule.suspects.mark(memory_of(allocation), spans, finding)
+            schedule.suspects.mark(memory_of(allocation), spans, finding)
 
     @contextlib.contextmanager
     def _undone(self) -> Iterator[None]:
