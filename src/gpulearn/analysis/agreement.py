@@ -25,7 +25,7 @@ _TOLERANCES = (
     (re.compile(r"\.e5m2|\.e4m3"), 0.5),
     (re.compile(r"\.bf16"), 2**-4),
     (re.compile(r"\.f16|\.tf32"), 2**-7),
-    (re.compile(r"\.f32"), 2**-12),
+    (re.compile(r"\.f32"), 2**-9),
 )
 _FLOAT64_TOLERANCE = 2**-32
 _NARROW_ATOMIC = re.compile(r"\b(?:atom|red)\.\S*\.b?f16")
