@@ -95,6 +95,12 @@ def test_an_index_past_its_axis_is_found_and_the_last_one_inside_is_not(function
     assert any("<- here" in text for text in blamed(finding))
 
 
+def test_a_debug_build_is_checked_too(reports):
+    a = cuda.to_device(np.ones((4, 4), np.float32))
+    cuda.jit(debug=True, opt=False)(atomic)[1, 1](a, a[0], 4)
+    assert [finding.kind for finding in reports[-1].findings] == ["out-of-bounds"]
+
+
 def test_the_finding_names_the_array_the_axis_and_the_index(reports):
     (finding,) = launch(wrapped_too_far, reports, 4)
     assert finding.message == "wrapped_too_far indexes outside axis 1 of a, which is 4 long"

@@ -60,6 +60,9 @@ def test_a_shift_count_out_of_range_is_undefined(body, legal, illegal, run):
     [
         ("", "out[t] = x[t] & ((1u << 32) - 1);"),
         ("", "unsigned long long both = x[t] << 32 | x[0]; out[t] = both >> 8;"),
+        ("__device__ unsigned mask(int w) { return (1u << w) - 1; }", "*out = *x & mask(32);"),
+        ("", "for (int i = 0; i < 4; ++i) out[i] = x[i] >> 32 - 8 * i;"),
+        ("", "unsigned v = *x; long w = 30; v <<= w + 2; *out = v;"),
         ("#define MASK(w) ((1u << (w)) - 1)", "out[t] = x[t] & MASK(32);"),
         (
             "template <int W> __device__ int low(int a) { return a & (1 << W) - 1; }",
@@ -83,6 +86,7 @@ def test_a_constant_count_is_found_though_the_compiler_folds_it(header, body, ru
         'asm("shl.b32 %0, %1, %2;" : "=r"(out[t]) : "r"(x[t]), "r"(n));',
         "unsigned long long v = x[t]; n -= 32; out[t] = (v << n | v >> (-n & 63)) >> 1;",
         "out[t] = ((unsigned __int128)x[t] * x[1] << 60 >> (n - 32 + 4 * t)) >> 3;",
+        "for (int i = 0; i < 5; ++i) out[t] += (i ? x[i] >> (32 - i) : 0) + (1ull * n << 9 * i);",
         "const int W = 32; if (W < n) out[t] = x[t] << W;",
         "out[t] = 9 * (sinf(x[t] * 1e9f) + cos(ldexp(1.1, 30 * t)) + fmodf(x[t] * 1e30f, n) + 3);",
     ],
@@ -144,9 +148,16 @@ def test_locals_that_are_set_before_they_matter_are_legal(body, run):
     assert errors(run(body, 2)) == []
 
 
-def test_a_kernel_whose_locals_are_plainly_set_gets_no_second_build(run):
+def test_a_shift_among_templates_does_not_cost_the_check_of_locals(run):
+    header = "template <class T> struct Box { T v; };"
+    body = "Box<Box<int>> b = {{1 << n}}; int a[1];\n out[t] = a[0] + b.v.v;"
+    assert errors(run(body, header=header)) == ["uninitialized-read"]
+
+
+def test_plainly_set_locals_and_ordinary_shifts_need_no_second_run(run):
     body = (
-        "int v[4], sum; for (int i = 0; i < 4; ++i) v[i] = x[i]; sum = v[0] * v[3]; out[t] = sum;"
+        "int v[4], sum; for (int i = 0; i < 4; ++i) v[i] = x[i] >> i << n;"
+        "sum = v[0] * v[3]; out[t] = sum;"
     )
     assert run(body).launch.kernel.instrumented == ""
 

@@ -2,7 +2,7 @@
 
     checkindex.s64 result, index, extent, axis, name;   the index, doubted if it is outside the axis
     uninit.bN result, name, line;                       the value of a variable that has none
-    zero.b32 result;                                    0, which the compiler cannot fold
+    opaque.b32 result, value;                           the value, which the compiler cannot fold
 
 None has side effects, so the compiler drops those whose results nothing uses.
 """
@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import re
 
-OPCODES = ("checkindex", "uninit", "zero")
+OPCODES = ("checkindex", "uninit", "opaque")
 _MARK = re.compile(rf"^\s*(?:{'|'.join(OPCODES)})\.[bs]\d+ ", re.MULTILINE)
 
 

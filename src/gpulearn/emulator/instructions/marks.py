@@ -6,7 +6,8 @@ import numpy as np
 
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.form import Form, Step, UnsupportedError, dtype_of
-from gpulearn.emulator.instructions.table import BITS, decoder, elementwise
+from gpulearn.emulator.instructions.table import BITS, decoder, instruction
+from gpulearn.emulator.lanes import Lanes
 from gpulearn.emulator.shadows import merge
 from gpulearn.ptx.marks import decode_name
 from gpulearn.ptx.syntax import Number, Symbol
@@ -55,6 +56,6 @@ def uninitialized(form: Form) -> Step:
     return step
 
 
-@decoder("zero", types=("b32",))
-def opaque_zero(form: Form) -> Step:
-    return elementwise(form, lambda: np.zeros(1, np.uint32), ["b32"])
+@instruction("opaque", types=("b32",))
+def opaque(a: Lanes) -> Lanes:
+    return a

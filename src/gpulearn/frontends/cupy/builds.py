@@ -89,5 +89,7 @@ def build_source(
     # A debug build keeps its variables, but still folds a shift of constants.
     is_debug = compiler.settings.unoptimized or {"-G", "--device-debug"} & set(options)
     variables = set() if is_debug else declared.plain_locals()
-    instrumented = instrumenting.instrumented_ptx(*given, hosted, variables, shift_errors)
+    shifts = instrumenting.lines_with_bad_shifts(shift_errors)
+    shifts |= set() if is_debug else declared.lines_with_variable_shifts()
+    instrumented = instrumenting.instrumented_ptx(*given, hosted, variables, shifts)
     return Build(ptx, symbols, source, declared, instrumented)

@@ -20,6 +20,7 @@ from gpulearn.frontends.cupy.dwarf import Entry
 from gpulearn.ptx.syntax import TYPE_BYTES, Module, Variable
 
 _BESIDE = r"(?:extern|static|volatile|__device__|__align__\((?:[^()]|\([^()]*\))*\))"
+_LINE_OR_SHIFT = re.compile(r"\.loc\s+(\d+) (\d+)|\bsh[lr]\.\w+\s[^;]*%\w+;")
 _SHARED = re.compile(rf"(?:\b{_BESIDE}[ \t]+)*\b__shared__\b(?:[ \t]+{_BESIDE}(?!\w))*")
 
 
@@ -43,6 +44,7 @@ class Declarations:
         except (KeyError, ValueError):  # DWARF of a kind that a later compiler writes
             self._entries = []
         self._files = {int(n): it for n, it in re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', ptx)}
+        self._ptx = ptx
         self._kernels = set(re.findall(r"\.entry\s+([\w$]+)", ptx))
         self._functions = {
             it.get("symbol", it.get("name")): it for it in self._entries if it.tag == "function"
@@ -94,6 +96,16 @@ class Declarations:
                 filled = sum(number.size for _, number in type_.numbers)
                 padded[entry.get("name"), entry.get("line", 0)] |= filled != type_.size
         return {variable for variable, has_padding in padded.items() if not has_padding}
+
+    def lines_with_variable_shifts(self) -> set[int]:
+        """Return the lines of the main source that shift by a count that is not a constant."""
+        lines, place = set(), (0, 0)
+        for file, line in _LINE_OR_SHIFT.findall(self._ptx):
+            if file:
+                place = int(file), int(line)
+            elif self._files.get(place[0]) == compiler.FILE:
+                lines.add(place[1])
+        return lines
 
     def local_arrays(self, entry: str) -> list[Array]:
         """Of the kernel and the functions that it may call. Some will end up in registers."""

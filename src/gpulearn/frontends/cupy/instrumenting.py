@@ -1,11 +1,12 @@
 """Instruments CUDA C++ for a second build, so that the optimizer cannot erase undefined values.
 
-A variable that is declared with no value is filled with a mark, and a shift by a constant that is
-out of range gets a count that the compiler cannot see. No line of the source moves.
+A variable that is declared with no value is filled with a mark, and a shift count that turns out to
+be a constant out of range is hidden from the compiler. No line of the source moves.
 """
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -18,17 +19,27 @@ Insertion = tuple[int, str]  # at an offset in the source
 
 # NVRTC's warnings of a shift count that is negative or too large.
 SHIFTS_AS_ERRORS = "--diag-error=62,63"
-_BAD_SHIFT = re.compile(
-    rf"^{compiler.FILE}\((\d+)\): error[^:]*: shift count is .*\n  .*\n  ([ \t]*)\^", re.MULTILINE
-)
+_BAD_SHIFT = re.compile(rf"^{compiler.FILE}\((\d+)\): error[^:]*: shift count is", re.MULTILINE)
+_SHIFT = re.compile(r"(?<!operator)(?:<<|>>)=?+(?!\s*(?:[12]?\d|3[01])[uU]?\s*[^\w\s*+/%-])")
+_OPAQUE = re.compile(r"opaque(?=\.b32 %\w+, (%\w+);)")
 _NOT_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+_DEFINE = re.compile(r"#\s*define\s+(\w+)(?:\\\n|.)*")
 _NOT_AUTOMATIC = re.compile(r"\b(?:__shared__|static|extern)\b")
 _PRELUDE = f"""#line 1 "/gpulearn.h"
-__device__ __forceinline__ int __gpulearn_zero() {{
-    int zero;
-    asm("zero.b32 %0;" : "=r"(zero));
-    return zero;
+__device__ __forceinline__ int __gpulearn_opaque(int value) {{
+    asm("opaque.b32 %0, %1;" : "=r"(value) : "r"(value));
+    return value;
 }}
+template <class T> struct __gpulearn_count {{
+    T value;
+    template <class U> __device__ constexpr auto operator+(U other) const
+        -> __gpulearn_count<decltype(T() + other)> {{ return {{value + other}}; }}
+    template <class U> __device__ constexpr auto operator-(U other) const
+        -> __gpulearn_count<decltype(T() - other)> {{ return {{value - other}}; }}
+    __device__ constexpr operator T() const {{
+        return (unsigned long long)value < 32 ? value : __gpulearn_opaque(value);
+    }}
+}};
 template <class T>
 __device__ __forceinline__ decltype(nullptr)
 __gpulearn_fill(T& variable, unsigned long long bits) {{
@@ -46,7 +57,8 @@ _FILL = (
     ", *__gpulearn_{offset} = __gpulearn_fill({name}, [] {{ unsigned long long bits; "
     'asm("uninit.b64 %0, {symbol}, {line};" : "=l"(bits)); return bits; }}())'
 )
-_ZERO = "__gpulearn_zero() + "  # binds tighter than a shift, so it joins the count
+# Addition binds tighter than a shift, so this takes in the whole count with no need to parse it.
+_COUNT = " __gpulearn_count<int>{0} + "
 
 
 def instrumented_ptx(
@@ -55,26 +67,36 @@ def instrumented_ptx(
     expressions: tuple[str, ...],
     hosted: bool,
     variables: Iterable[tuple[str, int]],
-    shift_errors: str,
+    shift_lines: Iterable[int],
 ) -> str:
     """Return the second build's PTX, or nothing if it would show no more than the first.
 
-    `variables` holds the name and line of each local variable, and `shift_errors` is NVRTC's log
-    under `SHIFTS_AS_ERRORS`.
+    `variables` holds the name and line of each local variable.
     """
     code = _NOT_CODE.sub(lambda match: re.sub(r"[^\n]", " ", match[0]), source.text)
     starts = [0, *(match.end() for match in re.finditer("\n", code)), len(code)]
-    insertions = {*_fills(code, starts, variables), *_opaque_counts(code, starts, shift_errors)}
-    if not insertions:
-        return ""
-    text = source.text
-    for offset, addition in sorted(insertions, reverse=True):
-        text = text[:offset] + addition + text[offset:]
-    marked = replace(source, text=_PRELUDE + text)
-    try:
-        return if_marked(compiler.compile_to_ptx(marked, options, expressions, hosted=hosted)[0])
-    except compiler.CompileException:  # C++03, or a shift in a constant expression
-        return ""
+    fills, counts = set(_fills(code, starts, variables)), set(_counts(code, starts, shift_lines))
+    # A `>>` may close a template, and C++03 has no lambdas.
+    for insertions in filter(None, [fills | counts, fills] if counts else [fills]):
+        text = source.text
+        for offset, addition in sorted(insertions, reverse=True):
+            text = text[:offset] + addition + text[offset:]
+        marked = replace(source, text=_PRELUDE + text)
+        with contextlib.suppress(compiler.CompileException):
+            ptx, _ = compiler.compile_to_ptx(marked, options, expressions, hosted=hosted)
+            return if_marked(_without_run_time_counts(ptx))
+    return ""
+
+
+def lines_with_bad_shifts(log: str) -> set[int]:
+    """Read NVRTC's log under `SHIFTS_AS_ERRORS`."""
+    return set(map(int, _BAD_SHIFT.findall(log)))
+
+
+def _without_run_time_counts(ptx: str) -> str:
+    """The first build has those shifts, so they call for no second run."""
+    constants = set(re.findall(r"mov\.[bsu]32\s+(%\w+), -?\d+;", ptx))
+    return _OPAQUE.sub(lambda mark: mark[0] if mark[1] in constants else "mov", ptx)
 
 
 def _fills(
@@ -97,13 +119,11 @@ def _fills(
             yield match.end(), _FILL.format(offset=match.end(), **fields)
 
 
-def _opaque_counts(code: str, starts: list[int], log: str) -> Iterator[Insertion]:
-    """NVRTC points at the count, or at the macro that holds the shift."""
-    for line, indent in _BAD_SHIFT.findall(log):
-        offset = starts[min(int(line), len(starts)) - 1] + len(indent)
-        if re.search(r"(?:<<|>>)=?[\s(]*$", code[max(offset - 200, 0) : offset]):
-            yield offset, _ZERO
-        elif name := re.match(r"\w+", code[offset:]):
-            for macro in re.finditer(rf"#\s*define\s+{name[0]}\b(?:\\\n|.)*", code):
-                for shift in re.finditer(r"(?:<<|>>)=?", macro[0]):
-                    yield macro.start() + shift.end(), _ZERO
+def _counts(code: str, starts: list[int], lines: Iterable[int]) -> Iterator[Insertion]:
+    """Yield the shifts on these lines and in their macros, unless the count is a small literal."""
+    macros = {match[1]: match.span() for match in _DEFINE.finditer(code)}
+    spans = [(starts[line - 1], starts[line]) for line in lines if 0 < line < len(starts)]
+    for start, end in spans:
+        yield from ((shift.end(), _COUNT) for shift in _SHIFT.finditer(code, start, end))
+        names = re.findall(r"\w+", code[start:end])
+        spans.extend(macros.pop(name) for name in names if name in macros)

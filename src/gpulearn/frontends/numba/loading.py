@@ -107,9 +107,9 @@ def _link(library: Any) -> tuple[str, tuple[Source, ...]]:
 
 
 def _instrumented(library: Any) -> str:
-    """Compile the second build. A debug build has Numba's own bounds checks."""
+    """Compile the second build. It is empty if it would show nothing."""
     modules = indexing.instrumented_ir(library.llvm_strs)
-    if not modules or "g" in library._nvvm_options:
+    if not modules:
         return ""
     twin = object.__new__(type(library))  # `copy` would serialize it, and refuse linked files
     vars(twin).update(vars(library), _llvm_strs=modules, _ptx_cache={})
