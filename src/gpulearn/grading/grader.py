@@ -77,7 +77,7 @@ def grade(
 def grade_without_budgets(folder: ExerciseFolder, code: Code) -> Verdict:
     """For an exercise whose reference solution is not at hand."""
     try:
-        trial = Trial(folder, code, None)
+        trial = Trial(folder, code, None, is_answer=True)
         disks.check(trial.errors, is_trusted=True)
     except (WorkerFaultError, OSError) as error:
         return Verdict(folder.id, "grader-error", note=disks.cause(str(error)) or str(error))

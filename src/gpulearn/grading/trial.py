@@ -58,7 +58,9 @@ class Trial:
         secret: str = "",
         sandboxed: bool = False,
         only: NumberedCase | None = None,
+        is_answer: bool = False,
     ) -> None:
+        self._is_answer = is_answer or reference is not None
         self._folder, self._spec, self._reference = folder, folder.spec, reference
         self.findings: list[Finding] = []
         self.counters = Counter[str]()  # of the last case, if its numbers were right
@@ -201,6 +203,8 @@ class Trial:
         folder, spec, mirror = self._folder, self._spec, self._worker.mirror
         case, unoptimized = numbered.case, numbered.stage == "unoptimized"
         mirror.begin(self._limit * (UNOPTIMIZED_FACTOR if unoptimized else 1))
+        if self.errors or not self._is_answer:  # other autotune configurations would only cost time
+            mirror.trial_allowance = 0
         arguments = numbered.arguments(folder.id, secret)
         reply = self._worker.call(
             tasks.run_case,
