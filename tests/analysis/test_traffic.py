@@ -50,6 +50,7 @@ def test_work_is_counted_by_kind():
         "global_load_sectors": 32,
         "global_store_bytes": 512,
         "busiest_thread_accesses": 3,
+        "busiest_block_load_bytes": 64 * 16,
         "threads": 64,
     }
     assert {name: counters[name] for name in expected} == expected

@@ -15,6 +15,8 @@ def slice_like(values, skip, filler):
 
 
 def prepare(entry, x, out, x_skip, out_skip):
+    if x_skip == out_skip == 0:
+        return lambda: entry(x, out)
     _, x_slice = slice_like(x, x_skip, filler=1)
     around_out, out_slice = slice_like(out, out_skip, filler=-1)
 

@@ -2,6 +2,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Tolerance,
     at_least,
     at_most,
@@ -35,7 +36,9 @@ EXERCISE = Exercise(
         slices(1501, 3, 0),
         slices(40_001, 1, 1),
     ],
+    extra_cases=[slices(1502, 1, 2), slices(1503, 3, 1), slices(3, 2, 2), slices(1027, 1, 1)],
     large_case=slices(300_003, 0, 0),
+    sampled=[Sampled(slices(2**30 - 3, 0, 0), rows=["x"])],
     expected=lambda x, x_skip, out_skip: x,
     tolerance=Tolerance(relative=0),
     if_wrong="Work out by hand which elements are in your head, body and tail for this case. Is "

@@ -2,6 +2,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     at_least,
@@ -32,6 +33,13 @@ EXERCISE = Exercise(
         matrices(5, 168, 264),
         matrices(256, 384, 256),
     ],
+    extra_cases=[
+        matrices(9, 8, 8),  # fewer tiles of K than there are stages
+        matrices(9, 8, 13),
+        matrices(9, 13, 8),
+        matrices(9, 8, 8).sliced(a=1, b=4, out=2),
+    ],
+    sampled=[Sampled(matrices(999_999, 8, 1072), rows=["a"]), Sampled(matrices(1073, 8, 999_992))],
     expected=lambda a, b: a @ b,
     tolerance=Tolerance(relative=1e-3, absolute=1e-3),
     if_wrong=(

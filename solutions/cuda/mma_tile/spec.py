@@ -4,6 +4,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     at_least,
@@ -41,6 +42,12 @@ EXERCISE = Exercise(
         matrices(70, 5, 42),
         matrices(64, 128, 64),
     ],
+    extra_cases=[
+        matrices(21, 32, 11),
+        matrices(16, 38, 8),
+        matrices(16, 32, 8).sliced(a=1, b=1, out=1),
+    ],
+    sampled=[Sampled(matrices(999_999, 5, 1073), rows=["a"]), Sampled(matrices(1073, 5, 999_999))],
     expected=lambda a, b: a @ b,
     tolerance=Tolerance(relative=1e-3, absolute=1e-3),
     if_wrong=(

@@ -2,6 +2,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     at_least,
@@ -24,6 +25,8 @@ def pixels(n):
 EXERCISE = Exercise(
     entry="apply_curve",
     cases=[pixels(4500), pixels(1), pixels(65_536)],
+    extra_cases=[pixels(4100).sliced(raw=1), pixels(4100).sliced(curve=1, out=2)],
+    sampled=[Sampled(pixels(2**30 - 3), rows=["raw"])],
     expected=lambda raw, curve: curve[raw],
     tolerance=Tolerance(relative=0),
     host_may_read=["curve"],  # a pixel needs only its own entry

@@ -4,6 +4,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Tolerance,
     Values,
     at_least,
@@ -12,15 +13,26 @@ from gpulearn.grading.spec import (
 )
 
 
-def eighths(length):
+def eighths(length, low=2, high=64):
     """Small multiples of 1/8 add up exactly, so that one lost element shows in any sum."""
-    x = Values((length,), "float32", lambda rng, shape: rng.integers(2, 64, shape, np.int8) / 8)
+    x = Values(
+        (length,), "float32", lambda rng, shape: rng.integers(low, high, shape, np.int32) / 8
+    )
     return Case(x=x, out=output(1))
 
 
 EXERCISE = Exercise(
     entry="reduce_sum",
     cases=[eighths(5003), eighths(1), eighths(33), eighths(4096), eighths(200_000)],
+    extra_cases=[
+        eighths(5003, low=-64, high=-1).named("x[5003], all negative"),
+        eighths(61, low=-(2**18), high=2**18).named("x[61], with more digits than float16 has"),
+        eighths(4100).sliced(x=1),
+        eighths(2).sliced(x=1),
+        eighths(1030).sliced(x=2),
+    ],
+    large_case=eighths(1_050_001, low=1, high=4),  # more than 1,024 blocks of 1,024
+    sampled=[Sampled(eighths(2**30 - 3))],
     expected=lambda x: x.sum(keepdims=True),
     tolerance=Tolerance(relative=2e-7),
     if_wrong="Is every element added once, and does every warp's sum reach `out`? If the sum is a "

@@ -6,8 +6,10 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
+    Values,
     at_least,
     at_most,
     integers,
@@ -24,6 +26,16 @@ def steps(n, low=-1000, high=9000):
     return Case(x=integers(n, low=low, high=high), out=output(n, dtype="int32"))
 
 
+def zeros_then_negative(n):
+    """No value of a partial sum is free to mean "not ready", and each needs all 32 bits."""
+
+    def draw(rng, shape):
+        return rng.integers(-200_000, -100_000, shape) * (np.arange(n) > 8200)
+
+    case = Case(x=Values((n,), "int32", draw), out=output(n, dtype="int32"))
+    return case.named(f"{case}, with zeros and then large negative values")
+
+
 def restarting(x, every):
     padded = np.pad(x, (0, -x.size % every))
     return padded.reshape(-1, every).cumsum(axis=1).ravel()[: x.size]
@@ -32,7 +44,13 @@ def restarting(x, every):
 EXERCISE = Exercise(
     entry="prefix_sum",
     cases=[steps(5003), steps(1), steps(33), steps(131_072)],
+    extra_cases=[
+        zeros_then_negative(21_001),
+        steps(4100).sliced(x=1),
+        steps(4100).sliced(out=2),
+    ],
     large_case=steps(1_050_001, high=4000),  # more than 1,024 stretches of 1,024
+    sampled=[Sampled(steps(2**30 - 3, low=-1, high=2))],
     expected=lambda x: x.cumsum(),
     dtype="int32",
     tolerance=Tolerance(relative=0),

@@ -2,6 +2,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     at_least,
@@ -39,6 +40,9 @@ EXERCISE = Exercise(
         matrices(129, 16, 131),
         matrices(256, 64, 256),
     ],
+    # Whole tiles along K with partial ones along M and N, the reverse, and a single tile of K.
+    extra_cases=[matrices(129, 32, 132), matrices(128, 20, 128), matrices(128, 8, 128)],
+    sampled=[Sampled(matrices(999_999, 3, 1073), rows=["a"]), Sampled(matrices(1073, 3, 999_999))],
     expected=lambda a, b: a @ b,
     tolerance=Tolerance(relative=1e-4, absolute=1e-4),
     if_wrong="Check that a's tile is stored and read as [k][row], that each total goes to the row "

@@ -1,4 +1,14 @@
-from gpulearn.grading.spec import Benchmark, Case, Exercise, Slip, Tolerance, normal, output, within
+from gpulearn.grading.spec import (
+    Benchmark,
+    Case,
+    Exercise,
+    Sampled,
+    Slip,
+    Tolerance,
+    normal,
+    output,
+    within,
+)
 
 
 def matrices(m, k, n):
@@ -22,6 +32,15 @@ EXERCISE = Exercise(
         matrices(130, 41, 259),
         matrices(256, 64, 256),
     ],
+    extra_cases=[
+        # Whole tiles along K with partial ones along M and N, and the reverse.
+        matrices(129, 32, 132),
+        matrices(128, 20, 128),
+        # The rows of only one input are aligned for a float4.
+        matrices(128, 18, 128),
+        matrices(128, 16, 131),
+    ],
+    sampled=[Sampled(matrices(999_999, 3, 1073), rows=["a"]), Sampled(matrices(1073, 3, 999_999))],
     expected=lambda a, b: a @ b,
     tolerance=Tolerance(relative=1e-4, absolute=1e-4),
     if_wrong="total[i][j] must go to the row that its i was read from, and the column that its j "

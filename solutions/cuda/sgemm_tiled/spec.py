@@ -1,4 +1,14 @@
-from gpulearn.grading.spec import Benchmark, Case, Exercise, Slip, Tolerance, normal, output, within
+from gpulearn.grading.spec import (
+    Benchmark,
+    Case,
+    Exercise,
+    Sampled,
+    Slip,
+    Tolerance,
+    normal,
+    output,
+    within,
+)
 
 
 def matrices(m, k, n):
@@ -22,6 +32,9 @@ EXERCISE = Exercise(
         matrices(2, 200, 67),
         matrices(64, 128, 128),
     ],
+    # Whole tiles along K with partial ones along M and N, and the reverse.
+    extra_cases=[matrices(37, 64, 44), matrices(64, 36, 32)],
+    sampled=[Sampled(matrices(999_999, 3, 1073), rows=["a"]), Sampled(matrices(1073, 3, 999_999))],
     expected=lambda a, b: a @ b,
     tolerance=Tolerance(relative=1e-4, absolute=1e-4),
     if_wrong="Check each row length: a[row * K + k], b[k * N + col] and out[row * N + col]. Slots "

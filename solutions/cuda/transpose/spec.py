@@ -2,6 +2,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Tolerance,
     at_most,
     no_fewer_than,
@@ -18,7 +19,12 @@ def matrix(rows, cols):
 EXERCISE = Exercise(
     entry="cuda_transpose",
     cases=[matrix(70, 131), matrix(1, 1), matrix(147, 20), matrix(64, 64), matrix(128, 256)],
+    extra_cases=[matrix(68, 67), matrix(64, 64).sliced(x=1), matrix(64, 64).sliced(out=2)],
     large_case=matrix(2, 4100),
+    sampled=[
+        Sampled(matrix(*shape), expected_at=lambda name, index, x: x[index[::-1]])
+        for shape in [(999_999, 2147), (2147, 999_999)]
+    ],
     expected=lambda x: x.T,
     tolerance=Tolerance(relative=0),
     if_wrong="Two things are transposed: the place of the tile in the matrix, and the place of "

@@ -1,4 +1,13 @@
-from gpulearn.grading.spec import Benchmark, Case, Exercise, Tolerance, normal, output, within
+from gpulearn.grading.spec import (
+    Benchmark,
+    Case,
+    Exercise,
+    Sampled,
+    Tolerance,
+    normal,
+    output,
+    within,
+)
 
 
 def vectors(length):
@@ -8,7 +17,14 @@ def vectors(length):
 EXERCISE = Exercise(
     entry="cuda_add",
     cases=[vectors(1003), vectors(1), vectors(2048), vectors(2049), vectors(20_000)],
+    extra_cases=[
+        vectors(1030).sliced(a=1),
+        vectors(1030).sliced(b=2),
+        vectors(1030).sliced(out=3),
+        vectors(1030).sliced(a=1, b=1, out=1),
+    ],
     large_case=vectors(300_001),
+    sampled=[Sampled(vectors(2**30 - 3), rows=["a", "b"])],
     expected=lambda a, b: a + b,
     tolerance=Tolerance(relative=1e-6),
     if_found={

@@ -4,7 +4,9 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Tolerance,
+    Values,
     at_most,
     normal,
     output,
@@ -18,9 +20,19 @@ def lists(rows, cols):
     return Case(x=normal(rows, cols), out=output(rows, cols))
 
 
+def ties_and_extremes(rows, cols):
+    largest = np.finfo(np.float32).max
+    choices = [-largest, -1e31, -1, 0, 1, np.nextafter(np.float32(1), 2), 1e31, largest]
+    x = Values((rows, cols), "float32", lambda rng, shape: rng.choice(choices, shape))
+    case = Case(x=x, out=output(rows, cols))
+    return case.named(f"{case}, with ties and the largest finite values")
+
+
 EXERCISE = Exercise(
     entry="sort_rows",
     cases=[lists(11, 21), lists(1, 1), lists(70, 5), lists(256, 32)],
+    extra_cases=[ties_and_extremes(9, 31), lists(9, 32).sliced(x=1, out=2)],
+    sampled=[Sampled(lists(51_000_001, 21), rows=["x"])],
     expected=lambda x: np.sort(x, axis=1),
     tolerance=Tolerance(relative=0),
     if_wrong="A lane's partner is `lane ^ distance`, and each needs the other's value. Spare lanes "

@@ -6,6 +6,8 @@ from gpulearn.grading.harness import broken_rule
 
 
 def prepare(entry, readings, gains, offset, out, margin):
+    if not margin:
+        return lambda: entry(readings, gains, offset, out)
     rows, cols = readings.shape
     crop = cp.full((rows, cols + 2 * margin), -1, cp.float32)[:, margin : margin + cols]
     crop[...] = readings

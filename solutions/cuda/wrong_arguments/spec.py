@@ -1,6 +1,7 @@
 from gpulearn.grading.spec import (
     Case,
     Exercise,
+    Sampled,
     Tolerance,
     at_most,
     normal,
@@ -30,6 +31,8 @@ STRIDE = (
 EXERCISE = Exercise(
     entry="apply_gains",
     cases=[scan(5, 37, 0.5), scan(1, 1, -1.1), scan(19, 6, 3, margin=3), scan(100, 300, 0.1, 8)],
+    extra_cases=[scan(7, 1, 0, margin=2), scan(1, 300, -2, margin=1)],
+    sampled=[Sampled(scan(499_999, 2147, 0.5), rows=["readings"])],
     expected=lambda readings, gains, offset, margin: readings * gains + offset,
     tolerance=Tolerance(relative=1e-5, absolute=1e-5),
     if_wrong="Compare each argument with its parameter: its place, its type and its unit. An "

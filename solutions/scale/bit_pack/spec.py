@@ -5,10 +5,12 @@ from gpulearn.grading.spec import (
     Case,
     Exercise,
     Result,
+    Sampled,
     Slip,
     Tolerance,
     Values,
     at_most,
+    integers,
     output,
 )
 
@@ -49,9 +51,20 @@ def expected(values, words, width, straddles=True):
     }
 
 
-def stream(n, width):
+def expected_at(name, index, values, words, width):
+    """Gathers the elements one bit at a time, from wherever the stream has each."""
+    if name == "packed":
+        source, bits = values, np.divmod(32 * index[0][:, None] + np.arange(32), width)
+    else:
+        source, bits = words, np.divmod(width * index[0][:, None] + np.arange(width), 32)
+    element, bit = bits
+    return ((source[element] >> bit & 1) << np.arange(bit.shape[1])).sum(axis=1)
+
+
+def stream(n, width, zeros=0):
     def draw(rng, shape):
         values = rng.integers(0, 2**width, n, np.uint32)
+        values[:zeros] = 0
         values[-1] |= 1 << (width - 1)  # so that losing the very last bit shows
         return values
 
@@ -61,6 +74,17 @@ def stream(n, width):
         words=Values((count,), "uint32", lambda rng, shape: to_words(draw(rng, shape), width)),
         width=width,
         packed=output(count, dtype="uint32"),
+        unpacked=output(n, dtype="uint32"),
+    ).named(f"{n:,} values, width={width}" + f", starting with {zeros} zeros" * bool(zeros))
+
+
+def longest_stream(width):
+    n = 2**25
+    return Case(
+        values=integers(n, high=2**width, dtype="uint32"),
+        words=integers(n * width // 32, high=2**32, dtype="uint32"),
+        width=width,
+        packed=output(n * width // 32, dtype="uint32"),
         unpacked=output(n, dtype="uint32"),
     ).named(f"{n:,} values, width={width}")
 
@@ -91,6 +115,12 @@ EXERCISE = Exercise(
         stream(260, 8),
         stream(32_768, 11),
     ],
+    extra_cases=[
+        *(stream(301, width) for width in (2, 3, 16, 17, 24)),
+        stream(301, 7, zeros=100),
+        stream(1024, 8).sliced(values=1, words=2, packed=3, unpacked=1),
+    ],
+    sampled=[Sampled(longest_stream(31), expected_at=expected_at)],
     expected=expected,
     dtype="uint32",
     tolerance=Tolerance(relative=0),

@@ -5,10 +5,12 @@ from gpulearn.grading.spec import (
     Case,
     Exercise,
     Result,
+    Sampled,
     Slip,
     Tolerance,
     Values,
     at_most,
+    integers,
     output,
 )
 
@@ -40,14 +42,35 @@ def expected(values, planes):
     }
 
 
-def words(n):
+def expected_at(name, index, values, planes):
+    lanes = np.arange(32)
+    if name == "shuffled":
+        plane, group = (axis[:, None] for axis in index)
+        bits = values[32 * group + lanes] >> plane
+    else:
+        group, lane = np.divmod(index[0][:, None], 32)
+        bits = planes[lanes, group] >> lane
+    return ((bits & 1) << lanes).sum(axis=1)
+
+
+def words(n, bits=32):
     def draw(rng, shape):
-        return rng.integers(0, 2**32, n, np.uint32)
+        return rng.integers(0, 2**bits, n, np.uint32)
 
     shape = (32, -(-n // 32))
     return Case(
         values=Values((n,), "uint32", draw),
         planes=Values(shape, "uint32", lambda rng, shape: to_planes(draw(rng, shape))),
+        shuffled=output(*shape, dtype="uint32"),
+        restored=output(n, dtype="uint32"),
+    ).named(f"{n:,} values" + f" of {bits} bits" * (bits < 32))
+
+
+def many_words(n):
+    shape = (32, -(-n // 32))
+    return Case(
+        values=integers(n, high=2**32, dtype="uint32"),
+        planes=integers(*shape, high=2**32, dtype="uint32"),
         shuffled=output(*shape, dtype="uint32"),
         restored=output(n, dtype="uint32"),
     ).named(f"{n:,} values")
@@ -67,6 +90,11 @@ def library(values, planes, shuffled, restored):
 EXERCISE = Exercise(
     entry="BitShuffler",
     cases=[words(1100), words(1), words(96), words(16_384)],
+    extra_cases=[
+        words(1100, bits=3),
+        words(2048).sliced(values=1, planes=2, shuffled=3, restored=1),
+    ],
+    sampled=[Sampled(many_words(2**30 - 32), expected_at=expected_at)],
     expected=expected,
     dtype="uint32",
     tolerance=Tolerance(relative=0),

@@ -5,6 +5,7 @@ from gpulearn.grading.spec import (
     Budget,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     Values,
@@ -14,11 +15,20 @@ from gpulearn.grading.spec import (
 )
 
 
+def unused(rng, shape):
+    """NaN alone would not do: a maximum ignores it."""
+    return rng.choice([np.nan, np.inf, 30_000, -30_000], (*shape[:2], 1))
+
+
+def position_for(length):
+    return Values((1,), "int32", lambda rng, shape: np.array([length - 1]))
+
+
 def cache(heads, capacity, size, length, spread=2.0, mean=0.0):
     def draw(mean):
         def filled(rng, shape):
             drawn = rng.standard_normal(shape, np.float32) + mean
-            drawn[:, length:] = np.nan
+            drawn[:, length:] = unused(rng, drawn[:, length:].shape)
             return drawn
 
         return Values((heads, capacity, size), "float16", filled)
@@ -27,8 +37,41 @@ def cache(heads, capacity, size, length, spread=2.0, mean=0.0):
         q=normal(heads, size, mean=-mean, spread=spread, dtype="float16"),
         keys=draw(mean),
         values=draw(0),
-        position=Values((1,), "int32", lambda rng, shape: np.array([length - 1])),
+        position=position_for(length),
     ).named(f"{heads} × {capacity} × {size}, at position {length - 1}")
+
+
+def extremes(capacity, size, length):
+    """Four heads, whose scores are all low, all high, or low but for an early or a late key."""
+    unit = 7 * size**0.5  # times a key's 56, this scores 392
+
+    def queries(rng, shape):
+        q = rng.standard_normal(shape)
+        q[:, 0], q[:, 1] = [-unit, unit, -unit, -unit], 2 * unit
+        return q
+
+    def keys(rng, shape):
+        k = rng.standard_normal(shape)
+        k[..., 0], k[..., 1] = 56, 0
+        k[2, 3, 1] = k[3, length - 2, 1] = 56
+        k[:, length:] = unused(rng, k[:, length:].shape)
+        return k
+
+    return Case(
+        q=Values((4, size), "float16", queries),
+        keys=Values((4, capacity, size), "float16", keys),
+        values=normal(4, capacity, size, mean=1, dtype="float16"),
+        position=position_for(length),
+    ).named(f"4 × {capacity} × {size}, at position {length - 1}, with scores from -400 to 400")
+
+
+def full_cache(heads, capacity, size):
+    return Case(
+        q=normal(heads, size, dtype="float16"),
+        keys=normal(heads, capacity, size, dtype="float16"),
+        values=normal(heads, capacity, size, dtype="float16"),
+        position=position_for(capacity),
+    ).named(f"{heads} × {capacity} × {size}, at position {capacity - 1}")
 
 
 def attend(q, keys, values, length, scale):
@@ -52,10 +95,16 @@ EXERCISE = Exercise(
         cache(3, 90, 16, length=7),
         cache(3, 90, 16, length=1),
         cache(2, 301, 16, length=301, spread=1, mean=6),  # every score is far below 0
-        cache(1, 2401, 128, length=2177, spread=4),
+        cache(1, 2401, 128, length=2049, spread=4),
         cache(2, 4096, 64, length=1500),
     ],
+    extra_cases=[
+        extremes(601, 32, length=523),
+        cache(2, 1024, 16, length=512),
+        cache(1, 1, 16, length=1),
+    ],
     large_case=cache(1, 65536, 16, length=65001),
+    sampled=[Sampled(full_cache(128, 65536, 16))],
     expected=lambda q, keys, values, position: attend(
         q, keys, values, position[0] + 1, q.shape[1] ** -0.5
     ),
@@ -94,6 +143,12 @@ EXERCISE = Exercise(
             "more, and merge their peaks, totals and blends in a second kernel.",
             is_floor=True,
             is_fixed=True,
+        ),
+        at_most(
+            230_400,
+            "busiest_block_load_bytes",
+            "The parts are so long that most have no token in use, and one program does nearly "
+            "all of a head's work. Use shorter parts, or let the parts take tiles in rotation.",
         ),
         within(
             1.4,

@@ -62,7 +62,7 @@ def prepare(entry, x, cache, position, **tensors):
     )
     ops = SimpleNamespace(**{name: guarded(name, it) for name, it in vars(kernels).items()})
     layer, at = (
-        SimpleNamespace(**tensors, eps=1e-5),
+        SimpleNamespace(**tensors),
         torch.tensor([position], dtype=torch.int32).cuda(),
     )
     keys, values = used = cache.clone()

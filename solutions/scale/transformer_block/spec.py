@@ -14,7 +14,7 @@ from gpulearn.grading.spec import (
 )
 
 
-def block(heads, size, capacity, position, outlier=0):
+def block(heads, size, capacity, position, outlier=0, eps=1e-5):
     width = heads * size
 
     def draw_x(rng, shape):
@@ -31,13 +31,16 @@ def block(heads, size, capacity, position, outlier=0):
         )
         tensors[f"{name}_bias"] = normal(rows * width, spread=0.5, dtype="float16")
     return Case(
-        **tensors, cache=normal(2, heads, capacity, size, dtype="float16"), position=position
+        **tensors,
+        cache=normal(2, heads, capacity, size, dtype="float16"),
+        position=position,
+        eps=eps,
     ).named(f"{heads} heads of {size}, at position {position} of {capacity}")
 
 
-def through_block(x, cache, position, mistake="", **layer):
+def through_block(x, cache, position, eps, mistake="", **layer):
     def norm(name, x):
-        return (x - x.mean()) / np.sqrt(x.var() + 1e-5) * layer[f"{name}_weight"] + layer[
+        return (x - x.mean()) / np.sqrt(x.var() + eps) * layer[f"{name}_weight"] + layer[
             f"{name}_bias"
         ]
 
@@ -75,9 +78,11 @@ EXERCISE = Exercise(
     cases=[
         block(3, 16, capacity=21, position=4),
         block(3, 16, capacity=21, position=0, outlier=3000),
-        block(9, 32, capacity=70, position=69),
+        block(9, 32, capacity=70, position=69, eps=0.5),
         block(3, 16, capacity=21, position=12),
     ],
+    extra_cases=[block(1, 64, capacity=1, position=0)],
+    large_case=block(9, 128, capacity=21, position=4),  # wider than a block of 1,024
     expected=through_block,
     tolerance=Tolerance(relative=1e-5, absolute=0.02),
     results={"the new key": CACHED, "the new value": CACHED},

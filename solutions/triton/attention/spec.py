@@ -4,6 +4,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     Values,
@@ -19,25 +20,30 @@ def heads(*shape):
     return Case(q=q, k=k, v=v)
 
 
-def extreme_queries(rng, shape):
-    q = rng.standard_normal(shape)
-    q[..., 0] = rng.choice([-40, 40], shape[:-1])  # moves a whole row of scores by 200
-    q[..., 1] = rng.choice([0, 30], shape[:-1])  # and in half the rows, lifts one by 150 more
-    return q
+def extremes(length, size, high_keys):
+    """Scores at both ends of the range, ties, and values whose plain sum overflows float16."""
+    shape, unit = (1, 1, length, size), 7 * size**0.5  # times a key's 56, this scores 392
 
+    def queries(rng, shape):
+        q = rng.standard_normal(shape)
+        kind = np.arange(length) % 5
+        q[..., 0] = np.where(kind == 0, unit, -unit)  # moves a whole row of scores
+        q[..., 1], q[..., 2] = 2 * unit * (kind == 1), 2 * unit * (kind == 2)  # lifts one key
+        q[..., kind == 3, :] = 0
+        return q
 
-def extreme_keys(rng, shape):
-    k = rng.standard_normal(shape)
-    k[..., 0], k[..., 1], k[..., 3, 1] = 40, 0, 40
-    return k
+    def keys(rng, shape):
+        k = rng.standard_normal(shape)
+        k[..., 0], k[..., 1:3] = 56, 0
+        k[..., high_keys, [1, 2]] = 56
+        return k
 
+    def values(rng, shape):
+        return rng.standard_normal(shape) + 1000 * (np.arange(size) == 0)
 
-def extremes(*shape):
-    return Case(
-        q=Values(shape, "float16", extreme_queries),
-        k=Values(shape, "float16", extreme_keys),
-        v=normal(*shape, dtype="float16"),
-    ).named(f"q, k, v[{' × '.join(map(str, shape))}], with scores from -200 to 350")
+    q, k, v = (Values(shape, "float16", draw) for draw in (queries, keys, values))
+    name = f"q, k, v[{' × '.join(map(str, shape))}], with scores from -400 to 400"
+    return Case(q=q, k=k, v=v).named(name)
 
 
 def expected(q, k, v):
@@ -95,10 +101,12 @@ EXERCISE = Exercise(
     cases=[
         heads(2, 3, 70, 16),
         heads(3, 1, 1, 32),
-        heads(1, 2, 133, 128),
-        extremes(1, 1, 320, 64),
+        heads(1, 2, 37, 128),
+        extremes(261, 128, high_keys=[3, 259]),
         heads(1, 2, 256, 64),
     ],
+    extra_cases=[heads(1, 1, 320, 64), heads(2, 1, 160, 32)],
+    sampled=[Sampled(heads(65_535, 1, 333, 16), rows=["q", "k", "v"])],
     expected=expected,
     tolerance=Tolerance(relative=3e-3, absolute=3e-3),
     if_wrong=(

@@ -2,11 +2,32 @@ import math
 
 import numpy as np
 
-from gpulearn.grading.spec import Benchmark, Case, Exercise, Slip, Tolerance, normal, within
+from gpulearn.grading.spec import (
+    Benchmark,
+    Case,
+    Exercise,
+    Sampled,
+    Slip,
+    Tolerance,
+    Values,
+    normal,
+    within,
+)
 
 
 def layer(rows, cols):
     return Case(x=normal(rows, cols, dtype="float16"), bias=normal(cols, dtype="float16"))
+
+
+def every_magnitude(rng, shape):
+    return rng.choice([-1, 0, 1], shape) * np.geomspace(1e-3, 30_000, shape[-1])
+
+
+def extremes(rows, cols):
+    return Case(
+        x=Values((rows, cols), "float16", every_magnitude),
+        bias=Values((cols,), "float16", every_magnitude),
+    ).named(f"x[{rows} × {cols}], bias[{cols}], with values up to ±30,000")
 
 
 def gelu(z):
@@ -35,6 +56,11 @@ EXERCISE = Exercise(
     entry="bias_gelu",
     dtype="float16",
     cases=[layer(5, 37), layer(1, 1), layer(3, 4501), layer(70, 3), layer(16, 2048)],
+    extra_cases=[extremes(7, 301)],
+    sampled=[
+        Sampled(layer(29_000_001, 37), rows=["x"]),
+        Sampled(layer(535, 1_999_999), rows=["x"]),
+    ],
     expected=lambda x, bias: gelu(x + bias),
     tolerance=Tolerance(relative=1e-3, absolute=1e-5),
     if_wrong=(

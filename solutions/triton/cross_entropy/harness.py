@@ -11,9 +11,11 @@ ONE_EACH = (
 )
 
 
-def prepare(entry, logits, labels, dlosses):
+def prepare(entry, logits, labels, dlosses, dlosses_stride=1):
     logits = logits.detach().requires_grad_()
     dlosses = dlosses.expand(len(logits))  # a single number arrives as it would from sum()
+    if dlosses_stride > 1:
+        dlosses = dlosses.new_zeros(len(logits), dlosses_stride)[:, 0].copy_(dlosses)
 
     def step():
         losses = entry(logits, labels)

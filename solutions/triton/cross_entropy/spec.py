@@ -5,6 +5,7 @@ from gpulearn.grading.spec import (
     Case,
     Exercise,
     Result,
+    Sampled,
     Slip,
     Tolerance,
     Values,
@@ -14,10 +15,12 @@ from gpulearn.grading.spec import (
     within,
 )
 
+SIGNS = np.array([1, -1, 0.5, -0.5, 0.25, 0])
+
 
 def batch(rows, words, mean=0, summed=False):
     def with_both_ends(rng, shape):
-        return [words - 1, *rng.integers(words, size=rows - 2), 0]
+        return [words - 1, *rng.integers(words, size=max(rows - 2, 0)), 0][:rows]
 
     return Case(
         logits=normal(rows, words, mean=mean, spread=2),
@@ -30,7 +33,25 @@ def batch(rows, words, mean=0, summed=False):
     )
 
 
-def expected(logits, labels, dlosses):
+def extremes():
+    """The label has the lowest logit, or the highest by far, or the highest by a little."""
+
+    def draw(rng, shape):
+        logits = rng.uniform(-200, -198, shape)
+        logits[0, -1] = logits[1, 0] = logits[2, 5] = logits[3, 5] = 200
+        logits[3, 9] = 193
+        logits[5] = 0
+        return logits
+
+    return Case(
+        logits=Values((6, 37), "float32", draw),
+        labels=Values((6,), "int64", lambda rng, shape: [3, 20, 5, 5, 0, 36]),
+        dlosses=Values((6,), "float32", lambda rng, shape: rng.uniform(1, 2) * SIGNS),
+        dlosses_stride=3,
+    ).named("logits[6 × 37] from -200 to 200, with a dlosses of stride 3")
+
+
+def expected(logits, labels, dlosses, dlosses_stride=1):
     picked = np.arange(len(logits)), labels
     peak = logits.max(axis=1)
     chances = np.exp(logits - peak[:, None])
@@ -42,13 +63,13 @@ def expected(logits, labels, dlosses):
 
 
 def scaled_by(factor):
-    def gives(logits, labels, dlosses):
+    def gives(logits, labels, dlosses, **_):
         return {"dlogits": expected(logits, labels, factor(dlosses, len(logits)))["dlogits"]}
 
     return gives
 
 
-def without_the_label(logits, labels, dlosses):
+def without_the_label(logits, labels, dlosses, **_):
     dlogits = expected(logits, labels, dlosses)["dlogits"]
     dlogits[np.arange(len(logits)), labels] += dlosses
     return {"dlogits": dlogits}
@@ -72,8 +93,11 @@ EXERCISE = Exercise(
         batch(3, 20_011),
         batch(16, 8192),
     ],
+    extra_cases=[extremes(), batch(1, 2)],
+    sampled=[Sampled(batch(66_001, 128_256), rows=["logits", "labels", "dlosses"])],
     expected=expected,
-    tolerance=Tolerance(relative=1e-3, absolute=1e-6),
+    # An lse near 200 is rounded by about 1e-5, and `chances - 1` keeps all of that error.
+    tolerance=Tolerance(relative=1e-3, absolute=1e-4),
     results={
         "losses": Result(
             tolerance=Tolerance(relative=1e-4, absolute=1e-4),

@@ -5,6 +5,7 @@ from gpulearn.grading.spec import (
     Budget,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     at_most,
@@ -24,8 +25,13 @@ def layer(rows, cols):
 EXERCISE = Exercise(
     entry="gemv",
     dtype="float16",
-    # Sizes of 1 and multiples of 16 each make Triton compile again, so the others avoid both.
+    # Sizes of 1 and multiples of 16 each make Triton compile again, so most cases avoid both.
     cases=[layer(37, 300), layer(3, 9001), layer(261, 5), layer(ROWS, COLS)],
+    extra_cases=[layer(1, 1), layer(7, 1024).sliced(weight=1, x=3)],
+    sampled=[
+        Sampled(layer(29_000_001, 37), rows=["weight"]),
+        Sampled(layer(535, 1_999_999)),  # the rounding of so long a sum may exceed the tolerance
+    ],
     expected=lambda weight, x: weight @ x,
     tolerance=Tolerance(relative=1e-3, absolute=1e-3),
     if_wrong=(

@@ -6,8 +6,10 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
+    Values,
     at_most,
     integers,
     normal,
@@ -18,13 +20,23 @@ from gpulearn.grading.spec import (
 ROWS_AT_ONCE = 64  # unpacked, the benchmark's matrix would take 4 GiB in float64
 
 
-def layer(rows, groups):
+def layer(rows, groups, x=None):
     return Case(
         words=integers(rows, groups * 16, low=-(2**31), high=2**31),
         scales=uniform(rows, groups, low=0.005, high=0.02, dtype="float16"),
         zeros=integers(rows, groups, high=16, dtype="uint8"),
-        x=normal(groups * 128, dtype="float16"),
+        x=x or normal(groups * 128, dtype="float16"),
     )
+
+
+def with_outlier(rows, groups):
+    def draw(rng, shape):
+        x = rng.standard_normal(shape)
+        x[150] = -20_000
+        return x
+
+    case = layer(rows, groups, Values((groups * 128,), "float16", draw))
+    return case.named(f"{case}, with an outlier of -20,000 in x")
 
 
 def code(words, j):
@@ -66,8 +78,13 @@ def in_float16(words, scales, zeros):
 EXERCISE = Exercise(
     entry="gemv_int4",
     dtype="float16",
-    # Sizes of 1 and multiples of 16 each make Triton compile again, so the others avoid both.
+    # Sizes of 1 and multiples of 16 each make Triton compile again, so most cases avoid both.
     cases=[layer(13, 3), layer(3, 67), layer(75, 2), layer(32, 64)],
+    extra_cases=[with_outlier(13, 3), layer(1, 1), layer(5, 32)],
+    sampled=[
+        Sampled(layer(22_000_001, 3), rows=["words", "scales", "zeros"]),
+        Sampled(layer(4093, 16_381)),  # the rounding of so long a sum may exceed the tolerance
+    ],
     expected=product,
     tolerance=Tolerance(relative=2e-3, absolute=1e-2),
     if_wrong=(

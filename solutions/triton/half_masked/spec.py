@@ -2,8 +2,8 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Tolerance,
-    at_most,
     normal,
     uniform,
     within,
@@ -18,8 +18,9 @@ EXERCISE = Exercise(
     entry="calibrate",
     cases=[picture(13, 200), picture(1, 1), picture(150, 7), picture(64, 400)],
     large_case=picture(3, 4100),
+    sampled=[Sampled(picture(16_383, 16_381), rows=["raw", "dark"])],
     expected=lambda raw, dark, gain: (raw - dark[:, None]) * gain,
-    tolerance=Tolerance(relative=0, absolute=1e-5),
+    tolerance=Tolerance(relative=1e-5, absolute=1e-5),
     if_wrong="A mask must be true for every real element, and false for every other place.",
     if_found={
         "uninitialized-read": "The store lets through a place that a load masked off. That place "
@@ -33,11 +34,11 @@ EXERCISE = Exercise(
             "global_store_sectors",
             "Keep a tile that runs along the rows, and mask the part that hangs over the edge.",
         ),
-        at_most(
-            0,
-            "library_launches",
-            "Padding, copying or filling with zeros is one more pass through memory. With the "
-            "right masks the kernel writes every element, so `torch.empty_like` is enough.",
+        within(
+            1.1,
+            "peak_memory_bytes",
+            "A padded copy of the picture takes more memory, and one more pass through it. With "
+            "the right masks, the kernel can use `raw` as it is.",
         ),
     ],
     benchmark=Benchmark(

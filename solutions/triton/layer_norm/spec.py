@@ -1,10 +1,35 @@
-from gpulearn.grading.spec import Benchmark, Case, Exercise, Slip, Tolerance, normal, within
+import numpy as np
+
+from gpulearn.grading.spec import (
+    Benchmark,
+    Case,
+    Exercise,
+    Sampled,
+    Slip,
+    Tolerance,
+    Values,
+    normal,
+    within,
+)
 
 
 def batch(rows, cols, eps=1e-5, mean=0.5, spread=1):
     x = normal(rows, cols, mean=mean, spread=spread)
     return Case(x=x, weight=normal(cols), bias=normal(cols), eps=eps).named(
         f"x[{rows} × {cols}] around {mean} ± {spread}, eps={eps}"
+    )
+
+
+def with_zeros(rng, shape):
+    x = np.maximum(rng.standard_normal(shape), 0)
+    x[1] = 0
+    return x
+
+
+def sparse_batch(rows, cols):
+    x = Values((rows, cols), "float32", with_zeros)
+    return Case(x=x, weight=normal(cols), bias=normal(cols), eps=1e-12).named(
+        f"x[{rows} × {cols}] after a ReLU, with a row of zeros, eps=1e-12"
     )
 
 
@@ -39,6 +64,8 @@ EXERCISE = Exercise(
         batch(2, 4093, spread=3),
         batch(24, 1024),
     ],
+    extra_cases=[sparse_batch(3, 37), batch(1, 2), batch(3, 4096, mean=-300)],
+    sampled=[Sampled(batch(29_000_001, 37), rows=["x"])],
     expected=with_rstd(lambda x, eps: (x.var(axis=1) + eps) ** -0.5),
     tolerance=Tolerance(relative=1e-4, absolute=5e-4),
     if_wrong=(

@@ -7,11 +7,13 @@ from gpulearn.grading.spec import (
     Case,
     Exercise,
     Result,
+    Sampled,
     Slip,
     Tolerance,
     Values,
     at_most,
     normal,
+    uniform,
     within,
 )
 
@@ -21,7 +23,7 @@ ACROSS_ROWS = (
 )
 
 
-def batch(rows, cols):
+def batch(rows, cols, eps=1e-5):
     @functools.cache
     def forward():
         """The statistics must be those of `x`, so the three are drawn together."""
@@ -29,7 +31,7 @@ def batch(rows, cols):
         x = rng.standard_normal((rows, cols), np.float32)
         x += rng.standard_normal((rows, 1), np.float32)
         x *= rng.uniform(0.5, 2, (rows, 1))
-        return {"x": x, "mean": x.mean(axis=1), "rstd": (x.var(axis=1) + 1e-5) ** -0.5}
+        return {"x": x, "mean": x.mean(axis=1), "rstd": (x.var(axis=1) + eps) ** -0.5}
 
     def saved(name, *shape):
         return Values(shape, "float32", lambda rng, size: forward()[name].copy())
@@ -40,6 +42,17 @@ def batch(rows, cols):
         weight=normal(cols),
         mean=saved("mean", rows),
         rstd=saved("rstd", rows),
+    ).named(f"x[{rows} × {cols}]")
+
+
+def many_rows(rows, cols):
+    """For a case whose values are not compared, so the statistics need not be those of `x`."""
+    return Case(
+        dy=normal(rows, cols),
+        x=normal(rows, cols),
+        weight=normal(cols),
+        mean=normal(rows),
+        rstd=uniform(rows, low=0.5, high=2),
     ).named(f"x[{rows} × {cols}]")
 
 
@@ -75,8 +88,10 @@ def library(dy, x, weight, mean, rstd):
 
 EXERCISE = Exercise(
     entry="layer_norm_backward",
-    cases=[batch(70, 37), batch(3, 4093), batch(1024, 256)],
+    cases=[batch(70, 37), batch(3, 4093, eps=0.1), batch(1024, 256)],
+    extra_cases=[batch(1, 2, eps=0.5)],
     large_case=batch(5003, 37),
+    sampled=[Sampled(many_rows(29_000_001, 37))],
     expected=expected,
     tolerance=Tolerance(relative=1e-4, absolute=1e-3),
     host_may_read=["mean", "rstd"],

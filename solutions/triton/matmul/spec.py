@@ -1,4 +1,13 @@
-from gpulearn.grading.spec import Benchmark, Case, Exercise, Tolerance, at_least, normal, within
+from gpulearn.grading.spec import (
+    Benchmark,
+    Case,
+    Exercise,
+    Sampled,
+    Tolerance,
+    at_least,
+    normal,
+    within,
+)
 
 
 def matrices(m, k, n):
@@ -13,10 +22,13 @@ EXERCISE = Exercise(
         matrices(70, 50, 45),
         matrices(1, 1, 1),
         matrices(3, 1030, 7),
-        matrices(590, 5, 131),
+        matrices(1100, 5, 131),
         matrices(80, 48, 144),
         matrices(256, 192, 256),
     ],
+    # Whole tiles along K with partial ones along M and N, and the reverse.
+    extra_cases=[matrices(80, 128, 48), matrices(128, 96, 128), matrices(128, 40, 128)],
+    sampled=[Sampled(matrices(999_999, 50, 1073), rows=["a"])],
     expected=lambda a, b: a @ b,
     tolerance=Tolerance(relative=1e-3, absolute=1e-3),
     if_wrong=(

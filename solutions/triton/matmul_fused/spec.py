@@ -4,6 +4,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     at_least,
@@ -37,8 +38,11 @@ def in_pytorch(x, weight, bias, skip):
 EXERCISE = Exercise(
     entry="matmul_fused",
     dtype="float16",
-    # Sizes of 1 and multiples of 16 each make Triton compile again, so the others avoid both.
-    cases=[layer(70, 50, 45), layer(3, 300, 7), layer(590, 5, 131), layer(256, 192, 128)],
+    # Triton compiles again for sizes of 1, and for multiples of 16, so most cases avoid both.
+    cases=[layer(70, 50, 45), layer(3, 300, 7), layer(1100, 5, 131), layer(256, 192, 128)],
+    # Whole tiles along K with partial ones along M and N, the reverse, and sizes of 1.
+    extra_cases=[layer(80, 128, 48), layer(128, 96, 128), layer(128, 48, 128), layer(1, 1, 1)],
+    sampled=[Sampled(layer(999_999, 50, 1073), rows=["x", "skip"])],
     expected=lambda x, weight, bias, skip: relu(x @ weight.T + bias) + skip,
     tolerance=Tolerance(relative=1e-3, absolute=1e-3),
     if_wrong=(

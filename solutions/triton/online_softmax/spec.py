@@ -4,11 +4,13 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Tolerance,
     Values,
     at_least,
     at_most,
     normal,
+    uniform,
     within,
 )
 
@@ -22,9 +24,9 @@ def rising_and_falling(rng, shape):
     return rng.standard_normal(shape) + np.linspace([-20, 20], [20, -20], shape[1]).T
 
 
-def one_early_peak(rng, shape):
-    scores = rng.standard_normal(shape) - 480
-    scores[:, 3] = 480
+def one_high_score(rng, shape):
+    scores = rng.uniform(-500, -498, shape)
+    scores[0, 3] = scores[1, -2] = 500
     return scores
 
 
@@ -43,11 +45,15 @@ EXERCISE = Exercise(
     cases=[
         Case(x=normal(5, 37)),
         Case(x=normal(1, 1)),
-        Case(x=normal(3, 50, mean=-480)).named("x[3 × 50], near -480"),
+        Case(x=uniform(3, 50, low=-500, high=-498)).named("x[3 × 50], near -500"),
         long_rows(rising_and_falling, "one row rising and one falling"),
-        long_rows(one_early_peak, "near -480 but for one 480"),
+        long_rows(one_high_score, "near -500 but for one 500, early or late"),
         long_rows(mostly_ruled_out, "mostly -inf, and the rest near -480"),
         Case(x=normal(2, 16384, spread=3)),
+    ],
+    sampled=[
+        Sampled(Case(x=normal(29_000_001, 37)), rows=["x"]),
+        Sampled(Case(x=normal(535, 1_999_999)), rows=["x"]),
     ],
     expected=expected,
     tolerance=Tolerance(relative=1e-4, absolute=1e-30),

@@ -1,6 +1,16 @@
 import numpy as np
 
-from gpulearn.grading.spec import Benchmark, Case, Exercise, Slip, Tolerance, normal, within
+from gpulearn.grading.spec import (
+    Benchmark,
+    Case,
+    Exercise,
+    Sampled,
+    Slip,
+    Tolerance,
+    Values,
+    normal,
+    within,
+)
 
 
 def expected(x):
@@ -14,6 +24,16 @@ def padded_with_zeros(x):
     return expected(np.pad(x, ((0, 0), (0, spare))))[:, :cols]
 
 
+def extremes(rng, shape):
+    """Rows at either end of the range, rows with both ends, and a row of ties."""
+    x = rng.uniform(-500, -498, shape)
+    x[1] *= -1
+    x[2, 0] = x[3, -1] = 500
+    x[4, :-1] *= -1
+    x[5] = 0
+    return x
+
+
 EXERCISE = Exercise(
     entry="softmax",
     cases=[
@@ -24,8 +44,13 @@ EXERCISE = Exercise(
         Case(x=normal(2, 4093, spread=3)),
         Case(x=normal(24, 1024)),
     ],
+    extra_cases=[
+        Case(x=Values((6, 50), "float32", extremes)).named("x[6 × 50], from -500 to 500"),
+        Case(x=normal(3, 4096)).sliced(x=1),
+    ],
+    sampled=[Sampled(Case(x=normal(29_000_001, 37)), rows=["x"])],
     expected=expected,
-    tolerance=Tolerance(relative=1e-4),
+    tolerance=Tolerance(relative=1e-4, absolute=1e-30),
     if_wrong=(
         "Check what the masked positions hold when the maximum and the sum are taken, and that "
         "exp never sees a large value."

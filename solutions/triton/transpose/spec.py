@@ -4,6 +4,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     at_most,
@@ -12,16 +13,24 @@ from gpulearn.grading.spec import (
     within,
 )
 
+EXPANDED_ROWS = 35
 LAYOUTS = {
     "contiguous": "both contiguous",
     "windows": "both windows in wider matrices",
     "columns": "x a transposed view, and out a window",
+    "steps": "x with steps of 2 rows and 3 columns, and out an unaligned window",
+    "expanded": "x one row with a stride of 0, and out a window",
 }
 
 
 def matrix(rows, cols, layout="contiguous"):
-    case = Case(x=normal(rows, cols), out=output(cols, rows), layout=layout)
+    x = normal(1 if layout == "expanded" else rows, cols)
+    case = Case(x=x, out=output(cols, rows), layout=layout)
     return case.named(f"x[{rows} × {cols}], out[{cols} × {rows}], {LAYOUTS[layout]}")
+
+
+def expected(x, layout):
+    return x.T.repeat(EXPANDED_ROWS, axis=1) if layout == "expanded" else x.T
 
 
 def only_diagonals(side):
@@ -45,8 +54,12 @@ EXERCISE = Exercise(
         matrix(37, 70, "columns"),
         matrix(256, 384, "windows"),
     ],
+    extra_cases=[matrix(67, 35, "steps"), matrix(EXPANDED_ROWS, 70, "expanded")],
     large_case=matrix(2, 4100),
-    expected=lambda x, layout: x.T,
+    sampled=[
+        Sampled(matrix(16_383, 16_381), expected_at=lambda name, index, x, layout: x[index[::-1]])
+    ],
+    expected=expected,
     tolerance=Tolerance(relative=0),
     if_wrong="Follow x[0, 1] and x[1, 0] through your kernel by hand. Each index must be "
     "multiplied by its own stride, and the grid's axes must match the kernel's.",

@@ -4,6 +4,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     at_most,
@@ -23,7 +24,9 @@ def counted_with_len(a, b):
 EXERCISE = Exercise(
     entry="triton_add",
     cases=[tensors(1000), tensors(1), tensors(4099), tensors(3, 50, 18), tensors(65_536)],
+    extra_cases=[tensors(2048).sliced(a=1, b=2)],
     large_case=tensors(300_001),
+    sampled=[Sampled(tensors(2**30 - 3), rows=["a", "b"])],
     expected=lambda a, b: a + b,
     tolerance=Tolerance(relative=1e-6),
     if_wrong="Every element needs a program. Count the elements with `numel()`, round the grid "

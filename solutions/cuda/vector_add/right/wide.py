@@ -1,4 +1,4 @@
-"""A float4 for each thread, and single elements at the end."""
+"""A float4 for each thread, and single elements at the end or where an array is not aligned."""
 
 import cupy as cp
 import numpy as np
@@ -7,11 +7,12 @@ ADD_SOURCE = r"""
 extern "C" __global__ void add(const float* a, const float* b, float* out, int n)
 {
     int t = blockIdx.x * blockDim.x + threadIdx.x;
-    if (4 * t + 3 < n) {
+    bool aligned = ((size_t)a | (size_t)b | (size_t)out) % 16 == 0;
+    if (aligned && 4 * t + 3 < n) {
         float4 p = reinterpret_cast<const float4*>(a)[t], q = reinterpret_cast<const float4*>(b)[t];
         reinterpret_cast<float4*>(out)[t] = make_float4(p.x + q.x, p.y + q.y, p.z + q.z, p.w + q.w);
     } else {
-        for (int i = 4 * t; i < n; ++i) out[i] = a[i] + b[i];
+        for (int i = 4 * t; i < min(n, 4 * t + 4); ++i) out[i] = a[i] + b[i];
     }
 }
 """

@@ -9,7 +9,7 @@ STEP = tl.constexpr(512)
 
 @triton.jit
 def losses_kernel(scores, labels, losses, log_totals, n):
-    r = tl.program_id(0)
+    r = tl.program_id(0).to(tl.int64)
     label = tl.load(labels + r)
     highest = tl.full((STEP,), -1e30, tl.float32)
     for start in range(0, n, STEP):
@@ -29,7 +29,7 @@ def losses_kernel(scores, labels, losses, log_totals, n):
 
 @triton.jit
 def slopes_kernel(incoming, stride, scores, labels, log_totals, out, n):
-    r = tl.program_id(0)
+    r = tl.program_id(0).to(tl.int64)
     factor, label = tl.load(incoming + r * stride), tl.load(labels + r)
     log_total = tl.load(log_totals + r)
     for start in range(0, n, STEP):

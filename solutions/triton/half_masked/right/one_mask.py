@@ -28,7 +28,7 @@ def calibrate_kernel(
 
 def calibrate(raw, dark, gain):
     rows, cols = raw.shape
-    out = torch.empty_like(raw)
+    out = torch.zeros_like(raw)
     tile = (8, 128)
     grid = (triton.cdiv(rows, tile[0]), triton.cdiv(cols, tile[1]))
     calibrate_kernel[grid](raw, dark, gain, out, rows, cols, *tile)

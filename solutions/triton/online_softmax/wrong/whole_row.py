@@ -1,6 +1,5 @@
-# expect: over-budget
-# says: at least
-# numbers: right
+# expect: broken-rule
+# says: a block of 16,384
 """The block grows with the row, as in the fused softmax."""
 
 import torch

@@ -1,0 +1,29 @@
+# expect: wrong-result
+"""Lanes beyond the row hold 1e30, and a real value can be larger."""
+
+import cupy as cp
+import numpy as np
+
+SORT_SOURCE = r"""
+extern "C" __global__ void sort_in_warps(const float* x, float* out, int rows, int cols)
+{
+    int row = blockIdx.x * 8 + threadIdx.x / 32, lane = threadIdx.x % 32;
+    if (row >= rows) return;
+    float mine = lane < cols ? x[row * cols + lane] : 1e30f;
+
+    for (int run = 2; run <= 32; run *= 2) {
+        for (int distance = run / 2; distance > 0; distance /= 2) {
+            bool keeps_smaller = ((lane & run) == 0) == ((lane & distance) == 0);
+            float theirs = __shfl_xor_sync(0xffffffff, mine, distance);
+            mine = keeps_smaller ? fminf(mine, theirs) : fmaxf(mine, theirs);
+        }
+    }
+    if (lane < cols) out[row * cols + lane] = mine;
+}
+"""
+sort_in_warps = cp.RawKernel(SORT_SOURCE, "sort_in_warps")
+
+
+def sort_rows(x, out):
+    rows, cols = x.shape
+    sort_in_warps(((rows + 7) // 8,), (256,), (x, out, np.int32(rows), np.int32(cols)))

@@ -1,0 +1,48 @@
+# expect: wrong-result
+"""Finds a word's first value in float32, which is exact only for short streams."""
+
+import cupy as cp
+import numpy as np
+
+STREAM_SOURCE = r"""
+extern "C" __global__ void pack_stream(const unsigned* values, unsigned* words, int width, int n)
+{
+    unsigned w = blockIdx.x * blockDim.x + threadIdx.x;
+    unsigned i = 32.0f * w / width;
+    if (i >= n) return;
+    int begins = i * width - 32 * w;  // where value i begins, from that bit: 0 or less
+    unsigned word = begins > 0 ? values[i] << begins : values[i] >> -begins;
+    for (++i, begins += width; begins < 32 && i < n; ++i, begins += width)
+        word |= values[i] << begins;
+    words[w] = word;
+}
+
+extern "C" __global__ void unpack_stream(const unsigned* words, unsigned* values, int width, int n)
+{
+    unsigned first = blockIdx.x * 4 * blockDim.x + threadIdx.x, low[4], high[4];
+    #pragma unroll  // all the loads first, so that they are under way together
+    for (int k = 0; k < 4; ++k) {
+        unsigned i = first + k * blockDim.x, bit = i * width;
+        low[k] = i < n ? words[bit / 32] : 0;
+        high[k] = i < n && bit % 32 + width > 32 ? words[bit / 32 + 1] : 0;
+    }
+    #pragma unroll
+    for (int k = 0; k < 4; ++k) {
+        unsigned i = first + k * blockDim.x, bit = i * width;
+        unsigned long long both = (unsigned long long)high[k] << 32 | low[k];
+        if (i < n) values[i] = (both >> bit % 32) & (0xffffffff >> (32 - width));
+    }
+}
+"""
+pack_stream = cp.RawKernel(STREAM_SOURCE, "pack_stream")
+unpack_stream = cp.RawKernel(STREAM_SOURCE, "unpack_stream")
+
+
+class BitPacker:
+    def pack(self, values, width, packed):
+        blocks = (packed.size + 255) // 256
+        pack_stream((blocks,), (256,), (values, packed, np.int32(width), np.int32(values.size)))
+
+    def unpack(self, words, width, unpacked):
+        blocks, n = (unpacked.size + 1023) // 1024, np.int32(unpacked.size)
+        unpack_stream((blocks,), (256,), (words, unpacked, np.int32(width), n))

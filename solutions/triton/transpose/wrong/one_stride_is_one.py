@@ -1,0 +1,26 @@
+# expect: bad-argument
+"""Takes every view for row-major or column-major."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def transpose_kernel(
+    x_ptr, out_ptr, rows, cols, x_row_stride, x_col_stride, out_row_stride,
+    TILE_ROWS: tl.constexpr, TILE_COLS: tl.constexpr,
+):  # fmt: skip
+    row = tl.program_id(0) * TILE_ROWS + tl.arange(0, TILE_ROWS)[:, None]
+    col = tl.program_id(1) * TILE_COLS + tl.arange(0, TILE_COLS)[None, :]
+    inside = (row < rows) & (col < cols)
+    tile = tl.load(x_ptr + row * x_row_stride + col * x_col_stride, mask=inside)
+    # The tile stays as it is. Its pointers do the turning: x[row, col] goes to out[col, row].
+    tl.store(out_ptr + col * out_row_stride + row, tile, mask=inside)
+
+
+def transpose(x, out):
+    rows, cols = x.shape
+    tile = (64, 64)
+    strides = (x.stride(0), 1) if x.stride(1) == 1 else (1, x.stride(1))
+    grid = (triton.cdiv(rows, tile[0]), triton.cdiv(cols, tile[1]))
+    transpose_kernel[grid](x, out, rows, cols, *strides, out.stride(0), *tile, num_warps=8)
