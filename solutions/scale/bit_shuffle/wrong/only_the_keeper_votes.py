@@ -1,4 +1,5 @@
-# expect: divergent-barrier
+# expect: wrong-result
+# says: shuffled[
 """Only the lane that is to keep a ballot takes part in it."""
 
 import cupy as cp
@@ -12,7 +13,7 @@ extern "C" __global__ void to_planes(const unsigned* values, unsigned* planes, i
     unsigned value = i < n ? values[i] : 0;
     #pragma unroll
     for (int b = 0; b < 32; ++b)
-        if (lane == b) tile[b][warp] = __ballot_sync(0xffffffff, value >> b & 1);  // <- here
+        if (lane == b) tile[b][warp] = __ballot_sync(0xffffffff, value >> b & 1);
     __syncthreads();
     int g = blockIdx.x * 32 + lane;
     if (g < groups) planes[warp * groups + g] = tile[warp][lane];

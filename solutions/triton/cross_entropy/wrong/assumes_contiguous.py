@@ -1,4 +1,4 @@
-# expect: out-of-bounds
+# expect: bad-argument
 # says: dlosses
 """The incoming gradient is taken to have a stride of 1."""
 
