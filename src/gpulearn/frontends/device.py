@@ -77,7 +77,6 @@ class Device:
         self.report: Callable[[Finding], object] = lambda finding: None  # see `watch`
         self.progress: Callable[[Launch, int], None] | None = None  # gets the blocks done so far
         self.work_limit, self.trace = DEFAULT_WORK_LIMIT, False
-        self.unoptimized = False  # Numba then marks each index, to be checked on its own axis
         self.is_watched = False  # by `gpulearn run`, which shows the findings
         self.is_redirected = False
         self.lock = threading.RLock()  # the host's threads take turns

@@ -14,7 +14,7 @@ from gpulearn.analysis.streams import Region, Schedule, Step
 from gpulearn.frontends import pinned_memory, queues
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.sources import blamed_place
-from gpulearn.frontends.torch import streams, transfers
+from gpulearn.frontends.torch import sealing, streams, transfers
 from gpulearn.frontends.torch.context import STATE, unobserved
 from gpulearn.frontends.torch.mixing import INDEXING
 from gpulearn.frontends.torch.residence import holds, is_on_device, tensors_in
@@ -42,7 +42,7 @@ def _forget(memory: int) -> None:
 
 def _memory_of(tensor: Tensor) -> int:
     storage = tensor.untyped_storage()
-    memory, (known, forget) = int(storage.data_ptr()), _watched.get(storage, (None, None))
+    memory, (known, forget) = sealing.host_address(storage), _watched.get(storage, (None, None))
     if memory != known and (storage.resizable() or not holds(storage)):
         if forget:  # it was resized
             forget()
