@@ -20,7 +20,7 @@ from gpulearn.emulator.program import decode
 from gpulearn.emulator.regions import Region
 from gpulearn.emulator.sampling import InconclusiveError, Unknown, choose_blocks
 from gpulearn.emulator.sparse import PAGE_BITS
-from gpulearn.findings import Finding, KernelError, distinct
+from gpulearn.findings import Finding, KernelError, distinct, our_fault
 
 MAX_PAGES = 1 << 15  # that one sample may touch
 # A sample cannot show these: it may only be waiting for a block that did not run.
@@ -117,6 +117,8 @@ def run_sample(
     except KernelError as error:
         obstacle = "has too much work in each block, or waits for other blocks"
         findings += [error.finding] * (error.finding.kind not in _NOT_PROVED)
+    except Exception as error:
+        obstacle = f"met a fault: {our_fault(error, 'while sampling').message}"
     is_whole = not (obstacle or tracker.has_skipped)
     read, written = (
         {slot: int(counts.max()) for slot, counts in moved.items()} if is_whole else None

@@ -50,7 +50,7 @@ class Batch:
         self.rendezvous: Rendezvous | None = None  # while lanes meet from several instructions
         # By register, for `overflow`: what has wrapped, and bounds on the magnitudes of others.
         self.wrapped: dict[int | None, Any] = {}
-        self.magnitudes: dict[int | None, tuple[Lanes | None, int]] = {}
+        self.magnitudes: dict[int, tuple[Lanes, int]] = {}
         self.patterns: dict[int, object] = {}
         self.copies_in_flight: list[tuple[Access, Lanes, Mask]] = []
         self.copying: Mask | None = None  # the lanes of blocks with such copies, once worked out

@@ -225,18 +225,22 @@ def _tracking(operation: Operation, names: Names, *, may_wrap: bool) -> Step:
     except (UnsupportedError, KeyError):
         return inner
     bound_of = _BOUNDS.get(name, operator.pos)
+    registers = [
+        (position, number) for position, number in enumerate(numbers) if number is not None
+    ]
+    constants = [abs(o.value) if isinstance(o, Number) else LIMIT for o in operands]
+
+    def passing_step(batch: Batch) -> None:
+        (step if batch.wrapped else inner)(batch)
 
     def bound(batch: Batch) -> int:
         """Bound the result, mostly from the bounds of earlier results, with no pass over lanes."""
-        magnitudes = []
-        for number, read in zip(numbers, readers, strict=True):
-            known = batch.magnitudes.get(number)
-            if number is None:
-                known = None, _magnitude(read(batch))
-            elif known is None or known[0] is not batch.registers[number]:
-                held = batch.registers[number]
+        magnitudes = constants.copy()
+        for position, number in registers:
+            held, known = batch.registers[number], batch.magnitudes.get(number)
+            if known is None or known[0] is not held:
                 known = batch.magnitudes[number] = held, _magnitude(held)
-            magnitudes.append(known[1])
+            magnitudes[position] = known[1]
         return bound_of(*magnitudes)
 
     def step(batch: Batch) -> None:
@@ -255,7 +259,7 @@ def _tracking(operation: Operation, names: Names, *, may_wrap: bool) -> Step:
         inner(batch)
         _record(batch, operation, name, values, [cause for cause in causes if cause], old)
 
-    return step
+    return step if may_wrap else passing_step
 
 
 def _exact(values: Lanes, cause: Wrapped | None) -> Indices:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,15 @@ LARGEST_REAL_BYTES = 1 << 20
 
 class CannotFollow(BaseException):
     """Ends a sampled case. It is no `Exception`, so that the answer's own handlers pass it on."""
+
+
+@dataclass(frozen=True)
+class HostSummary:
+    """What the grader needs of a `HostRecord`."""
+
+    inputs: tuple[tuple[str, int], ...]  # the name and slot of each that the host has not changed
+    touched: tuple[int, ...]  # the slots of placeholders that a library has read or written
+    operations: int
 
 
 class HostRecord:
@@ -42,8 +52,7 @@ class HostRecord:
         """Note where an input lies. `values` is None for a placeholder."""
         self._inputs[name] = address, values
 
-    def to_json(self) -> dict[str, Any]:
-        """`inputs` gives the slot of each input that the host has not changed."""
+    def summary(self) -> HostSummary:
         inputs = {}
         for name, (address, values) in self._inputs.items():
             allocation = current_device().memory.find(address)
@@ -51,8 +60,7 @@ class HostRecord:
                 continue
             if values is None or allocation.data.tobytes() == values.tobytes():
                 inputs[name] = allocation.slot
-        touched = sorted(self.read | self.written)
-        return {"inputs": inputs, "touched": touched, "operations": self.operations}
+        return HostSummary(tuple(inputs.items()), tuple(self.read | self.written), self.operations)
 
     def note_operation(self) -> None:
         self.operations += 1
@@ -106,6 +114,11 @@ class _Discard:
         record().written.add(self.slot)
         if isinstance(source, _Discard):
             record().read.add(source.slot)
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("__"):  # NumPy is looking for a way to convert it
+            raise AttributeError(name)
+        raise CannotFollow("the host code uses a large array's data")
 
     def __array__(self, *arguments: object, **options: object) -> np.ndarray:
         record().fetch = self.slot, self.size

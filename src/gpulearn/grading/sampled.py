@@ -6,7 +6,6 @@ answer, its note says so and nothing is held against it.
 
 from __future__ import annotations
 
-import functools
 import math
 import mmap
 import zlib
@@ -24,9 +23,9 @@ from gpulearn.findings import Finding
 from gpulearn.frontends.arrays import dtype_named
 from gpulearn.frontends.placeholders import LARGEST_REAL_BYTES
 from gpulearn.grading.folder import ExerciseFolder
-from gpulearn.grading.sampled_task import run_sampled_case
+from gpulearn.grading.sampled_task import NEEDS_DATA, Reply, run_sampled_case
 from gpulearn.grading.sampled_values import compare_sampled
-from gpulearn.grading.spec import Exercise, Sampled, Values
+from gpulearn.grading.spec import Case, Exercise, Sampled, Values
 from gpulearn.workers.sampling import LAUNCH_WORK_LIMIT, Sample, SamplingMirror, sample_size
 from gpulearn.workers.wire import restore
 from gpulearn.workers.worker import AnswerError, Worker
@@ -87,51 +86,58 @@ def _make(value: Values, generator: np.random.Generator) -> np.ndarray:
     return data.view(dtype).reshape(value.shape)
 
 
+def _arguments(case: Case, seed: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the case's inputs, and what the child is sent: only the shape of a large array."""
+    generator, inputs, sent = np.random.default_rng(zlib.crc32(seed.encode())), {}, {}
+    for name, value in case.arguments.items():
+        if name not in case.outputs:
+            inputs[name] = _make(value, generator) if isinstance(value, Values) else value
+        if isinstance(value, Values) and (_is_large(value) or name in case.outputs):
+            sent[name] = {"shape": value.shape, "dtype": value.dtype}
+        else:
+            sent[name] = inputs[name]
+    return inputs, sent
+
+
 def _run_case(
     worker: Worker, folder: ExerciseFolder, harness: str | None, sampled: Sampled, number: int
 ) -> tuple[list[Finding], str, bool]:
     """Return the findings, the note, and whether the child is still alive."""
-    case = sampled.case
-    generator = np.random.default_rng(zlib.crc32(f"{folder.id} sampled {number}".encode()))
-    arguments, sent, inputs = dict[str, Any](), dict[str, Any](), dict[str, np.ndarray]()
-    for name, value in case.arguments.items():
-        sent[name] = arguments[name] = value
-        if isinstance(value, Values):
-            sent[name] = {"shape": value.shape, "dtype": value.dtype}
-        if isinstance(value, Values) and value.draw:
-            arguments[name] = _make(value, generator)
-            inputs[name] = arguments[name].reshape(-1).view(np.uint8)
-            sent[name] = sent[name] if _is_large(value) else arguments[name]
-    worker.mirror = mirror = SamplingMirror(inputs)
-    on_device = folder.spec.arrays_on == "device"
-    task = functools.partial(
-        worker.call, run_sampled_case, language=folder.language, on_device=on_device
-    )
+    inputs, sent = _arguments(sampled.case, f"{folder.id} sampled {number}")
+    arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
+    mirror = SamplingMirror({name: v.reshape(-1).view(np.uint8) for name, v in arrays.items()})
+    worker.mirror, on_device = mirror, folder.spec.arrays_on == "device"
     try:
-        reply = task(arguments=sent, outputs=case.outputs, harness=harness)
-        if reply.get("fetch") and not on_device:
-            slot, size = restore(tuple[int, int], reply["fetch"])
-            if _most_moved([sample.report for sample in mirror.samples], slot, "write"):
-                # The result is on its way back to the host, so the kernels must have written it.
-                findings = list(_shortfall(mirror, "the result", slot, size, "write"))
-                return findings, _note(mirror, 0), True
-        if "obstacle" in reply:
-            return mirror.findings, _note(mirror, 0, str(reply["obstacle"])[:200]), True
-        if "raised" in reply:
-            raised = Finding.from_json(reply["raised"])
-            if raised.kind == "unsupported":
-                return mirror.findings, _note(mirror, 0, raised.message), True
-            return [*mirror.findings, replace(raised, severity="error")], _note(mirror, 0), True
-        results: tuple[Array, ...] = restore(tuple[Array, ...], reply["results"])
-        mirror.note_host(reply["host"])
+        message = worker.call(
+            run_sampled_case,
+            language=folder.language,
+            arguments=sent,
+            outputs=sampled.case.outputs,
+            harness=harness,
+            on_device=on_device,
+        )
     except AnswerError:  # it touched a placeholder's data, or took too long over so large an input
-        return mirror.findings, _note(mirror, 0, "the host code needs the arrays' data"), False
+        return mirror.findings, _note(mirror, 0, NEEDS_DATA), False
+    try:
+        reply: Reply = restore(Reply, message)
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return [Finding("exception", "the answer's process sent a garbled reply")], "not run", False
+    mirror.note_host(reply.host)
+    reports = [sample.report for sample in mirror.samples]
+    if reply.fetch and not on_device and _most_moved(reports, reply.fetch[0], "write"):
+        # The result is on its way back to the host, so the kernels must have written it.
+        return list(_shortfall(mirror, "the result", *reply.fetch, "write")), _note(mirror, 0), True
+    if reply.raised:
+        return [*mirror.findings, replace(reply.raised, severity="error")], _note(mirror, 0), True
+    if reply.obstacle:
+        return mirror.findings, _note(mirror, 0, reply.obstacle[:200]), True
+    results = reply.results
     findings = mirror.findings or list(_shortfalls(folder.spec, sampled, mirror, results))[:1]
     compared = 0
     for result in () if findings else results:
         slot = result.address >> SLOT_BITS
         if (stores := mirror.stores.get(slot)) and (held := mirror.memory.find(result.address)):
-            count, wrong = compare_sampled(folder.spec, sampled, arguments, result, held, stores)
+            count, wrong = compare_sampled(folder.spec, sampled, inputs, result, held, stores)
             compared += count
             findings += [wrong] if wrong else []
     return findings, _note(mirror, compared), True

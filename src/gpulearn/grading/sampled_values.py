@@ -30,7 +30,7 @@ Index = tuple[Indices, ...]
 def compare_sampled(
     spec: Exercise,
     sampled: Sampled,
-    arguments: dict[str, Any],
+    inputs: dict[str, Any],
     result: Array,
     allocation: Allocation,
     stores: list[Store],
@@ -38,7 +38,6 @@ def compare_sampled(
     """Return how many elements were compared, and a finding if any is wrong."""
     start = result.address - allocation.address
     index = _stored_elements(result, start, stores)
-    inputs = {name: value for name, value in arguments.items() if name not in sampled.case.outputs}
     expected = None
     if index and index[0].size and sampled.expected_at:
         expected = sampled.expected_at(result.name, index, **inputs)

@@ -118,6 +118,12 @@ class Sampled:
     expected_at: Formula | None = None
     partly_used: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        if self.case.offsets:
+            raise ValueError("A sampled case cannot be `sliced`. Take the slice in a harness.")
+        if unknown := set(self.rows) - set(self.case.arguments):
+            raise ValueError(f"`rows` names {min(unknown)!r}, which is no argument of the case.")
+
 
 @dataclass(frozen=True)
 class Tolerance:

@@ -94,7 +94,8 @@ class _Channel:
         if record.has_fetched_garbage:
             raise placeholders.CannotFollow("the host code reads a kernel's partial results")
         sizes = [(slot, allocation.data.size) for slot, allocation in _passed_to(launch).items()]
-        self.send(launch=dataclasses.asdict(launch), sizes=sizes, host=record.to_json())
+        host = dataclasses.asdict(record.summary())
+        self.send(launch=dataclasses.asdict(launch), sizes=sizes, host=host)
         record.has_launched = True
         if reason := self.receive()["stop"]:
             raise placeholders.CannotFollow(reason)

@@ -11,8 +11,9 @@ from gpulearn.emulator import sparse
 from gpulearn.emulator.launch import MAX_EMULATED_BYTES, Launch
 from gpulearn.emulator.memory import FIRST_STATIC_SLOT, Allocation, Bytes, Memory
 from gpulearn.findings import Finding
+from gpulearn.frontends.placeholders import HostSummary
 from gpulearn.workers.mirror import Mirror, launch_from
-from gpulearn.workers.wire import WireError
+from gpulearn.workers.wire import WireError, restore
 
 SAMPLE_LANES = 4096
 FEWEST_BLOCKS, MOST_BLOCKS = 12, 32
@@ -49,7 +50,7 @@ class SamplingMirror(Mirror):
     def serve(self, message: dict[str, Any]) -> dict[str, Any]:
         try:
             launch = launch_from(message["launch"])
-            self.note_host(message["host"])
+            self.note_host(restore(HostSummary, message["host"]))
             sizes = {int(slot): int(size) for slot, size in message["sizes"]}
             if (
                 len(self.samples) >= MAX_LAUNCHES
@@ -57,7 +58,7 @@ class SamplingMirror(Mirror):
             ):
                 return {"stop": "there are too many launches or arrays"}
             inputs = self._map(sizes)
-        except (KeyError, TypeError, ValueError, OverflowError, AttributeError) as error:
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise WireError(f"a garbled launch ({error})") from None
         limit = min(LAUNCH_WORK_LIMIT, max(CASE_WORK_LIMIT - self.work, 0))
         report = run_sample(launch, self.memory, inputs, sample_size(launch), limit)
@@ -68,12 +69,12 @@ class SamplingMirror(Mirror):
         self.stores = kept | report.stores
         return {"stop": "a kernel has an error" if report.findings else ""}
 
-    def note_host(self, host: dict[str, Any]) -> None:
+    def note_host(self, host: HostSummary) -> None:
         """Take in the child's record of what its host code has done so far."""
-        self.input_slots = {str(name): int(slot) for name, slot in host["inputs"].items()}
-        self.touched = set(map(int, host["touched"]))
-        if host["operations"] != self._operations:
-            self.stores, self._operations = {}, host["operations"]
+        self.input_slots = {name: slot for name, slot in host.inputs if name in self._inputs}
+        self.touched = set(host.touched)
+        if host.operations != self._operations:
+            self.stores, self._operations = {}, host.operations
 
     def _map(self, sizes: dict[int, int]) -> frozenset[int]:
         """Give each allocation its memory, and return the slots that hold intact inputs."""
