@@ -10,7 +10,7 @@ import numpy as np
 
 from gpulearn.analysis.check import Check
 from gpulearn.analysis.extents import Extent, extent_of
-from gpulearn.emulator.events import VERBS, Access, BadIndex, Doubt, Overflow, Overrun
+from gpulearn.emulator.events import VERBS, Access, Doubt, Overflow, Overrun
 from gpulearn.emulator.launch import Array, Launch
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, Location
@@ -22,10 +22,6 @@ STRIDES = (
     "index with them, or make a contiguous copy first. If they are used already, check the {}."
 )
 EXPANDED = "This one is a broadcast view, with a stride of 0. Make a contiguous copy of it first."
-AXIS = (
-    "Nothing stops that on a GPU: the thread lands in a neighbouring row, or outside the array. "
-    "Check each index against its axis. cuda.grid(2) gives x first, which is usually the column."
-)
 WIDEN = {
     "triton": (
         "tl.program_id, tl.arange and integer arguments below 2**31 are int32. Convert an operand "
@@ -60,19 +56,6 @@ class Bounds(Check):
 
     def on_overrun(self, overrun: Overrun) -> None:
         self._report(_Slip(self.who(overrun.lanes[0]), overrun))
-
-    def on_bad_index(self, event: BadIndex) -> None:
-        if event.site.location in self._misindexed:
-            return
-        self._misindexed.add(event.site.location)
-        if self.is_new(event.array, event.axis):
-            message = (
-                f"{self.kernel} indexes outside axis {event.axis} of {event.array}, which is "
-                f"{event.extent:,} long"
-            )
-            index = event.index - event.extent * (event.index < 0)  # as it was before it wrapped
-            note = f"{self.who(event.lane)} has index {index}"
-            self.findings.append(Finding("out-of-bounds", message, event.site.at(note), AXIS))
 
     def on_overflow(self, event: Overflow) -> None:
         self._misindexed.add(event.site.location)  # the overflow is the cause of any overrun there

@@ -101,9 +101,8 @@ class Kernel:
 
     @functools.cached_property
     def is_for_debugger(self) -> bool:
-        """Built with -G or with marks, so its speed says nothing about the real thing's."""
-        is_debug = re.search(r"^\.target .*\bdebug\b", self.ptx[:2000], re.MULTILINE)
-        return bool(is_debug) or "checkindex.s64 " in self.ptx
+        """Built with -G, so its speed says nothing about the real thing's."""
+        return bool(re.search(r"^\.target .*\bdebug\b", self.ptx[:2000], re.MULTILINE))
 
     def is_users(self, space: str) -> bool:
         """Triton's compiler alone places data in shared memory, so no mistake there is the user's.

@@ -21,7 +21,7 @@ from gpulearn.analysis.effects import Effects
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import Allocation
 from gpulearn.findings import Finding, KernelError
-from gpulearn.frontends import compile_time, placeholders
+from gpulearn.frontends import compile_time, placeholders, tally
 from gpulearn.frontends.device import current_device
 from gpulearn.frontends.failures import explain, without_colours
 from gpulearn.workers import wire
@@ -140,11 +140,12 @@ def serve(
         current_device().launch, current_device().trial = channel.launch, channel.trial
     pid = os.getpid()
 
-    def announce(is_compiling: bool) -> None:
+    def announce(**message: Any) -> None:
         if os.getpid() == pid:
-            channel.send(compiling=is_compiling)
+            channel.send(**message)
 
-    compile_time.listeners.append(announce)
+    compile_time.listeners.append(lambda is_compiling: announce(compiling=is_compiling))
+    tally.listeners.append(lambda entry: announce(tally=entry))
     while True:
         request = channel.receive()
         reply: dict[str, Any]
