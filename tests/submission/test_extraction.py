@@ -78,6 +78,7 @@ def test_the_answer_is_as_it_stands_at_its_last_check(cells, expected, result):
         "T = [0]\nFIRST\nfor i in range(1):\n    value = i + 1\n    T[i] = value",
         "T = []\ndef listed(f): T.append(f())\n@listed\ndef one(): return 1\nFIRST",
         "def one(): return [1]\ndef first(): return globals()['one']()",
+        "T = [[0]]\nrow = T[0]\nrow[0] = 1\ndef first(): return T[0]",
         "exec('T = [1]')\nFIRST",
         "N = 0\ndef first(): return [N]\nwhile N < 1: N += 1",
         "import functools\n@functools.singledispatch\ndef f(x): 0\n"
@@ -95,6 +96,8 @@ def test_statements_that_prepare_the_answer_run_with_it(text, result):
         ("@torch.library.register_fake('my::op')\ndef _(x): pass", True, True),
         ("@torch.library.register_fake('lesson::op')\ndef _(x): pass", True, False),
         ("torch.set_float32_matmul_precision('high')", True, False),
+        ("library = torch.library.Library('my')\nlibrary.define('op')", True, False),
+        ("result = first(T)\nresult[0] = 1", False, False),
         ("os.environ['A'] = 'b'", True, False),
         ("torch.testing.assert_close(first(), 1)", False, False),
         ("triton.testing.do_bench(lambda: first())", False, False),
@@ -115,6 +118,10 @@ def test_settings_are_kept_and_experiments_are_not(statement, in_own_cell, in_an
         assert (
             sum(len(chunk.statements) for chunk in extracted(named(cells)).code) > plain
         ) == is_kept
+
+
+def test_a_statement_that_is_too_deep_to_print_spoils_nothing(result):
+    assert result(extracted(named([f"{MINE}\ngpulearn{'.a' * 900}.check()"]))) == 1
 
 
 def test_what_is_left_out_is_named():

@@ -17,7 +17,7 @@ from gpulearn.submission.normal_form import NormalForm, normalize
 from gpulearn.submission.salvage import UNPARSABLE
 from gpulearn.submission.side_effects import reachable, with_side_effects
 from gpulearn.submission.slicing import Program
-from gpulearn.submission.statements import DEFINITIONS, Statement, top_level
+from gpulearn.submission.statements import DEFINITIONS, Statement, dotted_name, top_level
 from gpulearn.workers.code import Code
 
 
@@ -97,7 +97,7 @@ def is_check(statement: Statement, exercise: Outline) -> bool:
     if not (statement.node and {"gpulearn", "check"} & statement.uses):
         return False
     for node in top_level(statement.node):
-        if isinstance(node, ast.Call) and ast.unparse(node.func) in ("gpulearn.check", "check"):
+        if isinstance(node, ast.Call) and dotted_name(node.func) in ("gpulearn.check", "check"):
             named = [*node.args, *(key.value for key in node.keywords if key.arg == "exercise")]
             if named and isinstance(named[0], ast.Constant):
                 if exercise.is_named(str(named[0].value)):
@@ -260,7 +260,7 @@ def _is_action(statement: Statement, exercise: Outline) -> bool:
     node = statement.node
     if isinstance(node, ast.Expr):
         return not (isinstance(node.value, ast.Constant) or "gpulearn" in statement.uses)
-    if node is None or exercise.entry in statement.uses:
+    if node is None or statement.changes or exercise.entry in statement.uses:
         return not _is_main_block(statement)
     return isinstance(node, ast.For | ast.While | ast.With | ast.Assert | ast.Raise)
 

@@ -6,11 +6,12 @@ They set a library's option, register a function, or fill a table. Experiments a
 from __future__ import annotations
 
 import ast
+import functools
 import re
 from collections.abc import Iterable, Set
 
 from gpulearn.submission.slicing import LIBRARIES, Program
-from gpulearn.submission.statements import DEFINITIONS, Statement, root_name, top_level
+from gpulearn.submission.statements import DEFINITIONS, Statement, dotted_name, root_name, top_level
 
 _CONFIGURES = re.compile(
     r"(?:^|\.)(?:set_(?!printoptions|sync_debug)\w+|setrecursionlimit|register\w*|overload\w*"
@@ -105,7 +106,12 @@ class _Preparation:
         self._tables = set[str]().union(*(value.binds for value in filter(_is_mutable, own)))
         self._tables -= kernels
         self._variables = {name for name in used if not self._is_code(name)}
-        cells = (statement for statement in program.statements if statement.cell in self._cells)
+        self._effects_of = functools.cache(self._effects_inside)
+        cells = [statement for statement in program.statements if statement.cell in self._cells]
+        for statement in cells:  # a view of a table, such as a module's constant memory
+            is_view = isinstance(statement.node, ast.Assign) and statement.uses & self._tables
+            if is_view and not self._reached(statement) & entries:
+                self._tables |= statement.binds - kernels
         self._is_dynamic = bool(_DYNAMIC & used.union(*(statement.uses for statement in cells)))
 
     def statements(self) -> set[int]:
@@ -129,12 +135,28 @@ class _Preparation:
         aliases = node.names if isinstance(node, ast.Import) else []
         return bool(aliases) and all(alias.name.partition(".")[0] in LIBRARIES for alias in aliases)
 
+    def _is_from_library(self, name: str) -> bool:
+        """Whether a library's call made its value, as for a `torch.library.Library`."""
+        value = getattr(self._binder(name), "value", None)
+        return isinstance(value, ast.Call) and any(map(self._is_library, root_name(value.func)))
+
+    def _reached(self, statement: Statement) -> set[str]:
+        lambdas = () if statement.is_definition else statement.uses_when_called
+        return reachable(self._program, [*statement.uses, *lambdas])
+
+    def _effects_inside(self, name: str) -> tuple[bool, bool]:
+        """Return whether a function changes one of the answer's variables, and a library."""
+        if not isinstance(definition := self._binder(name), DEFINITIONS):
+            return False, False
+        changes = bool(_changed_inside(definition) & self._variables)
+        return changes, self._configures(_called(ast.walk(definition)))
+
     def _configures(self, called: Iterable[ast.expr]) -> bool:
         return any(
-            _CONFIGURES.search(ast.unparse(target))
+            _CONFIGURES.search(dotted_name(target))
             for target in called
             for name in root_name(target)
-            if name in self._names or self._is_library(name)
+            if name in self._names or self._is_library(name) or self._is_from_library(name)
         )
 
     def _prepares(self, statement: Statement, node: ast.stmt) -> bool:
@@ -149,21 +171,16 @@ class _Preparation:
             return configures and (
                 bool(statement.uses & self._names)
                 or bool(_operators(ast.walk(node)) & self._operators)
-                or any(ast.unparse(target).endswith("set_allocator") for target in called)
+                or any(dotted_name(target).endswith("set_allocator") for target in called)
             )
         if configures:
             return True
         if isinstance(node, DEFINITIONS) and self._is_dynamic:
             return True
-        lambdas = () if isinstance(node, DEFINITIONS) else statement.uses_when_called
-        reached = reachable(self._program, [*statement.uses, *lambdas])
-        if reached & self._entries:
+        if (reached := self._reached(statement)) & self._entries:
             return False
-        for definition in filter(None, map(self._binder, reached)):
-            if isinstance(definition, DEFINITIONS) and (
-                _changed_inside(definition) & self._variables
-                or (is_alone and self._configures(_called(ast.walk(definition))))
-            ):
+        for changes_variable, changes_library in map(self._effects_of, reached):
+            if changes_variable or (is_alone and changes_library):
                 return True
         if statement.uses & _INTERACTIVE or isinstance(node, ast.Assert | ast.Raise):
             return False

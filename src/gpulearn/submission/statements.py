@@ -53,6 +53,15 @@ def root_name(node: ast.expr) -> set[str]:
     return {node.id} if isinstance(node, ast.Name) else set()
 
 
+def dotted_name(node: ast.expr) -> str:
+    """Return the attributes that an expression ends in, such as `a.b.c`, or `.c` for `a().c`."""
+    parts = []
+    while isinstance(node, ast.Attribute):
+        parts.append(node.attr)
+        node = node.value
+    return ".".join([node.id if isinstance(node, ast.Name) else "", *reversed(parts)])
+
+
 def top_level(node: ast.AST) -> Iterator[ast.AST]:
     """Yield the nodes of a statement, without those inside its functions and classes."""
     nodes = [node]
