@@ -7,6 +7,7 @@ import runpy
 from collections.abc import Callable
 from typing import Any
 
+from gpulearn.frontends import tampering
 from gpulearn.frontends.arrays import to_numpy
 from gpulearn.frontends.device import current_device
 from gpulearn.grading import tasks
@@ -27,6 +28,7 @@ def run_case(
     """None if the code does not define the entry."""
     given = tasks.hand_over(arguments, "pytorch", on_device=True)
     watch()
+    tampering.guard()
     if not tasks.load(chunks, entry):
         return None
     (counters := current_device().counters).clear()

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpulearn.frontends.arrays import to_library, to_numpy
 from gpulearn.frontends.device import current_device
-from gpulearn.frontends.tally import counting_by_line
+from gpulearn.grading import metering
 from gpulearn.grading.harness import reported
 from gpulearn.grading.slices import to_slice
 from gpulearn.grading.spec import RESULT
@@ -103,14 +103,6 @@ def _kind_of(value: object) -> str:
     return "pair of .values and .indices" if is_pair else type(value).__name__
 
 
-def _capped(size: int | None) -> contextlib.AbstractContextManager[None]:
-    if not size:
-        return contextlib.nullcontext()
-    from gpulearn.frontends.torch.allocator import ALLOCATOR
-
-    return ALLOCATOR.capping_tensors(size)
-
-
 def run_case(
     language: str,
     arguments: dict[str, Any],
@@ -134,22 +126,20 @@ def run_case(
             given[name] = to_slice(arguments[name], offset, language)
         call, gather = staged("answer", given, harness)
     device.counters.clear()
-    device.peak_bytes = device.bytes_in_use
     with learners_code():
-        with _capped(memory_cap), counting_by_line(device) as by_line:
+        with metering.metered(memory_cap):
             returned = call()
-        counters = {**device.counters, "peak_memory_bytes": device.peak_bytes}
         inputs = {name: to_numpy(it) for name, it in given.items() if name not in outputs}
         gathered = gather(returned)
+        with metering.deferred_work_metered():
+            results = collect(gathered, given, outputs)
         named = gathered if isinstance(gathered, Mapping) else {RESULT: gathered}
         return {
-            "results": collect(gathered, given, outputs),
+            "results": results,
             # Their values alone would pass for Python numbers.
             "host_tensors": {
                 str(name): True for name, value in named.items() if getattr(value, "is_cpu", False)
             },
             "findings": [finding.to_json() for finding in reported],
             "inputs": inputs,
-            "counters": counters,
-            "by_line": [(asdict(place), counts) for place, counts in by_line.items()],
         }

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,13 +12,12 @@ import numpy as np
 
 from gpulearn.analysis.traffic import accumulate
 from gpulearn.emulator.machine import DEFAULT_WORK_LIMIT
-from gpulearn.findings import NUMERIC_KINDS, SPEED_KINDS, Finding, Location
-from gpulearn.grading import hidden, rules, sampled, supplies, tasks
+from gpulearn.findings import NUMERIC_KINDS, SPEED_KINDS, Finding
+from gpulearn.grading import hidden, metering, rules, sampled, supplies, tasks
 from gpulearn.grading.assembled import assembled_counts, explanation
 from gpulearn.grading.budgets import overspent, spend
 from gpulearn.grading.cases import NumberedCase, numbered_cases
 from gpulearn.grading.comparison import changed_input, compare, not_a_dict, slip_made
-from gpulearn.grading.counters import host_counts
 from gpulearn.grading.dependence import Call, Dependence
 from gpulearn.grading.folder import ExerciseFolder
 from gpulearn.grading.rounding import rounding_advice
@@ -78,12 +76,16 @@ class Trial:
         with Worker(folder.language, code, sandboxed=sandboxed) as self._worker:
             self._harness = self._harness_in(self._worker, sandboxed)
             self._worker.mirror.begin(self._limit)
+            is_protected = metering.relies_on_host_counts(folder)
             try:
+                if is_protected:
+                    self._worker.call(metering.protect)
                 self.is_defined = tasks.load_in(self._worker, code, self._spec.entry)
                 if self.is_defined:
                     self._run_all()
             except AnswerError as error:
                 finding = self._as_the_exercise_has_it(error.finding)
+                finding = metering.with_crash_hint(finding) if is_protected else finding
                 if not self._running and finding.kind in ("endless-loop", "unsupported"):
                     finding = finding if finding.is_our_gap else replace(finding, hint=AT_LOAD)
                 self._add([*(self._kernel_findings() if self._running else ()), finding])
@@ -135,14 +137,14 @@ class Trial:
                 break
             self._turn_to(case)
             try:
-                reply, is_right = self._run(case)
+                counts, is_right = self._run(case)
             except AnswerError as error:
                 # Unoptimised code keeps parts of the toolkit's headers that nothing uses.
                 if case.stage == "unoptimized" and error.finding.is_our_gap:
                     continue
                 raise
             if self._is_budgeted(case):
-                self._measure(reply, is_right=is_right)
+                self._measure(counts, is_right=is_right)
         self.is_complete = True
 
     def _is_budgeted(self, case: NumberedCase) -> bool:
@@ -198,14 +200,15 @@ class Trial:
             for finding in report.findings
         ]
 
-    def _run(self, numbered: NumberedCase, secret: str = "") -> tuple[Any, bool]:
-        """Return the child's reply, and whether the numbers and the rules were right."""
+    def _run(self, numbered: NumberedCase, secret: str = "") -> tuple[metering.HostCounts, bool]:
+        """Return the host's counts, and whether the numbers and the rules were right."""
         folder, spec, mirror = self._folder, self._spec, self._worker.mirror
         case, unoptimized = numbered.case, numbered.stage == "unoptimized"
         mirror.begin(self._limit * (UNOPTIMIZED_FACTOR if unoptimized else 1))
         if self.errors or not self._is_answer:  # other autotune configurations would only cost time
             mirror.trial_allowance = 0
         arguments = numbered.arguments(folder.id, secret)
+        self._worker.on_tally = (counts := metering.HostCounts()).add
         reply = self._worker.call(
             tasks.run_case,
             language=folder.language,
@@ -231,7 +234,8 @@ class Trial:
         if not any(fault.kind == "wrong-result" for fault in faults):
             found = (finding for finding in found if finding.kind not in NUMERIC_KINDS)
         self._add([*found, *map(self._as_the_exercise_has_it, _reported(reply)), *faults])
-        return reply, not faults
+        self._add([counts.over_cap(spec.memory_cap)])
+        return counts, not faults
 
     def _faults(
         self, case: Case, arguments: dict[str, Any], results: dict[str, Any], after: dict[str, Any]
@@ -257,14 +261,11 @@ class Trial:
         rounding = guess and any(wrong) and rounding_advice(mirror.reports, results, expected)
         return [finding for finding in (*wrong, *changed, broken, rounding) if finding]
 
-    def _measure(self, reply: Any, *, is_right: bool) -> None:
+    def _measure(self, host: metering.HostCounts, *, is_right: bool) -> None:
         """Count the last case. Counts that come from wrong results are shown, but not judged."""
         counted = self.counters if is_right else Counter[str]()
-        counted.update(host_counts(_section(reply, "counters")))
-        by_line: dict[Location, Counter[str]] = defaultdict(Counter)
-        with contextlib.suppress(KeyError, TypeError, ValueError):
-            for place, counts in reply["by_line"]:
-                by_line[Location.from_json(place)].update(host_counts(counts))
+        counted.update(host.totals)
+        by_line = host.by_line
         for report in self._worker.mirror.reports:
             accumulate(counted, report.counters)
             for place, counters in report.by_line.items():

@@ -60,6 +60,7 @@ class Worker:
         sandboxed: bool = False,
     ) -> None:
         self.mirror, self._code, self._seconds = Mirror(), code, seconds or cpu_limit()
+        self.on_tally: Callable[[Any], None] = lambda entry: None  # gets the host's counts
         self._output, self._dropped = bytearray(), False
         self._taken = 0
         self._compile_seconds, self._compilations = 0.0, 0
@@ -99,9 +100,11 @@ class Worker:
         self._is_compiling = False
         try:
             self._send({"task": f"{task.__module__}:{task.__name__}", "arguments": arguments})
-            while {"launch", "compiling"} & (message := wire.decode(self._read)).keys():
+            while {"launch", "compiling", "tally"} & (message := wire.decode(self._read)).keys():
                 if "launch" in message:
                     self._send(self.mirror.serve(message))
+                elif "tally" in message:
+                    self.on_tally(message["tally"])
                 else:
                     self._keep_time()
                     self._is_compiling = message["compiling"] is True
