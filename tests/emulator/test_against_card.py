@@ -15,7 +15,7 @@ from gpulearn.emulator.instructions import table
 RAW = ("instructions", "matrices", "snippets")
 # These end a launch, on a card too, so they have no output. test_runtime.py has them.
 UNRECORDED = {"trap", "brkpt", "tex", "tld4", "txq", "suld", "sust", "sured", "suq"}
-UNRECORDED.add("checkindex")  # our own mark, which no card knows
+UNRECORDED.update(["checkindex", "uninit", "opaque"])  # our own marks, which no GPU knows
 
 recorded = functools.cache(records.load)
 
