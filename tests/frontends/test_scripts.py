@@ -57,9 +57,6 @@ def test_traffic_equals_what_nsight_compute_counted(name, reports, monkeypatch):
     for row, report in zip(rows, reports, strict=True):
         assert [it.kind for it in report.findings] == ADVICE.get((name, int(row["launch"])), [])
         card = {counter: int(row[counter]) for counter in HEADLINE}
-        if row["kernel"] == "c_matmul_tiled":
-            # The card counts 65,856. PTX has 32 single loads for each tile, and that is our count.
-            card["shared_load_wavefronts"] = 49 * 8 * 7 * 32
         assert {counter: report.counters[counter] for counter in HEADLINE} == card, row["kernel"]
 
 

@@ -36,7 +36,7 @@ def run(
     profile: Annotated[bool, typer.Option("--profile", help="Show each line's counts.")] = False,
     card: Annotated[str, typer.Option(help="The card for occupancy and the roofline.")] = "A100",
     unoptimized: Annotated[
-        bool, typer.Option("--unoptimized", help="Build CUDA C++ with -G; check Numba's axes.")
+        bool, typer.Option("--unoptimized", help="Build CUDA C++ with -G.")
     ] = False,
     patience: Annotated[
         int, typer.Option(min=1, max=10_000, help="Allow each launch this many times the work.")
@@ -125,7 +125,7 @@ def _look_further(recording: Recording, out: Console, unoptimized: bool) -> None
 
     if finding := unwritten_result(recording, current_device().memory):
         recording.add_finding(finding)
-    if not unoptimized and any(it.language in ("cuda", "numba") for it in recording.kernels):
+    if not unoptimized and any(it.language == "cuda" for it in recording.kernels):
         tip = "If a result was wrong, try --unoptimized. It finds mistakes that compilers hide."
         out.print("", plain(tip, "dim"), sep="\n", soft_wrap=True)
 

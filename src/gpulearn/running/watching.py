@@ -34,7 +34,6 @@ def watch(
         compiler.settings.unoptimized = True
     device = current_device()
     device.work_limit *= patience
-    device.unoptimized = unoptimized
     device.trace, device.progress, device.is_watched = trace, progress, True
     device.listeners += [progress.clear, recording.add_launch]
     device.watch(recording.add_finding)

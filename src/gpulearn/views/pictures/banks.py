@@ -11,6 +11,7 @@ from gpulearn.views.pictures.wavefronts import WORD, Phase, phases
 from gpulearn.views.profiles import plural
 
 DROP = 50
+MERGED = "ptxas merges neighboring accesses of this line into one. "
 
 
 def banks_of(
@@ -20,7 +21,7 @@ def banks_of(
     dealt = phases(request.active, request.line.width)
     return Picture(
         f"Banks: {request.heading(report.launch)}",
-        _caption(request, dealt),
+        MERGED * request.line.is_merged + _caption(request, dealt),
         "A line joins each of the warp's lanes to one of the 32 banks. Under the banks, each row "
         "is a wavefront, and shows the lanes that it serves.",
         lambda canvas: _draw(canvas, request, dealt),
