@@ -5,6 +5,7 @@ from gpulearn.grading.spec import (
     Budget,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     Values,
@@ -14,9 +15,9 @@ from gpulearn.grading.spec import (
 )
 
 
-def eighths(length):
+def eighths(length, low=2, high=64):
     """Small multiples of 1/8 add up exactly, so that one lost element shows in any sum."""
-    x = Values((length,), "float32", lambda rng, shape: rng.integers(2, 64, shape, np.int8) / 8)
+    x = Values((length,), "float32", lambda rng, shape: rng.integers(low, high, shape, np.int8) / 8)
     return Case(x=x, out=output(1))
 
 
@@ -31,7 +32,17 @@ def total(values):
 
 EXERCISE = Exercise(
     entry="block_sum",
-    cases=[eighths(1003), eighths(1), eighths(33), eighths(2048), eighths(200_000)],
+    cases=[
+        eighths(1003),
+        eighths(1),
+        eighths(33),
+        eighths(2048),
+        eighths(700, low=-63, high=16).named("x[700], mostly negative, out[1]"),
+        eighths(200_000),
+    ],
+    # More partial sums than one block has threads, even from blocks of 1,024.
+    large_case=eighths(1_050_001, low=-8, high=16),
+    sampled=[Sampled(eighths(10**9))],
     expected=lambda x: total(x),
     tolerance=Tolerance(relative=2e-7),
     if_wrong="Each element must be counted once. Check that the block's size is a power of two, "
@@ -91,6 +102,12 @@ EXERCISE = Exercise(
             "busiest_thread_shared_accesses",
             "One thread works through shared memory while the others wait. Halve the live slots "
             "in each round, and keep a thread's own running sum in a plain variable.",
+        ),
+        at_most(
+            75,
+            "busiest_thread_shared_percent",
+            "One thread adds up the whole tile, which is serial however small the block is. Halve "
+            "the live slots in each round, in blocks of at least 32 threads.",
         ),
         at_most(
             140,

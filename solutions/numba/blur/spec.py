@@ -4,9 +4,11 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     at_most,
+    normal,
     output,
     uniform,
     within,
@@ -18,6 +20,18 @@ SIDE = 2 * REACH + 1
 
 def picture(rows, cols):
     return Case(image=uniform(rows, cols), out=output(rows, cols))
+
+
+SIGNED = Case(image=normal(17, 18, spread=4), out=output(17, 18))
+
+
+def blurred_at(name, index, image):
+    offsets = np.arange(-REACH, REACH + 1)
+    rows, cols = (
+        np.clip(positions[:, None] + offsets, 0, size - 1)
+        for positions, size in zip(index, image.shape, strict=True)
+    )
+    return image[rows[:, :, None], cols[:, None, :]].mean(axis=(1, 2), dtype=np.float64)
 
 
 def blurred(image, mode="edge", side=SIDE):
@@ -35,8 +49,12 @@ def pooled(image, out):
 
 EXERCISE = Exercise(
     entry="box_blur",
-    cases=[picture(21, 37), picture(1, 1), picture(50, 2), picture(96, 128)],
+    cases=[picture(21, 37), picture(1, 1), picture(50, 2), SIGNED, picture(96, 128)],
     large_case=picture(2, 4100),
+    sampled=[
+        Sampled(picture(65_535, 15_001), expected_at=blurred_at),
+        Sampled(picture(1001, 65_535), expected_at=blurred_at),
+    ],
     expected=blurred,
     tolerance=Tolerance(relative=1e-5, absolute=1e-5),
     if_wrong="Work out by hand which pixel belongs in tile[0, 0], and which places of the tile "

@@ -1,14 +1,37 @@
-from gpulearn.grading.spec import Benchmark, Case, Exercise, Tolerance, normal, output, within
+from gpulearn.grading.spec import (
+    Benchmark,
+    Case,
+    Exercise,
+    Sampled,
+    Tolerance,
+    Values,
+    normal,
+    output,
+    within,
+)
 
 
 def frames(rows, cols):
     return Case(x=normal(rows, cols), out=output(cols))
 
 
+def long_exposure(rows, cols):
+    """Small multiples of 1/8 add up exactly, so rounding does not grow with the rows."""
+    x = Values((rows, cols), "float32", lambda rng, shape: rng.integers(-8, 16, shape) / 8)
+    return Case(x=x, out=output(cols))
+
+
 EXERCISE = Exercise(
     entry="column_sums",
     cases=[frames(5, 300), frames(1, 1), frames(70, 3), frames(12, 16_384)],
-    large_case=frames(2, 70_001),
+    large_case=long_exposure(1030, 3),
+    sampled=[
+        Sampled(long_exposure(10_000, 299_999)),
+        Sampled(
+            frames(29, 10**8 - 1),
+            expected_at=lambda name, index, x: x[:, index[0]].sum(axis=0, dtype=float),
+        ),
+    ],
     expected=lambda x: x.sum(axis=0),
     tolerance=Tolerance(relative=1e-5, absolute=1e-4),
     if_wrong="Each column needs a total of its own, which starts at 0 and takes in every row.",

@@ -1,11 +1,15 @@
+import itertools
+
 import numpy as np
 
 from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
+    Values,
     at_most,
     integers,
     output,
@@ -22,6 +26,14 @@ def picture(rows, cols):
     )
 
 
+def extremes(rng, shape):
+    """Every mix of the two darkest and the two brightest levels, black and white included."""
+    return rng.permutation(list(itertools.product((0, 1, 254, 255), repeat=3))).reshape(shape)
+
+
+EXTREMES = Case(image=Values((4, 16, 3), "uint8", extremes), out=output(4, 16, dtype="uint8"))
+
+
 def in_pytorch(image, out):
     red, green, blue = image.int().unbind(2)
     return ((77 * red + 150 * green + 29 * blue) // 256).byte()
@@ -29,8 +41,19 @@ def in_pytorch(image, out):
 
 EXERCISE = Exercise(
     entry="grayscale",
-    cases=[picture(21, 45), picture(1, 1), picture(1030, 3), picture(2, 1030), picture(100, 150)],
+    cases=[
+        picture(21, 45),
+        picture(1, 1),
+        picture(1030, 3),
+        picture(2, 1030),
+        EXTREMES.named("image[4 × 16 × 3], with black and white pixels"),
+        picture(100, 150),
+    ],
     large_case=picture(530, 550),
+    sampled=[
+        Sampled(picture(65_535, 15_001), rows=["image"]),
+        Sampled(picture(1001, 65_535), rows=["image"]),
+    ],
     expected=lambda image: image @ WEIGHTS // 256,
     dtype="uint8",
     tolerance=Tolerance(relative=0),

@@ -1,4 +1,13 @@
-from gpulearn.grading.spec import Benchmark, Case, Exercise, Tolerance, normal, output, within
+from gpulearn.grading.spec import (
+    Benchmark,
+    Case,
+    Exercise,
+    Sampled,
+    Tolerance,
+    normal,
+    output,
+    within,
+)
 
 
 def launch(length, blocks, threads, a):
@@ -14,8 +23,11 @@ EXERCISE = Exercise(
         launch(7, 1, 1, a=-0.75),
         launch(1, 4, 64, a=3.0),
         launch(300, 5, 100, a=0.5),
+        launch(2500, 2, 1024, a=-2.0),
         launch(20_000, 8, 128, a=1.5),
     ],
+    large_case=launch(300, 1, 1, a=1.0),
+    sampled=[Sampled(launch(10**9, 10**6, 256, a=1.5), rows=["x", "y_before"])],
     expected=lambda a, x, y_before, blocks, threads: a * x + y_before,
     tolerance=Tolerance(relative=0, absolute=1e-5),
     if_wrong="Each element must be updated exactly once, however few threads the grid has. "

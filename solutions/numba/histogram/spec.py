@@ -4,10 +4,12 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     Values,
     at_most,
+    integers,
     output,
     within,
 )
@@ -22,6 +24,11 @@ def picture(length):
     return Case(pixels=Values((length,), "uint8", burnt_out), counts=output(256, dtype="int32"))
 
 
+BLACK = Case(pixels=integers(4097, high=1, dtype="uint8"), counts=output(256, dtype="int32")).named(
+    "pixels[4097], all 0, counts[256]"
+)
+
+
 def counted(pixels):
     return np.bincount(pixels, minlength=256)
 
@@ -34,6 +41,8 @@ def first_bins(count):
 EXERCISE = Exercise(
     entry="histogram",
     cases=[picture(3001), picture(1), picture(100), picture(16_384), picture(1_000_000)],
+    extra_cases=[BLACK, picture(1003).sliced(pixels=1)],
+    sampled=[Sampled(picture(10**9 - 1))],
     expected=counted,
     dtype="int32",
     tolerance=Tolerance(relative=0),

@@ -2,6 +2,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     at_most,
@@ -11,8 +12,8 @@ from gpulearn.grading.spec import (
 )
 
 
-def matrices(m, k, n):
-    return Case(a=normal(m, k), b=normal(k, n), out=output(m, n))
+def matrices(m, k, n, spread=1):
+    return Case(a=normal(m, k), b=normal(k, n, spread=spread), out=output(m, n))
 
 
 def first_terms(a, b, count):
@@ -29,6 +30,12 @@ EXERCISE = Exercise(
         matrices(70, 3, 5),
         matrices(2, 200, 67),
         matrices(64, 96, 96),
+    ],
+    large_case=matrices(2, 1030, 3, spread=1030**-0.5),  # rounding grows with K
+    sampled=[
+        Sampled(matrices(11_999, 250_000, 3, spread=0.002)),
+        Sampled(matrices(250_000, 3, 11_999), rows=["a"]),
+        Sampled(matrices(1001, 3, 250_000), rows=["a"]),
     ],
     expected=lambda a, b: a @ b,
     tolerance=Tolerance(relative=1e-4, absolute=1e-4),

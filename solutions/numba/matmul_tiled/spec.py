@@ -1,10 +1,21 @@
 import numpy as np
 
-from gpulearn.grading.spec import Benchmark, Case, Exercise, Slip, Tolerance, normal, output, within
+from gpulearn.grading.spec import (
+    Benchmark,
+    Case,
+    Exercise,
+    Sampled,
+    Slip,
+    Tolerance,
+    no_fewer_than,
+    normal,
+    output,
+    within,
+)
 
 
-def matrices(m, k, n):
-    return Case(a=normal(m, k), b=normal(k, n), out=output(m, n))
+def matrices(m, k, n, spread=1):
+    return Case(a=normal(m, k), b=normal(k, n, spread=spread), out=output(m, n))
 
 
 def terms(a, b, start, stop):
@@ -30,6 +41,12 @@ EXERCISE = Exercise(
         matrices(70, 3, 5),
         matrices(2, 200, 67),
         matrices(64, 96, 96),
+    ],
+    large_case=matrices(2, 1030, 3, spread=1030**-0.5),  # rounding grows with K
+    sampled=[
+        Sampled(matrices(11_999, 250_000, 3, spread=0.002)),
+        Sampled(matrices(250_000, 3, 11_999), rows=["a"]),
+        Sampled(matrices(1001, 3, 250_000), rows=["a"]),
     ],
     expected=lambda a, b: a @ b,
     tolerance=Tolerance(relative=1e-4, absolute=1e-4),
@@ -57,6 +74,9 @@ EXERCISE = Exercise(
             "global_load_sectors",
             "Load each element once for the whole block, into a tile of at least 16 × 16, "
             "with threadIdx.x running along the row.",
+        ),
+        no_fewer_than(
+            1, "shared_load_wavefronts", "Take the products from tiles in shared memory."
         ),
     ],
     benchmark=Benchmark(

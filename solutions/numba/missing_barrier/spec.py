@@ -1,10 +1,15 @@
 import numpy as np
 
-from gpulearn.grading.spec import Case, Exercise, Tolerance, output, uniform, within
+from gpulearn.grading.spec import Case, Exercise, Sampled, Tolerance, output, uniform, within
 
 
 def road(n, m):
     return Case(houses=uniform(n, high=100), stops=uniform(m, high=100), out=output(n))
+
+
+FAR_STOPS = Case(
+    houses=uniform(40, low=-1e6, high=0), stops=uniform(3, low=9e5, high=1e6), out=output(40)
+).named("houses[40] below 0, stops[3] near 1,000,000, out[40]")
 
 
 def distances(houses, stops):
@@ -15,8 +20,11 @@ def distances(houses, stops):
 
 EXERCISE = Exercise(
     entry="nearest_stop",
-    cases=[road(200, 150), road(1, 1), road(3, 1100), road(1024, 256)],
-    large_case=road(2, 12_300),  # more stops than a block's 48 KiB of shared memory can hold
+    cases=[road(200, 150), road(1, 1), road(3, 1100), FAR_STOPS, road(1024, 256)],
+    sampled=[
+        Sampled(road(10**8 - 1, 3), rows=["houses"]),
+        Sampled(road(2, 1_000_000)),  # far more stops than shared memory can hold
+    ],
     expected=distances,
     tolerance=Tolerance(relative=1e-5, absolute=1e-6),
     if_found={

@@ -4,6 +4,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Tolerance,
     Values,
     at_most,
@@ -28,6 +29,13 @@ def experiments(rows, cols, longest):
     )
 
 
+EXTREMES = Case(
+    speeds=Values((4, 3), "float32", lambda rng, shape: np.repeat([[0], [1e-4], [1], [50]], 3, 1)),
+    steps=Values((3,), "int32", lambda rng, shape: [2000, 0, 1]),
+    out=output(4, 3),
+).named("speeds[4 × 3] from 0 to 50, steps = [2000, 0, 1]")
+
+
 def last_speeds(speeds, steps):
     columns = speeds.T.copy()
     for column, count in zip(columns, steps, strict=True):
@@ -45,6 +53,8 @@ EXERCISE = Exercise(
         experiments(1100, 2, longest=20),
         experiments(512, 32, longest=1000),
     ],
+    extra_cases=[EXTREMES],
+    sampled=[Sampled(experiments(200_000, 40, longest=40), rows=["speeds"])],
     expected=last_speeds,
     tolerance=Tolerance(relative=1e-4),
     if_wrong="The boat at `[row, col]` takes exactly `steps[col]` steps, whichever thread has it.",
@@ -59,6 +69,12 @@ EXERCISE = Exercise(
             "warp_instructions",
             "A warp loops until its slowest lane is done, however few of its lanes are in use. "
             "Fill each warp with 32 boats that need the same number of steps.",
+        ),
+        at_most(
+            200,
+            "divergent_branches",
+            "Lanes of one warp leave the loop at different times, so they belong to different "
+            "experiments. A warp is 32 consecutive threads, with x running fastest.",
         ),
         at_most(
             200,

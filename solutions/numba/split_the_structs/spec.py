@@ -10,16 +10,17 @@ from gpulearn.grading.spec import (
 )
 
 
-def drones(n):
+def drones(n, calls=1):
     fields = {name: uniform(n, low=1, high=9) for name in ("speed", "charge", "drain")}
-    return Case(**fields, out=output(n)).named(f"records[{n} × 8], out[{n}]")
+    name = f"records[{n} × 8], out[{n}]" + f", call {calls} of ranges" * (calls > 1)
+    return Case(**fields, out=output(n), calls=calls).named(name)
 
 
 EXERCISE = Exercise(
     entry="Fleet",
-    cases=[drones(300), drones(1), drones(8), drones(16_384)],
-    large_case=drones(70_001),
-    expected=lambda speed, charge, drain: speed * charge / drain,
+    cases=[drones(300), drones(1), drones(8, calls=3), drones(16_384)],
+    large_case=drones(300_001),
+    expected=lambda speed, charge, drain, calls: speed * charge / drain,
     tolerance=Tolerance(relative=1e-5),
     if_wrong="Check that the kernel looks for each field where `__init__` put it. "
     "`reshape` keeps the numbers in their old order. If the results are only a little off, keep "

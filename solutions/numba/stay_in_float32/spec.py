@@ -1,6 +1,15 @@
 import numpy as np
 
-from gpulearn.grading.spec import Benchmark, Case, Exercise, Tolerance, at_most, output, uniform
+from gpulearn.grading.spec import (
+    Benchmark,
+    Case,
+    Exercise,
+    Sampled,
+    Tolerance,
+    at_most,
+    output,
+    uniform,
+)
 
 
 def recording(count, length, gain):
@@ -12,6 +21,11 @@ def mixed(tracks, gain):
     return gain * (1 - 0.9 * np.arange(length) / length) * tracks.mean(axis=0)
 
 
+def mixed_at(name, index, tracks, gain):
+    (i,) = index
+    return gain * (1 - 0.9 * i / tracks.shape[1]) * tracks[:, i].mean(axis=0, dtype=np.float64)
+
+
 EXERCISE = Exercise(
     entry="mix_down",
     cases=[
@@ -20,6 +34,8 @@ EXERCISE = Exercise(
         recording(11, 1024, gain=2.1),
         recording(6, 5000, gain=0.8),
     ],
+    extra_cases=[recording(1000, 3, gain=-4.0)],
+    sampled=[Sampled(recording(3, 10**9 - 1, gain=4.0), expected_at=mixed_at)],
     expected=mixed,
     tolerance=Tolerance(relative=0, absolute=1e-5),
     if_wrong="Keep the formula, and change only its types. `//` would round the fade down.",

@@ -4,6 +4,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     at_most,
@@ -25,6 +26,12 @@ def average(x, before=RADIUS, after=RADIUS, mode="constant"):
     return (totals[before + after + 1 :] - totals[: x.size]) / WINDOW
 
 
+def average_at(name, index, x):
+    window = index[0][:, None] + np.arange(-RADIUS, RADIUS + 1)
+    inside = np.clip(window, 0, x.size - 1)
+    return (x[inside] * (window == inside)).sum(axis=1, dtype=np.float64) / WINDOW
+
+
 def pooled(x, out):
     from torch.nn.functional import avg_pool1d
 
@@ -35,6 +42,7 @@ EXERCISE = Exercise(
     entry="moving_average",
     cases=[signal(600), signal(1), signal(20), signal(515), signal(16_384)],
     large_case=signal(70_001),
+    sampled=[Sampled(signal(10**9 - 1), expected_at=average_at)],
     expected=average,
     tolerance=Tolerance(relative=1e-5, absolute=1e-5),
     if_wrong="If the wrong elements lie near the ends of `x`, look at what the tile holds beyond "

@@ -2,8 +2,10 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Tolerance,
     at_most,
+    integers,
     normal,
     output,
     within,
@@ -14,10 +16,21 @@ def matrix(rows, cols):
     return Case(x=normal(rows, cols), out=output(cols, rows))
 
 
+SPARSE = Case(x=integers(64, 64, low=-1, high=2, dtype="float32"), out=output(64, 64))
+
+
+def transposed_at(name, index, x):
+    return x[index[::-1]]
+
+
 EXERCISE = Exercise(
     entry="transpose_tiled",
-    cases=[matrix(50, 83), matrix(1, 1), matrix(115, 20), matrix(64, 64), matrix(128, 192)],
+    cases=[matrix(50, 83), matrix(1, 1), matrix(115, 20), SPARSE, matrix(128, 192)],
     large_case=matrix(2, 4100),
+    sampled=[
+        Sampled(matrix(250_000, 11_999), expected_at=transposed_at),
+        Sampled(matrix(1001, 250_000), expected_at=transposed_at),
+    ],
     expected=lambda x: x.T,
     tolerance=Tolerance(relative=0),
     if_wrong="Two things are transposed: the place of the tile in the matrix, and the place of "

@@ -1,4 +1,4 @@
-from gpulearn.grading.spec import Benchmark, Case, Exercise, Tolerance, normal, within
+from gpulearn.grading.spec import Benchmark, Case, Exercise, Sampled, Tolerance, normal, within
 
 
 def vectors(length):
@@ -10,6 +10,7 @@ EXERCISE = Exercise(
     arrays_on="host",
     cases=[vectors(1000), vectors(1), vectors(1024), vectors(1025), vectors(20_000)],
     large_case=vectors(300_001),
+    sampled=[Sampled(vectors(10**8 - 1))],
     expected=lambda a, b: a + b,
     tolerance=Tolerance(relative=1e-6),
     budgets=[

@@ -4,6 +4,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Slip,
     Tolerance,
     Values,
@@ -14,9 +15,11 @@ from gpulearn.grading.spec import (
 )
 
 
-def eighths(rows, cols):
+def eighths(rows, cols, low=2, high=64):
     """Small multiples of 1/8 add up exactly, so that one lost element shows in any sum."""
-    x = Values((rows, cols), "float32", lambda rng, shape: rng.integers(2, 64, shape, np.int8) / 8)
+    x = Values(
+        (rows, cols), "float32", lambda rng, shape: rng.integers(low, high, shape, np.int8) / 8
+    )
     return Case(x=x, out=output(rows))
 
 
@@ -27,7 +30,14 @@ def first_of_each_block(x):
 
 EXERCISE = Exercise(
     entry="warp_sum",
-    cases=[eighths(11, 75), eighths(1, 1), eighths(301, 5), eighths(3, 1100), eighths(200, 512)],
+    cases=[
+        eighths(11, 75),
+        eighths(1, 1),
+        eighths(301, 5),
+        eighths(3, 1100, low=-63, high=16),
+        eighths(200, 512),
+    ],
+    sampled=[Sampled(eighths(1_000_000, 2999), rows=["x"]), Sampled(eighths(29_999, 100_000))],
     expected=lambda x: x.sum(axis=1),
     tolerance=Tolerance(relative=1e-6),
     if_wrong="Each column must be counted once. Check the stride of the loop, that there are five "

@@ -2,6 +2,7 @@ from gpulearn.grading.spec import (
     Benchmark,
     Case,
     Exercise,
+    Sampled,
     Tolerance,
     at_most,
     normal,
@@ -16,7 +17,18 @@ def matrix(rows, cols):
 
 EXERCISE = Exercise(
     entry="scale_rows",
-    cases=[matrix(20, 70), matrix(1, 1), matrix(64, 64), matrix(301, 5), matrix(60, 500)],
+    cases=[
+        matrix(20, 70),
+        matrix(1, 1),
+        matrix(64, 64),
+        matrix(1030, 5),
+        matrix(2, 1030),
+        matrix(60, 500),
+    ],
+    sampled=[
+        Sampled(matrix(250_000, 11_999), rows=["x", "factors"]),
+        Sampled(matrix(1001, 250_000), rows=["x", "factors"]),
+    ],
     expected=lambda x, factors: x * factors[:, None],
     tolerance=Tolerance(relative=1e-6),
     budgets=[

@@ -1,4 +1,6 @@
-from gpulearn.grading.spec import Case, Exercise, Slip, Tolerance, at_most, integers, output
+import numpy as np
+
+from gpulearn.grading.spec import Case, Exercise, Slip, Tolerance, Values, at_most, integers, output
 
 
 def message(length, key):
@@ -6,9 +8,15 @@ def message(length, key):
     return Case(secret=secret, key=key, out=output(length, dtype="uint8"))
 
 
+def every_code(key):
+    length = 256 - key
+    codes = Values((length,), "uint8", lambda rng, shape: rng.permutation(np.arange(key, 256)))
+    return Case(secret=codes, key=key, out=output(length, dtype="uint8"))
+
+
 EXERCISE = Exercise(
     entry="decipher",
-    cases=[message(12, 3), message(1, 7), message(70, 20)],
+    cases=[message(12, 3), message(1, 0), every_code(100), message(70, 20)],
     large_case=message(1000, 20),  # a loop in every thread would take the emulator half a minute
     expected=lambda secret, key: secret - key,
     dtype="uint8",

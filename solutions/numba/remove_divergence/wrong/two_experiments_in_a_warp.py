@@ -1,4 +1,7 @@
-"""Blocks of 16 × 16 put two columns in a warp, which is near enough."""
+# expect: over-budget
+# says: split a warp
+# numbers: right
+"""x runs down a column, but a block is only 16 threads wide, so each warp spans two columns."""
 
 from numba import cuda, float32
 
