@@ -22,7 +22,13 @@ def uneven(rng, shape):
     return importance
 
 
-def step(batch, hidden=256):
+def zero_at_both_ends(rng, shape):
+    importance = rng.uniform(0.5, 1.5, shape)
+    importance[: len(importance) * 2 // 5] = importance[len(importance) // 2 :] = 0
+    return importance
+
+
+def step(batch, hidden=256, draw=uneven):
     return Case(
         first=normal(16, hidden, spread=0.25),
         second=normal(hidden, hidden, spread=hidden**-0.5),
@@ -30,7 +36,7 @@ def step(batch, hidden=256):
         last=normal(hidden, 4, spread=hidden**-0.5),
         x=normal(batch, 16),
         target=normal(batch, 4),
-        importance=Values((batch,), "float32", uneven),
+        importance=Values((batch,), "float32", draw),
         stale=0.25,
     ).named(f"a batch of {batch:,}" + f", hidden layers {hidden:,} wide" * (hidden != 256))
 
@@ -54,6 +60,7 @@ def never_cleared(**case):
 EXERCISE = Exercise(
     entry="accumulate_gradients",
     cases=[step(21), step(1), step(5003)],
+    extra_cases=[step(2048, draw=zero_at_both_ends)],
     expected=expected,
     tolerance=Tolerance(relative=1e-3, absolute=1e-5),
     memory_cap=10 << 20,

@@ -1,10 +1,28 @@
 import numpy as np
 
-from gpulearn.grading.spec import Benchmark, Case, Exercise, Slip, Tolerance, at_most, uniform
+from gpulearn.grading.spec import (
+    Benchmark,
+    Case,
+    Exercise,
+    Slip,
+    Tolerance,
+    Values,
+    at_most,
+    uniform,
+)
 
 
 def town(n, m):
     return Case(homes=uniform(n, 2), depots=uniform(m, 2), fees=uniform(m, low=0.1, high=0.9))
+
+
+def places(count):
+    """The same points in each draw, so that homes and depots can coincide."""
+    return Values((count, 2), "float32", lambda _, shape: np.random.default_rng(0).random(shape))
+
+
+NEXT_DOOR = Case(homes=places(70), depots=places(64), fees=uniform(64, high=0.01))
+COSTLY = Case(homes=uniform(3, 2), depots=uniform(2, 2), fees=uniform(2, low=90, high=100))
 
 
 def distances(homes, depots):
@@ -18,7 +36,17 @@ def from_the_nearest(homes, depots, fees):
 
 EXERCISE = Exercise(
     entry="cheapest_delivery",
-    cases=[town(13, 5), town(1, 1), town(6, 6), town(1, 3), town(4, 1), town(300, 40)],
+    cases=[
+        town(13, 5),
+        town(1, 1),
+        town(6, 6),
+        town(1, 3),
+        town(4, 1),
+        NEXT_DOOR.named("homes[70 × 2], depots[64 × 2] at the first 64 homes"),
+        COSTLY,
+        town(300, 40),
+    ],
+    large_case=town(10_000, 3),
     expected=lambda homes, depots, fees: (distances(homes, depots) + fees).min(axis=1),
     tolerance=Tolerance(relative=0, absolute=1e-3),
     slips=[

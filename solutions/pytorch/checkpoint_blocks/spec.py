@@ -37,6 +37,7 @@ def expected(up, down, x, target):
 EXERCISE = Exercise(
     entry="checkpointed_step",
     cases=[model(3, 21, 5), model(1, 8, 2), model(12, 1024, 32)],
+    extra_cases=[model(17, 16, 3)],
     expected=expected,
     tolerance=Tolerance(relative=1e-3, absolute=1e-5),
     memory_cap=14 << 20,

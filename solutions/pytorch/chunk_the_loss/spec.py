@@ -11,6 +11,7 @@ from gpulearn.grading.spec import (
     at_least,
     at_most,
     normal,
+    uniform,
     within,
 )
 
@@ -32,15 +33,40 @@ def sequence(tokens, width, words):
     ).named(f"x[{tokens} × {width}], {words:,} words")
 
 
+def with_arguments(case, name, **arguments):
+    return Case(**case.arguments | arguments).named(name)
+
+
+def listed(values, dtype="float32"):
+    return Values(np.shape(values), dtype, lambda rng, shape: values)
+
+
+PADDED_ENDS = with_arguments(
+    sequence(256, 3, 4),
+    "x[256 × 3], 4 words, padded at both ends",
+    labels=listed([IGNORED] * 70 + [0, 1, 2, 3] * 10 + [IGNORED] * 146, "int64"),
+)
+LARGE_LOGITS = with_arguments(
+    sequence(1, 1, 3),
+    "x[1 × 1], 3 words with logits in the thousands",
+    up=uniform(1, 256, low=0.5, high=1),
+    down=uniform(256, 1, high=0.01),
+    words=listed([[-3000], [0], [3000]]),
+    x=listed([[0.5]]),
+    labels=listed([1], "int64"),
+)
+
+
 def expected(up, down, words, x, labels):
     mixed = x + x.cumsum(axis=0) / np.sqrt(np.arange(1, len(x) + 1))[:, None]
     counts = labels != IGNORED
     mixed, picked = mixed[counts], (np.arange(counts.sum()), labels[counts])
     active = np.tanh(mixed @ up)
     hidden = active @ down
-    chances = np.exp(hidden @ words.T)
-    chances /= chances.sum(axis=1, keepdims=True)
-    loss = -np.log(chances[picked]).mean()
+    logits = hidden @ words.T
+    logits -= logits.max(axis=1, keepdims=True)
+    logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
+    chances, loss = np.exp(logits), -logits[picked].mean()
 
     chances[picked] -= 1
     d_logits = chances / len(mixed)
@@ -63,7 +89,12 @@ def never_divided(**case):
 
 EXERCISE = Exercise(
     entry="chunk_the_loss",
-    cases=[sequence(23, 5, 11), sequence(1, 2, 3), sequence(1000, 16, 4096)],
+    cases=[
+        sequence(23, 5, 11),
+        sequence(1, 2, 3),
+        sequence(1000, 16, 4096),
+    ],
+    extra_cases=[PADDED_ENDS, LARGE_LOGITS],
     expected=expected,
     tolerance=Tolerance(relative=1e-3, absolute=1e-6),
     memory_cap=12 << 20,

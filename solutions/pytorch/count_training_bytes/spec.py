@@ -42,6 +42,7 @@ EXERCISE = Exercise(
         model(1, 0, 2, 3, 5, "adam"),
         model(3, 0, 10, 40, 7, "momentum"),
         model(5, 2, 10, 30, 100, "adam"),
+        model(2, 1, 7, 1, 3, "adam"),
         model(12, 11, 768, 3072, 1, "momentum"),
         model(80, 8, 8192, 28672, 16384, "adam"),
     ],

@@ -20,6 +20,15 @@ def factory(n, t):
     return Case(sounds=Values((n, t), "float32", some_louder), hums=normal(3, t - 4))
 
 
+def with_ties(rng, shape):
+    """Three copies of a quiet machine, two of a loud one, and one that is silent."""
+    sound = rng.standard_normal(shape[1], np.float32)
+    return np.outer([1, 4, 0, 1, 4, 1], sound)
+
+
+TIES = Case(sounds=Values((6, 16), "float32", with_ties), hums=normal(3, 12))
+
+
 def ratings(typical):
     def rate(sounds, hums):
         weights = np.array([1, 4, 6, 4, 1]) / 16
@@ -28,7 +37,7 @@ def ratings(typical):
             sounds = sounds - np.outer(sounds @ hum / (hum @ hum), hum)
         levels = np.sqrt((sounds**2).mean(axis=1))
         ratios = levels / typical(levels)
-        return np.where(ratios > 2, 2 + np.log(ratios / 2), ratios)
+        return np.where(ratios > 2, 2 + np.log(np.maximum(ratios, 2) / 2), ratios)
 
     return rate
 
@@ -40,7 +49,14 @@ def middle_two(levels):
 
 EXERCISE = Exercise(
     entry="rate_machines",
-    cases=[factory(6, 21), factory(7, 16), factory(1, 12), factory(200, 64)],
+    cases=[
+        factory(6, 21),
+        factory(7, 16),
+        factory(1, 12),
+        factory(2, 12),
+        TIES.named("sounds[6 × 16], some equally loud and one silent"),
+        factory(200, 64),
+    ],
     expected=ratings(np.median),
     tolerance=Tolerance(relative=1e-4),
     slips=[

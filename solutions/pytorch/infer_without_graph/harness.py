@@ -30,8 +30,10 @@ def prepare(entry, up, down, state, steps, is_last):
                 "the model ran in training mode, with dropout on",
                 "`no_grad` does not change what the layers compute. `model.eval()` does.",
             )
-        if not model.training:
-            raise broken_rule("the model was left in evaluation mode", AFTERWARDS)
+        if not all(module.training for module in model.modules()):
+            raise broken_rule(
+                "the model, or one of its blocks, was left in evaluation mode", AFTERWARDS
+            )
         if not all(parameter.requires_grad for parameter in model.parameters()):
             raise broken_rule("the parameters no longer require gradients", AFTERWARDS)
         if not torch.is_grad_enabled():

@@ -45,6 +45,9 @@ EXERCISE = Exercise(
         products(1, 1000, 2000, 3000, 4, 320, 8.1),
         products(512, 1, 128, 4096, 2, 3350, 989),
         products(16, 512, 1024, 256, 2, 3350, 989),  # the same work, either side of the ridge
+        products(1, 1, 1, 1, 8, 2039, 9.7),
+        products(16, 512, 1024, 256, 1, 1000, 292.4),  # just past the ridge
+        products(16, 512, 1024, 256, 1, 1000, 292.7),  # and just short of it
         products(16, 512, 1024, 256, 2, 300, 30.3),
     ],
     expected=expected,

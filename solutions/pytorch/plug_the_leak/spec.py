@@ -43,7 +43,7 @@ def expected(first, second, x, labels, rate):
 
 EXERCISE = Exercise(
     entry="train_and_log",
-    cases=[run(3, 7, 5), run(40, 256, 512)],
+    cases=[run(3, 7, 5), run(1, 1, 2), run(40, 256, 512)],
     expected=expected,
     tolerance=Tolerance(relative=1e-3, absolute=1e-5),
     memory_cap=10 << 20,

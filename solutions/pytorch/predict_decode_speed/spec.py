@@ -1,18 +1,18 @@
 from gpulearn.grading.spec import Case, Exercise, Result, Slip, Tolerance
 
 
-def serving(parameters, bytes_each, batch, gb_per_s, tflops, cache_bytes):
+def serving(parameters, bytes_each, batch, gb_per_s, tflops, **optional):
     return Case(
         parameters=parameters,
         bytes_each=bytes_each,
         batch=batch,
         gb_per_s=gb_per_s,
         tflops=tflops,
-        cache_bytes=cache_bytes,
+        **optional,
     )
 
 
-def expected(parameters, bytes_each, batch, gb_per_s, tflops, cache_bytes, combine=max):
+def expected(parameters, bytes_each, batch, gb_per_s, tflops, cache_bytes=0, combine=max):
     memory = (parameters * bytes_each + batch * cache_bytes) / (gb_per_s * 1e9)
     seconds = combine((memory, 2 * parameters * batch / (tflops * 1e12)))
     return {
@@ -26,6 +26,7 @@ def slip(name, hint, **changes):
     """What `name` comes to if each of these arguments is swapped for a function of the case."""
 
     def gives(**case):
+        case = {"cache_bytes": 0} | case
         return {name: expected(**case | {key: it(case) for key, it in changes.items()})[name]}
 
     return Slip(gives, hint)
@@ -47,11 +48,12 @@ ONE_FLOP = "You counted a multiply and its add as one FLOP. They are two."
 EXERCISE = Exercise(
     entry="predict_decode_speed",
     cases=[
-        serving(124_000_000, 4, 1, 320, 8.1, 0),
-        serving(7_000_000_000, 2, 8, 2039, 312, 0),
-        serving(7_000_000_000, 2, 600, 2039, 312, 0),
-        serving(13_000_000_000, 0.5, 12, 1008, 165, 400_000_000),
-        serving(3_000_000_000, 2, 500, 3350, 989, 100_000_000),
+        serving(124_000_000, 4, 1, 320, 8.1, cache_bytes=0),
+        serving(7_000_000_000, 2, 8, 2039, 312),
+        serving(7_000_000_000, 2, 600, 2039, 312, cache_bytes=0),
+        serving(7_000_000_000, 1, 600, 2039, 312, cache_bytes=20_000_000),
+        serving(13_000_000_000, 0.5, 12, 1008, 165, cache_bytes=400_000_000),
+        serving(3_000_000_000, 2, 500, 3350, 989, cache_bytes=100_000_000),
     ],
     expected=expected,
     tolerance=Tolerance(relative=1e-6),

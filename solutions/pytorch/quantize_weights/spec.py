@@ -35,6 +35,17 @@ LOPSIDED = Case(
 ).named("1 layer whose small weights are all positive, x[2 × 201]")
 
 
+def pruned(rng, shape):
+    weights = rng.normal(0, shape[-1] ** -0.5, shape)
+    weights[:, ::3] = 0
+    return weights
+
+
+PRUNED = Case(**model(2, 9, 1).arguments | {"weights": Values((2, 9, 9), "float32", pruned)}).named(
+    "2 layers with some rows of zeros, x[1 × 9]"
+)
+
+
 def expected(weights, exponents, batches):
     x = batches.reshape(-1, batches.shape[-1])
     for weight in weights:
@@ -45,6 +56,7 @@ def expected(weights, exponents, batches):
 EXERCISE = Exercise(
     entry="quantize_weights",
     cases=[model(3, 37, 5), LOPSIDED, model(32, 512, 8)],
+    extra_cases=[PRUNED, model(2, 1, 3)],
     expected=expected,
     tolerance=Tolerance(relative=0, absolute=0.07),
     arrays_on="host",

@@ -13,6 +13,14 @@ def of_every_size(rng, shape):
     return rng.choice([-1, 1], shape) * 10 ** rng.uniform(-30, 30, shape)
 
 
+def around_every_tie(rng, shape):
+    """For each sign and exponent: ties, their float32 neighbors, and the ends of the mantissa."""
+    kept = np.array([0, 1, 0x2AA, 0x3FF])[:, None] << 13
+    mantissas = (kept | [0, 1, 0xFFF, 0x1000, 0x1001, 0x1FFF]).ravel()
+    magnitudes = np.ldexp(1 + mantissas / 2**23, np.arange(-99, 99)[:, None])
+    return np.stack([magnitudes, -magnitudes])
+
+
 def rounded(x, bits=10, to_whole=np.rint):
     fraction, exponent = np.frexp(x)
     return np.ldexp(to_whole(np.ldexp(fraction, bits + 1)), exponent - bits - 1)
@@ -34,7 +42,8 @@ EXERCISE = Exercise(
     cases=[
         listed(5.3, 0.1, -2.7, 1.9999, 1000.4, -0.333, 0.7, 0, 1),
         listed(2049, 2051, -2053, -2055, 4095, 2049.0003),  # the steps here are 2 apart
-        listed(123456, -7e20, 3e-9, -1e-29, 1e29),
+        listed(123456, -7e20, 3e-9, -1e-30, 1e30),
+        Case(x=Values((2, 198, 24), "float32", around_every_tie)),
         Case(x=Values((129, 257), "float32", of_every_size)),
     ],
     expected=rounded,

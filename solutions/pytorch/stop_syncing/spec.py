@@ -23,6 +23,17 @@ def camera(*shape, limit):
     return Case(frames=Values(shape, "float32", footage), limit=limit)
 
 
+def on_the_boundaries(rng, shape):
+    """The second frame's mean change is exactly 2, and changes of exactly 1 go both ways."""
+    changes = np.array([[0, 0, 0, 0], [1, -1, 3, -3], [1, -1, 1.25, 0], [0, 0, -4, 4]])
+    return (changes + rng.integers(4, 9, 4)).reshape(shape)
+
+
+BOUNDARIES = Case(frames=Values((4, 2, 2), "float32", on_the_boundaries), limit=2).named(
+    "frames[4 × 2 × 2] with changes of exactly 1, and a mean change of exactly limit=2"
+)
+
+
 def motion(
     frames, limit, *, judged=np.mean, blends=np.less, counted=lambda change: change * (change > 1)
 ):
@@ -45,6 +56,7 @@ EXERCISE = Exercise(
         camera(8, 5, 7, limit=1.5),
         camera(2, 1, 1, limit=1.5),
         camera(7, 9, 4, limit=10.0),
+        BOUNDARIES,
         camera(30, 48, 64, limit=1.5),
     ],
     expected=motion,
@@ -59,6 +71,14 @@ EXERCISE = Exercise(
             with_mistake(blends=lambda mean, limit: False),
             "The background never changed. torch.where returns its choice, so assign that to "
             "`background`.",
+        ),
+        Slip(
+            with_mistake(counted=lambda change: change * (change >= 1)),
+            "A change of exactly 1 was counted. Only those greater than 1 count.",
+        ),
+        Slip(
+            with_mistake(blends=np.less_equal),
+            "A frame whose mean change equals `limit` was blended in. It must be below `limit`.",
         ),
         Slip(
             with_mistake(judged=lambda change: change),

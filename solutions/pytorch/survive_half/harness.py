@@ -8,7 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from gpulearn.grading.harness import broken_rule
 
-PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv"}
+# Under inference_mode, matmul and linear arrive whole.
+PRODUCTS = {"matmul", "linear", "mm", "addmm", "bmm", "baddbmm", "mv", "addmv"}
 
 
 class ProductTypes(TorchDispatchMode):

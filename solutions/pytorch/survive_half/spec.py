@@ -38,6 +38,18 @@ def positive_layer(rows, width, outputs):
     ).named(f"x[{rows} × {width}] of about 10000, and weights from 0 to 1")
 
 
+def negative_or_zero(rng, shape):
+    x = -rng.uniform(0.5, 6, shape) * np.geomspace(1e-4, 1e4, shape[0])[:, None]
+    x[:, ::2] = 0
+    return x
+
+
+NEGATIVE = Case(
+    x=Values((3, 16_384), "float16", negative_or_zero),
+    weights=normal(16_384, 2, spread=1 / 128, dtype="float16"),
+).named("x[3 × 16384], with no positive value")
+
+
 def expected(x, weights, axis=1, constant=0):
     return x / np.sqrt((x * x).mean(axis=axis, keepdims=True) + constant) @ weights
 
@@ -64,6 +76,7 @@ EXERCISE = Exercise(
         positive_layer(2, 40, 3),
         layer(16, 512, 1024, 1e-4, 1e4),
     ],
+    extra_cases=[NEGATIVE, layer(1, 1, 4, 300, 300)],
     expected=expected,
     dtype="float16",
     tolerance=Tolerance(relative=2e-3, absolute=3e-3),

@@ -8,7 +8,7 @@ def job(milliseconds, repeats):
 
 EXERCISE = Exercise(
     entry="milliseconds_per_call",
-    cases=[job(2.5, 10), job(40.0, 1), job(7.25, 3)],
+    cases=[job(2.5, 10), job(40.0, 1), job(7.25, 3), job(0.44, 1000)],
     expected=lambda milliseconds, repeats: milliseconds,
     tolerance=Tolerance(relative=0.02),
     results={"result": Result(dtype="number", on="host")},

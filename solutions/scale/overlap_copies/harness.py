@@ -93,7 +93,20 @@ def first_held_back(order, turns, x_chunks, out_chunks):
     return None
 
 
-def prepare(entry, x, weight, size):
+def check_order(steps, turns, source, chunks):
+    """Raise if a call of `work` was given an upload of other rows than its own."""
+    for n, (turn, rows) in enumerate(zip(turns, chunks, strict=True)):
+        writers = (
+            it for it in reversed(steps[: turn.first]) if any(map(turn.chunk.meets, it.writes))
+        )
+        reads = next((it.reads for it in writers), ())
+        if any(map(region_of(source).meets, reads)) and not any(map(region_of(rows).meets, reads)):
+            raise broken_rule(
+                f"call {n} of work was not given chunk {n}", "Take the chunks in order."
+            )
+
+
+def prepare(entry, x, weight, size, on_side_stream):
     source, out, staged = x.pin_memory(), torch.full_like(x, torch.nan).pin_memory(), weight.cuda()
     device, is_emulated = current_device(), is_on_device(staged)
 
@@ -120,6 +133,8 @@ def prepare(entry, x, weight, size):
         device.schedule = Schedule(races.append)
         order = device.schedule.order
         try:
+            if on_side_stream:
+                torch.cuda.set_stream(torch.cuda.Stream())
             weights = staged.neg().neg_()  # operators that no answer has a use for
             entry(source, out, work, size)
             torch.cuda.set_stream(torch.cuda.default_stream())
@@ -129,6 +144,7 @@ def prepare(entry, x, weight, size):
             device.schedule = None
         if len(turns) != len(chunks := source.split(size)):
             raise broken_rule(f"work was called {len(turns)} times, for {len(chunks)} chunks")
+        check_order(order.steps, turns, source, chunks)
         if not torch.equal(source, x):
             raise broken_rule("`x` was changed")
         for race in races[:before_return]:

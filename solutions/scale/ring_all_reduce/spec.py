@@ -12,7 +12,7 @@ def all_reduce(dist, x):
 
 EXERCISE = Exercise(
     entry="ring_all_reduce",
-    cases=[vectors(3, 10), vectors(2, 64), vectors(4, 9), vectors(1, 5), vectors(5, 20_003)],
+    cases=[vectors(3, 10), vectors(2, 2), vectors(4, 9), vectors(1, 1), vectors(5, 20_003)],
     ranks=Ranks(deal=lambda rank, ranks, x: {"x": x[rank]}, library=all_reduce),
     expected=lambda ranks, x: x.sum(axis=0),
     tolerance=Tolerance(relative=0, absolute=1e-5),

@@ -57,6 +57,7 @@ EXERCISE = Exercise(
         layers(2, 6, 8, 16),
         layers(1, 2, 3, 4),
         layers(4, 2, 3, 9),
+        layers(2, 1, 1, 1),
         layers(4, 1, 128, 512),
     ],
     ranks=Ranks(deal=lambda rank, ranks, **whole: whole, library=library),

@@ -1,0 +1,15 @@
+# expect: exception
+# says: cache_bytes
+"""Requires `cache_bytes`, which lesson 29 leaves out."""
+
+
+def predict_decode_speed(parameters, bytes_each, batch, gb_per_s, tflops, cache_bytes):
+    bandwidth, peak = gb_per_s * 1e9, tflops * 1e12
+    moved = parameters * bytes_each + batch * cache_bytes  # only the weights are shared
+    flops = 2 * parameters * batch
+    step_seconds = max(moved / bandwidth, flops / peak)
+    return {
+        "step_seconds": step_seconds,
+        "tokens_per_second": batch / step_seconds,
+        "turning_batch": peak / bandwidth * bytes_each / 2,  # the intensity meets the ridge
+    }

@@ -1,0 +1,19 @@
+# expect: race
+# says: weights
+"""Waits for the default stream, which need not be the caller's."""
+
+import torch
+
+
+def overlap_copies(x, out, work, size):
+    streams = [torch.cuda.Stream() for _ in range(3)]  # one for each engine to be working on
+    for stream in streams:
+        stream.wait_stream(torch.cuda.default_stream())  # for the weights
+
+    for turn, start in enumerate(range(0, len(x), size)):
+        with torch.cuda.stream(streams[turn % 3]):
+            chunk = x[start : start + size].to("cuda", non_blocking=True)
+            out[start : start + size].copy_(work(chunk), non_blocking=True)
+
+    for stream in streams:
+        stream.synchronize()
