@@ -206,7 +206,8 @@ climb(3, "tiled", reference("sgemm_tiled"))
 # %% [markdown]
 # It is 4,194,304 × 2 / 32 / 8 = 32,768, a twentieth of what it was. Yet the recorded speed has not
 # even doubled. As in lesson 14, the caches were already catching most of those loads. And look at
-# the requests. The 262,144 that went to global memory have not gone away. They go to shared memory.
+# the requests. The 262,144 loads that went to global memory have not gone away. They go to shared
+# memory, in 163,840 requests, because `ptxas` merges the reads of `a_tile` in fours.
 #
 # Write this kernel now. The idea is an old friend, so you can give your attention to the C++. One
 # thing is new: with bare pointers, a column that is too large is no longer outside the array. It is
@@ -536,7 +537,7 @@ gpulearn.emulate(four_apart).banks()
 #
 # ### Rung 5
 #
-# **Predict:** we now have all three changes. Which of these four counts fall to a quarter?
+# **Predict:** we now have all three changes. Which of these four counts fall?
 
 
 # %%
@@ -549,10 +550,10 @@ count(5, rung_5, *LOADS, "shared_load_wavefronts")
 climb(5, "vector loads", reference("sgemm_pipelined", "wrong/one_buffer.py"))
 
 # %% [markdown]
-# Both kinds of request do. The sectors are as they were, since the same bytes move. The wavefronts
-# fall a little, thanks to the reads of `a_tile`: when lanes ask for the same `float4` in pairs, the
-# card serves 16 of them at a time. A warp now has 4 reads for its 64 multiply-adds, and the
-# recorded run is more than a quarter faster.
+# Both kinds of request do: the global ones to a quarter, and the shared ones to 40%, since `ptxas`
+# had already merged rung 4's reads of `a_tile`. The sectors and the wavefronts are as they were,
+# since the same bytes move. A warp now has 4 reads for its 64 multiply-adds, and the recorded run
+# is more than a quarter faster.
 #
 # This is a good moment to write rung 5 yourself. Go to the lesson's last exercise, and aim for its
 # first three budgets. (Our kernel is filed among that exercise's wrong answers only because it
@@ -841,7 +842,7 @@ gpulearn.charts.bars("The whole ladder", ladder, unit="TFLOP/s", caption=top.sou
 # | 2. Coalesced | a sector for each float | sectors, from 33 to 5 for each multiply-add |
 # | 3. Tiled | every thread loading for itself | a twentieth of the sectors |
 # | 4. Register tiles | two reads for each multiply-add | an eighth of the wavefronts |
-# | 5. Vector loads | an instruction for each float | a quarter of the requests |
+# | 5. Vector loads | an instruction for each float | a quarter of the global requests |
 # | 6. Double buffering | waiting for loads, and for each other | FLOPs overlap; half the barriers |
 # | 7. Tuned | the remaining reads, and their waits | three quarters of the reads |
 #
