@@ -9,7 +9,7 @@ from gpulearn.grading.spec import Case, Exercise, Sampled, Tolerance, normal, ou
 from gpulearn.workers.code import Chunk
 from gpulearn.workers.worker import Worker
 
-N = 2**31 + 2**20 + 3
+N = 2**31 + 2**22 + 3
 CUDA = '''
 import cupy as cp, numpy as np
 module = cp.RawModule(code="""
@@ -118,3 +118,21 @@ def test_pytorch_operators_run_on_shapes_alone(host, said):
 def test_a_capped_grid_is_found_behind_a_fill():
     (finding,) = outcome("triton", TRITON % "out.zero_(); launch(x, out, cap=65535)").findings
     assert "the grid is too small" in finding.message
+
+
+NUMBA = """
+from numba import cuda, {0}
+@cuda.jit
+def kernel(x, out):
+    for i in range(cuda.grid(1), x.size, cuda.gridsize(1)):
+        out[{0}(i)] = x[i] + x[i]
+def double(x, out):
+    kernel[400, 256](x, out)
+"""
+
+
+@pytest.mark.parametrize(("cast", "kinds"), [("int64", []), ("int32", ["integer-overflow"])])
+def test_numbas_range_is_followed_to_its_end(cast, kinds):
+    found = outcome("numba", NUMBA.format(cast))
+    assert [finding.kind for finding in found.findings] == kinds
+    assert kinds or "compared" in found.notes[0]

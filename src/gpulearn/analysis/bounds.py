@@ -50,7 +50,7 @@ class Bounds(Check):
         super().__init__(launch, findings)
         self._by_cause: dict[object, list[_Slip]] = defaultdict(list)
         self._causes: dict[object, object] = {}
-        self._misindexed: set[Location | None] = set()
+        self._overflowed: set[Location | None] = set()
         self._positions: dict[object, int] = {}
         self._extents: dict[Region, Extent] = {}
 
@@ -58,7 +58,7 @@ class Bounds(Check):
         self._report(_Slip(self.who(overrun.lanes[0]), overrun))
 
     def on_overflow(self, event: Overflow) -> None:
-        self._misindexed.add(event.site.location)  # the overflow is the cause of any overrun there
+        self._overflowed.add(event.site.location)  # the overflow is the cause of any overrun there
         if not self.is_new("overflow", event.origin.location):
             return
         deed = f"computes {event.value:,}, which wraps" if event.value >> 31 else "overflows"
@@ -101,7 +101,7 @@ class Bounds(Check):
 
     def _report(self, slip: _Slip) -> None:
         site = slip.overrun.transfer.site
-        if site.location in self._misindexed or not self.is_new(site):
+        if site.location in self._overflowed or not self.is_new(site):
             return
         # One missing guard lets a thread run off several arrays, and one array that is too small is
         # overrun on several lines.

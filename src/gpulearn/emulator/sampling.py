@@ -62,6 +62,6 @@ class SampleShadows(Shadows):
     def use(self, marks: Marks, group: Group, site: Site, how: str) -> None:
         if marks is not None and (group.pick(marks) == UNKNOWN).any():
             if how != "stores":
-                raise InconclusiveError("depends on results of blocks that did not run")
+                raise InconclusiveError("depends on blocks or iterations that did not run")
             marks = np.where(marks == UNKNOWN, 0, marks)
         super().use(marks, group, site, how)

@@ -16,9 +16,11 @@ import numpy as np
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.counting import runs_once_a_turn, ways_out
 from gpulearn.emulator.flow import Block, Operation
+from gpulearn.emulator.form import Names
 from gpulearn.emulator.lanes import Group, Indices, Lanes
 from gpulearn.emulator.meter import Meter
 from gpulearn.emulator.overflow import note_advance
+from gpulearn.emulator.program import decode
 from gpulearn.emulator.sampling import UNKNOWN
 from gpulearn.ptx.syntax import TYPE_BYTES, Instruction, Number, Register
 
@@ -46,15 +48,18 @@ class Skipper:
         exits = ways_out(latch)
         if any(map(group.without, groups)) or not all(runs_once_a_turn(latch, b) for b in exits):
             return
-        trend = _Trend(latch, registers, group)
+        trend = _Trend(latch, registers, group, decode(self._batch.launch.kernel).names)
         count = trend.horizon(block.guard.register for block in exits if block.guard) - MARGIN
         if 1 <= count < math.inf and count * (spent[2] - spent[1]) > (meter.limit - spent[2]) / 2:
+            # In an unrolled loop, some counter may reach its end a little before the exit's does.
+            horizons = (trend.horizon([number]) - MARGIN for number in _carried(latch))
+            count = min([count, *(horizon for horizon in horizons if horizon >= max(count / 2, 1))])
             self._skip(latch, group, trend, int(count))
             self._iterations[latch] = 0
 
     def _skip(self, latch: Block, group: Group, trend: _Trend, count: int) -> None:
         batch, loses_values = self._batch, False
-        for number in (number for number in _writers(latch) if latch.live >> number & 1):
+        for number in _carried(latch):
             if trend.horizon([number]) < count + MARGIN:
                 batch.marks[number] = np.where(group.mask, UNKNOWN, batch.marks.get(number, 0))
                 loses_values = True
@@ -72,8 +77,10 @@ class Skipper:
 class _Trend:
     """How the registers of a group's lanes changed over three iterations in a row."""
 
-    def __init__(self, latch: Block, registers: Sequence[list[Lanes]], group: Group) -> None:
-        self._latch, self._registers, self._group = latch, registers, group
+    def __init__(
+        self, latch: Block, registers: Sequence[list[Lanes]], group: Group, names: Names
+    ) -> None:
+        self._latch, self._registers, self._group, self._names = latch, registers, group, names
         self.step = functools.cache(self._step)
         self._steady_for = functools.cache(self._operation_horizon)
 
@@ -108,9 +115,9 @@ class _Trend:
         steps = [self.step(source) for source in operation.reads]
         if instruction.opcode not in _PURE or any(step is None for step in steps):
             return 0
-        numbers = iter(operation.reads)
         sources = [
-            next(numbers) if isinstance(o, Register) else o for o in instruction.operands[1:]
+            self._names.number(o) if isinstance(o, Register) else o
+            for o in instruction.operands[1:]
         ]
         varies = [isinstance(source, int) and self._varies(source) for source in sources]
         if not any(map(self._varies, operation.reads)):
@@ -184,6 +191,11 @@ def _writers(latch: Block) -> dict[int, list[Operation]]:
         for number in operation.writes:
             writers[number].append(operation)
     return dict(writers)
+
+
+def _carried(latch: Block) -> list[int]:
+    """Return the registers that the loop writes and that are read after an iteration's end."""
+    return [number for number in _writers(latch) if latch.live >> number & 1]
 
 
 @functools.lru_cache(maxsize=64)
