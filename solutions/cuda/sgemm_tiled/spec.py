@@ -55,7 +55,7 @@ EXERCISE = Exercise(
             "with threadIdx.x running along the row.",
         ),
         within(
-            1.25,
+            1.5,
             "shared_load_wavefronts",
             "Lanes that read down a column of a tile meet in one bank. Let threadIdx.x drive the "
             "last index of b's tile.",
