@@ -67,10 +67,11 @@ def _plain(value: Any) -> Any:
 
 def _call(function: Callable[..., Any], arguments: Any, options: dict[str, Any]) -> Any:
     """Call a NumPy function or method on plain arrays, and note what it read and wrote."""
-    name, inputs = function.__name__, list(_arrays_in(arguments))
+    named = [value for key, value in options.items() if key != "out"]
+    name, inputs = function.__name__, list(_arrays_in([*arguments, *named]))
     result = function(*_plain(arguments), **{key: _plain(v) for key, v in options.items()})
     written = list(_arrays_in(options.get("out")))
-    if name in _IN_PLACE and result is None:
+    if name in _IN_PLACE and result is None and inputs:
         written.append(inputs.pop(0))
     for array in written:
         _note(array, writes=True)
