@@ -221,3 +221,16 @@ def test_an_index_that_comes_from_memory_is_checked(reports):
     count[1, 3](cuda.to_device(np.array([2, 3, 0])), table)
     assert reports[-1].findings[0].locations[0].note == "block 0, thread 1 has index 3"
     assert table.copy_to_host().tolist() == [[1, 0, 1], [1, 0, 0]]
+
+
+@pytest.mark.parametrize(("alignment", "found"), [(None, ["misaligned"]), (8, [])])
+def test_a_wider_view_of_a_shared_array_needs_its_alignment(alignment, found, reports):
+    def kernel(a, out, k):
+        weights = cuda.shared.array(3, float32)
+        tile = cuda.shared.array(8, float32, alignment)
+        weights[k] = tile[2 * k] = tile[2 * k + 1] = 1
+        cuda.syncthreads()
+        out[0] = weights[k] * tile.view(np.float64)[k]
+
+    assert launch(kernel, reports, 1) == []
+    assert [f.kind for f in reports[-1].findings if f.kind != "float64"] == found

@@ -31,10 +31,11 @@ class Alignment(Check):
                 f"{self.kernel} makes {width}-byte accesses to {array.name}, whose declaration "
                 f"does not ensure {width}-byte alignment"
             )
+            is_numba = self.launch.kernel.language == "numba"
+            fix = f"alignment={width}" if is_numba else f"__align__({width})"
             hint = (
-                "It is aligned only because of where the compiler put it among the other "
-                f"variables, and a GPU stops at a misaligned access. Declare it with "
-                f"__align__({width})."
+                "Its alignment depends on where the compiler puts it among the other variables, "
+                f"and a GPU stops at a misaligned access. Declare it with {fix}."
             )
             note = f"{self.who(access.group.lanes[0])} {VERBS[transfer.kind]} {width} bytes"
             self.findings.append(

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpulearn.emulator.launch import Kernel
 from gpulearn.emulator.program import decode
@@ -29,9 +29,9 @@ class Placement:
 def placements(kernel: Kernel) -> dict[str, Placement]:
     """Return the placement of each variable, by name, whose alignment is not assured.
 
-    Only C++ casts a pointer to a wider type. A debug build keeps variables that the real one drops.
+    A debug build keeps variables that the real one drops, and so has no such layout.
     """
-    if kernel.language != "cuda" or kernel.is_for_debugger:
+    if kernel.language not in ("cuda", "numba") or kernel.is_for_debugger:
         return {}
     module, program = parse(kernel.ptx), decode(kernel)
     own, used = program.function.variables, program.names.addressed
@@ -39,6 +39,8 @@ def placements(kernel: Kernel) -> dict[str, Placement]:
     static = (v for v in (*own, *module.variables, *called) if v.space == "shared" and v.size)
     shared = [variable for variable in dict.fromkeys(static) if variable.name in used]
     found = _shared(shared) | _local([variable for variable in own if variable.space == "local"])
+    if kernel.language == "numba":  # it goes through a linker, which may choose another order
+        found = {name: replace(place, skew=0) for name, place in found.items()}
     return {name: place for name, place in found.items() if place.assured < WIDEST_ACCESS}
 
 
