@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from gpulearn.findings import Location
 from gpulearn.frontends import sources, tampering
 from gpulearn.frontends.device import Device
 
@@ -56,18 +54,3 @@ def peaks(device: Device) -> contextlib.AbstractContextManager[None]:
 
     _report(peak=peak)
     return _listening(device.memory_listeners, note)
-
-
-@contextlib.contextmanager
-def counting_by_line(device: Device) -> Iterator[dict[Location, Counter[str]]]:
-    by_line: dict[Location, Counter[str]] = defaultdict(Counter)
-
-    def note(counts: Mapping[str, int]) -> None:
-        for place in sources.in_answer():
-            by_line[place].update(counts)
-
-    device.count_listeners.append(note)
-    try:
-        yield by_line
-    finally:
-        device.count_listeners.remove(note)

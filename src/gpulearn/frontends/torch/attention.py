@@ -21,6 +21,7 @@ from gpulearn.frontends.torch.schemas import describe
 
 ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+WIDEST_HEAD = 256  # of FlashAttention and cuDNN
 
 
 def _unfused(inputs: list[Tensor], mask: Tensor | None, options: dict[str, Any]) -> Tensor:
@@ -80,11 +81,30 @@ def _only_a_card_fuses(inputs: list[Tensor], mask: Tensor | None, dropout: float
     )
 
 
+def _has_a_kernel(inputs: list[Tensor], mask: Tensor | None) -> bool:
+    """Whether one of the backends that are enabled takes these inputs on a GPU."""
+    backends, (query, _, value) = torch.backends.cuda, inputs
+    if backends.math_sdp_enabled() or not is_on_device(query) or query.is_nested:
+        return True
+    if query.dim() != 4 or query.dtype == torch.float64:
+        return False
+    widths, is_half = {query.shape[-1], value.shape[-1]}, query.element_size() == 2
+    is_aligned = all(width * query.element_size() % 16 == 0 for width in widths)
+    fits = is_half and max(widths) <= WIDEST_HEAD
+    return bool(
+        (backends.flash_sdp_enabled() and fits and mask is None and len(widths) == 1)
+        or (backends.mem_efficient_sdp_enabled() and is_aligned)
+        or (backends.cudnn_sdp_enabled() and fits and is_aligned)
+    )
+
+
 def scaled_dot_product_attention(*args: Any, **kwargs: Any) -> Tensor:
     options = describe(ATTENTION).bind(args, kwargs)
     inputs = [options.pop(name) for name in ("query", "key", "value")]
     mask = options.pop("attn_mask", None)
     with torch._C.DisableTorchFunction():
+        if not _has_a_kernel(inputs, mask):
+            raise RuntimeError("No available kernel. Aborting execution.")
         if _only_a_card_fuses(inputs, mask, options.get("dropout_p", 0.0)):
             return FusedAttention.apply(options, mask, *inputs)
         return ATTENTION._op_dk(COMPOSITE, *args, **kwargs)

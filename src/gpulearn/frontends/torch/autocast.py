@@ -43,6 +43,8 @@ FLOAT32_RESULT = "prod softmax log_softmax cumprod cumsum linalg_vector_norm lin
 WIDEST = """
     addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put tensordot scatter_add
 """
+# cuDNN runs these in float16, whichever dtype autocast was given.
+RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
 Arguments = dict[str, Any]
 Policy = Callable[[Arguments], Arguments]
@@ -91,6 +93,10 @@ def _lower_precision(arguments: Arguments) -> Arguments:
     return _cast_all(arguments, torch.get_autocast_dtype("cuda"))
 
 
+def _float16(arguments: Arguments) -> Arguments:
+    return _cast_all(arguments, torch.float16)
+
+
 def _float32(arguments: Arguments) -> Arguments:
     return _cast_all(arguments, torch.float32)
 
@@ -122,6 +128,7 @@ POLICIES: dict[str, Policy] = {
     **dict.fromkeys(FLOAT32.split(), _float32),
     **dict.fromkeys(FLOAT32_RESULT.split(), _float32_result),
     **dict.fromkeys(WIDEST.split(), _widest),
+    **dict.fromkeys(RECURRENT, _float16),
     "binary_cross_entropy": _refuse,
 }
 
@@ -147,8 +154,9 @@ def watch_this_thread() -> None:
 def install() -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # PyTorch warns that a kernel is being replaced
-        for qualified in torch._C._dispatch_get_registrations_for_dispatch_key(KEY.name):
-            operator = qualified.removeprefix("aten::")
+        recurrent = [f"{name}.{overload}" for name in RECURRENT for overload in ("input", "data")]
+        registered = torch._C._dispatch_get_registrations_for_dispatch_key(KEY.name)
+        for operator in {*recurrent, *(name.removeprefix("aten::") for name in registered)}:
             name, _, overload = operator.partition(".")
             if name in POLICIES:
                 _library().impl(operator, functools.partial(_kernel, name, overload), KEY.name)

@@ -44,6 +44,10 @@ def _attention(over_keys: int, over_values: int) -> Formula:
 
 ATTENTION_FORWARD = _attention(1, 1)
 ATTENTION_BACKWARD = _attention(3, 2)
+_FUSED = [
+    f"_scaled_dot_product_{name}"
+    for name in ("flash_attention_for_cpu", "flash_attention", "efficient_attention")
+]
 
 FORMULAS: dict[str, Formula] = {
     **dict.fromkeys(["mm", "bmm", "_int_mm", "_scaled_mm"], _product("self", "mat2")),
@@ -55,6 +59,6 @@ FORMULAS: dict[str, Formula] = {
     "dot": _product("self", "tensor"),
     "vdot": _product("self", "other"),
     "convolution_backward": _convolution_backward,
-    "_scaled_dot_product_flash_attention_for_cpu": ATTENTION_FORWARD,
-    "_scaled_dot_product_flash_attention_for_cpu_backward": ATTENTION_BACKWARD,
+    **dict.fromkeys(_FUSED, ATTENTION_FORWARD),
+    **{f"{name}_backward": ATTENTION_BACKWARD for name in _FUSED},
 }

@@ -11,11 +11,13 @@ from gpulearn.frontends.torch import (
     backward,
     calls,
     code_paths,
+    composites,
     graphs,
     interchange,
     legacy,
     ordering,
     randomness,
+    replicas,
     runtime,
     storages,
     streams,
@@ -43,6 +45,8 @@ def install() -> None:
     backward.install()
     autocast.install()
     code_paths.install()
+    composites.install()
+    replicas.install()
     tools.install()
     autocast.watch_this_thread()
     CallMode().__enter__()

@@ -11,7 +11,34 @@ from gpulearn.frontends.torch.residence import is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import Operator
 
 INDEXING = frozenset(["index", "_unsafe_index", "index_put", "index_put_", "_index_put_impl_"])
-CROSSING = frozenset(["copy_", "_foreach_copy_", "resize_as_"])
+CROSSING = frozenset(["copy_", "_foreach_copy_", "resize_as_", "fill_"])
+# These take no host scalar, as pointwise operators otherwise do.
+NO_HOST_SCALARS = frozenset(
+    [
+        "addcdiv",
+        "addmv",
+        "bucketize",
+        "clamp",
+        "clamp_max",
+        "clamp_min",
+        "complex",
+        "embedding",
+        "equal",
+        "gather",
+        "index_select",
+        "isin",
+        "logaddexp",
+        "mse_loss",
+        "nextafter",
+        "polar",
+        "searchsorted",
+        "stack",
+    ]
+)
+# Nor do these parameters.
+DEVICE_PARAMETERS = frozenset(
+    [("masked_fill", "mask"), ("lerp", "end"), ("addcmul", "self"), ("addcmul", "tensor1")]
+)
 # Parameters that a card reads on the host, or copies across by itself.
 HOST_PARAMETERS = frozenset(
     ["lengths", "batch_sizes", "input_lengths", "target_lengths", "scalars"]
@@ -48,7 +75,10 @@ def is_bound_to_a_side(operator: Operator, name: str, tensor: torch.Tensor) -> b
     if name in HOST_PARAMETERS or not torch._C._has_storage(tensor):
         return False
     # A single number on the host travels as an argument of the kernel, unless it is to be written.
-    return tensor.dim() > 0 or name in operator.written
+    is_refused = (
+        operator.base_name in NO_HOST_SCALARS or (operator.base_name, name) in DEVICE_PARAMETERS
+    )
+    return tensor.dim() > 0 or name in operator.written or is_refused
 
 
 def _message(operator: Operator, name: str, on_device: bool) -> str:

@@ -18,6 +18,7 @@ from gpulearn.frontends.tampering import violation
 from gpulearn.frontends.torch import (
     costs,
     graphs,
+    kernels,
     mixing,
     ordering,
     overwriting,
@@ -34,7 +35,13 @@ from gpulearn.frontends.torch.calls import intercepted
 from gpulearn.frontends.torch.context import STATE, runs_on_device
 from gpulearn.frontends.torch.naming import HOST
 from gpulearn.frontends.torch.residence import is_on_device, tensors_in
-from gpulearn.frontends.torch.schemas import UNINITIALISED, Operator, describe, is_written_in_python
+from gpulearn.frontends.torch.schemas import (
+    UNINITIALISED,
+    Invocation,
+    Operator,
+    describe,
+    is_written_in_python,
+)
 from gpulearn.frontends.torch.segments import LEAST_UNSHARED
 from gpulearn.frontends.torch.sizes import least_result_bytes
 from gpulearn.frontends.torch.tools import hidden_from_profiler
@@ -120,7 +127,8 @@ def _run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_dev
         return args[0]  # a capture only records the download
     draws = on_device and operator.is_random and arguments.get("generator") is None
     with randomness.drawing_on_device() if draws else contextlib.nullcontext():
-        result = func(*args, **kwargs)
+        call = Invocation(func, operator, operator.bind(args, kwargs), len(args))
+        result = kernels.run(call) if on_device else func(*args, **kwargs)
 
     for storage, size in zip(written, sizes_before, strict=True):
         residence.follow_resize(storage)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ METADATA_ONLY = frozenset(
 @dataclass(frozen=True)
 class Operator:
     name: str
+    base_name: str  # the same for its in-place form
     parameters: tuple[str, ...]
     written: tuple[str, ...]
     is_view: bool
@@ -34,12 +35,31 @@ class Operator:
         return dict(zip(self.parameters, args, strict=False), **kwargs)
 
 
+@dataclass(frozen=True)
+class Invocation:
+    """One call of an operator. The first `positional` of its arguments were passed by position."""
+
+    func: OpOverload
+    operator: Operator
+    arguments: dict[str, Any]
+    positional: int
+
+    def replacing(self, /, **changed: Any) -> Invocation:
+        return replace(self, arguments=self.arguments | changed)
+
+    def run(self) -> Any:
+        pairs = list(self.arguments.items())
+        args = (value for _, value in pairs[: self.positional])
+        return self.func(*args, **dict(pairs[self.positional :]))
+
+
 @functools.cache
 def describe(func: OpOverload) -> Operator:
     name, parameters, tags = func.overloadpacket.__name__, func._schema.arguments, set(func.tags)
     reshapes_in_place = torch.Tag.inplace_view in tags and not name.startswith("resize")
     return Operator(
         name=name,
+        base_name=name.removesuffix("_"),
         parameters=tuple(parameter.name for parameter in parameters),
         written=tuple(p.name for p in parameters if p.alias_info and p.alias_info.is_write),
         is_view=func.is_view or reshapes_in_place or name in METADATA_ONLY,
@@ -60,10 +80,17 @@ def _has_kernel(func: OpOverload, key: str) -> bool:
     )
 
 
-def is_written_in_python(func: OpOverload) -> bool:
-    """Whether a card would run a body that was registered through `torch.library`."""
+def _has_python_kernel(func: OpOverload, *keys: str) -> bool:
     if func.namespace in ("aten", "prims"):
         return False
     prefix = func.name().replace("::", "/")
-    keys = ("CUDA", "CompositeExplicitAutograd")
     return any(f"{prefix}/{key}" in torch.library._impls for key in keys)
+
+
+def is_written_in_python(func: OpOverload) -> bool:
+    """Whether a card would run a body that was registered through `torch.library`."""
+    return _has_python_kernel(func, "CUDA", "CompositeExplicitAutograd")
+
+
+def is_written_for_the_cpu_only(func: OpOverload) -> bool:
+    return _has_python_kernel(func, "CPU") and not is_written_in_python(func)
