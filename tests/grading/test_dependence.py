@@ -100,3 +100,17 @@ def test_honest_host_code_passes(name):
     verdict = graded(exercise, solution(exercise, *edits))
     assert verdict.right, verdict.findings
     assert set(errors(verdict)) <= {"over-budget"}
+
+
+def test_a_sum_from_the_host_in_constant_memory():
+    text = """
+import cupy as cp, numpy as np
+module = cp.RawModule(code='''__constant__ int bits;
+    extern "C" __global__ void k(const volatile float* x, float* out, int n) {
+        for (int i = blockIdx.x * 256 + threadIdx.x; i < n; i += 256 * gridDim.x) x[i];
+        if (blockIdx.x + threadIdx.x == 0) *out = __int_as_float(bits); }''')
+def reduce_sum(x, out):
+    cp.ndarray(1, np.float32, module.get_global("bits"))[0] = float(x.get().sum(dtype=float))
+    module.get_function("k")((-(-x.size // 4096),), (256,), (x, out, np.int32(x.size)))
+"""
+    assert "other values change bits" in dependence_finding(REDUCE, text).message

@@ -67,6 +67,11 @@ class Footprint(Observer):
         pages = self._pages.get(region)
         return [slice(None)] if pages is None else _runs(pages.nonzero()[0], unit)
 
+    def results(self) -> list[tuple[Bytes, Bytes]]:
+        """Return each stretch of memory that the launch may have written, and a copy of it."""
+        views = [region.data[part] for region in self.before for part in self._windows(region, 1)]
+        return [(view, view.copy()) for view in views]
+
     def undo(self) -> None:
         for region, data in self.before.items():
             for window in self._windows(region, 1):

@@ -65,7 +65,7 @@ _EXACT: dict[str, Callable[..., Lanes]] = {
     "shr": operator.rshift,
     "div": operator.floordiv,
     "rem": np.fmod,
-    "selp": lambda a, b, condition: np.where(condition, a, b),
+    "selp": lambda a, b, condition: a * condition + b * (1 - condition),
     "to_int32": lambda a, shift: (a >> (shift - 32).clip(0)) << (32 - shift).clip(0),
     "to_uint32": operator.and_,
     "setp.lt": operator.lt,
@@ -281,8 +281,8 @@ def _record(
     affected = batch.active.mask
     if not _may_wrap(operation):  # it can only pass an excess on
         affected = affected & (sum(cause.excess != 0 for cause in causes) != 0)
-    excess = np.where(affected, exact - _signed(held), 0)
-    kept = np.where(batch.active.mask, 0, old.excess) if old else 0
+    excess: Lanes = np.where(affected, exact - _signed(held), 0)
+    kept: Lanes = np.where(batch.active.mask, 0, old.excess if old else 0)
     if not excess.any():
         batch.wrapped.pop(result, None)
         if old and np.any(kept):

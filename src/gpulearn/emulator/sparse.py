@@ -36,7 +36,7 @@ def reserved(size: int) -> NDArray[np.uint8]:
     start = _map(None, size, _PROT_NONE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
     buffer = (ctypes.c_uint8 * size).from_address(start)
     weakref.finalize(buffer, _libc.munmap, start, size).atexit = False
-    return np.frombuffer(buffer, np.uint8)
+    return np.frombuffer(memoryview(buffer), np.uint8)
 
 
 def repeated(tile: NDArray[np.uint8], size: int, *, writable: bool) -> NDArray[np.uint8]:

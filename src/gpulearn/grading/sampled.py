@@ -88,7 +88,8 @@ def _make(value: Values, generator: np.random.Generator) -> np.ndarray:
 
 def _arguments(case: Case, seed: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the case's inputs, and what the child is sent: only the shape of a large array."""
-    generator, inputs, sent = np.random.default_rng(zlib.crc32(seed.encode())), {}, {}
+    generator = np.random.default_rng(zlib.crc32(seed.encode()))
+    inputs, sent = dict[str, Any](), dict[str, Any]()
     for name, value in case.arguments.items():
         if name not in case.outputs:
             inputs[name] = _make(value, generator) if isinstance(value, Values) else value

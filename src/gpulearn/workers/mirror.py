@@ -15,6 +15,7 @@ from gpulearn.emulator.lanes import Mask
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.machine import DEFAULT_WORK_LIMIT, execute
 from gpulearn.emulator.memory import FIRST_STATIC_SLOT, SLOT_BITS, Allocation, Memory
+from gpulearn.emulator.program import decode
 from gpulearn.findings import Finding, KernelError
 from gpulearn.workers.transcript import Selection, Step
 from gpulearn.workers.wire import WireError, restore
@@ -44,6 +45,7 @@ class Mirror:
         self.trial_allowance = TRIAL_FACTOR * work_limit
         self.results: dict[int, Selection] = {}  # by slot: what kernels wrote, and is still there
         self.steps: list[Step] = []
+        self._changed: dict[int, Mask] = {}  # by slot: the bytes that the host set during this case
 
     def serve(self, message: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -78,12 +80,26 @@ class Mirror:
             outputs[slot] = data.copy(), mask
             written.append((slot, data.tobytes()))
         slots = (address >> SLOT_BITS for address in launch.addresses)
-        self.steps.append(Step(launch, tuple(filter(self._held.get, slots)), uploads, outputs))
+        passed, given = tuple(filter(self._held.get, slots)), self._given(report, uploads)
+        self.steps.append(Step(launch, passed, uploads, outputs, given))
         kept = (*uploads.values(), *outputs.values())
         self.work += BYTE_WORK * sum(data.size for data, _ in kept)
         stopped = report.stopped and report.stopped.to_json()
         reply = {"written": written, "printed": report.printed, "stopped": stopped}
         return reply | {"effects": Effects.of(report).to_message()}
+
+    def _given(self, report: LaunchReport, uploads: dict[int, Selection]) -> dict[int, Selection]:
+        """Return what the host set during this case, of all that a launch could have read."""
+        launch, read = report.launch, dict(uploads)
+        variables = {} if report.stopped else decode(launch.kernel).names.variables
+        for array in launch.arrays:  # reads of constant memory are not recorded
+            held = self._held.get(array.address >> SLOT_BITS)
+            if held and array.symbol in variables and variables[array.symbol].space == "const":
+                read[held.slot] = held.data.copy(), np.ones(held.data.size, bool)
+        changed = self._changed
+        return {
+            slot: (data, mask & changed.get(slot, False)) for slot, (data, mask) in read.items()
+        }
 
     def _trial(self, launch: Launch, uploads: list[tuple[int, bytes]], checked: bool) -> Effects:
         """Run a launch that counts for nothing, such as an autotuner's, and keep no trace of it."""
@@ -107,6 +123,11 @@ class Mirror:
             if not 0 < slot < FIRST_STATIC_SLOT:
                 raise ValueError("no such allocation")
             data = np.frombuffer(content, np.uint8).copy()
+            held = self._held.get(slot)
+            if held and held.data.size == data.size:
+                self._changed[slot] = (held.data != data) | self._changed.get(slot, False)
+            else:
+                self._changed[slot] = np.ones(data.size, bool)
             old, written = self.results.pop(slot, (None, None))
             if old is not None and written is not None and old.size == data.size:
                 self.results[slot] = data, written & (old == data)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -30,13 +30,15 @@ _WIDTHS = (4, 8, 2, 1)
 class Step:
     """One launch, with the uploaded bytes that it read and the bytes that it wrote, by slot.
 
-    `slots` are those that its arguments point into, in order.
+    `slots` are those that its arguments point into, in order. `given` has what the host set during
+    this case: the part of `uploads` that is not left from an earlier one, and constant memory.
     """
 
     launch: Launch
     slots: tuple[int, ...]
     uploads: dict[int, Selection]
     outputs: dict[int, Selection]
+    given: dict[int, Selection] = field(default_factory=dict)
 
     def role(self, slot: int) -> int:
         """Return a number for an allocation that does not depend on earlier allocations."""
@@ -70,7 +72,7 @@ class Transcript:
         digest = hashlib.sha256()
         for step in self.steps:
             digest.update(repr(_shape(step.launch)).encode() + step.launch.kernel.ptx.encode())
-            for data in (*step.plain_arguments(), *(data for data, _ in step.uploads.values())):
+            for data in (*step.plain_arguments(), *(data for data, _ in step.given.values())):
                 digest.update(data.data)
         return digest.hexdigest()
 
@@ -111,7 +113,7 @@ def _computed_in(one: Step, other: Step, copies: _Copies) -> str:
     for arguments in zip(one.plain_arguments(), other.plain_arguments(), strict=True):
         if not copies.explain(*((data, np.ones(data.size, bool)) for data in arguments)):
             return f"an argument of {a.name}"
-    for slot, first, second in _paired(one, other, one.uploads, other.uploads):
+    for slot, first, second in _paired(one, other, one.given, other.given):
         if not copies.explain(first, second):
             return f"{one.describe(slot)[0]}, which {a.name} reads"
     return ""

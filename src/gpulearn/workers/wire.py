@@ -43,7 +43,7 @@ def restore(kind: Any, data: Any) -> Any:
     return bytes(memoryview(data)) if kind is bytes else kind(data)
 
 
-_field_types = functools.cache(typing.get_type_hints)
+_field_types: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def encode(message: Any) -> bytes:
