@@ -60,14 +60,23 @@ def new(*shape):
         (lambda: data(7, 20).T, torch.empty_like, "center"),
         (lambda: data(20, 7).T, torch.empty_like, "center"),
         (lambda: data(7, 20), lambda x: new(20, 7).T, "copy"),
-        (lambda: data(7, 20)[:, :9], lambda x: new(7), "max"),
-        (lambda: data(7, 20)[:, ::2], lambda x: new(1), "sum"),
-        (lambda: data(1, 20).expand(7, 20), lambda x: new(7), "max"),
     ],
 )
 def test_a_view_that_is_indexed_as_contiguous_is_refused(view, output, how):
     with pytest.raises(KernelError, match=r"bad-argument.* view of shape"):
         as_contiguous(x := view(), output(x), how)
+
+
+def test_two_halves_of_one_tensor_are_refused_though_no_access_leaves_them():
+    left, right = data(7, 20).chunk(2, 1)
+    with pytest.raises(KernelError, match="`x` is a strided view"):
+        as_contiguous(left, right, "copy")
+
+
+def test_a_broadcast_view_is_left_to_the_bounds_check(findings):
+    as_contiguous(data(1, 20).expand(7, 20), new(7), "max")
+    (finding,) = findings()
+    assert finding.kind == "out-of-bounds" and "broadcast view" in finding.hint
 
 
 def test_a_kernel_that_takes_only_the_row_stride_needs_contiguous_rows():

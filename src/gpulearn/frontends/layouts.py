@@ -42,6 +42,7 @@ def check_layouts(launch: Launch, scalars: Scalars) -> None:
     arrays = [a for a in launch.arrays if a.shape and 0 not in a.shape and memory.find(a.address)]
     strides = [value for name, value in scalars if _STRIDE_NAME.search(name)]
     views = [array for array in arrays if array.strides and not _has_strides(array, strides)]
+    views = [view for view in views if not _is_broadcast(view)]  # the bounds check names these
     signature = launch.grid, tuple(scalars), tuple((a.shape, a.strides) for a in arrays)
     seen = _checked.setdefault(launch.kernel, set())
     if not views or signature in seen or len(seen) >= MAX_SIGNATURES:
@@ -76,6 +77,10 @@ def _has_strides(view: Array, values: Iterable[int]) -> bool:
     return Counter(needed) <= Counter(values)
 
 
+def _is_broadcast(view: Array) -> bool:
+    return any(extent > 1 and not step for step, extent in zip(view.steps, view.shape, strict=True))
+
+
 def _as_contiguous(array: Array) -> Array:
     return replace(array, strides=())
 
@@ -105,6 +110,8 @@ def _wrong_bytes(
         used = baseline.read.get(base, Spans()) | baseline.written.get(base, Spans())
         sharing = [array for array in arrays if base_address(array.address) == base]
         real = _bytes_of(*sharing)
+        if used - real and launch.kernel.language == "triton":
+            continue  # the bounds check names the line. CuPy's bad arguments all stop the launch
         for assume in (_as_contiguous, _with_contiguous_rows):
             assumed = _bytes_of(*(assume(array) if array in views else array for array in sharing))
             if assumed == real or used - assumed:
