@@ -96,7 +96,11 @@ class _Pass:
     def execute(self, memory: Memory, limit: int, together: int, progress: Progress | None) -> None:
         launch = self.launch
         # A read that races may also seem unset. The race is the cause, so it is doubted first.
-        checks = [self.races, *(it(launch, self.findings) for it in (Bounds, Barriers)), self.unset]
+        checks: list[Check] = [
+            self.races,
+            *(it(launch, self.findings) for it in (Bounds, Barriers)),
+            self.unset,
+        ]
         checks.append(Alignment(launch, self.findings))
         counts = [self.traffic, self.footprint, self.divergence, self.block_loads, self.non_finite]
         observers: list[Observer] = [self.races.synchronization, *checks, self.outcomes, *counts]
