@@ -14,7 +14,6 @@ from gpulearn.emulator.launch import Launch, Position
 from gpulearn.emulator.loops import StalledError
 from gpulearn.emulator.machine import execute
 from gpulearn.emulator.memory import Bytes, Memory
-from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, KernelError
 
 FILLERS = (0x7B, 0xFB)  # large in every type, with each sign: a maximum would pass over a NaN
@@ -38,15 +37,15 @@ class Experiments:
     together: int
 
     @contextlib.contextmanager
-    def afresh(self) -> Iterator[tuple[Footprint, dict[Region, Bytes]]]:
-        results, trial = {region: region.data.copy() for region in self.run.before}, Footprint()
+    def afresh(self) -> Iterator[tuple[Footprint, list[tuple[Bytes, Bytes]]]]:
+        results, trial = self.run.results(), Footprint()
         self.run.undo()
         try:
             yield trial, results
         finally:
             trial.undo()
-            for region, data in results.items():
-                region.data[:] = data
+            for view, data in results:
+                view[:] = data
 
     def padding_matters(self, *positions: Position) -> bool:
         """Whether a masked load's undefined elements, or unset registers, change the results.
@@ -63,8 +62,8 @@ class Experiments:
             except KernelError:
                 return True
             written = {region.address for region in trial.before}
-            return written != {region.address for region in results} or any(
-                not np.array_equal(region.data, data) for region, data in results.items()
+            return written != {region.address for region in self.run.before} or any(
+                not np.array_equal(view, data) for view, data in results
             )
 
     def hang_in_another_order(self) -> Finding | None:
