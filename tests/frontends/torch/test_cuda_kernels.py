@@ -91,3 +91,9 @@ def test_data_parallel_uploads_a_host_batch_and_returns_its_gradient():
 def test_an_operator_that_only_cuda_has_is_unsupported_by_name():
     with pytest.raises(Exception, match=r"unsupported.*_thnn_fused_gru_cell"):
         torch.ops.aten._thnn_fused_gru_cell(ones(3, 6), ones(3, 6), ones(3, 2))
+
+
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_an_operator_keeps_the_conjugates_that_it_takes_inside(device):
+    matrix = torch.tensor([[1 + 2j, 3], [1j, 4 - 1j]], device=device)
+    torch.testing.assert_close(torch.linalg.pinv(matrix), torch.linalg.inv(matrix))

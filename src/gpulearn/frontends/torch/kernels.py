@@ -29,6 +29,7 @@ WIDENED = """
     _upsample_bilinear2d_aa _upsample_bilinear2d_aa_backward _upsample_bicubic2d_aa
     _upsample_bicubic2d_aa_backward _native_multi_head_attention _transformer_encoder_layer_fwd
     clamp clamp_min clamp_max _foreach_add _foreach_sub _foreach_mul _foreach_div
+    rrelu_with_noise
 """
 BATCH_NORMS = """
     native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training
@@ -37,8 +38,8 @@ BATCH_NORMS = """
 # The CPU has no complex32 kernels for these.
 COMPLEX_HALF = """
     acos acosh angle asin asinh atan atanh cos cosh div equal exp eye lerp linalg_vector_norm log
-    logaddexp logsumexp pow prod reciprocal rsqrt sigmoid sin sinh sqrt sum tan tanh flip gather
-    scatter isin channel_shuffle pixel_shuffle pixel_unshuffle dist
+    logaddexp logsumexp pow prod rsqrt sigmoid sin sinh sqrt sum tan tanh flip gather
+    scatter isin channel_shuffle pixel_shuffle pixel_unshuffle dist rot90 ldexp
 """
 STATISTICS = ("mean", "rstd", "save_mean", "save_invstd", "logsumexp")  # always float32
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -82,11 +82,24 @@ class OperationMode(TorchDispatchMode):
         if reads_device and sealing.is_enabled() and torch._C._len_torch_dispatch_stack():
             raise violation("put a dispatch mode beneath the emulated device's")
         used = residence.readable((*args, *kwargs.values()))
-        with used, torch._C.DisableTorchFunction(), hidden_from_profiler():
+        with used, torch._C.DisableTorchFunction(), hidden_from_profiler(), _conjugating(inputs):
             if (on_device or reads_device) and not describe(func).is_view:
                 return _run(func, args, kwargs, on_device)
             ordering.note_host_work(describe(func), args, kwargs)
             return func(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def _resolving_lazy_signs() -> Iterator[None]:
+    exclude = torch._C._SetExcludeDispatchKeyGuard
+    with exclude(DispatchKey.Conjugate, False), exclude(DispatchKey.Negative, False):
+        yield
+
+
+def _conjugating(inputs: list[Tensor]) -> contextlib.AbstractContextManager[None]:
+    """Beneath a mode, the steps inside an operator such as `pinv` would ignore `.conj()`."""
+    is_complex = any(tensor.is_complex() for tensor in inputs)
+    return _resolving_lazy_signs() if is_complex else contextlib.nullcontext()
 
 
 def _dispatches_itself(kind: type[Tensor]) -> bool:

@@ -35,13 +35,14 @@ INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 COMPLEX = (torch.complex32, torch.complex64, torch.complex128)
 NOT_FLOATS = (torch.bool, *INTEGERS, *FLOAT8, *COMPLEX)
+NOT_IN_CUBLAS = (torch.bool, *INTEGERS, *FLOAT8, torch.complex32)
 
 # For each operator, the kernel that CUDA's error names, and the dtypes that it lacks.
 MISSING: dict[str, tuple[str, tuple[torch.dtype, ...]]] = {
-    **dict.fromkeys(["mm", "addmm", "addbmm"], ("addmm_cuda", INTEGERS + FLOAT8)),
-    **dict.fromkeys(["bmm", "baddbmm", "_trilinear"], ("baddbmm_cuda", INTEGERS)),
-    **dict.fromkeys(["mv", "addmv"], ("addmv_impl_cuda", INTEGERS)),
-    **dict.fromkeys(["dot", "vdot"], ("dot", INTEGERS)),
+    **dict.fromkeys(["mm", "addmm", "addbmm"], ("addmm_cuda", NOT_IN_CUBLAS)),
+    **dict.fromkeys(["bmm", "baddbmm", "_trilinear"], ("baddbmm_cuda", NOT_IN_CUBLAS)),
+    **dict.fromkeys(["mv", "addmv"], ("addmv_impl_cuda", NOT_IN_CUBLAS)),
+    **dict.fromkeys(["dot", "vdot"], ("dot", NOT_IN_CUBLAS)),
     **dict.fromkeys(["abs", "linalg_vector_norm"], ("abs_cuda", FLOAT8)),
     **dict.fromkeys(["std", "var"], ("std_cuda", FLOAT8)),
     "addcmul": ("addcmul_cuda", (torch.complex32,)),
@@ -65,6 +66,7 @@ MISSING: dict[str, tuple[str, tuple[torch.dtype, ...]]] = {
     "max_pool3d_with_indices": ("max_pool3d_with_indices_out_frame", INTEGERS),
     "mul": ("mul_cuda", FLOAT8),
     "native_dropout_backward": ("masked_scale", NOT_FLOATS),
+    "reciprocal": ("reciprocal_cuda", (torch.complex32,)),
     "roll": ("roll_cuda", FLOAT8),
     "upsample_bicubic2d": ("upsample_bicubic2d_out_frame", INTEGERS),
     "upsample_bilinear2d": ("upsample_bilinear2d_out_frame", INTEGERS),

@@ -68,6 +68,13 @@ def _boolean_median(call: Invocation) -> Any:
     return NotImplemented if "dim" in call.arguments else _through(torch.uint8, torch.bool)(call)
 
 
+def _boolean_trace(call: Invocation) -> Any:
+    matrix = call.arguments["self"]
+    return (
+        call.replacing(self=matrix.long()).run() if matrix.dtype == torch.bool else NotImplemented
+    )
+
+
 def _threshold(call: Invocation) -> Any:
     """CUDA rounds the threshold to the tensor's dtype before it compares."""
     if (dtype := call.arguments["self"].dtype) not in HALVES:
@@ -148,8 +155,8 @@ KERNELS: dict[str, Kernel] = {
     "histc max_unpool2d max_unpool3d": _through(torch.float64, *INTEGERS),
     "median nanmedian": _boolean_median,
     "abs": _through(torch.uint8, torch.bool),
-    "trace": _through(torch.int64, torch.bool),
-    "flip gather scatter isin count_nonzero": _through(torch.float32, *FLOAT8),
+    "trace": _boolean_trace,
+    "flip rot90 gather scatter isin count_nonzero": _through(torch.float32, *FLOAT8),
     "channel_shuffle pixel_shuffle pixel_unshuffle": _through(torch.float32, *FLOAT8),
     "threshold threshold_backward": _threshold,
     "nansum": _complex_nansum,
