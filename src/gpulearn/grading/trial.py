@@ -94,10 +94,11 @@ class Trial:
             self.output = self._worker.output
             if reference and self.is_complete and self._is_right_and_safe():
                 self._check_dependence(Dependence(folder, code, self._limit, sandboxed))
+            has_passed = reference and self.is_complete and not self.errors
             if secret and self.is_complete and hidden.is_wanted(self.findings):
                 with hidden.discreetly():
                     self._run_hidden(secret)
-            if reference and self.is_complete and not self.errors and self._in("sampled"):
+            if has_passed and self._in("sampled"):
                 if secret:
                     self._run_sampled_afresh(code, sandboxed)
                 else:
