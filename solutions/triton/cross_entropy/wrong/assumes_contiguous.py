@@ -1,4 +1,4 @@
-# expect: bad-argument
+# expect: out-of-bounds
 # says: dlosses
 """The incoming gradient is taken to have a stride of 1."""
 
