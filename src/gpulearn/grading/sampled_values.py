@@ -72,7 +72,7 @@ def _stored_elements(array: Array, start: int, stores: list[Store]) -> Index:
     pieces = [
         (starts[:, None] + np.arange(0, width - size + 1, size)).ravel() for starts, width in stores
     ]
-    rest = _spread(np.unique(np.concatenate(pieces)), MAX_COMPARED) - start
+    rest = np.unique(_spread(np.sort(np.concatenate(pieces)), MAX_COMPARED)) - start
     index = [np.zeros_like(rest) for _ in array.shape]
     inside = rest >= 0
     for axis in sorted(range(len(index)), key=lambda axis: -array.steps[axis]):
