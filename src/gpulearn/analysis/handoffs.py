@@ -126,7 +126,9 @@ class Handoffs:
         is_read = producer.transfer.kind == "read"
 
         def is_in(released: Indices) -> bool:
-            return event.clocks.graph.covers(released[[send.member]], thread, time, is_read).all()
+            return bool(
+                event.clocks.graph.covers(released[[send.member]], thread, time, is_read)[0]
+            )
 
         if apart and any(use.event.signal.transfer.block_scope for use in (send, wait)):
             return (

@@ -138,18 +138,6 @@ class Overrun:
 
 
 @dataclass(frozen=True)
-class BadIndex:
-    """An index outside its own axis, though the access may stay inside the array."""
-
-    site: Site
-    array: str
-    lane: int
-    index: int
-    axis: int
-    extent: int
-
-
-@dataclass(frozen=True)
 class Overflow:
     """`value` did not fit in 32 bits at `origin`, and the result reached an address at `site`.
 
@@ -228,8 +216,6 @@ class Observer:
 
     def on_skip(self, loses_values: bool) -> None:
         """A sampled launch skips iterations of a loop, which may leave some values unknown."""
-
-    def on_bad_index(self, event: BadIndex) -> None: ...
 
     def on_barrier(self, group: Group, everyone: bool) -> None:
         """The blocks of `group` pass a barrier. `everyone`: no other lane is still running."""
