@@ -39,4 +39,4 @@ def test_no_header_comes_from_a_toolkit_on_the_system():
 def test_a_first_command_succeeds(command, last, tmp_path):
     result = gpulearn(command, cwd=tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert last in result.stdout.splitlines()[-1]
+    assert last in result.stdout.strip().splitlines()[-1]
