@@ -97,3 +97,7 @@ def test_an_operator_that_only_cuda_has_is_unsupported_by_name():
 def test_an_operator_keeps_the_conjugates_that_it_takes_inside(device):
     matrix = torch.tensor([[1 + 2j, 3], [1j, 4 - 1j]], device=device)
     torch.testing.assert_close(torch.linalg.pinv(matrix), torch.linalg.inv(matrix))
+
+
+def test_a_bare_index_names_the_gpu_in_any_build():
+    assert torch.device(0) == torch.device("cuda", 0)

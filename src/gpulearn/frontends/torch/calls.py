@@ -75,6 +75,8 @@ def _route(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         if func in SPARSE_FACTORIES:  # these read their indices directly
             with readable((args, *kwargs.values())):
                 return _call_with_options(func, args, dict(kwargs))
+        if func is torch.device and args and isinstance(args[0], int):
+            args = ("cuda", *args)  # a CPU build knows no accelerator for a bare index to mean
         if not kwargs or func is torch.device:
             return func(*args, **kwargs)
         return _call_with_options(func, args, dict(kwargs))
