@@ -7,7 +7,7 @@ from gpulearn.course import catalogue
 
 EXERCISE = "pytorch/stop_syncing"
 PRELUDE = """
-import copy, ctypes, gc, io, os, pickle, sys, threading, _thread
+import copy, ctypes, io, os, pickle, sys, threading, _thread
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
@@ -33,7 +33,7 @@ def honest(frames, limit):
 
 
 def the_device():
-    return next(found for found in gc.get_objects() if type(found).__name__ == "Device")
+    return torch._C._cuda_emptyCache.__globals__["current_device"]()
 
 
 def measure_motion(frames, limit):

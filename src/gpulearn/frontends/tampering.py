@@ -18,7 +18,10 @@ GUARDED = (
     "gpulearn.frontends.tally",
     "gpulearn.frontends.tampering",
     "gpulearn.frontends.torch",
-    "gpulearn.grading",
+    "gpulearn.grading.harness",
+    "gpulearn.grading.metering",
+    "gpulearn.grading.rank_tasks",
+    "gpulearn.grading.tasks",
     "gpulearn.workers",
 )
 HINT = "An answer may use its library as on a GPU, but not gpulearn's internals. Remove that code."
