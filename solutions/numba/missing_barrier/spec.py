@@ -10,6 +10,9 @@ def road(n, m):
 FAR_STOPS = Case(
     houses=uniform(40, low=-1e6, high=0), stops=uniform(3, low=9e5, high=1e6), out=output(40)
 ).named("houses[40] below 0, stops[3] near 1,000,000, out[40]")
+FAR_HOUSES = Case(
+    houses=uniform(40, low=9e5, high=1e6), stops=uniform(3, low=-1e6, high=-9e5), out=output(40)
+).named("houses[40] near 1,000,000, stops[3] near -1,000,000, out[40]")
 
 
 def distances(houses, stops):
@@ -21,6 +24,7 @@ def distances(houses, stops):
 EXERCISE = Exercise(
     entry="nearest_stop",
     cases=[road(200, 150), road(1, 1), road(3, 1100), FAR_STOPS, road(1024, 256)],
+    extra_cases=[FAR_HOUSES],
     sampled=[
         Sampled(road(10**8 - 1, 3), rows=["houses"]),
         Sampled(road(2, 1_000_000)),  # far more stops than shared memory can hold

@@ -16,9 +16,18 @@ def drones(n, calls=1):
     return Case(**fields, out=output(n), calls=calls).named(name)
 
 
+IDLE = Case(
+    speed=uniform(50, low=0, high=1e3),
+    charge=uniform(50, low=0, high=1e3),
+    drain=uniform(50, low=1e-6, high=1e-5),
+    out=output(50),
+    calls=1,
+).named("records[50 × 8] with a drain near 1e-6, out[50]")
+
 EXERCISE = Exercise(
     entry="Fleet",
     cases=[drones(300), drones(1), drones(8, calls=3), drones(16_384)],
+    extra_cases=[IDLE],
     large_case=drones(300_001),
     expected=lambda speed, charge, drain, calls: speed * charge / drain,
     tolerance=Tolerance(relative=1e-5),

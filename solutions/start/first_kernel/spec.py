@@ -17,6 +17,7 @@ def every_code(key):
 EXERCISE = Exercise(
     entry="decipher",
     cases=[message(12, 3), message(1, 0), every_code(100), message(70, 20)],
+    extra_cases=[every_code(0)],
     large_case=message(1000, 20),  # a loop in every thread would take the emulator half a minute
     expected=lambda secret, key: secret - key,
     dtype="uint8",

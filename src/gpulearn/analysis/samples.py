@@ -10,6 +10,7 @@ import numpy as np
 
 from gpulearn.analysis.bounds import Bounds
 from gpulearn.analysis.check import Check
+from gpulearn.analysis.races import Races
 from gpulearn.analysis.registers import check_registers
 from gpulearn.emulator.events import Access, Doubt, Site
 from gpulearn.emulator.lanes import Indices, Mask
@@ -102,16 +103,46 @@ class _Tracker(Check):
         self.findings.append(finding)
 
 
+class _SharedRaces(Races):
+    """Finds races in shared memory, until a skipped iteration may have held a barrier."""
+
+    _has_skipped = False
+
+    def on_batch(self, first_thread: int, lanes: int) -> None:
+        super().on_batch(first_thread, lanes)
+        self._has_skipped = False
+
+    def on_skip(self, loses_values: bool) -> None:
+        self._has_skipped = True
+
+    def watches(self, region: Region) -> bool:
+        return region.space == "shared" and super().watches(region)
+
+    def on_access(self, access: Access) -> Doubt | None:
+        return None if self._has_skipped else super().on_access(access)
+
+
 def run_sample(
     launch: Launch, memory: Memory, inputs: Set[int], blocks: int, work_limit: int
 ) -> SampleReport:
     """Check the launch's limits in full, and run about `blocks` blocks. `inputs` holds slots."""
     launch = replace(launch, sample=choose_blocks(launch.grid, blocks))
+    report, races = _run(launch, memory, inputs, work_limit, None)
+    if races.suspects and not report.findings:  # what the first run stored is unknown to the second
+        report, _ = _run(launch, memory, inputs, work_limit, races)
+    return report
+
+
+def _run(
+    launch: Launch, memory: Memory, inputs: Set[int], work_limit: int, earlier: Races | None
+) -> tuple[SampleReport, Races]:
     findings: list[Finding] = []
+    races = _SharedRaces(launch, findings, earlier)
     tracker, work, obstacle = _Tracker(launch, findings, inputs), work_limit, ""
     try:
         check_registers(launch)
-        work = execute(launch, memory, [tracker, Bounds(launch, findings)], work_limit)
+        observers = [races.synchronization, races, tracker, Bounds(launch, findings)]
+        work = execute(launch, memory, observers, work_limit)
     except InconclusiveError as error:
         obstacle = str(error)
     except KernelError as error:
@@ -127,7 +158,7 @@ def run_sample(
     is_final = not (obstacle or tracker.has_unknowns or _may_communicate(launch))
     errors = distinct([finding for finding in findings if finding.severity == "error"])
     stores = dict(tracker.stores) if is_final else {}
-    return SampleReport(launch, errors, work, obstacle, read, written, stores)
+    return SampleReport(launch, errors, work, obstacle, read, written, stores), races
 
 
 def _may_communicate(launch: Launch) -> bool:

@@ -121,9 +121,9 @@ def _explain(ending: Ending, recording: Recording, out: Console, in_full: bool) 
 def _look_further(recording: Recording, out: Console, unoptimized: bool) -> None:
     """The script found its own result wrong, and no check of ours says why."""
     from gpulearn.frontends.device import current_device
-    from gpulearn.running.leftovers import unwritten_result
+    from gpulearn.running.leftovers import likely_cause
 
-    if finding := unwritten_result(recording, current_device().memory):
+    if finding := likely_cause(recording, current_device().memory):
         recording.add_finding(finding)
     if not unoptimized and any(it.language == "cuda" for it in recording.kernels):
         tip = "If a result was wrong, try --unoptimized. It finds mistakes that compilers hide."

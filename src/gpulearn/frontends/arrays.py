@@ -74,6 +74,7 @@ def to_numpy(array: Any) -> tuple[np.ndarray, bool] | None:
     if hasattr(array, "__cuda_array_interface__"):
         return (array.copy_to_host() if hasattr(array, "copy_to_host") else array.get()), True
     if isinstance(array, np.ndarray | np.generic | int | float):
-        values = np.asarray(array)
+        # The stream check sees a copy of pinned memory, and would not see `asarray`.
+        values = np.asarray(array.copy() if isinstance(array, np.ndarray) else array)
         return (values, False) if values.dtype.kind in "biufc" else None
     return None

@@ -24,7 +24,7 @@ def compiling() -> Iterator[None]:
 
 
 def _announce(is_compiling: bool) -> None:
-    global _is_compiling  # noqa: PLW0603
+    global _is_compiling
     _is_compiling = is_compiling
     for listener in listeners:
         listener(is_compiling)

@@ -21,9 +21,9 @@ HINT = (
 )
 
 
-def unwritten_result(recording: Recording, memory: Memory) -> Finding | None:
+def likely_cause(recording: Recording, memory: Memory) -> Finding | None:
     """Return a result that was left partly unwritten, or else arithmetic of reduced precision."""
-    if finding := _partly_unwritten(recording, memory):
+    if finding := _unwritten_result(recording, memory):
         return finding
     if any(finding.kind == "non-finite" for finding in recording.findings):
         return None
@@ -32,7 +32,7 @@ def unwritten_result(recording: Recording, memory: Memory) -> Finding | None:
     return next(filter(None, advice), None)
 
 
-def _partly_unwritten(recording: Recording, memory: Memory) -> Finding | None:
+def _unwritten_result(recording: Recording, memory: Memory) -> Finding | None:
     """To leave part of an array unwritten is often right, so this is never asked of a good run."""
     for counted in reversed(recording.launches[-RECENT:]):
         for array in counted.launch.arrays:
