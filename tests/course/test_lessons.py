@@ -52,10 +52,10 @@ def test_nbval_reproduces_the_stored_outputs(source):
 @pytest.mark.slow
 def test_every_check_passes_with_the_solutions_filled_in(source, tmp_path):
     notebook = lessons.assemble(source, solved=True)
-    nbformat.write(notebook, tmp_path / "solved.ipynb")
     assert any(cell.source.startswith("assert gpulearn.check") for cell in notebook.cells)
-    result = nbval("--nbval-lax", tmp_path / "solved.ipynb")
-    assert result.returncode == 0, result.stdout
+    # Not under nbval, which turns off the history of cells: Colab's IPython 7 has no other record.
+    lessons.execute(notebook, tmp_path)
+    assert all(cell.execution_count for cell in notebook.cells if cell.cell_type == "code")
 
 
 def test_an_edited_source_makes_its_notebook_stale(tmp_path):

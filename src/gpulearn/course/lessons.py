@@ -82,16 +82,21 @@ def is_stale(source: Path) -> bool:
     return unrun or content(built) != content(assemble(source))
 
 
-def build(source: Path) -> Path:
-    """Run the lesson on the emulator, so that its stored outputs are the same on every machine."""
-    notebook = assemble(source)
+def execute(notebook: Any, folder: Path) -> None:
+    """Run a notebook on the emulator, storing its outputs in it. Raises if a cell fails."""
     with tempfile.TemporaryDirectory() as sockets:  # files, where the default opens TCP ports
         manager = AsyncKernelManager(kernel_name="python3", transport="ipc", ip=f"{sockets}/kernel")
         client = NotebookClient(
             notebook, manager, timeout=CELL_SECONDS, record_timing=False, coalesce_streams=True
         )
         environment = {**os.environ, "GPULEARN_DEVICE": "emulator", "GPULEARN_PROGRESS": "off"}
-        client.execute(cwd=str(source.parent), env=environment, cleanup_kc=True)
+        client.execute(cwd=str(folder), env=environment, cleanup_kc=True)
+
+
+def build(source: Path) -> Path:
+    """Run the lesson on the emulator, so that its stored outputs are the same on every machine."""
+    notebook = assemble(source)
+    execute(notebook, source.parent)
     notebook.metadata = nbformat.from_dict(METADATA)
     write_atomically(path := source.with_suffix(".ipynb"), nbformat.writes(notebook) + "\n")
     return path
