@@ -74,6 +74,14 @@ def full_cache(heads, capacity, size):
     ).named(f"{heads} × {capacity} × {size}, at position {capacity - 1}")
 
 
+LARGE_VALUES = Case(
+    q=normal(2, 16, spread=0.01, dtype="float16"),
+    keys=normal(2, 1024, 16, dtype="float16"),
+    values=normal(2, 1024, 16, mean=9000, spread=100, dtype="float16"),
+    position=position_for(1000),
+).named("2 × 1024 × 16, at position 999, with values near 9,000")
+
+
 def attend(q, keys, values, length, scale):
     scores = (keys[:, :length] @ q[:, :, None])[:, :, 0] * scale
     weights = np.exp(scores - scores.max(axis=1, keepdims=True, initial=-np.inf))
@@ -99,6 +107,7 @@ EXERCISE = Exercise(
         cache(2, 4096, 64, length=1500),
     ],
     extra_cases=[
+        LARGE_VALUES,
         extremes(601, 32, length=523),
         cache(2, 1024, 16, length=512),
         cache(1, 1, 16, length=1),

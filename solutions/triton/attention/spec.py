@@ -20,6 +20,13 @@ def heads(*shape):
     return Case(q=q, k=k, v=v)
 
 
+def close_contests(*shape):
+    """Large scores with a different rounding error for each key, and near ties in some rows."""
+    q, k = (normal(*shape, spread=7.5, dtype="float16") for _ in range(2))
+    name = f"q, k, v[{' × '.join(map(str, shape))}], with scores in the hundreds"
+    return Case(q=q, k=k, v=normal(*shape, dtype="float16")).named(name)
+
+
 def extremes(length, size, high_keys):
     """Scores at both ends of the range, ties, and values whose plain sum overflows float16."""
     shape, unit = (1, 1, length, size), 7 * size**0.5  # times a key's 56, this scores 392
@@ -105,7 +112,7 @@ EXERCISE = Exercise(
         extremes(261, 128, high_keys=[3, 259]),
         heads(1, 2, 256, 64),
     ],
-    extra_cases=[heads(1, 1, 320, 64), heads(2, 1, 160, 32)],
+    extra_cases=[heads(1, 1, 320, 64), heads(2, 1, 160, 32), close_contests(2, 1, 160, 32)],
     sampled=[Sampled(heads(65_535, 1, 333, 16), rows=["q", "k", "v"])],
     expected=expected,
     tolerance=Tolerance(relative=3e-3, absolute=3e-3),

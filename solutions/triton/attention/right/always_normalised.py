@@ -1,4 +1,4 @@
-"""Short tiles, queries that are scaled beforehand, and a blend that is divided on every turn."""
+"""Short tiles, and an accumulator that is normalized in every iteration."""
 
 import torch
 import triton
@@ -13,7 +13,6 @@ def attention_kernel(
     head = tl.program_id(1) * length * HEAD + tl.arange(0, HEAD)[None, :]
     rows = tl.program_id(0) * TALL + tl.arange(0, TALL)[:, None]
     q = tl.load(q_ptr + head + rows * HEAD, mask=rows < length, other=0.0)
-    q = (q * scale).to(tl.float16)
     peak = tl.full((TALL,), -float("inf"), tl.float32)
     total = tl.zeros((TALL,), tl.float32)
     blend = tl.zeros((TALL, HEAD), tl.float32)
@@ -22,7 +21,7 @@ def attention_kernel(
         offsets, inside = head + keys[:, None] * HEAD, keys[:, None] < length
         k = tl.load(k_ptr + offsets, mask=inside, other=0.0)
         v = tl.load(v_ptr + offsets, mask=inside, other=0.0)
-        scores = tl.dot(q, k.T)
+        scores = tl.dot(q, k.T) * scale
         scores = tl.where(keys[None, :] < length, scores, -float("inf"))
         new_peak = tl.maximum(peak, tl.max(scores, axis=1))
         mend, weights = tl.exp(peak - new_peak), tl.exp(scores - new_peak[:, None])
