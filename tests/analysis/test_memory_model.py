@@ -336,7 +336,7 @@ def test_a_mask_or_a_count_that_ptx_forbids_is_undefined_behavior(body, words):
     ],
 )
 def test_lanes_meet_at_a_primitive_in_both_branches(call, expected):
-    body = f"if (t & 1) out[t] = {call % '(t * 3)'};\nelse flags[t] = {call % '(t + 7)'};"
+    body = f"if (t & 1) out[t] = {call % '(t * 3)'}; else flags[t] = {call % '(t + 7)'};"
     x, flags, out = np.zeros((3, 32), np.int32)
     assert races(emulate(compiled(body), 1, 32, x, flags, out)) == []
     assert (flags + out).tolist() == expected

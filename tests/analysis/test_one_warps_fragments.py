@@ -45,6 +45,7 @@ def test_padding_is_not_advised_for_a_conflict_within_one_row():
         for (int i = threadIdx.x; i < 512; i += 32) tile[i / 256][i % 256] = i;
         __syncthreads();
         float total = 0;
+        #pragma unroll 1  // or ptxas would merge the loads
         for (int i = 0; i < 8; ++i) total += tile[1][threadIdx.x * 8 + i];
         out[threadIdx.x] = total;
     }"""

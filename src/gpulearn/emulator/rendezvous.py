@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import astuple
 
 import numpy as np
 
@@ -53,9 +52,9 @@ def meet(batch: Batch, meeting: Meeting) -> None:
     group, masks = functools.reduce(Group.union, meeting.values()), member_masks(batch, meeting)
     if masks.size > 1 or masks[0] != FULL_MASK:
         _check_masks(batch, meeting, group, group.widen(masks))
-    if len(meeting) > 1:
-        _check_iterations(batch, meeting)
     is_barrier = next(iter(meeting)).site.instruction == "bar.warp.sync"
+    if len(meeting) > 1 and not is_barrier:
+        _check_iterations(batch, meeting)
     for observer in batch.observers:
         (observer.on_warp_sync if is_barrier else observer.on_warp_primitive)(group, masks)
 
@@ -65,9 +64,10 @@ def _check_iterations(batch: Batch, meeting: Meeting) -> None:
     copies: dict[object, Group] = {}
     for block, group in meeting.items():
         instruction = block.operations[0].instruction
-        if instruction is None or not instruction.lines:
-            continue
-        other = copies.setdefault(tuple(map(astuple, instruction.lines)), group)
+        place = block.site.location
+        if instruction is None or place is None or place.text.count("_sync(") > 1:
+            continue  # the line table does not tell two calls on one line apart
+        other = copies.setdefault(instruction.lines, group)
         both = ((other.warp_bits != 0) & (group.warp_bits != 0)).repeat(WARP)
         if other is not group and both.any():
             lane, mate = (int((part.mask & both).argmax()) for part in (other, group))
