@@ -53,9 +53,11 @@ WIDE += rows("tl.atomic_{min,max}(OUT + i % 5, d + 0.5)", start="d")
 # These build on `.approx` instructions, whose last bits differ between a card and the emulator.
 WIDE += rows(
     """tl.{exp2,log,log2,sin,cos,erf,sqrt,rsqrt}(x); tl.{exp,sigmoid,softmax}(d);
-    libdevice.{tanh,log1p,asin}(x); libdevice.{pow,atan2}(a, b)""",
+    libdevice.{tanh,log1p,asin}(x); libdevice.atan2(a, b)""",
     bound=Bound(4),
 )
+# The libdevice of Triton 3.6 flushes a subnormal power to zero, and that of 3.9 does not.
+WIDE += rows("libdevice.pow(a, b)", bound=Bound(4, float(np.finfo(np.float32).smallest_normal)))
 SINGLES = rows(
     "tl.sqrt_rn(tl.abs(d)); tl.div_rn(x, d); tl.rand(7, i); d.to(tl.float8e5).to(x.dtype)"
 )
