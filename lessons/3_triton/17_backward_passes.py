@@ -336,8 +336,8 @@ gpulearn.charts.bars(
 # You never call either yourself. You call `.apply`, which runs `forward` and adds the step to the
 # graph.
 #
-# **Predict:** we test it twice, with a loss that is a mean and with one that is a sum. What could
-# differ, apart from a factor of two?
+# **Predict:** we test it twice, with a loss that weights each output by 0.5 and with one that is a
+# plain sum. What could differ, apart from a factor of two?
 
 
 # %%
@@ -353,8 +353,12 @@ class HastySwish(torch.autograd.Function):
         return by_partial_sums(dy, *ctx.saved_tensors)
 
 
+def weighted_sum(y):
+    return (y * torch.full_like(y, 0.5)).sum()
+
+
 def two_losses():
-    for reduce in (torch.mean, torch.sum):
+    for reduce in (weighted_sum, torch.sum):
         x, beta = tiny()
         reduce(HastySwish.apply(x, beta)).backward()
         print("   x.grad", shown(x.grad))
