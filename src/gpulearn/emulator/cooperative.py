@@ -21,7 +21,10 @@ def clear_grid_workspace(launch: Launch, memory: Memory) -> None:
 
 def not_cooperative(launch: Launch, site: Site) -> KernelError:
     message = f"{launch.kernel.name} synchronizes its whole grid, but the launch is not cooperative"
-    hint = "A GPU aborts the kernel. In CuPy, pass enable_cooperative_groups=True to RawKernel."
+    hint = (
+        "Only a cooperative launch guarantees that all blocks run at once. In CuPy, pass "
+        "enable_cooperative_groups=True to RawKernel."
+    )
     return KernelError(Finding("bad-launch", message, site.at("") + launch.caller, hint))
 
 
