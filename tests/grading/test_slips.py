@@ -1,6 +1,9 @@
 """A beginner's slip is blamed on its own line, with a hint that fits it."""
 
+from importlib.metadata import version
+
 import pytest
+from packaging.version import Version
 from support.answers import errors, graded, solution
 
 from gpulearn.course import catalogue
@@ -60,13 +63,17 @@ def test_a_slip(exercise, old, new, kind, said):
     assert said in finding.message + finding.hint
 
 
+# From 3.9, Triton compiles a chained comparison, and the mistake shows as a wrong mask.
+CHAINED = "in the mask" if Version(version("triton")) >= Version("3.9") else "in brackets"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("exercise", "old", "new", "said"),
     [
         ("vector_add", "tl.load(a_ptr + offsets, mask=inside)", "a_ptr[offsets]", "no x[i]"),
         ("vector_add", "a.numel()", "len(a)", "only the first dimension"),
-        ("transpose", "(row < rows) & (col < cols)", "row < rows & col < cols", "in brackets"),
+        ("transpose", "(row < rows) & (col < cols)", "row < rows & col < cols", CHAINED),
         ("transpose", "[:, None]", "", "Only the diagonal"),
         ("bias_gelu", "z * 0.70710678", "z / tl.sqrt(2)", "tl.sqrt(2.0)"),
         ("online_softmax", "-1e30, 0.0", "-1e30, 0", "Start it as a float"),

@@ -123,7 +123,7 @@ _MEANINGS = {
         "Put each comparison in brackets, and join them with &, as in (row < rows) & (col < cols). "
         "Without the brackets, & is worked out first."
     ),
-    r"Triton: .*no attribute '__r?pow__'": (
+    r"Triton: .*(no attribute '__r?pow__'|unsupported operand type\(s\) for \*\*)": (
         "Triton has no ** operator. Write x * x for a square, and tl.sqrt(x) for a square root."
     ),
     r"error encountered during parsing\n": (
