@@ -123,7 +123,7 @@ def _grade_known_answers(folder: ExerciseFolder, outcome: Outcome) -> None:
             if verdict.status == "grader-error" and name == "solution.py":
                 return  # nothing else can be graded without it
         if name == "solution.py":
-            idle = (note for note in verdict.sampled if ": ran 0 of" in note or "not run" in note)
+            idle = (note for note in verdict.sampled if re.search(": (ran 0 of|not run)", note))
             outcome.problems += [f"a sampled case checks nothing: {note}" for note in idle]
     outcome.solutions, outcome.other_solutions = 1, len(solutions) - 1
     if (verdict := grade(folder, own_code(folder, "stub"))).status != "not-attempted":

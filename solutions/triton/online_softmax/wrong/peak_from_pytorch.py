@@ -1,6 +1,5 @@
 # expect: over-budget
 # says: library operations
-# numbers: right
 """PyTorch finds the peaks, in a pass of its own, so no total ever needs mending."""
 
 import torch
