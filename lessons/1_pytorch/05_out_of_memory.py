@@ -183,7 +183,7 @@ gpulearn.emulate(three_steps).memory()
 # %% [markdown]
 # The batch and the weights make the floor. On it stand three mountains of activations, each
 # climbing through a forward pass and falling through a backward pass. After the first, Adam's state
-# raises the floor for good, which lifts the peak from 25 MiB to 33.
+# raises the floor for good, which lifts the peak by 8 MiB, to over 30.
 #
 # Two things were hidden from our readings. The backward pass needs a few MiB of working room just
 # as it starts, when the activations are at their highest. And the small hill after each mountain is
