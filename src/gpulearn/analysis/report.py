@@ -100,8 +100,8 @@ class _Pass:
             self.races,
             *(it(launch, self.findings) for it in (Bounds, Barriers)),
             self.unset,
+            Alignment(launch, self.findings),
         ]
-        checks.append(Alignment(launch, self.findings))
         counts = [self.traffic, self.footprint, self.divergence, self.block_loads, self.non_finite]
         observers: list[Observer] = [self.races.synchronization, *checks, self.outcomes, *counts]
         observers += self.tracer.observers if self.tracer else []

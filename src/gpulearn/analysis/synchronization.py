@@ -22,9 +22,7 @@ from gpulearn.analysis.ordering import Clocks, WarpEpochs, of_lanes, updated, ze
 from gpulearn.analysis.passages import Passages
 from gpulearn.emulator.events import Fence, Observer, Signal, Site, Tally
 from gpulearn.emulator.lanes import FULL_MASK, Group, Indices, Lanes, Mask, all_lanes
-from gpulearn.emulator.launch import WARP, Launch
-
-NAMED_BARRIERS = 16
+from gpulearn.emulator.launch import NAMED_BARRIERS, WARP, Launch
 
 
 @dataclass

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from gpulearn.findings import Finding, KernelError, Location
 
 WARP = 32
+NAMED_BARRIERS = 16  # in a block
 MAX_BLOCK_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)

@@ -13,11 +13,9 @@ from gpulearn.emulator.events import Absence, Site
 from gpulearn.emulator.flow import Block
 from gpulearn.emulator.form import Team
 from gpulearn.emulator.lanes import Group, Indices, Mask
-from gpulearn.emulator.launch import WARP
+from gpulearn.emulator.launch import NAMED_BARRIERS, WARP
 from gpulearn.emulator.rendezvous import gather_operands, meet, member_masks
 from gpulearn.findings import Finding, KernelError, Location
-
-TEAMS = 16  # numbered barriers in a block
 
 
 class Waiting:
@@ -27,7 +25,9 @@ class Waiting:
         self.batch, self.go = batch, go
         self.groups: dict[Block, Group] = {}
         self._skips: dict[int, tuple[Site, int]] = {}  # by thread block: who passed a barrier by
-        self._arrived = np.zeros((TEAMS, len(batch.blocks)), np.int64)  # threads that did not wait
+        self._arrived = np.zeros(
+            (NAMED_BARRIERS, len(batch.blocks)), np.int64
+        )  # threads that did not wait
 
     def join(self, block: Block, group: Group) -> None:
         if block.team:
@@ -46,13 +46,15 @@ class Waiting:
 
     def _check_operands(self, site: Site, team: Team, group: Group) -> None:
         numbers, counts = (group.pick(read(self.batch)) for read in (team.number, team.count))
-        invalid = (numbers >= TEAMS) | (counts % WARP != 0) | ((counts == 0) & (not team.waits))
+        invalid = (
+            (numbers >= NAMED_BARRIERS) | (counts % WARP != 0) | ((counts == 0) & (not team.waits))
+        )
         if invalid.any():
             first = int(invalid.argmax())
             what = f"uses barrier {numbers[first]} with a count of {counts[first]} threads"
             hint = (
-                f"A block's barriers are numbered 0 to {TEAMS - 1}, and a barrier counts whole "
-                f"warps, so its thread count must be a positive multiple of {WARP}."
+                f"A block's barriers are numbered 0 to {NAMED_BARRIERS - 1}, and a barrier "
+                f"counts whole warps, so its thread count must be a positive multiple of {WARP}."
             )
             for observer in self.batch.observers:
                 observer.on_undefined(site, int(group.lanes[first]), what, hint)
@@ -79,7 +81,7 @@ class Waiting:
         whole = group.warp_bits == (batch.live or group).warp_bits if team.waits else True
         warps = np.flatnonzero(whole & (group.warp_bits != 0))
         lanes = warps * WARP + group.mask.reshape(-1, WARP)[warps].argmax(axis=1)
-        numbers = group.widen(team.number(batch))[lanes] % TEAMS
+        numbers = group.widen(team.number(batch))[lanes] % NAMED_BARRIERS
         np.add.at(counts, (numbers, lanes // batch.launch.block_lanes), WARP)
         return counts
 
@@ -91,7 +93,7 @@ class Waiting:
         everyone = -(-batch.per_block(batch.live) // WARP) * WARP
         opened, names = {}, np.zeros(batch.size, np.int64)
         for block, team, group in teams:
-            numbers = group.widen(team.number(batch)) % TEAMS
+            numbers = group.widen(team.number(batch)) % NAMED_BARRIERS
             wanted = team.count(batch)
             # Threads that have exited are not waited for, if the barrier is the whole block's.
             wanted = np.where(wanted == batch.launch.block_lanes, everyone[owners], wanted)
