@@ -1,4 +1,7 @@
-"""What passes between intake, grading and the reports. Any text here may be a student's own."""
+"""The values that pass between intake, grading and the reports.
+
+Any text in them may have been written by a student.
+"""
 
 from __future__ import annotations
 
@@ -14,21 +17,24 @@ RowStatus = Literal["graded", "missing", "refused", "needs-review", "grader-erro
 
 @dataclass(frozen=True)
 class Student:
-    """`key` is unique in the class, the same in every run, and the `student` of grades.csv.
+    """A member of the class, or the author of a submission that matches nobody.
 
-    `aliases` are whatever else an instructor may call them by: ids, logins and addresses.
+    `key` is unique in the class, and is the `student` column of grades.csv. `aliases` are the
+    other names that an instructor may use: ids, logins and addresses. `id` is the one that
+    survives a change of name: the platform's id, or else the roster's. It may be empty.
     """
 
     key: str
     name: str
     aliases: tuple[str, ...] = ()
+    id: str = ""
 
 
 @dataclass(frozen=True)
 class Found:
-    """A student's answer to one exercise. `source` names the file that it came from.
+    """A student's answer to one exercise, and the name of the file that it came from.
 
-    With no `code`, `reason` says why. `rivals` are other versions, if there is no telling which
+    With no `code`, `reason` says why. `rivals` are other versions, if it is not clear which one
     the student meant.
     """
 
@@ -39,10 +45,18 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Work:
-    """What one student handed in, with an entry in `answers` for every exercise, by its id.
+class Document:
+    """The whole decoded text of a submitted file that may hold written answers."""
 
-    `reason` says why it is missing or was refused. `doubts` are for the instructor to settle, and
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Work:
+    """One student's submission, with an entry in `answers` for every exercise, by its id.
+
+    `reason` says why it is missing or was refused. The instructor must resolve `doubts`, and
     `remarks` only inform. `submitted` has a time zone, or else is in the assignment's.
     """
 
@@ -54,11 +68,16 @@ class Work:
     remarks: tuple[str, ...] = ()
     submitted: datetime | None = None
     is_marked_late: bool = False  # by the platform
+    due: datetime | None = None  # the platform's extension or override for this student
+    days_late: int | None = None  # typed in grades.csv; it replaces every other count
+    group: str = ""  # the same for all who share this submission
+    upload_names: tuple[str, ...] = ()  # of the files or folders, as the platform's zip has them
+    documents: tuple[Document, ...] = ()
 
 
 @dataclass(frozen=True)
 class Lateness:
-    """`factor` multiplies the score. It is None if the instructor must decide."""
+    """How late a submission was. `factor` multiplies the score, or is None if it is not known."""
 
     days: int = 0
     factor: float | None = 1
@@ -67,7 +86,7 @@ class Lateness:
 
 @dataclass(frozen=True)
 class Mark:
-    """One exercise. `points` is None until the instructor, or a regrade, settles it."""
+    """The result of one exercise. `points` is None until the instructor or a regrade sets it."""
 
     exercise: str
     title: str
@@ -81,11 +100,32 @@ class Mark:
 
 
 @dataclass(frozen=True)
+class Question:
+    """A written question, which the instructor marks. `id` is its column in grades.csv."""
+
+    id: str
+    prompt: str
+    points: float
+
+
+@dataclass(frozen=True)
+class WrittenMark:
+    """The result of one written question. `points` is None until the instructor marks it.
+
+    `answers` has each distinct version of the answer, under the name of the file that held it.
+    """
+
+    question: Question
+    answers: tuple[Document, ...] = ()
+    points: float | None = None
+
+
+@dataclass(frozen=True)
 class Row:
     """One student's grade. A `score` of None is left blank, and is never a zero.
 
-    `flags` are for the instructor alone: they name other students, and change no score. `comment`
-    is the instructor's, to the student.
+    `flags` are only for the instructor: they name other students, and change no score. `comment`
+    is from the instructor to the student.
     """
 
     student: Student
@@ -99,3 +139,7 @@ class Row:
     remarks: tuple[str, ...] = ()
     comment: str = ""
     is_overridden: bool = False
+    written: tuple[WrittenMark, ...] = ()
+    group: str = ""
+    upload_names: tuple[str, ...] = ()
+    is_marked_late: bool = False  # by the platform
