@@ -1,4 +1,6 @@
+import os
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from support.assignments import CREDIT, SMALLEST, read
@@ -13,11 +15,44 @@ DUE = f"{SMALLEST}deadline = 2027-03-12 23:59:00\n{PARIS}"
 
 def test_the_smallest_assignment_is_all_or_nothing(tmp_path):
     made = read(tmp_path, SMALLEST)
-    assert (made.title, made.max_score, made.secret, made.deadline) == ("Week 3", 20, "", None)
+    assert (made.title, made.max_score, made.deadline) == ("Week 3", 20, None)
     assert [(it.folder.id, it.credit) for it in made.tasks] == [
         ("numba/vector_add", None),
         ("numba/block_sum", None),
     ]
+
+
+@pytest.mark.parametrize("line", ["", 'secret = ""'])
+def test_a_missing_secret_is_generated_once_and_kept_beside_the_file(tmp_path, line):
+    first, second = read(tmp_path, SMALLEST + line), read(tmp_path, SMALLEST + line)
+    stored = tmp_path / "assignment.toml.secret"
+    assert first.secret == second.secret == stored.read_text().strip()
+    assert (len(first.secret), stored.stat().st_mode & 0o777) == (64, 0o600)
+    assert (str(stored) in first.notices[0], second.notices) == (True, ())
+    assert (tmp_path / "assignment.toml").read_text() == SMALLEST + line
+    (other := tmp_path / "other").mkdir()
+    assert read(other, SMALLEST).secret != first.secret
+
+
+def test_a_secret_in_the_file_is_used_and_nothing_is_stored(tmp_path):
+    assert read(tmp_path, SMALLEST + 'secret = "mine"').secret == "mine"
+    assert [path.name for path in tmp_path.iterdir()] == ["assignment.toml"]
+
+
+def test_a_read_only_folder_still_gets_a_stable_secret(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    (course := tmp_path / "course").mkdir()
+    real_open = os.open
+
+    def open_elsewhere(path, *arguments):  # root would ignore the folder's mode
+        if Path(path).parent == course:
+            raise PermissionError(13, "Permission denied")
+        return real_open(path, *arguments)
+
+    monkeypatch.setattr(os, "open", open_elsewhere)
+    secret = read(course, SMALLEST).secret
+    [stored] = (tmp_path / "data").rglob("*.secret")
+    assert secret == read(course, SMALLEST).secret == stored.read_text().strip()
 
 
 def test_an_exercise_may_have_points_and_credit_of_its_own(tmp_path):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 import tomllib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from gpulearn.classroom import deadlines
 from gpulearn.classroom.deadlines import Deadline
+from gpulearn.classroom.records import Question
+from gpulearn.classroom.secret import generate_secret, stored_secret
 from gpulearn.classroom.settings import Table
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
@@ -34,11 +36,12 @@ class Credit:
 
 @dataclass(frozen=True)
 class Task:
-    """With no `credit`, it is all or nothing."""
+    """An exercise as an assignment lists it. With no `credit`, it is all or nothing."""
 
     folder: ExerciseFolder
     points: float
     credit: Credit | None = None
+    has_variants: bool = False
 
     @property
     def is_own(self) -> bool:
@@ -48,15 +51,24 @@ class Task:
 
 @dataclass(frozen=True)
 class Assignment:
+    """The settings of one assignment. `notices` tell the instructor what reading it did."""
+
     title: str
     tasks: tuple[Task, ...]
     secret: str = field(default="", repr=False)
     deadline: Deadline | None = None
     instructions: str = ""
+    questions: tuple[Question, ...] = ()
+    notices: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def has_variants(self) -> bool:
+        return any(task.has_variants for task in self.tasks)
 
     @property
     def max_score(self) -> float:
-        return round(sum(task.points for task in self.tasks), 6)
+        parts: tuple[Task | Question, ...] = (*self.tasks, *self.questions)
+        return round(sum(part.points for part in parts), 6)
 
 
 def _credit(table: Table, default: Credit | None) -> Credit | None:
@@ -148,9 +160,22 @@ def read_values(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not valid TOML: {error}.{advice}") from None
 
 
+def _with_secret(assignment: Assignment, path: Path) -> Assignment:
+    if assignment.secret:
+        return assignment
+    notices = []
+    if not stored_secret(path):
+        notices.append(
+            f"Generated a secret for the hidden cases in {generate_secret(path)}. Keep it with "
+            "the assignment, and away from students."
+        )
+    return replace(assignment, secret=stored_secret(path) or "", notices=tuple(notices))
+
+
 def read_assignment(path: Path) -> Assignment:
+    """Read an assignment's file. If it gives no secret, one is generated and stored beside it."""
     values = read_values(path)
     try:
-        return assignment_from(values, path.parent)
+        return _with_secret(assignment_from(values, path.parent), path)
     except (UsageError, OSError, OverflowError) as error:
         raise UsageError(f"{path}: {error}") from None

@@ -41,7 +41,8 @@ def handout(
     from gpulearn.classroom.assignment import read_assignment
     from gpulearn.classroom.handout import write_handout
 
-    _say(*(f"wrote {path}" for path in write_handout(read_assignment(assignment), out)))
+    settings = read_assignment(assignment)
+    _say(*settings.notices, *(f"wrote {path}" for path in write_handout(settings, out)))
 
 
 def new(
@@ -75,9 +76,12 @@ def autograder(
     ] = 10,
 ) -> None:
     """Build a grader for Gradescope or PrairieLearn. It holds the secret, so keep it private."""
+    from gpulearn.classroom.assignment import read_assignment
     from gpulearn.classroom.platforms import gradescope, prairielearn
     from gpulearn.classroom.platforms.package import Options
 
+    for notice in read_assignment(assignment).notices:
+        _say(notice)
     options = Options(sandbox, 60 * timeout)
     if platform is Platform.prairielearn:
         steps = prairielearn.build(assignment, out, options, image or prairielearn.IMAGE)
