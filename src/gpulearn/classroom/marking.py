@@ -42,6 +42,8 @@ def _mark(task: Task, found: Found, verdicts: Sequence[Verdict]) -> Mark:
     for version, verdict in graded:
         if verdict.status == "grader-error":
             return mark(None, _summary(verdict), verdict, version.source)
+        if version.doubt and not verdict.passed:
+            return mark(None, version.doubt, verdict, version.source)
     points = [scoring.points_for(task, verdict) for verdict in verdicts]
     version, verdict = graded[points.index(max(points))]
     if len(set(points)) == 1:  # so it does not matter which version was meant

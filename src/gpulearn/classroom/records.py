@@ -35,13 +35,14 @@ class Found:
     """A student's answer to one exercise, and the name of the file that it came from.
 
     With no `code`, `reason` says why. `rivals` are other versions, if it is not clear which one
-    the student meant.
+    the student meant. `doubt` says why a failure may not be the student's.
     """
 
     code: Code = ()
     source: str = ""
     reason: str = ""
     rivals: tuple[Found, ...] = ()
+    doubt: str = ""
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ class Work:
     submitted: datetime | None = None
     is_marked_late: bool = False  # by the platform
     due: datetime | None = None  # the platform's extension or override for this student
+    time_doubt: str = ""  # why the time or the platform's extension is uncertain
+    is_untimed: bool = False  # nothing says when it was submitted
     days_late: int | None = None  # typed in grades.csv; it replaces every other count
     group: str = ""  # the same for all who share this submission
     upload_names: tuple[str, ...] = ()  # of the files or folders, as the platform's zip has them
