@@ -1,102 +1,135 @@
-import ast
-import re
+"""Which answers are flagged as similar, and which are not."""
 
 import pytest
+from support import disguises
 
 from gpulearn.classroom import similarity
-from gpulearn.classroom.shapes import shape
+from gpulearn.classroom.assignment import Assignment, Task
+from gpulearn.classroom.flags import Matches
+from gpulearn.classroom.records import Found, Student, Work
 from gpulearn.course import catalogue
-from gpulearn.grading.answers import own_code, read_answer
 from gpulearn.submission.slicing import select
 from gpulearn.workers.code import Chunk
 
-ALL = catalogue.exercises()
-LONG = [it for it in ALL if similarity.length(it) >= similarity.FEWEST_NEW_TOKENS]
-DECLARED = r"(?:\b(?:int|float4?|unsigned|void|half|__restrict__)[*&]? |#define )(?!int|__)(\w+)"
-NOT_THE_AUTHORS = {"x", "y", "z", "w", "const", "long", "half", "float", "short", "char"}
+MATMUL = "numba/matmul_tiled"
+LONG = [MATMUL, "triton/matmul", "cuda/reduce", "cuda/sgemm_tiled", "scale/bit_pack"]
 
 
-def digest(text, folder):
-    return similarity.fingerprint((Chunk("a.py", text),), folder)
+def solution(exercise):
+    return catalogue.exercise(exercise).code("solution")
 
 
-def disguised(folder):
-    """With other names, comments, docstrings and layout."""
-    tree = ast.parse(folder.code("solution"))
-    nodes = list(ast.walk(tree))
-    own = {it.id for it in nodes if isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store)}
-    own |= {it.arg for it in nodes if isinstance(it, ast.arg)}
-    own |= {it.name for it in tree.body if isinstance(it, ast.FunctionDef | ast.ClassDef)}
-    own -= {folder.spec.entry}
-    texts = [it for it in nodes if isinstance(it, ast.Constant) and ";\n" in str(it.value)]
-    declared = {name for it in texts for name in re.findall(DECLARED, it.value)} - NOT_THE_AUTHORS
-    for text in texts:
-        code = re.sub(
-            r'".*?"|(?<![:\w])\w+', lambda it: it[0] + "_2" * (it[0] in declared), text.value
-        )
-        text.value = code.replace(";\n", ";  /* mine */\n\n // all mine\n")
-    for node in nodes:
-        for field in ("id", "name", "arg"):
-            if getattr(node, field, None) in own and not isinstance(node, ast.keyword | ast.alias):
-                setattr(node, field, f"my_{getattr(node, field)}")
-        if isinstance(node, ast.FunctionDef):
-            node.body.insert(0, ast.Expr(ast.Constant("My own work.")))
-    return ast.unparse(tree) + "\n\ndef unused():\n    return 1  # of mine\n"
+def unpublished():
+    """Return a long answer that is like none of MATMUL's published ones."""
+    return solution("triton/attention")
 
 
-@pytest.mark.parametrize("folder", LONG, ids=lambda it: it.id)
-def test_a_disguised_solution_matches_and_honest_answers_do_not(folder):
-    solution = similarity.fingerprint(own_code(folder, "solution"), folder)
-    assert digest(disguised(folder), folder) == solution != ""
-    others = [read_answer(it, folder.spec.entry) for it in folder.answers("right")]
-    prints = [solution, *filter(None, (similarity.fingerprint(it, folder) for it in others))]
-    assert sorted(prints) == sorted(similarity.published(folder))
-    assert similarity.fingerprint(own_code(folder, "stub"), folder) == ""
+def compare(exercise, answers, groups=None):
+    """`answers` has each student's source, or their code, or a list of versions."""
+    matches = Matches(Assignment("T", (Task(catalogue.exercise(exercise), 10),)))
+    for key, answer in answers.items():
+        first, *rivals = [
+            Found((Chunk("answer.py", code),) if isinstance(code, str) else code, f"{key}.py")
+            for code in (answer if isinstance(answer, list) else [answer])
+        ]
+        found = Found(first.code, first.source, rivals=tuple(rivals))
+        matches.add(Work(Student(key, key), {exercise: found}, group=(groups or {}).get(key, "")))
+    return matches
 
 
-@pytest.mark.parametrize(
-    "name", ["numba/vector_add", "numba/missing_barrier", "numba/matmul_naive", "triton/softmax"]
-)
-def test_a_short_exercise_is_never_flagged(name):
-    folder = catalogue.exercise(name)
-    assert digest(folder.code("solution"), folder) == ""
-    assert similarity.published(folder) == set()
-
-
-def test_a_small_change_to_the_stub_of_a_long_exercise_is_not_flagged():
-    folder = catalogue.exercise("numba/matmul_tiled")
-    assert (
-        digest(folder.code("stub").replace("raise NotImplementedError", "return 0"), folder) == ""
+@pytest.mark.parametrize("exercise", LONG)
+def test_a_published_solution_is_flagged_after_each_edit_and_after_all(exercise):
+    edits = {edit.__name__: [edit] for edit in disguises.EDITS} | {"all": disguises.EDITS}
+    copies = {name: disguises.disguise(solution(exercise), edits[name]) for name in edits}
+    matches = compare(exercise, copies)
+    assert {name: matches.flags(name) for name in copies} == dict.fromkeys(
+        copies, (f"{exercise} matches a published solution",)
     )
 
 
-def test_a_notebook_matches_a_file():
+def test_the_published_solution_plus_one_assert_is_flagged_and_the_textbook_answer_is_not():
+    folder, head = catalogue.exercise("cuda/vector_add"), "def cuda_add(a, b, out):\n"
+    copy = folder.code("solution").replace(head, f"{head}    assert a.size == b.size\n")
+    textbook = (folder.path / "right/one_each.py").read_text()
+    matches = compare(folder.id, {"copy": copy, "a": textbook, "b": textbook})
+    assert "assert" in copy and matches.flags("copy")
+    assert not matches.flags("a") and not matches.flags("b")
+
+
+@pytest.mark.parametrize("prefix", ["", "r", "f"])
+def test_cuda_in_any_kind_of_string_is_compared(prefix):
+    kernel = solution("cuda/reduce").split('"""')[1]
+    if prefix == "f":
+        kernel = kernel.replace("{", "{{").replace("}", "}}").replace("32", "{WARP}")
+    assert compare("cuda/reduce", {"a": f'SOURCE = {prefix}"""{kernel}"""'}).flags("a")
+
+
+def test_padding_does_not_hide_a_copy():
+    assert compare(MATMUL, {"a": solution(MATMUL) + unpublished()}).flags("a")
+
+
+def test_a_notebook_matches_a_file_and_shows_only_the_answers_lines():
     folder = catalogue.exercise("triton/matmul")
-    cells = [("1", "!pip install x\nscratch = 1"), ("2", folder.code("solution")), ("3", "oops(")]
-    found = similarity.fingerprint(select(cells, folder.spec.entry), folder)
-    assert found in similarity.published(folder)
+    cells = [("1", "!pip install x"), ("2", solution(folder.id) + "scratch = 1"), ("3", "oops(")]
+    (pair,) = compare(folder.id, {"a": select(cells, folder.entry)}).pairs()
+    assert pair.share > 0.95
+    assert not any("scratch" in text for _, text, _ in pair.sides[0].lines)
+
+
+@pytest.mark.parametrize("exercise", ["numba/block_sum", "numba/stencil", "triton/matmul", MATMUL])
+def test_answers_that_were_written_anew_do_not_match(exercise):
+    paths = catalogue.exercise(exercise).answers("right")
+    reference = similarity.fingerprint((Chunk("a.py", solution(exercise)),))
+    starter = similarity.starter_hashes([(Chunk("a", catalogue.exercise(exercise).code("stub")),)])
+    for path in paths:
+        answer = similarity.fingerprint((Chunk("b.py", path.read_text()),), starter)
+        assert similarity.share(answer, reference) < similarity.MIN_SHARE, path
+    assert paths
 
 
 @pytest.mark.parametrize(
-    ("one", "other", "match"),
-    [
-        (
-            "import a.b as c\ndef f(x): return c.g(x)",
-            "from a.b import g\ndef f(y): return g(y)",
-            True,
-        ),
-        ("def g(N): N\ndef f(): g(N=1)", "def h(M): M\ndef f(): h(M=1)", True),
-        ("N = 1\ndef f(): return N + M\nM = 2", "B = 2\nA = 1\ndef f(): return A + B", True),
-        ("def f(a, b): return a - b", "def f(a, b): return b - a", False),
-        ("def f(a): return a.sum(dim=1)", "def f(a): return a.max(dim=1)", False),
-        ("f = 'void k(int a, int b) { a - b; }'", "f = 'void k(int a, int b) { b - a; }'", False),
-        ("f = 'int i = threadIdx.x;'", "f = 'int i = threadIdx.y;'", False),
-    ],
+    "exercise", ["numba/vector_add", "numba/missing_barrier", "cuda/occupancy"]
 )
-def test_names_are_ignored_and_their_roles_are_not(one, other, match):
-    assert (shape(ast.parse(one).body, "f") == shape(ast.parse(other).body, "f")) is match
+def test_a_short_answer_is_never_flagged(exercise):
+    assert not compare(exercise, {"a": solution(exercise), "b": solution(exercise)}).pairs()
 
 
-@pytest.mark.parametrize("text", ["def blur(:", "x = " + "-" * 100_000 + "1", "\0", ""], ids=len)
-def test_code_that_cannot_be_read_has_no_digest(text):
-    assert digest(text, catalogue.exercise("numba/blur")) == ""
+def test_starter_code_is_not_a_match_however_long():
+    stub = catalogue.exercise("cuda/occupancy").code("stub")
+    whole = similarity.fingerprint((Chunk("a.py", stub),))
+    assert similarity.share(whole, whole) == 1
+    assert not compare("cuda/occupancy", {"a": stub, "b": disguises.disguise(stub)}).pairs()
+
+
+def test_students_are_flagged_against_each_other_but_not_within_a_group():
+    answers = dict.fromkeys("abd", unpublished()) | {"c": disguises.disguise(unpublished())}
+    groups = dict.fromkeys("abc", "Blue")
+    assert not compare(MATMUL, {key: answers[key] for key in "abc"}, groups).pairs()
+    matches = compare(MATMUL, answers, groups)
+    assert matches.flags("a") == matches.flags("b") == (f"{MATMUL} matches the answer of d",)
+    assert matches.flags("d") == (f"{MATMUL} matches the answer of a, b, c",)
+
+
+def test_two_versions_by_one_student_are_not_a_match():
+    assert not compare(MATMUL, {"a": [unpublished(), disguises.disguise(unpublished())]}).pairs()
+
+
+def test_a_class_of_copies_gives_short_flags_and_at_most_one_pair_for_each():
+    matches = compare(MATMUL, {f"s{number}": unpublished() for number in range(12)})
+    assert matches.flags("s1") == (f"{MATMUL} matches the answer of s0, s2, s3, s4, s5 and 6 more",)
+    assert len(matches.pairs()) == 11
+
+
+def test_a_pair_marks_the_shared_lines_of_python_and_of_cuda():
+    (pair,) = compare("cuda/vector_add", {"a": solution("cuda/vector_add")}).pairs()
+    assert [side.author for side in pair.sides] == ["a", "Published solution"]
+    marked = {text.strip() for _, text, is_shared in pair.sides[0].lines if is_shared}
+    assert {"if (i < n) out[i] = sums[k];", "threads, items = 256, 4"} <= marked
+    assert not any(text.startswith(("import", "//", "extern")) for text in marked)
+
+
+@pytest.mark.parametrize(
+    "text", ["def f(:", "x = " + "-" * 100_000 + "1", "x = 1" + "+1" * 2000, "\0", "", "1"], ids=len
+)
+def test_code_that_cannot_be_read_matches_nothing(text):
+    assert not compare(MATMUL, {"a": text, "b": text}).pairs()

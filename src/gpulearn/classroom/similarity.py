@@ -1,66 +1,151 @@
-"""Digests that are equal for answers that differ only in names, comments and layout."""
+"""Measures how much code two answers share, by winnowing (Schleimer, Wilkerson and Aiken, 2003).
+
+An answer becomes a sequence of tokens that leaves out names, numbers, comments and layout. Each
+run of `K` tokens is hashed, and copydetect's winnowing selects the hashes that are the answer's
+fingerprints. An edit changes only the fingerprints around it. Code is parsed, and never run.
+"""
 
 from __future__ import annotations
 
-import functools
-import hashlib
+import ast
+import itertools
+import re
 import warnings
-from collections import Counter
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Set
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from gpulearn.classroom.shapes import shape
-from gpulearn.grading.answers import own_code, read_answer
-from gpulearn.grading.folder import ExerciseFolder
-from gpulearn.submission.slicing import select
+from pygments.lexers import CudaLexer
+from pygments.token import Comment, Literal, Name, Text
+
+from gpulearn.submission.salvage import UNPARSABLE
 from gpulearn.workers.code import Code
 
-# With fewer new tokens than this, two honest answers may well be the same.
-FEWEST_NEW_TOKENS = 175
-MAX_CHARACTERS = 200_000
+# benchmarks/similarity.py measures what these four values catch, and what they flag wrongly.
+K, WINDOW = 6, 2
+MIN_SHARE = 0.75
+MIN_SHARED_FINGERPRINTS = 60
+MAX_TOKENS = 20_000  # of one answer. The rest is not compared
+
+_CUDA_SOURCE = re.compile(r"[;{}]\s*(?:$|/[/*])|#\s*define|__global__", re.MULTILINE)
+_CUDA_PRAGMA = re.compile(r"#[ \t]*(?:pragma|include).*")
+_CUDA_INTRINSICS = ("__", "atomic")
+# These can be added to a copy, or removed from it, without changing what it computes.
+_IGNORED = (ast.Assert, ast.Pass, ast.Import, ast.ImportFrom, ast.Raise, ast.expr_context)
+_IGNORED_FIELDS = {"annotation", "returns"}
 
 
-def _tokens(code: Code, folder: ExerciseFolder) -> list[str]:
-    """None at all for code that cannot be read. It is only parsed, and never run."""
-    entry = folder.spec.entry
-    if sum(len(chunk.text) for chunk in code) > MAX_CHARACTERS:
-        return []
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            if all(chunk.statements is None for chunk in code):
-                code = select([(chunk.file, chunk.text) for chunk in code], entry)
-            return shape([node for chunk in code for node in chunk.tree().body], entry)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
+class Line(NamedTuple):
+    """A line of an answer: the index of its chunk, and its number there."""
+
+    chunk: int
+    number: int
 
 
-def _triples(tokens: list[str]) -> Counter[tuple[str, ...]]:
-    plain = ["$" if token.startswith("$") else token for token in tokens]
-    return Counter(zip(plain, plain[1:], plain[2:], strict=False))
+@dataclass(frozen=True)
+class Fingerprints:
+    """The hashes that stand for an answer, and the lines that each one covers."""
+
+    hashes: frozenset[int] = frozenset()
+    lines: dict[int, set[Line]] = field(default_factory=dict, compare=False)
+
+    def lines_shared_with(self, other: Fingerprints) -> set[Line]:
+        """Return this answer's lines that hold code which `other` has too."""
+        return {line for shared in self.hashes & other.hashes for line in self.lines[shared]}
 
 
-@functools.cache
-def _handed_out(folder: ExerciseFolder) -> Counter[tuple[str, ...]]:
-    return _triples(_tokens(own_code(folder, "stub"), folder))
+def fingerprint(code: Code, starter: Set[int] = frozenset()) -> Fingerprints:
+    """Return the fingerprints of `code`, without those that are among the hashes in `starter`."""
+    from copydetect.utils import winnow
+
+    lines, hashes = _hashed(code)
+    covered: dict[int, set[Line]] = defaultdict(set)
+    for selected, start in zip(*winnow(hashes, WINDOW, remove_duplicates=False), strict=True):
+        if selected not in starter:
+            covered[int(selected)].update(lines[start : start + K])
+    return Fingerprints(frozenset(covered), dict(covered))
 
 
-def _new_among(tokens: list[str], folder: ExerciseFolder) -> int:
-    return (_triples(tokens) - _handed_out(folder)).total()
+def starter_hashes(stubs: Iterable[Code]) -> frozenset[int]:
+    """Return every hash of the starter code. Which ones winnowing selects depends on the answer."""
+    return frozenset(int(value) for stub in stubs for value in _hashed(stub)[1])
 
 
-@functools.cache
-def length(folder: ExerciseFolder) -> int:
-    """How many tokens the reference solution has that the starting code does not."""
-    return _new_among(_tokens(own_code(folder, "solution"), folder), folder)
+def share(first: Fingerprints, second: Fingerprints) -> float:
+    """Return the share of the shorter answer that the other has too, so padding hides nothing.
+
+    It is 0 if they have too little in common to tell: short answers match by chance.
+    """
+    shared = len(first.hashes & second.hashes)
+    if shared < MIN_SHARED_FINGERPRINTS:
+        return 0
+    return shared / min(len(first.hashes), len(second.hashes))
 
 
-def fingerprint(code: Code, folder: ExerciseFolder) -> str:
-    """Empty if a match would mean nothing: the exercise, or this answer, adds too little."""
-    if length(folder) < FEWEST_NEW_TOKENS:
-        return ""
-    if _new_among(tokens := _tokens(code, folder), folder) < FEWEST_NEW_TOKENS:
-        return ""
-    return hashlib.sha256(ascii(tokens).encode()).hexdigest()
+def _hashed(code: Code) -> tuple[list[Line], Iterable[int]]:
+    """Return the line of each token, and the hash of the `K` tokens that start at each."""
+    from copydetect.utils import hashed_kgrams
+
+    tokens = list(itertools.islice(_tokens(code), MAX_TOKENS))
+    # Python hashes a string differently in each process, and a tuple of integers the same.
+    numbers = tuple(zlib.crc32(text.encode(errors="replace")) for text, _ in tokens)
+    return [line for _, line in tokens], hashed_kgrams(numbers, K)
 
 
-def published(folder: ExerciseFolder) -> set[str]:
-    others = (read_answer(path, folder.spec.entry) for path in folder.answers("right"))
-    return {fingerprint(code, folder) for code in (own_code(folder, "solution"), *others)} - {""}
+def _tokens(code: Code) -> Iterator[tuple[str, Line]]:
+    for index, chunk in enumerate(code):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tokens = list(_python_tokens(chunk.tree(), 1))
+        except UNPARSABLE:
+            continue
+        yield from ((text, Line(index, number)) for text, number in tokens)
+
+
+def _python_tokens(node: ast.AST, line: int) -> Iterator[tuple[str, int]]:
+    """Yield the syntax tree's node types and attribute names in preorder, each with its line."""
+    line = getattr(node, "lineno", line)
+    match node:
+        case _ if isinstance(node, _IGNORED):
+            return
+        case ast.Expr(value=ast.Constant() | ast.Call(func=ast.Name(id="print"))):
+            return
+        case ast.Constant(value=str()) | ast.JoinedStr():
+            yield from _string_tokens(node)
+            return
+        case ast.Constant() | ast.Name():  # one token for both, since a number can be given a name
+            yield "value", line
+        case ast.Attribute(attr=attribute):
+            yield attribute, line
+        case ast.AnnAssign():
+            yield "Assign", line
+        case ast.Module() | ast.keyword():
+            pass
+        case _:
+            yield type(node).__name__, line
+    for name, value in ast.iter_fields(node):
+        if name not in _IGNORED_FIELDS:
+            for child in value if isinstance(value, list) else [value]:
+                if isinstance(child, ast.AST):
+                    yield from _python_tokens(child, line)
+
+
+def _string_tokens(node: ast.Constant | ast.JoinedStr) -> Iterator[tuple[str, int]]:
+    """Yield the tokens of the CUDA C++ in a string, or one token for any other string."""
+    parts = node.values if isinstance(node, ast.JoinedStr) else [node]
+    text = "".join(str(part.value) if isinstance(part, ast.Constant) else "0" for part in parts)
+    if not _CUDA_SOURCE.search(text):
+        yield "value", node.lineno
+        return
+    # Counted from the end, since a backslash after the opening quotes removes a line break.
+    line = (node.end_lineno or node.lineno) - text.count("\n")
+    source = _CUDA_PRAGMA.sub("", text).replace("#", " ")  # or a macro would be a single token
+    for _, kind, word in CudaLexer().get_tokens_unprocessed(source):
+        is_own_name = kind in Name and kind not in Name.Builtin
+        if kind in Literal or (is_own_name and not word.startswith(_CUDA_INTRINSICS)):
+            yield "value", max(line, node.lineno)
+        elif not (kind in Text or kind in Comment or word in ("const", "{", "}")):
+            yield word, max(line, node.lineno)
+        line += word.count("\n")
