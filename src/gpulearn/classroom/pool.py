@@ -1,4 +1,4 @@
-"""Spreads jobs over workers, a few at a time, and tries again where a worker fails."""
+"""Distributes jobs over workers, a few at a time, and retries a job whose worker fails."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ import os
 import signal
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from concurrent import futures
-from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.connection import Connection, wait
 from typing import Any, Protocol
 
 import psutil
@@ -21,24 +20,33 @@ from gpulearn.grading.verdict import Verdict
 from gpulearn.workers import prctl
 
 TRIES = 3
-BYTES_FOR_EACH = 1500 << 20  # a worker, its warm parent and a child, with all four libraries
+BYTES_PER_WORKER = 1500 << 20  # with its fork server and a child, and all four libraries loaded
+
+Outcome = dict[str, Any] | BaseException  # a verdict as JSON, or what went wrong
 
 
 class Workers(Protocol):
+    """Runs jobs, on this machine or on a cluster."""
+
     @property
     def room(self) -> int:
         """How many more jobs may be started now."""
 
-    def start(self, job: Job) -> None: ...
+    def start(self, job: Job) -> None:
+        """Start a job, without waiting for it."""
 
-    def next_done(self) -> tuple[Job, dict[str, Any] | BaseException]:
-        """Waits for a job to end, and gives its verdict or what went wrong."""
+    def next_done(self) -> tuple[Job, Outcome]:
+        """Wait for a job to end, and return it with its outcome."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Abandon the running jobs, and release the workers."""
 
 
 def graded(waiting: Iterable[Job], workers: Workers) -> Iterator[tuple[Job, Verdict]]:
-    """In the order that they end. Jobs are drawn only as they are needed, so memory stays flat."""
+    """Yield each job with its verdict, in the order that they end.
+
+    Jobs are drawn only as they are needed, so memory does not grow with the class.
+    """
     fresh, again, running, tries = iter(waiting), deque[Job](), 0, Counter[str]()
     while True:
         while workers.room > 0 and (job := again.popleft() if again else next(fresh, None)):
@@ -63,60 +71,74 @@ def graded(waiting: Iterable[Job], workers: Workers) -> Iterator[tuple[Job, Verd
 
 
 def may_be_passing(verdict: Verdict) -> bool:
-    """A fault that another try might not meet. What the emulator lacks, it will lack again."""
+    """Return whether the verdict is a transient fault. What the emulator lacks is not one."""
     return verdict.status == "grader-error" and not verdict.findings
 
 
 def default_count() -> int:
-    """A worker for each core, if there is memory for that."""
-    by_memory = psutil.virtual_memory().available // BYTES_FOR_EACH
+    """Return how many workers to start: one for each core, if there is memory for that."""
+    by_memory = psutil.virtual_memory().available // BYTES_PER_WORKER
     return max(1, min(len(os.sched_getaffinity(0)), by_memory))
 
 
-def _prepare_worker(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the main process's to answer
+def _serve(connection: Connection, parent: int) -> None:
+    """Run each job that arrives, in a worker's process."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process handles Ctrl-C
     prctl.ask(prctl.SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:  # it died before that took effect
-        os._exit(1)
+    with contextlib.suppress(EOFError):
+        while os.getppid() == parent:  # it may have died before the death signal was set
+            job = connection.recv()
+            try:
+                connection.send(jobs.run(job))
+            except Exception as error:
+                connection.send(error)
+
+
+class _Worker:
+    def __init__(self) -> None:
+        context = multiprocessing.get_context("spawn")  # so that it holds nothing of the class
+        self.connection, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(theirs, os.getpid()), daemon=True)
+        with theirs:
+            self.process.start()
+
+    def close(self) -> None:
+        self.process.kill()  # a job may be long. The worker's fork server then ends its child
+        self.process.join()
+        self.connection.close()
 
 
 class LocalWorkers:
-    """Each has an executor to itself, so that one's death costs the others nothing."""
+    """Runs jobs in processes on this machine. One's death costs the others nothing."""
 
     def __init__(self, count: int) -> None:
         for name in ("OMP", "OPENBLAS", "MKL"):  # the workers are the parallelism
             os.environ.setdefault(f"{name}_NUM_THREADS", "1")
-        self._count, self._idle = count, list[futures.ProcessPoolExecutor]()
-        self._busy: dict[futures.Future[Any], tuple[Job, futures.ProcessPoolExecutor]] = {}
+        self._count, self._idle, self._busy = count, list[_Worker](), dict[_Worker, Job]()
 
     @property
     def room(self) -> int:
         return self._count - len(self._busy)
 
     def start(self, job: Job) -> None:
-        executor = self._idle.pop() if self._idle else self._new()
+        self._idle = [worker for worker in self._idle if worker.process.is_alive()]
+        worker = self._idle.pop() if self._idle else _Worker()
+        self._busy[worker] = job
+        with contextlib.suppress(ConnectionError):  # it has died, which `next_done` reports
+            worker.connection.send(job)
+
+    def next_done(self) -> tuple[Job, Outcome]:
+        ready = wait([worker.connection for worker in self._busy])
+        worker = next(worker for worker in self._busy if worker.connection in ready)
         try:
-            self._busy[executor.submit(jobs.run, job)] = job, executor
-        except BrokenProcessPool:  # it died while idle
-            self.start(job)
-
-    @staticmethod
-    def _new() -> futures.ProcessPoolExecutor:
-        fresh = multiprocessing.get_context("spawn")  # so that it holds nothing of the class
-        return futures.ProcessPoolExecutor(1, fresh, _prepare_worker, (os.getpid(),))
-
-    def next_done(self) -> tuple[Job, dict[str, Any] | BaseException]:
-        future = next(futures.as_completed(self._busy))
-        job, executor = self._busy.pop(future)
-        if not isinstance(error := future.exception(), BrokenProcessPool):
-            self._idle.append(executor)
-        return job, error or future.result()
+            outcome = worker.connection.recv()
+            self._idle.append(worker)
+        except (EOFError, OSError):
+            worker.close()
+            outcome = ChildProcessError(f"its process ended with status {worker.process.exitcode}")
+        return self._busy.pop(worker), outcome
 
     def close(self) -> None:
-        """Kills them, since a job may be long. Each one's warm parent then ends its child."""
-        for executor in (*self._idle, *(it for _, it in self._busy.values())):
-            for process in list(executor._processes.values()):
-                with contextlib.suppress(OSError):
-                    process.kill()
-            executor.shutdown(cancel_futures=True)
+        for worker in (*self._idle, *self._busy):
+            worker.close()
         self._idle, self._busy = [], {}
