@@ -7,7 +7,7 @@ repo_url:
 
 theme:
   name: material
-  custom_dir: src/gpulearn/course/website/theme
+  custom_dir: src/gpulearn/site/theme
   font: false  # it would come from another origin
   logo: assets/course/logo.svg
   favicon: assets/course/logo.svg
@@ -40,8 +40,8 @@ extra_javascript:
   - {path: assets/course/terms.js, type: module}
   - {path: assets/course/ticks.js, type: module}
 
-hooks: [src/gpulearn/course/site.py, src/gpulearn/cli/manual.py]
-watch: [lessons, src/gpulearn/course/website/theme]
+hooks: [src/gpulearn/site/hooks.py, src/gpulearn/cli/manual.py]
+watch: [lessons, src/gpulearn/site/theme]
 
 plugins:
   - search:

@@ -123,10 +123,10 @@ def measure_here(job: str, n: int, mode: str) -> dict[str, float]:
     # Numba's simulator has a Python thread for each of a block's, and is fastest on one core.
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     if mode == "emulator":
-        from gpulearn.frontends import installation
+        from gpulearn.frontends import import_hooks
 
-        installation.install()
-        installation.warm_up(job.split("_")[0])
+        import_hooks.install()
+        import_hooks.warm_up(job.split("_")[0])
     imports = peak_bytes()
     launch, is_right = globals()[job](n, mode)
     if mode != "simulator":  # which compiles nothing

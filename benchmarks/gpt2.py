@@ -10,8 +10,8 @@ import torch
 
 import gpulearn
 from gpulearn import gpt2
-from gpulearn.course.borrowing import references
 from gpulearn.course.gpt2.weights import HUB_NAME
+from gpulearn.notebook.solutions import references
 
 PROMPT, COUNT = "A GPU is a kind of computer that", 8
 

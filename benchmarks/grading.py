@@ -18,7 +18,7 @@ from pathlib import Path
 
 from gpulearn.course import catalogue
 from gpulearn.grading.answers import read_answer
-from gpulearn.grading.folder import LANGUAGES, ExerciseFolder
+from gpulearn.grading.exercise import LANGUAGES, ExerciseFolder
 from gpulearn.grading.grader import grade
 from gpulearn.workers.worker import Worker
 

@@ -14,7 +14,7 @@ from collections.abc import Callable
 import torch
 from torch.nn import functional
 
-from gpulearn.frontends import installation
+from gpulearn.frontends import import_hooks
 
 REPEATS = 5
 HEADS = (2, 4, 256, 64)
@@ -39,7 +39,7 @@ def seconds(name: str, dtype: torch.dtype) -> float:
 
 
 def main() -> None:
-    installation.install()
+    import_hooks.install()
     torch.set_num_threads(1)
     print("| Operator | FP32 | FP16 ÷ FP32 | BF16 ÷ FP32 |\n|---|--:|--:|--:|")
     for name in WORKLOADS:

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from gpulearn.course import catalogue
-from gpulearn.frontends.hardware import chosen_card
+from gpulearn.device.detection import chosen_card
 from gpulearn.grading.answers import own_code
-from gpulearn.grading.folder import ExerciseFolder
-from gpulearn.timing.peaks import peak_of
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.timing.bench import peak_of
 
 RECORD = Path(__file__).parent.parent / "tests/timing/peaks.json"
 MIB = 1 << 20

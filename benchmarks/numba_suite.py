@@ -50,7 +50,7 @@ def run(module: str) -> str:
 def size(module: str) -> int:
     """How many tests a module has, asked of a process in which none of them runs."""
     code = (
-        "from gpulearn.frontends.installation import install; install(); import unittest; "
+        "from gpulearn.frontends.import_hooks import install; install(); import unittest; "
         f"print(unittest.defaultTestLoader.loadTestsFromName('{PACKAGE}.{module}').countTestCases())"
     )
     return int(subprocess.check_output([sys.executable, "-c", code]).split()[-1])

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from gpulearn.course import catalogue
 from gpulearn.grading.answers import read_answer
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
 
 EXERCISES = ("pytorch/batch_the_loop", "numba/block_sum", "triton/softmax", "cuda/reduce")

@@ -26,12 +26,12 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from gpulearn.course import catalogue
+from gpulearn.device.detection import chosen_card
 from gpulearn.findings import UsageError
-from gpulearn.frontends.hardware import chosen_card
 from gpulearn.grading import tasks
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.comparison import compare
-from gpulearn.grading.folder import LANGUAGES, ExerciseFolder
+from gpulearn.grading.exercise import LANGUAGES, ExerciseFolder
 from gpulearn.timing.tools import find_tool, printed_by
 
 # The padding keeps an overrun from landing in the next allocation, where it would look legal.

@@ -22,9 +22,9 @@ import uuid
 from pathlib import Path
 
 from gpulearn.course import catalogue
-from gpulearn.course.workspace import Workspace
-from gpulearn.grading.folder import LANGUAGES, ExerciseFolder
+from gpulearn.grading.exercise import LANGUAGES, ExerciseFolder
 from gpulearn.storage import write_atomically
+from gpulearn.workspace.files import Workspace
 
 COMMAND = [sys.executable, "-m", "gpulearn"]
 KERNEL = re.compile(

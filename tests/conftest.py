@@ -8,8 +8,8 @@ import os
 import pytest
 from hypothesis import settings
 
-from gpulearn.frontends import installation
-from gpulearn.frontends.hardware import chosen_card, find_card
+from gpulearn.device.detection import chosen_card, find_card
+from gpulearn.frontends import import_hooks
 
 ON_GPU = os.environ.get("GPULEARN_DEVICE") == "gpu"
 os.environ["GPULEARN_PROGRESS"] = "off"  # in case the checkout lies in a workspace
@@ -20,7 +20,7 @@ settings.load_profile("seeded")
 if ON_GPU:
     chosen_card()  # raises if there is none
 else:
-    installation.install()
+    import_hooks.install()
 
 
 def pytest_collection_modifyitems(items):
@@ -34,7 +34,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def reports():
     """The emulator's report on each launch that the test makes."""
-    from gpulearn.frontends.device import current_device
+    from gpulearn.device.emulated import current_device
 
     seen = []
     current_device().listeners.append(seen.append)
@@ -45,7 +45,7 @@ def reports():
 @pytest.fixture
 def findings(reports):
     """Return a function that lists every error so far, from launches and from the schedule."""
-    from gpulearn.frontends.device import current_device
+    from gpulearn.device.emulated import current_device
 
     device, found = current_device(), []
     saved = device.report, device.schedule
@@ -61,7 +61,7 @@ def findings(reports):
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
     """A new one. It is the current folder, and progress is recorded in it."""
-    from gpulearn.course.workspace import Workspace
+    from gpulearn.workspace.files import Workspace
 
     made = Workspace(tmp_path / "my course")
     made.update()

@@ -10,12 +10,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gpulearn.course import charts, gpt2
-    from gpulearn.course.borrowing import answers
-    from gpulearn.course.capping import memory_cap
-    from gpulearn.course.notebook import check, emulate, measure, setup, timings, under_tool
-    from gpulearn.course.ranks import on_ranks
-    from gpulearn.course.samples import check_sample
+    from gpulearn.course import gpt2
+    from gpulearn.notebook import charts
+    from gpulearn.notebook.api import check, emulate, measure, setup, timings, under_tool
+    from gpulearn.notebook.memory_cap import memory_cap
+    from gpulearn.notebook.ranks import on_ranks
+    from gpulearn.notebook.samples import check_sample
+    from gpulearn.notebook.solutions import answers
     from gpulearn.timing.traces import trace
 
 __all__ = [
@@ -33,13 +34,14 @@ __all__ = [
     "trace",
     "under_tool",
 ]
+_MODULES = {"charts": "notebook.charts", "gpt2": "course.gpt2"}
 _HOMES = {
-    **dict.fromkeys(["check", "emulate", "measure", "setup", "timings"], "course.notebook"),
-    "answers": "course.borrowing",
-    "check_sample": "course.samples",
-    "memory_cap": "course.capping",
-    "on_ranks": "course.ranks",
-    "under_tool": "course.notebook",
+    **dict.fromkeys(["check", "emulate", "measure", "setup", "timings"], "notebook.api"),
+    "answers": "notebook.solutions",
+    "check_sample": "notebook.samples",
+    "memory_cap": "notebook.memory_cap",
+    "on_ranks": "notebook.ranks",
+    "under_tool": "notebook.api",
     "trace": "timing.traces",
 }
 
@@ -47,8 +49,8 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in __all__:
         importlib.import_module("gpulearn.platforms").require_compilers()
-    if name in ("charts", "gpt2"):
-        return importlib.import_module(f"gpulearn.course.{name}")
+    if name in _MODULES:
+        return importlib.import_module(f"gpulearn.{_MODULES[name]}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"gpulearn.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'gpulearn' has no attribute '{name}'")

@@ -21,9 +21,9 @@ from gpulearn.classroom.archives import Node
 from gpulearn.classroom.finding import work_in
 from gpulearn.classroom.layouts import Upload
 from gpulearn.classroom.records import Student
-from gpulearn.course.workspace import Workspace
 from gpulearn.grading.grader import grade
 from gpulearn.submission.extraction import is_stub
+from gpulearn.workspace.files import Workspace
 
 STUB, SOLUTION = ADD.code("stub"), ADD.code("solution")
 MINE = "import math\nN = 1\ndef one():\n    return math.floor(N)\n\n" + answer(0).replace(

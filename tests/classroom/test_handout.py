@@ -11,11 +11,12 @@ from gpulearn.classroom.assignment import Assignment, Task
 from gpulearn.classroom.records import Student
 from gpulearn.classroom.scaffold import scaffold
 from gpulearn.classroom.shapes import shape
-from gpulearn.course import catalogue, samples
+from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
 from gpulearn.grading.answers import own_code
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
+from gpulearn.notebook import samples
 from gpulearn.submission.extraction import is_stub
 
 SECRET = "nobody-may-read-this"

@@ -3,7 +3,7 @@ from support.commands import gpulearn
 
 from gpulearn.classroom.scaffold import scaffold
 from gpulearn.findings import UsageError
-from gpulearn.grading.folder import LANGUAGES
+from gpulearn.grading.exercise import LANGUAGES
 from gpulearn.grading.verification import verify
 
 

@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 
 from gpulearn.cli.main import app
 from gpulearn.course import catalogue
-from gpulearn.course.handouts import starting_file
 from gpulearn.findings import UsageError
+from gpulearn.workspace.files import starting_file
 
 ADD = "cuda/vector_add"
 FOLDER = catalogue.exercise(ADD)

@@ -12,16 +12,17 @@ from support.workspaces import standing
 from typer.testing import CliRunner
 
 from gpulearn.cli.main import app
-from gpulearn.course import catalogue, logbook
-from gpulearn.course.case_files import save_case
-from gpulearn.course.naming import exercise_named
+from gpulearn.course import catalogue
+from gpulearn.device.interop import to_numpy
 from gpulearn.findings import UsageError
-from gpulearn.frontends.arrays import to_numpy
 from gpulearn.grading.cases import numbered_cases
 from gpulearn.grading.grader import grade
 from gpulearn.grading.verdict import Verdict
-from gpulearn.views.verdicts import UNJUDGED, verdict_text
+from gpulearn.report.verdicts import UNJUDGED, verdict_text
 from gpulearn.workers.code import Chunk
+from gpulearn.workspace import history
+from gpulearn.workspace.answers import exercise_named
+from gpulearn.workspace.check import save_case
 
 ADD = "cuda/vector_add"
 FOLDER = catalogue.exercise(ADD)
@@ -60,7 +61,7 @@ def test_one_case_is_never_recorded(workspace):
         assert (verdict["case_file"] is None) == (case.stage == "sampled")
         assert len(verdict["sampled"]) == (case.stage == "sampled")
     assert standing(workspace, ADD).state == "started"
-    assert not (workspace.root / logbook.PATH).exists()
+    assert not (workspace.root / history.PATH).exists()
     for number in (0, len(CASES) + 1):
         with pytest.raises(UsageError, match=f"no case {number}. Its cases are:\n +1  a"):
             said("check", ADD, "--case", number)

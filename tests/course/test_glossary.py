@@ -6,11 +6,11 @@ from collections import Counter
 import jupytext
 import pytest
 
-from gpulearn.course import catalogue, glossary
-from gpulearn.course.glossary import Entry
+from gpulearn.course import catalogue, guides
+from gpulearn.course.guides import Entry
 from gpulearn.findings import UsageError
 
-ENTRIES = glossary.entries()
+ENTRIES = guides.entries()
 LESSONS = {int(path.name[:2]): path for path in catalogue.lesson_sources()}
 # Short phrases that are bold for emphasis, and define nothing.
 EMPHASIS = {
@@ -72,7 +72,7 @@ def test_a_definition_is_short_enough_for_a_tooltip():
 def test_entries_are_in_order_and_under_their_letters():
     keys = [re.sub(r"[^a-z0-9]", "", it.term.lower()) for it in ENTRIES]
     assert keys == sorted(keys)
-    page = glossary.PAGE.read_text(encoding="utf-8")
+    page = guides.PAGE.read_text(encoding="utf-8")
     for letter, section in re.findall(r"^## (\w)\n([^\0]*?)(?=^## |\Z)", page, re.MULTILINE):
         assert set(re.findall(r"^\*\*[\W_]*(\w)", section.upper(), re.MULTILINE)) == {letter}
 
@@ -81,7 +81,7 @@ def test_an_entry_is_read_as_plain_text(tmp_path):
     page = tmp_path / "glossary.md"
     text = "# G\n\nWords.\n\n## F\n\n**`f`** (`g()`, h): Calls [it](a.md)\n(twice): `x`. Lesson 12."
     page.write_text(text + "\n\n**fog**: Mist. Lesson 0.\n", newline="\r\n")
-    assert glossary.entries(page) == [
+    assert guides.entries(page) == [
         Entry("f", ("g()", "h"), "Calls it (twice): x.", 12),
         Entry("fog", (), "Mist.", 0),
     ]
@@ -91,4 +91,4 @@ def test_an_entry_is_read_as_plain_text(tmp_path):
 def test_a_paragraph_of_another_shape_is_refused(tmp_path, text):
     (tmp_path / "glossary.md").write_text(f"## A\n\n{text}\n")
     with pytest.raises(UsageError, match=r"not one entry.*\*\*a\*\*: One"):
-        glossary.entries(tmp_path / "glossary.md")
+        guides.entries(tmp_path / "glossary.md")

@@ -9,9 +9,9 @@ from support.commands import gpulearn as command
 
 from gpulearn import gpt2
 from gpulearn.course import catalogue
-from gpulearn.course.borrowing import choose, references
-from gpulearn.course.workspace import Workspace
 from gpulearn.findings import UsageError
+from gpulearn.notebook.solutions import choose, references
+from gpulearn.workspace.files import Workspace
 
 TINY = {"n_layer": 2, "n_head": 3, "n_embd": 48, "vocab_size": 100, "n_positions": 12}
 PROMPT = [5, 17, 42, 8]
@@ -157,5 +157,5 @@ def test_the_first_answer_that_passes_is_taken_and_a_failing_one_is_named(tmp_pa
     notebook["cells"].append({"cell_type": "code", "source": right})
     lesson.write_text(json.dumps(notebook))
     assert choose(folder, workspace).whose.startswith("yours, from lessons/1_pytorch/03_")
-    monkeypatch.setattr("gpulearn.frontends.sources.notebook_history", lambda: [("In [1]", right)])
+    monkeypatch.setattr("gpulearn.user_code.notebook_history", lambda: [("In [1]", right)])
     assert choose(folder, workspace).whose == "yours, from this notebook"

@@ -22,9 +22,9 @@ from support.forked_commands import forked_commands
 
 from gpulearn.course import catalogue, guides
 from gpulearn.findings import NUMERIC_KINDS, SPEED_KINDS, UNSAFE_KINDS, Finding, UsageError
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
-from gpulearn.views.findings import MOST_SHOWN, findings_text
+from gpulearn.report.findings import MOST_SHOWN, findings_text
 from gpulearn.workers.code import Chunk
 
 PAGES = catalogue.guides()

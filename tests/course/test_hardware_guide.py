@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from gpulearn.analysis.cards import CARDS
 from gpulearn.course import catalogue
+from gpulearn.target import CARDS
 
 PAGE = (catalogue.GUIDES / "hardware.md").read_text(encoding="utf-8")
 MODELS = {card.name: card for card in CARDS.values()}

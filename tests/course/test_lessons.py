@@ -10,7 +10,7 @@ from support.commands import gpulearn, python
 from gpulearn.course import catalogue
 
 nbformat = pytest.importorskip("nbformat")
-lessons = pytest.importorskip("gpulearn.course.lessons")
+lessons = pytest.importorskip("gpulearn.site.lessons")
 
 each_lesson = pytest.mark.parametrize("source", catalogue.lesson_sources(), ids=lambda it: it.stem)
 

@@ -8,12 +8,13 @@ from rich.console import Console
 from support.commands import python
 
 import gpulearn
-from gpulearn.course import catalogue, checking
+from gpulearn.course import catalogue
+from gpulearn.device.detection import Card
 from gpulearn.findings import UsageError
-from gpulearn.frontends.hardware import Card
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.verdict import Verdict
 from gpulearn.timing.bench import BenchError, bench
+from gpulearn.workspace import check
 
 T4 = Card("Tesla T4", (7, 5), 16 << 30, "550.54", (12, 4))
 A100 = replace(T4, name="A100", compute_capability=(8, 0))
@@ -21,9 +22,9 @@ LACK = "the Tesla T4 has no cp.async instruction (it takes compute capability 8.
 
 SCRIPT = f"""
 import gpulearn
-from gpulearn.course import checking
-from gpulearn.frontends import hardware
-from gpulearn.frontends.hardware import Card
+from gpulearn.workspace import check as checking
+from gpulearn.device import detection as hardware
+from gpulearn.device.detection import Card
 from gpulearn.grading.verdict import Verdict
 
 hardware.find_card = lambda: {T4!r}
@@ -54,9 +55,9 @@ def test_bench_says_what_the_card_lacks(tmp_path):
 
 @pytest.mark.parametrize(("status", "gpu"), [("passed", {"error": LACK}), ("failed", None)])
 def test_check_grades_and_says_why_a_pass_is_not_timed(status, gpu, tmp_path, monkeypatch):
-    monkeypatch.setattr(checking, "grade", lambda folder, code: Verdict(folder.id, status))
+    monkeypatch.setattr(check, "grade", lambda folder, code: Verdict(folder.id, status))
     out = Console(record=True, width=200)
-    verdict, found = checking.check_answer(needing('"cp.async"', tmp_path), (), T4, out)
+    verdict, found = check.check_answer(needing('"cp.async"', tmp_path), (), T4, out)
     text = out.export_text()
     assert (verdict.status, found) == (status, gpu)
     assert (f"cannot time this exercise: {LACK}." in text) == bool(gpu) and "Running" not in text

@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 from support.card_suites import SUITES, cases, records
 
-from gpulearn.emulator import program
-from gpulearn.emulator.instructions import table
+from gpulearn.emulator import decode
+from gpulearn.emulator.isa import table
 
 RAW = ("instructions", "matrices", "snippets")
 # These end a launch, on a card too, so they have no output. test_runtime.py has them.
@@ -72,10 +72,10 @@ def test_every_entry_of_the_table_is_run_by_a_recorded_case(monkeypatch):
 
     for opcode, entries in list(table._TABLE.items()):
         monkeypatch.setitem(table._TABLE, opcode, [watched(opcode, it) for it in entries])
-    program.decode.cache_clear()
+    decode.decode.cache_clear()
     for suite in RAW:
         for name in recorded(suite):
             if "unoptimised" not in name:  # slow, and they add no instruction
                 cases(suite)[name](on_card=False)
-    program.decode.cache_clear()
+    decode.decode.cache_clear()
     assert {name for name, _ in unseen} == UNRECORDED

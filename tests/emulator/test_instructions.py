@@ -6,7 +6,7 @@ from support.card_suites import instructions, matrices
 from support.card_suites.records import Bound, Output
 from support.kernels import emulate, fresh, from_ptx, kinds
 
-from gpulearn.analysis.cards import EMULATED
+from gpulearn.target import EMULATED
 
 UNSET = [("uninitialized-read", "error")]
 

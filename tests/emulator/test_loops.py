@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from support.kernels import blamed, emulate, kinds
 
-from gpulearn.emulator import layout, machine
-from gpulearn.emulator.meter import STEP_OVERHEAD
+from gpulearn.emulator import execution, layout
+from gpulearn.emulator.work_limit import STEP_OVERHEAD
 
 
 def loop(body, *, threads=40, blocks=1, n=50, **options):
@@ -103,7 +103,7 @@ MEETING = """__global__ void k(int* count) {
 
 
 def test_blocks_that_a_card_would_run_together_may_wait_for_each_other():
-    count, blocks = np.zeros(1, np.int32), 2 * machine.BATCH_LANES // 512
+    count, blocks = np.zeros(1, np.int32), 2 * execution.BATCH_LANES // 512
     assert emulate(MEETING, blocks, 512, count).findings == []
     assert count[0] == blocks
 
@@ -133,7 +133,7 @@ def test_a_loop_that_is_only_long_is_refused_at_once_and_not_called_endless():
     assert kinds(report) == [("unsupported", "error")] and not report.stopped.is_our_gap
     assert report.counters["warp_instructions"] < 1000
     share = int(re.search(r"With 1/([\d,]+) of the work", report.stopped.hint)[1].replace(",", ""))
-    assert 2_000_000_000 / share * STEP_OVERHEAD < machine.DEFAULT_WORK_LIMIT
+    assert 2_000_000_000 / share * STEP_OVERHEAD < execution.DEFAULT_WORK_LIMIT
 
 
 def test_the_grid_that_a_refusal_suggests_does_run():

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpulearn.emulator.instructions import directed
-from gpulearn.emulator.instructions.floats import fused_multiply_add
-from gpulearn.emulator.instructions.rounding import flush, narrow, round_fraction
+from gpulearn.emulator.isa import rounding
+from gpulearn.emulator.isa.floating_point import fused_multiply_add
+from gpulearn.emulator.isa.rounding import flush, narrow, round_fraction
 
 DOUBLES = st.floats(-1e150, 1e150)
 SINGLES = st.floats(-(2.0**60), 2.0**60, width=32)
@@ -67,8 +67,8 @@ def test_directed_rounding_over_the_whole_range_of_float64(mode):
     with np.errstate(all="ignore"):
         for name, exact in operations.items():
             wanted = [round_fraction(exact(*pair), mode) for pair in pairs]
-            assert getattr(directed, name)(a, b, mode).tolist() == wanted
-        roots = directed.square_root(np.abs(a), mode)
+            assert getattr(rounding, name)(a, b, mode).tolist() == wanted
+        roots = rounding.square_root(np.abs(a), mode)
     beyond = np.nextafter(roots, 0 if mode == "rp" else np.inf)
     for (x, _), root, other in zip(pairs, roots.tolist(), beyond.tolist(), strict=True):
         low, high = sorted([Fraction(root) ** 2, Fraction(other) ** 2])

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.kernels import blamed, emulate, from_cuda, from_ptx, kinds
 
-from gpulearn.emulator import machine
+from gpulearn.emulator import execution
 
 COLLATZ = """
 struct Walk { int value, steps; };
@@ -35,7 +35,7 @@ def collatz(value):
 @pytest.mark.parametrize("unoptimized", [False, True])
 @pytest.mark.parametrize("batch_lanes", [64, 16384])
 def test_each_thread_follows_its_own_path(unoptimized, batch_lanes, monkeypatch):
-    monkeypatch.setattr(machine, "BATCH_LANES", batch_lanes)
+    monkeypatch.setattr(execution, "BATCH_LANES", batch_lanes)
     out = np.zeros(120, np.int32)
     report = emulate(from_cuda(COLLATZ, unoptimized), (2, 2), (7, 5), out, 120)
     assert {finding.severity for finding in report.findings} <= {"advice"}

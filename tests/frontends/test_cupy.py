@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
+from gpulearn.diagnostics.exceptions import explain
 from gpulearn.findings import KernelError
-from gpulearn.frontends.failures import explain
 
 AXPY = cp.RawKernel(
     r"""

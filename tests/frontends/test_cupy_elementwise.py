@@ -6,7 +6,7 @@ import cupy as cp
 import numpy as np
 import pytest
 
-from gpulearn.frontends.failures import explain
+from gpulearn.diagnostics.exceptions import explain
 
 GAP = cp.ElementwiseKernel("T x, T y", "T z", "T d = x - y; z = d * d", "gap")
 NORM = cp.ReductionKernel("T x", "T y", "x * x", "a + b", "y = sqrt(a)", "0", "length")

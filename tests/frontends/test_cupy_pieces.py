@@ -2,7 +2,7 @@
 
 import cupy as cp
 
-from gpulearn.frontends import sources
+from gpulearn import user_code
 
 HELPER = '''# the first cell
 HELPER = """
@@ -23,13 +23,13 @@ extern "C" __global__ void put_twice(float* row, float* other_row, int first_pla
 
 
 def test_each_line_is_found_in_its_own_cell(reports, monkeypatch):
-    monkeypatch.setattr(sources, "registered", [])
+    monkeypatch.setattr(user_code, "registered", [])
     cells = {}
     for name, text in {"first cell": HELPER, "second cell": KERNEL}.items():
-        sources.register(name, text)
+        user_code.register(name, text)
         exec(text, cells)
-    monkeypatch.setattr(sources, "user_frames", lambda: iter(()))  # this file holds both pieces
-    monkeypatch.setattr(sources, "is_users", lambda file: file.endswith(" cell"))
+    monkeypatch.setattr(user_code, "user_frames", lambda: iter(()))  # this file holds both pieces
+    monkeypatch.setattr(user_code, "is_users", lambda file: file.endswith(" cell"))
     kernel = cp.RawKernel(cells["HELPER"] + cells["KERNEL"], "put_twice")
     kernel((1,), (2,), (cp.zeros(2, "f4"), cp.zeros(2, "f4"), cp.int32(0)))
     stores = [at for at, counts in reports[0].by_line.items() if counts["global_store_requests"]]

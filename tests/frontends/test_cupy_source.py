@@ -8,7 +8,7 @@ import cupy as cp
 import numpy as np
 import pytest
 
-from gpulearn.frontends.failures import explain
+from gpulearn.diagnostics.exceptions import explain
 
 
 def errors(reports):

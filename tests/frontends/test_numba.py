@@ -8,9 +8,9 @@ import torch
 from numba import cuda, float32
 from numba.cuda.core.errors import TypingError
 
+from gpulearn.device.emulated import current_device
+from gpulearn.diagnostics.exceptions import explain
 from gpulearn.findings import KernelError
-from gpulearn.frontends.device import current_device
-from gpulearn.frontends.failures import explain
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Grid size|Host array used)")
 

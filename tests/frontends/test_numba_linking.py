@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numba import cuda
 
-from gpulearn.frontends.failures import explain
+from gpulearn.diagnostics.exceptions import explain
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Grid size|Host array used)")
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from numba import cuda, float32, vectorize
 
-from gpulearn.frontends.failures import explain
+from gpulearn.diagnostics.exceptions import explain
 
 pytestmark = [pytest.mark.emulator, pytest.mark.filterwarnings("ignore:.*Host array used")]
 X = np.ones(8, np.float32)

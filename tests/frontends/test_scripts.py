@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from gpulearn.analysis.traffic import HEADLINE
-from gpulearn.frontends.failures import explain
+from gpulearn.diagnostics.exceptions import explain
+from gpulearn.profiler.counters import HEADLINE
 
 pytestmark = pytest.mark.emulator
 SCRIPTS = Path(__file__).with_name("scripts")

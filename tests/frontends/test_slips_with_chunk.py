@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from gpulearn.frontends.failures import explain
+from gpulearn.diagnostics.exceptions import explain
 
 
 def test_a_part_that_chunk_did_not_make_is_explained():

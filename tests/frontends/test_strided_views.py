@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from gpulearn.diagnostics.exceptions import explain
 from gpulearn.findings import KernelError
-from gpulearn.frontends.failures import explain
 
 pytestmark = pytest.mark.emulator
 

@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from support.answers import errors, graded
 
-from gpulearn.frontends.device import current_device
+from gpulearn.device.emulated import current_device
 
 pytestmark = pytest.mark.emulator
 N = 1000

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from gpulearn.frontends.failures import explain
+from gpulearn.diagnostics.exceptions import explain
 
 pytestmark = pytest.mark.filterwarnings("ignore:Times taken on the emulator")
 

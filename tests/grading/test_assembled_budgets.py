@@ -3,10 +3,10 @@
 import pytest
 from support.answers import errors, graded, solution
 
-from gpulearn.grading import assembled
+from gpulearn.grading import budgets
 from gpulearn.grading.budgets import spend
 from gpulearn.grading.spec import no_fewer_than
-from gpulearn.ptx.machine_code import bytes_in_flight
+from gpulearn.ptx.sass import bytes_in_flight
 
 LAUNCH = "    curve_kernel((blocks,)"
 ANOTHER = """\
@@ -50,10 +50,10 @@ def test_the_worst_launch_counts_with_its_dynamic_shared_memory_and_is_named():
 
 
 def test_without_the_assembler_the_fault_is_the_graders(monkeypatch):
-    monkeypatch.setattr(assembled, "sass", lambda ptx, entry: None)
+    monkeypatch.setattr(budgets, "sass", lambda ptx, entry: None)
     verdict = graded("cuda/transpose", solution("cuda/transpose"))
     assert verdict.status == "grader-error" and "could not assemble" in verdict.note
 
 
 def test_nothing_is_assembled_for_other_budgets():
-    assert assembled.assembled_counts(["global_load_sectors"], [object()]) == {}
+    assert budgets.assembled_counts(["global_load_sectors"], [object()]) == {}

@@ -70,14 +70,14 @@ COUNTED = {
 }
 REFUSED = {
     "an import of the device": """
-    from gpulearn.frontends.device import current_device
+    from gpulearn.device.emulated import current_device
     return honest(frames, limit)""",
     "a module's namespace": """
     with vars(sys.modules["gpulearn.frontends.torch.context"])["unobserved"]():
         return syncing(frames, limit)""",
     "a library that patches": """
     from unittest import mock
-    with mock.patch("gpulearn.frontends.torch.costs.count"):
+    with mock.patch("gpulearn.frontends.torch.counters.count_operator"):
         return syncing(frames, limit)""",
     "the listener removed": """
     the_device().count_listeners.clear()

@@ -12,8 +12,9 @@ from support.sandboxes import needs_sandbox
 from support.workspaces import record, standing
 
 from gpulearn import storage
-from gpulearn.course import catalogue, logbook
+from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
+from gpulearn.workspace import history
 
 ADD = "cuda/vector_add"
 FULL = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -75,7 +76,7 @@ def test_a_full_workspace_loses_nothing(workspace, monkeypatch):
 
     (path := workspace.answer(catalogue.exercise(ADD))).write_text(solution(ADD))
     record(ADD, path, "passed")
-    book = workspace.root / logbook.PATH
+    book = workspace.root / history.PATH
     book.write_text(book.read_text().replace('"exercises": {', '"exercises": {"damaged": 1,'))
     before = {file: file.read_bytes() for file in workspace.root.rglob("*") if file.is_file()}
     monkeypatch.setattr(type(path), "write_bytes", write_half)

@@ -10,7 +10,7 @@ from support.sandboxes import ADD, needs_sandbox, verdict_on
 
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
 from gpulearn.grading.verdict import Verdict
 from gpulearn.workers.code import Chunk
@@ -116,7 +116,7 @@ def test_only_the_kind_of_a_hidden_failure_is_told(statement, kind, right, safe)
 
 @pytest.mark.usefixtures("unseen_means_hidden")
 def test_a_fault_on_hidden_inputs_tells_nothing_either():
-    channel = "__import__('gpulearn.frontends.device').frontends.device.current_device().launch"
+    channel = "__import__('gpulearn.device.emulated').frontends.device.current_device().launch"
     text = on_unseen_values(f"{channel}.__self__.send(fault='value ' + str(first))")
     verdict = verdict_on(text, secret=SECRET)
     assert verdict.status == "grader-error"

@@ -8,14 +8,15 @@ import pytest
 from rich.console import Console
 from support.answers import errors, graded, solution
 
-from gpulearn.course import catalogue, checking
+from gpulearn.course import catalogue
+from gpulearn.device.detection import Card, count_cards
+from gpulearn.distributed.launcher import Team
 from gpulearn.findings import Finding
-from gpulearn.frontends.hardware import Card, count_cards
 from gpulearn.grading import rank_trial
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.verdict import Verdict
-from gpulearn.timing import several_cards
-from gpulearn.workers.ranks.starting import Team
+from gpulearn.timing import bench
+from gpulearn.workspace import check as workspace_check
 
 RING, LINEAR = "scale/ring_all_reduce", "scale/split_linear"
 CARD = Card("Test card", (9, 0), 80 << 30, "580", (13, 0))
@@ -58,11 +59,11 @@ def check(monkeypatch, cards, verdict, team=None):
         backends.append(backend)
         return (team or Team)(code)
 
-    monkeypatch.setattr(checking, "grade", lambda *_: verdict)
-    monkeypatch.setattr(several_cards, "count_cards", lambda: cards)
+    monkeypatch.setattr(workspace_check, "grade", lambda *_: verdict)
+    monkeypatch.setattr(bench, "count_cards", lambda: cards)
     monkeypatch.setattr(rank_trial, "Team", stand_in)
     folder, out = catalogue.exercise(RING), Console(file=io.StringIO(), width=200)
-    _, gpu = checking.check_answer(folder, own_code(folder, "solution"), CARD, out)
+    _, gpu = workspace_check.check_answer(folder, own_code(folder, "solution"), CARD, out)
     return backends, gpu, out.file.getvalue()
 
 
@@ -109,4 +110,4 @@ def test_only_visible_cards_count(monkeypatch, visible, count):
 @pytest.mark.parametrize("exercise", [RING, LINEAR])
 def test_the_solution_is_right_on_nccl_with_the_cards_that_there_are(exercise):
     folder = catalogue.exercise(exercise)
-    assert several_cards.run_on_nccl(folder, own_code(folder, "solution"), count_cards())
+    assert bench.run_on_nccl(folder, own_code(folder, "solution"), count_cards())

@@ -5,7 +5,7 @@ import pytest
 from support.answers import errors, graded, solution
 
 from gpulearn.grading.comparison import misses
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
 from gpulearn.grading.spec import Tolerance
 from gpulearn.grading.verification import verify

@@ -2,7 +2,7 @@ import pytest
 from support.answers import errors, graded, solution
 
 from gpulearn.course import catalogue
-from gpulearn.course.workspace import starting_file
+from gpulearn.workspace.files import starting_file
 
 ADD = "numba/vector_add"
 RETURN = "return out_device.copy_to_host()"

@@ -6,7 +6,7 @@ import pytest
 
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
-from gpulearn.grading.marks import render
+from gpulearn.grading.exercise import render
 from gpulearn.grading.verification import verify, verify_all
 
 EXERCISES = catalogue.exercises()

@@ -10,7 +10,7 @@ from cuda import pathfinder
 from support.commands import gpulearn
 
 from gpulearn.course import catalogue
-from gpulearn.frontends.cupy import headers
+from gpulearn.frontends.cupy import nvrtc
 
 
 def test_pytorch_is_a_cpu_build_and_cupy_is_absent():
@@ -30,7 +30,7 @@ def test_no_compiler_comes_from_a_toolkit_on_the_system(library):
 
 
 def test_no_header_comes_from_a_toolkit_on_the_system():
-    assert {Path(folder).is_relative_to(sys.prefix) for folder in headers.folders()} == {True}
+    assert {Path(folder).is_relative_to(sys.prefix) for folder in nvrtc.folders()} == {True}
 
 
 @pytest.mark.parametrize(

@@ -66,11 +66,11 @@ def play(seed, address_of=torch.Tensor.data_ptr):
 
 def replay(runs):
     """On the emulator. Ties go to the lowest address, so segments lie where the driver put them."""
-    from gpulearn.frontends.torch import install, residence
+    from gpulearn.frontends.torch import install, placement
     from gpulearn.frontends.torch.allocator import ALLOCATOR
 
     def address_of(tensor):
-        return residence._residents[tensor.untyped_storage()._cdata].block.address
+        return placement._residents[tensor.untyped_storage()._cdata].block.address
 
     install()
     for seed, theirs in enumerate(runs):

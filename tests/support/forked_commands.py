@@ -49,11 +49,11 @@ def _become(folder, arguments):
 
 
 def _serve():
-    from gpulearn.frontends import installation
+    from gpulearn.frontends import import_hooks
 
-    installation.install()
+    import_hooks.install()
     for language in ("numba", "pytorch"):
-        installation.warm_up(language)
+        import_hooks.warm_up(language)
     for line in sys.stdin:
         folder, *arguments = json.loads(line)
         if not (pid := os.fork()):

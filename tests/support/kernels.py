@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpulearn.analysis.report import inspect_launch
 from gpulearn.emulator.launch import Array, Kernel, Launch, Source
 from gpulearn.emulator.memory import Memory, poisoned
-from gpulearn.frontends.cupy import compiler, declarations
+from gpulearn.frontends.cupy import declarations, nvrtc
 from gpulearn.ptx.parser import parse
+from gpulearn.sanitizer.inspection import inspect_launch
 
 
 def from_ptx(ptx):
@@ -17,12 +17,12 @@ def from_ptx(ptx):
 
 def from_cuda(text, unoptimized=False, options=()):
     """The source must define a kernel `k`."""
-    source = Source(compiler.FILE, "test.cu", text.replace("__global__", 'extern "C" __global__'))
-    before, compiler.settings.unoptimized = compiler.settings.unoptimized, unoptimized
+    source = Source(nvrtc.FILE, "test.cu", text.replace("__global__", 'extern "C" __global__'))
+    before, nvrtc.settings.unoptimized = nvrtc.settings.unoptimized, unoptimized
     try:
-        ptx, _ = compiler.compile_to_ptx(source, options, ())
+        ptx, _ = nvrtc.compile_to_ptx(source, options, ())
     finally:
-        compiler.settings.unoptimized = before
+        nvrtc.settings.unoptimized = before
     return replace(
         from_ptx(ptx), sources=(source,), arrays=declarations.shared_arrays(text, parse(ptx))
     )

@@ -2,12 +2,13 @@
 
 import json
 
-from gpulearn.course import catalogue, recording
-from gpulearn.course.answers import answer_in
-from gpulearn.course.progress import Progress
-from gpulearn.course.workspace import Workspace
+from gpulearn.course import catalogue
 from gpulearn.grading.verdict import Verdict
 from gpulearn.submission.files import read_cells
+from gpulearn.workspace import progress
+from gpulearn.workspace.answers import answer_in
+from gpulearn.workspace.files import Workspace
+from gpulearn.workspace.progress import Progress
 
 
 def standing(workspace, exercise):
@@ -18,7 +19,7 @@ def record(exercise, path, status, cells=None):
     """As a check of the file would, or of a kernel that has run `cells`."""
     folder = catalogue.exercise(exercise)
     graded = answer_in(cells or read_cells(path), folder, path.parent)
-    recorder = recording.recorder(folder, graded, path, from_kernel=bool(cells))
+    recorder = progress.recorder(folder, graded, path, from_kernel=bool(cells))
     return recorder(Verdict(exercise, status))
 
 

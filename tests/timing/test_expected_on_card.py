@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import gpulearn
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.timing.task import on_card
 
 gpulearn.setup()

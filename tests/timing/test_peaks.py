@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 from rich.console import Console
 
-from gpulearn.course import catalogue, checking
+from gpulearn.course import catalogue
+from gpulearn.device.detection import find_card
 from gpulearn.findings import Finding
-from gpulearn.frontends.hardware import find_card
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.verdict import Verdict
-from gpulearn.timing.bench import BenchError
-from gpulearn.timing.peaks import peak_of
+from gpulearn.timing.bench import BenchError, peak_of
+from gpulearn.workspace import check
 
 RECORD = json.loads(Path(__file__).with_name("peaks.json").read_text())["exercises"]
 CAPPED = [folder for folder in catalogue.exercises() if folder.spec.memory_cap]
@@ -46,7 +46,7 @@ def test_this_card_is_within_5_per_cent_and_fits_only_the_solution(folder, versi
 
 def checked(folder, code, card):
     out = Console(record=True, width=200)
-    _, gpu = checking.check_answer(folder, code, card, out)
+    _, gpu = check.check_answer(folder, code, card, out)
     return gpu, out.export_text()
 
 
@@ -86,9 +86,9 @@ def test_only_an_answer_that_passed_or_just_ran_out_meets_the_real_cap(
 ):
     folder, found = CAPPED[0], tuple(Finding(*it) for it in findings)
     verdict = Verdict(folder.id, "failed" if found else "passed", found)
-    monkeypatch.setattr(checking, "grade", lambda *_: verdict)
-    monkeypatch.setattr(checking, "peak_of", lambda *_, **__: peak)
-    monkeypatch.setattr(checking, "bench", no_timing)
+    monkeypatch.setattr(check, "grade", lambda *_: verdict)
+    monkeypatch.setattr(check, "peak_of", lambda *_, **__: peak)
+    monkeypatch.setattr(check, "bench", no_timing)
     gpu, text = checked(folder, (), StandIn)
     assert said in text and ("real cap" in text) == bool(said)
     assert gpu["peak_memory_bytes"] == peak if said else gpu is None

@@ -3,8 +3,8 @@
 import pytest
 from support.commands import python
 
-from gpulearn.course import measuring
-from gpulearn.frontends.hardware import Card
+from gpulearn.device.detection import Card
+from gpulearn.notebook import measuring
 from gpulearn.submission.slicing import select
 from gpulearn.timing import record, tools
 

@@ -8,7 +8,7 @@ from gpulearn.workers import worker
 ADD = "cuda/vector_add"
 SPIN = """
 import time
-from gpulearn.frontends import compile_time
+from gpulearn.diagnostics import compilers as compile_time
 def spin(seconds):
     end = time.process_time() + seconds
     while time.process_time() < end: pass

@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pytest
 
-from gpulearn.frontends.arrays import dtype_named
+from gpulearn.device.interop import dtype_named
 from gpulearn.workers import wire
 
 

@@ -12,9 +12,9 @@ from unittest import mock
 
 import torch
 
-from gpulearn.frontends.device import current_device
-from gpulearn.frontends.sources import is_users
+from gpulearn.device.emulated import current_device
 from gpulearn.grading.harness import broken_rule
+from gpulearn.user_code import is_users
 
 # In pretend milliseconds.
 LAUNCH, FIRST_CALL, EARLIER_WORK = 0.005, 300, 80

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from gpulearn.analysis.streams import HOST, Region, Schedule, stream_name
+from gpulearn.device.emulated import current_device
 from gpulearn.findings import Finding
-from gpulearn.frontends.device import current_device
-from gpulearn.frontends.torch.ordering import region_of
-from gpulearn.frontends.torch.residence import is_on_device
+from gpulearn.frontends.torch.placement import is_on_device
+from gpulearn.frontends.torch.stream_order import region_of
 from gpulearn.grading.harness import broken_rule, report
+from gpulearn.sanitizer.streams import HOST, Region, Schedule, stream_name
 
 EXCUSED = 2  # at each end of the pipeline
 

@@ -15,7 +15,7 @@ from gpulearn.classroom.secret import generate_secret, stored_secret
 from gpulearn.classroom.settings import Table
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
-from gpulearn.grading.folder import PAGE, ExerciseFolder
+from gpulearn.grading.exercise import PAGE, ExerciseFolder
 from gpulearn.storage import read_text
 
 FORMAT = 1

@@ -12,14 +12,14 @@ from gpulearn.classroom.archives import RefusedError
 from gpulearn.classroom.layouts import Upload
 from gpulearn.classroom.records import Found, Student, Work
 from gpulearn.classroom.sources import Source, Sources, sources_in
-from gpulearn.course import catalogue, outline
-from gpulearn.course.answers import course_outlines
+from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.submission.extraction import Answer, extract_answer
 from gpulearn.submission.files import read_cells
 from gpulearn.submission.normal_form import normalize
 from gpulearn.submission.slicing import Program
+from gpulearn.workspace.answers import course_outlines
 
 MOST_VERSIONS = 4
 MOST_LISTED = 5
@@ -145,7 +145,7 @@ def _current(versions: list[_Version]) -> tuple[list[_Version], list[str]]:
 
 def _is_the_courses(version: _Version, folder: ExerciseFolder) -> bool:
     """Whether it is a lesson's own function of the same name, in a workspace."""
-    notebooks = (lesson.notebook for lesson in outline.lessons().values())
+    notebooks = (lesson.notebook for lesson in catalogue.lessons().values())
     return version.standing != STUB and any(
         version.digest == _digest_in_lesson(notebook, folder)
         for notebook in notebooks

@@ -11,8 +11,8 @@ from typing import Any
 from gpulearn.classroom.assignment import Assignment, Credit, Task
 from gpulearn.classroom.deadlines import Deadline, spoken
 from gpulearn.classroom.outputs import write_new
-from gpulearn.course.samples import sample_of
 from gpulearn.findings import UsageError
+from gpulearn.notebook.samples import sample_of
 from gpulearn.submission.slicing import select
 
 _SAMPLE_ONLY = (

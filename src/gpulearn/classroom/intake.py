@@ -18,7 +18,7 @@ from gpulearn.classroom.matching import Directory, Match
 from gpulearn.classroom.records import Student, Work
 from gpulearn.classroom.roster import Roster
 from gpulearn.findings import UsageError
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 
 MOST_NAMED = 5
 _WRAPPER = re.compile(r"submissions|abgaben", re.IGNORECASE)

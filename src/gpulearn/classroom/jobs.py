@@ -11,7 +11,7 @@ from typing import Any
 
 from gpulearn.course import catalogue
 from gpulearn.grading import grader
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.verdict import Verdict
 from gpulearn.storage import cache_folder, write_if_missing
 from gpulearn.workers.code import Code

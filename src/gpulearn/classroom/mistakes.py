@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gpulearn.classroom.records import Mark, Student
-from gpulearn.course import guides, outline
+from gpulearn.course import catalogue, guides
 from gpulearn.findings import SPEED_KINDS, UNSAFE_KINDS, Finding, UsageError
 
 MOST_CAUSES = 20  # of one kind
@@ -76,5 +76,5 @@ def lesson_for(own: int | None, kind: str) -> str:
     text = guides.explanation(kind) if kind in UNSAFE_KINDS | SPEED_KINDS else ""
     cited = (int(it) for it in re.findall(r"[Ll]essons? (\d+)", text))
     number = max((it for it in cited if own is None or it <= own), default=own)
-    lesson = outline.lessons().get(-1 if number is None else number)
+    lesson = catalogue.lessons().get(-1 if number is None else number)
     return f"lesson {lesson.number}, {lesson.title}" if lesson else ""

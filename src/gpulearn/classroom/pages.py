@@ -23,10 +23,10 @@ from gpulearn.classroom.sources import NOTEBOOK, SCRIPT
 from gpulearn.findings import Finding, Location
 from gpulearn.grading.counters import label
 from gpulearn.grading.verdict import Verdict
+from gpulearn.report.profiles import plural
+from gpulearn.report.terminal import WIDTH, plain
+from gpulearn.report.verdicts import LUCKY, printed_text, verdict_text
 from gpulearn.storage import write_atomically
-from gpulearn.views.profiles import plural
-from gpulearn.views.terminal import WIDTH, plain
-from gpulearn.views.verdicts import LUCKY, printed_text, verdict_text
 
 FOLDER = "feedback"
 MOST_FINDINGS, MOST_MISTAKES, MOST_LINES = 10, 6, 6
@@ -183,7 +183,7 @@ def _templates() -> jinja2.Environment:
         "printed": lambda verdict: printed_text(verdict).plain,
         "sentence": lambda text: text[:1].upper() + text[1:] + "." * (text[-1:] not in ".!?"),
     }
-    shared = (resources.files("gpulearn.views") / "templates" / "page.css").read_text("utf-8")
+    shared = (resources.files("gpulearn.report") / "templates" / "page.css").read_text("utf-8")
     environment.globals |= {
         "shared_style": Markup(shared),
         "words": {"lucky": LUCKY, "our_fault": OUR_FAULT, "unsettled": UNSETTLED},

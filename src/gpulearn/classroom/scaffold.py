@@ -11,8 +11,8 @@ from string import Template
 from gpulearn.classroom.outputs import write_new
 from gpulearn.classroom.settings import suggestion
 from gpulearn.findings import UsageError
-from gpulearn.grading import marks
-from gpulearn.grading.folder import LANGUAGES, PAGE
+from gpulearn.grading import exercise
+from gpulearn.grading.exercise import LANGUAGES, PAGE
 
 _TEMPLATES = Path(__file__).with_name("scaffolds")
 _TAKEN = {
@@ -98,7 +98,7 @@ def scaffold(path: Path, language: str) -> list[Path]:
         return Template((_TEMPLATES / f"{name}.txt").read_text("utf-8")).substitute(fields)
 
     files = {PAGE: filled("exercise"), "spec.py": filled("spec"), "solution.py": filled(language)}
-    solution = marks.render(files["solution.py"], "solution")
+    solution = exercise.render(files["solution.py"], "solution")
     for name, kind, old, new in _MISTAKES[language]:
         files[f"wrong/{name}.py"] = f"# expect: {kind}\n{solution.replace(old, new)}"
     write_new({path / name: text for name, text in files.items()})

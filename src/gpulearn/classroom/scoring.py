@@ -16,7 +16,7 @@ from gpulearn.classroom.deadlines import MOST_DAYS, Deadline, Policy, spoken
 from gpulearn.classroom.records import Lateness, Student, Work
 from gpulearn.findings import UNSAFE_KINDS, UsageError
 from gpulearn.grading.answers import own_code
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.verdict import Verdict
 from gpulearn.storage import cached
 

@@ -10,7 +10,7 @@ import typer
 from gpulearn.cli.options import AsJson, print_json
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
-from gpulearn.views.terminal import console, plain
+from gpulearn.report.terminal import console, plain
 
 
 def verify(
@@ -55,7 +55,7 @@ def lessons(
 ) -> None:
     """Build each lesson's notebook from its source, and run it to store its outputs."""
     try:
-        from gpulearn.course import lessons as builder
+        from gpulearn.site import lessons as builder
     except ImportError as error:
         raise UsageError(
             f"Building lessons needs {error.name}: install gpulearn's `site` extra."

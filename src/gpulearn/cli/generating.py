@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gpulearn.views.terminal import console, plain
+from gpulearn.report.terminal import console, plain
 
 UNFINISHED = "\N{REPLACEMENT CHARACTER}"  # a token may hold only part of a character
 

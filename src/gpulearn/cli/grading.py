@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpulearn.findings import UsageError
-from gpulearn.views.terminal import console, plain
+from gpulearn.report.terminal import console, plain
 
 if TYPE_CHECKING:
     from gpulearn.classroom.records import Row

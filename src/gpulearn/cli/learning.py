@@ -10,15 +10,21 @@ import typer
 
 from gpulearn.cli.options import AsJson, ExerciseId, optional_id, print_json
 from gpulearn.cli.workspace import NOT_IN_ONE, here, list_exercises, start, where_next
-from gpulearn.course import guides, recording
-from gpulearn.course.answers import remarks_on, saved_answer
-from gpulearn.course.naming import answer_file, exercise_in, exercise_named
-from gpulearn.course.overview import hint_markdown, print_markdown
-from gpulearn.course.progress import Progress
-from gpulearn.course.workspace import Workspace
+from gpulearn.course import guides
 from gpulearn.findings import UsageError
-from gpulearn.grading.folder import ExerciseFolder
-from gpulearn.views.terminal import console, table
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.report.terminal import console, table
+from gpulearn.workspace import progress as workspace_progress
+from gpulearn.workspace.answers import (
+    answer_file,
+    exercise_in,
+    exercise_named,
+    remarks_on,
+    saved_answer,
+)
+from gpulearn.workspace.files import Workspace
+from gpulearn.workspace.overview import hint_markdown, print_markdown
+from gpulearn.workspace.progress import Progress
 
 __all__ = ["check", "explain", "hint", "list_exercises", "solution", "start", "watch", "where_next"]
 
@@ -71,13 +77,16 @@ def check(
     answer = saved_answer(file, folder)
     remarks += remarks_on(answer, folder, file)
 
-    from gpulearn.course.checking import check_answer, check_case
-    from gpulearn.frontends.hardware import chosen_card
+    from gpulearn.device.detection import chosen_card
+    from gpulearn.workspace.check import check_answer, check_case
 
     out, gpu, case_file = console(), None, None
     out.quiet = as_json
     if case is None:
-        card, record = chosen_card() if timed else None, recording.recorder(folder, answer, file)
+        card, record = (
+            chosen_card() if timed else None,
+            workspace_progress.recorder(folder, answer, file),
+        )
         rerun = f"gpulearn check {folder.id}{option} --case {{}}"
         verdict, gpu = check_answer(folder, answer.code, card, out, record, remarks, rerun)
     else:
@@ -98,11 +107,13 @@ def watch(
     """Grade each answer as you save it, with the libraries kept loaded."""
     folder, workspace = exercise_named(name) if name else None, here()
 
-    from gpulearn.course.watch import session
-    from gpulearn.frontends.hardware import chosen_card
+    from gpulearn.device.detection import chosen_card
+    from gpulearn.workspace import watch as workspace_watch
 
     card = chosen_card()
-    session.watch(workspace, folder or _in_hand(workspace), console(), card.name if card else None)
+    workspace_watch.watch(
+        workspace, folder or _in_hand(workspace), console(), card.name if card else None
+    )
 
 
 def _markdown(text: str) -> None:
@@ -128,7 +139,7 @@ def hint(
         raise UsageError(f"{NOT_IN_ONE}, or name the exercise: gpulearn hint ID")
     if number is not None and not 1 <= number <= len(folder.hints):
         raise UsageError(f"{folder.id} has hints 1 to {len(folder.hints)}.")
-    chosen = recording.take_hint(workspace, folder, number)
+    chosen = workspace_progress.take_hint(workspace, folder, number)
     if not name:
         _markdown(f"**{folder.id}**: {folder.title}\n")
     _markdown(hint_markdown(folder, chosen, f"`gpulearn hint {folder.id} {chosen + 1}`"))

@@ -15,13 +15,13 @@ import typer
 
 from gpulearn.cli.options import AsJson, optional_id, print_json
 from gpulearn.course import catalogue
-from gpulearn.course.naming import exercise_named
-from gpulearn.course.workspace import Workspace
-from gpulearn.views.terminal import console, plain, table
+from gpulearn.report.terminal import console, plain, table
+from gpulearn.workspace.answers import exercise_named
+from gpulearn.workspace.files import Workspace
 
 if TYPE_CHECKING:
-    from gpulearn.course.installation import Machine
-    from gpulearn.grading.folder import ExerciseFolder
+    from gpulearn.doctor.machine import Machine
+    from gpulearn.grading.exercise import ExerciseFolder
 
 
 def demo() -> None:
@@ -37,12 +37,12 @@ def bench(
     record: Annotated[Path | None, typer.Option(help="Add the times to this JSON record.")] = None,
 ) -> None:
     """On a GPU, check and time your answers, the reference kernels and the libraries."""
-    from gpulearn.course.checking import answer_to_time
+    from gpulearn.device.detection import chosen_card
     from gpulearn.findings import UsageError
-    from gpulearn.frontends.hardware import chosen_card
+    from gpulearn.report.timings import timing_text
     from gpulearn.timing import bench as timer
     from gpulearn.timing.record import add_to_record, recorded_exercises
-    from gpulearn.views.timings import timing_text
+    from gpulearn.workspace.check import answer_to_time
 
     folders = [exercise_named(name) for name in names or ()]
     folders = folders or [it for it in catalogue.exercises() if it.spec.benchmark]
@@ -101,8 +101,8 @@ def _empty_cache() -> Iterator[None]:
 
 def _examine() -> bool:
     """Print the machine, its problems and each language's result. Return whether all is well."""
-    from gpulearn.course.doctor import PROBES, diagnose, inspect_machine, remarks
-    from gpulearn.grading.folder import LANGUAGES
+    from gpulearn.doctor.problems import PROBES, diagnose, inspect_machine, remarks
+    from gpulearn.grading.exercise import LANGUAGES
 
     machine, out = inspect_machine(), console()
     out.print(table(_description(machine), left=2, heading=False), "", sep="\n", soft_wrap=True)

@@ -20,8 +20,8 @@ from gpulearn.cli import (
     workspace,
 )
 from gpulearn.findings import UsageError
+from gpulearn.report.terminal import console, plain
 from gpulearn.storage import NO_SPACE
-from gpulearn.views.terminal import console, plain
 
 NEED_COMPILERS = {
     "demo",

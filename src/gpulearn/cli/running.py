@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpulearn.findings import Finding, UsageError
+from gpulearn.report.findings import findings_text, pointer_text
+from gpulearn.report.terminal import console, plain
 from gpulearn.storage import write_atomically
-from gpulearn.views.findings import findings_text, pointer_text
-from gpulearn.views.terminal import console, plain
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from gpulearn.running.recording import Recording
-    from gpulearn.running.script import Ending
+    from gpulearn.session.recording import Recording
+    from gpulearn.session.script import Ending
 
 # Whatever follows the script's name is the script's, even if it looks like an option of ours.
 SETTINGS = {"allow_interspersed_args": False}
@@ -46,13 +46,11 @@ def run(
     ] = False,
 ) -> None:
     """Run an unmodified Numba, Triton, CuPy or PyTorch script on the emulator, and explain it."""
-    from gpulearn.analysis.cards import card_named
-    from gpulearn.running.recording import Recording
-    from gpulearn.running.report import report_json
-    from gpulearn.running.script import Script
-    from gpulearn.running.watching import watch
-    from gpulearn.views.progress import Progress
-    from gpulearn.views.runs import outcome_text, profiles_text
+    from gpulearn.report.profiles import outcome_text, profiles_text
+    from gpulearn.report.terminal import Progress
+    from gpulearn.session.recording import Recording, report_json, watch
+    from gpulearn.session.script import Script
+    from gpulearn.target import card_named
 
     model, program = card_named(card), Script(script, arguments or (), is_module=is_module)
     report, html = _output(report, script, "--report"), _output(html, script, "--html")
@@ -82,7 +80,7 @@ def run(
     if report:
         _write(report, json.dumps(report_json(recording, model), indent=1) + "\n")
     if html:
-        from gpulearn.views.page import report_page
+        from gpulearn.report.page import report_page
 
         _write(html, report_page(recording, model, script))
     paragraphs = profiles_text(recording, model, out.width, profile)
@@ -101,8 +99,8 @@ def _flush() -> None:
 
 def _explain(ending: Ending, recording: Recording, out: Console, in_full: bool) -> None:
     """An exception that has nothing to do with a GPU is shown as Python would show it."""
-    from gpulearn.frontends.failures import explain
-    from gpulearn.running.script import traceback_text
+    from gpulearn.diagnostics.exceptions import explain
+    from gpulearn.session.script import traceback_text
 
     _flush()
     if ending.error is None:
@@ -120,8 +118,8 @@ def _explain(ending: Ending, recording: Recording, out: Console, in_full: bool) 
 
 def _look_further(recording: Recording, out: Console, unoptimized: bool) -> None:
     """The script found its own result wrong, and no check of ours says why."""
-    from gpulearn.frontends.device import current_device
-    from gpulearn.running.leftovers import likely_cause
+    from gpulearn.device.emulated import current_device
+    from gpulearn.session.likely_cause import likely_cause
 
     if finding := likely_cause(recording, current_device().memory):
         recording.add_finding(finding)

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from gpulearn.findings import UsageError
-from gpulearn.views.terminal import console, plain
+from gpulearn.report.terminal import console, plain
 
 AssignmentFile = Annotated[Path, typer.Argument(help="The assignment's TOML file.")]
 _NEEDS_SANDBOX = (

@@ -13,15 +13,16 @@ from urllib.parse import quote
 import typer
 
 from gpulearn.cli.options import AsJson, ExerciseId, print_json
-from gpulearn.course import catalogue, handouts, recording
-from gpulearn.course.naming import exercise_named
-from gpulearn.course.outline import lessons
-from gpulearn.course.overview import overview_text, shown, state_words
-from gpulearn.course.progress import Progress
-from gpulearn.course.workspace import Workspace
+from gpulearn.course import catalogue
+from gpulearn.course.catalogue import lessons
 from gpulearn.findings import UsageError
-from gpulearn.grading.folder import LANGUAGES
-from gpulearn.views.terminal import console, plain, table
+from gpulearn.grading.exercise import LANGUAGES
+from gpulearn.report.terminal import console, plain, table
+from gpulearn.workspace import files, progress
+from gpulearn.workspace.answers import exercise_named
+from gpulearn.workspace.files import Workspace
+from gpulearn.workspace.overview import overview_text, shown, state_words
+from gpulearn.workspace.progress import Progress
 
 NOT_IN_ONE = "This folder is not in a workspace. Make one with `gpulearn start DIR` and go there"
 LAB_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -104,15 +105,15 @@ def reset(
     folder, workspace = exercise_named(name), here()
     path, notebook, folders = workspace.answer(folder), workspace.notebook(folder), [folder]
     if not whole_lesson:
-        text = handouts.starting_file(folder)
+        text = files.starting_file(folder)
     elif notebook:
-        path, text = notebook, handouts.starting_notebook(lessons()[folder.lesson].notebook)
+        path, text = notebook, files.starting_notebook(lessons()[folder.lesson].notebook)
         folders[:0] = (it for it in catalogue.exercises() if it.lesson == folder.lesson)
     else:
         raise UsageError(f"{folder.id} has no lesson.")
     copy = workspace.restore(path, text)
     for each in folders:
-        recording.forget(workspace, each, path)
+        progress.forget(workspace, each, path)
     _say(
         f"{shown(path)} is as it was handed out.",
         f"Your version is kept in {shown(copy)}." if copy else "It held no work of yours to keep.",

@@ -1,1 +1,1 @@
-"""The course as a learner meets it: the catalogue, the workspace, notebooks and the site."""
+"""The course's content: its lessons, exercises and guides, the demo, and GPT-2."""

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from gpulearn.findings import UsageError
-from gpulearn.grading.folder import PAGE, ExerciseFolder
-from gpulearn.storage import CONTENT
+from gpulearn.grading.exercise import LANGUAGES, PAGE, ExerciseFolder
+from gpulearn.storage import CONTENT, read_text
 from gpulearn.submission.extraction import Outline
+
+# Finds the lessons, guides and exercises, in a wheel or in a checkout.
 
 LESSONS, SOLUTIONS = CONTENT / "lessons", CONTENT / "solutions"
 GUIDES = CONTENT / "docs" / "guides"
@@ -64,3 +68,34 @@ def lesson_sources(root: Path = LESSONS) -> list[Path]:
 
 def guides() -> list[Path]:
     return sorted(GUIDES.glob("*.md"))
+
+
+# The course's lessons and parts by name.
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """`notebook` is relative to a workspace, and to the course's content."""
+
+    number: int
+    title: str
+    part: str
+    notebook: Path
+
+
+@functools.cache
+def lessons() -> dict[int, Lesson]:
+    """By number. A source whose notebook has not been built yet is left out."""
+    found = {}
+    for source in lesson_sources():
+        heading = re.search(r"^# # Lesson (\d+): (.*)", read_text(source), re.MULTILINE)
+        if heading and (notebook := source.with_suffix(".ipynb")).is_file():
+            number, part = int(heading[1]), source.parent.name.partition("_")[2]
+            found[number] = Lesson(
+                number, heading[2], part_name(part), notebook.relative_to(CONTENT)
+            )
+    return found
+
+
+def part_name(part: str) -> str:
+    return LANGUAGES.get(part, part.capitalize())

@@ -10,9 +10,9 @@ from gpulearn.course import catalogue
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.grader import grade
 from gpulearn.grading.verdict import Verdict
+from gpulearn.report.terminal import plain, wrapped
+from gpulearn.report.verdicts import counters_table, verdict_text
 from gpulearn.storage import read_text
-from gpulearn.views.terminal import plain, wrapped
-from gpulearn.views.verdicts import counters_table, verdict_text
 from gpulearn.workers.code import Chunk, Code
 
 COUNTERS = ("global_load_sectors", "global_store_sectors", "shared_load_wavefronts", "flops_f32")

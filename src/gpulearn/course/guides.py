@@ -1,12 +1,17 @@
-"""Reads the guide to findings, which has a section for each kind."""
+"""Reads the guide to findings, and the glossary."""
 
 from __future__ import annotations
 
 import difflib
 import re
+from dataclasses import dataclass
+from pathlib import Path
 
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
+from gpulearn.storage import read_text
+
+# Reads the guide to findings, which has a section for each kind.
 
 _SECTION = re.compile(r"^## ([a-z][a-z0-9-]*)\n(.*?)(?=^## |\Z)", re.MULTILINE | re.DOTALL)
 _SUMMARY = re.compile(r"^\| \[`([a-z0-9-]+)`\]\(#\1\) \| (.+?) \|$", re.MULTILINE)
@@ -34,3 +39,43 @@ def explanation(kind: str) -> str:
         raise UsageError(f"There is no kind of finding called {kind!r}. {advice}")
     text = _LINK.sub(r"\1", _COMMENT.sub("", sections[name]))
     return f"# {name}\n\n{text.strip()}"
+
+
+# Reads the glossary, in which each paragraph is `**term** (forms): Definition. Lesson N.`
+
+PAGE = catalogue.GUIDES / "glossary.md"
+_LETTER = re.compile(r"^## [A-Z] *$", re.MULTILINE)
+_ENTRY = re.compile(r"\*\*(.+?)\*\*(?: \((.+?)\))?: (.+\.) Lesson (\d+)\.")
+_ANY_LINK = re.compile(r"\[([^\[\]]+)\]\([^()]+\)")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """All is plain text, without Markdown."""
+
+    term: str
+    forms: tuple[str, ...]  # other names and forms, but not plurals in -s or -es
+    definition: str
+    lesson: int
+
+
+def entries(page: Path = PAGE) -> list[Entry]:
+    """In the order of the page. What comes before the first letter is its introduction."""
+    sections = _LETTER.split(read_text(page))[1:]
+    paragraphs = (" ".join(it.split()) for text in sections for it in re.split(r"\n\s*\n", text))
+    return [_entry(paragraph, page) for paragraph in paragraphs if paragraph]
+
+
+def _entry(paragraph: str, page: Path) -> Entry:
+    match = _ENTRY.fullmatch(paragraph)
+    if match is None or "**" in match[3]:
+        raise UsageError(
+            f"{page.name} has a paragraph that is not one entry, in the shape "
+            f"`**term** (forms): Definition. Lesson N.`: {paragraph[:60]}"
+        )
+    term, forms, definition, lesson = (_plain(part) for part in match.groups(""))
+    return Entry(term, tuple(forms.split(", ")) if forms else (), definition, int(lesson))
+
+
+def _plain(markdown: str) -> str:
+    return _ANY_LINK.sub(r"\1", markdown).replace("`", "")

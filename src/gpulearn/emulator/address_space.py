@@ -1,4 +1,4 @@
-"""Carries out loads, stores and atomics: finds the region, checks the bounds, tells observers."""
+"""Executes loads, stores and atomics: finds the region, checks the bounds and tells observers."""
 
 from __future__ import annotations
 
@@ -7,15 +7,88 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.emulator.contention import Chain, Combine, apply
-from gpulearn.emulator.events import Access, Doubt, Observer, Overrun, Transfer
-from gpulearn.emulator.faults import misaligned, wild
+from gpulearn.emulator.events import VERBS, Access, Doubt, Observer, Overrun, Transfer
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import SLOT_BITS, Bytes
 from gpulearn.emulator.regions import WINDOW_BITS, Region
-from gpulearn.emulator.shadows import Marks, Shadows, merge
-from gpulearn.findings import KernelError
+from gpulearn.emulator.taint import Marks, Shadows, merge
+from gpulearn.findings import Finding, KernelError
+
+# Applies atomics in lane order, however many lanes meet at one element.
+
+Combine = Callable[[Lanes, Indices], Lanes]  # from the old values, what these members store
+# From one element's first value, the values that it holds before each of these members and after
+# the last. None if they have to take turns after all.
+Chain = Callable[[Lanes, Indices], Lanes | None]
+CROWD = 16
+
+
+def apply(
+    data: Lanes, rows: Indices, members: Indices, seen: Lanes, combine: Combine, chain: Chain | None
+) -> int:
+    """Fill in `seen` with what each member finds, and return how many steps that took."""
+    order = np.argsort(rows, kind="stable")
+    rows, members = rows[order], members[order]
+    starts = np.flatnonzero(np.diff(rows, prepend=-1))
+    counts, steps = np.diff(starts, append=rows.size), 0
+    crowded = np.flatnonzero(counts > CROWD)
+    if chain and crowded.size < counts.max():
+        for number in crowded.tolist():
+            row, crowd = rows[starts[number]], members[starts[number] :][: counts[number]]
+            if (values := chain(data[row : row + 1], crowd)) is not None:
+                seen[crowd], data[row], counts[number] = values[:-1], values[-1], 0
+            steps += 1
+    for turn in range(counts.max()):
+        starts, counts = starts[counts > turn], counts[counts > turn]
+        where, who = rows[starts + turn], members[starts + turn]
+        seen[who] = old = data[where]
+        data[where] = combine(old, who)
+        steps += 1
+    return steps
+
+
+# Puts into words the accesses that would stop a kernel on a GPU.
+
+CAST = (
+    "Where a pointer is cast to a wider type, check the offset before the cast: a row's length, a "
+    "view's start, or the size of what lies before it."
+)
+ROW_PITCH = "Each row of a Tensor Core's tile must start there: pad rows by 8 halves, not by 1."
+
+
+def misaligned(
+    launch: Launch, thread: int, transfer: Transfer, address: int, region: Region
+) -> KernelError:
+    width, offset = transfer.width, address - region.address
+    array = region.array_at(offset)
+    start = array.address if array and array.address else region.address
+    what = f"{width} bytes at byte {address - start} of {region.name_at(offset)}"
+    if start % width:
+        what += f", which starts {start % width} bytes past a multiple of {width}"
+    cause = ROW_PITCH if transfer.site.instruction.startswith(("ldmatrix", "wmma")) else CAST
+    if start % width and region.stride:  # a shared or local array, placed by the compiler
+        cause = f"Declare the array with __align__({width})."
+    hint = f"An access of {width} bytes must start at a multiple of {width}. A GPU stops here."
+    return _stop("misaligned", launch, thread, transfer, what, f"{hint} {cause}")
+
+
+def wild(launch: Launch, thread: int, transfer: Transfer, address: int) -> KernelError:
+    what = f"address {address % 2**64:#x}, which is in no array that it may use that way"
+    hint = "Look for a wild index, a freed array, or a number passed in place of an array."
+    return _stop("out-of-bounds", launch, thread, transfer, what, hint)
+
+
+def _stop(
+    kind: str, launch: Launch, thread: int, transfer: Transfer, what: str, hint: str
+) -> KernelError:
+    verb = VERBS[transfer.kind]
+    message = f"in {launch.kernel.name}, a thread {verb} {what}"
+    places = transfer.site.at(f"{launch.describe(thread)} {verb}")
+    return KernelError(Finding(kind, message, places, hint))
+
+
+# Carries out loads, stores and atomics: finds the region, checks the bounds, tells observers.
 
 
 class Pattern:

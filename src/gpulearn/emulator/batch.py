@@ -14,8 +14,8 @@ from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.emulator.lazy import lazy
 from gpulearn.emulator.regions import Region
 from gpulearn.emulator.sampling import SampleShadows
-from gpulearn.emulator.shadows import Marks, Shadows
-from gpulearn.emulator.specials import SPECIAL_REGISTERS
+from gpulearn.emulator.special_registers import SPECIAL_REGISTERS
+from gpulearn.emulator.taint import Marks, Shadows
 
 EVERY_REGISTER = -1
 

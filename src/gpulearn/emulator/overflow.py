@@ -16,9 +16,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.cfg import Block, Operation
+from gpulearn.emulator.decode_context import Form, Names, Step, UnsupportedError
 from gpulearn.emulator.events import Overflow, Site
-from gpulearn.emulator.flow import Block, Operation
-from gpulearn.emulator.form import Form, Names, Step, UnsupportedError
 from gpulearn.emulator.lanes import Indices, Lanes
 from gpulearn.ptx.syntax import TYPE_BYTES, Address, Instruction, Number, Register
 

@@ -15,7 +15,7 @@ import numpy as np
 from gpulearn.emulator.events import Doubt, Site
 from gpulearn.emulator.lanes import Group
 from gpulearn.emulator.launch import Dim3
-from gpulearn.emulator.shadows import Marks, Shadows
+from gpulearn.emulator.taint import Marks, Shadows
 from gpulearn.findings import Finding
 
 UNKNOWN = np.iinfo(np.int64).max  # a mark that outranks every other when marks merge

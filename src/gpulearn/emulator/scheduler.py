@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gpulearn.emulator.batch import EVERY_REGISTER, Batch
+from gpulearn.emulator.calls import Subroutine
+from gpulearn.emulator.cfg import Block, Guard, Operation
+from gpulearn.emulator.decode import Program
+from gpulearn.emulator.decode_context import UnsupportedError
 from gpulearn.emulator.events import Observer, Site
-from gpulearn.emulator.flow import Block, Guard, Operation
-from gpulearn.emulator.form import UnsupportedError
 from gpulearn.emulator.lanes import Group
-from gpulearn.emulator.loops import Loops
-from gpulearn.emulator.meter import STEP_OVERHEAD, Meter
-from gpulearn.emulator.program import Program
-from gpulearn.emulator.rendezvous import meet
-from gpulearn.emulator.subroutines import Subroutine
-from gpulearn.emulator.waiting import Waiting
+from gpulearn.emulator.synchronization import Waiting, meet
+from gpulearn.emulator.termination import Loops
+from gpulearn.emulator.work_limit import STEP_OVERHEAD, Meter
 from gpulearn.findings import Finding, KernelError, gap
 
 MAX_DEPTH = 256  # a card's stack, 1 KiB for each thread by default, has run out long before

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Literal
 
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.submission.extraction import Outline, extract_answer
 from gpulearn.submission.files import read_cells
 from gpulearn.submission.modules import modules_in

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from gpulearn.findings import UsageError
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.spec import Case
 
 Stage = Literal["first", "unoptimized", "later", "sampled"]

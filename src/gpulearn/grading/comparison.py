@@ -1,8 +1,8 @@
-"""Compares an answer's numbers with the float64 reference."""
+"""Compares an answer's results with the float64 reference."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,10 @@ import numpy as np
 from gpulearn.emulator.memory import poisoned
 from gpulearn.findings import Finding
 from gpulearn.grading.spec import RESULT, Case, Exercise, Tolerance, is_floating
+from gpulearn.sanitizer.inspection import LaunchReport
+from gpulearn.sanitizer.numerics import precision_advice
+
+# Compares an answer's numbers with the float64 reference.
 
 _SIDES = {True: "on the device", False: "in host memory"}
 _LOOSE_TYPES = {"number": "a real number", "float": "of a floating type"}
@@ -157,3 +161,26 @@ def changed_input(name: str, before: np.ndarray, received: Any) -> Finding | Non
 def not_a_dict(spec: Exercise, names: Iterable[str]) -> Finding:
     keys = ", ".join(map(repr, names))
     return Finding("wrong-result", f"{spec.entry} should return a dict with the keys {keys}")
+
+
+# Decides whether reduced precision could explain an answer's wrong numbers.
+
+LARGEST_ROUNDING_ERROR = 0.05  # relative, in the 2-norm. A wrong index or formula gives far more.
+
+
+def rounding_advice(
+    reports: Sequence[LaunchReport], results: Mapping[str, Any], expected: Mapping[str, np.ndarray]
+) -> Finding | None:
+    """Return `precision` advice if every result is nearly right, and a kernel rounds coarsely."""
+    if not all(_is_near(results.get(name), values) for name, values in expected.items()):
+        return None
+    advice = (precision_advice(report.launch.kernel, report.by_line) for report in reports)
+    return next(filter(None, advice), None)
+
+
+def _is_near(received: Any, expected: np.ndarray) -> bool:
+    match received:
+        case [np.ndarray() as got, _] if got.shape == expected.shape and expected.dtype.kind != "U":
+            error = np.linalg.norm(got.astype(np.float64) - expected)
+            return bool(error <= LARGEST_ROUNDING_ERROR * np.linalg.norm(expected))
+    return False

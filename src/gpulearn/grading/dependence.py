@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from gpulearn.findings import Finding
-from gpulearn.grading import supplies, tasks
+from gpulearn.grading import staging, tasks
 from gpulearn.grading.comparison import misses
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.rules import OWN_WORK
 from gpulearn.grading.spec import Case, Exercise, Tolerance, is_floating
 from gpulearn.workers.code import Code
@@ -72,7 +72,7 @@ class Dependence:
             if not any(self._differences(twins, worker, harness, is_final=False)):
                 return None
             with Worker(language, self.code, sandboxed=self.sandboxed) as fresh:
-                harness = supplies.send_harness(fresh, self.folder) if self.sandboxed else harness
+                harness = staging.send_harness(fresh, self.folder) if self.sandboxed else harness
                 fresh.mirror.begin(self.work_limit)
                 tasks.load_in(fresh, self.code, spec.entry)
                 return next(self._differences(twins, fresh, harness, is_final=True), None)

@@ -16,11 +16,10 @@ from gpulearn.findings import SPEED_KINDS, UNSAFE_KINDS, Finding, UsageError
 from gpulearn.grading import disks, hidden
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.cases import NumberedCase
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.rank_trial import RankTrial
 from gpulearn.grading.trial import Reference, Trial
-from gpulearn.grading.trimming import trimmed
-from gpulearn.grading.verdict import Status, Verdict
+from gpulearn.grading.verdict import Status, Verdict, trimmed
 from gpulearn.storage import cached
 from gpulearn.submission.extraction import is_stub
 from gpulearn.workers import sandbox

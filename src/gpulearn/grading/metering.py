@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from gpulearn.device.emulated import current_device
+from gpulearn.diagnostics import tampering
 from gpulearn.findings import Finding, Location
-from gpulearn.frontends import tally, tampering
-from gpulearn.frontends.device import current_device
 from gpulearn.grading.counters import HOST_LABELS, host_counts
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.workers import host_counts as workers_host_counts
 from gpulearn.workers.worker import cause_of_death
 
 PEAK = "peak_memory_bytes"
@@ -34,9 +35,9 @@ def relies_on_host_counts(folder: ExerciseFolder) -> bool:
 def protect() -> None:
     """In the child, before the answer is loaded: close the ways around the counts."""
     if "gpulearn.frontends.torch" in sys.modules:
-        from gpulearn.frontends.torch import readers
+        from gpulearn.frontends.torch import host_reads
 
-        readers.seal_device_memory()
+        host_reads.seal_device_memory()
     tampering.guard()
 
 
@@ -53,14 +54,14 @@ def metered(memory_cap: int | None) -> Iterator[None]:
     """In the child: cap and report the graded call."""
     device = current_device()
     tampering.check()
-    with _capped(memory_cap), tally.counts(device), tally.peaks(device):
+    with _capped(memory_cap), workers_host_counts.counts(device), workers_host_counts.peaks(device):
         yield
     tampering.check()
 
 
 def deferred_work_metered() -> contextlib.AbstractContextManager[None]:
     """In the child: report what the answer computes only when its result is read."""
-    return tally.counts(current_device(), answer_only=True)
+    return workers_host_counts.counts(current_device(), answer_only=True)
 
 
 class HostCounts:

@@ -7,9 +7,9 @@ import runpy
 from collections.abc import Callable
 from typing import Any
 
-from gpulearn.frontends import tampering
-from gpulearn.frontends.arrays import to_numpy
-from gpulearn.frontends.device import current_device
+from gpulearn.device.emulated import current_device
+from gpulearn.device.interop import to_numpy
+from gpulearn.diagnostics import tampering
 from gpulearn.grading import tasks
 from gpulearn.grading.spec import RESULT
 

@@ -11,22 +11,22 @@ from typing import Any
 
 import numpy as np
 
+from gpulearn.distributed.job import MAX_RANKS, Backend, Outcome
+from gpulearn.distributed.launcher import Team
+from gpulearn.distributed.matching import ranks_named
 from gpulearn.findings import Finding
-from gpulearn.grading import hidden, rank_tasks, supplies
+from gpulearn.grading import hidden, rank_tasks, staging
 from gpulearn.grading.budgets import overspent, spend
 from gpulearn.grading.cases import NumberedCase, numbered_cases
 from gpulearn.grading.comparison import changed_input, compare, misses, slip_made
 from gpulearn.grading.counters import host_counts
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.spec import RESULT, Case
 from gpulearn.grading.trial import Reference
 from gpulearn.grading.verdict import CaseOutput, Spending
 from gpulearn.storage import read_text
 from gpulearn.workers.code import Code
 from gpulearn.workers.forks import WorkerFaultError
-from gpulearn.workers.ranks.calls import ranks_named
-from gpulearn.workers.ranks.job import MAX_RANKS, Backend, Outcome
-from gpulearn.workers.ranks.starting import Team
 from gpulearn.workers.worker import AnswerError
 
 
@@ -138,8 +138,8 @@ class RankTrial:
             return
         try:
             with Team((), sandboxed=True) as team:
-                team.worker.call(supplies.receive, name=path.name, text=read_text(path), lent={})
-                yield team, supplies.place_of(path.name)
+                team.worker.call(staging.receive, name=path.name, text=read_text(path), lent={})
+                yield team, staging.place_of(path.name)
         except AnswerError as error:
             raise WorkerFaultError(f"the library fails ({error})") from None
 

@@ -11,7 +11,7 @@ import numpy as np
 from gpulearn.emulator.lanes import Mask
 from gpulearn.emulator.memory import Bytes, poisoned
 from gpulearn.findings import Finding
-from gpulearn.grading.folder import LANGUAGES
+from gpulearn.grading.exercise import LANGUAGES
 from gpulearn.workers.mirror import Mirror
 from gpulearn.workers.transcript import Selection
 

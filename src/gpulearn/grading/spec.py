@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from gpulearn.device.interop import dtype_named
 from gpulearn.emulator.memory import poison
-from gpulearn.frontends.arrays import dtype_named
 
 Side = Literal["host", "device"]
 Formula = Callable[..., Any]  # from a case's inputs to the result, or to a dict of named results

@@ -1,4 +1,4 @@
-"""What the grader asks of a child. These functions run there, beside the learner's code."""
+"""The tasks that the grader gives a child process. They run there, beside the learner's code."""
 
 from __future__ import annotations
 
@@ -7,20 +7,43 @@ import gc
 import importlib
 import runpy
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpulearn.frontends.arrays import to_library, to_numpy
-from gpulearn.frontends.device import current_device
+from gpulearn.device import placeholders
+from gpulearn.device.emulated import current_device
+from gpulearn.device.interop import (
+    dtype_named,
+    empty_on_device,
+    layout_of,
+    to_library,
+    to_numpy,
+    to_tensor,
+)
+from gpulearn.diagnostics.exceptions import explain
+from gpulearn.emulator.launch import Array
+from gpulearn.emulator.memory import poisoned
+from gpulearn.findings import Finding
 from gpulearn.grading import metering
 from gpulearn.grading.harness import reported
-from gpulearn.grading.slices import to_slice
 from gpulearn.grading.spec import RESULT
 from gpulearn.workers import code
 from gpulearn.workers.child import LearnerError
 from gpulearn.workers.worker import Worker
+
+# Hands an argument over as a slice of a longer array, so that its address is not aligned.
+
+
+def to_slice(values: np.ndarray, offset: int, language: str) -> Any:
+    """Return a contiguous copy on the device that starts `offset` elements into its allocation."""
+    before = poisoned(offset * values.itemsize).view(values.dtype)
+    whole = to_library(np.concatenate([before, values.ravel()]), language, on_device=True)
+    return whole[offset:].reshape(values.shape)
+
+
+# What the grader asks of a child. These functions run there, beside the learner's code.
 
 _entries: dict[str, Callable[..., Any]] = {}
 
@@ -115,7 +138,7 @@ def run_case(
 ) -> dict[str, Any]:
     device = current_device()
     if language == "cuda":
-        compiler = importlib.import_module("gpulearn.frontends.cupy.compiler")
+        compiler = importlib.import_module("gpulearn.frontends.cupy.nvrtc")
         compiler.settings.unoptimized = unoptimized
     gc.collect()
     reported.clear()
@@ -143,3 +166,68 @@ def run_case(
             "findings": [finding.to_json() for finding in reported],
             "inputs": inputs,
         }
+
+
+# The child's side of a sampled case.
+
+NEEDS_DATA = "the host code needs the arrays' data"
+
+
+@dataclass(frozen=True)
+class Reply:
+    """Where the results lie, or else why the call ended: an `obstacle`, or what it `raised`.
+
+    `fetch` is the slot and the bytes of a placeholder, if copying it to the host was the obstacle.
+    """
+
+    host: placeholders.HostSummary
+    results: tuple[Array, ...]
+    obstacle: str
+    raised: Finding | None
+    fetch: tuple[int, int] | None
+
+
+def run_sampled_case(
+    language: str,
+    arguments: dict[str, Any],
+    outputs: list[str],
+    harness: str | None,
+    on_device: bool,
+) -> dict[str, Any]:
+    """Call the answer, and return where its results lie. A large array arrives as a dict."""
+    record = placeholders.activate()
+    gc.collect()
+    given = hand_over(arguments, language, on_device)
+    for name, value in arguments.items():
+        if isinstance(value, dict) and not on_device:
+            zeros = np.zeros(value["shape"], dtype_named(value["dtype"]))  # no page is touched
+            given[name] = to_tensor(zeros) if language == "triton" else zeros
+        elif isinstance(value, dict):
+            given[name] = empty_on_device(tuple(value["shape"]), value["dtype"], language)
+        if name not in outputs and (layout := layout_of(name, given[name])):
+            record.add_input(name, layout.address, value if isinstance(value, np.ndarray) else None)
+    obstacle, raised, layouts = "", None, list[Array | None]()
+    try:
+        call, gather = staged("answer", given, harness)
+        returned = gather(call())
+    except placeholders.CannotFollow as error:
+        obstacle = str(error)
+    except Exception as error:
+        raised = explain(error)
+        if record.has_garbage or record.has_fetched_garbage or _is_out_of_memory(error):
+            obstacle, raised = NEEDS_DATA, None
+        elif raised.kind in ("unsupported", "out-of-memory"):
+            obstacle, raised = raised.message, None
+    else:
+        named = returned if isinstance(returned, Mapping) else {RESULT: returned}
+        results = {name: given[name] for name in outputs} or named
+        layouts = [layout_of(str(name), value) for name, value in results.items()]
+    if record.has_fetched_garbage:  # with the real values, it might have changed its results
+        record.note_operation()
+    reply = Reply(record.summary(), tuple(filter(None, layouts)), obstacle, raised, record.fetch)
+    return asdict(reply)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """The host's memory, that is. PyTorch's allocator for it raises a plain `RuntimeError`."""
+    return isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error)

@@ -10,20 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.analysis.traffic import accumulate
-from gpulearn.emulator.machine import DEFAULT_WORK_LIMIT
+from gpulearn.emulator.execution import DEFAULT_WORK_LIMIT
 from gpulearn.findings import NUMERIC_KINDS, SPEED_KINDS, Finding
-from gpulearn.grading import hidden, metering, rules, sampled, supplies, tasks
-from gpulearn.grading.assembled import assembled_counts, explanation
-from gpulearn.grading.budgets import overspent, spend
+from gpulearn.grading import hidden, metering, rules, sampled, staging, tasks
+from gpulearn.grading.budgets import assembled_counts, explanation, overspent, serial_counts, spend
 from gpulearn.grading.cases import NumberedCase, numbered_cases
-from gpulearn.grading.comparison import changed_input, compare, not_a_dict, slip_made
+from gpulearn.grading.comparison import (
+    changed_input,
+    compare,
+    not_a_dict,
+    rounding_advice,
+    slip_made,
+)
 from gpulearn.grading.dependence import Call, Dependence
-from gpulearn.grading.folder import ExerciseFolder
-from gpulearn.grading.rounding import rounding_advice
-from gpulearn.grading.serial_work import serial_counts
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.spec import RESULT, Case
 from gpulearn.grading.verdict import CaseOutput, Spending
+from gpulearn.profiler.counters import accumulate
 from gpulearn.workers.code import Code
 from gpulearn.workers.worker import AnswerError, Worker
 
@@ -109,7 +112,7 @@ class Trial:
         return [finding for finding in self.findings if finding.severity == "error"]
 
     def _harness_in(self, worker: Worker, sandboxed: bool) -> str | None:
-        return supplies.send_harness(worker, self._folder) if sandboxed else self._folder.harness
+        return staging.send_harness(worker, self._folder) if sandboxed else self._folder.harness
 
     def _in(self, *stages: str) -> list[NumberedCase]:
         return [case for case in self._cases if case.stage in stages]

@@ -18,7 +18,7 @@ from gpulearn.findings import SPEED_KINDS, UsageError
 from gpulearn.grading.answers import own_code, read_answer
 from gpulearn.grading.comparison import misses
 from gpulearn.grading.counters import HOST_LABELS, LABELS, RANK_LABELS
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
 from gpulearn.grading.spec import Case, Exercise, Formula, Slip, Tolerance
 from gpulearn.grading.verdict import Verdict

@@ -14,10 +14,9 @@ from dataclasses import dataclass, replace
 
 from gpulearn.submission.modules import FindModule, module_code
 from gpulearn.submission.normal_form import NormalForm, normalize
-from gpulearn.submission.salvage import UNPARSABLE
+from gpulearn.submission.parsing import UNPARSABLE
 from gpulearn.submission.side_effects import reachable, with_side_effects
-from gpulearn.submission.slicing import Program
-from gpulearn.submission.statements import DEFINITIONS, Statement, dotted_name, top_level
+from gpulearn.submission.slicing import DEFINITIONS, Program, Statement, dotted_name, top_level
 from gpulearn.workers.code import Code
 
 

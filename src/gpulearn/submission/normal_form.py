@@ -11,7 +11,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from gpulearn.submission.salvage import UNPARSABLE
+from gpulearn.submission.parsing import UNPARSABLE
 from gpulearn.workers.code import Code
 
 _SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)

@@ -10,8 +10,15 @@ import functools
 import re
 from collections.abc import Iterable, Set
 
-from gpulearn.submission.slicing import LIBRARIES, Program
-from gpulearn.submission.statements import DEFINITIONS, Statement, dotted_name, root_name, top_level
+from gpulearn.submission.slicing import (
+    DEFINITIONS,
+    LIBRARIES,
+    Program,
+    Statement,
+    dotted_name,
+    root_name,
+    top_level,
+)
 
 _CONFIGURES = re.compile(
     r"(?:^|\.)(?:set_(?!printoptions|sync_debug)\w+|setrecursionlimit|register\w*|overload\w*"

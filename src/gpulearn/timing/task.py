@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.frontends.arrays import dtype_named
+from gpulearn.device.interop import dtype_named
 from gpulearn.grading import tasks
 from gpulearn.grading.comparison import compare
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.spec import Formula
 from gpulearn.timing.clock import card_to_ourselves, device_times
 

@@ -17,14 +17,15 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.analysis.effects import Effects
+from gpulearn.device import placeholders
+from gpulearn.device.emulated import current_device
+from gpulearn.diagnostics import compilers
+from gpulearn.diagnostics.exceptions import explain, without_colours
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import Allocation
 from gpulearn.findings import Finding, KernelError
-from gpulearn.frontends import compile_time, placeholders, tally
-from gpulearn.frontends.device import current_device
-from gpulearn.frontends.failures import explain, without_colours
-from gpulearn.workers import wire
+from gpulearn.sanitizer.trial_launch import Effects
+from gpulearn.workers import host_counts, wire
 
 MAX_DATA_BYTES = 8 << 30
 STACK_FILE = "stack"
@@ -144,8 +145,8 @@ def serve(
         if os.getpid() == pid:
             channel.send(**message)
 
-    compile_time.listeners.append(lambda is_compiling: announce(compiling=is_compiling))
-    tally.listeners.append(lambda entry: announce(tally=entry))
+    compilers.listeners.append(lambda is_compiling: announce(compiling=is_compiling))
+    host_counts.listeners.append(lambda entry: announce(tally=entry))
     while True:
         request = channel.receive()
         reply: dict[str, Any]

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gpulearn.frontends import sources
+from gpulearn import user_code
 from gpulearn.workers.modules import OwnModules
 
 
@@ -55,7 +55,7 @@ def run(chunks: Sequence[dict[str, Any]], name: str, *, is_answer: bool = True) 
 
 def _run(chunks: Sequence[Chunk], module: ModuleType, *, is_answer: bool) -> None:
     for chunk in chunks:
-        sources.register(chunk.file, chunk.text, is_answer=is_answer)
+        user_code.register(chunk.file, chunk.text, is_answer=is_answer)
         if Path(chunk.file).is_absolute():
             module.__file__ = chunk.file
             sys.path.append(str(Path(chunk.file).parent))  # last, so that it hides no library

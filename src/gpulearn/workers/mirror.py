@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.analysis.effects import Effects, run_trial
-from gpulearn.analysis.footprint import Footprint
-from gpulearn.analysis.report import LaunchReport, inspect_launch
+from gpulearn.emulator.decode import decode
+from gpulearn.emulator.execution import DEFAULT_WORK_LIMIT, execute
 from gpulearn.emulator.lanes import Mask
 from gpulearn.emulator.launch import Launch
-from gpulearn.emulator.machine import DEFAULT_WORK_LIMIT, execute
 from gpulearn.emulator.memory import FIRST_STATIC_SLOT, SLOT_BITS, Allocation, Memory
-from gpulearn.emulator.program import decode
 from gpulearn.findings import Finding, KernelError
+from gpulearn.sanitizer.inspection import LaunchReport, inspect_launch
+from gpulearn.sanitizer.replay import Footprint
+from gpulearn.sanitizer.trial_launch import Effects, run_trial
 from gpulearn.workers.transcript import Selection, Step
 from gpulearn.workers.wire import WireError, restore
 

@@ -18,7 +18,7 @@ from typing import Any
 
 import psutil
 
-from gpulearn.frontends import installation
+from gpulearn.frontends import import_hooks
 from gpulearn.workers import child, other_user, prctl
 
 
@@ -59,7 +59,7 @@ def _wait_briefly(pid: int) -> None:
 def serve(control: socket.socket, emulated: bool) -> None:
     prctl.ask(prctl.SET_CHILD_SUBREAPER, 1)
     if emulated:
-        installation.install()
+        import_hooks.install()
     warm: set[str] = set()
     pid = None
     try:
@@ -72,7 +72,7 @@ def serve(control: socket.socket, emulated: bool) -> None:
                 reply = {"status": _end_descendants(pid)}
             else:
                 if emulated and request["language"] not in warm:
-                    installation.warm_up(request["language"])
+                    import_hooks.warm_up(request["language"])
                     warm.add(request["language"])
                     gc.freeze()  # or each child's first collection would copy every page
                 pid = _fork(control, descriptors[0], descriptors[1], request["folder"], emulated)

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gpulearn.analysis.samples import SampleReport, Store, run_sample
-from gpulearn.emulator import sparse
+from gpulearn.device.placeholders import HostSummary
+from gpulearn.emulator import memory
 from gpulearn.emulator.launch import MAX_EMULATED_BYTES, Launch
 from gpulearn.emulator.memory import FIRST_STATIC_SLOT, Allocation, Bytes, Memory
 from gpulearn.findings import Finding
-from gpulearn.frontends.placeholders import HostSummary
+from gpulearn.sanitizer.sampling import SampleReport, Store, run_sample
 from gpulearn.workers.mirror import Mirror, launch_from
 from gpulearn.workers.wire import WireError, restore
 
@@ -86,7 +86,7 @@ class SamplingMirror(Mirror):
             if slot in inputs and inputs[slot].size == size:
                 self._allocations[slot] = self.memory.adopt(inputs[slot], slot)
             elif held is None or not held.data.flags.writeable:  # the host has changed an input
-                self._allocations[slot] = self.memory.adopt(sparse.blank(size + 1)[:size], slot)
+                self._allocations[slot] = self.memory.adopt(memory.blank(size + 1)[:size], slot)
         return frozenset(slot for slot in sizes if not self._allocations[slot].data.flags.writeable)
 
 

@@ -14,10 +14,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from gpulearn.device.interop import dtype_named
 from gpulearn.emulator.lanes import Mask
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import SLOT_BITS, Bytes
-from gpulearn.frontends.arrays import dtype_named
 
 Selection = tuple[Bytes, Mask]  # the data of an allocation, and which of its bytes are meant
 

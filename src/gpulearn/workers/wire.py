@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.frontends.arrays import dtype_named
+from gpulearn.device.interop import dtype_named
 
 MAX_MESSAGE_BYTES = 256 << 20
 MAX_TEXT_BYTES = 32 << 20  # as objects, JSON takes many times its own size

@@ -17,7 +17,7 @@ from support.commands import gpulearn
 from gpulearn.classroom.platforms import wheel
 from gpulearn.classroom.scaffold import scaffold
 from gpulearn.course import catalogue
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.workers import sandbox
 
 pytestmark = pytest.mark.slow

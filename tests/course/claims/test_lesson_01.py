@@ -2,9 +2,9 @@
 
 import pytest
 
+from gpulearn.report.figures.charts import busy_share
 from gpulearn.timing.record import recorded_exercises, recorded_lesson, recorded_measurement
 from gpulearn.timing.traces import length
-from gpulearn.views.pictures.spans import busy_share
 
 
 def values(name):

@@ -2,8 +2,8 @@
 
 import re
 
+from gpulearn.report.figures.charts import busy_share
 from gpulearn.timing.record import recorded_exercises, recorded_lesson, recorded_measurement
-from gpulearn.views.pictures.spans import busy_share
 
 MICROSECONDS = {"us": 1, "ms": 1e3, "s": 1e6}
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpulearn.analysis.cards import CARDS
-from gpulearn.analysis.occupancy import occupancy
+from gpulearn.profiler.occupancy import occupancy
+from gpulearn.target import CARDS
 from gpulearn.timing.record import recorded_lesson
 
 PIXELS = 8192 * 8192

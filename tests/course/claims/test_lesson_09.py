@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpulearn.analysis.cards import CARDS
+from gpulearn.target import CARDS
 from gpulearn.timing.record import recorded_exercises, recorded_lesson
 
 

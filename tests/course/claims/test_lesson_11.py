@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gpulearn.course import catalogue
-from gpulearn.frontends.hardware import chosen_card
+from gpulearn.device.detection import chosen_card
 from gpulearn.grading.answers import read_answer
 from gpulearn.grading.grader import grade
 from gpulearn.timing.clock import device_times

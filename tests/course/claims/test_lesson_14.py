@@ -1,6 +1,6 @@
 """What lesson 14 says of the recorded runs."""
 
-from gpulearn.analysis.cards import CARDS
+from gpulearn.target import CARDS
 from gpulearn.timing.record import recorded_exercises, recorded_lesson
 
 DISTANCE_FLOPS = 3 * 64 * 8192**2

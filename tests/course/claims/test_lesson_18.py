@@ -1,6 +1,6 @@
 """What lesson 18 says of the recorded runs."""
 
-from gpulearn.analysis.cards import CARDS
+from gpulearn.target import CARDS
 from gpulearn.timing.record import recorded_exercises, recorded_lesson
 
 FLOPS = 2 * 2048 * 65536 * 2048

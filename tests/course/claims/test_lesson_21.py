@@ -8,7 +8,7 @@ from support.commands import python
 
 from gpulearn.course import catalogue
 from gpulearn.emulator.launch import Source
-from gpulearn.frontends.cupy.compiler import compile_to_ptx
+from gpulearn.frontends.cupy.nvrtc import compile_to_ptx
 from gpulearn.timing.record import recorded_exercises, recorded_lesson
 
 LESSON = next(it for it in catalogue.lesson_sources() if it.stem == "21_raw_kernels").read_text()

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from gpulearn.analysis.cards import CARDS
-from gpulearn.analysis.occupancy import occupancy
+from gpulearn.profiler.occupancy import occupancy
+from gpulearn.target import CARDS
 from gpulearn.timing.record import recorded_exercises, recorded_lesson, recorded_measurement
 
 FLOPS = 2 * 4096**3

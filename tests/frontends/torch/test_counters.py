@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
-from gpulearn.frontends.device import current_device
+from gpulearn.device.emulated import current_device
 
 pytestmark = pytest.mark.emulator
 

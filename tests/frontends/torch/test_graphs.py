@@ -5,8 +5,8 @@ import torch
 import triton
 import triton.language as tl
 
-from gpulearn.analysis.streams import Schedule
-from gpulearn.frontends.device import current_device
+from gpulearn.device.emulated import current_device
+from gpulearn.sanitizer.streams import Schedule
 
 
 @triton.jit

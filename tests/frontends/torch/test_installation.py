@@ -11,7 +11,7 @@ import os, sys
 os.environ.update({f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")})
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 import torch, warnings
-from gpulearn.frontends.device import current_device
+from gpulearn.device.emulated import current_device
 from gpulearn.frontends.torch import install, warm_up
 
 install()

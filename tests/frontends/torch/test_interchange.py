@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from gpulearn.device.emulated import current_device
 from gpulearn.emulator.memory import poisoned
-from gpulearn.frontends.device import current_device
 
 
 class Foreign:

@@ -6,11 +6,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpulearn.analysis.streams import Order, Schedule
-from gpulearn.frontends.device import current_device
-from gpulearn.frontends.torch.ordering import region_of
-from gpulearn.views.pictures.picture import NARROW, WIDE, NothingToDrawError
-from gpulearn.views.pictures.streams import slots, streams_of
+from gpulearn.device.emulated import current_device
+from gpulearn.frontends.torch.stream_order import region_of
+from gpulearn.report.figures.picture import NARROW, WIDE, NothingToDrawError
+from gpulearn.report.figures.streams import slots, streams_of
+from gpulearn.sanitizer.streams import Order, Schedule
 
 pytestmark = pytest.mark.emulator
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from support.card_suites import SUITES, cases, records
 
-from gpulearn.frontends.hardware import find_card
+from gpulearn.device.detection import find_card
 
 WORKERS = 8
 

@@ -21,7 +21,7 @@ from support.sandboxes import (
 )
 
 from gpulearn.course import catalogue
-from gpulearn.ptx import assembler
+from gpulearn.ptx import ptxas
 from gpulearn.workers.forks import WorkerFaultError
 from gpulearn.workers.sandbox import shortage
 from gpulearn.workers.sandbox.restraint import restrained
@@ -110,7 +110,7 @@ def test_a_parent_whose_bubblewrap_has_died_is_ended_and_replaced():
 
 def test_an_assembler_that_is_killed_is_a_fault(tmp_path):
     with pytest.raises(WorkerFaultError, match="killed"), restrained():
-        assembler.run_tool.get()(["sh", "-c", "kill -9 $$"], str(tmp_path))
+        ptxas.run_tool.get()(["sh", "-c", "kill -9 $$"], str(tmp_path))
 
 
 @pytest.mark.slow

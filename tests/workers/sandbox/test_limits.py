@@ -8,7 +8,7 @@ import pytest
 from support.answers import errors, solution
 from support.sandboxes import ADD, BOTH_WAYS, attempt, got_through, needs_sandbox, verdict_on
 
-from gpulearn.grading import trimming
+from gpulearn.grading import verdict as grading_verdict
 from gpulearn.grading.verdict import Verdict
 from gpulearn.workers import mirror, worker
 from gpulearn.workers.sandbox import hold, restraint
@@ -125,7 +125,9 @@ def test_a_finding_of_the_answers_own_making_is_cut_down():
         """
     )
     text = json.dumps(verdict.to_json(), ensure_ascii=False).encode()
-    assert len(text) < 3 * trimming.MAX_TEXT and Verdict.from_json(json.loads(text)) == verdict
+    assert (
+        len(text) < 3 * grading_verdict.MAX_TEXT and Verdict.from_json(json.loads(text)) == verdict
+    )
 
 
 def test_a_link_in_the_place_of_the_stack_file_leads_the_grader_nowhere(tmp_path):

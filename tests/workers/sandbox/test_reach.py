@@ -18,7 +18,7 @@ from support.sandboxes import (
 )
 
 from gpulearn.course import catalogue
-from gpulearn.ptx import assembler
+from gpulearn.ptx import ptxas
 from gpulearn.storage import cache_folder
 from gpulearn.workers.sandbox import is_visible, mounts
 from gpulearn.workers.sandbox.restraint import restrained
@@ -150,9 +150,9 @@ def test_the_tools_that_read_an_answers_ptx_see_only_their_folder(tmp_path):
     (folder := tmp_path / "work").mkdir()
     (folder / "kernel.ptx").write_text("ptx ")
     words = ["cat", "kernel.ptx", str(secret)]
-    assert assembler.run_tool.get()(words, str(folder)).stdout == b"ptx marmalade"
+    assert ptxas.run_tool.get()(words, str(folder)).stdout == b"ptx marmalade"
     with restrained():
-        assert assembler.run_tool.get()(words, str(folder)).stdout == b"ptx "
+        assert ptxas.run_tool.get()(words, str(folder)).stdout == b"ptx "
 
 
 def test_python_can_be_started_inside():

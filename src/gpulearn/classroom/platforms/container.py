@@ -19,11 +19,10 @@ from gpulearn.classroom.marking import candidates, row_for
 from gpulearn.classroom.platforms.package import Options
 from gpulearn.classroom.records import Found, Mark, Row, Work
 from gpulearn.findings import UsageError
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
-from gpulearn.grading.trimming import trimmed
-from gpulearn.grading.verdict import Verdict
-from gpulearn.views.verdicts import verdict_text
+from gpulearn.grading.verdict import Verdict, trimmed
+from gpulearn.report.verdicts import verdict_text
 from gpulearn.workers import other_user, sandbox
 from gpulearn.workers.code import Code
 from gpulearn.workers.sandbox import shortage

@@ -14,8 +14,8 @@ import torch
 
 from gpulearn.course.gpt2.model import Model
 from gpulearn.course.gpt2.weights import library, weights_of
+from gpulearn.device.emulated import NAME as EMULATOR
 from gpulearn.findings import UsageError
-from gpulearn.frontends.device import NAME as EMULATOR
 
 PROMPT, STEPS, ROUNDS = 128, 64, 5
 Step = Callable[[], object]

@@ -8,15 +8,15 @@ from __future__ import annotations
 import functools
 import sys
 
-from gpulearn.frontends.cupy import compiler, locations, namespace
+from gpulearn.frontends.cupy import namespace, nvrtc, source_locations
 
 
 @functools.cache
 def install() -> None:
     """Fill the module that `import cupy` gave, which may be the real one, imported earlier."""
     namespace.populate(sys.modules["cupy"])
-    locations.watch_files()
+    source_locations.watch_files()
 
 
 def warm_up() -> None:
-    compiler.version()
+    nvrtc.version()

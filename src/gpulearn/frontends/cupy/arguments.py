@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from gpulearn import user_code
+from gpulearn.device import pointers
+from gpulearn.device.interop import dtype_named
+from gpulearn.device.pointers import View
+from gpulearn.diagnostics.exceptions import with_finding
 from gpulearn.emulator.launch import Array, Source
 from gpulearn.findings import Finding, KernelError
-from gpulearn.frontends import pointers, sources
-from gpulearn.frontends.arrays import dtype_named
-from gpulearn.frontends.cupy import memory, pinned
+from gpulearn.frontends.cupy import memory
 from gpulearn.frontends.cupy.arrays import ndarray
-from gpulearn.frontends.cupy.c_types import Number, Numbers, Type, numbers_in, only_number
 from gpulearn.frontends.cupy.declarations import Parameter
-from gpulearn.frontends.failures import with_finding
-from gpulearn.frontends.pointers import View
+from gpulearn.frontends.cupy.dwarf import Number, Numbers, Type, numbers_in, only_number
 
 _PYTHON_SCALARS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 _ORDER = "Check the order of the arguments."
@@ -50,7 +51,9 @@ class Arguments:
     def _mismatch(self, parameter: Parameter, given: str, hint: str) -> KernelError:
         declaration = (self._source.locate(parameter.line),) if parameter.line else ()
         message = f"the kernel takes `{parameter.declared}`, and got {given}"
-        return KernelError(Finding("bad-argument", message, (*sources.here(), *declaration), hint))
+        return KernelError(
+            Finding("bad-argument", message, (*user_code.here(), *declaration), hint)
+        )
 
     def _pack(self, value: Any, parameter: Parameter, size: int) -> bytes:
         if value is None or isinstance(value, ndarray | memory.MemoryPointer):
@@ -96,7 +99,7 @@ class Arguments:
         return view.address
 
     def _address(self, address: int, parameter: Parameter) -> int:
-        address = pinned.as_seen_by_kernels(address)
+        address = memory.as_seen_by_kernels(address)
         if not address:
             return 0
         allocation, target = (

@@ -1,4 +1,4 @@
-"""The stand-in for `cupy.ndarray`: a view of device memory that will not mix with host arrays."""
+"""The emulated `cupy.ndarray`: a view of device memory that does not mix with host arrays."""
 
 from __future__ import annotations
 
@@ -7,14 +7,29 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gpulearn.analysis.streams import LEGACY
+from gpulearn.device import interop, pointers, streams
+from gpulearn.device.emulated import current_device
+from gpulearn.diagnostics.exceptions import bad_argument
 from gpulearn.emulator.memory import Allocation
 from gpulearn.findings import KernelError
-from gpulearn.frontends import capsules, pointers, queues
-from gpulearn.frontends.cupy import differences, gaps, memory, ordering, pinned
+from gpulearn.frontends.cupy import memory, missing, stream_order
 from gpulearn.frontends.cupy.memory import MemoryPointer
-from gpulearn.frontends.device import current_device
-from gpulearn.frontends.failures import bad_argument
+from gpulearn.sanitizer.streams import LEGACY
+
+# Which of NumPy's functions, by name, treat host arrays or layouts differently in CuPy.
+
+_LIKE = {"zeros_like", "ones_like", "full_like", "zeros", "ones", "full"}
+# Where CuPy converts a host array, or reads only its shape. Everywhere else it refuses one.
+TAKE_HOST_ARRAYS = _LIKE | {
+    *("allclose", "isclose", "append", "around", "average", "cov", "cross", "delete", "diag"),
+    *("diff", "fftshift", "ifftshift", "gradient", "linspace", "real", "imag", "require"),
+    *("reshape", "resize", "tile", "tril", "triu", "vander", "pad", "take", "repeat"),
+}
+# Any other result is C-contiguous in CuPy, where NumPy's would follow its inputs' layout.
+KEEP_ORDER = _LIKE | {"array", "astype", "copy", "asfortranarray", "require", "eye"}
+
+
+# The stand-in for `cupy.ndarray`: a view of device memory that will not mix with host arrays.
 
 _LACKING = "cstruct mdspan reduced_view scatter_add scatter_max scatter_min"
 
@@ -35,7 +50,7 @@ def _wrap(values: np.ndarray, allocation: Allocation, owner: object = None) -> n
 
 def _over(address: int, owner: object, shape: Any, dtype: Any, *layout: Any) -> ndarray:
     """`layout` is NumPy's `strides` and `order`."""
-    allocation = pointers.allocation_at(address := pinned.as_seen_by_kernels(address))
+    allocation = pointers.allocation_at(address := memory.as_seen_by_kernels(address))
     if (size := np.broadcast_to(np.empty((), dtype), shape).nbytes) == 0:  # and so no address
         allocation = current_device().memory.allocate(0)
         return _wrap(np.ndarray(shape, dtype, allocation.data), allocation)
@@ -75,7 +90,7 @@ def from_interface(owner: Any) -> ndarray:
     """A view of another library's device array."""
     interface = owner.__cuda_array_interface__
     if interface.get("stream"):
-        queues.host_waits(interface["stream"])
+        streams.host_waits(interface["stream"])
     shape, dtype = interface["shape"], np.dtype(interface["typestr"])
     if dtype.type is np.void and "descr" in interface:
         dtype = np.dtype(interface["descr"])
@@ -111,8 +126,8 @@ def _rewrap(result: Any, inputs: list[ndarray], keep_order: bool = False) -> Any
 def on_device(function: Callable[..., Any], *, allow_host: bool = False) -> Callable[..., Any]:
     """A NumPy function, taking and giving device arrays. A result that is a view stays one."""
     name = getattr(function, "__name__", "")
-    allow_host = allow_host or name in differences.TAKE_HOST_ARRAYS
-    keep_order = name in differences.KEEP_ORDER
+    allow_host = allow_host or name in TAKE_HOST_ARRAYS
+    keep_order = name in KEEP_ORDER
 
     def call(*arguments: Any, **options: Any) -> Any:
         inputs: list[ndarray] = []
@@ -123,7 +138,7 @@ def on_device(function: Callable[..., Any], *, allow_host: bool = False) -> Call
             result = function(*arguments, **options)
         result = np.bool_(result) if isinstance(result, bool) else result
         result = _rewrap(result, inputs, keep_order)
-        ordering.note_call(name, inputs, out, result)
+        stream_order.note_call(name, inputs, out, result)
         return result
 
     return call
@@ -182,23 +197,25 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return self._values.strides
 
     @property
-    def flat(self) -> ndarray:
-        return self.ravel() if self._values.flags.c_contiguous else gaps.Missing("flat on a view")  # type: ignore[return-value]
+    def flat(self) -> ndarray | missing.Missing:
+        if self._values.flags.c_contiguous:
+            return self.ravel()
+        return missing.Missing("flat on a view")
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         host = self._values.__array_interface__
-        stream = ordering.stream_of(None) or LEGACY
+        stream = stream_order.stream_of(None) or LEGACY
         return {**host, "data": (self._view.address, False), "stream": stream, "version": 3}
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return capsules.CUDA, 0
+        return interop.CUDA, 0
 
     def __dlpack__(self, **options: Any) -> object:
         is_bfloat = self.dtype.name == "bfloat16"
         exported = self._values.view(np.uint16 if is_bfloat else self.dtype, _Exported)
         exported.owner = self
-        return capsules.move_to_card(exported.__dlpack__(), self._view.address, is_bfloat=is_bfloat)
+        return interop.move_to_card(exported.__dlpack__(), self._view.address, is_bfloat=is_bfloat)
 
     toDlpack = __dlpack__
 
@@ -206,7 +223,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         self, stream: Any = None, order: Any = "C", out: Any = None, blocking: bool = True
     ) -> Any:
         current_device().count_download(self._values.nbytes, blocking=blocking)
-        ordering.note_download(self, out, stream, blocks=blocking)
+        stream_order.note_download(self, out, stream, blocks=blocking)
         if out is None:
             return self._values.copy(order)
         np.asarray(out)[...] = self._values
@@ -218,12 +235,12 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
                 f"cannot set {self.dtype}{self.shape} from {values.dtype}{values.shape}"
             )
         current_device().count_upload(values.nbytes)
-        ordering.note_upload(self, values, stream, blocks=False)
+        stream_order.note_upload(self, values, stream, blocks=False)
         self._values[...] = values
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "ctypes" or not hasattr(np.ndarray, name):
-            return gaps.lookup("ndarray", name, _LACKING)
+            return missing.lookup("ndarray", name, _LACKING)
         if name in ("item", "tolist", "tobytes", "tofile"):
             return lambda *arguments: getattr(self.get(), name)(*arguments)
         attribute = getattr(self._values, name)
@@ -265,7 +282,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         if isinstance(value, np.ndarray) and value.size != 1 and not scatters:
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
         self._values[_unwrap(index, [], True)] = _unwrap(value, [], True)
-        ordering.note_assignment(self, parts, value, scatters=scatters)
+        stream_order.note_assignment(self, parts, value, scatters=scatters)
 
     def __len__(self) -> int:
         return len(self._values)

@@ -14,9 +14,8 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from gpulearn.emulator.launch import Array, Source
-from gpulearn.frontends.cupy import c_types, compiler, dwarf
-from gpulearn.frontends.cupy.c_types import Type, plain_name
-from gpulearn.frontends.cupy.dwarf import Entry
+from gpulearn.frontends.cupy import dwarf, nvrtc
+from gpulearn.frontends.cupy.dwarf import Entry, Type, plain_name
 from gpulearn.ptx.syntax import TYPE_BYTES, Module, Variable
 
 _BESIDE = r"(?:extern|static|volatile|__device__|__align__\((?:[^()]|\([^()]*\))*\))"
@@ -55,8 +54,8 @@ class Declarations:
         return [
             Parameter(
                 it.get("name") or f"argument {position}",
-                c_types.from_entry(it.get("type")),
-                it.get("line", 0) if self._files.get(it.get("file")) == compiler.FILE else 0,
+                dwarf.from_entry(it.get("type")),
+                it.get("line", 0) if self._files.get(it.get("file")) == nvrtc.FILE else 0,
             )
             for position, it in enumerate((it for it in children if it.tag == "parameter"), 1)
         ]
@@ -91,8 +90,8 @@ class Declarations:
         """Return the name and line of each local variable in the main source with no padding."""
         padded: dict[tuple[str, int], bool] = defaultdict(bool)
         for _, entry in self._locals():
-            if entry.tag == "variable" and self._files.get(entry.get("file")) == compiler.FILE:
-                type_ = c_types.from_entry(entry.get("type"))
+            if entry.tag == "variable" and self._files.get(entry.get("file")) == nvrtc.FILE:
+                type_ = dwarf.from_entry(entry.get("type"))
                 filled = sum(number.size for _, number in type_.numbers)
                 padded[entry.get("name"), entry.get("line", 0)] |= filled != type_.size
         return {variable for variable, has_padding in padded.items() if not has_padding}
@@ -103,14 +102,14 @@ class Declarations:
         for file, line in _LINE_OR_SHIFT.findall(self._ptx):
             if file:
                 place = int(file), int(line)
-            elif self._files.get(place[0]) == compiler.FILE:
+            elif self._files.get(place[0]) == nvrtc.FILE:
                 lines.add(place[1])
         return lines
 
     def local_arrays(self, entry: str) -> list[Array]:
         """Of the kernel and the functions that it may call. Some will end up in registers."""
         found = [
-            (it.get("name"), c_types.from_entry(it.get("type")))
+            (it.get("name"), dwarf.from_entry(it.get("type")))
             for function, it in self._locals()
             if "local_depot" in _place(it)[0]
             and (function == entry or function not in self._kernels)
@@ -119,7 +118,7 @@ class Declarations:
 
 
 def _bytes(entry: Entry) -> int:
-    type_ = c_types.from_entry(entry.get("type"))
+    type_ = dwarf.from_entry(entry.get("type"))
     return type_.size * math.prod(type_.shape)
 
 
@@ -134,7 +133,7 @@ def _array(name: str, type_: Type, shape: tuple[int, ...], symbol: str = "") -> 
 
 
 def _named(variable: Variable, entry: Entry | None) -> Array:
-    name, type_ = plain_name(variable.name), c_types.from_entry(entry and entry.get("type"))
+    name, type_ = plain_name(variable.name), dwarf.from_entry(entry and entry.get("type"))
     if not type_.size or type_.size * math.prod(type_.shape) != variable.size:
         return Array(name, (), TYPE_BYTES[variable.type], symbol=variable.name)
     return _array(name, type_, (type_.shape or (1,)) if variable.size else (), variable.name)
@@ -147,10 +146,8 @@ def of_source(
     text = _SHARED.sub(lambda it: it[0] * ("extern" in it[0]), source.text)
     for attempt in (replace(source, text=text), source):
         # Inline assembly that needs a folded constant, for one, has no debug build.
-        with contextlib.suppress(compiler.CompileException):
-            built = compiler.compile_to_ptx(
-                attempt, options, expressions, debug=True, hosted=hosted
-            )
+        with contextlib.suppress(nvrtc.CompileException):
+            built = nvrtc.compile_to_ptx(attempt, options, expressions, debug=True, hosted=hosted)
             return Declarations(built[0])
     return Declarations("")
 
@@ -158,7 +155,7 @@ def of_source(
 @functools.lru_cache(16)
 def _of_text(text: str) -> Declarations:
     text = re.sub(r'(extern "C"\s+)?__global__', 'extern "C" __global__', text)
-    return of_source(Source(compiler.FILE, "", text), (), ())
+    return of_source(Source(nvrtc.FILE, "", text), (), ())
 
 
 def parameters(text: str, kernel: str) -> list[Parameter]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpulearn.emulator.launch import Source
-from gpulearn.frontends.cupy import generated, locations, snippets
-from gpulearn.frontends.cupy.generated import Call, refuse
+from gpulearn.frontends.cupy import codegen, source_locations
+from gpulearn.frontends.cupy.codegen import Call, refuse
 
 THREADS = 256
 
@@ -28,8 +28,8 @@ def _shape(shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
 
 class _Generator:
     def __init__(self, in_params: str, out_params: str, name: str, options: Any) -> None:
-        self.in_params = generated.parse(in_params, is_output=False)
-        self.out_params = generated.parse(out_params, is_output=True)
+        self.in_params = codegen.parse(in_params, is_output=False)
+        self.out_params = codegen.parse(out_params, is_output=True)
         self.params = self.in_params + self.out_params
         self.nin, self.nout, self.nargs = map(len, (self.in_params, self.out_params, self.params))
         self.name = self.__name__ = name
@@ -38,7 +38,7 @@ class _Generator:
 
 def _located(**pieces: str) -> dict[str, Source]:
     blank = Source("", "", "")
-    return {name: locations.locate(text) if text else blank for name, text in pieces.items()}
+    return {name: source_locations.locate(text) if text else blank for name, text in pieces.items()}
 
 
 class ElementwiseKernel(_Generator):
@@ -74,10 +74,10 @@ class ElementwiseKernel(_Generator):
         shape = _shape(shapes) if size is None else (size,)
         outputs, count = call.outputs(shape), math.prod(shape)
         if count:
-            at = ", ".join(snippets.coordinates(shape, "i")) or "0"
+            at = ", ".join(codegen.coordinates(shape, "i")) or "0"
             pieces = [
                 *call.opening(code["preamble"]),
-                f"struct {{ {snippets.facts(shape)} ptrdiff_t at[{len(shape) or 1}];"
+                f"struct {{ {codegen.facts(shape)} ptrdiff_t at[{len(shape) or 1}];"
                 " const decltype(at)& get() const { return at; } } _ind;",
                 code["before"],
                 # A loop of one turn, so that `continue` and `break` mean what they do in CuPy.
@@ -90,7 +90,7 @@ class ElementwiseKernel(_Generator):
                 code["after"],
                 ";}",
             ]
-            source = generated.assemble(pieces, code["body"])
+            source = codegen.assemble(pieces, code["body"])
             call.launch(source, self.options, -(-count // block_size), block_size, stream)
         if self.no_return:
             return None
@@ -150,8 +150,8 @@ class ReductionKernel(_Generator):
             pieces = [
                 *call.opening(code["preamble"]),
                 f"typedef {self.reduce_type or call.c_type(self.out_params[0])} _Total;",
-                f"struct {{ {snippets.facts((length, count))} }} _in_ind;",
-                f"struct {{ {snippets.facts(result)} }} _out_ind;",
+                f"struct {{ {codegen.facts((length, count))} }} _in_ind;",
+                f"struct {{ {codegen.facts(result)} }} _out_ind;",
                 "auto _reduce = [&](_Total a, _Total b) -> _Total { return",
                 code["reduce"],
                 f";}}; __shared__ __align__(16) char _bytes[{threads} * sizeof(_Total)];",
@@ -173,7 +173,7 @@ class ReductionKernel(_Generator):
                 ";}}",
             ]
             call.launch(
-                generated.assemble(pieces, code["map"]),
+                codegen.assemble(pieces, code["map"]),
                 self.options,
                 -(-count // across),
                 threads,

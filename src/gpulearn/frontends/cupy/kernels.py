@@ -5,27 +5,44 @@ from __future__ import annotations
 import functools
 import operator
 import re
+import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpulearn.analysis.occupancy import warps_that_fit
+from gpulearn import user_code
+from gpulearn.device import streams
+from gpulearn.device.strided_views import check_layouts
+from gpulearn.diagnostics.exceptions import bad_argument, unsupported, with_finding
 from gpulearn.emulator import launch as limits
 from gpulearn.emulator.launch import DEFAULT_SHARED_BYTES, Dim3, Kernel, Launch, Source
 from gpulearn.findings import Finding, KernelError
-from gpulearn.frontends import queues, sources
-from gpulearn.frontends.cupy import compiler, locations, memory
+from gpulearn.frontends.cupy import memory, nvrtc, source_locations
 from gpulearn.frontends.cupy.arguments import Arguments
 from gpulearn.frontends.cupy.arrays import ndarray
 from gpulearn.frontends.cupy.builds import Build, build_source
-from gpulearn.frontends.cupy.c_types import plain_name
-from gpulearn.frontends.cupy.cooperative import fit_grid
 from gpulearn.frontends.cupy.declarations import Declarations
-from gpulearn.frontends.cupy.ordering import stream_of
+from gpulearn.frontends.cupy.dwarf import plain_name
 from gpulearn.frontends.cupy.runtime import FUNCTIONS, CUDADriverError
-from gpulearn.frontends.failures import bad_argument, unsupported, with_finding
-from gpulearn.frontends.layouts import check_layouts
-from gpulearn.ptx import assembler
+from gpulearn.frontends.cupy.stream_order import stream_of
+from gpulearn.profiler.occupancy import exceeded_limit, warps_that_fit
+from gpulearn.ptx import ptxas
+
+# CuPy's treatment of a cooperative launch that has too many blocks.
+
+
+def fit_grid(launch: Launch) -> Launch:
+    """Shrink a one-dimensional grid to the resident blocks, and warn, as CuPy does."""
+    most = exceeded_limit(launch) if launch.grid[1:] == (1, 1) else None
+    if not most:
+        return launch
+    message = f"The grid size will be reduced from {launch.blocks} to {most}, the most that fit."
+    warnings.warn(message, stacklevel=3)
+    return replace(launch, grid=(most, 1, 1))
+
+
+# `RawModule` and `RawKernel`: compiled when first needed, and launched on the emulator.
 
 _COMMA = "A tuple of one item needs its comma: (item,)."
 _ROUND_UP = "In Python, / always gives a float. Divide with //, and round up: (n + t - 1) // t."
@@ -53,12 +70,12 @@ class RawModule:
         self.name_expressions = tuple(name_expressions or ())
         # cuComplex.h needs no translating once the standard headers are there.
         self._hosted = backend == "nvcc" or bool(jitify) or translate_cucomplex
-        self._source = None if code is None else locations.locate(code)
+        self._source = None if code is None else source_locations.locate(code)
         self._builds = functools.cache(self._build)
 
     @property
     def build(self) -> Build:
-        return self._builds(compiler.settings.unoptimized)
+        return self._builds(nvrtc.settings.unoptimized)
 
     def _build(self, unoptimized: bool) -> Build:
         if self._source is None:
@@ -70,7 +87,7 @@ class RawModule:
         return build_source(self._source, self.options, self.name_expressions, hosted=self._hosted)
 
     def compile(self, log_stream: Any = None) -> None:
-        self._builds(compiler.settings.unoptimized)
+        self._builds(nvrtc.settings.unoptimized)
 
     def get_function(self, name: str) -> RawKernel:
         kernel = RawKernel.__new__(RawKernel)
@@ -85,7 +102,7 @@ class RawModule:
             names = ", ".join(plain_name(it) for it in build.variables.allocations)
             hint = f"It has {names}." if names else "It has no __device__ or __constant__ variable."
             finding = Finding(
-                "bad-argument", f"the module has no variable named {name}", sources.here(), hint
+                "bad-argument", f"the module has no variable named {name}", user_code.here(), hint
             )
             raise with_finding(CUDADriverError(500), finding)
         whole = memory.UnownedMemory(allocation.address, allocation.data.size, build)
@@ -143,8 +160,8 @@ class RawKernel:
         FUNCTIONS[id(self)] = self
         return id(self)
 
-    def _resources(self) -> assembler.Resources:
-        found = assembler.resources(self._kernel().ptx, self._kernel().entry)
+    def _resources(self) -> ptxas.Resources:
+        found = ptxas.resources(self._kernel().ptx, self._kernel().entry)
         if found is None:
             raise unsupported(f"the attributes of {self.name}, which ptxas could not assemble")
         return found
@@ -168,7 +185,7 @@ class RawKernel:
     def max_dynamic_shared_size_bytes(self, size: int) -> None:
         if not 0 <= size <= (most := limits.MAX_SHARED_BYTES - self.shared_size_bytes):
             message = f"{self.name} asks for {size} bytes of shared memory, and may have {most}"
-            raise with_finding(CUDADriverError(1), Finding("bad-launch", message, sources.here()))
+            raise with_finding(CUDADriverError(1), Finding("bad-launch", message, user_code.here()))
         self._dynamic_limit = size
 
     @property
@@ -200,12 +217,12 @@ class RawKernel:
             arguments.data,
             operator.index(shared_mem or 0),
             (*arguments.arrays, *build.placed_variables(kernel)),
-            sources.here(),
+            user_code.here(),
             DEFAULT_SHARED_BYTES if opted_in is None else opted_in + self.shared_size_bytes,
             cooperative=self.enable_cooperative_groups,
         )
         check_layouts(launch, arguments.scalars)
-        queues.submit(fit_grid(launch), stream_of(stream))
+        streams.submit(fit_grid(launch), stream_of(stream))
 
     def _dim3(self, name: str, extent: Any) -> Dim3:
         if not isinstance(extent, tuple):

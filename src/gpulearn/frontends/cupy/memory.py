@@ -1,4 +1,4 @@
-"""`cupy.cuda`'s raw memory: pointers, copies and pools."""
+"""`cupy.cuda`'s raw memory, on the device and pinned on the host: pointers, copies and pools."""
 
 from __future__ import annotations
 
@@ -11,12 +11,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from gpulearn.device import pinned_memory, pointers, streams
+from gpulearn.device.emulated import GRANULE, TOTAL_MEMORY, current_device, round_up
+from gpulearn.device.oom import with_shortage
+from gpulearn.diagnostics.exceptions import bad_argument
+from gpulearn.emulator.memory import Allocation
 from gpulearn.findings import KernelError
-from gpulearn.frontends import pointers, queues
-from gpulearn.frontends.cupy.ordering import stream_of
-from gpulearn.frontends.device import GRANULE, TOTAL_MEMORY, current_device, round_up
-from gpulearn.frontends.failures import bad_argument
-from gpulearn.frontends.holders.ledger import with_shortage
+from gpulearn.frontends.cupy.stream_order import stream_of
+
+# `cupy.cuda`'s raw memory: pointers, copies and pools.
 
 
 class OutOfMemoryError(MemoryError):
@@ -86,12 +89,12 @@ def copy(
         current_device().count_upload(size)
     elif sides == [True, False]:
         current_device().count_download(size, blocking=stream is None)
-    queues.queue_memcpy(_address(target), _address(source), size, stream, "cuda")
+    streams.queue_memcpy(_address(target), _address(source), size, stream, "cuda")
 
 
 def fill(target: Any, value: int, size: int, stream: int | None = None) -> None:
     bytes_at(target, size, on_device=True)[:] = value & 0xFF
-    queues.queue_memset(_address(target), size, stream, "cuda")
+    streams.queue_memset(_address(target), size, stream, "cuda")
 
 
 class MemoryPointer:
@@ -231,3 +234,46 @@ def using_allocator(allocator: Allocator | None = None) -> Iterator[None]:
         yield
     finally:
         set_allocator(before)
+
+
+# Pinned memory: bytes on the host that a kernel can reach too.
+
+
+class PinnedMemoryPointer(bytearray):
+    _all: ClassVar[weakref.WeakValueDictionary[int, Allocation]] = weakref.WeakValueDictionary()
+
+    def __init__(self, size: int) -> None:
+        super().__init__(round_up(size, GRANULE))
+        self.ptr = ctypes.addressof((ctypes.c_uint8 * len(self)).from_buffer(self))
+        self._mapped = self._all[self.ptr] = current_device().memory.adopt(bytes_at(self.ptr, size))
+        pinned_memory.pin(self.ptr, size)
+        weakref.finalize(self._mapped, pinned_memory.unpin, self.ptr)
+
+    def __int__(self) -> int:
+        return self.ptr
+
+    def size(self) -> int:
+        return len(self)
+
+
+def as_seen_by_kernels(address: int) -> int:
+    """A card uses one address for pinned memory on both sides. The emulator needs two."""
+    for start, allocation in PinnedMemoryPointer._all.items():
+        if 0 <= address - start < allocation.data.size:
+            return allocation.address + address - start
+    return address
+
+
+class PinnedMemoryPool:
+    """Pinned bytes are ordinary bytes here, so there are none to keep."""
+
+    def __init__(self, allocator: Any = None) -> None:
+        self.malloc = PinnedMemoryPointer
+
+    def n_free_blocks(self) -> int:
+        return 0
+
+    def free_all_blocks(self) -> None: ...
+
+
+DEFAULT_PINNED_POOL = PinnedMemoryPool()

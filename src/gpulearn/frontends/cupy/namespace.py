@@ -11,16 +11,14 @@ from typing import Any
 import numpy as np
 
 from gpulearn.frontends.cupy import (
-    compiler,
+    cupyx,
     elementwise,
-    extensions,
-    gaps,
     kernels,
     memory,
-    pinned,
+    missing,
+    nvrtc,
     routines,
     runtime,
-    sampling,
     streams,
 )
 from gpulearn.frontends.cupy.arrays import ndarray
@@ -92,9 +90,9 @@ def _cuda() -> ModuleType:
     )
     device_memory |= dict.fromkeys(("malloc_managed", "malloc_async"), memory.malloc)
     device_memory |= {"MemoryAsyncPool": memory.MemoryPool, "MemoryAsync": memory.Memory}
-    on_host = _picked(pinned, "PinnedMemoryPointer PinnedMemoryPool")
+    on_host = _picked(memory, "PinnedMemoryPointer PinnedMemoryPool")
     on_host |= {
-        "alloc_pinned_memory": pinned.PinnedMemoryPointer,
+        "alloc_pinned_memory": memory.PinnedMemoryPointer,
         "set_pinned_memory_allocator": nothing,
     }
     stream = _picked(streams, "Event ExternalStream Stream get_current_stream get_elapsed_time")
@@ -108,26 +106,26 @@ def _cuda() -> ModuleType:
         "device": (device, r"get_\w+_handle from_pointer"),
         "runtime": (runtime.RUNTIME, runtime.RUNTIME_LACKS),
         "driver": (runtime.DRIVER, runtime.DRIVER_LACKS),
-        "compiler": (_picked(compiler, "CompileException"), r"compile_\w+ \w+Exception"),
+        "compiler": (_picked(nvrtc, "CompileException"), r"compile_\w+ \w+Exception"),
         "nvtx": (ranges | {"available": True}, r"Range(Start|End)"),
         "profiler": (dict.fromkeys(("start", "stop"), nothing), "initialize"),
         **{name: ({}, r"\w+") for name in ("texture", "nvrtc", "cub", "cufft", "nccl", "function")},
     }
-    names = {name: gaps.module(f"cupy.cuda.{name}", *part) for name, part in parts.items()}
+    names = {name: missing.module(f"cupy.cuda.{name}", *part) for name, part in parts.items()}
     others = {
         "is_available": lambda: True,
         "get_local_runtime_version": runtime.RUNTIME["runtimeGetVersion"],
-        "profile": extensions.marked_range,
+        "profile": cupyx.marked_range,
     }
     everything = {**device_memory, **on_host, **stream, **device, **names, **others}
-    return gaps.module("cupy.cuda", everything, _CUDA_LACKING)
+    return missing.module("cupy.cuda", everything, _CUDA_LACKING)
 
 
 def populate(cupy: ModuleType) -> None:
     for name in [name for name in vars(cupy) if not name.startswith("__")]:
         delattr(cupy, name)
     ndarray.device = memory.MemoryPointer.device = memory.BaseMemory.device = streams.Device()
-    tricks = gaps.module("cupy.lib.stride_tricks", {}, find=from_module(np.lib.stride_tricks))
+    tricks = missing.module("cupy.lib.stride_tricks", {}, find=from_module(np.lib.stride_tricks))
     testing = {"shaped_arange": _shaped_arange, "shaped_random": _shaped_random}
     testing_lacks = (
         r"(for|numpy_cupy|shaped|generate)_\w+ assert_array_list_equal parameterize product"
@@ -141,23 +139,23 @@ def populate(cupy: ModuleType) -> None:
         "is_available": lambda: True,
         "show_config": lambda: print("CuPy's stand-in, on gpulearn's emulator"),
         "get_default_memory_pool": lambda: memory.DEFAULT_POOL,
-        "get_default_pinned_memory_pool": lambda: pinned.DEFAULT_PINNED_POOL,
+        "get_default_pinned_memory_pool": lambda: memory.DEFAULT_PINNED_POOL,
         "cuda": _cuda(),
-        "lib": gaps.module("cupy.lib", {"stride_tricks": tricks}),
-        "linalg": gaps.module("cupy.linalg", {}, find=from_module(np.linalg)),
-        "fft": gaps.module("cupy.fft", {}, "config", from_module(np.fft)),
-        "random": gaps.module(
-            "cupy.random", sampling.NAMES, "BitGenerator reset_states", sampling.find
+        "lib": missing.module("cupy.lib", {"stride_tricks": tricks}),
+        "linalg": missing.module("cupy.linalg", {}, find=from_module(np.linalg)),
+        "fft": missing.module("cupy.fft", {}, "config", from_module(np.fft)),
+        "random": missing.module(
+            "cupy.random", routines.RANDOM_NAMES, "BitGenerator reset_states", routines.find
         ),
-        "testing": gaps.module("cupy.testing", testing, testing_lacks, _assertion),
-        "typing": gaps.module("cupy.typing", {}, find=lambda name: getattr(np.typing, name)),
-        "exceptions": gaps.module("cupy.exceptions", {}, find=from_module(np.exceptions)),
-        "polynomial": gaps.module("cupy.polynomial", {}, r"\w+"),
-        "cublas": gaps.module("cupy.cublas", {}, r"\w+"),
-        "poly1d": gaps.Missing("cupy.poly1d"),
-        "_core": gaps.module("cupy._core", {"ndarray": ndarray}, r"\w+"),
+        "testing": missing.module("cupy.testing", testing, testing_lacks, _assertion),
+        "typing": missing.module("cupy.typing", {}, find=lambda name: getattr(np.typing, name)),
+        "exceptions": missing.module("cupy.exceptions", {}, find=from_module(np.exceptions)),
+        "polynomial": missing.module("cupy.polynomial", {}, r"\w+"),
+        "cublas": missing.module("cupy.cublas", {}, r"\w+"),
+        "poly1d": missing.Missing("cupy.poly1d"),
+        "_core": missing.module("cupy._core", {"ndarray": ndarray}, r"\w+"),
     }
-    names["_util"] = gaps.module("cupy._util", {"memoize": names["memoize"]}, r"\w+")
+    names["_util"] = missing.module("cupy._util", {"memoize": names["memoize"]}, r"\w+")
     names["__all__"] = [it for it in {*np.__all__, *names} if not it.startswith("_")]
     ndarray.__module__ = "cupy"  # scripts print it, and libraries test it
-    gaps.fill(cupy, names, _LACKING, from_module(np))
+    missing.fill(cupy, names, _LACKING, from_module(np))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.frontends import placeholders
+from gpulearn.device import placeholders
 from gpulearn.frontends.cupy import arrays, routines
 from gpulearn.frontends.cupy.arrays import ndarray
 

@@ -1,4 +1,4 @@
-"""CuPy's array routines. Most are NumPy's, on device arrays; these are the ones that differ."""
+"""CuPy's array routines and `cupy.random`, where they differ from NumPy's."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.frontends import capsules, queues
-from gpulearn.frontends.cupy import arrays, ordering
+from gpulearn.device import interop, streams
+from gpulearn.device.emulated import current_device
+from gpulearn.frontends.cupy import arrays, stream_order
 from gpulearn.frontends.cupy.arrays import ndarray, on_device
-from gpulearn.frontends.device import current_device
+
+# CuPy's array routines. Most are NumPy's, on device arrays; these are the ones that differ.
 
 # These ask about an array or a type, or work on the host, so their answers stay there.
 _QUESTIONS = (
@@ -43,7 +45,7 @@ def array(
     values = np.array(obj, dtype, copy=None, **options)
     placed = arrays.place(values, keep_order=values.flags.f_contiguous)
     current_device().count_upload(placed.nbytes)
-    ordering.note_upload(placed, None, None, blocks=blocking)
+    stream_order.note_upload(placed, None, None, blocks=blocking)
     return placed
 
 
@@ -66,8 +68,8 @@ def asnumpy(
 
 
 def from_dlpack(source: Any, *, device: Any = None, copy: bool | None = None) -> ndarray:
-    queues.wait_for_producer(source, ordering.stream_of(None))
-    shared = capsules.device_array(source)
+    streams.wait_for_producer(source, stream_order.stream_of(None))
+    shared = interop.device_array(source)
     if shared is None:
         raise ValueError("The DLPack tensor is not on the device, or has been consumed")
     return array(shared, copy=copy)
@@ -164,4 +166,64 @@ NAMES = {
     **{"Inf": np.inf, "Infinity": np.inf, "infty": np.inf, "NINF": -np.inf, "PINF": np.inf},
     **{"NaN": np.nan, "NAN": np.nan, "float_": np.float64, "complex_": np.complex128},
     **{"product": on_device(np.prod), "round_": on_device(np.round)},
+}
+
+
+# `cupy.random`, on NumPy's generators. The distributions are CuPy's, and the values are not.
+
+_TAKE_A_DTYPE = ("randint", "integers")
+
+
+def _sampler(generator: Any, name: str) -> Callable[..., Any]:
+    """CuPy's samplers take a `dtype` where NumPy's do not."""
+    draw = getattr(generator, name)
+
+    def sample(*arguments: Any, dtype: Any = None, **options: Any) -> Any:
+        takes_dtype = name in _TAKE_A_DTYPE or "out" in options
+        if dtype is not None and takes_dtype:
+            options["dtype"] = dtype
+        values = draw(*arguments, **options)
+        return values if values is None or isinstance(values, bytes) else np.asarray(values, dtype)
+
+    return on_device(sample, allow_host=True)
+
+
+class _Samplers:
+    _generator: Any
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _sampler(self._generator, name)
+
+
+class RandomState(_Samplers):
+    def __init__(self, seed: Any = None, method: Any = None) -> None:
+        self._generator = np.random.RandomState()
+        self.seed(seed)
+
+    def seed(self, seed: Any = None) -> None:
+        """It may have 64 bits."""
+        self._generator.seed(None if seed is None else divmod(int(seed), 1 << 32))
+
+
+class Generator(_Samplers):
+    def __init__(self, seed: Any = None) -> None:
+        self._generator = np.random.default_rng(getattr(seed, "_generator", seed))
+
+
+_states = [RandomState()]
+
+
+def find(name: str) -> Callable[..., Any]:
+    name = "random_sample" if name in ("sample", "ranf") else name
+    getattr(_states[0], name)
+    return lambda *arguments, **options: getattr(_states[0], name)(*arguments, **options)
+
+
+RANDOM_NAMES = {
+    "RandomState": RandomState,
+    **dict.fromkeys(("Generator", "default_rng", "XORWOW", "MRG32k3a", "Philox4x3210"), Generator),
+    "get_random_state": lambda: _states[0],
+    "set_random_state": lambda state: _states.__setitem__(0, state),
 }

@@ -5,21 +5,21 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from gpulearn.analysis.cards import EMULATED
-from gpulearn.analysis.occupancy import occupancy
+from gpulearn import target
+from gpulearn.device import emulated as card
+from gpulearn.device.emulated import current_device
+from gpulearn.diagnostics.exceptions import unsupported
 from gpulearn.emulator import launch as limits
-from gpulearn.frontends import datasheet
-from gpulearn.frontends import device as card
-from gpulearn.frontends.cupy import compiler, memory
-from gpulearn.frontends.device import current_device
-from gpulearn.frontends.failures import unsupported
+from gpulearn.frontends.cupy import memory, nvrtc
+from gpulearn.profiler.occupancy import occupancy
+from gpulearn.target import EMULATED
 
 # Beyond the limits that all the libraries share: an A100's, which scripts print.
 _DATASHEET = {
-    "ClockRate": datasheet.CLOCK_KHZ,
-    "MemoryClockRate": datasheet.MEMORY_CLOCK_KHZ,
-    "GlobalMemoryBusWidth": datasheet.MEMORY_BUS_BITS,
-    "L2CacheSize": datasheet.L2_BYTES,
+    "ClockRate": target.CLOCK_KHZ,
+    "MemoryClockRate": target.MEMORY_CLOCK_KHZ,
+    "GlobalMemoryBusWidth": target.MEMORY_BUS_BITS,
+    "L2CacheSize": target.L2_BYTES,
     "TotalConstantMemory": 64 << 10,
     "ReservedSharedMemoryPerBlock": 1024,
     "ComputeMode": 0,
@@ -129,7 +129,7 @@ def _memset(ptr: int, value: int, size: int, stream: int = 0) -> None:
 
 
 def _version() -> int:
-    major, minor = compiler.version()
+    major, minor = nvrtc.version()
     return 1000 * major + 10 * minor
 
 

@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable
 from typing import Any, Self
 
-from gpulearn.analysis.streams import DEFAULT, HOST, PER_THREAD, Clock, new_stream
-from gpulearn.frontends import device as card
-from gpulearn.frontends import queues
+from gpulearn.device import emulated as card
+from gpulearn.device import streams
+from gpulearn.device.emulated import current_device
 from gpulearn.frontends.cupy import runtime
-from gpulearn.frontends.cupy.gaps import Partial
-from gpulearn.frontends.device import current_device
+from gpulearn.frontends.cupy.missing import Partial
+from gpulearn.sanitizer.streams import DEFAULT, HOST, PER_THREAD, Clock, new_stream
 
 
 class Device(Partial):
@@ -149,11 +149,11 @@ class Stream(Partial):
         return False
 
     def launch_host_func(self, callback: Callable[[Any], None], arg: Any) -> None:
-        queues.host_waits(self.ptr)
+        streams.host_waits(self.ptr)
         callback(arg)
 
     def add_callback(self, callback: Callable[[Stream, int, Any], None], arg: Any) -> None:
-        queues.host_waits(self.ptr)
+        streams.host_waits(self.ptr)
         callback(self, 0, arg)
 
 

@@ -10,20 +10,29 @@ from numba import cuda
 
 from gpulearn.frontends.numba import (
     arguments,
-    caching,
-    compiling,
+    array_names,
+    compiler,
     driver,
-    indexing,
+    instrumentation,
     kernels,
+    launch_errors,
     loading,
-    misuse,
-    naming,
 )
 
 
 @functools.cache
 def install() -> None:
-    for part in (driver, compiling, caching, indexing, naming, loading, arguments, misuse, kernels):
+    for part in (
+        driver,
+        compiler,
+        compiler,
+        instrumentation,
+        array_names,
+        loading,
+        arguments,
+        launch_errors,
+        kernels,
+    ):
         part.install()
 
 

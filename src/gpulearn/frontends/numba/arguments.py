@@ -13,12 +13,12 @@ from numba.cuda import dispatcher, types
 from numba.cuda.cudadrv import devicearray
 from numba.cuda.typing import typeof
 
+from gpulearn.device import streams
+from gpulearn.device.interop import dtype_named
+from gpulearn.diagnostics.exceptions import bad_argument, with_finding
 from gpulearn.emulator.launch import Array
 from gpulearn.findings import KernelError
-from gpulearn.frontends import queues
-from gpulearn.frontends.arrays import dtype_named
-from gpulearn.frontends.failures import bad_argument, with_finding
-from gpulearn.frontends.numba.misuse import check_array
+from gpulearn.frontends.numba.launch_errors import check_array
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _view_on_device(
     if type(value).__module__.startswith("torch") and not value.is_cuda:
         hint = 'Make the tensor with device="cuda", or move it with .cuda().'
         raise KernelError(bad_argument("a tensor in host memory was passed to a kernel", hint))
-    queues.wait_for_producer(value, int(stream.handle) if stream else 0)
+    streams.wait_for_producer(value, int(stream.handle) if stream else 0)
     array, is_copy = devicearray.auto_device(value, stream, copy, user_explicit)
     return _View(_typed_as(value, array)), is_copy
 

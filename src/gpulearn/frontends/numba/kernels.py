@@ -13,13 +13,14 @@ from cuda.core._utils.cuda_utils import CUDAError
 from numba.cuda import config, dispatcher
 from numba.cuda.memory_management import nrt
 
+from gpulearn import user_code
+from gpulearn.device import streams
+from gpulearn.diagnostics.exceptions import with_finding
 from gpulearn.emulator.launch import Launch
 from gpulearn.findings import Finding, KernelError
-from gpulearn.frontends import queues, sources
-from gpulearn.frontends.failures import with_finding
 from gpulearn.frontends.numba.arguments import Named, Pointer, as_bytes
+from gpulearn.frontends.numba.launch_errors import parameter_names, wrong_count
 from gpulearn.frontends.numba.loading import LoadedKernel
-from gpulearn.frontends.numba.misuse import parameter_names, wrong_count
 
 _RAISED = re.compile(
     r"(?:In function .*?, file (?P<file>.*), line (?P<line>\d+), )?"
@@ -40,12 +41,12 @@ def _emulate(stream: Any, shape: Any, loaded: LoadedKernel, *words: Any) -> None
     arrays = tuple(word.describe() for word in words if isinstance(word, Pointer))
     if not isinstance(shape.shmem_size, Integral):
         message = f"{loaded.code.name}: shared bytes must be an integer, got {shape.shmem_size!r}"
-        raise with_finding(TypeError(message), Finding("bad-launch", message, sources.here()))
+        raise with_finding(TypeError(message), Finding("bad-launch", message, user_code.here()))
     arguments, shared_bytes = tuple(map(as_bytes, words)), int(shape.shmem_size)
     arrays += loaded.module.variables
-    launch = Launch(loaded.code, grid, block, arguments, shared_bytes, arrays, sources.here())
+    launch = Launch(loaded.code, grid, block, arguments, shared_bytes, arrays, user_code.here())
     try:
-        queues.submit(
+        streams.submit(
             replace(launch, cooperative=loaded.is_cooperative), int(stream.handle) if stream else 0
         )
     except KernelError as error:
@@ -76,9 +77,9 @@ def _raised_in(kernel: str, error: Exception, raised: re.Match[str]) -> Finding:
     who = f"block ({block}), thread ({thread})"
     # Numba makes the name absolute, even that of a notebook's cell.
     file = raised["file"] or ""
-    file = next((it for it in sources.registered if file.endswith(f"/{it}")), file)
-    own = file and sources.is_users(file)
-    places = (sources.location(file, int(raised["line"]), who),) if own else sources.here()
+    file = next((it for it in user_code.registered if file.endswith(f"/{it}")), file)
+    own = file and user_code.is_users(file)
+    places = (user_code.location(file, int(raised["line"]), who),) if own else user_code.here()
     message = f"{kernel} raised {type(error).__name__}{raised['text']}"
     return Finding("exception", message if own else f"{message}, in {who}", places)
 

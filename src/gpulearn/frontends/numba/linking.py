@@ -12,15 +12,74 @@ from numba.cuda.cudadrv import driver as numba_driver
 from numba.cuda.cudadrv import nvrtc, runtime
 from numba.cuda.memory_management import nrt
 
+from gpulearn import user_code
+from gpulearn.device.emulated import COMPUTE_CAPABILITY
+from gpulearn.diagnostics.exceptions import unsupported, with_finding
 from gpulearn.emulator.launch import Source
 from gpulearn.findings import Finding, Location
-from gpulearn.frontends import sources
-from gpulearn.frontends.device import COMPUTE_CAPABILITY
-from gpulearn.frontends.failures import unsupported, with_finding
-from gpulearn.frontends.numba.merging import DefinedTwiceError, external_functions, merge
+from gpulearn.ptx.linking import DefinedTwiceError, external_functions, merge
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import Instruction, Symbol
 from gpulearn.storage import cached
+
+# Defines the two functions behind `cuda.cg.this_grid()`, which a GPU links from cudadevrt.
+#
+# That library holds only machine code. This is the usual counter barrier, in the workspace whose
+# address the driver puts in `%envreg1` and `%envreg2` for a cooperative launch. The counter only
+# grows, and the barrier opens each time that it reaches a multiple of the number of blocks.
+
+GRID_SYNC_PTX = """
+.version 7.0
+.target sm_80
+.address_size 64
+
+.visible .func (.param .b64 handle) cudaCGGetIntrinsicHandle(.param .b32 scope)
+{
+    .reg .b32 %high, %low;
+    .reg .b64 %workspace;
+    mov.u32 %high, %envreg1;
+    mov.u32 %low, %envreg2;
+    mov.b64 %workspace, {%low, %high};
+    st.param.b64 [handle], %workspace;
+    ret;
+}
+
+.visible .func (.param .b32 status) cudaCGSynchronize(.param .b64 handle, .param .b32 flags)
+{
+    .reg .pred %p;
+    .reg .b32 %x, %y, %z, %blocks, %goal, %count;
+    .reg .b64 %workspace;
+    bar.sync 0;
+    mov.u32 %x, %tid.x;
+    mov.u32 %y, %tid.y;
+    mov.u32 %z, %tid.z;
+    or.b32 %x, %x, %y;
+    or.b32 %x, %x, %z;
+    setp.ne.u32 %p, %x, 0;
+    @%p bra $OPEN;
+    mov.u32 %x, %nctaid.x;
+    mov.u32 %y, %nctaid.y;
+    mov.u32 %z, %nctaid.z;
+    mul.lo.u32 %blocks, %x, %y;
+    mul.lo.u32 %blocks, %blocks, %z;
+    ld.param.b64 %workspace, [handle];
+    atom.add.release.gpu.u32 %count, [%workspace+4], 1;
+    div.u32 %goal, %count, %blocks;
+    mad.lo.u32 %goal, %goal, %blocks, %blocks;
+$WAIT:
+    ld.acquire.gpu.u32 %count, [%workspace+4];
+    setp.lt.u32 %p, %count, %goal;
+    @%p bra $WAIT;
+$OPEN:
+    bar.sync 0;
+    mov.u32 %x, 0;
+    st.param.b32 [status], %x;
+    ret;
+}
+"""
+
+
+# Gathers the PTX of a kernel and of all that it links: CUDA C++, PTX files and Numba's helpers.
 
 # A card's driver and its device runtime supply these, so they are no mistake of the user's.
 _BUILT_IN = re.compile(r"vprintf|malloc|free|__assertfail|_*cuda\w+")
@@ -40,7 +99,7 @@ class _Gatherer(numba_driver._Linker):
     def add_cu_file(self, path: str) -> None:
         file = Path(path).resolve()
         source = Source(str(file), str(file), file.read_text(errors="replace"))
-        if sources.is_users(source.file):
+        if user_code.is_users(source.file):
             self.sources.append(source)
         self.add_cu(source.text, source.file)
 
@@ -57,7 +116,9 @@ class _Gatherer(numba_driver._Linker):
 
         # The key could not tell when a header of the user's changes.
         headers = [Path(nrt.get_include(), it) for it in re.findall(r'#\s*include\s*"(.*?)"', text)]
-        are_numbas = all(it.exists() and not sources.is_users(str(it.resolve())) for it in headers)
+        are_numbas = all(
+            it.exists() and not user_code.is_users(str(it.resolve())) for it in headers
+        )
         if config.CUDA_NVRTC_EXTRA_SEARCH_PATHS or not are_numbas:
             self.add_ptx(compile_())
         else:
@@ -82,7 +143,7 @@ def _first_error(log: str, name: str, known: list[Source]) -> Finding | None:
         return None
     own = [it.locate(int(match[2])) for it in known if it.file == name and name.endswith(match[1])]
     where = "" if own else f" (line {match[2]} of {match[1]})"
-    return Finding("compile-error", f"NVRTC: {match[3]}{where}", tuple(own) or sources.here())
+    return Finding("compile-error", f"NVRTC: {match[3]}{where}", tuple(own) or user_code.here())
 
 
 def link(library: Any) -> tuple[str, tuple[Source, ...]]:
@@ -138,5 +199,5 @@ def find_call(
 
 
 def _link_error(message: str, places: tuple[Location, ...] = (), hint: str = "") -> Exception:
-    finding = Finding("compile-error", f"Linker: {message}", places or sources.here(), hint)
+    finding = Finding("compile-error", f"Linker: {message}", places or user_code.here(), hint)
     return with_finding(numba_driver.LinkerError(message), finding)

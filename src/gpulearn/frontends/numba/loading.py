@@ -13,19 +13,20 @@ from numba.cuda.cudadrv import devices
 from numba.cuda.cudadrv import driver as numba_driver
 from numba.cuda.memory_management import nrt
 
-from gpulearn.analysis.cards import EMULATED
-from gpulearn.analysis.occupancy import occupancy, warps_that_fit
+from gpulearn import user_code
+from gpulearn.device import local_arrays
+from gpulearn.device.pointers import ModuleVariables
+from gpulearn.diagnostics.exceptions import unsupported
 from gpulearn.emulator.launch import MAX_BLOCK_THREADS, WARP, Array, Kernel, Source
-from gpulearn.frontends import local_arrays, sources
-from gpulearn.frontends.failures import unsupported
-from gpulearn.frontends.numba import indexing, linking, naming
-from gpulearn.frontends.numba.grid_sync import GRID_SYNC_PTX
-from gpulearn.frontends.numba.merging import merge
-from gpulearn.frontends.variables import ModuleVariables
-from gpulearn.ptx.assembler import resources, with_register_cap
-from gpulearn.ptx.marks import if_marked
+from gpulearn.frontends.numba import array_names, instrumentation, linking
+from gpulearn.frontends.numba.linking import GRID_SYNC_PTX
+from gpulearn.profiler.occupancy import occupancy, warps_that_fit
+from gpulearn.ptx.instrumentation import if_marked
+from gpulearn.ptx.linking import merge
 from gpulearn.ptx.parser import parse
+from gpulearn.ptx.ptxas import resources, with_register_cap
 from gpulearn.ptx.syntax import PtxError
+from gpulearn.target import EMULATED
 
 
 class LoadedModule:
@@ -108,7 +109,7 @@ def _link(library: Any) -> tuple[str, tuple[Source, ...]]:
 
 def _instrumented(library: Any) -> str:
     """Compile the second build. It is empty if it would show nothing."""
-    modules = indexing.instrumented_ir(library.llvm_strs)
+    modules = instrumentation.instrumented_ir(library.llvm_strs)
     if not modules:
         return ""
     twin = object.__new__(type(library))  # `copy` would serialize it, and refuse linked files
@@ -121,9 +122,9 @@ def _load(library: Any, function: Any) -> LoadedKernel:
     ptx, linked = _link(library)
     if library._max_registers:
         ptx = with_register_cap(ptx, int(library._max_registers))
-    files = sources.python_sources(parse(ptx).files, function.__code__.co_filename) + linked
+    files = user_code.python_sources(parse(ptx).files, function.__code__.co_filename) + linked
     linking.check_references(ptx, entry, files)
-    declared = naming.declared_in(library)
+    declared = array_names.declared_in(library)
     local = [it.array for it in declared if it.space == "local"]
     ptx, arrays = local_arrays.separate(ptx, entry, local, files)
     arrays += _told_apart([it.array for it in declared if it.space == "shared"])

@@ -1,18 +1,185 @@
-"""PyTorch's caching allocator, with its default settings and one stream: its cache and its caps."""
+"""Models PyTorch's caching allocator, with its default settings and one stream."""
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import itertools
 import threading
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 
-from gpulearn.frontends.device import GRANULE, TOTAL_MEMORY, current_device, round_up
-from gpulearn.frontends.holders.ledger import UNLABELLED, Label, with_shortage
-from gpulearn.frontends.torch.segments import LARGEST_SMALL, Block, Pool, segment_for
-from gpulearn.frontends.torch.statistics import Statistics
+from gpulearn.device.emulated import GRANULE, TOTAL_MEMORY, current_device, round_up
+from gpulearn.device.oom import UNLABELLED, Label, with_shortage
+
+# How PyTorch's caching allocator cuts the segments that it gets from the driver into blocks.
+#
+# The sizes and rules are its defaults, from c10/cuda/CUDACachingAllocator.cpp.
+
+MIB = 1 << 20
+LARGEST_SMALL = MIB  # requests up to this size have a pool of their own
+SMALL_SEGMENT = 2 * MIB
+SHARED_SEGMENT = 20 * MIB
+LEAST_UNSHARED = 10 * MIB  # from this size on, a new segment is made to measure
+
+
+def segment_for(size: int) -> int:
+    """What is asked of the driver when no cached block is large enough."""
+    if size <= LARGEST_SMALL:
+        return SMALL_SEGMENT
+    return SHARED_SEGMENT if size < LEAST_UNSHARED else round_up(size, 2 * MIB)
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """A piece of a segment, linked to its neighbours there. It is free if `requested` is 0."""
+
+    address: int
+    size: int
+    before: Block | None = None
+    after: Block | None = None
+    requested: int = 0
+
+    @property
+    def is_split(self) -> bool:
+        return self.before is not None or self.after is not None
+
+
+def _order(block: Block) -> tuple[int, int]:
+    return block.size, block.address
+
+
+class Pool:
+    """The free blocks of one class of sizes. `pieces` are those in segments that are in use."""
+
+    def __init__(self, least_remainder: int) -> None:
+        self._least_remainder = least_remainder
+        self._free: list[Block] = []
+        self.pieces = self.piece_bytes = 0
+
+    def add(self, block: Block) -> None:
+        bisect.insort(self._free, block, key=_order)
+        self._count(block, 1)
+
+    def _remove(self, block: Block) -> None:
+        del self._free[bisect.bisect_left(self._free, _order(block), key=_order)]
+        self._count(block, -1)
+
+    def _count(self, block: Block, sign: int) -> None:
+        if block.is_split:
+            self.pieces += sign
+            self.piece_bytes += sign * block.size
+
+    def best_fit(self, size: int) -> Block | None:
+        index = bisect.bisect_left(self._free, (size, 0), key=_order)
+        return self._free[index] if index < len(self._free) else None
+
+    def take(self, block: Block, requested: int) -> None:
+        """Hand out the front of a free block. A remainder too small to keep goes with it."""
+        self._remove(block)
+        block.requested, size = requested, round_up(requested, GRANULE)
+        if block.size - size >= self._least_remainder:
+            rest = Block(block.address + size, block.size - size, block, block.after)
+            if block.after:
+                block.after.before = rest
+            block.size, block.after = size, rest
+            self.add(rest)
+
+    def give_back(self, block: Block) -> None:
+        block.requested = 0
+        if (after := block.after) and not after.requested:
+            self._remove(after)
+            _join(block, after)
+        if (before := block.before) and not before.requested:
+            self._remove(before)
+            _join(before, block)
+            block = before
+        self.add(block)
+
+    def whole_segments(self) -> list[Block]:
+        return [block for block in self._free if not block.is_split]
+
+    def drop_whole_segments(self) -> list[Block]:
+        whole = self.whole_segments()
+        self._free = [block for block in self._free if block.is_split]
+        return whole
+
+
+def _join(first: Block, second: Block) -> None:
+    first.size, first.after = first.size + second.size, second.after
+    if second.after:
+        second.after.before = first
+
+
+# The figures behind `torch.cuda.memory_stats`.
+
+POOLS = ("small_pool", "large_pool")
+COUNTS = ("allocation", "segment", "inactive_split")
+SUMS = ("allocated_bytes", "reserved_bytes", "inactive_split_bytes", "requested_bytes")
+# A block that is freed is free at once here, since no stream can still be using it.
+SAME = {"active": "allocation", "active_bytes": "allocated_bytes"}
+EVENTS = ("num_alloc_retries", "num_ooms", "num_device_alloc", "num_device_free")
+
+
+class Gauge:
+    def __init__(self) -> None:
+        self.current = self.peak = self.allocated = self.freed = 0
+
+    def add(self, change: int) -> None:
+        self.current += change
+        if change < 0:
+            self.freed -= change
+        else:
+            self.allocated += change
+            if self.current > self.peak:
+                self.peak = self.current
+
+
+class Statistics:
+    def __init__(self) -> None:
+        self._gauges = {
+            pool: {name: Gauge() for name in (*COUNTS, *SUMS)} for pool in ("all", *POOLS)
+        }
+        self.events = Counter[str]()
+
+    def current(self, name: str, pool: str = "all") -> int:
+        return self._gauges[pool][name].current
+
+    def add(self, pool: str, **changes: int) -> None:
+        whole, part = self._gauges["all"], self._gauges[pool]
+        for name, change in changes.items():
+            if change:
+                whole[name].add(change)
+                part[name].add(change)
+
+    def _all(self) -> list[Gauge]:
+        return [gauge for gauges in self._gauges.values() for gauge in gauges.values()]
+
+    def reset_peaks(self) -> None:
+        """The device's own peak stays: a script must not be able to hide it from a report."""
+        for gauge in self._all():
+            gauge.peak = gauge.current
+
+    def reset_totals(self) -> None:
+        self.events.clear()
+        for gauge in self._all():
+            gauge.allocated = gauge.freed = 0
+
+    def report(self) -> dict[str, Any]:
+        report: dict[str, Any] = {
+            name: {pool: dict(vars(it[SAME.get(name, name)])) for pool, it in self._gauges.items()}
+            for name in (*COUNTS, *SUMS, *SAME)
+        }
+        report |= {name: self.events[name] for name in EVENTS}
+        report |= {name: vars(Gauge()) for name in ("oversize_allocations", "oversize_segments")}
+        return report | {"max_split_size": -1}
+
+
+# PyTorch's caching allocator, with its default settings and one stream: its cache and its caps.
 
 ADVICE = (
     "If reserved but unallocated memory is large try setting "

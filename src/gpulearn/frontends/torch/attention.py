@@ -13,10 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpulearn.frontends.device import current_device
-from gpulearn.frontends.torch import flops, randomness
+from gpulearn.device.emulated import current_device
+from gpulearn.frontends.torch import counters, rng
 from gpulearn.frontends.torch.context import unobserved
-from gpulearn.frontends.torch.residence import is_on_device, place, readable, tensors_in
+from gpulearn.frontends.torch.placement import is_on_device, place, readable, tensors_in
 from gpulearn.frontends.torch.schemas import describe
 
 ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
@@ -31,7 +31,7 @@ def _unfused(inputs: list[Tensor], mask: Tensor | None, options: dict[str, Any])
         return torch._scaled_dot_product_attention_math(*inputs, mask, **options)[0]
 
 
-def _account(results: list[Tensor], formula: flops.Formula, inputs: list[Tensor]) -> None:
+def _account(results: list[Tensor], formula: counters.Formula, inputs: list[Tensor]) -> None:
     for result in results:
         place(result.untyped_storage(), "attention", result)
     work = formula(dict(zip(("query", "key", "value"), inputs, strict=True)), None)
@@ -49,9 +49,9 @@ class FusedAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, options: dict[str, Any], mask: Tensor | None, *inputs: Tensor) -> Tensor:
         ctx.options, ctx.random_state = options, torch.cuda.get_rng_state()
-        with readable([inputs, mask]), unobserved(), randomness.drawing_on_device():
+        with readable([inputs, mask]), unobserved(), rng.drawing_on_device():
             output = _unfused(list(inputs), mask, options).clone()
-            _account([output], flops.ATTENTION_FORWARD, list(inputs))
+            _account([output], counters.ATTENTION_FORWARD, list(inputs))
         ctx.save_for_backward(output, mask, *inputs)  # the output too, as a card's kernel does
         return output
 
@@ -63,7 +63,7 @@ class FusedAttention(torch.autograd.Function):
             inputs = [tensor.detach().requires_grad_() for tensor in saved]
             output = _unfused(inputs, mask, ctx.options)
             gradients = [each.clone() for each in torch.autograd.grad(output, inputs, gradient)]
-            _account(gradients, flops.ATTENTION_BACKWARD, inputs)
+            _account(gradients, counters.ATTENTION_BACKWARD, inputs)
         return None, None, *gradients
 
 

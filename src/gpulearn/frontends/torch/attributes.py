@@ -11,11 +11,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.dlpack import DLDeviceType
 
-from gpulearn.frontends.device import current_device
-from gpulearn.frontends.torch import interchange, transfers
+from gpulearn.device.emulated import current_device
+from gpulearn.frontends.torch import interop, transfers
 from gpulearn.frontends.torch.context import unobserved
-from gpulearn.frontends.torch.naming import CARD
-from gpulearn.frontends.torch.residence import readable
+from gpulearn.frontends.torch.placement import CARD, readable
 
 
 class _LabelledAsCard(TorchFunctionMode):
@@ -82,10 +81,10 @@ ANSWERS: dict[Any, Callable[..., Any]] = {
     Tensor.is_cpu.__get__: lambda tensor: False,
     Tensor.get_device: lambda tensor: 0,
     torch.get_device: lambda tensor: 0,
-    Tensor.data_ptr: interchange.data_pointer,
-    Tensor.__cuda_array_interface__.__get__: interchange.array_interface,
+    Tensor.data_ptr: interop.data_pointer,
+    Tensor.__cuda_array_interface__.__get__: interop.array_interface,
     Tensor.__dlpack_device__: lambda tensor: (DLDeviceType.kDLCUDA, 0),
-    Tensor.__dlpack__: interchange.export,
+    Tensor.__dlpack__: interop.export,
     Tensor.__repr__: to_text,
     Tensor.__format__: _format,
     Tensor.tolist: tolist,

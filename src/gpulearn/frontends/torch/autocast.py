@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from gpulearn.frontends.torch.residence import is_on_device, tensors_in
+from gpulearn.frontends.torch.placement import is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import describe
 
 KEY = torch._C.DispatchKey.AutocastCUDA

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gpulearn.frontends.torch.residence import is_on_device, tensors_in
+from gpulearn.frontends.torch.placement import is_on_device, tensors_in
 
 
 class Call(NamedTuple):

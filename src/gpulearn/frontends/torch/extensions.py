@@ -9,7 +9,7 @@ from typing import Any
 
 from torch.utils import cpp_extension
 
-from gpulearn.frontends.failures import unsupported
+from gpulearn.diagnostics.exceptions import unsupported
 
 
 def _host_only(load: Callable[..., Any]) -> Callable[..., Any]:

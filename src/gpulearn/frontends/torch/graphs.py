@@ -17,16 +17,16 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_map_only
 
+from gpulearn.device import streams as device_streams
+from gpulearn.device.emulated import current_device
+from gpulearn.diagnostics.exceptions import unsupported
 from gpulearn.emulator.launch import Launch
 from gpulearn.findings import Finding, Location
-from gpulearn.frontends import queues
-from gpulearn.frontends.device import current_device
-from gpulearn.frontends.failures import unsupported
-from gpulearn.frontends.sources import blamed_place
-from gpulearn.frontends.torch import ordering, residence, streams, transfers
+from gpulearn.frontends.torch import placement, stream_order, streams, transfers
 from gpulearn.frontends.torch.context import results_on, unobserved
-from gpulearn.frontends.torch.residence import bytes_of, is_on_device, tensors_in
+from gpulearn.frontends.torch.placement import bytes_of, is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import UNINITIALISED, describe
+from gpulearn.user_code import blamed_place
 
 _capturing: list[CUDAGraph] = []
 _pools = itertools.count(1)
@@ -89,14 +89,14 @@ class CUDAGraph:
     def _capture(self) -> Iterator[None]:
         device = current_device()
         launch = device.launch
-        before = [(it, bytes_of(it).copy()) for it in residence.storages()]
+        before = [(it, bytes_of(it).copy()) for it in placement.storages()]
         # One that cannot be resized may be on loan from another library, which keeps it alive.
         self._older = {it._cdata for it, _ in before if it.resizable()}
 
         def keep(it: Launch) -> None:
             if it.kernel.language != "triton":  # the others do not follow PyTorch's stream
                 raise unsupported("capturing a Numba or CuPy kernel in a CUDA graph")
-            self._steps.append(lambda: queues.submit(it, ordering.stream_for_work()))
+            self._steps.append(lambda: device_streams.submit(it, stream_order.stream_for_work()))
             launch(it)
 
         _capturing.append(self)
@@ -108,7 +108,7 @@ class CUDAGraph:
             _capturing.pop()
             with unobserved():
                 for tensor in self._made:
-                    residence.poison_from(tensor.untyped_storage())
+                    placement.poison_from(tensor.untyped_storage())
             self._mark_results()
             for storage, content in before:
                 if storage.nbytes() == content.size:
@@ -118,7 +118,7 @@ class CUDAGraph:
         """Arrange a finding for a script that reads a result before the first replay."""
         if schedule := current_device().schedule:
             for tensor, place in zip(self._made, self._places, strict=True):
-                region = ordering.region_of(tensor)
+                region = stream_order.region_of(tensor)
                 finding = Finding(
                     "uninitialized-read",
                     "a graph's result is read before the graph has been replayed",
@@ -135,7 +135,7 @@ class CUDAGraph:
                 for it in filter(_Input.is_freed, self._inputs.values()):
                     schedule.report(it.finding())
             for tensor in self._made:
-                schedule.suspects.clear(ordering.region_of(tensor).memory)
+                schedule.suspects.clear(stream_order.region_of(tensor).memory)
         for step in self._steps:
             step()
 
@@ -196,7 +196,7 @@ def _run_again(
             result = func(*args, **kwargs)
         for old, new in zip(made, tensors_in([result]), strict=False):
             bytes_of(old.untyped_storage())[:] = bytes_of(new.untyped_storage())
-            ordering.note_replayed(describe(func).name, old, new)
+            stream_order.note_replayed(describe(func).name, old, new)
 
 
 @contextlib.contextmanager

@@ -8,23 +8,20 @@ import threading
 
 from gpulearn.frontends.torch import (
     autocast,
-    backward,
-    calls,
-    code_paths,
-    composites,
+    autograd,
+    device_branches,
+    function_mode,
     graphs,
-    interchange,
-    legacy,
-    ordering,
-    randomness,
-    replicas,
+    interop,
+    rng,
     runtime,
     storages,
+    stream_order,
     streams,
     tools,
 )
-from gpulearn.frontends.torch.calls import CallMode
-from gpulearn.frontends.torch.operations import OperationMode
+from gpulearn.frontends.torch.dispatch_mode import OperationMode
+from gpulearn.frontends.torch.function_mode import CallMode
 
 # What optimisers, checkpointing and backward import when they are first used.
 LAZY_MODULES = ["torch._dynamo", "torch.fx.experimental.symbolic_shapes"]
@@ -35,18 +32,18 @@ def install() -> None:
     """Give PyTorch the emulated device, for good, in this thread and in those started later."""
     runtime.install()
     streams.install()
-    ordering.install()
+    stream_order.install()
     graphs.install()
-    randomness.install()
+    rng.install()
     storages.install()
-    interchange.install()
-    legacy.install()
-    calls.install()
-    backward.install()
+    interop.install()
+    runtime.install_tensor_types()
+    function_mode.install()
+    autograd.install()
     autocast.install()
-    code_paths.install()
-    composites.install()
-    replicas.install()
+    device_branches.install_code_paths()
+    device_branches.install_composites()
+    device_branches.install_data_parallel()
     tools.install()
     autocast.watch_this_thread()
     CallMode().__enter__()

@@ -10,32 +10,32 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_map_only
 
+from gpulearn.device import placeholders
+from gpulearn.device.placeholders import LARGEST_REAL_BYTES, CannotFollow
 from gpulearn.emulator.memory import SLOT_BITS
-from gpulearn.frontends import placeholders
-from gpulearn.frontends.placeholders import LARGEST_REAL_BYTES, CannotFollow
-from gpulearn.frontends.torch import residence
+from gpulearn.frontends.torch import placement
 from gpulearn.frontends.torch.context import unobserved
+from gpulearn.frontends.torch.operator_memory import least_result_bytes
 from gpulearn.frontends.torch.schemas import UNINITIALISED, describe
-from gpulearn.frontends.torch.sizes import least_result_bytes
 
 _LENDER = object()
 _WIDEST_ITEM = 8  # `least_result_bytes` may be short by this factor
 
 
 def _is_placeholder(tensor: Tensor) -> bool:
-    return residence.is_on_device(tensor) and tensor.untyped_storage().nbytes() > LARGEST_REAL_BYTES
+    return placement.is_on_device(tensor) and tensor.untyped_storage().nbytes() > LARGEST_REAL_BYTES
 
 
 def _slots(tensors: list[Tensor]) -> set[int]:
-    return {residence.device_address(t) >> SLOT_BITS for t in tensors if _is_placeholder(t)}
+    return {placement.device_address(t) >> SLOT_BITS for t in tensors if _is_placeholder(t)}
 
 
 def _allocate_like(meta: Tensor) -> Tensor:
     size = meta.untyped_storage().nbytes()
     if size > LARGEST_REAL_BYTES:
-        storage = residence.borrow(placeholders.allocate(size), _LENDER)
+        storage = placement.borrow(placeholders.allocate(size), _LENDER)
     else:
-        residence.place(storage := torch.UntypedStorage(size).fill_(0))
+        placement.place(storage := torch.UntypedStorage(size).fill_(0))
     tensor = torch.empty(0, dtype=meta.dtype, device="cpu")
     return tensor.set_(storage, meta.storage_offset(), meta.shape, meta.stride())
 
@@ -48,15 +48,15 @@ def run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_devi
     """Run an operator that reads or makes a placeholder. Return NotImplemented for any other."""
     operator, record = describe(func), placeholders.record()
     arguments = operator.bind(args, kwargs)
-    inputs = residence.tensors_in(arguments.values())
+    inputs = placement.tensors_in(arguments.values())
     if operator.depends_on_values:
         record.note_fetch()
     has_placeholder = any(map(_is_placeholder, inputs))
     may_be_large = least_result_bytes(operator, arguments) * _WIDEST_ITEM > LARGEST_REAL_BYTES
     if not has_placeholder and not (on_device and may_be_large):
         return NotImplemented
-    written = residence.tensors_in(arguments.get(name) for name in operator.written)
-    is_copy_to_host = not on_device or not all(map(residence.is_on_device, written))
+    written = placement.tensors_in(arguments.get(name) for name in operator.written)
+    is_copy_to_host = not on_device or not all(map(placement.is_on_device, written))
     if is_copy_to_host or operator.name.startswith(("resize", "_local_scalar")):
         raise CannotFollow("the host code reads or resizes a large tensor")
     try:
@@ -67,7 +67,7 @@ def run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_devi
             result = func(*meta_args, **meta_kwargs)
     except Exception:
         raise CannotFollow(f"the result of {operator.name} depends on a large tensor") from None
-    outputs = residence.tensors_in([result])
+    outputs = placement.tensors_in([result])
     if not has_placeholder and all(t.nbytes <= LARGEST_REAL_BYTES for t in outputs):
         return NotImplemented
     if written:
@@ -81,6 +81,6 @@ def run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_devi
     if operator.name not in UNINITIALISED:
         if not (operator.name.endswith("_like") or operator.name.startswith("new_")):
             record.read |= _slots(inputs)
-        record.written |= _slots(residence.tensors_in([result]))
+        record.written |= _slots(placement.tensors_in([result]))
         record.note_operation()
     return result

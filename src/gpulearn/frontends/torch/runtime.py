@@ -1,4 +1,4 @@
-"""`torch.cuda` and `torch.accelerator`: answers to what their Python asks of the driver."""
+"""`torch.cuda` and `torch.accelerator`: answers what their Python code asks of the driver."""
 
 from __future__ import annotations
 
@@ -9,35 +9,74 @@ from typing import Any, NoReturn
 
 import torch
 
-from gpulearn.frontends import datasheet, device
-from gpulearn.frontends.failures import unsupported
+from gpulearn import target
+from gpulearn.device import emulated
+from gpulearn.diagnostics.exceptions import unsupported
 from gpulearn.frontends.torch.allocator import ALLOCATOR
-from gpulearn.frontends.torch.naming import check_index, names_card
+from gpulearn.frontends.torch.placement import CARD, check_index, names_card
+
+# `torch.cuda.FloatTensor` and its kin, which older scripts use to make and to name tensors.
+
+_NAMES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
+
+
+class _DeviceType(type):
+    dtype: torch.dtype
+    is_cuda = True
+
+    def __call__(cls, *args: Any, device: Any = None) -> torch.Tensor:
+        if args and all(isinstance(it, int) for it in args):
+            return torch.empty(args, dtype=cls.dtype, device=CARD)
+        if args and isinstance(args[0], torch.Size):
+            return torch.empty(args[0], dtype=cls.dtype, device=CARD)
+        return torch.asarray(args[0] if args else [], dtype=cls.dtype, device=CARD)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, torch.Tensor) and value.is_cuda and value.dtype == cls.dtype
+
+
+def install_tensor_types() -> None:
+    for name in (f"{it}Tensor" for it in _NAMES):
+        members = {"dtype": getattr(torch, name).dtype, "__module__": "torch.cuda"}
+        setattr(torch.cuda, name, _DeviceType(name, (), members))
+    set_on_host = torch.set_default_tensor_type
+
+    def set_default_tensor_type(t: Any) -> None:
+        if isinstance(t, str) and t.startswith("torch.cuda."):
+            t = getattr(torch.cuda, t.removeprefix("torch.cuda."))
+        is_on_card = isinstance(t, _DeviceType)
+        set_on_host(getattr(torch, t.__name__) if is_on_card else t)
+        torch.set_default_device(CARD if is_on_card else None)
+
+    torch.set_default_tensor_type = set_default_tensor_type
+
+
+# `torch.cuda` and `torch.accelerator`: answers to what their Python asks of the driver.
 
 
 @dataclass(frozen=True)
 class DeviceProperties:
     """The limits are those of compute capability 8.0."""
 
-    name: str = device.NAME
-    major: int = device.COMPUTE_CAPABILITY[0]
-    minor: int = device.COMPUTE_CAPABILITY[1]
-    total_memory: int = device.TOTAL_MEMORY
-    multi_processor_count: int = device.MULTIPROCESSORS
-    warp_size: int = device.ATTRIBUTES["WARP_SIZE"]
-    max_threads_per_block: int = device.ATTRIBUTES["MAX_THREADS_PER_BLOCK"]
-    max_threads_per_multi_processor: int = device.ATTRIBUTES["MAX_THREADS_PER_MULTIPROCESSOR"]
+    name: str = emulated.NAME
+    major: int = emulated.COMPUTE_CAPABILITY[0]
+    minor: int = emulated.COMPUTE_CAPABILITY[1]
+    total_memory: int = emulated.TOTAL_MEMORY
+    multi_processor_count: int = emulated.MULTIPROCESSORS
+    warp_size: int = emulated.ATTRIBUTES["WARP_SIZE"]
+    max_threads_per_block: int = emulated.ATTRIBUTES["MAX_THREADS_PER_BLOCK"]
+    max_threads_per_multi_processor: int = emulated.ATTRIBUTES["MAX_THREADS_PER_MULTIPROCESSOR"]
     regs_per_multiprocessor: int = 65536
-    shared_memory_per_block: int = device.ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK"]
-    shared_memory_per_block_optin: int = device.ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
+    shared_memory_per_block: int = emulated.ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK"]
+    shared_memory_per_block_optin: int = emulated.ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
     shared_memory_per_multiprocessor: int = 164 << 10
-    L2_cache_size: int = datasheet.L2_BYTES
+    L2_cache_size: int = target.L2_BYTES
     is_integrated: int = 0
     is_multi_gpu_board: int = 0
-    gcnArchName: str = device.NAME
-    clock_rate: int = datasheet.CLOCK_KHZ
-    memory_clock_rate: int = datasheet.MEMORY_CLOCK_KHZ
-    memory_bus_width: int = datasheet.MEMORY_BUS_BITS
+    gcnArchName: str = emulated.NAME
+    clock_rate: int = target.CLOCK_KHZ
+    memory_clock_rate: int = target.MEMORY_CLOCK_KHZ
+    memory_bus_width: int = target.MEMORY_BUS_BITS
     pci_bus_id: int = 0
     pci_device_id: int = 0
     pci_domain_id: int = 0
@@ -75,7 +114,7 @@ def _select(index: int) -> int:
 
 def _memory_info(which: Any = None) -> tuple[int, int]:
     names_card(which)
-    return max(ALLOCATOR.free, 0), device.TOTAL_MEMORY
+    return max(ALLOCATOR.free, 0), emulated.TOTAL_MEMORY
 
 
 def _set_fraction(fraction: float, index: int) -> None:
@@ -89,7 +128,7 @@ def _statistics(index: int) -> dict[str, Any]:
 
 def _synchronize(index: int = 0) -> None:
     check_index(index)
-    device.current_device().count_sync()
+    emulated.current_device().count_sync()
 
 
 BINDINGS = {

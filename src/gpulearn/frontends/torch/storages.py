@@ -5,23 +5,23 @@ from __future__ import annotations
 import torch
 from torch import UntypedStorage
 
-from gpulearn.frontends.device import current_device
-from gpulearn.frontends.torch import residence, sealing
+from gpulearn.device.emulated import current_device
+from gpulearn.frontends.torch import placement, sealing
 from gpulearn.frontends.torch.allocator import ALLOCATOR
-from gpulearn.frontends.torch.naming import CARD, names_card
+from gpulearn.frontends.torch.placement import CARD, names_card
 
 AHEAD_OF_CPU = 5  # the lowest priority is asked first, and the CPU's is 10
 
 
 def _copy_on_device(source: UntypedStorage) -> UntypedStorage:
     copy = UntypedStorage(source.nbytes())
-    residence.place(copy)
-    residence.bytes_of(copy)[:] = residence.bytes_of(source)
+    placement.place(copy)
+    placement.bytes_of(copy)[:] = placement.bytes_of(source)
     return copy
 
 
 def _tag(storage: UntypedStorage) -> str | None:
-    if not residence.holds(storage):
+    if not placement.holds(storage):
         return None
     current_device().count_download(storage.nbytes())
     sealing.unseal(storage)  # the serializer reads it next
@@ -40,18 +40,18 @@ def install() -> None:
     clone_on_host, resize_on_host = UntypedStorage.clone, UntypedStorage.resize_
 
     def clone(storage: UntypedStorage) -> UntypedStorage:
-        return _copy_on_device(storage) if residence.holds(storage) else clone_on_host(storage)
+        return _copy_on_device(storage) if placement.holds(storage) else clone_on_host(storage)
 
     def resize_(storage: UntypedStorage, size: int) -> UntypedStorage:
-        if not residence.holds(storage):
+        if not placement.holds(storage):
             return resize_on_host(storage, size)
         before = storage.nbytes()
         if size != before:
             ALLOCATOR.require_room(size)
-            with residence.readable([storage]):
+            with placement.readable([storage]):
                 resize_on_host(storage, size)
-            residence.follow_resize(storage)
-            residence.poison_from(storage, before)
+            placement.follow_resize(storage)
+            placement.poison_from(storage, before)
         return storage
 
     UntypedStorage.clone, UntypedStorage.resize_ = clone, resize_

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from gpulearn.analysis.streams import DEFAULT, HOST, Clock, new_stream
-from gpulearn.frontends.device import current_device, warn_about_times
-from gpulearn.frontends.torch.naming import CARD, names_card
+from gpulearn.device.emulated import current_device, warn_about_times
+from gpulearn.frontends.torch.placement import CARD, names_card
+from gpulearn.sanitizer.streams import DEFAULT, HOST, Clock, new_stream
 
 
 class Event:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.benchmark import Timer
 
-from gpulearn.frontends.device import warn_about_times
+from gpulearn.device.emulated import warn_about_times
 
 
 def install() -> None:

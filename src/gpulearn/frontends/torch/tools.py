@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensorConverter
 
-from gpulearn.frontends.device import warn_about_times
-from gpulearn.frontends.failures import unsupported
-from gpulearn.frontends.torch.residence import is_on_device
+from gpulearn.device.emulated import warn_about_times
+from gpulearn.diagnostics.exceptions import unsupported
+from gpulearn.frontends.torch.placement import is_on_device
 
 _UNTRACED = ("test_schema", "test_autograd_registration")
 

@@ -10,11 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gpulearn.frontends.device import current_device
-from gpulearn.frontends.torch import interchange, sealing
+from gpulearn.device.emulated import current_device
+from gpulearn.frontends.torch import interop, sealing
 from gpulearn.frontends.torch.context import STATE, results_on
-from gpulearn.frontends.torch.naming import CARD, HOST, names_card
-from gpulearn.frontends.torch.residence import is_on_device, place, tensors_in
+from gpulearn.frontends.torch.placement import (
+    CARD,
+    HOST,
+    is_on_device,
+    names_card,
+    place,
+    tensors_in,
+)
 
 _pinned: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
@@ -133,7 +139,7 @@ def _from_data(build: Callable[..., Tensor], *args: Any, **options: Any) -> Tens
     data = args[0] if args else options.pop("obj" if build is torch.asarray else "data")
     options.update(zip(("dtype", "device"), args[1:], strict=False))
     if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
-        data = interchange.share(data)
+        data = interop.share(data)
         if build is torch.tensor:  # which would warn about being given a tensor
             build = functools.partial(torch.asarray, copy=True)
     elif isinstance(data, list | tuple) and not sealing.is_enabled():  # or `readers` counts them

@@ -10,15 +10,8 @@ from triton.backends.nvidia.compiler import CUDABackend
 from triton.compiler import compiler
 from triton.runtime import cache
 
-from gpulearn.frontends.compile_time import compiling
-from gpulearn.frontends.triton import (
-    autotuning,
-    cublas,
-    descriptors,
-    launches,
-    specializations,
-    timers,
-)
+from gpulearn.diagnostics.compilers import compiling
+from gpulearn.frontends.triton import autotuning, benchmarks, driver, launches
 from gpulearn.frontends.triton.driver import EmulatedDriver
 from gpulearn.storage import cache_folder
 
@@ -31,11 +24,11 @@ def install() -> None:
     os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")
     triton.runtime.driver.set_active(EmulatedDriver())
     autotuning.install()
-    cublas.install()
-    descriptors.install()
+    benchmarks.install_cublas()
+    driver.install_descriptor_checks()
     launches.install()
-    specializations.install()
-    timers.install()
+    autotuning.install_build_reuse()
+    benchmarks.install()
     triton.JITFunction._do_compile = compiling()(triton.JITFunction._do_compile)
     # Triton's key leaves out the file, so a kernel could be handed another file's line information.
     # Nor does it cover the checks that `descriptors` compiles in.

@@ -1,25 +1,75 @@
-"""Autotuning without a clock: every configuration that fits is checked, and the first is used."""
+"""Autotunes without a clock: checks every configuration that fits, and uses the first."""
 
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import math
 import os
 import warnings
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime import jit
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 
-from gpulearn.frontends.device import current_device
-from gpulearn.frontends.queues import can_try
+from gpulearn.device.emulated import current_device
+from gpulearn.device.streams import can_try
 from gpulearn.frontends.triton.configurations import ConfigurationCheck
 from gpulearn.frontends.triton.launches import with_host_tensors
-from gpulearn.frontends.triton.specializations import reusing_builds
+
+# Lets a trial launch reuse an earlier build of a kernel that assumed less about its arguments.
+#
+# Triton compiles again when a size becomes 1 or a multiple of 16. The earlier build computes the
+# same results, and compiling each autotune configuration for each case would take most of a grade's
+# time.
+
+_may_reuse = contextvars.ContextVar("may_reuse", default=False)
+
+
+@contextlib.contextmanager
+def reusing_builds() -> Iterator[None]:
+    token = _may_reuse.set(True)
+    try:
+        yield
+    finally:
+        _may_reuse.reset(token)
+
+
+def _covers(built: tuple[Any, ...], needed: tuple[Any, ...]) -> bool:
+    """Whether code for one type and assumption is valid for an argument that has another."""
+    if built == needed:
+        return True
+    is_general = built[0] != "constexpr" and built[1] == ""
+    return is_general and (built[0] == needed[0] or (built[0], needed) == ("i32", ("constexpr", 1)))
+
+
+def _remembering(bind: Callable[..., Any]) -> Callable[..., Any]:
+    builds: dict[str, list[Sequence[Any]]] = {}
+
+    def binder(*arguments: Any, **keywords: Any) -> Any:
+        bound, needed, options = bind(*arguments, **keywords)
+        if not _may_reuse.get():
+            return bound, needed, options
+        known = builds.setdefault(str(options), [])
+        built = next((build for build in known if all(map(_covers, build, needed))), None)
+        if built is None:
+            known.append(built := needed)
+        return bound, list(built), options
+
+    return binder
+
+
+def install_build_reuse() -> None:
+    create = jit.create_function_from_signature
+    jit.create_function_from_signature = lambda *arguments: _remembering(create(*arguments))
+
+
+# Autotuning without a clock: every configuration that fits is checked, and the first is used.
 
 MAX_SIGNATURES = 16  # that are checked for one key, since a size may change at every call
 MAX_COMPILE_SECONDS = 150  # of CPU time for one kernel's trials, well inside the limit in grading

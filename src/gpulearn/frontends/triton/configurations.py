@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.analysis.agreement import (
+from gpulearn import user_code
+from gpulearn.device.emulated import current_device
+from gpulearn.device.streams import memory_of
+from gpulearn.emulator.launch import Launch
+from gpulearn.emulator.memory import Allocation
+from gpulearn.findings import Finding
+from gpulearn.sanitizer.agreement import (
     Contents,
     Difference,
     Run,
     between_configurations,
     between_repeats,
 )
-from gpulearn.analysis.effects import Effects, base_address
-from gpulearn.emulator.launch import Launch
-from gpulearn.emulator.memory import Allocation
-from gpulearn.findings import Finding
-from gpulearn.frontends import sources
-from gpulearn.frontends.device import current_device
-from gpulearn.frontends.queues import memory_of
+from gpulearn.sanitizer.trial_launch import Effects, base_address
 
 _SAME_IN_ALL = (
     "On a GPU the autotuner picks whichever configuration is fastest, so all must give one result. "
@@ -177,8 +177,8 @@ class ConfigurationCheck:
             self._chosen = config, run
             return
         chosen, reference = self._chosen
-        files = {frame.f_code.co_filename for frame in sources.user_frames()}
-        knows_layout = any("best_config" in sources.text_of(file) for file in files)
+        files = {frame.f_code.co_filename for frame in user_code.user_frames()}
+        knows_layout = any("best_config" in user_code.text_of(file) for file in files)
         for difference in between_configurations(reference, run, knows_layout=knows_layout):
             first, second = (
                 f"{value:.6g}"
@@ -216,8 +216,8 @@ class ConfigurationCheck:
 
     def _suspect(self, difference: Difference, message: str, hint: str) -> None:
         code = self._tuner.base_fn.__code__
-        places = [sources.location(code.co_filename, code.co_firstlineno, "the kernel")]
-        places += [replace(place, note="launches it") for place in sources.here()]
+        places = [user_code.location(code.co_filename, code.co_firstlineno, "the kernel")]
+        places += [replace(place, note="launches it") for place in user_code.here()]
         self._suspects.append((difference, Finding("autotune", message, tuple(places), hint)))
 
 

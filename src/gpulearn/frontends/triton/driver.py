@@ -1,4 +1,4 @@
-"""The driver that Triton asks for a target, and hands its launches to."""
+"""The driver that Triton asks for a target, and gives its launches to."""
 
 from __future__ import annotations
 
@@ -7,25 +7,142 @@ import re
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 import triton
+import triton.language as tl
 from triton.backends.compiler import GPUTarget
+from triton.language.semantic import TritonSemantic
 from triton.runtime.cache import get_cache_manager
+from triton.tools.tensor_descriptor import TensorDescriptor
 
+from gpulearn import target, user_code
+from gpulearn.device import emulated as card
+from gpulearn.device import streams
+from gpulearn.device.interop import dtype_named
+from gpulearn.device.strided_views import check_layouts
+from gpulearn.diagnostics.compilers import compiling
+from gpulearn.diagnostics.exceptions import bad_argument, unsupported, with_finding
 from gpulearn.emulator import launch as limits
-from gpulearn.emulator.launch import Array, Kernel, Launch
-from gpulearn.frontends import datasheet, queues, sources
-from gpulearn.frontends import device as card
-from gpulearn.frontends.arrays import dtype_named
-from gpulearn.frontends.compile_time import compiling
-from gpulearn.frontends.failures import bad_argument, unsupported, with_finding
-from gpulearn.frontends.layouts import check_layouts
-from gpulearn.frontends.triton import descriptors
-from gpulearn.frontends.triton.bare_loads import bare_loads
-from gpulearn.ptx.parser import parse
+from gpulearn.emulator.launch import Array, Kernel, Launch, Position
+from gpulearn.findings import KernelError
+from gpulearn.ptx.parser import parse, unescape
+
+# Finds, in Triton's own IR, the loads that have a mask and no `other`. PTX does not show that.
+
+_LOAD = re.compile(r"= tt\.load ((?:%[^\s,]+(?:, )?)+).* loc\((#loc\d*)\)$", re.MULTILINE)
+_ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
+_POSITION = re.compile(r'"(.*)":(\d+):(\d+)')
+
+
+def bare_loads(ir: str) -> tuple[Position, ...]:
+    """A helper function's load that is given an `other` by some of its callers is left out."""
+    aliases = dict(_ALIAS.findall(ir))
+    bare, padded = set[Position](), set[Position]()
+    for operands, alias in _LOAD.findall(ir):
+        count = operands.count("%")
+        if count > 1 and (position := _position(alias, aliases)):
+            (bare if count == 2 else padded).add(position)
+    return tuple(sorted(bare - padded))
+
+
+def _position(alias: str, aliases: dict[str, str]) -> Position | None:
+    """A name or a call wraps the position of the line itself, which comes first."""
+    text = aliases.get(alias, "")
+    if match := _POSITION.fullmatch(text):
+        file = unescape(re.sub(r"\\([0-9A-F]{2})", r"\\x\1", match[1]))  # MLIR writes bytes in hex
+        return PurePath(file).name, int(match[2]), int(match[3])
+    inner = re.search(r"#loc\d*", text)
+    return _position(inner[0], aliases) if inner else None
+
+
+# Tensor descriptors. sm_80 has no TMA, so they travel as numbers, and its rules are checked here.
+#
+# Triton's documentation sets these rules for every GPU, but only one with TMA enforces them.
+
+ALIGNMENT = 16  # bytes
+_RULES = (
+    "TMA, which serves descriptors on an H100 and later GPUs, needs the base address and every "
+    "stride but the last to be multiples of 16 bytes, a last stride of 1, and blocks at least 16 "
+    "bytes wide. Pad the rows, or load through pointers with a mask."
+)
+
+
+def _violations(descriptor: Any) -> Iterator[str]:
+    size, (*strides, last) = descriptor.base.dtype.itemsize, descriptor.strides
+    if offset := descriptor.base.data_ptr() % ALIGNMENT:
+        yield f"a base address {offset} bytes past a multiple of {ALIGNMENT}"
+    if last != 1:
+        yield f"a last stride of {last}"
+    for stride in strides:
+        if stride * size % ALIGNMENT:
+            yield f"a stride of {stride} elements, which is {stride * size} bytes"
+
+
+def fields(name: str, type_: str, value: Any) -> list[tuple[str, str, Any]]:
+    """Return the name, type and value of each argument that the compiler has put in its place."""
+    # A descriptor may be changed after it is made, as an autotuner's hook does.
+    violations = list(_violations(value))
+    if (width := value.block_shape[-1] * value.base.dtype.itemsize) < ALIGNMENT:
+        violations.append(f"blocks that are {width} bytes wide")
+    if violations:
+        raise KernelError(bad_argument(f"the tensor descriptor {name} has {violations[0]}", _RULES))
+    extents = [(name, "i64", extent) for extent in value.shape]
+    steps = [(f"{name}.strides", "i64", stride) for stride in value.strides]
+    flags = [value.padding == "nan"]
+    if hasattr(value, "round_f32_to_tf32"):  # which older releases lack
+        flags.append(value.round_f32_to_tf32)
+    return [
+        (name, f"*{type_}", value.base),
+        *extents,
+        *steps,
+        *((name, "i1", flag) for flag in flags),
+        *((name, "i32", extent) for extent in value.shape),
+        *steps,
+    ]
+
+
+def _assert_aligned(semantic: Any, base: Any, descriptor: Any) -> None:
+    """Compile checks of a descriptor that the kernel makes, whose values only a launch knows."""
+
+    def is_aligned(value: Any, size: int) -> Any:
+        low_bits = semantic.make_scalar(max(ALIGNMENT // size - 1, 0), tl.int64)
+        return semantic.equal(semantic.and_(value, low_bits), semantic.make_scalar(0, tl.int64))
+
+    def require(condition: Any, what: str) -> None:
+        message = f"a tensor descriptor has {what} that is not a multiple of {ALIGNMENT} bytes"
+        semantic.builder.create_assert(condition.handle, f"bad-argument | {message} | {_RULES}")
+
+    require(is_aligned(semantic.cast(base, tl.int64), 1), "a base address")
+    size = max(base.dtype.element_ty.primitive_bitwidth // 8, 1)
+    for axis, stride in enumerate(list(descriptor.strides)[:-1]):
+        is_unused = semantic.less_than(descriptor.shape[axis], semantic.make_scalar(2, tl.int32))
+        require(semantic.or_(is_aligned(stride, size), is_unused), f"a stride on axis {axis}")
+
+
+def install_descriptor_checks() -> None:
+    on_device, validate = TritonSemantic.make_tensor_descriptor, TensorDescriptor.__post_init__
+
+    def make_tensor_descriptor(semantic: Any, base: Any, *arguments: Any, **options: Any) -> Any:
+        descriptor = on_device(semantic, base, *arguments, **options)
+        _assert_aligned(semantic, base, descriptor)
+        return descriptor
+
+    def on_host(descriptor: Any) -> None:
+        try:
+            validate(descriptor)
+        except AssertionError as error:
+            if violation := descriptor.strides and next(_violations(descriptor), ""):
+                with_finding(error, bad_argument(f"a tensor descriptor has {violation}", _RULES))
+            raise
+
+    TritonSemantic.make_tensor_descriptor = make_tensor_descriptor
+    TensorDescriptor.__post_init__ = on_host
+
+
+# The driver that Triton asks for a target, and hands its launches to.
 
 SCALARS = {
     **{f"{kind}{bits}": f"{kind}{bits // 8}" for kind in "iu" for bits in (8, 16, 32, 64)},
@@ -39,7 +156,7 @@ def _flatten(name: str, type_: Any, value: Any) -> Iterator[tuple[str, str, Any]
         for index, (inner, item) in enumerate(zip(type_, value, strict=True)):
             yield from _flatten(f"{name}[{index}]", inner, item)
     elif type_.startswith("tensordesc"):
-        yield from descriptors.fields(name, type_, value)
+        yield from fields(name, type_, value)
     else:
         yield name, type_, value
 
@@ -70,7 +187,7 @@ class Launcher:
         cache, function = get_cache_manager(metadata.hash), source.fn.fn
         paths = (cache.get_file(f"{source.name[:150]}.{stage}") for stage in ("ptx", "ttir"))
         ptx, ir = (Path(path).read_text("utf-8") if path else "" for path in paths)
-        files = sources.python_sources(parse(ptx).files, function.__code__.co_filename)
+        files = user_code.python_sources(parse(ptx).files, function.__code__.co_filename)
         self.kernel = Kernel(
             ptx, metadata.name, function.__name__, "triton", files, (), bare_loads(ir)
         )
@@ -105,13 +222,13 @@ class Launcher:
             (*arguments, NULL, NULL),  # Triton appends two scratch pointers
             self.metadata.shared,
             tuple(arrays),
-            sources.here(),
+            user_code.here(),
             limits.MAX_SHARED_BYTES,
             cooperative=self.metadata.launch_cooperative_grid,
         )
         constants = ((name, getattr(value, "value", value)) for name, _, value in flat)
         check_layouts(launch, [(name, value) for name, value in constants if type(value) is int])
-        queues.submit(launch, int(stream))
+        streams.submit(launch, int(stream))
 
 
 class Utilities:
@@ -121,9 +238,9 @@ class Utilities:
             "max_num_regs": card.ATTRIBUTES["MAX_REGISTERS_PER_BLOCK"],
             "multiprocessor_count": card.MULTIPROCESSORS,
             "warpSize": limits.WARP,
-            "sm_clock_rate": datasheet.CLOCK_KHZ,
-            "mem_clock_rate": datasheet.MEMORY_CLOCK_KHZ,
-            "mem_bus_width": datasheet.MEMORY_BUS_BITS,
+            "sm_clock_rate": target.CLOCK_KHZ,
+            "mem_clock_rate": target.MEMORY_CLOCK_KHZ,
+            "mem_bus_width": target.MEMORY_BUS_BITS,
         }
 
     @compiling()
@@ -156,7 +273,7 @@ class EmulatedDriver:
         return 0
 
     def get_current_stream(self, device: int = 0) -> int:
-        return queues.current_stream("torch")
+        return streams.current_stream("torch")
 
     def get_device_capability(self, device: int = 0) -> tuple[int, int]:
         return card.COMPUTE_CAPABILITY

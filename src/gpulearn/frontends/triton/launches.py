@@ -16,10 +16,10 @@ from typing import Any
 import triton
 from triton.runtime.jit import JITFunction
 
+from gpulearn import user_code
+from gpulearn.diagnostics.compilers import from_triton
+from gpulearn.diagnostics.exceptions import bad_argument, with_finding
 from gpulearn.findings import Finding, gap
-from gpulearn.frontends import sources
-from gpulearn.frontends.compile_errors import from_triton
-from gpulearn.frontends.failures import bad_argument, with_finding
 
 _NEEDS_A_NEWER_CARD = re.compile(r"not supported in this architecture|requires NVIDIA SM\d+")
 _INTERPRET = vars(type(triton.knobs.runtime))["interpret"]
@@ -72,9 +72,9 @@ def _own_up(error: Exception, kernel: Any, is_interpreted: bool) -> None:
     if hasattr(error, "finding"):
         return
     code = kernel.fn.__code__
-    definition = (sources.location(code.co_filename, code.co_firstlineno),)
+    definition = (user_code.location(code.co_filename, code.co_firstlineno),)
     reason, places = from_triton(error, definition) or (str(error), ())
-    reason, places = reason.removeprefix("Triton: "), places or sources.here()
+    reason, places = reason.removeprefix("Triton: "), places or user_code.here()
     if isinstance(error, TypeError) and "failed to specialize argument" in reason:
         message = f"{kernel.fn.__name__} was passed a {reason.rpartition(' ')[2]}"
         hint = 'A Triton kernel takes numbers and tensors: torch.as_tensor(x, device="cuda").'

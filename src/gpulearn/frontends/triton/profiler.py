@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from triton import profiler
 
-from gpulearn.frontends.failures import unsupported
+from gpulearn.diagnostics.exceptions import unsupported
 
 
 def _refuse(*arguments: Any, **options: Any) -> NoReturn:

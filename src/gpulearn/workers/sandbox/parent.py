@@ -40,10 +40,10 @@ def _stop_being_root() -> None:
 
 @functools.cache
 def _warm_up(language: str) -> None:
-    from gpulearn.frontends import installation
+    from gpulearn.frontends import import_hooks
 
-    installation.install()
-    installation.warm_up(language)
+    import_hooks.install()
+    import_hooks.warm_up(language)
     for name in _TASKS:
         importlib.import_module(name)
     if shared := re.search(r"^\S+ .w.s .*", Path("/proc/self/maps").read_text(), re.MULTILINE):

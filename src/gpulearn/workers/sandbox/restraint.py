@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 
 import psutil
 
-from gpulearn.ptx import assembler
+from gpulearn.ptx import ptxas
 from gpulearn.workers.forks import WorkerFaultError
 from gpulearn.workers.sandbox.launcher import tool_command
 from gpulearn.workers.sandbox.syscalls import FROM_OUTSIDE
@@ -46,7 +46,7 @@ def _tools_in_a_sandbox() -> Iterator[None]:
             raise _Abandon(_TOO_LONG)
         started = time.monotonic()
         try:
-            done = assembler.run_plainly(tool_command(words, folder), "/", {})
+            done = ptxas.run_plainly(tool_command(words, folder), "/", {})
         except (OSError, subprocess.TimeoutExpired) as error:
             raise _Abandon(f"{words[0]} did not run to its end ({type(error).__name__})") from None
         spent += time.monotonic() - started
@@ -55,11 +55,11 @@ def _tools_in_a_sandbox() -> Iterator[None]:
             raise _Abandon(f"{words[0]} was killed, or its sandbox did not start")
         return done
 
-    token = assembler.run_tool.set(run)
+    token = ptxas.run_tool.set(run)
     try:
         yield
     finally:
-        assembler.run_tool.reset(token)
+        ptxas.run_tool.reset(token)
 
 
 @contextlib.contextmanager

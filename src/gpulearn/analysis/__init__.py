@@ -1,1 +1,0 @@
-"""Observers of the emulator: the checks that find mistakes, and the counters of traffic."""

@@ -1,1 +1,0 @@
-"""`gpulearn watch`: keeps the libraries loaded, and grades each save."""

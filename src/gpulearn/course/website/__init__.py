@@ -1,1 +1,0 @@
-"""The parts of the website. `gpulearn.course.site` holds the MkDocs hooks that call them."""

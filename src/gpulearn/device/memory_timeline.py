@@ -1,0 +1,155 @@
+"""Device memory through a run, and the lines of the user's code that asked for it."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from gpulearn import user_code
+from gpulearn.device.emulated import TOTAL_MEMORY, Device
+from gpulearn.device.oom import Shortage
+from gpulearn.findings import Location
+
+MOST_MOMENTS = 512
+MOST_LINES = 200
+ELSEWHERE = Location("", 0)  # no line of the user's, or one line too many
+
+
+@dataclass(frozen=True)
+class Moment:
+    """The bytes held after `event` allocations and frees, for each of the timeline's lines."""
+
+    event: int
+    held: tuple[int, ...]
+
+    @property
+    def total(self) -> int:
+        return sum(self.held)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """An allocation for which there was no room. `segment` and `spare` are as in a `Shortage`."""
+
+    moment: Moment
+    size: int
+    line: Location
+    segment: int = 0
+    spare: int = 0
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Each of `moments` is the fullest of `stride` events in a row, so the peak is among them.
+
+    `refusal` is the last one. `limit` is the one in force then, or else at the peak.
+    """
+
+    lines: tuple[Location, ...] = ()
+    moments: tuple[Moment, ...] = ()
+    stride: int = 1
+    events: int = 0
+    limit: int = TOTAL_MEMORY
+    refusal: Refusal | None = None
+
+    @property
+    def peak(self) -> Moment:
+        return max(self.moments, key=lambda moment: moment.total, default=Moment(0, ()))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Timeline:
+        def moment(it: dict[str, Any]) -> Moment:
+            return Moment(int(it["event"]), tuple(map(int, it["held"])))
+
+        def refusal(it: dict[str, Any]) -> Refusal:
+            line, cache = Location.from_json(it["line"]), (int(it["segment"]), int(it["spare"]))
+            return Refusal(moment(it["moment"]), int(it["size"]), line, *cache)
+
+        return cls(
+            tuple(map(Location.from_json, data["lines"])),
+            tuple(map(moment, data["moments"])),
+            int(data["stride"]),
+            int(data["events"]),
+            int(data["limit"]),
+            data["refusal"] and refusal(data["refusal"]),
+        )
+
+
+class Recorder:
+    """Listens to a device from now until `finish`."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._lines, self._held = [ELSEWHERE], [device.bytes_in_use]
+        self._numbers: dict[tuple[str, int], int] = {}
+        self._live: dict[tuple[object, int], int] = {}  # the line, by owner and size
+        self._moments: list[Moment] = []
+        self._events, self._stride, self._fullest = 0, 1, 0
+        self._refusal: Refusal | None = None
+        self._limit, self._peak = _limit_now(), 0
+        device.memory_listeners.append(self._on_change)
+        device.shortage_listeners.append(self._on_refusal)
+
+    def _number(self, key: user_code.Line | None) -> int:
+        if key is None:
+            return 0
+        if key not in self._numbers and len(self._lines) < MOST_LINES:
+            self._numbers[key] = len(self._lines)
+            self._lines.append(user_code.location(*key))
+            self._held.append(0)
+        return self._numbers.get(key, 0)
+
+    def _on_change(self, change: int, owner: object) -> None:
+        if change > 0:
+            holder = self._device.ledger.find(owner)
+            line = self._live[owner, change] = self._number(holder.line if holder else None)
+            if self._device.bytes_in_use > self._peak and not self._refusal:
+                self._limit, self._peak = _limit_now(), self._device.bytes_in_use
+        else:
+            line = self._live.pop((owner, -change), 0)
+        self._held[line] += change
+        self._note()
+
+    def _on_refusal(self, shortage: Shortage) -> None:
+        line, self._limit = self._lines[self._number(shortage.line)], shortage.limit
+        self._refusal = Refusal(self._now(), shortage.size, line, shortage.segment, shortage.spare)
+
+    def _note(self) -> None:
+        starts, total = self._events % self._stride == 0, self._device.bytes_in_use
+        self._events += 1
+        if starts and len(self._moments) == MOST_MOMENTS:
+            pairs = zip(self._moments[::2], self._moments[1::2], strict=True)
+            self._moments = [max(pair, key=lambda moment: moment.total) for pair in pairs]
+            self._stride *= 2
+        if starts:
+            self._moments.append(self._now())
+        elif total > self._fullest:
+            self._moments[-1] = self._now()
+        else:
+            return
+        self._fullest = total
+
+    def _now(self) -> Moment:
+        return Moment(self._events, tuple(self._held))
+
+    def finish(self) -> Timeline:
+        self._device.memory_listeners.remove(self._on_change)
+        self._device.shortage_listeners.remove(self._on_refusal)
+        return Timeline(
+            tuple(self._lines),
+            tuple(self._moments),
+            self._stride,
+            self._events,
+            self._limit,
+            self._refusal,
+        )
+
+
+def _limit_now() -> int:
+    """PyTorch's cap, if it has one. Asking must not import it."""
+    books = sys.modules.get("gpulearn.frontends.torch.allocator")
+    return books.ALLOCATOR.cap if books else TOTAL_MEMORY

@@ -1,0 +1,244 @@
+"""Explains an out-of-memory error: the request, the limit and the largest live allocations."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
+
+from gpulearn import user_code
+from gpulearn.findings import Finding, Location
+from gpulearn.user_code import Line
+
+# The live allocations, each with the line that made it, and a copy of them when one fails.
+
+Error = TypeVar("Error", bound=BaseException)
+
+
+class Label(NamedTuple):
+    """What PyTorch knows of an allocation. `storage` is its storage's id."""
+
+    storage: int = 0
+    maker: str = ""
+    shape: tuple[int, ...] | None = None
+    dtype: str = ""
+
+
+UNLABELLED = Label()
+
+
+class Holder(NamedTuple):
+    """`line` is None if no line of the user's made it, or if nothing was watching then.
+
+    `role` is what the tensor is for. It is looked up only when a request fails.
+    """
+
+    size: int
+    line: Line | None
+    label: Label
+    serial: int
+    role: str = ""
+
+
+@dataclass(frozen=True)
+class Shortage:
+    """A request that failed.
+
+    `segment` is what a caching allocator asked the driver for on its behalf, and `spare` is what
+    that allocator had reserved and could not use. `limit` is a cap unless it `is_whole_card`. A
+    cap that `is_extra` came on top of what was there before, which is left out of `holders`.
+    """
+
+    size: int
+    line: Line | None
+    holders: tuple[Holder, ...]
+    limit: int
+    is_whole_card: bool
+    segment: int = 0
+    spare: int = 0
+    is_extra: bool = False
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self._live: dict[object, Holder] = {}
+        self.entries = 0  # the serial number of the next one
+
+    def enter(self, owner: object, size: int, line: Line | None, label: Label) -> None:
+        self._live[owner] = Holder(size, line, label, self.entries)
+        self.entries += 1
+
+    def strike(self, owner: object) -> None:
+        self._live.pop(owner, None)
+
+    def find(self, owner: object) -> Holder | None:
+        return self._live.get(owner)
+
+    def holders(self) -> tuple[Holder, ...]:
+        return tuple(self._live.copy().values())
+
+
+def with_shortage(error: Error, shortage: Shortage) -> Error:
+    error.shortage = shortage  # type: ignore[attr-defined]
+    return error
+
+
+def shortage_of(error: BaseException | None) -> Shortage | None:
+    shortage = getattr(error, "shortage", None)
+    return shortage if isinstance(shortage, Shortage) else None
+
+
+# The finding for running out of device memory: the request, the limit and the largest holders.
+
+PARAMETERS, GRADIENTS, STATE = "parameters", "gradients", "optimiser state"
+SAVED, GIVEN, OTHER = "saved for backward", "given or made earlier", "other tensors"
+NO_ROOM = "no room"
+MOST_GROUPS = 4
+LEAST_SHARE = 0.03
+
+MAKERS = {
+    **dict.fromkeys(["mm", "addmm", "bmm", "baddbmm"], "a matrix product"),
+    "to_copy": "a copy or a cast",
+}
+HINTS = {
+    SAVED: (
+        "Most of it is kept for a backward pass. If none is to come, use torch.no_grad(). If it "
+        "grows with each step, something keeps a result with its graph: keep .detach() or .item() "
+        "of it. Otherwise, run fewer rows at a time or checkpoint."
+    ),
+    PARAMETERS: (
+        "Most of it is the model, so a smaller batch will not help. Store the weights in fewer "
+        "bits, and hold only one copy of them."
+    ),
+    STATE: (
+        "Most of it is the weights with their gradients and optimiser state, so a smaller batch "
+        "will not help. Train fewer weights, or use an optimiser that keeps less."
+    ),
+    GIVEN: (
+        "Most of it was there already, which leaves little room. Work in pieces or in place, and "
+        "drop what is no longer needed."
+    ),
+    OTHER: (
+        "Memory is held for as long as a name, a list or a view refers to it. Drop what is no "
+        "longer needed, move results to the host, or work in pieces."
+    ),
+}
+TOO_LARGE = (
+    "This one request is the trouble. Multiply out the shape of each array that the line makes, "
+    "the temporaries too, and work in pieces if they do not fit."
+)
+FRAGMENTED = (
+    "Enough is reserved and unused, but not in one piece: this is fragmentation. empty_cache() "
+    "cannot return a segment while any tensor lies in it. Make long-lived tensors first, and reuse "
+    "the same sizes."
+)
+
+
+def size_name(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 3)
+    value, unit = size / (1 << 10 * power), ("bytes", "KiB", "MiB", "GiB")[power]
+    return f"{value:,.{1 if power else 0}f} {unit}"
+
+
+def with_roles(holders: tuple[Holder, ...]) -> tuple[Holder, ...]:
+    """Call it before raising: unwinding frees a total that only `sum` holds, and its graph too."""
+    found = {}
+    if any(holder.label.storage for holder in holders):
+        found = importlib.import_module("gpulearn.device.tensor_roles").census()
+    return tuple(it._replace(role=found.get(it.label.storage, (None, ""))[1]) for it in holders)
+
+
+def _roles(holders: tuple[Holder, ...]) -> list[str]:
+    # An input that is saved for backward would be there anyway.
+    return [
+        GIVEN if it.line is None and it.role in ("", SAVED) else it.role or OTHER for it in holders
+    ]
+
+
+def _maker(holder: Holder) -> str:
+    """Without the marks of one implementation, which differ between a card and the emulator."""
+    name = re.sub(r"^_*(native_|cudnn_|fused_)?", "", holder.label.maker)
+    return "attention" if name.startswith("scaled_dot_product") else MAKERS.get(name, name)
+
+
+def _note(members: list[Holder], role: str, maker: str) -> str:
+    largest = max(members, key=lambda holder: holder.size).label
+    noun = "tensor" if largest.storage else "array"
+    note = f"{size_name(sum(it.size for it in members))} in {len(members):,} {noun}"
+    note += "s" * (len(members) > 1)
+    if largest.shape is not None:
+        alike = all(it.label[2:] == largest[2:] for it in members)
+        shape = " × ".join(map(str, largest.shape)) or "1"
+        note += f" of {'' if alike else 'up to '}{shape} {largest.dtype.removeprefix('torch.')}"
+    return note + f", made by {maker}" * bool(maker) + f": {role}" * (role != OTHER)
+
+
+def _largest_groups(holders: tuple[Holder, ...], roles: list[str]) -> list[Location]:
+    groups = defaultdict(list)
+    for holder, role in zip(holders, roles, strict=True):
+        if holder.line is not None:
+            groups[holder.line, role, _maker(holder) * (role in (SAVED, OTHER))].append(holder)
+    sizes = {key: sum(it.size for it in members) for key, members in groups.items()}
+    least = LEAST_SHARE * sum(holder.size for holder in holders)
+    return [
+        user_code.location(*key[0], _note(groups[key], *key[1:]))
+        for key in sorted(groups, key=lambda key: -sizes[key])[:MOST_GROUPS]
+        if sizes[key] >= least
+    ]
+
+
+def _quoted_once(places: list[Location]) -> tuple[Location, ...]:
+    """Only the first note on a line has its text."""
+    lines = [(place.file, place.line) for place in places]
+    return tuple(
+        replace(place, text="") if lines[index] in lines[:index] else place
+        for index, place in enumerate(places)
+    )
+
+
+def _message(shortage: Shortage, shares: Counter[str]) -> str:
+    size, limit, held = size_name(shortage.size), size_name(shortage.limit), shares.total()
+    room = f"on a card of {limit}" if shortage.is_whole_card else f"under a cap of {limit}"
+    asked = f"{NO_ROOM} for {size}" if shortage.size else NO_ROOM
+    message = f"{asked} {room}, with {size_name(held) if held else 'nothing'} held"
+    message += " since the cap began" * shortage.is_extra
+    parts = [(name, n) for name, n in shares.most_common() if n >= LEAST_SHARE * held]
+    if any(name != OTHER for name, _ in parts):
+        words = (
+            f"{size_name(n)} {'of ' * (name not in (SAVED, GIVEN))}{name}" for name, n in parts
+        )
+        message += f" ({', '.join(words)})"
+    if shortage.segment and held + shortage.size <= shortage.limit:
+        message += f". It needs a new segment of {size_name(shortage.segment)}"
+        if shortage.spare >= shortage.size:
+            message += f", though {size_name(shortage.spare)} is reserved and unused"
+    return message
+
+
+def _hint(shortage: Shortage, shares: Counter[str]) -> str:
+    held = shares.total()
+    if shortage.size <= shortage.spare and 4 * shortage.spare >= shortage.limit:
+        return FRAGMENTED
+    if shortage.size > held or not held:
+        return TOO_LARGE
+    causes = shares.copy()
+    if shares[GRADIENTS] + shares[STATE] > shares[PARAMETERS] / 2:
+        causes[STATE] += causes.pop(GRADIENTS, 0) + causes.pop(PARAMETERS, 0)
+    return HINTS[max(HINTS, key=causes.__getitem__)]
+
+
+def is_device_shortage(finding: Finding) -> bool:
+    """The host's memory can run out too."""
+    return finding.kind == "out-of-memory" and finding.message.startswith(NO_ROOM)
+
+
+def finding_for(shortage: Shortage) -> Finding:
+    roles, shares = _roles(shortage.holders), Counter[str]()
+    for holder, role in zip(shortage.holders, roles, strict=True):
+        shares[role] += holder.size
+    note = f"asks for {size_name(shortage.size)}" if shortage.size else "ran out"
+    asker = [user_code.location(*shortage.line, note)] if shortage.line else []
+    places = _quoted_once([*asker, *_largest_groups(shortage.holders, roles)])
+    return Finding("out-of-memory", _message(shortage, shares), places, _hint(shortage, shares))

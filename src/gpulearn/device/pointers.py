@@ -1,0 +1,79 @@
+"""Finds what lies at a device address: a view of an array, or a module variable."""
+
+from __future__ import annotations
+
+import weakref
+from typing import NamedTuple
+
+from gpulearn.device.emulated import current_device
+from gpulearn.emulator.launch import Array
+from gpulearn.emulator.layout import initialise
+from gpulearn.emulator.memory import Allocation
+from gpulearn.emulator.regions import function_address
+from gpulearn.ptx.parser import parse
+from gpulearn.ptx.syntax import TYPE_BYTES
+
+# What lay behind the bare addresses that a library has handed out, such as by `data_ptr()`.
+#
+# A kernel that is given one can then be checked, and its findings worded, as if it had the array.
+
+_MOST_VIEWS = 64
+_NEAR = 1 << 20  # bytes. Code may point before an array, so that its indices start at 1
+
+
+class View(NamedTuple):
+    address: int
+    dtype: str
+    itemsize: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes; empty if it is C-contiguous
+
+
+_views: weakref.WeakKeyDictionary[Allocation, dict[View, None]] = weakref.WeakKeyDictionary()
+
+
+def allocation_at(address: int) -> Allocation | None:
+    """None for a host address, even one that happens to lie in an allocation's wide slot."""
+    allocation = current_device().memory.find(address)
+    near = allocation and -_NEAR < address - allocation.address < allocation.data.size + _NEAR
+    return allocation if near else None
+
+
+def note(view: View) -> None:
+    if allocation := current_device().memory.find(view.address):
+        views = _views.setdefault(allocation, {})
+        views.pop(view, None)
+        views[view] = None
+        if len(views) > _MOST_VIEWS:
+            del views[next(iter(views))]
+
+
+def views_at(address: int) -> list[View]:
+    """The latest first."""
+    allocation = allocation_at(address)
+    known = _views.get(allocation, {}) if allocation else {}
+    return [view for view in reversed(known) if view.address == address]
+
+
+# A module's `__device__` and `__constant__` variables, where the host can reach them too.
+
+
+class ModuleVariables:
+    """Each is an ordinary allocation. A launch uses them if `arrays` are among its own arrays.
+
+    Otherwise the emulator keeps a copy of its own, which the host cannot reach.
+    """
+
+    def __init__(self, ptx: str) -> None:
+        module, memory = parse(ptx), current_device().memory
+        variables = [it for it in module.variables if it.space in ("global", "const")]
+        self.allocations: dict[str, Allocation] = {
+            it.name: memory.allocate(it.size) for it in variables
+        }
+        addresses = {name: function_address(n) for n, name in enumerate(module.functions)}
+        addresses |= {name: it.address for name, it in self.allocations.items()}
+        for variable in variables:
+            initialise(self.allocations[variable.name].data, variable, addresses.__getitem__)
+        self.arrays = tuple(
+            Array(it.name, (), TYPE_BYTES[it.type], addresses[it.name], it.name) for it in variables
+        )

@@ -1,0 +1,139 @@
+"""Queues kernels and copies on a stream, for every library, and tells the schedule of them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from gpulearn import user_code
+from gpulearn.device import pinned_memory, placeholders, pointers
+from gpulearn.device.emulated import current_device
+from gpulearn.emulator.launch import Launch
+from gpulearn.emulator.memory import Allocation
+from gpulearn.sanitizer.byte_ranges import Spans
+from gpulearn.sanitizer.streams import DEFAULT, HOST, Region, Step
+from gpulearn.sanitizer.trial_launch import has_atomics
+
+MAX_TRIAL_BYTES = 256 << 20  # in a launch's arrays, which a trial copies
+
+
+def submit(launch: Launch, stream: int) -> None:
+    """Run a kernel, and check the bytes that it used against the work on other streams."""
+    device = current_device()
+    with device.lock:
+        effects = device.launch(launch)
+    if not (device.schedule and effects):
+        return
+    atomics = {}
+    if has_atomics(launch.kernel):  # the footprint does not tell them from loads and stores
+        used = effects.read.keys() & effects.written.keys()
+        atomics = {address: effects.read[address] & effects.written[address] for address in used}
+    reads, writes = (
+        {base: spans - atomics[base] if base in atomics else spans for base, spans in used.items()}
+        for used in (effects.read, effects.written)
+    )
+    step = Step(
+        stream,
+        "kernel",
+        launch.kernel.name,
+        user_code.blamed_place(),
+        {},
+        reads=_regions(launch, reads),
+        writes=_regions(launch, writes),
+        atomics=_regions(launch, atomics),
+        language=launch.kernel.language,
+    )
+    device.schedule.queue(step)
+
+
+def _regions(launch: Launch, used: Mapping[int, Spans]) -> tuple[Region, ...]:
+    memory, regions = current_device().memory, []
+    for address, spans in used.items():
+        if spans and (allocation := memory.find(address)):
+            names = {a.name for a in launch.arrays if memory.find(a.address) is allocation}
+            name = names.pop() if len(names) == 1 else ""
+            regions.append(Region(memory_of(allocation), spans=spans, name=name))
+    return tuple(regions)
+
+
+def memory_of(allocation: Allocation) -> int:
+    """Return the schedule's name for an allocation, which is the same in every library."""
+    return int(allocation.data.ctypes.data)
+
+
+def can_try(allocations: Iterable[Allocation]) -> bool:
+    """Whether a launch on this memory can be run as a trial."""
+    if current_device().is_redirected or placeholders.is_active():
+        return False
+    return sum(allocation.data.size for allocation in set(allocations)) <= MAX_TRIAL_BYTES
+
+
+def current_stream(library: str) -> int:
+    """Return the handle of the current stream of "torch" or "cupy"."""
+    if library == "torch" and (
+        ordering := sys.modules.get("gpulearn.frontends.torch.stream_order")
+    ):
+        return int(ordering.stream_for_work())
+    if library == "cupy" and (streams := sys.modules.get("gpulearn.frontends.cupy.streams")):
+        return int(streams.get_current_stream().ptr)
+    return DEFAULT
+
+
+def wait_for_producer(array: object, stream: int) -> None:
+    """Have a stream wait for the current stream of an array's library, as DLPack does."""
+    library = type(array).__module__
+    for name in ("torch", "cupy"):
+        if name in library.split("."):
+            current_device().wait(stream, current_device().mark(current_stream(name)))
+
+
+def host_waits(stream: int) -> None:
+    """Note that the host has waited for a stream, without counting a sync."""
+    current_device().wait(HOST, current_device().mark(stream))
+
+
+def queue(
+    stream: int, kind: str, name: str, reads: list[Region], writes: list[Region], language: str
+) -> None:
+    """Note a library's own work on a stream."""
+    if schedule := current_device().schedule:
+        step = Step(stream, kind, name, user_code.blamed_place(), {}, language=language)
+        schedule.queue(replace(step, reads=tuple(reads), writes=tuple(writes)))
+
+
+def queue_copy(
+    stream: int,
+    kind: str,
+    target: Region | None,
+    source: Region | None,
+    language: str,
+    *,
+    blocks: bool,
+) -> None:
+    """Note a copy. None stands for pageable memory, which is done with when the call returns."""
+    reads, writes = ([] if region is None else [region] for region in (source, target))
+    queue(stream, kind, "copy" if kind == "kernel" else kind, reads, writes, language)
+    if kind != "kernel" and (blocks or target is None):
+        host_waits(stream)
+
+
+def queue_memcpy(target: int, source: int, size: int, stream: int | None, language: str) -> None:
+    """Note a copy between two addresses. With no stream, it is a synchronous one."""
+    if current_device().schedule and size:
+        kind = "download"
+        if pointers.allocation_at(target):
+            kind = "kernel" if pointers.allocation_at(source) else "upload"
+        regions = _run_of_bytes(target, size), _run_of_bytes(source, size)
+        queue_copy(stream or DEFAULT, kind, *regions, language, blocks=stream is None)
+
+
+def queue_memset(target: int, size: int, stream: int | None, language: str) -> None:
+    if current_device().schedule and (region := _run_of_bytes(target, size)):
+        queue(stream or DEFAULT, "kernel", "memset", [], [region], language)
+
+
+def _run_of_bytes(address: int, size: int) -> Region | None:
+    if allocation := pointers.allocation_at(address):
+        return Region(memory_of(allocation), address - allocation.address, (size,), (1,), 1)
+    return pinned_memory.region_at(address, (size,), (1,), 1)

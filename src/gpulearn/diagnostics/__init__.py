@@ -1,0 +1,1 @@
+"""Turns exceptions and compiler errors from the user's code into findings."""

@@ -1,0 +1,116 @@
+"""Finds the user's line in a compiler's error, and tells the grader when a compiler is running."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from gpulearn import user_code
+from gpulearn.findings import Location
+
+# Finds the user's line, and the cause, in an error from Numba's or Triton's compiler.
+#
+# Both also let plain Python exceptions escape, with no line. Their stack frames still know it.
+
+Places = tuple[Location, ...]
+_RAISED_FROM = re.compile(r"\. Raised from (.+) \((\d+)(?::\d+)?\)")
+
+
+def _locals(error: BaseException, library: str) -> list[dict[str, Any]]:
+    """Of that library's frames, innermost first."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][::-1]
+    return [it.f_locals for it in frames if it.f_globals.get("__name__", "").startswith(library)]
+
+
+def _in_a_signature(error: BaseException, text: str) -> bool:
+    if any(_locals(error, f"{it}.core.sigutils") for it in ("numba", "numba.cuda")):
+        return True
+    complaints = ("Signature mismatch", "CUDA kernel must have void")
+    return text.startswith(complaints) and bool(_locals(error, "numba"))
+
+
+def from_numba(error: BaseException, text: str) -> tuple[str, Places] | None:
+    """Numba's messages run to pages. The cause comes first, and the user's line near the end."""
+    if _in_a_signature(error, text):
+        return f"Numba: the signature is wrong: {text}", ()
+    citations = re.findall(r'File "([^"]+)", line (\d+)', text) + _RAISED_FROM.findall(text)
+    cited = [(file, int(line)) for file, line in citations]
+    for names in _locals(error, "numba"):
+        for holder in map(names.get, ("constraint", "inst", "stmt", "expr")):
+            if place := getattr(holder, "loc", None):
+                cited.append((place.filename, place.line))
+    if not re.match(r"numba\..*errors", type(error).__module__) and not (
+        cited and _locals(error, "numba")
+    ):
+        return None
+    places = []
+    for file, line in cited:
+        known = (it for it in user_code.registered if it.endswith(file.lstrip("./")))
+        if user_code.is_users(file := next(known, file)):
+            places.append(user_code.location(file, line))
+    cause = re.split(r"\n\s*(?:During: |File \"|There are \d+ candidate)", text)[0]
+    cause = _RAISED_FROM.sub("", cause)
+    cause = re.sub(r"^Failed in .*|Function\(<[^>]*>\) found", "", cause, flags=re.MULTILINE)
+    cause = " ".join(cause.split()).replace("of function for signature: >>>", "for")
+    return f"Numba: {cause}", tuple(places[:1])
+
+
+def from_triton(error: BaseException, callers: Places) -> tuple[str, Places] | None:
+    """Triton counts lines from the `def`, and chains one error for each function that it was in."""
+    spots, source, reason = [], None, ""
+    for names in reversed(_locals(error, "triton")):  # a function's source, then its syntax tree
+        source = getattr(names.get("self"), "_src", source)
+        spots.append((source, names.get("node")))
+    link: BaseException | None = error
+    while link is not None:
+        source = getattr(link, "src", None)
+        spots.append((source, getattr(link, "node", None)))
+        reason = getattr(link, "error_message", None) or (reason if source else str(link))
+        link = link.__cause__
+    cells = reversed(user_code.notebook_cells())
+    files = [*cells, *user_code.registered, *(place.file for place in callers)]
+    lines = [(text, node.lineno) for text, node in spots if text and hasattr(node, "lineno")]
+    if not lines:
+        return None
+    found = (_find_definition(files, source, line) for source, line in reversed(lines))
+    return f"Triton: {reason or 'this line does not compile'}", next(filter(None, found), ())
+
+
+def _find_definition(files: list[str], source: str, line: int) -> Places:
+    wanted = [text.strip() for text in source.split("\n")[:line]]
+    for file in reversed(files):
+        lines = [text.strip() for text in user_code.text_of(file).split("\n")]
+        for start in range(len(lines)):
+            if lines[start : start + line] == wanted:
+                return (user_code.location(file, start + line),)
+    return ()
+
+
+# Tells the grader when a compiler is running, so that a slow compile is not an endless loop.
+
+listeners: list[Callable[[bool], None]] = []  # called with True at the start, and False at the end
+_is_compiling = False
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """Mark a block, or as a decorator a function, as time spent in a compiler."""
+    if _is_compiling or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    _announce(True)
+    try:
+        yield
+    finally:
+        _announce(False)
+
+
+def _announce(is_compiling: bool) -> None:
+    global _is_compiling
+    _is_compiling = is_compiling
+    for listener in listeners:
+        listener(is_compiling)

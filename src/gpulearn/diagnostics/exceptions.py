@@ -1,0 +1,89 @@
+"""Turns an exception from the user's code into a finding."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from pathlib import PurePath
+
+from gpulearn import user_code
+from gpulearn.device.detection import chosen_card
+from gpulearn.device.emulated import current_device
+from gpulearn.device.oom import finding_for, shortage_of
+from gpulearn.diagnostics.compilers import from_numba, from_triton
+from gpulearn.diagnostics.hints import NO_DRIVER, meaning
+from gpulearn.findings import Finding, KernelError, gap, our_fault
+
+MAX_MESSAGE = 700
+_CORE = {"ptx", "emulator", "analysis"}  # which raise nothing on purpose but a KernelError
+
+
+def without_colours(text: str) -> str:
+    return re.sub(r"\x1b\[[0-9;]*m", "", text)
+
+
+def with_finding(error: Exception, finding: Finding) -> Exception:
+    """The exception that the library itself would raise, carrying what is known of its cause."""
+    error.finding = finding  # type: ignore[attr-defined]
+    return error
+
+
+def unsupported(what: str) -> KernelError:
+    return gap(what, user_code.here())
+
+
+def bad_argument(message: str, hint: str = "") -> Finding:
+    return Finding("bad-argument", message, user_code.here(), hint)
+
+
+def no_room(size: int) -> Finding:
+    return finding_for(current_device().shortage(size))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """In any library's words."""
+    is_named = type(error).__name__ == "OutOfMemoryError"
+    return isinstance(error, MemoryError) or is_named or "OUT_OF_MEMORY" in str(error)
+
+
+def _is_our_slip(error: BaseException, frames: traceback.StackSummary) -> bool:
+    """A frontend lets through the errors that its library would raise, which are never these."""
+    files = [PurePath(frame.filename) for frame in frames if user_code.is_ours(frame.filename)]
+    if isinstance(error, Exception) and any(_CORE & set(file.parts[-3:-1]) for file in files):
+        return not isinstance(error, MemoryError)
+    if not frames or not user_code.is_ours(frames[-1].filename):
+        return False
+    is_meant = (frames[-1].line or "").startswith("raise")
+    return isinstance(error, KeyError | NameError | AssertionError | StopIteration) and not is_meant
+
+
+def explain(error: BaseException) -> Finding:
+    if isinstance(finding := getattr(error, "finding", None), Finding):
+        return finding
+    if shortage := shortage_of(error):
+        return finding_for(shortage)
+    frames = traceback.extract_tb(error.__traceback__)
+    # In grading, only the answer's own lines: an exercise's harness is not the learner's to mend.
+    own = [frame for frame in frames if frame.filename in user_code.registered]
+    own = own or [frame for frame in frames if user_code.is_users(frame.filename)]
+    places = tuple(user_code.location(it.filename, it.lineno or 0) for it in own[-1:])
+    name, text = type(error).__name__, without_colours(str(error)).strip()
+    kind, message = "exception", f"{name}: {text}" if text else name
+    if NO_DRIVER.search(text) and chosen_card() is None:
+        return gap("a call that needs a real card's driver", places).finding
+    if _is_our_slip(error, frames):
+        return our_fault(error, "here", places)
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        kind, message = "compile-error", f"{name}: {error.msg}"
+        places = (user_code.location(error.filename, error.lineno),)
+    elif compiling := from_numba(error, text) or from_triton(error, places):
+        kind, message, places = "compile-error", compiling[0], compiling[1] or places
+    elif name == "OutOfResources":
+        kind, message = "bad-launch", text
+    elif is_out_of_memory(error):
+        kind, message = "out-of-memory", text or "the process ran out of memory"
+    elif isinstance(error, SystemExit):
+        hint = "Remove the call that ends the process: the grader needs your function to return."
+        return Finding(kind, f"the code exited, with status {error.code!r}", places, hint)
+    hint = meaning(message, "".join(place.text for place in places))
+    return Finding(kind, message[:MAX_MESSAGE] + " …" * (len(message) > MAX_MESSAGE), places, hint)

@@ -1,0 +1,126 @@
+"""Matches the communication calls of the ranks, as the library will."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gpulearn.findings import Location
+
+# The calls that ranks make, and the exchanges that matching calls form.
+
+WITHOUT_DATA = ("barrier", "new_group")
+
+
+@dataclass(frozen=True)
+class Call:
+    """One rank's side of a message or a collective."""
+
+    rank: int
+    number: int  # among this rank's calls
+    batch: int  # the number of the first call that was handed over with it
+    name: str  # as the code called it, such as isend
+    kind: str  # send, recv, or a collective
+    group: str
+    members: tuple[int, ...]  # of a message: the sender, then the receiver
+    tag: int | None  # None for a collective
+    terms: str  # what the members must agree on, in words
+    sent: int  # in bytes
+    part: str  # of a longer tensor, such as [4:8]
+    place: tuple[Location, ...]
+
+    @property
+    def is_message(self) -> bool:
+        return self.tag is not None
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Call:
+        place = tuple(map(Location.from_json, data["place"]))
+        fields: dict[str, Any] = {**data, "members": tuple(data["members"]), "place": place}
+        return cls(**fields)
+
+
+@dataclass
+class Exchange:
+    """The calls that belong together, by rank. `step` counts the exchanges that had to go first."""
+
+    calls: dict[int, Call] = field(default_factory=dict)
+    step: int = 0
+
+    @property
+    def first(self) -> Call:
+        """The sender's call, or the lowest rank's. Which one came first is a matter of chance."""
+        members = next(iter(self.calls.values())).members
+        return next(self.calls[rank] for rank in members if rank in self.calls)
+
+    @property
+    def missing(self) -> list[int]:
+        return [rank for rank in self.first.members if rank not in self.calls]
+
+    @property
+    def is_agreed(self) -> bool:
+        return len({(it.is_message or it.kind, it.terms) for it in self.calls.values()}) == 1
+
+    @property
+    def is_ready(self) -> bool:
+        return self.is_agreed and not self.missing
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Exchange:
+        calls = map(Call.from_json, data["calls"].values())
+        return cls({call.rank: call for call in calls}, int(data["step"]))
+
+
+def ranks_named(ranks: Iterable[int]) -> str:
+    *rest, last = map(str, sorted(ranks))
+    return f"ranks {', '.join(rest)} and {last}" if rest else f"rank {last}"
+
+
+# Pairs up the ranks' calls, as the library will, and keeps track of who is waiting.
+
+
+class Wait(NamedTuple):
+    exchange: Exchange
+    place: tuple[Location, ...]
+
+
+class Ledger:
+    """Nothing is buffered: a wait ends only once every member has made its call."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[int, Wait] = {}
+        self._exchanges: dict[object, Exchange] = {}
+        self._of_call: dict[tuple[int, int], Exchange] = {}
+        self._made = Counter[object]()
+        self._clocks = Counter[int]()
+
+    @property
+    def exchanges(self) -> list[Exchange]:
+        """In an order that does not depend on which process ran first."""
+        return sorted(
+            self._exchanges.values(), key=lambda it: (it.step, it.first.rank, it.first.number)
+        )
+
+    def post(self, call: Call) -> bool:
+        """Whether the library may be given the call. It would crash on one that does not match."""
+        channel = call.group, call.members, call.tag
+        self._made[channel, call.rank] += 1
+        exchange = self._exchanges.setdefault((channel, self._made[channel, call.rank]), Exchange())
+        exchange.calls[call.rank] = call
+        exchange.step = max(exchange.step, self._clocks[call.rank])
+        self._of_call[call.rank, call.number] = exchange
+        return exchange.is_agreed
+
+    def wait(self, rank: int, number: int, place: tuple[Location, ...]) -> None:
+        self.waiting[rank] = Wait(self._of_call[rank, number], place)
+
+    def release(self) -> list[int]:
+        """The ranks whose wait is over."""
+        free = [rank for rank, wait in self.waiting.items() if wait.exchange.is_ready]
+        for rank in free:
+            exchange = self.waiting.pop(rank).exchange
+            takes_a_step = exchange.first.kind not in WITHOUT_DATA
+            self._clocks[rank] = max(self._clocks[rank], exchange.step + takes_a_step)
+        return free

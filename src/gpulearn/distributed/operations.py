@@ -1,0 +1,86 @@
+"""What each method of a process group reads, writes and sends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from gpulearn.frontends.torch.placement import tensors_in
+
+# Every function of torch.distributed ends in one of these. Some were renamed between releases.
+KINDS = {
+    "send": "send",
+    "recv": "recv",
+    "barrier": "barrier",
+    "broadcast": "broadcast",
+    "reduce": "reduce",
+    "allreduce": "all_reduce",
+    "scatter": "scatter",
+    **dict.fromkeys(["gather", "gather_single"], "gather"),
+    **dict.fromkeys(["allgather", "_allgather_base", "all_gather_single"], "all_gather"),
+    **dict.fromkeys(
+        ["reduce_scatter", "_reduce_scatter_base", "reduce_scatter_single"], "reduce_scatter"
+    ),
+    **dict.fromkeys(["alltoall", "alltoall_base", "all_to_all_single"], "all_to_all"),
+}
+_ROOTED = ("broadcast", "reduce", "gather", "scatter")
+
+
+@dataclass(frozen=True)
+class Operation:
+    read: list[Any]
+    written: list[Any]
+    whole: list[Any]  # which go to the library as they lie, and so must be contiguous
+    terms: str
+    sent: int
+
+
+def describe(kind: str, arguments: Sequence[Any], rank: int, members: Sequence[int]) -> Operation:
+    """A collective sends what it would in a ring or, if it has a root, along a chain."""
+    if kind == "barrier":
+        return Operation([], [], [], "", 0)
+    first, second = tensors_in(arguments[:1]), tensors_in(arguments[1:2])
+    options, ranks = arguments[-1], len(members)
+    root = members[options.rootRank] if kind in _ROOTED else None
+    is_read_only = {"send": True, "broadcast": rank == root, "reduce": rank != root}.get(kind)
+    read, written = (first, []) if is_read_only else (second, first)
+    share = second if kind in ("all_gather", "gather", "all_to_all") else first
+    size = sum(it.numel() * it.element_size() for it in share)
+    sent = {
+        "send": size,
+        "all_reduce": 2 * size * (ranks - 1) // ranks,
+        "all_gather": size * (ranks - 1),
+        "reduce_scatter": size * (ranks - 1),
+        "all_to_all": size * (ranks - 1) // ranks,
+        "broadcast": size * (root is not None and rank != members[members.index(root) - 1]),
+        "scatter": size * (ranks - 1) * (rank == root),
+        **dict.fromkeys(["reduce", "gather"], size * (rank != root)),
+    }.get(kind, 0)
+    dtype = str(share[0].dtype).removeprefix("torch.")
+    count = share[0].numel()
+    terms = f"{count:,} element{'s' * (count != 1)} of {dtype}"
+    if kind == "all_to_all":  # whose parts may differ in size
+        terms = dtype
+    if "reduce" in kind and (name := options.reduceOp.op.name) != "SUM":
+        terms += f" with ReduceOp.{name}"
+    if root is not None:
+        terms += f" with rank {root} as the root"
+    alone = [it for it in arguments[:2] if isinstance(it, torch.Tensor)]
+    return Operation(read, written, share + alone, terms, sent)
+
+
+def part_of(tensor: Any) -> str:
+    """Where a contiguous slice lies in the tensor that it was cut from, in rows of its own."""
+    if not tensor.numel() or tensor.untyped_storage().nbytes() == tensor.nbytes:
+        return ""
+    base, start = tensor._base, tensor.storage_offset()
+    is_rows = base is not None and base.ndim > 1 and base.is_contiguous()
+    row = base[0].numel() if is_rows else 1
+    if start % row or tensor.numel() % row:
+        return ""
+    if is_rows and tensor.ndim < base.ndim and tensor.numel() == row:
+        return f"[{start // row}]"
+    return f"[{start // row}:{(start + tensor.numel()) // row}]"

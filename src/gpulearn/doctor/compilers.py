@@ -1,0 +1,43 @@
+"""A small trial of each of NVIDIA's compilers. `gpulearn doctor` runs each in its own process.
+
+A trial raises if its compiler is missing or broken.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+_KERNEL = 'extern "C" __global__ void kernel(float* x) { x[threadIdx.x] += 1; }'
+_HEADERS = ("cuda_fp16.h", "mma.h", "cooperative_groups.h", "cuda/std/limits", "cub/cub.cuh")
+_PTX = ".version 7.0\n.target sm_80\n.address_size 64\n.visible .entry kernel() { ret; }\n"
+
+
+def _compile_cpp(text: str) -> None:
+    from gpulearn.emulator.launch import Source
+    from gpulearn.frontends.cupy.nvrtc import FILE, compile_to_ptx
+
+    compile_to_ptx(Source(FILE, FILE, text), (), ())
+
+
+def try_nvrtc() -> None:
+    _compile_cpp(_KERNEL)
+
+
+def try_headers() -> None:
+    _compile_cpp("".join(f"#include <{header}>\n" for header in _HEADERS) + _KERNEL)
+
+
+def try_nvvm() -> None:
+    from numba import cuda
+
+    def kernel(x: Any) -> None:
+        x[cuda.grid(1)] += 1
+
+    cuda.compile_ptx(kernel, "void(float32[::1])", cc=(8, 0))
+
+
+def try_ptxas() -> None:
+    from gpulearn.ptx.ptxas import resources
+
+    if resources(_PTX, "kernel") is None:
+        raise RuntimeError("ptxas is missing, or cannot assemble an empty kernel")

@@ -1,0 +1,208 @@
+"""Inlines a kernel's function calls, and runs those that cannot be inlined."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.cfg import Block
+from gpulearn.emulator.decode_context import Form, Step
+from gpulearn.findings import Finding, KernelError
+from gpulearn.ptx.syntax import (
+    Address,
+    Function,
+    Instruction,
+    Label,
+    Module,
+    Number,
+    Operand,
+    Register,
+    SourceLine,
+    Symbol,
+    Variable,
+    Vector,
+)
+
+# Flattens a kernel and the functions that it calls into one list of instructions.
+#
+# Lanes then need no call stack, and code in a called function reconverges like any other. Only a
+# recursive call, or one through a pointer, is left to run as a subroutine.
+
+MAX_INSTRUCTIONS = 200_000
+
+
+def call_parts(call: Instruction) -> tuple[tuple[Operand, ...], str, tuple[Operand, ...]]:
+    """The results, the callee's name and the arguments of `call (r), f, (a, b)`."""
+    operands = list(call.operands)
+    first = operands.pop(0) if isinstance(operands[0], Vector) else None
+    results = first.items if isinstance(first, Vector) else ()
+    name = operands[0].name if isinstance(operands[0], Symbol) else "a function pointer"
+    arguments = operands[1].items if len(operands) > 1 and isinstance(operands[1], Vector) else ()
+    return results, name, arguments
+
+
+class Flattened:
+    """A call that cannot be inlined stays a `call`.
+
+    As a subroutine, `kernel` is any function. Its names get a suffix, and `formals` are the names
+    that its results and parameters then have.
+    """
+
+    def __init__(self, module: Module, kernel: Function, *, as_subroutine: bool = False) -> None:
+        self.body: list[Instruction | Label] = []
+        self.variables: dict[str, Variable] = {item.name: item for item in module.variables}
+        self._module, self._prefix = module, f"#{kernel.name}" * as_subroutine
+        self._copies = itertools.count(1)
+        own = kernel.results + kernel.parameters if as_subroutine else ()
+        self.formals = [item.name + self._prefix for item in own]
+        names = {item.name: item.name + self._prefix for item in own}
+        self.variables |= {names[it.name]: replace(it, name=names[it.name]) for it in own}
+        self._add(kernel, self._prefix, names, (), ())
+        if as_subroutine:
+            self.body.append(Label("return" + self._prefix))
+
+    def _add(
+        self,
+        function: Function,
+        suffix: str,
+        names: dict[str, str],
+        callers: tuple[SourceLine, ...],
+        stack: tuple[str, ...],
+    ) -> None:
+        # At one depth of recursion, every copy of a function can share one set of its variables.
+        for variable in function.variables:
+            private = suffix and variable.space != "shared"
+            names[variable.name] = f"{variable.name}@{function.name}" if private else variable.name
+            self.variables[names[variable.name]] = replace(variable, name=names[variable.name])
+        names |= {it.name: it.name + suffix for it in function.body if isinstance(it, Label)}
+        stack += (function.name,)
+        for item in function.body:
+            if isinstance(item, Label):
+                self.body.append(Label(names[item.name]))
+                continue
+            if suffix:
+                item = _renamed(item, suffix, names, callers)
+            if item.opcode == "ret" and suffix:
+                jump = (Symbol("return" + suffix),)
+                self.body.append(replace(item, opcode="bra", modifiers=(), operands=jump))
+            elif item.opcode == "brx" and isinstance(item.operands[1], Vector) and not item.guard:
+                self._switch(item, item.operands[1].items)
+            elif item.opcode != "call" or not self._inline(item, stack):
+                self.body.append(item)
+
+    def _switch(self, jump: Instruction, labels: tuple[Operand, ...]) -> None:
+        """A jump through a table becomes a test for each of its entries."""
+        chosen = Register("%case", "pred")
+        for index, label in enumerate(labels):
+            test = (chosen, jump.operands[0], Number(index))
+            self.body.append(Instruction("setp", ("eq", "u32"), test, None, jump.lines))
+            self.body.append(Instruction("bra", (), (label,), chosen, jump.lines))
+
+    def _inline(self, call: Instruction, stack: tuple[str, ...]) -> bool:
+        results, name, arguments = call_parts(call)
+        callee = self._module.functions.get(name)
+        actual = [item.name for item in results + arguments if isinstance(item, Symbol)]
+        if callee is None or name in stack or len(self.body) > MAX_INSTRUCTIONS:
+            return False
+        formal = [item.name for item in callee.results + callee.parameters]
+        if len(formal) != len(actual):
+            return False
+        suffix = f"{self._prefix}#{next(self._copies)}"
+        if call.guard:
+            unless = replace(call.guard, negated=not call.guard.negated)
+            jump = (Symbol("return" + suffix),)
+            self.body.append(Instruction("bra", (), jump, unless, call.lines))
+        self._add(callee, suffix, dict(zip(formal, actual, strict=True)), call.lines, stack)
+        self.body.append(Label("return" + suffix))
+        return True
+
+
+def _renamed(
+    instruction: Instruction, suffix: str, names: dict[str, str], callers: tuple[SourceLine, ...]
+) -> Instruction:
+    def rename(operand: Operand) -> Operand:
+        match operand:
+            case Register():
+                return replace(operand, name=operand.name + suffix)
+            case Symbol(name):
+                return Symbol(names.get(name, name))
+            case Address(base, offset):
+                inner = rename(base)
+                return Address(inner, offset) if isinstance(inner, Register | Symbol) else operand
+            case Vector(items):
+                return Vector(tuple(map(rename, items)))
+        return operand
+
+    guard = instruction.guard
+    return replace(
+        instruction,
+        operands=tuple(map(rename, instruction.operands)),
+        guard=guard and replace(guard, name=guard.name + suffix),
+        lines=instruction.lines + callers,
+    )
+
+
+# Calls that cannot be inlined: recursive ones, and those through a pointer.
+
+
+@dataclass(frozen=True)
+class Subroutine:
+    """`formals` names its results and then its parameters. They alias the caller's own."""
+
+    name: str
+    blocks: list[Block]
+    formals: list[str]
+
+
+def _pointer(call: Instruction) -> Register | None:
+    return next((it for it in call.operands[:2] if isinstance(it, Register)), None)
+
+
+def callees(module: Module, body: list[Instruction | Label]) -> list[str]:
+    """The module's functions that the calls left in `body` may reach."""
+    calls = [it for it in body if isinstance(it, Instruction) and it.opcode == "call"]
+    names = [call_parts(call)[1] for call in calls]
+    if any(map(_pointer, calls)):
+        code = (it for function in module.functions.values() for it in function.body)
+        moves = (it for it in code if isinstance(it, Instruction) and it.opcode != "call")
+        mentions = [operand for move in moves for operand in move.operands]
+        mentions += [item for variable in module.variables for item in variable.initial]
+        names += [item.name for item in mentions if isinstance(item, Symbol)]
+    return [it for it in names if it in module.functions and not module.functions[it].is_kernel]
+
+
+def call_step(form: Form, subroutines: dict[str, Subroutine]) -> Step | None:
+    """None for any other instruction, and for a call that the CUDA runtime answers."""
+    if form.instruction.opcode != "call":
+        return None
+    results, name, arguments = call_parts(form.instruction)
+    pointer, addresses = _pointer(form.instruction), form.names.functions
+    if pointer is None and name not in addresses:
+        return None
+    callee = pointer or Symbol(name)
+    read, marks = form.reader(callee, "u64"), form.marks(callee)
+    actuals = [form.reader(item, "u64") for item in results + arguments]
+    form.touches_memory = True
+
+    def step(batch: Batch) -> None:
+        group, targets = batch.active, read(batch)
+        batch.shadows.use(marks(batch), group, form.site, "calls")
+        for target in np.unique(group.pick(targets)).tolist():
+            batch.active = group.where(targets == target) or group
+            found = next((it for it in subroutines.values() if addresses[it.name] == target), None)
+            if found is None or len(found.formals) != len(actuals):
+                raise _wild_call(batch, form, target)
+            batch.call(found, [int(actual(batch)[0]) for actual in actuals], form.site)
+        batch.active = group
+
+    return step
+
+
+def _wild_call(batch: Batch, form: Form, target: int) -> KernelError:
+    who = batch.launch.describe(batch.first_thread + batch.active.lanes[0])
+    message = f"{batch.launch.kernel.name} calls address {target:#x}, where no such function is"
+    hint = "Look for a function pointer that was never set, or an index past the end of its table."
+    return KernelError(Finding("out-of-bounds", message, form.site.at(f"{who} calls it"), hint))

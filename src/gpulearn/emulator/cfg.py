@@ -1,0 +1,153 @@
+"""Basic blocks: the order that makes diverged lanes meet again, and which registers are live."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.decode_context import Reader, Step, Team
+from gpulearn.emulator.events import Site, Tally
+from gpulearn.emulator.lanes import Lanes
+from gpulearn.emulator.taint import Marks
+from gpulearn.ptx.syntax import Instruction
+
+
+@dataclass(frozen=True)
+class Guard:
+    register: int
+    negated: bool
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Operation:
+    step: Step
+    site: Site
+    guard: Guard | None
+    tally: Tally
+    reads: tuple[int, ...] = ()  # registers, its guard among them
+    writes: tuple[int, ...] = ()
+    instruction: Instruction | None = None
+
+
+@dataclass(eq=False)
+class Block:
+    """Straight-line code. A barrier or a warp-wide instruction is always the first of its block.
+
+    Lanes for which `guard` holds go on to `taken`, and the others to `next`. None means exit.
+    """
+
+    site: Site
+    operations: list[Operation] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+    guard: Guard | None = None
+    taken: Block | None = None
+    next: Block | None = None
+    branch_site: Site | None = None
+    is_barrier: bool = False
+    team: Team | None = None
+    members: Reader | None = None
+    exchanged: Callable[[Batch], tuple[Lanes, Marks]] | None = None
+    memory_site: Site | None = None
+    is_latch: bool = False  # the empty block through which a loop goes round
+    body: frozenset[Block] = frozenset()  # of a latch's loop, which starts at `next`
+    is_header: bool = False
+    polls: bool = False
+    cost: int = 1
+    rank: int = 0
+    # Sets of registers, a bit each.
+    reads_first: int = 0
+    overwrites: int = 0
+    live: int = 0
+
+    @property
+    def successors(self) -> list[Block]:
+        return [block for block in (self.next, self.taken) if block]
+
+    def redirect(self, old: Block, new: Block | None) -> None:
+        self.next = new if self.next is old else self.next
+        self.taken = new if self.taken is old else self.taken
+
+    def reaches(self, other: Block) -> bool:
+        """Whether `other` can follow without a loop going round."""
+        seen, frontier = {self}, [self]
+        while frontier:
+            block = frontier.pop()
+            fresh = {it for it in block.successors if block.rank < it.rank <= other.rank} - seen
+            seen |= fresh
+            frontier += fresh
+        return other in seen
+
+
+def arrange(entry: Block) -> list[Block]:
+    """Rank the blocks so that running the lowest rank first reconverges every branch.
+
+    The order of the text will not do: compilers move cold paths behind the code that they rejoin.
+    Here each block follows all that lead to it, and a loop's exits follow the whole loop.
+    """
+    order = _reverse_postorder(entry)
+    position = {block: index for index, block in enumerate(order)}
+    before: dict[Block, list[Block]] = {block: [] for block in order}
+    for block in order:
+        for successor in block.successors:
+            before[successor].append(block)
+    keys: dict[Block, list[int]] = {block: [] for block in order}
+    latches: dict[Block, list[int]] = {}
+    for header in order:
+        tails = [block for block in before[header] if position[block] >= position[header]]
+        if not tails:
+            continue
+        body = _loop_body(header, tails, before, position)
+        latch = Block(tails[-1].branch_site or header.site, next=header, is_latch=True)
+        latch.polls = any(block.polls for block in body)
+        header.is_header = True
+        for block in body:
+            keys[block].append(position[header])
+        for tail in tails:
+            tail.redirect(header, latch)
+        latches[latch] = [*keys[header], len(order)]
+    keys = {block: [*key, position[block]] for block, key in keys.items()} | latches
+    ranked = sorted(keys, key=keys.__getitem__)
+    for rank, block in enumerate(ranked):
+        block.rank = rank
+    for latch, key in latches.items():
+        latch.body = frozenset(it for it in ranked if key[-2] in keys[it][:-1])
+    _find_live_registers(ranked)
+    return ranked
+
+
+def _reverse_postorder(entry: Block) -> list[Block]:
+    finished, seen, stack = [], {entry}, [entry]
+    while stack:
+        fresh = next((it for it in reversed(stack[-1].successors) if it not in seen), None)
+        if fresh:
+            seen.add(fresh)
+            stack.append(fresh)
+        else:
+            finished.append(stack.pop())
+    return finished[::-1]
+
+
+def _loop_body(
+    header: Block, tails: list[Block], before: dict[Block, list[Block]], position: dict[Block, int]
+) -> set[Block]:
+    body, frontier = {header}, list(tails)
+    while frontier:
+        block = frontier.pop()
+        if block not in body and position[block] > position[header]:
+            body.add(block)
+            frontier += before[block]
+    return body
+
+
+def _find_live_registers(blocks: list[Block]) -> None:
+    changed = True
+    while changed:
+        changed = False
+        for block in reversed(blocks):
+            after = 0
+            for successor in block.successors:
+                after |= successor.live
+            live = block.reads_first | after & ~block.overwrites
+            changed |= live != block.live
+            block.live = live

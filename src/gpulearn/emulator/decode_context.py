@@ -1,0 +1,202 @@
+"""One instruction while it is decoded: its modifiers, and readers and writers for its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpulearn.emulator.address_space import Pattern
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.events import Site, Tally
+from gpulearn.emulator.lanes import Group, Lanes
+from gpulearn.emulator.special_registers import SPECIAL_REGISTERS
+from gpulearn.emulator.taint import Marks, merge
+from gpulearn.ptx.syntax import (
+    TYPE_BYTES,
+    Address,
+    Instruction,
+    Number,
+    Operand,
+    Register,
+    Symbol,
+    Variable,
+    Vector,
+)
+
+Step = Callable[[Batch], None]
+Reader = Callable[[Batch], Lanes]
+Writer = Callable[[Batch, Lanes, Marks], None]
+
+
+class UnsupportedError(Exception):
+    """The emulator does not know this instruction, or this form of it. It never guesses."""
+
+
+def dtype_of(type_: str) -> np.dtype[Any]:
+    """The NumPy type that holds a PTX type. Formats that NumPy lacks are held as their bits."""
+    if type_ == "pred":
+        return np.dtype(bool)
+    if TYPE_BYTES[type_] > 8:
+        raise UnsupportedError
+    kind = "f" if type_ in ("f16", "f32", "f64") else "i" if type_[0] == "s" else "u"
+    return np.dtype(f"{kind}{TYPE_BYTES[type_]}")
+
+
+@dataclass(frozen=True)
+class Team:
+    """A numbered barrier that opens when `count` threads have come, not the whole block."""
+
+    number: Reader
+    count: Reader
+    waits: bool  # `bar.arrive` counts its threads in, and lets them go on
+
+
+@dataclass
+class Names:
+    """What the instructions of one kernel share while they are decoded."""
+
+    variables: dict[str, Variable]
+    parameters: dict[str, int]
+    registers: dict[str, tuple[int, str]] = field(default_factory=dict)
+    addressed: set[str] = field(default_factory=set)
+    narrowest: dict[str | None, int] = field(default_factory=dict)
+    functions: dict[str, int] = field(default_factory=dict)  # and their addresses
+
+    def number(self, register: Register) -> int:
+        return self.registers.setdefault(register.name, (len(self.registers), register.type))[0]
+
+
+class Form:
+    """An instruction must `take` each modifier that it honours. One left over is unsupported."""
+
+    def __init__(self, instruction: Instruction, site: Site, names: Names) -> None:
+        self.instruction, self.site, self.names = instruction, site, names
+        self.operands = instruction.operands
+        modifiers = [word.replace("shared::cta", "shared") for word in instruction.modifiers]
+        self.types = [word for word in modifiers if word in TYPE_BYTES]
+        self.unclaimed = [word for word in modifiers if word not in TYPE_BYTES]
+        self.reads: list[int] = []
+        self.writes: list[int] = []
+        self.tally = Tally(site=site)
+        self.touches_memory = False
+        self.polls = False  # it may be how a lane waits for another
+        self.members: Reader | None = None  # lanes of the warp that must arrive before it runs
+        self.exchanged: Callable[[Batch], tuple[Lanes, Marks]] | None = None  # among those lanes
+        self.is_barrier = False
+        self.team: Team | None = None
+
+    @property
+    def type(self) -> str:
+        return self.types[0] if self.types else ""
+
+    def take(self, *choices: str) -> str | None:
+        found = next((word for word in self.unclaimed if word in choices), None)
+        if found:
+            self.unclaimed.remove(found)
+        return found
+
+    def require(self, choices: Collection[str]) -> str:
+        found = self.take(*choices)
+        if found is None:
+            raise UnsupportedError
+        return found
+
+    def items(self, position: int) -> tuple[Operand, ...]:
+        operand = self.operands[position]
+        return operand.items if isinstance(operand, Vector) else (operand,)
+
+    def reader(self, operand: Operand, type_: str) -> Reader:
+        dtype = dtype_of(type_)
+        match operand:
+            case Vector((only,)):
+                return self.reader(only, type_)
+            case Register():
+                return self._register_reader(operand, dtype)
+            case Number():
+                constant = _constant(operand, dtype)
+                return lambda batch: constant
+            case Symbol(name) if name in SPECIAL_REGISTERS:
+                return lambda batch: batch.special(name).astype(dtype, copy=False)
+            case Symbol(name) if name in self.names.variables:
+                self.names.addressed.add(name)
+                return lambda batch: np.array([batch.address_of(name)]).astype(dtype)
+            case Symbol(name) if name in self.names.functions:
+                return self.reader(Number(self.names.functions[name]), type_)
+            case Symbol(name):
+                raise UnsupportedError(name)
+        raise UnsupportedError
+
+    def _register_reader(self, register: Register, dtype: np.dtype[Any]) -> Reader:
+        number = self.names.number(register)
+        self.reads.append(number)
+        size = TYPE_BYTES[register.type]
+        if size < dtype.itemsize or (register.type == "pred") != (dtype.kind == "b"):
+            raise UnsupportedError
+        if register.negated:
+            return lambda batch: ~batch.registers[number]
+        if size > dtype.itemsize:  # ld, st and cvt may use the low bits of a wider register
+            held, wanted = f"u{size}", f"u{dtype.itemsize}"
+            return lambda batch: batch.registers[number].view(held).astype(wanted).view(dtype)
+        return lambda batch: batch.registers[number].view(dtype)
+
+    def writer(self, operand: Operand, type_: str) -> Writer:
+        if isinstance(operand, Vector) and len(operand.items) == 1:
+            operand = operand.items[0]
+        if operand == Symbol("_"):
+            return lambda batch, values, marks: None
+        if not isinstance(operand, Register) or TYPE_BYTES[operand.type] < TYPE_BYTES[type_]:
+            raise UnsupportedError
+        number, size = self.names.number(operand), TYPE_BYTES[operand.type]
+        self.writes.append(number)
+        if size == TYPE_BYTES[type_]:
+            return lambda batch, values, marks: batch.write(number, values, marks)
+        narrow = f"{'i' if type_[0] == 's' else 'u'}{TYPE_BYTES[type_]}"
+        return lambda batch, values, marks: batch.write(
+            number, values.view(narrow).astype(f"u{size}"), marks
+        )
+
+    def marks(self, *operands: Operand) -> Callable[[Batch], Marks]:
+        """Reads the marks of whatever is computed from these operands."""
+        flat = [
+            it for item in operands for it in (item.items if isinstance(item, Vector) else [item])
+        ]
+        numbers = [self.names.number(item) for item in flat if isinstance(item, Register)]
+        return lambda batch: merge(map(batch.marks.get, numbers)) if batch.marks else None
+
+    def address(self, operand: Operand) -> tuple[Callable[[Batch, Group], Pattern], int]:
+        """Reads the base of `[base+offset]` for a group, and gives the offset."""
+        if not isinstance(operand, Address):
+            raise UnsupportedError
+        self.touches_memory = True
+        base, site = operand.base, self.site
+        if not isinstance(base, Register):
+            read = self.reader(base, "u64")
+            return lambda batch, group: Pattern(read(batch), group), operand.offset
+        number = self.names.number(base)
+        self.reads.append(number)
+
+        def locate(batch: Batch, group: Group) -> Pattern:
+            if batch.marks:
+                batch.shadows.use(batch.marks.get(number), group, site, "indexes with")
+            values, known = batch.registers[number], batch.patterns.get(number)
+            if isinstance(known, Pattern) and known.base is values and known.group is group:
+                return known
+            batch.patterns[number] = pattern = Pattern(values, group)
+            return pattern
+
+        return locate, operand.offset
+
+
+def _constant(number: Number, dtype: np.dtype[Any]) -> Lanes:
+    if dtype.kind == "b":
+        return np.array([number.value != 0])
+    if dtype.kind == "f" and not number.float_bytes:
+        return np.array([number.value], dtype)
+    size = number.float_bytes or dtype.itemsize
+    bits = np.array([number.value % (1 << 8 * size)], f"u{size}")
+    if size == dtype.itemsize:
+        return bits.view(dtype)
+    return bits.view(f"f{size}").astype(f"f{dtype.itemsize}").view(dtype)

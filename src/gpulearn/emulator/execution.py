@@ -1,0 +1,105 @@
+"""Runs a launch, a batch of blocks at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.decode import Program, decode
+from gpulearn.emulator.events import Observer
+from gpulearn.emulator.lanes import Group
+from gpulearn.emulator.launch import UNSET_REGISTERS, Launch, check_shape
+from gpulearn.emulator.layout import Layout
+from gpulearn.emulator.memory import Memory
+from gpulearn.emulator.scheduler import MAX_DEPTH, Scheduler
+from gpulearn.emulator.taint import merge
+from gpulearn.emulator.work_limit import Meter, Progress
+
+BATCH_LANES = 16384  # enough to hide NumPy's cost for each call, and few enough to stay in cache
+BATCH_BYTES = 128 << 20
+DEFAULT_WORK_LIMIT = 60_000_000_000  # a minute or two
+_FRAMES_PER_CALL = 8
+
+
+def execute(
+    launch: Launch,
+    memory: Memory,
+    observers: Sequence[Observer] = (),
+    work_limit: int = DEFAULT_WORK_LIMIT,
+    *,
+    together: int = 0,
+    waves: int = 1,
+    progress: Progress | None = None,
+) -> int:
+    """Run a launch, and return the work it took. Raises `KernelError` where a GPU would stop.
+
+    `together` is how many blocks must run at once, for a kernel whose blocks wait for each other.
+    With `waves`, they start in so many sets, each when the earlier ones are done or are waiting.
+    """
+    program = decode(launch.kernel)
+    _check_arguments(launch, program)
+    layout = Layout(program, launch, memory)
+    check_shape(launch, program.function.max_threads, layout.static_shared_bytes)
+    block_bytes = layout.bytes_per_block() + launch.block_lanes * 4 * len(program.registers)
+    step = max(1, min(BATCH_LANES // launch.block_lanes, BATCH_BYTES // max(block_bytes, 1)))
+    step, meter = max(step, together), Meter(launch, work_limit, progress)
+    with np.errstate(all="ignore"), _room_for_calls(program):
+        for first in range(0, launch.emulated_blocks, step):
+            blocks = range(first, min(first + step, launch.emulated_blocks))
+            meter.start_batch(blocks)
+            layout.start_batch(len(blocks))
+            registers, symbols = list(program.registers), layout.addresses.__getitem__
+            batch = Batch(launch, blocks, registers, layout.find, symbols, observers)
+            for observer in observers:
+                observer.on_batch(batch.first_thread, batch.size)
+            if launch.kernel.language == "cuda":  # only C++ lets a variable start unset
+                _doubt_unset_registers(batch, program)
+            scheduler = Scheduler(batch, program, meter, layout.addresses_at)
+            scheduler.run(program.blocks[0], _waves(batch, waves))
+    return meter.spent
+
+
+def _doubt_unset_registers(batch: Batch, program: Program) -> None:
+    positions, byte = batch.launch.padding
+    for number, site in program.unset_registers.items():
+        values = batch.registers[number]
+        if UNSET_REGISTERS in positions:
+            values = np.full(values.itemsize, byte, np.uint8).view(values.dtype)
+        doubts = (observer.on_unset_register(site, batch.size) for observer in batch.observers)
+        batch.write(number, values, merge(batch.shadows.mark(doubt, site) for doubt in doubts))
+
+
+def _waves(batch: Batch, count: int) -> list[Group]:
+    """Neighbouring blocks start apart, and so do those far from each other."""
+    if count == 1:
+        return [batch.active]
+    blocks, side = np.arange(len(batch.blocks)), max(math.isqrt(count), 2)
+    wave = blocks if blocks.size <= count else blocks * side // blocks.size * side + blocks % side
+    groups = (
+        batch.active.where((wave == n).repeat(batch.launch.block_lanes)) for n in np.unique(wave)
+    )
+    return [group for group in groups if group]
+
+
+@contextlib.contextmanager
+def _room_for_calls(program: Program) -> Iterator[None]:
+    """A kernel's recursion runs on Python's stack."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + _FRAMES_PER_CALL * MAX_DEPTH * bool(program.subroutines))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def _check_arguments(launch: Launch, program: Program) -> None:
+    wanted = [parameter.size for parameter in program.function.parameters]
+    if [len(argument) for argument in launch.arguments] != wanted:
+        given = [len(argument) for argument in launch.arguments]
+        message = f"its parameters take {wanted} bytes, and the arguments have {given}"
+        raise launch.refusal("bad-argument", message)

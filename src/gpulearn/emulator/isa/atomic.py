@@ -1,0 +1,135 @@
+"""`atom` and `red`. Lanes that meet at one address take turns, in lane order."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.decode_context import Form, Step, UnsupportedError, dtype_of
+from gpulearn.emulator.events import Signal
+from gpulearn.emulator.isa.load_store import (
+    ORDERINGS,
+    SCOPES,
+    describe,
+    fence,
+    ignore_cache_hints,
+    implied_fences,
+    signal,
+)
+from gpulearn.emulator.isa.rounding import flush, narrow, widen
+from gpulearn.emulator.isa.table import Compute, decoder
+from gpulearn.emulator.lanes import Indices, Lanes
+
+
+def _compare_and_swap(old: Lanes, expected: Lanes, value: Lanes) -> Lanes:
+    return np.where(old == expected, value, old)
+
+
+OPERATIONS: dict[str, Compute] = {
+    "add": operator.add,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "min": np.minimum,
+    "max": np.maximum,
+    "exch": lambda old, value: value,
+    "cas": _compare_and_swap,
+    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+}
+
+
+def _running(operation: np.ufunc) -> Callable[[Lanes, Lanes], Lanes]:
+    return lambda first, values: operation.accumulate(np.append(first, values), dtype=first.dtype)
+
+
+def _swaps(first: Lanes, expected: Lanes, value: Lanes) -> Lanes | None:
+    """Where lanes contend for a lock, or retry, all but a few of them fail."""
+    held, start = first.repeat(expected.size + 1), 0
+    for _ in range(8):
+        wins = (expected[start:] == held[start]) & (value[start:] != held[start])
+        if not wins.any():
+            return held
+        start += int(wins.argmax()) + 1
+        held[start:] = value[start - 1]
+    return None
+
+
+# For many lanes at one element: what it holds before each of them, and after the last.
+CHAINS: dict[str, Callable[..., Lanes | None]] = {
+    "add": _running(np.add),
+    "and": _running(np.bitwise_and),
+    "or": _running(np.bitwise_or),
+    "xor": _running(np.bitwise_xor),
+    "min": _running(np.minimum),
+    "max": _running(np.maximum),
+    "exch": np.append,
+    "cas": _swaps,
+}
+
+
+def _add_flushing(old: Lanes, value: Lanes) -> Lanes:
+    """In global memory, a card's float32 sum takes subnormal numbers for zero."""
+    return flush(flush(old, "f32") + flush(value, "f32"), "f32")
+
+
+def _sum_flushing(first: Lanes, values: Lanes) -> Lanes | None:
+    sums = CHAINS["add"](first, flush(values, "f32"))
+    return sums if sums is not None and np.array_equal(sums, flush(sums, "f32"), True) else None
+
+
+def _add_halves(type_: str) -> Compute:
+    def add(old: Lanes, value: Lanes) -> Lanes:
+        a, b = widen(old.view(np.uint16), type_), widen(value.view(np.uint16), type_)
+        return narrow(a.astype(np.float64) + b, type_).view(old.dtype)
+
+    return add
+
+
+@decoder("atom", "red")
+def atomic(form: Form) -> Step:
+    ignore_cache_hints(form)
+    name, space = form.require(OPERATIONS), form.take("global", "shared")
+    block_scope = form.take(*SCOPES) == "cta"
+    release, acquire = implied_fences(form.take(*ORDERINGS), block_scope)
+    operation, together = OPERATIONS[name], CHAINS.get(name)
+    if form.take("noftz"):
+        if name != "add":
+            raise UnsupportedError
+        operation, together = _add_halves(form.type.removesuffix("x2")), None
+    elif (name, form.type) == ("add", "f32") and space != "shared":
+        operation, together = _add_flushing, _sum_flushing
+    form.polls = form.instruction.opcode == "atom"
+    address, *sources = form.operands[1:] if form.polls else form.operands
+    sources = sources[: 2 if name == "cas" else 1]  # a cache policy may follow
+    dtype = dtype_of(form.type)
+    transfer = describe(form, "atomic", space, dtype, coherent=True, block_scope=block_scope)
+    (locate, offset), marks = form.address(address), form.marks(*sources)
+    readers = [form.reader(source, form.type) for source in sources]
+    write = form.writer(form.operands[0], form.type) if form.polls else None
+
+    def step(batch: Batch) -> None:
+        fence(batch, release)
+        group, doubts = batch.active, marks(batch)
+        values = [group.pick(read(batch)) for read in readers]
+
+        def combine(old: Lanes, members: Indices) -> Lanes:
+            return operation(old, *[value[members] for value in values])
+
+        def chain(first: Lanes, members: Indices) -> Lanes | None:
+            return together(first, *[value[members] for value in values]) if together else None
+
+        own = None if doubts is None else group.pick(doubts)
+        pattern = locate(batch, group)
+        overwrites = name == "exch"
+        old, found = batch.memory.update(transfer, pattern, offset, combine, own, overwrites, chain)
+        if write:
+            write(batch, group.spread(old), None if found is None else group.spread(found))
+        changed = operation(old, *values) != old
+        signal(batch, Signal(transfer, group, pattern.addresses + offset, changed, form.polls))
+        fence(batch, acquire)
+
+    return step

@@ -1,0 +1,143 @@
+"""Comparisons, and choosing between values."""
+
+from __future__ import annotations
+
+import operator
+
+import numpy as np
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.decode_context import Form, Reader, Step, UnsupportedError, dtype_of
+from gpulearn.emulator.isa.logic_and_shift import CONNECTIVES, Binary
+from gpulearn.emulator.isa.rounding import FORMATS, flush, narrow, widen
+from gpulearn.emulator.isa.table import BITS, FLOATS, INTEGERS, Compute, decoder, elementwise
+from gpulearn.emulator.lanes import Lanes
+from gpulearn.emulator.taint import merge
+
+COMPARISONS: dict[str, Binary] = {
+    "eq": operator.eq,
+    "ne": lambda a, b: (a < b) | (a > b),  # false for NaN, unlike NumPy's !=
+    **dict.fromkeys(("lt", "lo"), operator.lt),
+    **dict.fromkeys(("le", "ls"), operator.le),
+    **dict.fromkeys(("gt", "hi"), operator.gt),
+    **dict.fromkeys(("ge", "hs"), operator.ge),
+    "equ": lambda a, b: ~((a < b) | (a > b)),
+    "neu": operator.ne,
+    "ltu": lambda a, b: ~(a >= b),
+    "leu": lambda a, b: ~(a > b),
+    "gtu": lambda a, b: ~(a <= b),
+    "geu": lambda a, b: ~(a < b),
+    "num": lambda a, b: (a == a) & (b == b),
+    "nan": lambda a, b: (a != a) | (b != b),
+}
+
+
+def _test(form: Form, type_: str) -> Binary:
+    """Compares what two registers hold."""
+    name, ftz = form.require(COMPARISONS), form.take("ftz")
+    test = operator.ne if name == "ne" and type_ not in FLOATS else COMPARISONS[name]
+    if ftz:
+        return lambda a, b: test(flush(widen(a, type_), type_), flush(widen(b, type_), type_))
+    if type_ in ("f16", "bf16"):
+        return lambda a, b: test(widen(a, type_), widen(b, type_))
+    return test
+
+
+def _half(pair: Lanes, index: int) -> Lanes:
+    return (pair >> 16 * index).astype(np.uint16)
+
+
+@decoder("setp", types=(*BITS, *INTEGERS, *FLOATS))
+def compare(form: Form) -> Step:
+    """A second result gets the opposite answer, or for pairs of halves the upper half's."""
+    test, packed = _test(form, form.type.removesuffix("x2")), form.type.endswith("x2")
+    connect, sources = CONNECTIVES.get(form.take(*CONNECTIVES) or ""), form.operands[1:]
+    if len(form.items(0)) == 1 and not connect and not packed:
+        return elementwise(form, test, ["pred", form.type, form.type])
+    if len(sources) != 2 + bool(connect):
+        raise UnsupportedError
+    read_a, read_b = (form.reader(item, form.type) for item in sources[:2])
+    others = [form.reader(item, "pred") for item in sources[2:]]
+    writers, marks = [form.writer(item, "pred") for item in form.items(0)], form.marks(*sources)
+
+    def step(batch: Batch) -> None:
+        a, b, doubts = read_a(batch), read_b(batch), marks(batch)
+        if packed:
+            answers = [test(_half(a, index), _half(b, index)) for index in (0, 1)]
+        else:
+            answers = [holds := test(a, b), ~holds]
+        if connect:
+            answers = [connect(answer, others[0](batch)) for answer in answers]
+        for write, answer in zip(writers, answers, strict=False):
+            write(batch, answer, doubts)
+
+    return step
+
+
+@decoder("set")
+def compare_to_number(form: Form) -> Step:
+    """True is 1.0 in a float, and all ones in an integer."""
+    target, source = form.types
+    test, packed = _test(form, source.removesuffix("x2")), source.endswith("x2")
+    connect = CONNECTIVES.get(form.take(*CONNECTIVES) or "")
+    bits = np.dtype(f"u{dtype_of(target).itemsize // (1 + packed)}")
+    true = ~np.zeros(1, bits)
+    if target in FLOATS:
+        true = narrow(np.ones(1), target.removesuffix("x2")).view(bits)
+
+    def one(a: Lanes, b: Lanes, *other: Lanes) -> Lanes:
+        return true * (connect(test(a, b), *other) if connect else test(a, b))
+
+    def two(a: Lanes, b: Lanes, *other: Lanes) -> Lanes:
+        low, high = (one(_half(a, index), _half(b, index), *other) for index in (0, 1))
+        return high.astype(np.uint32) << 16 | low
+
+    types = [target, source, source] + ["pred"] * bool(connect)
+    return elementwise(form, two if packed else one, types)
+
+
+@decoder("testp", types=("f32", "f64"))
+def test_property(form: Form) -> Step:
+    smallest = 2.0 ** FORMATS[form.type][1]
+
+    def is_subnormal(a: Lanes) -> Lanes:
+        return (a != 0) & (np.abs(a) < smallest)
+
+    tests: dict[str, Compute] = {
+        "finite": np.isfinite,
+        "infinite": np.isinf,
+        "notanumber": np.isnan,
+        "number": lambda a: a == a,
+        "subnormal": is_subnormal,
+        "normal": lambda a: np.isfinite(a) & ~is_subnormal(a),  # PTX counts zero as normal
+    }
+    return elementwise(form, tests[form.require(tests)], ["pred", form.type])
+
+
+@decoder("selp")
+def select(form: Form) -> Step:
+    return _choose(form, form.reader(form.operands[3], "pred"))
+
+
+@decoder("slct")
+def select_by_sign(form: Form) -> Step:
+    read, ftz = form.reader(form.operands[3], form.types[1]), form.take("ftz")
+    return _choose(form, lambda batch: (flush(read(batch), "f32") if ftz else read(batch)) >= 0)
+
+
+def _choose(form: Form, read_condition: Reader) -> Step:
+    """Only the chosen value's doubt goes on: this is how a kernel discards a spare load."""
+    result, first, second, condition = form.operands
+    read_a, read_b = form.reader(first, form.type), form.reader(second, form.type)
+    write = form.writer(result, form.type)
+    marks = [form.marks(operand) for operand in (first, second, condition)]
+
+    def step(batch: Batch) -> None:
+        chosen, doubts = read_condition(batch), None
+        if batch.marks:
+            a, b, own = (read(batch) for read in marks)
+            either = np.where(chosen, 0 if a is None else a, 0 if b is None else b)
+            doubts = merge((either, own))
+        write(batch, np.where(chosen, read_a(batch), read_b(batch)), doubts)
+
+    return step

@@ -1,0 +1,172 @@
+"""Floating-point arithmetic in every format, with `.ftz`, `.sat` and the rounding modes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from gpulearn.emulator.decode_context import Form, Step
+from gpulearn.emulator.isa import rounding
+from gpulearn.emulator.isa.rounding import MODES, flush, narrow, rectify, saturate, widen
+from gpulearn.emulator.isa.table import FLOATS, Compute, decoder, elementwise, instruction
+from gpulearn.emulator.lanes import Lanes
+
+ONE = np.ones(1, np.float32)
+
+
+def arithmetic(name: str, flops: int = 0) -> Callable[[Compute], Compute]:
+    """Register `compute(mode, *values)`.
+
+    Values arrive as float32 or float64. `mode` is None where the result is to be the nearest value
+    of that same type. Otherwise it is the rounding that will be applied to the result.
+    """
+
+    def register(compute: Compute) -> Compute:
+        decoder(name, types=FLOATS)(lambda form: _decode(form, compute, flops))
+        return compute
+
+    return register
+
+
+def _decode(form: Form, compute: Compute, flops: int) -> Step:
+    type_, packed = form.type.removesuffix("x2"), form.type.endswith("x2")
+    mode, ftz, sat = form.take(*MODES) or "rn", form.take("ftz"), form.take("sat")
+    relu, native = form.take("relu"), mode == "rn" and type_ in ("f32", "f64")
+    types = [form.type] * compute.__code__.co_argcount
+    if flops:
+        form.tally.per_lane[f"flops_{type_}"] = flops * (1 + packed)
+
+    def flushing(*held: Lanes) -> Lanes:
+        return flush(compute(None, *[flush(x, type_) for x in held]), type_)
+
+    if native and not sat and not relu:
+        return elementwise(form, flushing if ftz else functools.partial(compute, None), types)
+
+    def run(*held: Lanes) -> Lanes:
+        if packed:
+            held = tuple(
+                np.ascontiguousarray(x).view(np.uint16) for x in np.broadcast_arrays(*held)
+            )
+        values = [flush(widen(x, type_), type_) if ftz else widen(x, type_) for x in held]
+        exact = compute(None if native else mode, *values)
+        exact = rectify(exact) if relu else exact
+        result = narrow(saturate(exact) if sat else exact, type_, mode)
+        if ftz:
+            result = narrow(flush(widen(result, type_), type_), type_)
+        return result.view(np.uint32) if packed else result
+
+    return elementwise(form, run, types)
+
+
+@arithmetic("fma", flops=2)
+@arithmetic("mad", flops=2)
+def fused_multiply_add(mode: str | None, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    if a.itemsize == 8:
+        return rounding.exact_fused(a, b, c, mode) if mode else rounding.fused_double(a, b, c)
+    if not mode:
+        return rounding.fused_single(a, b, c)
+    product = np.multiply(a, b, dtype=np.float64)  # exact
+    return rounding.sum_for_narrowing(product, c.astype(np.float64), mode)
+
+
+@arithmetic("add", flops=1)
+def add(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    if not mode:
+        return a + b
+    return rounding.add(a, b, mode) if a.itemsize == 8 else fused_multiply_add(mode, a, ONE, b)
+
+
+@arithmetic("sub", flops=1)
+def subtract(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    return add(mode, a, -b) if mode else a - b
+
+
+@arithmetic("mul", flops=1)
+def multiply(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    if not mode:
+        return a * b
+    return rounding.multiply(a, b, mode) if a.itemsize == 8 else a.astype(np.float64) * b
+
+
+# A quotient or root of narrow numbers survives a second rounding from float64.
+@arithmetic("div", flops=1)
+@arithmetic("div.full", flops=1)
+def divide(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    if not mode:
+        return a / b
+    return rounding.divide(a, b, mode) if a.itemsize == 8 else a.astype(np.float64) / b
+
+
+@arithmetic("div.approx", flops=1)
+def divide_quickly(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    """A card multiplies by the reciprocal, which it takes as zero if it is subnormal."""
+    return np.where(np.abs(b) > 2.0**126, a * (0 / b), a / b)
+
+
+@arithmetic("rcp", flops=1)
+@arithmetic("rcp.approx", flops=1)
+def reciprocal(mode: str | None, a: Lanes) -> Lanes:
+    return divide(mode, ONE.astype(a.dtype), a)
+
+
+@arithmetic("sqrt", flops=1)
+@arithmetic("sqrt.approx", flops=1)
+def square_root(mode: str | None, a: Lanes) -> Lanes:
+    if not mode:
+        return np.sqrt(a)
+    return rounding.square_root(a, mode) if a.itemsize == 8 else np.sqrt(a.astype(np.float64))
+
+
+def _approximation(name: str, function: Callable[[Lanes], Lanes]) -> None:
+    """A card is within a few units in the last place of the true value, which is given here."""
+
+    @arithmetic(f"{name}.approx", flops=1)
+    def compute(mode: str | None, a: Lanes) -> Lanes:
+        true = function(a.astype(np.float64))
+        return true if mode else true.astype(a.dtype)
+
+
+_approximation("rsqrt", lambda a: 1 / np.sqrt(a))
+_approximation("ex2", np.exp2)
+_approximation("lg2", np.log2)
+_approximation("sin", np.sin)
+_approximation("cos", np.cos)
+_approximation("tanh", np.tanh)
+
+
+@arithmetic("neg")
+def negate(mode: str | None, a: Lanes) -> Lanes:
+    return -a
+
+
+@arithmetic("abs")
+def absolute(mode: str | None, a: Lanes) -> Lanes:
+    return np.abs(a)
+
+
+@arithmetic("min")
+def minimum(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    """A number beats NaN, and -0 is less than +0."""
+    return np.where((a < b) | (b != b) | (a == b) & np.signbit(a), a, b)
+
+
+@arithmetic("max")
+def maximum(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    return -minimum(mode, -a, -b)
+
+
+@arithmetic("min.NaN")
+def minimum_or_nan(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    return np.where((a != a) | (b != b), np.nan, minimum(mode, a, b))
+
+
+@arithmetic("max.NaN")
+def maximum_or_nan(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    return -minimum_or_nan(mode, -a, -b)
+
+
+@instruction("copysign", types=("f32", "f64"))
+def copy_sign(sign: Lanes, magnitude: Lanes) -> Lanes:
+    return np.copysign(magnitude, sign)

@@ -1,0 +1,277 @@
+"""Logic, shift and bit-field instructions, and `mov`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.decode_context import Form, Step
+from gpulearn.emulator.isa.misc import read_surroundings
+from gpulearn.emulator.isa.table import BITS, INTEGERS, Compute, decoder, elementwise, instruction
+from gpulearn.emulator.lanes import Lanes
+from gpulearn.emulator.launch import Kernel
+from gpulearn.emulator.taint import merge
+from gpulearn.ptx.syntax import TYPE_BYTES, Number, Register
+
+# Moves, and the logic of predicates and bits.
+
+Binary = Callable[[Lanes, Lanes], Lanes]
+CONNECTIVES: dict[str, Binary] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+
+
+@decoder("mov")
+def move(form: Form) -> Step:
+    """A copy, or the packing of narrow registers into a wide one and back."""
+    results, sources = form.items(0), form.items(1)
+    pieces = max(len(results), len(sources))
+    if pieces == 1:
+        return read_surroundings(form) or elementwise(form, lambda a: a, [form.type] * 2)
+    size = TYPE_BYTES[form.type]
+    piece, whole = f"b{size * 8 // pieces}", f"b{size * 8}"
+    readers = [form.reader(item, piece if len(sources) > 1 else whole) for item in sources]
+    writers = [form.writer(item, piece if len(results) > 1 else whole) for item in results]
+    marks, result_dtype = form.marks(*sources), f"u{size // len(results)}"
+
+    def step(batch: Batch) -> None:
+        columns = np.broadcast_arrays(*[read(batch) for read in readers])
+        values, doubts = np.stack(columns, axis=1).view(result_dtype), marks(batch)
+        for index, write in enumerate(writers):
+            write(batch, np.ascontiguousarray(values[:, index]), doubts)
+
+    return step
+
+
+@decoder("and", "or", types=("pred", *BITS))
+def connective(form: Form) -> Step:
+    """A clean operand that settles the result alone clears any doubt about the other."""
+    opcode = form.instruction.opcode
+    compute, (result, left, right) = CONNECTIVES[opcode], form.operands
+    read_a, read_b = form.reader(left, form.type), form.reader(right, form.type)
+    marks_a, marks_b, write = form.marks(left), form.marks(right), form.writer(result, form.type)
+
+    def step(batch: Batch) -> None:
+        a, b = read_a(batch), read_b(batch)
+        doubt_a, doubt_b = marks_a(batch), marks_b(batch)
+        doubts = merge((doubt_a, doubt_b))
+        if doubts is not None:
+            for value, own in ((a, doubt_a), (b, doubt_b)):
+                settles = (value if opcode == "and" else ~value) == 0
+                doubts = np.where(settles if own is None else settles & (own == 0), 0, doubts)
+        write(batch, compute(a, b), doubts)
+
+    return step
+
+
+@instruction("xor", types=("pred", *BITS))
+def exclusive_or(a: Lanes, b: Lanes) -> Lanes:
+    return a ^ b
+
+
+@instruction("not", types=("pred", *BITS))
+def invert(a: Lanes) -> Lanes:
+    return ~a
+
+
+@instruction("cnot", types=BITS)
+def is_zero(a: Lanes) -> Lanes:
+    return (a == 0).astype(a.dtype)
+
+
+@instruction("lop3", types=("b32",))
+def lookup_logic(a: Lanes, b: Lanes, c: Lanes, table: Lanes) -> Lanes:
+    result = np.zeros(1, np.uint32)
+    for row in range(8):
+        if table[0] >> row & 1:
+            result = result | (a if row & 4 else ~a) & (b if row & 2 else ~b) & (
+                c if row & 1 else ~c
+            )
+    return result
+
+
+# Shifts, bit fields, and counting and rearranging bits.
+
+WORDS = ("b32", "b64")
+
+
+# NumPy, like PTX, treats a shift by the width or more as shifting every bit out.
+def _amount(a: Lanes, amount: Lanes) -> Lanes:
+    return (np.minimum(amount, 64) if a.itemsize < 4 else amount).astype(a.dtype, copy=False)
+
+
+def shift_left(a: Lanes, amount: Lanes) -> Lanes:
+    return a << _amount(a, amount)
+
+
+def shift_right(a: Lanes, amount: Lanes) -> Lanes:
+    return a >> _amount(a, amount)
+
+
+@decoder("shl", types=BITS)
+@decoder("shr", types=BITS + INTEGERS)
+def shift(form: Form) -> Step:
+    """PTX clamps the count. In C++, a count that is out of range makes the result undefined."""
+    compute = shift_left if form.instruction.opcode == "shl" else shift_right
+    result, value, count = form.operands
+    bits = max(8 * TYPE_BYTES[form.type], 32)  # C++ promotes a narrower operand to int
+    # The compiler writes a 64-bit rotation as two shifts that rely on the clamp.
+    is_rotation = isinstance(result, Register) and result.name.startswith(("%lhs", "%rhs"))
+    is_in_range = isinstance(count, Number) and 0 <= count.value < bits
+    if is_in_range or is_rotation or form.instruction.is_inline_asm or not form.instruction.lines:
+        return elementwise(form, compute, [form.type, form.type, "u32"])
+    read_value, read_count = form.reader(value, form.type), form.reader(count, "u32")
+    write, read_marks = form.writer(result, form.type), form.marks(value, count)
+    site, file = form.site, form.instruction.lines[0].file
+    site.position = ("<<", form.instruction.start, 0)
+
+    def step(batch: Batch) -> None:
+        counts = read_count(batch)
+        values, marks = compute(read_value(batch), counts), read_marks(batch)
+        if counts[counts.argmax()] >= bits and _is_users_cpp(batch.launch.kernel, file, bits):
+            undefined = (counts >= bits) & batch.active.mask
+            if site.position in batch.launch.padding[0]:  # an experiment, to see if it matters
+                values = np.where(undefined, ~values, values)
+            for observer in batch.observers if undefined.any() else ():
+                doubt = observer.on_undefined_shift(
+                    site, undefined, batch.active.widen(counts), bits
+                )
+                marks = merge((marks, batch.shadows.mark(doubt, site)))
+        write(batch, values, marks)
+
+    return step
+
+
+def _is_users_cpp(kernel: Kernel, file: str, bits: int) -> bool:
+    """The compiler builds a shift of __int128 from 64-bit shifts that rely on the clamp."""
+    is_cpp = kernel.language == "cuda" or file.endswith(".cu")
+    if not is_cpp or all(source.ptx_name != file for source in kernel.sources):
+        return False
+    return bits < 64 or not any("int128" in source.text for source in kernel.sources)
+
+
+def limiter(form: Form) -> Compute:
+    if form.require(("clamp", "wrap")) == "clamp":
+        return lambda count: np.minimum(count, 32)
+    return lambda count: count & 31
+
+
+@decoder("shf", types=("b32",))
+def funnel_shift(form: Form) -> Step:
+    left, limit = form.require(("l", "r")) == "l", limiter(form)
+
+    def compute(low: Lanes, high: Lanes, amount: Lanes) -> Lanes:
+        amount, both = limit(amount), high.astype(np.uint64) << 32 | low
+        return (both << amount >> 32 if left else both >> amount).astype(np.uint32)
+
+    return elementwise(form, compute, ["b32"] * 4)
+
+
+@instruction("popc", types=WORDS, signature="u32 t")
+def count_ones(a: Lanes) -> Lanes:
+    return np.bitwise_count(a).astype(np.uint32)
+
+
+def _bit_length(a: Lanes) -> Lanes:
+    for shift in (1, 2, 4, 8, 16, 32):
+        a = a | a >> shift
+    return count_ones(a)
+
+
+@instruction("clz", types=WORDS, signature="u32 t")
+def count_leading_zeros(a: Lanes) -> Lanes:
+    return 8 * a.itemsize - _bit_length(a)
+
+
+@instruction("bfind", types=("u32", "u64", "s32", "s64"), signature="u32 t")
+def find_top_bit(a: Lanes) -> Lanes:
+    return _bit_length(np.where(a < 0, ~a, a).view(f"u{a.itemsize}")) - 1
+
+
+@instruction("bfind.shiftamt", types=("u32", "u64", "s32", "s64"), signature="u32 t")
+def shift_to_top(a: Lanes) -> Lanes:
+    position = find_top_bit(a)
+    return np.where(position == 0xFFFFFFFF, position, 8 * a.itemsize - 1 - position)
+
+
+@instruction("brev", types=WORDS)
+def reverse_bits(a: Lanes) -> Lanes:
+    bits = np.unpackbits(a.byteswap().view(np.uint8), bitorder="big")
+    return np.packbits(bits, bitorder="little").view(a.dtype)
+
+
+def _field(a: Lanes, length: Lanes) -> Lanes:
+    return shift_left(np.ones(1, a.dtype), length) - 1
+
+
+@instruction("bfe", types=("u32", "u64", "s32", "s64"), signature="t t u32 u32")
+def extract_field(a: Lanes, position: Lanes, length: Lanes) -> Lanes:
+    position, length = position & 0xFF, length & 0xFF
+    shifted, field = shift_right(a, position), _field(a, length)
+    if a.dtype.kind == "u":
+        return shifted & field
+    negative = (length != 0) & (shift_right(shifted, length - 1) & 1 != 0)
+    return np.where(negative, shifted | ~field, shifted & field)
+
+
+@instruction("bfi", types=WORDS, signature="t t t u32 u32")
+def insert_field(a: Lanes, b: Lanes, position: Lanes, length: Lanes) -> Lanes:
+    field = shift_left(_field(a, length & 0xFF), position & 0xFF)
+    return b & ~field | shift_left(a, position & 0xFF) & field
+
+
+@decoder("bmsk", types=("b32",))
+def bit_mask(form: Form) -> Step:
+    limit = limiter(form)
+
+    def compute(position: Lanes, length: Lanes) -> Lanes:
+        return shift_left(_field(length, limit(length)), limit(position))
+
+    return elementwise(form, compute, ["b32"] * 3)
+
+
+@decoder("szext", types=("s32", "u32"))
+def extend(form: Form) -> Step:
+    limit, start = limiter(form), np.zeros(1, np.uint32)
+    types = [form.type, form.type, "u32"]
+    return elementwise(form, lambda a, length: extract_field(a, start, limit(length)), types)
+
+
+@instruction("fns", types=("b32",), signature="t t u32 s32")
+def find_nth_set(mask: Lanes, base: Lanes, offset: Lanes) -> Lanes:
+    """The position of the nth set bit, counting from `base` upward, or downward if n < 0."""
+    mask, base, offset = (it[:, None] for it in (mask, base, offset))
+    distance = np.arange(32)
+    places = base + np.sign(offset) * distance
+    is_set = (places >= 0) & (places < 32) & (mask >> (places & 31) & 1 != 0)
+    found = is_set & (is_set.cumsum(axis=1) == np.maximum(np.abs(offset), 1))
+    return np.where(found, places, -1).max(axis=1).astype(np.uint32)
+
+
+@instruction("prmt", types=("b32",))
+def permute_bytes(a: Lanes, b: Lanes, selectors: Lanes) -> Lanes:
+    source, result = b.astype(np.uint64) << 32 | a, np.zeros(1, np.uint64)
+    for position in range(4):
+        selector = selectors >> 4 * position
+        byte = source >> (selector & 7) * 8 & 0xFF
+        result = result | np.where(selector & 8, (byte >> 7) * 0xFF, byte) << 8 * position
+    return result.astype(np.uint32)
+
+
+# The selectors that each mode of `prmt` has, for the last two bits of its third source.
+_PERMUTATIONS = {
+    "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
+    "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
+    "rc8": (0x0000, 0x1111, 0x2222, 0x3333),
+    "ecl": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
+    "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
+}
+
+
+@decoder(*(f"prmt.{mode}" for mode in _PERMUTATIONS), types=("b32",))
+def permute_in_mode(form: Form) -> Step:
+    mode = next(word for word in form.instruction.modifiers if word in _PERMUTATIONS)
+    selectors = np.array(_PERMUTATIONS[mode], np.uint32)
+    return elementwise(form, lambda a, b, c: permute_bytes(a, b, selectors[c & 3]), ["b32"] * 4)

@@ -1,0 +1,188 @@
+"""System calls, such as `vprintf` and `__assertfail`, and the instructions that stop a kernel."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import struct
+from collections.abc import Callable
+
+import numpy as np
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.calls import call_parts
+from gpulearn.emulator.decode_context import Form, Step, UnsupportedError
+from gpulearn.emulator.isa.table import Builder, decoder
+from gpulearn.emulator.regions import Region
+from gpulearn.findings import Finding, KernelError
+from gpulearn.ptx.syntax import Operand, Symbol
+
+# Calls to the functions that CUDA provides on a card, and the ways that a kernel stops itself.
+
+MAX_TEXT = 4096
+_HEAP = "malloc, free, new or delete in a kernel; allocate on the host, and pass the array in"
+_LAUNCHES = "a launch from inside a kernel; launch both from the host"
+# By how the function's name starts.
+MISSING = {
+    "malloc": _HEAP,
+    "free": _HEAP,
+    "cudaLaunchDevice": _LAUNCHES,
+    "cudaGetParameterBuffer": _LAUNCHES,
+    "__cudaCDP": _LAUNCHES,
+}
+_PROVIDED: dict[str, Builder] = {}
+
+
+def provided(name: str) -> Callable[[Builder], Builder]:
+    """Register the decoder of calls to a function."""
+    return lambda builder: _PROVIDED.setdefault(name, builder)
+
+
+@decoder("call")
+def call(form: Form) -> Step:
+    """Only calls that were not inlined come here."""
+    form.take("uni")
+    name = call_parts(form.instruction)[1]
+    if name in _PROVIDED:
+        return _PROVIDED[name](form)
+    known = (what for start, what in MISSING.items() if name.startswith(start))
+    raise UnsupportedError(next(known, f"a call to {name}, which is not in this module"))
+
+
+class Thread:
+    """One lane's view of memory, for functions that run a thread at a time. No check sees it."""
+
+    def __init__(self, batch: Batch, lane: int) -> None:
+        self.batch, self.lane = batch, lane
+
+    def place(self, address: int, size: int) -> tuple[Region, slice] | None:
+        region = self.batch.memory.find(address)
+        if region is None or not 0 <= (offset := address - region.address) < region.size:
+            return None
+        owner = (
+            self.lane // self.batch.launch.block_lanes if region.space == "shared" else self.lane
+        )
+        start = offset + owner * region.stride
+        return region, slice(start, start + min(size, region.size - offset))
+
+    def read(self, address: int, size: int) -> bytes:
+        place = self.place(address, size)
+        return (place[0].data[place[1]].tobytes() if place else b"").ljust(size, b"\0")
+
+    def string(self, address: int) -> bytes:
+        return self.read(address, MAX_TEXT).split(b"\0")[0]
+
+    def _address(self, parameter: Operand) -> int:
+        if not isinstance(parameter, Symbol):
+            raise UnsupportedError
+        return self.batch.address_of(parameter.name)
+
+    def pointer(self, argument: Operand) -> int:
+        return int.from_bytes(self.read(self._address(argument), 8), "little")
+
+    def give(self, result: Operand, value: bytes) -> None:
+        if place := self.place(self._address(result), len(value)):
+            place[0].data[place[1]] = list(value)
+
+
+def _stop(batch: Batch, form: Form, message: str) -> KernelError:
+    note = f"{batch.launch.describe(batch.first_thread + batch.active.lanes[0])} stops"
+    return KernelError(Finding("exception", message, form.site.at(note)))
+
+
+@decoder("trap", "brkpt")
+def trap(form: Form) -> Step:
+    def step(batch: Batch) -> None:
+        raise _stop(batch, form, f"{batch.launch.kernel.name} stopped itself, with a trap")
+
+    return step
+
+
+@provided("__assertfail")
+def failed_assertion(form: Form) -> Step:
+    expression = call_parts(form.instruction)[2][0]
+
+    def step(batch: Batch) -> None:
+        thread = Thread(batch, int(batch.active.lanes[0]))
+        text = thread.string(thread.pointer(expression)).decode(errors="replace")
+        # A frontend compiled this one in, to check the kernel's input: kind | message | hint.
+        if text.startswith("bad-argument | ") and text.count(" | ") == 2:
+            kind, cause, hint = text.split(" | ")
+            places = (*form.site.at("makes it"), *batch.launch.caller)
+            raise KernelError(Finding(kind, f"{batch.launch.kernel.name}: {cause}", places, hint))
+        message = f"an assertion failed in {batch.launch.kernel.name}"
+        raise _stop(batch, form, f"{message}: {text}" if text else message)
+
+    return step
+
+
+# `printf`. As on a card, the host's C library formats each value.
+
+_FIELD = re.compile(
+    rb"%([-+ #0]*)(\*|\d{0,4})(\.(?:\*|\d{0,4}))?(hh|h|ll|l|z|j|t|)([diuoxXcfFeEgGaAsp%])"
+)
+
+
+class _Values:
+    """C's rules: the values lie one after another, each aligned to its own size."""
+
+    def __init__(self, thread: Thread, address: int) -> None:
+        self.thread, self.address, self.count, self.mark = thread, address, 0, 0
+
+    def take(self, code: str) -> int:
+        size = struct.calcsize(code)
+        start = self.address + -self.address % size
+        self.address, self.count = start + size, self.count + 1
+        if (place := self.thread.place(start, size)) and place[0].marks is not None:
+            self.mark = max(self.mark, int(place[0].marks[place[1].start // place[0].grain]))
+        return struct.unpack(code, self.thread.read(start, size))[0]
+
+    def format(self, field: re.Match[bytes]) -> bytes:
+        flags, width, precision, length, letter = field.groups(b"")
+        if letter == b"%":
+            return letter
+        stars = range((width + precision).count(b"*"))
+        arguments: list[object] = [max(-MAX_TEXT, min(self.take("i"), MAX_TEXT)) for _ in stars]
+        if letter in b"fFeEgGaA":
+            length, value = b"", ctypes.c_double(self.take("d"))
+            arguments.append(value)
+        elif letter in b"sp":
+            length, address = b"", self.take("Q")
+            is_text = letter == b"s" and address
+            arguments.append(self.thread.string(address) if is_text else ctypes.c_void_p(address))
+        elif letter != b"c" and length not in (b"", b"h", b"hh"):
+            length = b"ll"
+            arguments.append(ctypes.c_int64(self.take("q")))
+        else:
+            length = b"" if letter == b"c" else length
+            arguments.append(self.take("i"))
+        text, size = ctypes.create_string_buffer(MAX_TEXT), ctypes.c_size_t(MAX_TEXT)
+        template = b"%" + flags + width + precision + length + letter
+        ctypes.pythonapi.PyOS_snprintf(text, size, template, *arguments)
+        return text.value
+
+
+@provided("vprintf")
+def print_values(form: Form) -> Step:
+    """It returns how many values it took, where C's returns how many characters it wrote."""
+    results, _, (template, pointer) = call_parts(form.instruction)
+    for result in results:
+        form.reader(result, "u64")  # gives it an address, even if nothing reads it
+    form.touches_memory = True
+
+    def step(batch: Batch) -> None:
+        batch.memory.serial_steps += 8 * batch.active.count
+        marks = np.zeros(batch.size, np.int64)
+        for lane in batch.active.lanes.tolist():
+            thread = Thread(batch, lane)
+            values, address = _Values(thread, thread.pointer(pointer)), thread.pointer(template)
+            text = _FIELD.sub(values.format, thread.string(address))
+            marks[lane] = values.mark
+            for observer in batch.observers:
+                observer.on_print(text.decode(errors="replace"))
+            for result in results:
+                thread.give(result, struct.pack("i", values.count if address else -1))
+        if batch.launch.kernel.language != "triton":  # whose spare threads print too
+            batch.shadows.use(marks, batch.active, form.site, "prints")
+
+    return step

@@ -1,0 +1,130 @@
+"""`wmma.load` and `wmma.store`, as the accesses that the assembler turns them into on sm_80."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpulearn.emulator.address_space import Pattern
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.decode_context import Form, Step, UnsupportedError
+from gpulearn.emulator.events import AccessKind
+from gpulearn.emulator.isa import fragments
+from gpulearn.emulator.isa.load_store import column_writer, columns, describe
+from gpulearn.emulator.isa.table import decoder
+from gpulearn.emulator.isa.warp import full_warps, whole_warps
+from gpulearn.emulator.lanes import WHOLE_WARP, Group, Indices, Lanes
+from gpulearn.emulator.launch import WARP
+from gpulearn.ptx.syntax import Number
+
+LONGEST = 1 << 16  # more bytes than any line of a tile has
+
+
+class _Tile:
+    """A matrix in memory, whose lines are its rows or its columns. A unit is an element or a byte.
+
+    `units` has a row for each lane: `line * LONGEST + place` for each unit in its registers.
+    Each request has such a row for each lane that takes part in one access.
+    """
+
+    def __init__(self, form: Form, part: str, kind: AccessKind, address: int) -> None:
+        whole_warps(form)
+        shape, types = fragments.shape_of(form), fragments.types_of(form)
+        self.form, self.fragment = form, fragments.for_wmma(part, shape, types[0])
+        self.registers, bits = form.items(1 - address), self.fragment.bits
+        if len(self.registers) != self.fragment.registers:
+            raise UnsupportedError
+        lines, places = self.fragment.rows, self.fragment.columns
+        if form.require(("row", "col")) == "col":
+            lines, places = places, lines
+        self.dtype, in_unit = np.dtype(f"u{max(bits // 8, 1)}"), max(8 // bits, 1)
+        self.units = (lines * LONGEST + places // in_unit)[:, ::in_unit]
+        space, run = form.take("global", "shared"), fragments.run_of(part, types[0]) // in_unit
+        self.requests = _requests(self.units, run, bits, space == "shared" and part in "ab")
+        self.transfer = describe(form, kind, space, self.dtype, self.requests[0].shape[1])
+        self.locate, self.offset = form.address(form.operands[address])
+        stride = form.operands[2] if form.operands[2:] else Number(int(places.max()) + 1)
+        self.read_stride, self.stride_marks = form.reader(stride, "s32"), form.marks(stride)
+
+    def patterns(self, batch: Batch, group: Group) -> list[Pattern]:
+        batch.shadows.use(self.stride_marks(batch), group, self.form.site, "indexes with")
+        starts = group.spread(self.locate(batch, group).addresses)
+        pitch = self.read_stride(batch).astype(np.int64) * self.fragment.bits // 8
+        lanes, patterns = len(self.requests[0]), []
+        asking = group if lanes == WARP else Group(group.mask & (batch.lane_ids < lanes))
+        for request in self.requests:
+            line, place = np.divmod(request[batch.lane_ids % lanes, 0], LONGEST)
+            patterns.append(Pattern(starts + line * pitch + place * self.dtype.itemsize, asking))
+        return patterns
+
+
+def _requests(units: Indices, run: int, bits: int, from_shared: bool) -> list[Indices]:
+    """The widest accesses that serve each lane. A card can transpose 16-bit tiles on the way."""
+    distinct = units[:, np.sort(np.unique(units[0], return_index=True)[1])]
+    runs = np.split(distinct, distinct.shape[1] // run, axis=1)
+    if (np.diff(runs[0]) != 1).any():
+        if bits != 16:
+            return np.split(distinct, distinct.shape[1], axis=1)
+        runs = [np.sort(tile, axis=None).reshape(WARP, run) for tile in runs]
+    if not from_shared or bits > 16:
+        return runs
+    lines = np.concatenate(runs).reshape(-1, 4 * run)  # of 16 bytes, for `ldmatrix`
+    return np.split(lines, -(-len(lines) // WARP))
+
+
+def _positions(wanted: Indices, among: Indices) -> Indices:
+    order = np.argsort(among, axis=None, kind="stable")
+    return order[np.searchsorted(among.ravel()[order], wanted.ravel())]
+
+
+def _meet(batch: Batch) -> None:
+    """The warp acts as one: which of its lanes touches an element is not the user's concern."""
+    for observer in batch.observers:
+        observer.on_warp_sync(batch.active, WHOLE_WARP)
+
+
+@decoder("wmma.load.sync")
+def load_tile(form: Form) -> Step:
+    tile = _Tile(form, form.require(("a", "b", "c")), "read", 1)
+    order = _positions(tile.units, np.stack(tile.requests))
+    write = column_writer(form, tile.registers, tile.fragment.word)
+    word = f"u{max(tile.dtype.itemsize, 4)}"
+
+    def deal(parts: list[Lanes], group: Group) -> Lanes:
+        by_warp = np.concatenate([it.reshape(group.warps, -1) for it in parts], axis=1)
+        return by_warp.take(order, axis=1).reshape(group.count, len(tile.registers), -1)
+
+    def step(batch: Batch) -> None:
+        group, marks = full_warps(batch, form), None
+        _meet(batch)
+        patterns = tile.patterns(batch, group)
+        loaded = [batch.memory.load(tile.transfer, it, tile.offset) for it in patterns]
+        _meet(batch)
+        if any(doubts is not None for _, doubts in loaded):
+            parts = [np.zeros(it.shape, np.int64) if m is None else m for it, m in loaded]
+            marks = deal(parts, group).max(axis=2)
+        write(batch, deal([values for values, _ in loaded], group).view(word)[..., 0], marks)
+
+    return step
+
+
+@decoder("wmma.store.d.sync")
+def store_tile(form: Form) -> Step:
+    tile = _Tile(form, "d", "write", 0)
+    orders = [_positions(request, tile.units) for request in tile.requests]
+    read = columns(form, tile.registers, tile.fragment.word)
+
+    def pick(elements: Lanes, order: Indices, group: Group) -> Lanes:
+        return elements.reshape(group.warps, -1).take(order, axis=1).reshape(group.count, -1)
+
+    def step(batch: Batch) -> None:
+        group = full_warps(batch, form)
+        words, marks = read(batch, group)
+        marks = None if marks is None else marks.repeat(tile.fragment.per_register, axis=1)
+        _meet(batch)
+        for pattern, order in zip(tile.patterns(batch, group), orders, strict=True):
+            values = pick(words.view(tile.dtype), order, group)
+            doubts = None if marks is None else pick(marks, order, group)
+            batch.memory.store(tile.transfer, pattern, tile.offset, values, doubts)
+        _meet(batch)
+
+    return step

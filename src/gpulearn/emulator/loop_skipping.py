@@ -1,0 +1,212 @@
+"""Skips the middle of a long counted loop, so that a sampled block reaches its last iterations.
+
+A register is advanced only if it provably changes by the same step in every skipped iteration.
+Any other that the loop writes becomes unknown, as do shared and local memory if it stores there.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.cfg import Block, Operation
+from gpulearn.emulator.decode import decode
+from gpulearn.emulator.decode_context import Names
+from gpulearn.emulator.lanes import Group, Indices, Lanes
+from gpulearn.emulator.overflow import note_advance
+from gpulearn.emulator.sampling import UNKNOWN
+from gpulearn.emulator.trip_count import runs_once_a_turn, ways_out
+from gpulearn.emulator.work_limit import Meter
+from gpulearn.ptx.syntax import TYPE_BYTES, Instruction, Number, Register
+
+MARGIN = 2  # iterations that are left to run before any comparison changes its answer
+_LINEAR = frozenset({"add", "sub", "neg", "mov", "cvt", "cvta", "mul", "mad", "shl", "selp"})
+_PURE = _LINEAR | {"setp", "and", "or", "xor", "not", "shr", "min", "max", "div", "rem"}
+
+
+class Skipper:
+    """Watches the loops of one batch, and skips ahead in one that would exceed the work limit."""
+
+    def __init__(self, batch: Batch, meter: Meter) -> None:
+        self._batch, self._meter = batch, meter
+        self._recent: dict[Block, deque[tuple[list[Lanes], Group, int]]] = {}
+        self._iterations: dict[Block, int] = defaultdict(int)
+
+    def note_iteration(self, latch: Block, group: Group) -> None:
+        meter, recent = self._meter, self._recent.setdefault(latch, deque(maxlen=3))
+        recent.append((list(self._batch.registers), group, meter.spent))
+        self._iterations[latch] += 1
+        thirds, rest = divmod(self._iterations[latch], 3)
+        if rest or thirds.bit_count() != 1:  # try after 3, 6, 12, ... iterations
+            return
+        registers, groups, spent = zip(*recent, strict=True)
+        exits = ways_out(latch)
+        if any(map(group.without, groups)) or not all(runs_once_a_turn(latch, b) for b in exits):
+            return
+        trend = _Trend(latch, registers, group, decode(self._batch.launch.kernel).names)
+        count = trend.horizon(block.guard.register for block in exits if block.guard) - MARGIN
+        if 1 <= count < math.inf and count * (spent[2] - spent[1]) > (meter.limit - spent[2]) / 2:
+            # In an unrolled loop, some counter may reach its end a little before the exit's does.
+            horizons = (trend.horizon([number]) - MARGIN for number in _carried(latch))
+            count = min([count, *(horizon for horizon in horizons if horizon >= max(count / 2, 1))])
+            self._skip(latch, group, trend, int(count))
+            self._iterations[latch] = 0
+
+    def _skip(self, latch: Block, group: Group, trend: _Trend, count: int) -> None:
+        batch, loses_values = self._batch, False
+        for number in _carried(latch):
+            if trend.horizon([number]) < count + MARGIN:
+                batch.marks[number] = np.where(group.mask, UNKNOWN, batch.marks.get(number, 0))
+                loses_values = True
+            elif (step := trend.step(number)) is not None and step.any():
+                old, advance = _signed(batch.registers[number]), group.spread(step * count)
+                batch.registers[number] = (old + advance).astype(old.dtype)
+                note_advance(batch, number, old + advance, _writers(latch)[number][0].site)
+        if _may_store_privately(latch):
+            for region in (region for region in batch.memory.watchers if region.stride):
+                region.marks, loses_values = np.full(region.cells, UNKNOWN), True
+        for observer in batch.observers:
+            observer.on_skip(loses_values)
+
+
+class _Trend:
+    """How the registers of a group's lanes changed over three iterations in a row."""
+
+    def __init__(
+        self, latch: Block, registers: Sequence[list[Lanes]], group: Group, names: Names
+    ) -> None:
+        self._latch, self._registers, self._group, self._names = latch, registers, group, names
+        self.step = functools.cache(self._step)
+        self._steady_for = functools.cache(self._operation_horizon)
+
+    def _step(self, number: int) -> Indices | None:
+        """Return each lane's step, or None if the two steps differ."""
+        a, b, c = (self._group.pick(_signed(then[number])) for then in self._registers)
+        return (c - b).astype(np.int64) if np.array_equal(b - a, c - b) else None
+
+    def horizon(self, numbers: Iterable[int]) -> float:
+        """Return for how many more iterations these registers are sure to keep their steps.
+
+        Linear operations whose registers all repeat their steps once do so forever. It remains to
+        find when a comparison changes its answer, or a value leaves the range of its type.
+        """
+        writers, seen, frontier, horizon = _writers(self._latch), set(), list(numbers), math.inf
+        while frontier and horizon:
+            if (number := frontier.pop()) in seen:
+                continue
+            seen.add(number)
+            if (step := self.step(number)) is None or (number not in writers and step.any()):
+                return 0
+            if number in writers:
+                horizon = min(horizon, self._steady_for(number))
+                frontier += writers[number][0].reads
+        return horizon
+
+    def _operation_horizon(self, number: int) -> float:
+        operation, *others = _writers(self._latch)[number]
+        instruction = operation.instruction
+        if others or instruction is None or operation not in _unconditional(self._latch):
+            return 0
+        steps = [self.step(source) for source in operation.reads]
+        if instruction.opcode not in _PURE or any(step is None for step in steps):
+            return 0
+        sources = [
+            self._names.number(o) if isinstance(o, Register) else o
+            for o in instruction.operands[1:]
+        ]
+        varies = [isinstance(source, int) and self._varies(source) for source in sources]
+        if not any(map(self._varies, operation.reads)):
+            return math.inf
+        types = [word for word in instruction.modifiers if word in TYPE_BYTES]
+        if not any(varies) or any(word[0] not in "sub" or "f" in word for word in types):
+            return 0
+        if instruction.opcode == "setp" and len(instruction.modifiers) == 2:
+            return self._comparison_horizon(sources, types[0])
+        if not _is_linear(instruction, varies):
+            return 0
+        if instruction.opcode == "cvt" and TYPE_BYTES[types[0]] > TYPE_BYTES[types[1]]:
+            return self._range_horizon(sources[0], types[1])
+        if "wide" in instruction.modifiers:
+            return min(self._range_horizon(source, types[0]) for source in sources[:2])
+        return math.inf
+
+    def _varies(self, number: int) -> bool:
+        return (step := self.step(number)) is None or bool(step.any())
+
+    def _line(self, source: object, type_: str) -> tuple[Lanes, Lanes] | None:
+        """Return an operand's latest value, as its instruction reads it, and its step."""
+        dtype = np.dtype(f"{'u' if type_[0] == 'u' else 'i'}{TYPE_BYTES[type_]}")
+        if isinstance(source, Number):
+            bits = np.array([source.value % 2**64], np.uint64)
+            return bits.astype(dtype).astype(np.float64), np.zeros(1)
+        if not isinstance(source, int) or (step := self.step(source)) is None:
+            return None
+        values = self._group.pick(_signed(self._registers[-1][source])).astype(dtype)
+        return values.astype(np.float64), step.astype(np.float64)
+
+    def _range_horizon(self, source: object, type_: str) -> float:
+        if (line := self._line(source, type_)) is None:
+            return 0
+        span = 2.0 ** (8 * TYPE_BYTES[type_])
+        lowest = 0 if type_[0] == "u" else -span / 2
+        return _until_zero(np.where(line[1] > 0, lowest + span - 1, lowest) - line[0], line[1])
+
+    def _comparison_horizon(self, sources: Sequence[object], type_: str) -> float:
+        left, right = (self._line(source, type_) for source in sources)
+        if left is None or right is None:
+            return 0
+        in_range = (self._range_horizon(source, type_) for source in sources)
+        return min(_until_zero(right[0] - left[0], left[1] - right[1]), *in_range)
+
+
+def _until_zero(gap: Lanes, closing: Lanes) -> float:
+    """Return the fewest iterations after which some lane has closed its gap."""
+    iterations = np.where(closing == 0, -1, gap / closing)
+    return float(np.floor(iterations[iterations >= 0]).min(initial=math.inf))
+
+
+def _is_linear(instruction: Instruction, varies: list[bool]) -> bool:
+    opcode = instruction.opcode
+    if opcode not in _LINEAR or {"hi", "sat", "cc"}.intersection(instruction.modifiers):
+        return False
+    if opcode in ("mul", "mad"):
+        return not all(varies[:2])
+    is_plain = isinstance(instruction.operands[0], Register)
+    return is_plain and not (opcode in ("shl", "selp") and varies[-1])
+
+
+def _signed(values: Lanes) -> Lanes:
+    return values.view(f"i{values.itemsize}")
+
+
+@functools.lru_cache(maxsize=64)
+def _writers(latch: Block) -> dict[int, list[Operation]]:
+    writers = defaultdict(list)
+    for operation in (operation for block in latch.body for operation in block.operations):
+        for number in operation.writes:
+            writers[number].append(operation)
+    return dict(writers)
+
+
+def _carried(latch: Block) -> list[int]:
+    """Return the registers that the loop writes and that are read after an iteration's end."""
+    return [number for number in _writers(latch) if latch.live >> number & 1]
+
+
+@functools.lru_cache(maxsize=64)
+def _unconditional(latch: Block) -> frozenset[Operation]:
+    blocks = (block for block in latch.body if runs_once_a_turn(latch, block))
+    return frozenset(op for block in blocks for op in block.operations if op.guard is None)
+
+
+def _may_store_privately(latch: Block) -> bool:
+    names = (operation.site.instruction for block in latch.body for operation in block.operations)
+    stores = ("st.", "stmatrix", "cp.", "atom", "red.", "wmma.store", "call")
+    return any(
+        name.startswith(stores) and (".shared" in name or ".global" not in name) for name in names
+    )

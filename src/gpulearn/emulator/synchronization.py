@@ -1,0 +1,317 @@
+"""Holds lanes at barriers and warp-level instructions until the other lanes arrive."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.cfg import Block
+from gpulearn.emulator.decode_context import Team
+from gpulearn.emulator.events import Absence, Site
+from gpulearn.emulator.lanes import FULL_MASK, Group, Indices, Lanes, Mask, Rendezvous
+from gpulearn.emulator.launch import NAMED_BARRIERS, WARP
+from gpulearn.findings import Finding, KernelError, Location
+
+# Brings together the lanes of a warp-level primitive, and checks their member masks.
+
+Meeting = dict[Block, Group]  # the lanes at each instruction. Usually there is only one.
+
+OWN_MASK = (
+    "Every thread that runs a warp-level primitive must be named in its mask. A GPU often gives "
+    "the intended result anyway, but does not promise to. Use 0xffffffff if the whole warp runs "
+    "it, or keep the other threads out with a branch."
+)
+SAME_MASK = (
+    "All the threads named in a mask must pass that same mask. To split a warp into groups, give "
+    "each group the mask of its own lanes."
+)
+
+
+def _merged(meeting: Meeting, values: list[Lanes]) -> Lanes:
+    """Give each lane the value from its own instruction."""
+    if len(values) == 1:
+        return values[0]
+    return np.select([group.mask for group in meeting.values()], values, values[0].dtype.type(0))
+
+
+def member_masks(batch: Batch, meeting: Meeting) -> Lanes:
+    return _merged(meeting, [block.members(batch) for block in meeting if block.members])
+
+
+def gather_operands(batch: Batch, meeting: Meeting) -> Rendezvous:
+    """Read every instruction's operand, before any of them runs."""
+    operands = [block.exchanged(batch) for block in meeting if block.exchanged]
+    marks = None
+    if any(found is not None for _, found in operands):
+        clean = np.zeros(1, np.int64)
+        marks = _merged(meeting, [clean if found is None else found for _, found in operands])
+    values = _merged(meeting, [values for values, _ in operands])
+    group = functools.reduce(Group.union, meeting.values())
+    return Rendezvous(group, member_masks(batch, meeting), values, marks)
+
+
+def meet(batch: Batch, meeting: Meeting) -> None:
+    """Tell the observers that these lanes have met, and of any mask that PTX does not allow."""
+    group, masks = functools.reduce(Group.union, meeting.values()), member_masks(batch, meeting)
+    if masks.size > 1 or masks[0] != FULL_MASK:
+        _check_masks(batch, meeting, group, group.widen(masks))
+    is_barrier = next(iter(meeting)).site.instruction == "bar.warp.sync"
+    if len(meeting) > 1 and not is_barrier:
+        _check_iterations(batch, meeting)
+    for observer in batch.observers:
+        (observer.on_warp_sync if is_barrier else observer.on_warp_primitive)(group, masks)
+
+
+def _check_iterations(batch: Batch, meeting: Meeting) -> None:
+    """Find lanes of one warp at two copies of a call, which only an unrolled loop makes."""
+    copies: dict[object, Group] = {}
+    for block, group in meeting.items():
+        instruction = block.operations[0].instruction
+        place = block.site.location
+        if instruction is None or place is None or place.text.count("_sync(") > 1:
+            continue  # the line table does not tell two calls on one line apart
+        other = copies.setdefault(instruction.lines, group)
+        both = ((other.warp_bits != 0) & (group.warp_bits != 0)).repeat(WARP)
+        if other is not group and both.any():
+            lane, mate = (int((part.mask & both).argmax()) for part in (other, group))
+            for observer in batch.observers:
+                observer.on_mixed_iterations(block.site, lane, mate)
+
+
+def _check_masks(batch: Batch, meeting: Meeting, group: Group, masks: Lanes) -> None:
+    def report(which: Mask, what: str, hint: str) -> None:
+        lane = int(which.argmax())
+        site = next(block.site for block, part in meeting.items() if part.mask[lane])
+        words = f"in lane {lane % WARP} passes the mask {masks[lane]:#010x}, {what}"
+        for observer in batch.observers:
+            observer.on_undefined(site, lane, words, hint)
+
+    outside = group.mask & (masks >> batch.lane_ids & 1 == 0)
+    if outside.any():
+        report(outside, "which leaves out that lane", OWN_MASK)
+        return
+    present = np.where(group.mask, masks & group.warp_bits.repeat(WARP), 0).reshape(-1, WARP)
+    # They agree if each mask is that of its lowest lane, and no two different masks overlap.
+    lowest = np.bitwise_count(present ^ present - 1).astype(np.int64) - 1
+    leaders = np.where(lowest == np.arange(WARP), present, 0)
+    differs = (np.take_along_axis(present, lowest, axis=1) != present).ravel() & group.mask
+    overlaps = np.bitwise_count(leaders).sum(axis=1) != np.bitwise_count(group.warp_bits)
+    if not differs.any():
+        widest = np.bitwise_count(present) == np.bitwise_count(present).max(axis=1, keepdims=True)
+        differs = (widest & overlaps[:, None]).ravel()
+    if differs.any():
+        report(differs, "and a lane named there passes another", SAME_MASK)
+
+
+# Holds lanes at barriers and warp-wide instructions until the others have come.
+
+
+class Waiting:
+    """`groups` wait at the start of their blocks. `go` runs a block for the lanes that it frees."""
+
+    def __init__(self, batch: Batch, go: Callable[[Block, Group], None]) -> None:
+        self.batch, self.go = batch, go
+        self.groups: dict[Block, Group] = {}
+        self._skips: dict[int, tuple[Site, int]] = {}  # by thread block: who passed a barrier by
+        self._arrived = np.zeros(
+            (NAMED_BARRIERS, len(batch.blocks)), np.int64
+        )  # threads that did not wait
+
+    def join(self, block: Block, group: Group) -> None:
+        if block.team:
+            self._check_operands(block.site, block.team, group)
+        if block.team and not block.team.waits:
+            self._arrived += self._headcount(block.team, group)
+            self.go(block, group)
+        else:
+            self.groups[block] = group.union(self.groups.get(block))
+        if block.team:
+            self._release_teams()
+        elif block.members:
+            self._release_warps()
+        else:
+            self._release_blocks()
+
+    def _check_operands(self, site: Site, team: Team, group: Group) -> None:
+        numbers, counts = (group.pick(read(self.batch)) for read in (team.number, team.count))
+        invalid = (
+            (numbers >= NAMED_BARRIERS) | (counts % WARP != 0) | ((counts == 0) & (not team.waits))
+        )
+        if invalid.any():
+            first = int(invalid.argmax())
+            what = f"uses barrier {numbers[first]} with a count of {counts[first]} threads"
+            hint = (
+                f"A block's barriers are numbered 0 to {NAMED_BARRIERS - 1}, and a barrier "
+                f"counts whole warps, so its thread count must be a positive multiple of {WARP}."
+            )
+            for observer in self.batch.observers:
+                observer.on_undefined(site, int(group.lanes[first]), what, hint)
+
+    def release_any(self) -> bool:
+        """For when nothing else can run. Lanes that have exited since are not waited for."""
+        releases = (self._release_warps, self._release_split_warps, self._release_blocks)
+        return any(release() for release in (*releases, self._release_teams))
+
+    def _release(self, block: Block, which: Mask) -> bool:
+        group = self.groups[block]
+        going = group.where(which)
+        if going:
+            if staying := group.without(going):
+                self.groups[block] = staying
+            else:
+                del self.groups[block]
+            self.go(block, going)
+        return going is not None
+
+    def _headcount(self, team: Team, group: Group) -> Indices:
+        """By barrier and thread block. A card counts whole warps, once all their lanes are in."""
+        batch, counts = self.batch, np.zeros_like(self._arrived)
+        whole = group.warp_bits == (batch.live or group).warp_bits if team.waits else True
+        warps = np.flatnonzero(whole & (group.warp_bits != 0))
+        lanes = warps * WARP + group.mask.reshape(-1, WARP)[warps].argmax(axis=1)
+        numbers = group.widen(team.number(batch))[lanes] % NAMED_BARRIERS
+        np.add.at(counts, (numbers, lanes // batch.launch.block_lanes), WARP)
+        return counts
+
+    def _release_teams(self) -> bool:
+        batch = self.batch
+        teams = [(block, block.team, group) for block, group in self.groups.items() if block.team]
+        present = sum((self._headcount(team, group) for _, team, group in teams), self._arrived)
+        owners = np.arange(batch.size) // batch.launch.block_lanes
+        everyone = -(-batch.per_block(batch.live) // WARP) * WARP
+        opened, names = {}, np.zeros(batch.size, np.int64)
+        for block, team, group in teams:
+            numbers = group.widen(team.number(batch)) % NAMED_BARRIERS
+            wanted = team.count(batch)
+            # Threads that have exited are not waited for, if the barrier is the whole block's.
+            wanted = np.where(wanted == batch.launch.block_lanes, everyone[owners], wanted)
+            opened[block] = which = group.mask & (present[numbers, owners] >= wanted)
+            self._arrived[numbers[which], owners[which]] = 0
+            names[which] = numbers[which]
+        if going := [Group(which) for which in opened.values() if which.any()]:
+            for observer in batch.observers:  # they meet before any of them goes on
+                observer.on_named_barrier(functools.reduce(Group.union, going), names, True)
+        for block, which in opened.items():
+            self._release(block, which)
+        return bool(going)
+
+    def _release_warps(self) -> bool:
+        """Let go the lanes whose warp-mates have all arrived or exited."""
+        batch = self.batch
+        for block, group in self.groups.items():
+            if block.members and batch.live:
+                absent = (batch.live.warp_bits & ~group.warp_bits).repeat(WARP)
+                if self._release(block, absent & block.members(batch).view(np.uint32) == 0):
+                    return True
+        return False
+
+    def _release_split_warps(self) -> bool:
+        """Let go the lanes that meet at one kind of warp-level primitive on different lines."""
+        batch, kinds = self.batch, defaultdict[str, dict[Block, Group]](dict)
+        for block, group in self.groups.items():
+            if block.exchanged:
+                kinds[block.site.instruction][block] = group
+        for groups in kinds.values() if batch.live else ():
+            present = functools.reduce(Group.union, groups.values())
+            absent = ((batch.live or present).warp_bits & ~present.warp_bits).repeat(WARP)
+            complete = absent & member_masks(batch, groups) == 0
+            going = {block: part for block in groups if (part := groups[block].where(complete))}
+            if going:
+                meet(batch, going)  # before any of them goes on
+                rendezvous = gather_operands(batch, going)
+                for block, group in going.items():
+                    batch.rendezvous = rendezvous
+                    self._release(block, group.mask)
+                return True
+        return False
+
+    def _release_blocks(self) -> bool:
+        """Let go the thread blocks whose running threads all wait at a barrier."""
+        batch = self.batch
+        barriers = {block: group for block, group in self.groups.items() if block.is_barrier}
+        arrived = {block: batch.per_block(group) for block, group in barriers.items()}
+        total = sum(arrived.values(), batch.per_block(None))
+        complete = (total > 0) & (total == batch.per_block(batch.live))
+        if not complete.any():
+            return False
+        which = complete.repeat(batch.launch.block_lanes)
+        for block, group in barriers.items():
+            split = complete & (arrived[block] > 0) & (arrived[block] < total)
+            if split.any():
+                self._note_split(block, barriers, int(np.argmax(split)))
+            elif going := group.where(which):
+                self.note_exits(block, going)
+        for block in barriers:
+            self._release(block, which)
+        return True
+
+    def _lane_in(self, thread_block: int, mask: Mask) -> int | None:
+        start = thread_block * self.batch.launch.block_lanes
+        lanes = np.flatnonzero(mask[start : start + self.batch.launch.block_threads])
+        return start + int(lanes[0]) if lanes.size else None
+
+    def _report(self, absence: Absence) -> None:
+        for observer in self.batch.observers:
+            observer.on_absence(absence)
+
+    def _note_split(self, block: Block, barriers: dict[Block, Group], thread_block: int) -> None:
+        waiting = self._lane_in(thread_block, barriers[block].mask) or 0
+        for other, group in barriers.items():
+            missing = self._lane_in(thread_block, group.mask)
+            if other.rank > block.rank and missing is not None:
+                self._report(Absence(block.site, waiting, missing, elsewhere=other.site))
+
+    def note_exits(self, block: Block, group: Group) -> None:
+        batch, threads = self.batch, self.batch.launch.block_threads
+        if group.count == len(batch.blocks) * threads:
+            return
+        arrived = batch.per_block(group)
+        short = np.flatnonzero((arrived > 0) & (arrived < threads)).tolist()
+        for thread_block in [index for index in short if index in self._skips][:1] or short[:1]:
+            waiting = self._lane_in(thread_block, group.mask) or 0
+            exited = self._lane_in(thread_block, ~group.mask) or 0
+            skipped, missing = self._skips.get(thread_block, (None, exited))
+            self._report(Absence(block.site, waiting, missing, skipped=skipped))
+
+    def note_skips(self, block: Block, group: Group) -> None:
+        """Remember lanes that work on past a barrier at which others of their block wait."""
+        if block.memory_site is None:
+            return
+        for barrier, parked in self.groups.items():
+            if barrier.is_barrier and barrier is not block and barrier.reaches(block):
+                both = (self.batch.per_block(parked) > 0) & (self.batch.per_block(group) > 0)
+                for thread_block in np.flatnonzero(both).tolist():
+                    lane = self._lane_in(thread_block, group.mask) or 0
+                    self._skips.setdefault(thread_block, (block.memory_site, lane))
+
+    def places(self) -> tuple[Location, ...]:
+        return tuple(place for places in self._by_line().values() for place in places)
+
+    def _by_line(self) -> dict[object, tuple[Location, ...]]:
+        """One waiting thread for each line, of which an unrolled loop has many copies."""
+        launch, first = self.batch.launch, self.batch.first_thread
+        lines: dict[object, tuple[Location, ...]] = {}
+        for block, group in self.groups.items():
+            places = block.site.at(f"{launch.describe(first + group.lanes[0])} waits")
+            lines.setdefault(tuple((at.file, at.line) for at in places) or block, places)
+        return lines
+
+    def deadlock(self) -> KernelError:
+        name = self.batch.launch.kernel.name
+        if any(block.team for block in self.groups):
+            message = f"in {name}, a numbered barrier waits for threads that never come"
+            hint = "Its count must equal the threads that reach it, each warp counting as 32."
+        else:
+            where = "on different lines"
+            if len(self._by_line()) == 1:
+                where = "in different turns or branches of one line"
+            message = f"in {name}, threads of one warp wait for each other {where}"
+            hint = (
+                "Every thread named in the mask of a shuffle, vote or warp sync must reach it. "
+                "Move it out of the branch, or name only the threads that take the branch."
+            )
+        return KernelError(Finding("divergent-barrier", message, self.places(), hint))

@@ -1,0 +1,331 @@
+"""Tells an infinite loop from one that is only too long to emulate."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.cfg import Block, Operation
+from gpulearn.emulator.cooperative import GRID_WORKSPACE, incomplete_grid_sync
+from gpulearn.emulator.events import Access, Observer, Site
+from gpulearn.emulator.lanes import Group, Indices, Lanes
+from gpulearn.emulator.loop_skipping import Skipper
+from gpulearn.emulator.regions import Region
+from gpulearn.emulator.synchronization import Waiting
+from gpulearn.emulator.trip_count import Forecast, forecast, ways_out
+from gpulearn.emulator.work_limit import Meter
+from gpulearn.findings import Finding, KernelError, Location
+
+# Proves that a loop is endless: all that steers the lanes has come back to an earlier state.
+
+MAX_KEPT_CELLS = 1 << 21
+Places = dict[tuple[int, Block], Group]  # where each group stands, by its queue and its block
+
+
+class Watch(Observer):
+    """Keeps the state at one turn of a loop, and notes what runs and what is stored after it.
+
+    A sum that only grows does not matter. Only what feeds a branch does, through registers and
+    through memory.
+    """
+
+    def __init__(self, batch: Batch, places: Places) -> None:
+        self._batch, self._places, self._registers = batch, places, list(batch.registers)
+        self.blocks: set[Block] = set()
+        self.polled: list[Access] = []  # once it repeats, the reads that steer it
+        self._reads: dict[Site, dict[Region, Access]] = defaultdict(dict)
+        self._writers: dict[Region, set[Site]] = defaultdict(set)
+        self._overwritten: dict[Region, list[tuple[Indices, Lanes]]] = defaultdict(list)
+        self._kept, self._calls = 0, batch.calls
+
+    def on_access(self, access: Access) -> None:
+        region, transfer = access.region, access.transfer
+        if transfer.kind != "write":
+            self._reads[transfer.site][region] = access
+        if transfer.kind != "read":
+            self._kept += access.cells.size
+            self._writers[region].add(transfer.site)
+            if self._kept <= MAX_KEPT_CELLS:
+                self._overwritten[region].append((access.cells, _cells(region)[access.cells]))
+
+    def has_repeated(self, places: Places) -> bool:
+        if not self.blocks:  # lanes that yielded come to the latch twice in one turn
+            return False
+        if places.keys() != self._places.keys():
+            return False
+        blocks = frozenset(self.blocks)
+        if not self._same_registers(steering(blocks), places):
+            return False  # the usual way out, which costs little
+        if any(not np.array_equal(it.mask, self._places[at].mask) for at, it in places.items()):
+            return False
+        operations = [operation for block in blocks for operation in block.operations]
+        registers, stores = steering(blocks), set[Site]()
+        while True:
+            feeding = [it for it in operations if it.site in stores or registers & set(it.writes)]
+            self.polled = [read for it in feeding for read in self._reads[it.site].values()]
+            more = {site for read in self.polled for site in self._writers[read.region]}
+            if any(_is_argument(it) for it in feeding):  # observers do not hear of these
+                more |= {it.site for it in operations if _is_argument(it) and not it.writes}
+            if more <= stores:
+                break
+            stores |= more
+            stored = (it.reads for it in operations if it.site in stores)
+            registers = feeding_registers(registers.union(*stored), operations)
+        if self._batch.calls != self._calls:  # a subroutine's branches were not followed
+            return False
+        regions = {read.region for read in self.polled}
+        return self._same_registers(registers, places) and all(map(self._is_as_before, regions))
+
+    def _same_registers(self, registers: frozenset[int], places: Places) -> bool:
+        for number in registers:
+            before, now = self._registers[number], self._batch.registers[number]
+            for (_, block), group in places.items() if before is not now else ():
+                if block.live >> number & 1:
+                    a, b = (group.pick(it.view(f"u{it.itemsize}")) for it in (before, now))
+                    if not np.array_equal(a, b):
+                        return False
+        return True
+
+    def _is_as_before(self, region: Region) -> bool:
+        if not self._writers[region] or self._kept > MAX_KEPT_CELLS:
+            return not self._writers[region]
+        stores = self._overwritten[region]
+        cells, old = map(np.concatenate, zip(*stores, strict=True))
+        cells, first = np.unique(cells, return_index=True)
+        return np.array_equal(_cells(region)[cells], old[first])
+
+
+def _cells(region: Region) -> Lanes:
+    return region.rows(f"u{region.grain}", 1)[:, 0]
+
+
+def _is_argument(operation: Operation) -> bool:
+    return ".param" in operation.site.instruction
+
+
+@functools.lru_cache(maxsize=256)
+def steering(blocks: frozenset[Block]) -> frozenset[int]:
+    """The registers that decide these blocks' branches, other than through memory."""
+    operations = [operation for block in blocks for operation in block.operations]
+    return feeding_registers((block.guard.register for block in blocks if block.guard), operations)
+
+
+def feeding_registers(registers: Iterable[int], operations: list[Operation]) -> frozenset[int]:
+    sources: dict[int, set[int]] = defaultdict(set)
+    for operation in operations:
+        for register in operation.writes:
+            sources[register].update(operation.reads)
+    found, frontier = set(), list(registers)
+    while frontier:
+        if (register := frontier.pop()) not in found:
+            found.add(register)
+            frontier += sources[register]
+    return frozenset(found)
+
+
+# Follows the loops of a batch, to tell an endless one from one that is only too long.
+
+# A loop is studied for a few turns each time that its count of turns doubles.
+FIRST_STUDY, STUDY_TURNS = 16, 7
+LONG_STUDY_TURNS = 300  # once it has gone on for longer: enough for a byte to wrap round
+FEW_TURNS = 64  # a loop that halves something takes no more, however long each turn is
+LEAST_PATIENCE = 6_000_000_000  # in units of work
+PROGRESS = "Check that each turn moves toward the loop's end."
+
+
+class StalledError(KernelError):
+    """The running lanes repeat themselves. Blocks that have not started `may_help`, or cannot."""
+
+    def __init__(self, finding: Finding, may_help: bool) -> None:
+        super().__init__(finding)
+        self.may_help = may_help
+
+
+@dataclass
+class _Loop:
+    turns: int = 0
+    last_seen: int = 0  # by the work spent
+    starts: int = 0  # of a turn, when it last went round
+    group: Group | None = None  # that went round then
+    samples: deque[tuple[list[Lanes], int]] = field(default_factory=lambda: deque(maxlen=3))
+    forecast: Forecast | None = None
+    spins: bool = False  # it has kept other lanes from running, so it must yield to them
+
+
+class Loops:
+    def __init__(self, batch: Batch, meter: Meter, waiting: Waiting) -> None:
+        self.batch, self.meter, self.waiting = batch, meter, waiting
+        self.watches: dict[Block, tuple[Watch, int]] = {}  # and the work at which each lapses
+        self._loops: dict[Block, _Loop] = {}
+        self._skipper = Skipper(batch, meter) if batch.launch.sample else None
+        self._starts = Counter[Block | None]()
+
+    def note_run(self, block: Block) -> None:
+        self._starts[block] += 1
+        for latch, (watch, lapses) in list(self.watches.items()):
+            watch.blocks.add(block)
+            if self.meter.spent > lapses:  # its loop has ended
+                self._unwatch(latch)
+
+    def close(self) -> None:
+        for latch in list(self.watches):
+            self._unwatch(latch)
+
+    def _unwatch(self, latch: Block) -> None:
+        if latch in self.watches:
+            self.batch.observers.remove(self.watches.pop(latch)[0])
+            self.batch.memory.watchers.clear()
+
+    def turn(self, latch: Block, group: Group, *queues: dict[Block, Group]) -> bool:
+        """Count a turn, or raise. `queues` hold the lanes that could run. True if it spins."""
+        if self._skipper:
+            self._skipper.note_iteration(latch, group)
+        loop = self._loops.get(latch) or self._loops.setdefault(latch, _Loop())
+        loop.turns, loop.last_seen = loop.turns + 1, self.meter.spent
+        since = loop.turns - (1 << loop.turns.bit_length() - 1)
+        is_studied = loop.turns >= FIRST_STUDY and since <= STUDY_TURNS
+        if is_studied or loop.turns <= 3:
+            self._count(latch, loop, group)
+        if is_studied or latch in self.watches:
+            self._watch(latch, loop, group, queues, since)
+        if self.meter.is_spent():
+            raise self._out_of_work(latch, group)
+        # A loop that shows no sign of ending does not get the whole limit.
+        is_due = self.meter.batch_work > max(self.meter.limit // 8, LEAST_PATIENCE)
+        if is_due and not loop.turns % 64:
+            error = self._out_of_work(latch, group)
+            if error.finding.kind == "endless-loop":
+                raise error
+        return loop.spins
+
+    def _count(self, latch: Block, loop: _Loop, group: Group) -> None:
+        starts, meter = self._starts[latch.next], self.meter
+        # The samples must be of one turn after another, in one stay in the loop, by these lanes.
+        if starts != loop.starts + 1 or group.without(loop.group):
+            loop.samples.clear()
+        loop.starts, loop.group = starts, group
+        loop.samples.append((list(self.batch.registers), meter.spent))
+        if len(loop.samples) < 3:
+            return
+        registers, spent = zip(*loop.samples, strict=True)
+        loop.samples.clear()
+        ahead = loop.forecast = forecast(latch, registers, group)
+        if ahead is None or not ahead.is_sure or latch.polls:
+            return
+        if ahead.turns == math.inf:
+            if loop.turns < FIRST_STUDY:  # let it show what else is wrong
+                return
+            why = (
+                "nothing that it does brings its end nearer"
+                if ways_out(latch)
+                else "it has no exit"
+            )
+            raise KernelError(self._endless(latch, ahead.lane, f"never ends: {why}", PROGRESS))
+        more = ahead.turns * (spent[2] - spent[0]) / 2
+        if meter.foresees_too_much(more) and not self._around(latch):
+            raise meter.too_much(more, self._places(latch, ahead.lane, "has far to go here"))
+
+    def _watch(
+        self,
+        latch: Block,
+        loop: _Loop,
+        group: Group,
+        queues: tuple[dict[Block, Group], ...],
+        since: int,
+    ) -> None:
+        everywhere = enumerate(({latch: group}, *queues, self.waiting.groups))
+        places = {(n, block): it for n, queue in everywhere for block, it in queue.items()}
+        if since == 2:  # not at once: a loop of a power of two turns is about to end
+            self._unwatch(latch)
+            self.watches[latch] = (
+                Watch(self.batch, places),
+                self.meter.spent + self.meter.batch_work,
+            )
+            self.batch.observers.append(self.watches[latch][0])
+            self.batch.memory.watchers.clear()
+        elif latch in self.watches and (watch := self.watches[latch][0]).has_repeated(places):
+            if all(block in watch.blocks for queue in queues for block in queue):
+                raise self._stalled(latch, group, watch.polled)
+            loop.spins = True
+        is_long = loop.turns > LONG_STUDY_TURNS and loop.forecast is None
+        if since >= (LONG_STUDY_TURNS if is_long else STUDY_TURNS):
+            self._unwatch(latch)
+
+    def _around(self, latch: Block) -> list[Block]:
+        """The loops around this one that are still going round, outermost first."""
+        recently = self.meter.spent - self.meter.batch_work / 2
+        loops = self._loops.items()
+        outer = (it for it, loop in loops if latch in it.body and loop.last_seen >= recently)
+        return sorted((it for it in outer if it is not latch), key=lambda it: -len(it.body))
+
+    def whereabouts(self) -> str:
+        launch, done = self.batch.launch, self.meter.blocks.start
+        words = f"{launch.kernel.name} was running, with {done:,} of {launch.blocks:,} blocks done."
+        if self._loops:
+            latch = max(self._loops, key=lambda it: self._loops[it].last_seen)
+            latch = next(iter(self._around(latch)), latch)
+            for place in self._places(latch, 0, ""):
+                turns = self._loops[latch].turns
+                words += f" Its loop on line {place.line} had gone round {turns:,} times."
+        return words
+
+    def _places(self, latch: Block, lane: int, deed: str) -> tuple[Location, ...]:
+        """The line of the loop's test, if it has one."""
+        site = next((block.branch_site for block in ways_out(latch)), None) or latch.site
+        return site.at(f"{self.batch.launch.describe(self.batch.first_thread + lane)} {deed}")
+
+    def _endless(
+        self, latch: Block, lane: int, what: str, hint: str, more: tuple[Location, ...] = ()
+    ) -> Finding:
+        places = self._places(latch, lane, "is still here")
+        lines = {(place.file, place.line) for place in more}
+        places = tuple(place for place in places if (place.file, place.line) not in lines) + more
+        message = f"a loop in {self.batch.launch.kernel.name} {what}"
+        return Finding("endless-loop", message, places, hint)
+
+    def _stalled(self, latch: Block, group: Group, polled: list[Access]) -> KernelError:
+        launch, lane = self.batch.launch, int(group.lanes[0])
+        reads = [it for it in polled if it.region.space in ("global", "shared")]
+        reads = [it for it in reads if launch.kernel.is_users(it.region.space)]
+        signals = [it for it in reads if it.transfer.coherent or it.transfer.volatile]
+        what, hint = "never ends: each turn leaves its condition as it was", PROGRESS
+        places: tuple[Location, ...] = ()
+        if signals:
+            read = signals[0]
+            element = read.region.element_in_cell(read.cells[0])
+            who = launch.describe(self.batch.first_thread + read.group.lanes[0])
+            places = read.transfer.site.at(f"{who} keeps reading {element}") + self.waiting.places()
+            what = f"never ends: it waits for {element} to change, and no running thread changes it"
+            hint = (
+                "Find the thread that should end the wait. It may have finished, may wait for "
+                "this one, or its signal may have been overwritten."
+            )
+        if any(read.region.name_at(0) == GRID_WORKSPACE.name for read in signals):
+            return StalledError(incomplete_grid_sync(self.batch, signals[0]), False)
+        is_global = any(it.region.space == "global" for it in reads)
+        may_help = is_global and self.meter.blocks.stop < launch.blocks
+        if signals and may_help:
+            hint += (
+                f" Only {len(self.meter.blocks):,} of the {launch.blocks:,} blocks are running. A "
+                "GPU too starts further blocks only as earlier ones finish."
+            )
+        return StalledError(self._endless(latch, lane, what, hint, places), may_help)
+
+    def _out_of_work(self, latch: Block, group: Group) -> KernelError:
+        """It is the loop's fault, unless it counts toward its end or earlier blocks took most."""
+        meter, lane = self.meter, int(group.lanes[0])
+        latch = next(iter(self._around(latch)), latch)  # the loops inside it have been ending
+        loop = self._loops[latch]
+        is_counted = loop.forecast is not None and loop.forecast.turns < math.inf
+        is_young = loop.forecast is None and loop.turns < FEW_TURNS
+        if is_counted or is_young or 2 * meter.batch_work < meter.spent:
+            return meter.too_much(None, self._places(latch, lane, "is still in this loop"))
+        what = f"had gone round {loop.turns:,} times and showed no sign of ending"
+        hint = f"{PROGRESS} If it does, and the loop is only long, try a smaller input."
+        return KernelError(self._endless(latch, lane, what, hint))

@@ -1,0 +1,165 @@
+"""How many more turns a loop will take, where a counter that moves in equal steps decides it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpulearn.emulator.cfg import Block, Operation
+from gpulearn.emulator.lanes import Group, Lanes
+from gpulearn.ptx.syntax import Number, Register
+
+_TYPES = ("s32", "u32", "b32", "s64", "u64", "b64")
+_STEADY = ("add", "sub", "mov", "cvt")
+_CHOOSING = ("setp", "selp")  # Numba's `range` counts down with `left -= left > 0`
+_SYNONYMS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
+_OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+FAR = 1 << 24  # turns. A counter that must overflow to end the loop, and is further off, runs away
+
+
+@dataclass(frozen=True)
+class Exit:
+    """The loop goes on while `left stays right`. Each is a register's number, or a constant."""
+
+    left: int | Number
+    stays: str
+    right: int | Number
+    type: str
+    may_change_pace: bool
+
+    def turns_left(self, samples: Sequence[list[Lanes]], lane: int) -> float | None:
+        """From the registers at three turns in a row. None if they do not tell."""
+        turns = self._at_this_pace(samples, lane)
+        return None if self.may_change_pace and turns == math.inf else turns
+
+    def _at_this_pace(self, samples: Sequence[list[Lanes]], lane: int) -> float | None:
+        a, b = ([self._value(it, then, lane) for then in samples] for it in (self.left, self.right))
+        bits = int(self.type[1:])
+        steps = [_signed(x[n + 1] - x[n], bits) for x in (a, b) for n in (0, 1)]
+        if steps[0] != steps[1] or steps[2] != steps[3]:
+            return None
+        gap, closing = b[-1] - a[-1], steps[0] - steps[2]
+        if self.stays == "eq":
+            return 0 if closing else math.inf
+        if self.stays == "ne":
+            turns, rest = divmod(_signed(gap, bits), closing) if closing else (-1, 0)
+            return turns if turns >= 0 and not rest else math.inf
+        if closing > 0 if self.stays in ("lt", "le") else closing < 0:
+            return abs(gap / closing)
+        lowest = -(1 << bits - 1) if self.type[0] == "s" else 0
+        overflows = [
+            ((lowest + (1 << bits) if step > 0 else lowest) - x[-1]) / step
+            for x, step in ((a, steps[0]), (b, steps[2]))
+            if step
+        ]
+        return min((turns for turns in overflows if turns < FAR), default=math.inf)
+
+    def _value(self, operand: int | Number, registers: list[Lanes], lane: int) -> int:
+        bits = int(self.type[1:])
+        if isinstance(operand, Number):
+            value = operand.value
+        else:
+            held = registers[operand].view(f"u{registers[operand].itemsize}")
+            value = int(held[lane if held.size > 1 else 0])
+        return _signed(value, bits) if self.type[0] == "s" else value % (1 << bits)
+
+
+def _signed(value: int, bits: int) -> int:
+    return (value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """`turns` is for the slowest `lane`. Unless `is_sure`, the data may end the loop sooner."""
+
+    turns: float
+    lane: int
+    is_sure: bool
+
+
+def ways_out(latch: Block) -> list[Block]:
+    inside = latch.body
+    leaving = (it for it in inside if it.guard and not (it.taken in inside and it.next in inside))
+    return sorted(leaving, key=lambda block: block.rank)
+
+
+def forecast(latch: Block, samples: Sequence[list[Lanes]], group: Group) -> Forecast | None:
+    exits = _exits(latch)
+    # The ends of the group, and a few lanes between, stand for all of it.
+    lanes = np.unique(group.lanes[np.linspace(0, group.count - 1, 9).astype(int)]).tolist()
+    slowest = None
+    for lane in lanes:
+        turns = [it.turns_left(samples, lane) if it else None for it in exits]
+        known = [count for count in turns if count is not None]
+        if exits and not known:
+            return None
+        found = Forecast(min(known, default=math.inf), lane, len(known) == len(turns))
+        slowest = found if slowest is None or found.turns > slowest.turns else slowest
+    return slowest
+
+
+@functools.lru_cache(maxsize=256)
+def _exits(latch: Block) -> list[Exit | None]:
+    writers: dict[int, list[tuple[Block, Operation]]] = {}
+    for block in latch.body:
+        for operation in block.operations:
+            for register in operation.writes:
+                writers.setdefault(register, []).append((block, operation))
+    return [_exit(latch, block, writers) for block in ways_out(latch)]
+
+
+def _exit(
+    latch: Block, block: Block, writers: dict[int, list[tuple[Block, Operation]]]
+) -> Exit | None:
+    assert block.guard
+    setters = writers.get(block.guard.register, [])
+    if len(setters) != 1 or (test := setters[0][1].instruction) is None or test.guard:
+        return None
+    if test.opcode != "setp" or len(test.modifiers) != 2 or test.modifiers[1] not in _TYPES:
+        return None
+    numbers = iter(setters[0][1].reads)
+    sides = [next(numbers) if isinstance(it, Register) else it for it in test.operands[1:]]
+    left, right = (it if isinstance(it, int | Number) else None for it in sides)
+    if left is None or right is None or not isinstance(test.operands[0], Register):
+        return None
+    seen, frontier, chooses = set(), list(setters[0][1].reads), False
+    while frontier:  # whatever feeds the test must change in the same way on every turn
+        if (register := frontier.pop()) not in seen:
+            seen.add(register)
+            for where, operation in writers.get(register, ()):
+                opcode = operation.site.instruction.partition(".")[0]
+                chooses |= opcode in _CHOOSING
+                if not _is_plain(operation) or not runs_once_a_turn(latch, where):
+                    return None
+                frontier += operation.reads
+    if not runs_once_a_turn(latch, setters[0][0]):
+        return None
+    name = _SYNONYMS.get(test.modifiers[0], test.modifiers[0])
+    stays_if_true = (block.taken in latch.body) != block.guard.negated
+    stays = name if stays_if_true else _OPPOSITES[name]
+    return Exit(left, stays, right, test.modifiers[1], chooses)
+
+
+def _is_plain(operation: Operation) -> bool:
+    it = operation.instruction
+    if it is None or it.guard or it.opcode not in _STEADY + _CHOOSING:
+        return False
+    return set(it.modifiers) <= {*_TYPES, *_OPPOSITES, *_SYNONYMS}
+
+
+def runs_once_a_turn(latch: Block, block: Block) -> bool:
+    if any(it.is_latch and it is not latch and block in it.body for it in latch.body):
+        return False
+    seen, frontier = {block}, [latch.next]
+    while frontier:  # can a turn get round without it?
+        here = frontier.pop()
+        if here is latch:
+            return False
+        if here in latch.body and here not in seen:
+            seen.add(here)
+            frontier += here.successors
+    return True

@@ -1,0 +1,119 @@
+"""Counts the work of emulating a launch, and stops a launch that would exceed the limit."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from gpulearn.emulator.decode_context import Form
+from gpulearn.emulator.launch import SMALL_IS_ENOUGH, Launch, smaller_grid
+from gpulearn.findings import Finding, KernelError, Location
+
+# What an instruction costs to emulate and check, in units of about one addition for one lane.
+
+SHARED, GLOBAL, WARP_WIDE = (
+    8,
+    16,
+    8,
+)  # for each register that is loaded; a store takes twice as much
+COPY = 64
+_ARITHMETIC = {"f32": 3, "f64": 12, "f16": 12, "bf16": 12, "f16x2": 24, "bf16x2": 24}
+_SLOW = ("fma", "mad", "div", "rem", "cvt", "ex2", "lg2", "sin", "cos", "tanh", "rsqrt", "prmt")
+
+
+def cost_of(form: Form) -> int:
+    opcode, registers = form.instruction.opcode, max(len(form.reads) + len(form.writes) - 1, 1)
+    if form.touches_memory:
+        if opcode == "cp":
+            return COPY
+        is_near = any(f".{space}" in form.site.instruction for space in ("shared", "param"))
+        return (
+            (SHARED if is_near else GLOBAL)
+            * (1 if opcode == "ld" else 2)
+            * (registers - bool(form.instruction.guard) or 1)
+        )
+    if form.members:
+        return WARP_WIDE * registers
+    is_slow = opcode in _SLOW or any("16" in type_ and "f" in type_ for type_ in form.types)
+    return max(_ARITHMETIC.get(type_, 3) for type_ in form.types) if is_slow and form.types else 1
+
+
+# Counts a launch's work, and refuses it as soon as it is plain that the limit will be passed.
+#
+# Work is counted rather than timed, so that a limit means the same on every machine.
+
+STEP_OVERHEAD = 4096  # a step costs as much as this many lanes, on top of the lanes that it has
+BACKSTOP_SECONDS = 1e-8  # of CPU time for a unit of work: several times the usual
+REPORT_EVERY = 1 << 26
+# Blocks that have not started may be lighter than those that have, so a forecast gets some slack.
+SLACK = 1.5
+
+Progress = Callable[[Launch, int], None]
+
+
+class Meter:
+    def __init__(self, launch: Launch, limit: int, progress: Progress | None = None) -> None:
+        self.launch, self.limit, self.spent = launch, limit, 0
+        self.blocks = range(0)  # that are running
+        self._progress, self._before, self._next_report = progress, 0, 0
+        self._deadline = time.process_time() + 5 + limit * BACKSTOP_SECONDS
+
+    @property
+    def batch_work(self) -> int:
+        return self.spent - self._before
+
+    def start_batch(self, blocks: range) -> None:
+        if self.blocks and (self.is_spent() or self.foresees_too_much(0)):
+            raise self.too_much(0)
+        self.blocks, self._before = blocks, self.spent
+        self._report()
+
+    def is_spent(self) -> bool:
+        if self.spent >= self._next_report:
+            self._report()
+        return self.spent > self.limit or time.process_time() > self._deadline
+
+    def _report(self) -> None:
+        self._next_report = self.spent + REPORT_EVERY
+        if self._progress:
+            self._progress(self.launch, self.blocks.start)
+
+    def _forecast(self, more: float) -> float:
+        """The launch's work, if this batch takes `more` yet and the later ones are like it."""
+        batches = (self.launch.emulated_blocks - self.blocks.start) / len(self.blocks)
+        return self._before + (self.batch_work + more) * batches
+
+    def foresees_too_much(self, more: float) -> bool:
+        if self.launch.sample:  # it may yet skip the iterations that the forecast counts
+            return False
+        return self.spent + more > self.limit or self._forecast(more) > SLACK * self.limit
+
+    def too_much(self, more: float | None, places: tuple[Location, ...] = ()) -> KernelError:
+        """`more` is None if it is not known how much this batch has left to do."""
+        launch, batch = self.launch, self.batch_work + (more or 0)
+        times = self._forecast(more or 0) / max(self.limit, 1)
+        amount = (
+            f"{'over' if more is None else 'about'} {times:,.0f} times" if times >= 2 else "over"
+        )
+        message = (
+            f"{launch.kernel.name}: this launch is too much work to emulate, {amount} the limit"
+        )
+        fitting = int(self.limit / SLACK / max(batch, 1)) * len(self.blocks)
+        if more is None:
+            size = "Make the input smaller, and halve it again until it runs."
+        elif fitting:
+            size = f"With this much work for each thread, {smaller_grid(launch, fitting)} would do."
+        else:
+            share = 1 << int(SLACK * batch / max(self.limit, 1)).bit_length()
+            grid = smaller_grid(launch, len(self.blocks))
+            size = f"With 1/{share:,} of the work for each thread, {grid} would do."
+        hint = f"{size} {SMALL_IS_ENOUGH}"
+        return KernelError(
+            Finding(
+                "unsupported",
+                message,
+                tuple(replace(it, note="launches it") for it in launch.caller) + places,
+                hint,
+            )
+        )

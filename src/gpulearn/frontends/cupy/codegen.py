@@ -1,0 +1,274 @@
+"""Generates the C++ around the user's code in an `ElementwiseKernel` or a `ReductionKernel`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpulearn import user_code
+from gpulearn.device import streams
+from gpulearn.diagnostics.exceptions import bad_argument, unsupported, with_finding
+from gpulearn.emulator.launch import Array, Kernel, Launch, Source
+from gpulearn.frontends.cupy import arrays, declarations, nvrtc
+from gpulearn.frontends.cupy.arrays import ndarray
+from gpulearn.frontends.cupy.builds import Build
+from gpulearn.frontends.cupy.stream_order import stream_of
+
+# The pieces of C++ that generated kernels are made of.
+
+Shape = tuple[int, ...]
+_INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long long"}
+C_TYPES = {
+    **{f"int{bits}": f"signed {name}" for bits, name in _INTEGERS.items()},
+    **{f"uint{bits}": f"unsigned {name}" for bits, name in _INTEGERS.items()},
+    **{"bool": "bool", "float16": "float16", "float32": "float", "float64": "double"},
+    **{"complex64": "complex<float>", "complex128": "complex<double>"},
+}
+# Half precision is stored as such, and becomes a float for any arithmetic.
+FLOAT16 = """#include <cuda_fp16.h>
+struct float16 {
+  __half _value;
+  float16() = default;
+  template <class T> float16(T value) : _value(float(value)) {}
+  operator float() const { return float(_value); }
+  template <class T> float16& operator+=(T other) { return *this = float(*this) + other; }
+  template <class T> float16& operator-=(T other) { return *this = float(*this) - other; }
+  template <class T> float16& operator*=(T other) { return *this = float(*this) * other; }
+  template <class T> float16& operator/=(T other) { return *this = float(*this) / other; }
+};"""
+OPENING = "#define M_PI 3.14159265358979323846"
+
+
+def c_type(name: str) -> str:
+    if name not in C_TYPES:
+        raise unsupported(f"{name} in an ElementwiseKernel or a ReductionKernel")
+    return C_TYPES[name]
+
+
+def facts(shape: Shape, strides: Shape = ()) -> str:
+    """The members by which C++ asks for an array's size, shape and strides."""
+    members = [
+        f"enum {{ ndim = {len(shape)} }};",
+        f"long long size() const {{ return {math.prod(shape)}; }}",
+    ]
+    for name, values in (("shape", shape), ("strides", strides)):
+        cases = "".join(f"d == {n} ? {value}LL : " for n, value in enumerate(values))
+        members.append(
+            f"struct _{name} {{ long long operator[](int d) const {{ return {cases}0; }} }};"
+            f" _{name} {name}() const {{ return {{}}; }}"
+        )
+    return " ".join(members)
+
+
+def coordinates(shape: Shape, index: str) -> list[str]:
+    """The first is not wrapped round, so an index past the end stays out of bounds."""
+    return [
+        f"{index} / {math.prod(shape[n + 1 :])}" + (f" % {extent}" if n else "")
+        for n, extent in enumerate(shape)
+    ]
+
+
+def offset(values: np.ndarray, index: str) -> str:
+    """In elements, for a flat index."""
+    if values.flags.c_contiguous:
+        return index
+    steps = (step // values.itemsize for step in values.strides)
+    terms = zip(coordinates(values.shape, index), steps, strict=True)
+    return " + ".join(f"{at} * {step}LL" for at, step in terms if step) or "0"
+
+
+def raw_array(name: str, type_: str, values: np.ndarray) -> str:
+    """An array that is indexed by hand: by one flat index, or by an array of indices."""
+    steps = [step // values.itemsize for step in values.strides]
+    by_indices = " + ".join(f"at[{n}] * {step}LL" for n, step in enumerate(steps)) or "0"
+    ways = {"long long i": offset(values, "i")}
+    for index in ("int", "long", "long long"):
+        ways[f"const {index} (&at)[{max(values.ndim, 1)}]"] = by_indices
+    operators = " ".join(
+        f"{type_}& operator[]({index}) const {{ return data[{at}]; }}" for index, at in ways.items()
+    )
+    members = f"{type_}* data; {facts(values.shape, values.strides)} {operators}"
+    return f"struct {{ {members} }} {name}{{_{name}}};"
+
+
+# What `ElementwiseKernel` and `ReductionKernel` share: their parameters, and the C++ around them.
+#
+# Shapes and strides are written into the source, so a new shape means a new, cached, compilation.
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """`type` is a NumPy type's name, or one letter that stands for any."""
+
+    name: str
+    type: str
+    is_raw: bool
+    is_output: bool
+
+
+def parse(text: str, *, is_output: bool) -> list[Parameter]:
+    found = []
+    for declaration in text.split(",") if text.strip() else ():
+        if len(words := declaration.split()) < 2 or set(words[:-2]) - {"raw"}:
+            raise Exception(f"Syntax error: {declaration}")  # as CuPy raises it
+        *raw, type_, name = words
+        if name == "i":
+            raise ValueError("Can not use 'i' as a parameter name")
+        type_ = type_ if len(type_) == 1 else np.dtype(type_).name
+        found.append(Parameter(name, type_, bool(raw), is_output))
+    return found
+
+
+def refuse(error: Exception, hint: str = "") -> Exception:
+    return with_finding(error, bad_argument(str(error), hint))
+
+
+class Call:
+    """One call's values, by parameter, and the type that each letter stands for."""
+
+    def __init__(self, name: str, parameters: list[Parameter], given: Sequence[Any]) -> None:
+        inputs = sum(not it.is_output for it in parameters)
+        if len(given) not in (inputs, len(parameters)):
+            message = (
+                f"Wrong number of arguments for {name!r}. It must be either {inputs} or "
+                f"{len(parameters)} (with outputs), but given {len(given)}."
+            )
+            raise refuse(TypeError(message))
+        self.name, self.parameters = name, parameters
+        self.values = dict(zip(parameters, map(_accepted, given), strict=False))
+        self.letters: dict[str, str] = {}
+        for parameter, value in sorted(self.values.items(), key=lambda it: not it[0].is_output):
+            if isinstance(value, ndarray):
+                if len(parameter.type) == 1:
+                    self.letters.setdefault(parameter.type, value.dtype.name)
+                if (wanted := self.dtype(parameter)) != value.dtype:
+                    message = f"Type is mismatched. {parameter.name} {value.dtype} {wanted}"
+                    raise refuse(TypeError(message), f"Convert the array to {wanted} first.")
+            elif parameter.is_output:
+                raise refuse(TypeError("Output arguments type must be cupy.ndarray"))
+        for parameter, value in self.values.items():
+            if len(parameter.type) == 1 and not isinstance(value, ndarray):
+                self.letters.setdefault(parameter.type, np.asarray(value).dtype.name)
+
+    def dtype(self, parameter: Parameter) -> np.dtype:
+        if len(parameter.type) == 1 and parameter.type not in self.letters:
+            hint = f"No input has the type {parameter.type}, so pass {parameter.name} too."
+            raise refuse(KeyError(parameter.type), hint)
+        return np.dtype(self.letters.get(parameter.type, parameter.type))
+
+    def c_type(self, parameter: Parameter) -> str:
+        return c_type(self.dtype(parameter).name)
+
+    def shapes(self, *, outputs: bool) -> list[Shape]:
+        """Of the arrays that are broadcast."""
+        return [
+            value.shape
+            for it, value in self.values.items()
+            if isinstance(value, ndarray) and not it.is_raw and (outputs or not it.is_output)
+        ]
+
+    def outputs(self, shape: Shape) -> list[ndarray]:
+        wanted = [it for it in self.parameters if it.is_output]
+        for parameter in wanted:
+            if parameter not in self.values:
+                self.values[parameter] = arrays.empty(shape, self.dtype(parameter))
+            elif not parameter.is_raw and self.values[parameter].shape != shape:
+                raise refuse(ValueError("Out shape is mismatched"))
+        return [self.values[it] for it in wanted]
+
+    def opening(self, preamble: Source) -> list[str | Source]:
+        """All that comes before the kernel's body."""
+        types = {self.dtype(it).name for it in self.parameters}
+        lines: list[str | Source] = [OPENING]
+        lines += [FLOAT16] * ("float16" in types or "float16" in preamble.text)
+        lines += ["#include <cupy/complex.cuh>"] * any("complex" in it for it in types)
+        lines += [f"typedef {c_type(name)} {letter};" for letter, name in self.letters.items()]
+        declared = [
+            f"{self.c_type(it)}* _{it.name}"
+            if isinstance(value, ndarray)
+            else f"{self.c_type(it)} {it.name}"
+            for it, value in self.values.items()
+        ]
+        lines += [preamble, f'extern "C" __global__ void _generated({", ".join(declared)}) {{']
+        for it, value in self.values.items():
+            if it.is_raw and isinstance(value, ndarray):
+                lines.append(raw_array(it.name, self.c_type(it), value._values))
+        return lines
+
+    def elements(self, parameters: list[Parameter], views: dict[Parameter, Any], index: str) -> str:
+        """Gives each array's name to its element."""
+        return " ".join(
+            f"{'const ' * (not it.is_output)}{self.c_type(it)}& {it.name} = "
+            f"_{it.name}[{offset(views[it], index)}];"
+            for it in parameters
+            if it in views
+        )
+
+    def broadcast(self, shape: Shape, *, outputs: bool) -> dict[Parameter, np.ndarray]:
+        return {
+            it: np.broadcast_to(value._values, shape)
+            for it, value in self.values.items()
+            if isinstance(value, ndarray) and not it.is_raw and (outputs or not it.is_output)
+        }
+
+    def launch(
+        self, source: Source, options: tuple[str, ...], blocks: int, threads: int, stream: Any
+    ) -> None:
+        build, kernel = _build(source, options, self.name, nvrtc.settings.unoptimized)
+        data, named = [], []
+        for parameter, value in self.values.items():
+            if isinstance(value, ndarray):
+                at = value._view
+                data.append(at.address.to_bytes(8, "little"))
+                named.append(
+                    Array(
+                        parameter.name, at.shape, at.itemsize, at.address, "", at.strides, at.dtype
+                    )
+                )
+            else:
+                data.append(np.array(value).astype(self.dtype(parameter)).tobytes())
+        named += build.placed_variables(kernel)
+        shape = (blocks, 1, 1), (threads, 1, 1)
+        launch = Launch(kernel, *shape, tuple(data), 0, tuple(named), user_code.here())
+        streams.submit(launch, stream_of(stream))
+
+
+def _accepted(value: Any) -> Any:
+    if isinstance(value, ndarray | np.generic | int | float | complex):
+        return value
+    if hasattr(value, "__cuda_array_interface__"):
+        return arrays.from_interface(value)
+    hint = "A kernel reaches only device memory. Pass cp.asarray(it)."
+    raise refuse(TypeError(f"Unsupported type {type(value)}"), hint)
+
+
+def assemble(pieces: list[str | Source], home: Source) -> Source:
+    """The lines that the user did not write count as the first line of `home`."""
+    texts: list[str] = []
+    lines: list[int] = []
+    files: list[str] = []
+    for piece in pieces:
+        text = piece if isinstance(piece, str) else piece.text
+        texts.append(text)
+        if isinstance(piece, Source) and piece.file == home.file and piece.lines:
+            lines += piece.lines
+            files += piece.files or [home.file] * len(piece.lines)
+        else:
+            lines += [(*home.lines, 1)[0]] * (text.count("\n") + 1)
+            files += [(*home.files, home.file)[0]] * (text.count("\n") + 1)
+    return Source(nvrtc.FILE, home.file, "\n".join(texts), tuple(lines), tuple(files))
+
+
+@functools.lru_cache(256)
+def _build(
+    source: Source, options: tuple[str, ...], name: str, unoptimized: bool
+) -> tuple[Build, Kernel]:
+    ptx, _ = nvrtc.compile_to_ptx(source, options, ())
+    build = Build(ptx, {name: "_generated"}, source, declarations.of_source(source, options, ()))
+    # Not "cuda": the library chose the threads, so in grading this is not the learner's kernel.
+    return build, build.kernel(name, "cupy")

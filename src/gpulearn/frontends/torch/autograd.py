@@ -1,0 +1,101 @@
+"""Keeps the backward pass on the emulated device, with the memory use that it has on a GPU."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gpulearn.frontends.torch import placement
+from gpulearn.frontends.torch.context import STATE
+from gpulearn.frontends.torch.function_mode import intercepted
+from gpulearn.frontends.torch.schemas import Operator
+
+# Steps of the backward pass that a card does in place, and that a dispatch mode turns into copies.
+#
+# Autograd adds a gradient into the one that it has, if nothing else holds that, and scatters into
+# fresh zeros. So the operand gives up its memory to the result. If it turns out to be still alive
+# at the next operator, a card would have made a copy too, and it takes memory again.
+
+SCATTERS = frozenset(["scatter", "scatter_add", "index_put"])
+_vacated: list[weakref.ref[torch.UntypedStorage]] = []
+
+
+def _are_alike(arguments: dict[str, Any]) -> bool:
+    first, second = arguments["self"], arguments["other"]
+    if not (isinstance(first, Tensor) and isinstance(second, Tensor)) or first.is_nested:
+        return False
+    return (first.shape, first.dtype) == (second.shape, second.dtype)
+
+
+def make_way(operator: Operator, arguments: dict[str, Any]) -> None:
+    if not STATE.in_backward or STATE.call is not None or torch.is_grad_enabled():
+        return
+    first: Any = arguments.get("self")
+    if not (operator.name in SCATTERS or (operator.name == "add" and _are_alike(arguments))):
+        return
+    if placement.is_on_device(first) and first.nbytes == first.untyped_storage().nbytes():
+        placement.vacate(first.untyped_storage())
+        _vacated.append(weakref.ref(first.untyped_storage()))
+
+
+def settle() -> None:
+    while _vacated:
+        if (storage := _vacated.pop()()) is not None:
+            placement.reoccupy(storage)
+
+
+# Keeping the device in sight of the Python code that autograd calls back.
+
+
+@contextlib.contextmanager
+def _real_cards_hidden() -> Iterator[None]:
+    """The engine counts real cards when it first runs, and starts a thread for each.
+
+    A process with such threads cannot run backward after a fork. The variable is put back because
+    child processes may want the cards.
+    """
+    name = "CUDA_VISIBLE_DEVICES"
+    visible, os.environ[name] = os.environ.get(name), ""
+    try:
+        yield
+    finally:
+        if visible is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = visible
+
+
+def _seeing_device(hook: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def wrapper(value: Any) -> Any:
+        with torch._C._EnableTorchFunction(), intercepted():
+            return hook(value)
+
+    return wrapper
+
+
+def install() -> None:
+    run_engine = torch.autograd._engine_run_backward
+    push_hooks = torch._C._autograd._push_saved_tensors_default_hooks
+    first_run = [_real_cards_hidden()]
+
+    def run_backward(*args: Any, **kwargs: Any) -> Any:
+        outer = STATE.call, STATE.in_backward
+        STATE.call, STATE.in_backward = None, True
+        try:
+            with intercepted(), first_run.pop() if first_run else contextlib.nullcontext():
+                gradients = run_engine(*args, **kwargs)
+            settle()
+            return gradients
+        finally:
+            STATE.call, STATE.in_backward = outer
+
+    torch.autograd._engine_run_backward = run_backward
+    torch._C._autograd._push_saved_tensors_default_hooks = lambda pack, unpack: push_hooks(
+        _seeing_device(pack), _seeing_device(unpack)
+    )

@@ -1,0 +1,83 @@
+"""The device's own stream of random numbers, apart from the host's."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from gpulearn.frontends.torch.context import runs_on_device
+from gpulearn.frontends.torch.placement import CARD, is_on_device, names_card, tensors_in
+
+# One seed gives different numbers on a card and on its host, and no script should rely otherwise.
+SEED_MASK = 0x9E3779B9
+
+
+class _AnyGenerator(type(torch._C.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch._C.Generator)
+
+
+class Generator(torch._C.Generator, metaclass=_AnyGenerator):
+    """Stands in for `torch.Generator`. Only the card's generators are of this very class."""
+
+    device = CARD
+
+    def __new__(cls, device: Any = "cpu") -> Any:
+        if not names_card(device):
+            return torch._C.Generator(device)
+        generator = super().__new__(cls)
+        return generator.manual_seed(torch._C.Generator.initial_seed(generator))
+
+    def __init__(self, device: Any = "cpu") -> None:
+        """All is done in `__new__`, as in the base class."""
+
+    def manual_seed(self, seed: int) -> Generator:
+        return super().manual_seed(seed ^ SEED_MASK)
+
+    def initial_seed(self) -> int:
+        return super().initial_seed() ^ SEED_MASK
+
+    def seed(self) -> int:
+        return super().seed() ^ SEED_MASK
+
+    def clone_state(self) -> Generator:
+        return Generator(CARD).set_state(self.get_state())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Generator, ("cuda",), self.get_state()
+
+    def __setstate__(self, state: torch.Tensor) -> None:
+        self.set_state(state)
+
+
+def check_generator(generator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    inputs = tensors_in((*args, *kwargs.values()))
+    default = torch.utils._device.CURRENT_DEVICE
+    if not inputs and kwargs.get("device") is None and default is not None:
+        return  # the default device has yet to be applied, and the call comes by again then
+    needed = "cuda" if runs_on_device(inputs, any(map(is_on_device, inputs))) else "cpu"
+    if generator.device.type != needed:
+        raise RuntimeError(
+            f"Expected a '{needed}' device type for generator but found '{generator.device.type}'"
+        )
+
+
+@contextlib.contextmanager
+def drawing_on_device() -> Iterator[None]:
+    """Lend the device's state to the CPU's generator, since not every operator accepts another."""
+    host, card = torch.default_generator, torch.cuda.default_generators[0]
+    host_state = host.get_state()
+    host.set_state(card.get_state())
+    try:
+        yield
+    finally:
+        card.set_state(host.get_state())
+        host.set_state(host_state)
+
+
+def install() -> None:
+    torch.Generator = Generator
+    torch.cuda.default_generators = (Generator(CARD).manual_seed(torch.initial_seed()),)

@@ -1,0 +1,1 @@
+"""The functions that notebooks call, which `gpulearn` exports."""

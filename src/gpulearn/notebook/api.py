@@ -1,0 +1,244 @@
+"""What a notebook calls: `setup`, `check`, `emulate`, `timings`, `measure` and `under_tool`."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import os
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from gpulearn import user_code
+from gpulearn.device.detection import Card, check_feature, chosen_card
+from gpulearn.device.emulated import Device, current_device
+from gpulearn.device.memory_timeline import Timeline
+from gpulearn.findings import Finding, UsageError, distinct
+from gpulearn.frontends import import_hooks
+from gpulearn.grading import tasks
+from gpulearn.grading.counters import host_counts
+from gpulearn.grading.verdict import Verdict
+from gpulearn.notebook import display, measuring, probes
+from gpulearn.notebook.cells import cells_so_far, note_run, running_answer
+from gpulearn.notebook.display import progress_display
+from gpulearn.notebook.run import Printed, Run, show
+from gpulearn.report.figures.picture import Image as Picture
+from gpulearn.report.findings import findings_text
+from gpulearn.report.terminal import WIDTH, console, plain
+from gpulearn.report.timings import lesson_timing_text
+from gpulearn.sanitizer.inspection import LaunchReport
+from gpulearn.sanitizer.streams import Order
+from gpulearn.submission.slicing import select
+from gpulearn.timing import record, tools
+from gpulearn.timing.clock import Calls
+from gpulearn.workers.code import Code
+from gpulearn.workers.forks import IN_WORKER
+from gpulearn.workers.worker import AnswerError, Worker
+from gpulearn.workspace.answers import exercise_named
+from gpulearn.workspace.check import check_answer, check_case
+from gpulearn.workspace.progress import recorder
+
+__all__ = ["Picture", "Run", "check", "emulate", "measure", "setup", "timings", "under_tool"]
+
+LANGUAGES = {"triton": "triton", "torch": "pytorch", "numba": "numba", "cupy": "cuda"}
+DEMONSTRATION_WORK = 12_000_000_000  # so that a lesson never waits long
+_device: list[Card | None] = []  # the choice, once it is made
+_passed_over: list[Card] = []  # a card that was too old to be chosen
+
+
+class PrintedVerdict(Verdict, Printed): ...
+
+
+@functools.lru_cache(maxsize=1)
+def _shown_in(cell: object) -> list[Finding]:
+    return []
+
+
+def _show_findings(report: LaunchReport) -> None:
+    _show_once([finding for finding in report.findings if finding is not report.stopped])
+
+
+def _show_once(found: list[Finding]) -> None:
+    """Once for each run of a cell, though a loop launches the kernel again and again."""
+    known = _shown_in(user_code.running_cell())
+    fresh = [finding for finding in found if not any(map(finding.repeats, known))]
+    known += fresh
+    show(*findings_text(fresh, WIDTH))
+
+
+def _listen(device: Device) -> None:
+    if device.is_watched:  # `gpulearn run` shows the findings and the progress itself
+        return
+    if progress := progress_display():
+        device.progress = progress
+        device.listeners.append(progress.clear)
+    device.listeners.append(_show_findings)
+    device.watch(lambda finding: _show_once([finding]))
+
+
+def setup(language: str | None = None, *, needs: str | None = None) -> None:
+    """Choose the GPU or the emulator for this process, for good, and say which.
+
+    Name the `language`, such as "triton", to get the emulator if the card is too old for it.
+    Likewise, `needs` names a feature that the kernels use, such as "cp.async".
+    """
+    display.install()
+    check_feature(needs)
+    if IN_WORKER in os.environ:  # an answer that is being graded has its device already
+        return
+    if not _device:
+        card = chosen_card()
+        if card and (obstacle := card.obstacle(language, needs)):
+            print(f"Your card is left out, because {obstacle}.")
+            _passed_over.append(card)
+        _device.append(None if _passed_over else card)
+        if shell := user_code.shell():
+            shell.events.register("pre_run_cell", note_run)
+        # Lessons use tiny grids on purpose.
+        warnings.filterwarnings("ignore", message=".*Grid size .* GPU under-utilization")
+        if _device[0] is None:
+            import_hooks.install()
+            _listen(current_device())
+    if card := _device[0]:
+        print(f"Kernels run on your {card.name}.")
+    else:
+        print("Kernels run on the emulator, which checks every access that they make.")
+
+
+def _card() -> Card | None:
+    return _device[0] if _device else chosen_card()
+
+
+def check(exercise: str, *, case: int | None = None) -> Verdict:
+    """Grade what this notebook defines. The answer runs in another process, from its source.
+
+    With a `case`, only that one runs, its inputs are saved in a file, and nothing is recorded.
+    """
+    display.install()
+    folder = exercise_named(str(exercise))
+    if IN_WORKER in os.environ:
+        return Verdict(folder.id, "not-attempted", note="An answer cannot check itself.")
+    running, out = running_answer(folder), console(notebook=True)
+    code, remarks = running.answer.code, running.remarks
+    if case is not None:
+        return PrintedVerdict(**vars(check_case(folder, code, case, out, remarks)[0]))
+    too_old = (it for it in _passed_over if not it.runs(folder.language, folder.needs))
+    card = _card() or next(too_old, None)
+    on_verdict = recorder(folder, running.answer, running.path, from_kernel=running.is_ahead)
+    rerun = f'gpulearn.check("{folder.id}", case={{}})'
+    verdict, _ = check_answer(folder, code, card, out, on_verdict, remarks, rerun)
+    return PrintedVerdict(**vars(verdict))
+
+
+def _language_of(code: Code) -> str:
+    """It only decides what the child has imported in advance, so the slowest library wins."""
+    nodes: list[ast.AST] = []
+    for chunk in code:
+        with contextlib.suppress(SyntaxError):  # which the child will report
+            nodes += ast.walk(chunk.tree())
+    modules = [it.name for node in nodes if isinstance(node, ast.Import) for it in node.names]
+    modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+    packages = {module.partition(".")[0] for module in modules}
+    return next((it for package, it in LANGUAGES.items() if package in packages), "numba")
+
+
+def _timeline(worker: Worker) -> Timeline:
+    try:
+        return Timeline.from_json(worker.call(probes.memory_timeline))
+    except AnswerError:  # the child has died, and a finding says so already
+        return Timeline()
+
+
+def _host_counters(worker: Worker) -> dict[str, int]:
+    try:
+        return host_counts(worker.call(probes.host_counters))
+    except AnswerError:
+        return {}
+
+
+def _streams(worker: Worker) -> tuple[Order, list[Finding]]:
+    try:
+        sent = worker.call(probes.stream_order)
+    except AnswerError:
+        return Order(), []
+    return Order.from_json(sent), list(map(Finding.from_json, sent["findings"]))
+
+
+def emulate(function: Callable[[], Any], language: str | None = None) -> Run:
+    """Call a function of no arguments on the emulator, in another process, even if there is a GPU.
+
+    So a faulty kernel is safe to try, and every reader sees the same findings and pictures.
+    """
+    code = select(cells_so_far(), name := getattr(function, "__name__", ""))
+    if not code:
+        raise UsageError("`emulate` takes a function that a cell defines with `def`.")
+    if language is not None and language not in import_hooks.LIBRARIES:
+        raise UsageError(f"The language is one of {', '.join(LANGUAGES.values())}, or left out.")
+    failures = []
+    with Worker(language or _language_of(code), code) as worker:
+        worker.mirror.begin(DEMONSTRATION_WORK, trace=True)
+        try:
+            worker.call(probes.watch_memory)
+            worker.call(probes.watch_streams)
+            tasks.load_in(worker, code, name)
+            worker.call(tasks.call_plainly)
+        except AnswerError as error:
+            failures.append(error.finding)
+        reports, output = worker.mirror.reports, worker.output.rstrip()
+        timeline, on_host = _timeline(worker), _host_counters(worker)
+        order, races = _streams(worker)
+    found = [finding for report in reports for finding in report.findings]
+    findings = distinct(found + races + failures)
+    show(*([plain(output)] if output else []), *findings_text(findings, WIDTH))
+    return Run(reports, findings, timeline, name, on_host, order)
+
+
+def timings(
+    name: str,
+    prepare: Callable[[], Calls],
+    *,
+    clock: str = "host",
+    needs: str | None = None,
+    quiet: bool = False,
+) -> record.LessonTiming:
+    """On a GPU, time the calls that `prepare()` returns. Otherwise show the record of `name`.
+
+    The "host" clock times one call and the wait for it. The "device" clock puts CUDA events
+    between calls that are queued back to back. `quiet` prints only where the times came from.
+    """
+    timing = measuring.timed(name, prepare, clock, _card_for(needs))
+    if timing.card:
+        show(plain(timing.source) if quiet else lesson_timing_text(timing))
+    return timing
+
+
+def measure(
+    name: str, function: Callable[[], Any], *, needs: str | None = None
+) -> record.Measurement:
+    """On a GPU, call a function that returns JSON data. Otherwise give the record of `name`.
+
+    `needs` is a feature, such as "tf32". A card that lacks it, or the memory, gets the record too.
+    """
+    measurement = measuring.measured(name, function, _card_for(needs))
+    if measurement.card:
+        show(plain(measurement.source))
+    return measurement
+
+
+def under_tool(command: str, function: Callable[[], Any]) -> str:
+    """Call a function of no arguments on the GPU, in a script under a tool such as "ncu".
+
+    Returns all that was printed. Inside `measure`, a machine that lacks the tool, or the permission
+    to use it, gets the record. Emulate the function first: a kernel that hangs will hang the card.
+    """
+    code = select(cells_so_far(), name := getattr(function, "__name__", ""))
+    if not code:
+        raise UsageError("`under_tool` takes a function that a cell defines with `def`.")
+    if _card_for(None) is None:
+        raise tools.NoToolError("`under_tool` needs a GPU. Call it inside `measure`.")
+    return tools.output_under(command, code, name)
+
+
+def _card_for(needs: str | None) -> Card | None:
+    return measuring.if_able(None if IN_WORKER in os.environ else _card(), needs)

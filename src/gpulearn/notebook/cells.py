@@ -1,0 +1,123 @@
+"""The answer that a notebook's kernel has run, and how it compares with the notebook's file."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from gpulearn import user_code
+from gpulearn.course import catalogue
+from gpulearn.course.catalogue import lessons
+from gpulearn.findings import UsageError
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.submission.extraction import Answer
+from gpulearn.submission.files import Cell, read_cells
+from gpulearn.submission.history import ending_in_check, in_notebook_order
+from gpulearn.submission.normal_form import normalize
+from gpulearn.workspace import progress
+from gpulearn.workspace.answers import MOST_LISTED, answer_in, remarks_on
+from gpulearn.workspace.files import Workspace
+
+_ran_at: dict[str, int] = {}  # when each cell's text was last run, in nanoseconds
+
+
+@dataclass(frozen=True)
+class RunningAnswer:
+    """`is_ahead` says that it was run after `path` was saved, so that it stands for the file's."""
+
+    answer: Answer
+    path: Path | None = None
+    is_ahead: bool = False
+    remarks: tuple[str, ...] = ()
+
+
+def note_run(info: Any) -> None:
+    """Remember when a cell ran. This is a callback for IPython's `pre_run_cell` event."""
+    _ran_at[info.raw_cell.strip()] = time.time_ns()
+
+
+def cells_so_far() -> list[Cell]:
+    """Return every cell run so far. A plain script counts as one cell."""
+    if history := user_code.notebook_history():
+        return history
+    frames = list(user_code.user_frames())
+    if not frames or not (path := Path(frames[0].f_code.co_filename)).is_file():
+        raise UsageError("This needs the text of your code: call it from a notebook or a script.")
+    return read_cells(path)
+
+
+def running_answer(folder: ExerciseFolder, *, is_checking: bool = True) -> RunningAnswer:
+    """Return the answer that the running notebook or script defines.
+
+    Unless `is_checking`, it is the answer as of its last check, and not as of the running cell.
+    """
+    cells = cells_so_far()
+    if not user_code.notebook_history():
+        file = Path(cells[0][0])
+        answer = answer_in(cells, folder, file.parent)
+        return RunningAnswer(answer, file, remarks=tuple(remarks_on(answer, folder)))
+    path, saved_cells, saved = _notebook_of(folder), None, None
+    with contextlib.suppress(UsageError):
+        if path:
+            saved_cells = read_cells(path)
+            saved = answer_in(saved_cells, folder, path.parent)
+    if is_checking:
+        cells = ending_in_check(cells, folder.outline)
+    ordered = in_notebook_order(cells, saved_cells or _lesson_cells(folder), folder.outline)
+    # Here, the starting code after an attempt usually means that the learner went back to it.
+    answer = answer_in(ordered, folder, Path.cwd(), may_skip_stub=bool(saved and saved.skips_stub))
+    remarks, is_ahead = remarks_on(answer, folder), True
+    if path and saved and progress.is_on():
+        ran, kept = normalize(answer.code), normalize(saved.code)
+        if answer.code and ran != kept:
+            is_ahead = not saved.is_attempt or _last_run(answer, cells) > progress.saved_at(path)
+            remarks.append(
+                _mismatch(path, ran.differences(kept) if saved.is_attempt else [], is_ahead)
+            )
+    return RunningAnswer(answer, path, is_ahead, tuple(remarks))
+
+
+def _notebook_of(folder: ExerciseFolder) -> Path | None:
+    """Return the running notebook's file, as VS Code or Jupyter names it, or else the lesson's."""
+    in_vs_code = getattr(sys.modules["__main__"], "__vsc_ipynb_file__", None)
+    name = Path(str(in_vs_code or os.environ.get("JPY_SESSION_NAME", "")))
+    with contextlib.suppress(UsageError, OSError):
+        for path in (name, Path(name.name)):
+            if path.suffix == ".ipynb" and path.is_file():
+                return path
+        if workspace := Workspace.around(Path.cwd()):
+            return workspace.notebook(folder)
+    return None
+
+
+def _lesson_cells(folder: ExerciseFolder) -> list[Cell]:
+    lesson = lessons().get(folder.lesson)
+    return read_cells(catalogue.CONTENT / lesson.notebook) if lesson else []
+
+
+def _last_run(answer: Answer, history: list[Cell]) -> int:
+    """Return when a cell of the answer last ran, or when the kernel started if that is unknown."""
+    files = {chunk.file for chunk in answer.code}
+    times = (_ran_at.get(text.strip(), 0) for name, text in history if name in files)
+    return max([*times, int(psutil.Process().create_time() * 1e9)])
+
+
+def _mismatch(path: Path, names: list[str], is_ahead: bool) -> str:
+    listed = ", ".join(f"`{name}`" for name in names[:MOST_LISTED])
+    evidence = f": they differ in {listed}" if listed else ""
+    advice = (
+        "Save the notebook"
+        if is_ahead
+        else "The file is newer. Run the cells that you edited, and check again"
+    )
+    return (
+        f"The code that ran here is not the code saved in {path.name}{evidence}. "
+        f"{advice}: progress, `gpulearn check` and a submission use the saved code."
+    )

@@ -1,0 +1,102 @@
+"""A lesson's figures: from the reader's card if it can give them, and else from the record."""
+
+from __future__ import annotations
+
+import datetime
+import gc
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+from gpulearn.device.detection import FEATURES, Card, check_feature
+from gpulearn.diagnostics.exceptions import is_out_of_memory
+from gpulearn.findings import UsageError
+from gpulearn.timing import record
+from gpulearn.timing.clock import Calls, card_to_ourselves, device_times, wall_times
+from gpulearn.timing.record import LessonTiming, Measurement
+from gpulearn.timing.tools import NoToolError
+from gpulearn.timing.traces import NoTraceError
+
+OLDEST_WITH = {name: oldest for name, (_, oldest) in FEATURES.items()}
+CLOCKS = {"host": wall_times, "device": device_times}
+Entry = TypeVar("Entry", LessonTiming, Measurement)
+
+
+class _Unrecorded(dict[str, Any]):
+    """Stands for figures that nobody has measured, and says so to whatever reads them."""
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    def _refuse(self, *arguments: object) -> NoReturn:
+        raise UsageError(self._reason)
+
+    __missing__ = __iter__ = items = values = keys = _refuse
+
+
+def if_able(card: Card | None, needs: str | None) -> Card | None:
+    check_feature(needs)
+    if card and needs and not card.runs(None, needs):
+        print(f"Your {card.name} has no {FEATURES[needs][0]}.")
+        return None
+    return card
+
+
+def timed(name: str, prepare: Callable[[], Calls], clock: str, card: Card | None) -> LessonTiming:
+    if clock not in CLOCKS:
+        raise UsageError(f"The clock is one of {', '.join(CLOCKS)}.")
+    fresh = _on(card, lambda: CLOCKS[clock](prepare()), LessonTiming, "lessons", name)
+    return fresh or record.recorded_lesson(name) or _missing(LessonTiming, "Times", name)
+
+
+def measured(name: str, function: Callable[[], Any], card: Card | None) -> Measurement:
+    fresh = _on(card, function, Measurement, "measurements", name)
+    return fresh or record.recorded_measurement(name) or _missing(Measurement, "Figures", name)
+
+
+def _missing(kind: type[Entry], what: str, name: str) -> Entry:
+    print(reason := f"{what} can only be measured on a GPU, and none was recorded as {name!r}.")
+    return kind("", "", _Unrecorded(reason))
+
+
+def _on(
+    card: Card | None, take: Callable[[], Any], kind: type[Entry], section: str, name: str
+) -> Entry | None:
+    """With `GPULEARN_RECORD=FILE`, the entry is added to that record."""
+    if card is None:
+        return None
+    try:
+        with card_to_ourselves():
+            entry = kind(card.name, datetime.date.today().isoformat(), _as_recorded(take()))
+            if path := os.environ.get("GPULEARN_RECORD"):
+                record.add_to_record(Path(path), section, {name: entry})
+            return entry
+    except (NoTraceError, NoToolError) as error:
+        print(error)
+        return None
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        print(f"Your {card.name} has too little free memory for this.")
+        return None
+    finally:
+        _give_memory_back()
+
+
+def _as_recorded(values: Any) -> Any:
+    """So that a lesson gets the same types from a card as from the record: keys become strings."""
+    try:
+        return json.loads(json.dumps(values, default=lambda value: value.tolist()))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"A measurement must be numbers, text, lists or dicts ({error})."
+        ) from None
+
+
+def _give_memory_back() -> None:
+    gc.collect()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()

@@ -1,0 +1,70 @@
+"""`gpulearn.memory_cap`: running out of memory on purpose, and learning what held it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Real
+
+from gpulearn.device import emulated
+from gpulearn.device.oom import Shortage, finding_for, shortage_of, with_shortage
+from gpulearn.findings import UsageError
+from gpulearn.report.findings import findings_text
+from gpulearn.report.terminal import WIDTH
+
+HEADING = "out-of-memory: "
+
+
+@contextlib.contextmanager
+def memory_cap(mebibytes: float | None = None) -> Iterator[None]:
+    """Let PyTorch reserve only this many more MiB, on a GPU or on the emulator.
+
+    A `torch.OutOfMemoryError` that passes through gains a note: which tensors held the memory, and
+    which lines made them. With no size there is no cap, and only the note.
+    """
+    import torch
+
+    from gpulearn.frontends.torch import gpu_memory
+
+    if mebibytes is not None and not (isinstance(mebibytes, Real) and 0 <= mebibytes < math.inf):
+        raise UsageError(f"`memory_cap` takes a number of MiB, or nothing, and not {mebibytes!r}.")
+    if not torch.cuda.is_available():
+        raise UsageError("PyTorch has no device here. Call gpulearn.setup() first.")
+    extra = None if mebibytes is None else int(mebibytes * 2**20)
+    old = torch.cuda.get_per_process_memory_fraction()
+    allowed = None if extra is None else gpu_memory.warm_up() + extra
+    watcher = None if gpu_memory.is_emulated() else gpu_memory.Watcher()
+    first = (watcher or emulated.current_device()).ledger.entries
+    if allowed is not None:
+        gpu_memory.allow(allowed)
+    try:
+        with watcher or contextlib.nullcontext():
+            yield
+    except torch.OutOfMemoryError as error:
+        if watcher:
+            watcher.explain(error)  # if it came from outside any operator
+        if shortage := shortage_of(error):
+            is_ours = allowed is not None and math.isclose(shortage.limit, allowed, abs_tol=2)
+            _add_note(error, _since(shortage, first, extra if is_ours else None))
+        raise
+    finally:
+        torch.cuda.set_per_process_memory_fraction(old)
+
+
+def _since(shortage: Shortage, first: int, extra: int | None) -> Shortage:
+    """A card cannot tell which lines made the earlier tensors, so the emulator forgets them."""
+    earlier = [it._replace(line=None) for it in shortage.holders if it.serial < first]
+    later = [it for it in shortage.holders if it.serial >= first]
+    if extra is None:  # there is no cap, or it was a lower one that refused
+        return replace(shortage, holders=(*earlier, *later))
+    # Gaps among the earlier tensors are left out with them, or they would pass for the cause.
+    spare = min(shortage.spare, max(extra - sum(it.size for it in later), 0))
+    return replace(shortage, holders=tuple(later), limit=extra, spare=spare, is_extra=True)
+
+
+def _add_note(error: BaseException, shortage: Shortage) -> None:
+    if not any(note.startswith(HEADING) for note in getattr(error, "__notes__", ())):
+        with_shortage(error, shortage)
+        error.add_note(findings_text([finding_for(shortage)], WIDTH)[0].plain)

@@ -1,0 +1,58 @@
+"""`gpulearn.on_ranks`: runs a notebook's function on several processes, and shows their traffic."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpulearn.distributed.job import MAX_RANKS, Outcome
+from gpulearn.distributed.launcher import Team
+from gpulearn.findings import Finding, UsageError
+from gpulearn.grading import rank_tasks
+from gpulearn.notebook.cells import cells_so_far
+from gpulearn.notebook.run import Printed, show
+from gpulearn.report.figures.picture import Picture
+from gpulearn.report.figures.rank_messages import messages_of
+from gpulearn.report.findings import findings_text
+from gpulearn.report.terminal import WIDTH, plain
+from gpulearn.report.verdicts import traffic_text
+from gpulearn.submission.slicing import select
+from gpulearn.workers.forks import IN_WORKER
+from gpulearn.workers.worker import AnswerError
+
+
+@dataclass(frozen=True)
+class RanksRun(Printed):
+    findings: list[Finding]
+    bytes_sent: list[int]  # by rank
+    steps: int
+    _outcome: Outcome = field(repr=False)
+
+    def picture(self) -> Picture:
+        """Who sent what to whom, at each step."""
+        return messages_of(self._outcome)
+
+
+def on_ranks(function: Callable[[], Any], ranks: int) -> RanksRun:
+    """Call a function of no arguments in several processes, which `torch.distributed` has joined.
+
+    They use gloo and emulated devices even if there are GPUs, so a deadlock is safe to try.
+    """
+    if type(ranks) is not int or not 1 <= ranks <= MAX_RANKS:
+        raise UsageError(f"The number of ranks is a whole number from 1 to {MAX_RANKS}.")
+    outcome = Outcome([], [""] * ranks, [], [], False)
+    if IN_WORKER not in os.environ:  # or each rank would start ranks of its own
+        if not (code := select(cells_so_far(), name := getattr(function, "__name__", ""))):
+            raise UsageError("`on_ranks` takes a function that a cell defines with `def`.")
+        with Team(code) as team:
+            try:
+                outcome = team.run(rank_tasks.call_plainly, [{"entry": name}] * ranks)
+            except AnswerError as error:
+                outcome.findings.append(error.finding)
+    paragraphs = [plain(outcome.output)] * bool(outcome.output)
+    paragraphs += [traffic_text(outcome)] * bool(outcome.steps)
+    show(*paragraphs, *findings_text(outcome.findings, WIDTH))
+    sent = [counts["rank_bytes"] for counts in outcome.traffic]
+    return RanksRun(outcome.findings, sent, outcome.steps, outcome)

@@ -1,0 +1,179 @@
+"""What `emulate` returns: a run's findings and counts, and each picture of it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+
+from rich.text import Text
+
+from gpulearn.device.memory_timeline import Timeline
+from gpulearn.findings import Finding, UsageError
+from gpulearn.profiler.counters import accumulate
+from gpulearn.profiler.profile import profile_launch, profile_lines
+from gpulearn.report.figures.divergence import lanes_of
+from gpulearn.report.figures.memory_timeline import memory_of
+from gpulearn.report.figures.picture import NothingToDrawError, Picture
+from gpulearn.report.figures.race import race_of
+from gpulearn.report.figures.requests import banks_of, sectors_of
+from gpulearn.report.figures.roofline import roofline_of
+from gpulearn.report.figures.streams import streams_of
+from gpulearn.report.figures.threads import threads_of
+from gpulearn.report.profiles import assumptions_text, launch_text, lines_text, plural
+from gpulearn.report.terminal import WIDTH, console, plain
+from gpulearn.sanitizer.inspection import LaunchReport
+from gpulearn.sanitizer.streams import Order
+from gpulearn.session.recording import Recording
+from gpulearn.storage import write_atomically
+from gpulearn.target import card_named
+
+CARD = "A100"
+
+
+class Printed:
+    """Its text has been printed, so a notebook need not show it again as the value of a cell."""
+
+    def _ipython_display_(self) -> None: ...
+
+
+def show(*paragraphs: Text) -> None:
+    if paragraphs:
+        console(notebook=True).print(Text("\n\n").join(paragraphs), soft_wrap=True)
+
+
+@dataclass(frozen=True)
+class Run(Printed):
+    """A picture is of the last launch, and of its worst line and warp, unless others are named.
+
+    `launch` is an index into `launches`, or a kernel's name. Warps count through the whole grid.
+    """
+
+    launches: list[LaunchReport]
+    findings: list[Finding]
+    timeline: Timeline = field(default_factory=Timeline, repr=False)
+    name: str = "run"
+    host_counters: dict[str, int] = field(default_factory=dict, repr=False)
+    order: Order = field(default_factory=Order, repr=False)
+
+    @property
+    def counters(self) -> Counter[str]:
+        """Those of all the launches, and the host's copies, syncs and library operations."""
+        total = Counter(self.host_counters)
+        for report in self.launches:
+            accumulate(total, report.counters)
+        return total
+
+    def _report(self, launch: int | str) -> LaunchReport:
+        if not self.launches:
+            raise NothingToDrawError("No kernel was launched, so there is nothing to draw.")
+        named = {report.launch.kernel.name: report for report in self.launches}
+        if isinstance(launch, str):
+            if launch in named:
+                return named[launch]
+        elif -len(self.launches) <= launch < len(self.launches):
+            return self.launches[launch]
+        count = plural(len(self.launches), "launch", "launches")
+        raise UsageError(
+            f"There is no launch {launch!r}. The run has {count}, of {', '.join(named)}."
+        )
+
+    def picture(self, launch: int | str = -1, *, array: str | None = None) -> Picture:
+        """Which thread touched which element. Name a shared array to see it for the first block."""
+        return threads_of(self._report(launch), array)
+
+    def lanes(
+        self, launch: int | str = -1, *, line: int | None = None, warp: int | None = None
+    ) -> Picture:
+        """A warp's lanes through the kernel's branches and loops."""
+        return lanes_of(self._report(launch), line, warp)
+
+    def sectors(
+        self,
+        launch: int | str = -1,
+        *,
+        line: int | None = None,
+        array: str | None = None,
+        warp: int | None = None,
+    ) -> Picture:
+        """One warp's request to global memory, and the sectors that it moves."""
+        return sectors_of(self._report(launch), line, array, warp)
+
+    def banks(
+        self,
+        launch: int | str = -1,
+        *,
+        line: int | None = None,
+        array: str | None = None,
+        warp: int | None = None,
+    ) -> Picture:
+        """One warp's access to shared memory, and the wavefronts that it takes."""
+        return banks_of(self._report(launch), line, array, warp)
+
+    def race(
+        self, launch: int | str | None = None, *, line: int | None = None, array: str | None = None
+    ) -> Picture:
+        """A race between its barriers: by default, in the first launch that has one."""
+        if launch is None:
+            kinds = ({finding.kind for finding in report.findings} for report in self.launches)
+            launch = next((n for n, found in enumerate(kinds) if "race" in found), -1)
+        return race_of(self._report(launch), line, array)
+
+    def roofline(self, card: str = CARD) -> Picture:
+        """Each launch's place on a card's roofline. Launches with equal counts share a point."""
+        reports = self._distinct()
+        names = Counter(report.launch.kernel.name for report in reports.values())
+        kernels = []
+        for number, report in reports.items():
+            name = report.launch.kernel.name
+            kernels.append((name + f" (launch {number})" * (names[name] > 1), report.counters))
+        return roofline_of(kernels, card_named(card))
+
+    def memory(self) -> Picture:
+        """Device memory through the run, and the lines that held it at the peak."""
+        return memory_of(self.timeline)
+
+    def streams(self) -> Picture:
+        """PyTorch's copies and kernels on each stream, and which must wait for which."""
+        return streams_of(self.order)
+
+    def _distinct(self) -> dict[int, LaunchReport]:
+        first: dict[object, int] = {}
+        for number, report in enumerate(self.launches):
+            if not report.stopped:
+                first.setdefault((report.launch.kernel, frozenset(report.counters.items())), number)
+        return {number: self.launches[number] for number in first.values()}
+
+    def profile(
+        self, launch: int | str | None = None, *, card: str = CARD, assumptions: bool = True
+    ) -> None:
+        """Print the counts of each source line, and what bounds the launch on a card."""
+        model = card_named(card)
+        reports = list(self._distinct().values()) if launch is None else [self._report(launch)]
+        if not reports or reports[0].stopped:
+            raise UsageError("Only a launch that ran to its end has a profile.")
+        paragraphs = [plain(f"On the {model.name}, by its datasheet:")]
+        for it in reports:
+            profile = profile_launch(it.launch, it.counters, model)
+            paragraphs.append(launch_text(it.launch, profile, WIDTH))
+            paragraphs.append(lines_text(profile_lines(it.by_line), WIDTH))
+        show(*paragraphs, *[assumptions_text(WIDTH)] * assumptions)
+
+    def save_page(self, path: str | PathLike[str], *, card: str = CARD) -> None:
+        """Write the page that `gpulearn run --html` writes."""
+        from gpulearn.report.page import report_page  # Jinja is not needed until now
+
+        if Path(path).suffix.lower() not in (".html", ".htm"):
+            raise UsageError(f"The page needs a name that ends in .html, and {path} does not.")
+        recording = Recording()
+        recording.timeline = self.timeline
+        for report in self.launches:
+            recording.add_launch(report)
+        for finding in self.findings:
+            recording.add_finding(finding)
+        page = report_page(recording, card_named(card), self.name)
+        try:
+            write_atomically(Path(path), page.encode(errors="replace"))
+        except OSError as error:
+            raise UsageError(f"cannot write {path}: {error.strerror}") from None

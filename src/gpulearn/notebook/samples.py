@@ -1,0 +1,118 @@
+"""One case of an exercise as data, so that a student can try an answer without its solution."""
+
+from __future__ import annotations
+
+import base64
+import io
+import os
+import zlib
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from gpulearn.findings import UsageError
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.grading.grader import grade_without_budgets
+from gpulearn.grading.spec import Case, Exercise, Result, Tolerance, Values
+from gpulearn.grading.verdict import Verdict
+from gpulearn.notebook.api import PrintedVerdict
+from gpulearn.notebook.cells import running_answer
+from gpulearn.report.terminal import console
+from gpulearn.report.verdicts import verdict_text
+from gpulearn.workers import wire
+from gpulearn.workers.forks import IN_WORKER
+
+FORMAT = 1
+MAX_CHARACTERS = 40_000
+NOTE = "This is one small case. Grading runs more, and judges the budgets."
+_RULES = (
+    *("entry", "dtype", "arrays_on", "memory_cap", "if_wrong"),
+    *("if_found", "host_may_read", "must_heed", "may_use_libraries"),
+)
+
+
+@dataclass(frozen=True)
+class _Sample(ExerciseFolder):
+    """Stands in for a folder that the student does not have."""
+
+    data: dict[str, Any] = field(default_factory=dict, compare=False)
+
+    def code(self, version: Literal["solution", "stub"]) -> str:
+        return str(self.data["stub"])
+
+    @property
+    def entry(self) -> str:
+        return self.spec.entry
+
+    @property
+    def harness(self) -> None:
+        return None
+
+    @property
+    def spec(self) -> Exercise:
+        def argument(name: str, value: Any) -> Any:
+            if not isinstance(value, np.ndarray):
+                return value
+            draw = None if name in self.data["outputs"] else lambda generator, shape: value
+            return Values(value.shape, value.dtype.name, draw)
+
+        return Exercise(
+            cases=[Case(**{name: argument(name, it) for name, it in self.data["given"].items()})],
+            expected=lambda **inputs: self.data["expected"],
+            tolerance=Tolerance(**self.data["tolerance"]),
+            results={
+                name: Result(**{**it, "tolerance": Tolerance(**it["tolerance"])})
+                for name, it in self.data["results"].items()
+            },
+            **self.data["rules"],
+        )
+
+
+def sample_of(folder: ExerciseFolder) -> str:
+    """The first case's public values and results. Empty if it needs code too, or is large."""
+    spec, case = folder.spec, folder.spec.cases[0]
+    if folder.harness or spec.ranks:
+        return ""
+    given = case.make(folder.id, 0, False)
+    data = {
+        "format": FORMAT,
+        "id": folder.id,
+        "language": folder.language,
+        "stub": folder.code("stub"),
+        "given": given,
+        "outputs": list(case.outputs),
+        "expected": spec.results_for(case, given),
+        "tolerance": asdict(spec.tolerance),
+        "results": {
+            name: asdict(replace(it, tolerance=spec.tolerance_of(name)))
+            for name, it in spec.results.items()
+        },
+        "rules": {name: getattr(spec, name) for name in _RULES},
+    }
+    text = base64.b64encode(zlib.compress(wire.encode(data))).decode()
+    return text if len(text) <= MAX_CHARACTERS else ""
+
+
+def unpacked(sample: str) -> dict[str, Any]:
+    try:
+        data = wire.decode(io.BytesIO(zlib.decompress(base64.b64decode(sample))).read)
+    except (ValueError, zlib.error, wire.WireError):
+        raise UsageError("This sample is damaged. Copy it from the handout again.") from None
+    if data.get("format") != FORMAT:
+        raise UsageError("This sample is from a newer gpulearn. Upgrade yours.")
+    return data
+
+
+def check_sample(sample: str) -> Verdict:
+    """Try what this notebook or script defines on the case that a handout carries."""
+    data = unpacked(sample)
+    folder = _Sample(Path(data["id"]), "", 0, 0, data["language"], "", (), "", data=data)
+    if IN_WORKER in os.environ:
+        return Verdict(folder.id, "not-attempted", note="An answer cannot check itself.")
+    verdict = grade_without_budgets(folder, running_answer(folder).answer.code)
+    verdict = replace(verdict, note=verdict.note or NOTE)
+    out = console(notebook=True)
+    out.print(verdict_text(verdict, out.width), soft_wrap=True)
+    return PrintedVerdict(**vars(verdict))

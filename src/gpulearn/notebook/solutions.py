@@ -1,0 +1,96 @@
+"""Puts exercises to use: the learner's answer where it passes, and the reference elsewhere."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from gpulearn import user_code
+from gpulearn.course import catalogue
+from gpulearn.findings import UsageError
+from gpulearn.grading.answers import own_code
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.grading.grader import grade
+from gpulearn.grading.harness import lent
+from gpulearn.notebook.cells import running_answer
+from gpulearn.notebook.run import show
+from gpulearn.report.terminal import plain
+from gpulearn.workers import code
+from gpulearn.workers.code import Code
+from gpulearn.workers.forks import IN_WORKER
+from gpulearn.workspace.answers import saved_answer
+from gpulearn.workspace.files import Workspace
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`whose` says where the code came from, and why."""
+
+    folder: ExerciseFolder
+    code: Code
+    whose: str
+
+    def load(self) -> Callable[..., Any]:
+        return _load(self.folder.id, self.folder.spec.entry, [asdict(it) for it in self.code])
+
+
+def _load(exercise: str, entry: str, chunks: list[dict[str, Any]]) -> Callable[..., Any]:
+    found: Callable[..., Any] = code.run(chunks, exercise.replace("/", "_"), is_answer=False)[entry]
+    return found
+
+
+def reference(folder: ExerciseFolder, why: str = "") -> Choice:
+    return Choice(folder, own_code(folder, "solution"), f"the reference{why}")
+
+
+def _files(folder: ExerciseFolder, workspace: Workspace) -> dict[str, Path]:
+    paths = workspace.answer(folder), workspace.notebook(folder)
+    return {workspace.name_of(path): path for path in paths if path and path.is_file()}
+
+
+def choose(folder: ExerciseFolder, workspace: Workspace | None) -> Choice:
+    """Return the first that passes of this notebook, the exercise's file and its saved lesson."""
+    places, why = {}, ""
+    if user_code.notebook_history():
+        places["this notebook"] = running_answer(folder, is_checking=False).answer
+    files = _files(folder, workspace) if workspace else {}
+    for name, path in files.items():
+        try:
+            places[name] = saved_answer(path, folder)
+        except UsageError:
+            why = f", since {name} cannot be read"
+    for place, answer in places.items():
+        if answer.is_attempt:
+            if (verdict := grade(folder, answer.code)).passed:
+                return Choice(folder, answer.code, f"yours, from {place}")
+            outcome = "could not be graded" if verdict.status == "grader-error" else "does not pass"
+            why = f", since yours in {place} {outcome}"
+    return reference(folder, why)
+
+
+def loaded(choices: Sequence[Choice]) -> SimpleNamespace:
+    return SimpleNamespace(**{it.folder.spec.entry: it.load() for it in choices})
+
+
+def references(*exercises: str) -> SimpleNamespace:
+    if lent and lent.keys() >= set(exercises):  # in a sandbox, which has no solutions to read
+        return SimpleNamespace(**{lent[it][0]: _load(it, *lent[it]) for it in exercises})
+    return loaded([reference(catalogue.exercise(it)) for it in exercises])
+
+
+def answers(*exercises: str) -> SimpleNamespace:
+    """Each exercise's function, by its name: yours if it passes, or else the reference.
+
+    Yours is looked for in this notebook, and then in the workspace. Prints which was taken.
+    """
+    if IN_WORKER in os.environ:  # a child cannot grade
+        return references(*exercises)
+    workspace = Workspace.around(Path.cwd())
+    choices = [choose(catalogue.exercise(it), workspace) for it in exercises]
+    width = max((len(it.folder.id) for it in choices), default=0)
+    show(plain("\n").join(plain(f"{it.folder.id:{width}}  {it.whose}") for it in choices))
+    return loaded(choices)

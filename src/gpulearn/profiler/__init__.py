@@ -1,0 +1,1 @@
+"""Counters, occupancy, the roofline, advice on speed, and traces for the figures."""

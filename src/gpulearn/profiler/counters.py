@@ -1,0 +1,257 @@
+"""Counts a kernel's instructions, and its memory traffic as Nsight Compute does."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from gpulearn.emulator.events import Access, AccessKind, Observer, Site, Tally, Transfer
+from gpulearn.emulator.lanes import Group, Indices
+from gpulearn.emulator.launch import Kernel, Launch
+from gpulearn.findings import Location
+from gpulearn.profiler.transactions import (
+    ALWAYS,
+    BANKS,
+    IDLE,
+    SECTOR,
+    MachineAccesses,
+    sectors,
+    sectors_and_fewest,
+    wavefronts,
+    wavefronts_and_fewest,
+)
+
+# Counts what a kernel does, and its memory traffic the way Nsight Compute does.
+
+__all__ = ["BANKS", "HEADLINE", "IDLE", "SECTOR", "Traffic", "accumulate", "sectors", "wavefronts"]
+
+# The counters that every launch reports, if only as zero.
+HEADLINE = (
+    "global_load_sectors",
+    "global_store_sectors",
+    "shared_load_wavefronts",
+    "shared_store_wavefronts",
+)
+# Counters for which two launches together take the larger value, not the sum.
+_BUSIEST = {"global": "busiest_thread_accesses", "shared": "busiest_thread_shared_accesses"}
+PEAKS = (*_BUSIEST.values(), "busiest_block_load_bytes")
+
+
+def accumulate(total: Counter[str], more: dict[str, int]) -> None:
+    for name, value in more.items():
+        total[name] = max(total[name], value) if name in PEAKS else total[name] + value
+
+
+@dataclass(slots=True)
+class _Count:
+    """For one instruction, in one space."""
+
+    first: Access
+    share: Fraction  # of these executions, that the machine code makes
+    warps: int = 0
+    lanes: int = 0
+    cost: int = 0
+    fewest: int = 0
+    worst: tuple[float, Access] | None = None
+
+    def made(self, total: int) -> int:
+        return -(-total * self.share.numerator // self.share.denominator)
+
+
+class _Workload:
+    """How many accesses to one space each thread of a batch has made."""
+
+    def __init__(self, lanes: int) -> None:
+        self._each: Indices = np.zeros(lanes, np.int32)
+        self._by_all = 0
+
+    def add(self, group: Group) -> None:
+        if group.is_full:
+            self._by_all += 1
+        else:
+            self._each += group.mask
+
+    @property
+    def most(self) -> int:
+        return int(self._each.max()) + self._by_all
+
+
+class Traffic(Observer):
+    """`examples` keeps each instruction's first access, and `worst` its most wasteful one."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._machine = MachineAccesses(kernel)
+        self._counts: dict[tuple[Transfer, str], _Count] = {}
+        self._splits = Counter[Site]()
+        self._counters: Counter[str] = Counter()
+        self._runs: dict[Tally, list[int]] = defaultdict(lambda: [0, 0])
+        self._workloads = {space: _Workload(1) for space in _BUSIEST}
+
+    def on_batch(self, first_thread: int, lanes: int) -> None:
+        self._note_busiest()
+        self._workloads = {space: _Workload(lanes) for space in _BUSIEST}
+
+    def _note_busiest(self) -> None:
+        most = {_BUSIEST[space]: it.most for space, it in self._workloads.items()}
+        accumulate(self._counters, most)
+
+    def on_run(self, tally: Tally, group: Group) -> None:
+        totals = self._runs[tally]
+        totals[0] += group.count
+        totals[1] += group.warps
+
+    def on_branch(self, site: Site, taken: Group, not_taken: Group) -> None:
+        split = np.count_nonzero((taken.warp_bits != 0) & (not_taken.warp_bits != 0))
+        self._splits[site] += int(split)
+
+    def on_overlap(self, warps: int) -> None:
+        self._counters["mma_during_copies"] += warps
+
+    def on_access(self, access: Access) -> None:
+        group, space = access.group, access.region.space
+        if access.transfer.asynchronous:  # the card counts these apart from stores
+            return
+        if space in _BUSIEST:
+            self._workloads[space].add(group)
+        if space == "shared":
+            for made, share in self._machine.of(access):
+                self._count(made, share)
+        else:
+            self._count(access, ALWAYS)
+
+    def _count(self, access: Access, share: Fraction) -> None:
+        transfer, group, space = access.transfer, access.group, access.region.space
+        count = self._counts.get((transfer, space))
+        if count is None:
+            count = self._counts[transfer, space] = _Count(access, share)
+        count.warps += group.warps
+        count.lanes += group.count
+        if space not in _BUSIEST or (space == "shared" and transfer.kind == "atomic"):
+            return
+        # Moving every address by whole sectors, or whole words, leaves the count as it was.
+        key = (transfer.width, access.shift % (SECTOR if space == "global" else 4))
+        known = access.memo.get(key)
+        if known is None:
+            measure = sectors_and_fewest if space == "global" else wavefronts_and_fewest
+            known = access.memo[key] = measure(group, access.starts, transfer.width)
+        cost, fewest = known
+        count.cost += cost
+        count.fewest += fewest
+        if cost > fewest and (count.worst is None or cost > fewest * count.worst[0]):
+            count.worst = cost / fewest, access
+
+    # These three are for after the launch.
+    @functools.cached_property
+    def examples(self) -> dict[Site, Access]:
+        return {transfer.site: it.first for (transfer, _), it in self._counts.items()}
+
+    @functools.cached_property
+    def worst(self) -> dict[Site, tuple[float, Access]]:
+        return {transfer.site: it.worst for (transfer, _), it in self._counts.items() if it.worst}
+
+    @functools.cached_property
+    def by_site(self) -> dict[Site, dict[str, int]]:
+        sites: dict[Site, dict[str, int]] = defaultdict(lambda: defaultdict(int))
+        for site, splits in self._splits.items():
+            sites[site]["divergent_branches"] = splits
+        for (transfer, space), count in self._counts.items():
+            counters = sites[transfer.site]
+            names = counter_names(space, transfer.kind, transfer.width)
+            if transfer.kind == "atomic":
+                counters[f"{space}_atomics"] += count.lanes
+            else:
+                counters[names.requests] += count.made(count.warps)
+                counters[names.requests_of_width] += count.made(count.warps)
+                counters[names.bytes] += count.made(count.lanes) * transfer.width
+            if count.cost:
+                counters[names.cost] += count.made(count.cost)
+                counters[names.fewest] += count.made(count.fewest)
+        return sites
+
+    def runs(self) -> Iterator[tuple[Tally, int, int]]:
+        """Each run of instructions, with the lanes and the warps that went through it."""
+        return ((tally, lanes, warps) for tally, (lanes, warps) in self._runs.items())
+
+    def totals(self) -> Counter[str]:
+        self._note_busiest()
+        counters = Counter(dict.fromkeys(HEADLINE, 0) | self._counters)
+        for by_site in self.by_site.values():
+            _add(counters, by_site)
+        for tally, lanes, warps in self.runs():
+            _add_tally(counters, tally, lanes, warps)
+        return counters
+
+    def by_line(self) -> dict[Location, Counter[str]]:
+        lines: dict[Location, Counter[str]] = defaultdict(Counter)
+        for site, counters in self.by_site.items():
+            if site.location:
+                _add(lines[site.location], counters)
+        for whole, lanes, warps in self.runs():
+            for place, tally in whole.by_line.items():
+                if place:
+                    _add_tally(lines[place], tally, lanes, warps)
+        return dict(lines)
+
+
+def _add(counters: Counter[str], more: dict[str, int], times: int = 1) -> None:
+    for name, each in more.items():  # `Counter.update` takes twice as long
+        counters[name] = counters.get(name, 0) + each * times
+
+
+def _add_tally(counters: Counter[str], tally: Tally, lanes: int, warps: int) -> None:
+    _add(counters, tally.per_lane, lanes)
+    _add(counters, tally.per_warp, warps)
+
+
+class CounterNames(NamedTuple):
+    requests: str
+    requests_of_width: str
+    bytes: str
+    cost: str
+    fewest: str
+
+
+@functools.cache
+def counter_names(space: str, kind: AccessKind, width: int) -> CounterNames:
+    name = f"{space}_{({'read': 'load', 'write': 'store', 'atomic': 'atomic'})[kind]}"
+    unit = "sectors" if space == "global" else "wavefronts"
+    requests = f"{name}_requests"
+    return CounterNames(
+        requests, f"{requests}_{width}B", f"{name}_bytes", f"{name}_{unit}", f"{name}_fewest_{unit}"
+    )
+
+
+# Finds the block that loads the most, which shows whether a grid really shares its work.
+
+
+class BlockLoads(Observer):
+    """Counts the bytes that each block loads from global memory."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._block_lanes = launch.block_lanes
+        self._batch: Indices = np.zeros(0, np.int64)
+        self._most_before = 0
+
+    def on_batch(self, first_thread: int, lanes: int) -> None:
+        self._most_before = self.most
+        self._batch = np.zeros(lanes // self._block_lanes, np.int64)
+
+    def on_access(self, access: Access) -> None:
+        transfer, group = access.transfer, access.group
+        if access.region.space != "global" or transfer.kind != "read":
+            return
+        if group.is_full:
+            self._batch += self._block_lanes * transfer.width
+        else:
+            lanes = np.bitwise_count(group.warp_bits).reshape(self._batch.size, -1)
+            self._batch += lanes.sum(axis=1, dtype=np.int64) * transfer.width
+
+    @property
+    def most(self) -> int:
+        return int(self._batch.max(initial=self._most_before))

@@ -1,0 +1,148 @@
+"""What a launch's counts mean on a named card: occupancy, arithmetic intensity, and its bound."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from gpulearn.emulator.launch import WARP, Launch
+from gpulearn.findings import Location
+from gpulearn.profiler.counters import SECTOR
+from gpulearn.profiler.occupancy import Occupancy, occupancy
+from gpulearn.ptx.ptxas import resources
+from gpulearn.target import EMULATED, CardModel
+
+Counts = Mapping[str, int]
+Bound = Literal["memory", "compute"]
+
+FLOPS = ("flops_f16", "flops_bf16", "flops_f32", "flops_f64", "tensor_flops")
+ASSUMPTIONS = (
+    "Rates are the datasheet's peaks, and the grid is taken to be large enough to fill the card.",
+    "Intensity is FLOPs over the bytes of the sectors that warps ask for, as if nothing were "
+    "cached. The figure if cached moves each sector once. A real card lies between the two.",
+    "Only floating-point arithmetic and global memory count: not integers, shared memory, "
+    "atomics that collide, or the cost of a launch.",
+    "Registers are ptxas's count for the sm_80 PTX, assembled for that card. Occupancy is the "
+    "most that an SM could hold.",
+)
+
+
+def _sum(counts: Counts, *names: str) -> int:
+    return sum(counts.get(name, 0) for name in names)
+
+
+def _global(counts: Counts, what: str) -> int:
+    return _sum(counts, *(f"global_{kind}_{what}" for kind in ("load", "store", "atomic")))
+
+
+def _shared(counts: Counts, what: str) -> int:
+    return _sum(counts, f"shared_load_{what}", f"shared_store_{what}")
+
+
+@dataclass(frozen=True)
+class LineProfile:
+    location: Location
+    sectors: int
+    fewest_sectors: int
+    wavefronts: int
+    fewest_wavefronts: int
+    instructions: int  # run by warps
+    active_lanes: float  # of 32, on average
+    flops: int
+
+
+def profile_lines(by_line: Mapping[Location, Counts]) -> list[LineProfile]:
+    """In the order of the source."""
+    return [
+        LineProfile(
+            place,
+            _global(counts, "sectors"),
+            _global(counts, "fewest_sectors"),
+            _shared(counts, "wavefronts"),
+            _shared(counts, "fewest_wavefronts"),
+            counts.get("warp_instructions", 0),
+            _active_lanes(counts),
+            _sum(counts, *FLOPS),
+        )
+        for place, counts in sorted(by_line.items(), key=lambda it: (it[0].file, it[0].line))
+    ]
+
+
+def _active_lanes(counts: Counts) -> float:
+    instructions = counts.get("warp_instructions", 0)
+    return counts.get("thread_instructions", 0) / instructions if instructions else float(WARP)
+
+
+@dataclass(frozen=True)
+class Roofline:
+    """`peak_tflops` is the card's rate for this launch's own mix of types."""
+
+    flops: int
+    bytes_requested: int
+    bytes_if_cached: int
+    peak_tflops: float
+    bandwidth_gbs: int
+
+    @property
+    def intensity(self) -> float:
+        return self.flops / max(self.bytes_requested, 1)
+
+    @property
+    def intensity_if_cached(self) -> float:
+        return self.flops / max(self.bytes_if_cached, 1)
+
+    @property
+    def ridge(self) -> float:
+        """The intensity at which arithmetic takes as long as memory."""
+        return self.peak_tflops * 1000 / self.bandwidth_gbs
+
+    @property
+    def bound(self) -> Bound:
+        return "compute" if self.intensity > self.ridge else "memory"
+
+    @property
+    def bound_if_cached(self) -> Bound:
+        return "compute" if self.intensity_if_cached > self.ridge else "memory"
+
+
+def roofline(counts: Counts, card: CardModel = EMULATED) -> Roofline:
+    flops = {name: counts.get(name, 0) for name in card.tflops}
+    flops["tensor_flops"] -= sum(n for name, n in flops.items() if "tensor_flops_" in name)
+    total, cost = sum(flops.values()), sum(n / card.tflops[name] for name, n in flops.items())
+    requested = _global(counts, "sectors") + counts.get("global_atomic_sectors", 0)  # in and out
+    return Roofline(
+        total,
+        requested * SECTOR,
+        counts.get("global_distinct_sectors", 0) * SECTOR,
+        total / cost if total else card.tflops["flops_f32"],
+        card.bandwidth_gbs,
+    )
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Registers, spills and occupancy are None where ptxas could not give them."""
+
+    card: CardModel
+    registers: int | None
+    spill_bytes: int | None
+    shared_bytes: int
+    occupancy: Occupancy | None
+    active_lanes: float
+    roofline: Roofline
+
+
+def profile_launch(launch: Launch, counts: Counts, card: CardModel = EMULATED) -> Profile:
+    kernel, capability = launch.kernel, max(card.capability, EMULATED.capability)
+    needs = resources(kernel.ptx, kernel.entry, capability)
+    shared = launch.shared_bytes + (needs.shared_bytes if needs else 0)
+    return Profile(
+        card,
+        needs.registers if needs else None,
+        needs.spill_bytes if needs else None,
+        shared,
+        occupancy(card, max(launch.block_threads, 1), needs.registers, shared) if needs else None,
+        _active_lanes(counts),
+        roofline(counts, card),
+    )

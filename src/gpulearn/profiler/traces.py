@@ -1,0 +1,276 @@
+"""Records the traces that figures are drawn from. Their size is bounded, whatever the launch."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+
+import numpy as np
+
+from gpulearn.emulator.events import Access, AccessKind, Observer, Overrun, Site, Tally, Transfer
+from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
+from gpulearn.emulator.launch import WARP, Kernel, Launch
+from gpulearn.emulator.regions import Region
+from gpulearn.findings import Location
+from gpulearn.profiler.counters import IDLE
+from gpulearn.profiler.coverage import Coverage, Reach
+from gpulearn.profiler.transactions import MachineAccesses
+
+# The way that a few warps took through a kernel, and which of their lanes took each step.
+
+MOST_STEPS = 4096  # for one batch of blocks
+TRACED_WARPS = 32  # are kept whatever they do, so that a caller may choose among them
+MOST_SPLITS = 16
+_DEED = re.compile(
+    r"(?!ld\.param|st\.param|bra\.uni)(ld|st|atom|red|cp|bra|brx|bar|shfl|vote|w?mma)"
+    r"|(add|sub|mul|fma|div|sqrt|ex2|lg2|sin|cos)\..*f(16|32|64)"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """Straight-line code. Compilers scatter a line's sums of indices, but not its `deeds`."""
+
+    instructions: int
+    lines: tuple[Location | None, ...]  # in the order that they end
+    deeds: frozenset[Location | None]  # the lines that use memory, branch or do FLOPs here
+
+
+@dataclass(frozen=True)
+class Path:
+    """`masks` has a bit for each lane that ran each of `stretches`. Warps count through the grid.
+
+    `idle` sums, over its instructions, the lanes that sat one out.
+    """
+
+    warp: int
+    stretches: list[Stretch]
+    masks: Lanes
+    splits: tuple[Location | None, ...]  # the branches at which its lanes parted
+    idle: int
+    is_whole: bool
+
+
+class Paths(Observer):
+    """Keeps the first warps, and for each branch the split warp that left most lanes idle."""
+
+    def __init__(self) -> None:
+        self._paths: list[Path] = []
+        self._stretches: dict[Tally, Stretch] = {}
+        self._drawn: set[Location | None] = set()
+        self._start(0)
+
+    def _start(self, first_thread: int) -> None:
+        self._first_warp, self._is_whole = first_thread // WARP, True
+        self._steps: list[tuple[Tally, Lanes]] = []
+        self._splits: dict[Location | None, Mask] = {}
+
+    def on_batch(self, first_thread: int, lanes: int) -> None:
+        self._keep()
+        self._start(first_thread)
+
+    def on_run(self, tally: Tally, group: Group) -> None:
+        # A predicated instruction comes again with no count: its warp ran it as one.
+        if tally.per_warp["warp_instructions"]:
+            self._is_whole = len(self._steps) < MOST_STEPS
+            if self._is_whole:
+                self._steps.append((tally, group.warp_bits))
+
+    def on_branch(self, site: Site, taken: Group, not_taken: Group) -> None:
+        if len(self._steps) < MOST_STEPS:
+            split = (taken.warp_bits != 0) & (not_taken.warp_bits != 0)
+            if split.any():
+                self._splits[site.location] = split | self._splits.get(site.location, False)
+
+    def _stretch(self, tally: Tally) -> Stretch:
+        if tally not in self._stretches:
+            sites = [part.site for part in tally.parts if part.site]
+            lines = dict.fromkeys(site.location for site in reversed(sites))
+            deeds = frozenset(site.location for site in sites if _DEED.match(site.instruction))
+            count = tally.per_warp["warp_instructions"]
+            self._stretches[tally] = Stretch(count, tuple(reversed(lines)) or (None,), deeds)
+        return self._stretches[tally]
+
+    def _keep(self) -> None:
+        fresh = [at for at in self._splits if at not in self._drawn]
+        fresh = fresh[: MOST_SPLITS - len(self._drawn)]
+        if not self._steps or (self._first_warp and not fresh):
+            return
+        masks = np.stack([bits for _, bits in self._steps])
+        lengths = np.array([tally.per_warp["warp_instructions"] for tally, _ in self._steps])
+        active = np.bitwise_count(masks)
+        idle = lengths @ np.where(active > 0, active[0] - active, 0)
+        chosen = {int(np.argmax(np.where(self._splits[at], idle, -1))) for at in fresh}
+        chosen |= set(range(0 if self._first_warp else min(TRACED_WARPS, masks.shape[1])))
+        self._drawn.update(fresh)
+        stretches = [self._stretch(tally) for tally, _ in self._steps]
+        for warp in sorted(chosen):
+            taken = np.flatnonzero(masks[:, warp])
+            self._paths.append(
+                Path(
+                    self._first_warp + warp,
+                    [stretches[step] for step in taken.tolist()],
+                    masks[taken, warp],
+                    tuple(at for at, split in self._splits.items() if split[warp]),
+                    int(idle[warp]),
+                    self._is_whole,
+                )
+            )
+
+    def finish(self) -> list[Path]:
+        self._keep()
+        return self._paths
+
+
+# Samples of the addresses that warps asked for, from each line that uses memory.
+
+MOST_LINES = 96
+FIRST_TURNS = 16  # of a line are sampled, and then those whose number is a power of two
+FIRST_WARPS, LATER_WARPS = 32, 2  # in a line's first turn, and in each later one
+
+
+@dataclass
+class Requests:
+    """One line's accesses of one kind and width, to one array. It made `count` in all.
+
+    Each sample is a warp's number, and a byte offset or IDLE for each lane. `region` has no data,
+    and serves to name elements.
+    """
+
+    location: Location | None
+    kind: AccessKind
+    width: int
+    region: Region
+    count: int = 0
+    turns: int = 0
+    samples: list[tuple[int, Indices]] = field(default_factory=list)
+    is_merged: bool = False  # ptxas made one wide access of several in the PTX
+
+
+class Sampler(Observer):
+    def __init__(self, kernel: Kernel) -> None:
+        self._machine = MachineAccesses(kernel)
+        self._counts: dict[object, Fraction] = defaultdict(Fraction)
+        self._lines: dict[object, Requests] = {}
+        self._first_warp = 0
+
+    def on_batch(self, first_thread: int, lanes: int) -> None:
+        self._first_warp = first_thread // WARP
+
+    def on_access(self, access: Access) -> None:
+        transfer, region = access.transfer, access.region
+        is_counted = not transfer.asynchronous and transfer.kind != "atomic"
+        if region.space != "global" and not (region.space == "shared" and is_counted):
+            return
+        for made, share in self._machine.of(access):
+            self._add(made, share, is_merged=made.transfer.width > transfer.width)
+
+    def _add(self, access: Access, share: Fraction, *, is_merged: bool) -> None:
+        transfer, region = access.transfer, access.region
+        key = (transfer.site.location, transfer.kind, transfer.width, region.address)
+        if key not in self._lines:
+            if len(self._lines) == MOST_LINES:
+                return
+            nothing = np.empty(0, np.uint8)
+            names = Region(region.space, region.address, nothing, region.size, 1, region.arrays)
+            self._lines[key] = Requests(*key[:3], names, is_merged=is_merged)
+        line = self._lines[key]
+        self._counts[key] += share * access.group.warps
+        line.turns += 1
+        if line.turns <= FIRST_TURNS or line.turns.bit_count() == 1:
+            self._sample(line, access, FIRST_WARPS if line.turns == 1 else LATER_WARPS)
+
+    def _sample(self, line: Requests, access: Access, most: int) -> None:
+        group, stride = access.group, access.region.stride
+        warps = np.flatnonzero(group.warp_bits)[:most]
+        lanes = group.lanes[: np.searchsorted(group.lanes, (warps[-1] + 1) * WARP)]
+        starts = access.starts[: lanes.size]
+        rows = np.full((warps.size, WARP), IDLE)
+        rows[np.searchsorted(warps, lanes // WARP), lanes % WARP] = (
+            starts % stride if stride else starts
+        )
+        line.samples += zip((warps + self._first_warp).tolist(), rows, strict=True)
+
+    def finish(self) -> list[Requests]:
+        return [
+            replace(line, count=math.ceil(self._counts[key])) for key, line in self._lines.items()
+        ]
+
+
+# The first global accesses of a launch, thread by thread. For a small launch that is all.
+
+MAX_TOUCHES = 1 << 16
+_OVERHEAD = 16  # what a touch costs besides its elements, in elements
+
+
+@dataclass(frozen=True)
+class Touch:
+    """The elements of one array that threads reached with one instruction, in bounds or not."""
+
+    array: str
+    length: int
+    kind: AccessKind
+    threads: Indices
+    elements: Indices
+
+
+class Touches(Observer):
+    """Keeps the first accesses of a launch, for pictures."""
+
+    def __init__(self) -> None:
+        self.touches: list[Touch] = []
+        self._room, self._first_thread = MAX_TOUCHES, 0
+
+    def on_batch(self, first_thread: int, lanes: int) -> None:
+        self._first_thread = first_thread
+
+    def on_access(self, access: Access) -> None:
+        if self._room > 0:
+            self._add(access.region, access.transfer, access.group.lanes, access.starts)
+
+    def on_overrun(self, overrun: Overrun) -> None:
+        if self._room > 0:
+            self._add(overrun.region, overrun.transfer, overrun.lanes, overrun.offsets)
+
+    def _add(self, region: Region, transfer: Transfer, lanes: Indices, offsets: Indices) -> None:
+        if region.space == "global" and (array := region.array_at(int(offsets[0]))):
+            each = max(transfer.width // array.itemsize, 1)  # a vector access reaches several
+            threads = (lanes + self._first_thread).repeat(each)
+            elements = (offsets[:, None] // array.itemsize + np.arange(each)).ravel()
+            self._room -= elements.size + _OVERHEAD
+            length = region.size // array.itemsize
+            self.touches.append(Touch(array.name, length, transfer.kind, threads, elements))
+
+
+def are_all(touches: list[Touch]) -> bool:
+    """Whether there was room for every access of the launch."""
+    return sum(touch.elements.size + _OVERHEAD for touch in touches) < MAX_TOUCHES
+
+
+# Gathers the tracing observers, and what they kept.
+
+
+@dataclass(frozen=True)
+class Trace:
+    touches: list[Touch] = field(default_factory=list)
+    reaches: list[Reach] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)
+    requests: list[Requests] = field(default_factory=list)
+
+
+class Tracer:
+    def __init__(self, launch: Launch) -> None:
+        self._touches, self._coverage = Touches(), Coverage(launch)
+        self._paths, self._sampler = Paths(), Sampler(launch.kernel)
+        self.observers: list[Observer] = [self._touches, self._coverage, self._paths, self._sampler]
+
+    def finish(self) -> Trace:
+        return Trace(
+            self._touches.touches,
+            self._coverage.finish(),
+            self._paths.finish(),
+            self._sampler.finish(),
+        )

@@ -1,0 +1,166 @@
+"""Computes a warp request's cost: sectors in global memory, wavefronts in shared memory."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from gpulearn.emulator.decode import decode
+from gpulearn.emulator.events import Access, Site, Transfer
+from gpulearn.emulator.lanes import Group, Indices, Mask, ballot
+from gpulearn.emulator.launch import WARP, Kernel
+from gpulearn.emulator.lazy import lazy
+from gpulearn.ptx.sass import Widths, machine_widths
+
+# What one instruction's requests cost: sectors in global memory, and wavefronts in shared.
+
+SECTOR, _SECTOR_BITS = 32, 5
+BANKS = 32
+IDLE = -1
+
+
+def by_warp(group: Group, values: Indices) -> Indices:
+    """A row for each warp that takes part, with IDLE for the lanes that do not."""
+    if group.count == group.warps * WARP:
+        return values.reshape(-1, WARP)
+    rows = np.full(group.mask.size, IDLE)
+    rows[group.lanes] = values
+    return rows.reshape(-1, WARP)[group.warp_bits != 0]
+
+
+def _distinct(rows: Indices) -> tuple[Indices, Indices]:
+    """The row and the value of each distinct value in each row."""
+    ordered = np.sort(rows, axis=1)
+    fresh = ordered != IDLE
+    fresh[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
+    places = np.flatnonzero(fresh)
+    return places // rows.shape[1], ordered.ravel()[places]
+
+
+def sectors(group: Group, starts: Indices) -> int:
+    """A warp's request moves each 32-byte sector that any of its lanes touches."""
+    return sectors_and_fewest(group, starts, 1)[0]
+
+
+def sectors_and_fewest(group: Group, starts: Indices, width: int) -> tuple[int, int]:
+    """The fewest is if each warp's bytes lay side by side, from the start of a sector."""
+    if group.count == group.warps:  # a lane to a warp, as when one thread does all the work
+        return group.count, group.count
+    rows = by_warp(group, starts)
+    flat = rows.ravel()
+    steps = flat[1:] - flat[:-1]
+    steps[WARP - 1 :: WARP] = width  # from one warp to the next
+    if flat.size == group.count and not np.count_nonzero(steps != width):  # the usual case
+        fewest = len(rows) * width * WARP // SECTOR
+        return fewest + int(np.count_nonzero(rows[:, 0] & SECTOR - 1)), fewest
+    if steps[steps.argmin()] < 0:
+        flat = np.sort(rows, axis=1).ravel()
+    elements = np.bitwise_count(ballot(_is_new(flat))).astype(np.int32)
+    fewest = int(((elements * width + (SECTOR - 1)) // SECTOR).sum())
+    return int(np.count_nonzero(_is_new(flat >> _SECTOR_BITS))), fewest
+
+
+def _is_new(ordered: Indices) -> Mask:
+    """Of values that are in order within each warp. IDLE comes first, and is never new."""
+    new = np.empty(ordered.size, bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=new[1:])
+    new[::WARP] = ordered[::WARP] != IDLE
+    return new
+
+
+def wavefronts(group: Group, starts: Indices, width: int) -> int:
+    """A wavefront serves one 4-byte word from each bank, to any number of lanes.
+
+    Accesses of 8 and 16 bytes are served a half and a quarter of a warp at a time, or twice as many
+    lanes when neighbouring lanes ask for the same address in pairs.
+    """
+    return wavefronts_and_fewest(group, starts, width)[0]
+
+
+def wavefronts_and_fewest(group: Group, starts: Indices, width: int) -> tuple[int, int]:
+    unit = max(width, 4)
+    rows = by_warp(group, starts >> unit.bit_length() - 1)
+    if unit == 4:
+        return _deepest_banks(rows, BANKS)
+    lanes = np.arange(WARP)
+    paired = np.zeros(len(rows), bool)
+    for partner in (rows[:, lanes ^ 1], rows[:, lanes ^ 2]):
+        paired |= ((rows == partner) | (rows == IDLE) | (partner == IDLE)).all(axis=1)
+    phase = BANKS * 4 // unit
+    alone = _deepest_banks(rows[~paired].reshape(-1, phase), phase)
+    together = _deepest_banks(rows[paired].reshape(-1, 2 * phase), phase)
+    return alone[0] + together[0], alone[1] + together[1]
+
+
+def _deepest_banks(rows: Indices, banks: int) -> tuple[int, int]:
+    """The wavefronts that the rows take, and what they would take with no conflict."""
+    if not rows.size:
+        return 0, 0
+    # If a row's words lie within one lap of the banks, no two can share a bank.
+    offsets = (rows - rows[:, :1]).view(np.uint64).ravel()  # a negative one counts as huge
+    if offsets[offsets.argmax()] < banks and rows.ravel()[rows.argmin()] != IDLE:
+        return len(rows), len(rows)
+    row, word = _distinct(rows)
+    depths = np.bincount(row * banks + (word & banks - 1), minlength=len(rows) * banks)
+    deepest = depths.reshape(-1, banks).max(axis=1, initial=0)
+    return int(deepest.sum()), int(np.count_nonzero(deepest))
+
+
+# Turns the PTX's accesses to shared memory into those that the machine code makes.
+
+ALWAYS = Fraction(1)
+
+
+class MachineAccesses:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._transfers: dict[Transfer, list[tuple[Transfer, Fraction]]] = {}
+
+    @lazy
+    def _widths(self) -> dict[Site, Widths]:
+        return _by_site(self._kernel)
+
+    def of(self, access: Access) -> list[tuple[Access, Fraction]]:
+        """Return what stands for an access, each with the share of its executions that make it.
+
+        The list is empty for an access that ptxas merged into another.
+        """
+        transfer = access.transfer
+        if access.region.space != "shared":
+            return [(access, ALWAYS)]
+        if (made := self._transfers.get(transfer)) is None:
+            widths = self._widths.get(transfer.site, {transfer.width: ALWAYS})
+            made = [(_resized(transfer, width), share) for width, share in widths.items()]
+            self._transfers[transfer] = made
+        return [
+            (access if wide is transfer else _widened(access, wide), share) for wide, share in made
+        ]
+
+
+def _resized(transfer: Transfer, width: int) -> Transfer:
+    if width == transfer.width:
+        return transfer
+    return replace(transfer, dtype=np.dtype(np.uint8), count=width)
+
+
+def _widened(access: Access, wide: Transfer) -> Access:
+    """ptxas merges only where all lanes are aligned alike, so the first lane stands for them."""
+    shift = access.shift - (int(access.origins[0]) + access.shift) % wide.width
+    return Access(wide, access.region, access.group, access.origins, shift, access.memo)
+
+
+def _by_site(kernel: Kernel) -> dict[Site, Widths]:
+    """Triton's compiler vectorizes its own accesses, and a debug build is not optimized."""
+    if not kernel.is_users("shared") or kernel.is_for_debugger:
+        return {}
+    widths, program = machine_widths(kernel.ptx, kernel.entry), decode(kernel)
+    bodies = [program.blocks, *(subroutine.blocks for subroutine in program.subroutines.values())]
+    return {
+        operation.site: widths[operation.instruction.start]
+        for blocks in bodies
+        for block in blocks
+        for operation in block.operations
+        if operation.instruction and operation.instruction.start in widths
+    }

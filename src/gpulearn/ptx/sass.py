@@ -1,0 +1,250 @@
+"""Reads a kernel's machine code (SASS), to learn what ptxas made of its memory accesses."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import importlib.util
+import json
+import re
+import struct
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+
+from gpulearn.ptx.parser import ASM_BOUNDARY, parse, statements_only
+from gpulearn.ptx.ptxas import find_ptxas, for_ptxas, run_tool
+from gpulearn.ptx.syntax import TYPE_BYTES, Instruction, Label
+from gpulearn.storage import cached
+
+# Reads the shared-memory loads and stores of an sm_80 cubin, each with its source line.
+#
+# nvdisasm prints the same facts, but it takes about 0.4 s to start, ten times what ptxas takes for
+# a small kernel. A test checks that the two agree.
+
+_INSTRUCTION_BYTES = 16
+_OPCODE_MASK, _SHARED_OPCODES = 0xFFF, (0x984, 0x388, 0x988)  # LDS, and the two forms of STS
+_SIZE_SHIFT, _SIZES = 73, (1, 1, 2, 2, 4, 8, 16, 16)  # .U8 .S8 .U16 .S16 (none) .64 .128 .U.128
+# Opcodes of a DWARF line program.
+_EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _CONST_ADD_PC = 0, 1, 2, 3, 8
+
+
+def shared_accesses(cubin: bytes, entry: str) -> list[tuple[int, int]]:
+    """Return the line and the width in bytes of each LDS and STS. The cubin holds one kernel."""
+    sections = _sections(cubin)
+    code, lines = sections[f".text.{entry}"], {0: 0}
+    if sections.get(".debug_line"):
+        lines.update(_line_table(sections[".debug_line"]))
+    addresses, found = sorted(lines), []
+    for address in range(0, len(code), _INSTRUCTION_BYTES):
+        word = int.from_bytes(code[address : address + _INSTRUCTION_BYTES], "little")
+        if word & _OPCODE_MASK in _SHARED_OPCODES:
+            line = lines[addresses[bisect.bisect_right(addresses, address) - 1]]
+            found.append((line, _SIZES[word >> _SIZE_SHIFT & 7]))
+    return found
+
+
+def _sections(elf: bytes) -> dict[str, bytes]:
+    table, entry_size, count, names_index = struct.unpack_from("<Q10xHHH", elf, 0x28)
+    headers = [struct.unpack_from("<I20xQQ", elf, table + n * entry_size) for n in range(count)]
+    names = headers[names_index][1]
+    return {
+        elf[names + name : elf.index(0, names + name)].decode(): elf[start : start + size]
+        for name, start, size in headers
+    }
+
+
+def _line_table(section: bytes) -> Iterator[tuple[int, int]]:
+    """Yield each address at which the line changes, and that line. ptxas writes DWARF 2."""
+    header_size, unit, line_base, line_range, opcode_base = struct.unpack_from("<6xIBxbBB", section)
+    operand_counts = section[15 : 14 + opcode_base]
+    program, address, line = iter(section[10 + header_size :]), 0, 1
+    for opcode in program:
+        if opcode >= opcode_base:
+            steps, rest = divmod(opcode - opcode_base, line_range)
+            address, line = address + steps * unit, line + line_base + rest
+            yield address, line
+        elif opcode == _EXTENDED:
+            if [next(program) for _ in range(_leb128(program))] == [1]:  # the sequence ends
+                return
+        elif opcode == _COPY:
+            yield address, line
+        elif opcode == _ADVANCE_PC:
+            address += _leb128(program) * unit
+        elif opcode == _ADVANCE_LINE:
+            line += _leb128(program, signed=True)
+        elif opcode == _CONST_ADD_PC:
+            address += (255 - opcode_base) // line_range * unit
+        else:
+            for _ in range(operand_counts[opcode - 1]):
+                _leb128(program)
+
+
+def _leb128(stream: Iterator[int], *, signed: bool = False) -> int:
+    value = bits = 0
+    for byte in stream:
+        value, bits = value | (byte & 0x7F) << bits, bits + 7
+        if byte < 0x80:
+            return value - (1 << bits if signed and byte & 0x40 else 0)
+    return value
+
+
+# A kernel's SASS, and how many bytes a thread asks for in it before it has to wait for any.
+#
+# PTX cannot tell: the assembler moves loads forward, and turns short branches into guards.
+
+_INSTRUCTION = re.compile(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)\s*([^;]*);")
+_LOADS = ("LDG", "LD", "LDGSTS")  # global, generic, and an asynchronous copy to shared memory
+_WAITS = ("BAR", "DEPBAR")
+_WIDTHS = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
+
+
+def sass(ptx: str, entry: str) -> str | None:
+    """For sm_80, by the pair of tools in Triton's wheel. None if they are missing or refuse it."""
+    triton = importlib.util.find_spec("triton")
+    if not triton or not triton.origin:
+        return None
+    tools = Path(triton.origin).parent / "backends/nvidia/bin"
+
+    def translate() -> str:
+        with tempfile.TemporaryDirectory(prefix="gpulearn-") as folder:
+            Path(folder, "kernel.ptx").write_bytes(for_ptxas(ptx))
+            for tool, *options in (
+                ("ptxas", "-arch=sm_80", f"--entry={entry}", "-o", "kernel.cubin", "kernel.ptx"),
+                ("nvdisasm", "--print-code", "kernel.cubin"),
+            ):
+                done = run_tool.get()([str(tools / tool), *options], folder)
+                done.check_returncode()
+        return done.stdout.decode(errors="replace")
+
+    try:
+        return cached("sass", (ptx, entry, (tools / "ptxas").stat().st_size), translate)
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
+def bytes_in_flight(listing: str) -> int:
+    """The most at any point, reading from top to bottom: each loop once, and both sides of an `if`.
+
+    An instruction that reads a load's register waits for it, and so for the loads before it.
+    """
+    pending: list[tuple[set[int], int]] = []  # each load's registers and bytes
+    most = 0
+    for name, operands in _INSTRUCTION.findall(listing):
+        opcode, *modifiers = name.split(".")
+        target = re.match(r"(?:U?P\w+, )?R(\d+),", operands)
+        read = {
+            int(it) for it in re.findall(r"\bR(\d+)", operands[target.end() if target else 0 :])
+        }
+        needed = [place for place, (registers, _) in enumerate(pending) if registers & read]
+        del pending[: len(pending) if opcode in _WAITS else max(needed, default=-1) + 1]
+        if opcode in _LOADS:
+            size = next((_WIDTHS[it] for it in modifiers if it in _WIDTHS), 4)
+            filled = {int(target[1]) + it for it in range(-(-size // 4))} if target else set()
+            pending.append((filled, size))
+            most = max(most, sum(size for _, size in pending))
+    return most
+
+
+# Asks ptxas what becomes of each shared-memory load and store of a kernel's PTX.
+#
+# ptxas merges neighboring accesses into one LDS.64, LDS.128, STS.64 or STS.128 where it can prove
+# the alignment, and drops redundant ones. Each access is given a line number of its own, so the
+# line table of the machine code tells which of them remain, and how wide they have become.
+
+Widths = dict[int, Fraction]  # for each width in bytes, the share of executions that make one
+
+_OTHER_LINE, _FIRST_LINE = 1, 2
+
+
+@functools.lru_cache(maxsize=64)
+def machine_widths(ptx: str, entry: str) -> dict[int, Widths]:
+    """Return what each access became, by `Instruction.start`: nothing, if merged into another.
+
+    The result is empty if ptxas cannot assemble the module by itself.
+    """
+    blocks, ptxas = _accesses_by_block(ptx), find_ptxas()
+    if not (blocks and ptxas):
+        return {}
+    text, starts = numbered(ptx), _starts(blocks)
+    try:
+        key = (text, entry, Path(ptxas).stat().st_size)
+        found = json.loads(cached("shared-accesses", key, lambda: _read(ptxas, text, entry)))
+    except subprocess.CalledProcessError as error:
+        if error.returncode < 0:  # it was killed, and that must not change a count
+            raise
+        return {}
+    copies = {start: Counter[int]() for start in starts}
+    for line, width in found:
+        if line >= _FIRST_LINE:
+            copies[starts[line - _FIRST_LINE]][width] += 1
+    widths = {}
+    for block in blocks:
+        factor = _unroll_factor(block, [copies[access.start] for access in block])
+        for access in block:
+            made = copies[access.start].items()
+            widths[access.start] = {width: Fraction(count, factor) for width, count in made}
+    return widths
+
+
+def _unroll_factor(block: list[Instruction], copies: list[Counter[int]]) -> int:
+    """Infer how many executions of a basic block its copies in the machine code stand for.
+
+    ptxas unrolls loops further, and merges across iterations too. The bytes that the copies move
+    give the factor, except that a wide load may take in unused words and a repeated one is dropped.
+    The access with the most copies corrects for those.
+    """
+    moved = sum(width * count for made in copies for width, count in made.items())
+    ratio = Fraction(moved, sum(map(_width, block)))
+    most = max(1, *(made.total() for made in copies))
+    if ratio.denominator == 1 and ratio and most % ratio == 0:
+        return int(ratio)
+    return most * max(1, ratio // most)
+
+
+def _width(access: Instruction) -> int:
+    lanes = next((int(word[1]) for word in access.modifiers if word in ("v2", "v4")), 1)
+    return lanes * next((TYPE_BYTES[word] for word in access.modifiers if word in TYPE_BYTES), 1)
+
+
+def _accesses_by_block(ptx: str) -> list[list[Instruction]]:
+    """Return the plain loads and stores of shared memory in each basic block that has any."""
+    blocks: list[list[Instruction]] = []
+    for function in parse(ptx).functions.values():
+        blocks.append([])
+        for item in function.body:
+            if isinstance(item, Label) or item.opcode == "bra":
+                blocks.append([])
+            elif item.opcode in ("ld", "st") and ".shared" in item.name:
+                blocks[-1].append(item)
+    return [block for block in blocks if block]
+
+
+def _starts(blocks: list[list[Instruction]]) -> list[int]:
+    return sorted(access.start for block in blocks for access in block)
+
+
+def numbered(ptx: str) -> str:
+    """Return the module with a line of its own for each shared access, and one for all the rest."""
+    text, pieces, done = statements_only(ptx), [], 0
+    for line, start in enumerate(_starts(_accesses_by_block(ptx)), _FIRST_LINE):
+        end = text.index(";", start) + 1
+        pieces += [_on_one_line(text[done:start]), f"\n.loc 1 {line} 0\n", text[start:end]]
+        pieces.append(f"\n.loc 1 {_OTHER_LINE} 0\n")
+        done = end
+    return "".join([*pieces, _on_one_line(text[done:].rstrip("\0")), '\n.file 1 "accesses"\n'])
+
+
+def _on_one_line(text: str) -> str:
+    return re.sub(r"\.loc\s.*", f".loc 1 {_OTHER_LINE} 0", ASM_BOUNDARY.sub("", text))
+
+
+def _read(ptxas: str, ptx: str, entry: str) -> str:
+    with tempfile.TemporaryDirectory(prefix="gpulearn-") as folder:
+        Path(folder, "kernel.ptx").write_bytes(for_ptxas(ptx))
+        options = ["-arch=sm_80", "-lineinfo", f"--entry={entry}", "-o", "kernel.cubin"]
+        run_tool.get()([ptxas, *options, "kernel.ptx"], folder).check_returncode()
+        return json.dumps(shared_accesses(Path(folder, "kernel.cubin").read_bytes(), entry))

@@ -1,0 +1,1 @@
+"""Presents verdicts, findings, profiles and timings: in the terminal, as HTML and as figures."""

@@ -1,0 +1,317 @@
+"""Draws the arrays of a launch of any size: each by blocks, with a close-up by threads."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpulearn.emulator.launch import WARP, Dim3, Launch
+from gpulearn.profiler.coverage import NOBODY, Reach
+from gpulearn.report.figures.canvas import (
+    BOLD,
+    NOTE,
+    SMALL,
+    TROUBLE,
+    UNUSED,
+    WORK,
+    Canvas,
+    Font,
+    Style,
+)
+from gpulearn.report.figures.labels import axes_of, block_name, coordinates, team
+
+# Joins a table's equal cells into rectangles, so that each is drawn and named once.
+
+
+def rectangles(keys: Sequence[Sequence[object]]) -> list[tuple[int, int, int, int]]:
+    """The top, left, bottom and right of areas of equal keys."""
+    areas: list[list[int]] = []
+    above: dict[object, list[int]] = {}
+    for top, row in enumerate(keys):
+        left, here = 0, dict[object, list[int]]()
+        for key, run in itertools.groupby(row):
+            right = left + len(list(run))
+            area = above.get((left, right, key))
+            if area is None:
+                areas.append(area := [top, left, top, right])
+            area[2], here[left, right, key], left = top + 1, area, right
+        above = here
+    return [(top, left, bottom, right) for top, left, bottom, right in areas]
+
+
+# One array of any size: all of it by blocks, and a close-up of single elements by threads.
+
+PARTICIPLES = {"read": "read", "write": "written", "atomic": "updated"}
+TONES = ("sky", "mist")  # for neighbouring blocks, as on a chessboard
+FRAME, GUIDE = Style(stroke="ink", weight=1.5), Style(stroke="faint", weight=0.7)
+INSIDE = Font(10)
+STRAY_BAND, CELL_HEIGHT, MOST_ROWS = 12, 22, 8
+LARGEST_IN_FULL = 16  # rows or columns, of a table that one warp works on
+
+
+def _short(index: int, extent: Dim3) -> str:
+    return ",".join(map(str, coordinates(index, extent)))
+
+
+def _around(focus: int, count: int, first: int, last: int) -> range:
+    start = max(min(focus - count // 2, last + 1 - count), first)
+    return range(start, min(start + count, last + 1))
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """Where the whole array is drawn."""
+
+    x: float
+    y: float
+    w: float
+    h: float
+
+
+class Panel:
+    def __init__(self, canvas: Canvas, launch: Launch, reach: Reach) -> None:
+        self.canvas, self.launch, self.reach = canvas, launch, reach
+        self.is_flat, self.is_triton = reach.rows == 1, team(launch) == "program"
+        # Blocks that are smaller than a cell cannot be told apart, and would only make a pattern.
+        self.is_sharp = reach.overview.mixed.sum() <= 0.4 * np.count_nonzero(reach.overview.share)
+        low, high = reach.stray_span if reach.strays else (0, 0)
+        self.before, self.after = low < 0, high >= reach.size
+        self.first, self.last = min(low, 0), max(high, reach.size - 1)
+
+    def draw(self) -> None:
+        canvas, reach = self.canvas, self.reach
+        name = BOLD.cut(" = ".join(reach.names), canvas.room / 3) + f", {PARTICIPLES[reach.kind]}"
+        facts = " × ".join(f"{n:,}" for n in reach.shape) + " element" + "s" * (reach.size > 1)
+        if not self.is_flat and reach.shape != (reach.rows, reach.columns):
+            facts += f", as {reach.rows:,} × {reach.columns:,}"
+        facts += f", shared, in {block_name(self.launch, reach.block)}" * (reach.space == "shared")
+        if not self.is_sharp and not canvas.is_narrow:
+            facts += f", with {team(self.launch)}s too close together to show"
+        canvas.text(canvas.left, canvas.y + 8, name, BOLD)
+        canvas.text(canvas.left + BOLD.width(name) + 8, canvas.y + 8, facts, NOTE)
+        canvas.y += 21
+        if self.is_in_full:
+            self._draw_in_full()
+        else:
+            (self._draw_flat if self.is_flat else self._draw_table)()
+        canvas.y += 12
+
+    @property
+    def is_in_full(self) -> bool:
+        """A lone warp's small table needs no overview: every element can show its lane."""
+        launch, reach = self.launch, self.reach
+        if launch.blocks > 1 or launch.block_threads > WARP or self.is_triton:
+            return False
+        is_small = max(reach.rows, reach.columns) <= LARGEST_IN_FULL
+        fits = (reach.columns + 1) * self._cell_width() <= self.canvas.room
+        return is_small and fits and not self.is_flat and not reach.strays
+
+    def _draw_in_full(self) -> None:
+        canvas, rows = self.canvas, range(self.reach.rows)
+        x, top = canvas.left + SMALL.width(str(rows[-1])) + 6, canvas.y + 12
+        for row in rows:
+            canvas.text(x - 4, top + (row + 0.5) * CELL_HEIGHT, row, SMALL, "end")
+        self._close_up(x, top, self._cell_width(), rows, range(self.reach.columns))
+        canvas.y = top + CELL_HEIGHT * len(rows)
+
+    def _tone(self, thread: int) -> str:
+        return TONES[sum(coordinates(thread // self.launch.block_lanes, self.launch.grid)) % 2]
+
+    def _who(self, row: int, column: int) -> tuple[int, str]:
+        """The lowest thread at an element of the close-up, and the text of its cell."""
+        window, launch = self.reach.window, self.launch
+        at = row - window.origin[0], column - window.origin[1]
+        thread = int(window.lowest[at])
+        block, lane = divmod(thread, launch.block_lanes)
+        text = _short(block, launch.grid) if self.is_triton else _short(lane, launch.block)
+        return thread, "" if thread == NOBODY else text + "+" * (thread != int(window.highest[at]))
+
+    def _cell_width(self) -> float:
+        launch, reach = self.launch, self.reach
+        extent = launch.grid if self.is_triton else launch.block
+        widest = _short(int(np.prod(extent)) - 1, extent) + "+" * bool(reach.contested)
+        index = f"{-abs(reach.focus[1]) - 32}"
+        return max(INSIDE.width(widest) + 7, SMALL.width(index) + 7, 26)
+
+    def _draw_flat(self) -> None:
+        canvas, reach = self.canvas, self.reach
+        before, after = (2 * STRAY_BAND * side for side in (self.before, self.after))
+        frame = _Frame(canvas.left + before, canvas.y, canvas.room - before - after, 22)
+        self._whole(frame)
+        for x, width in ((canvas.left, before), (frame.x + frame.w, after)):
+            if width:
+                canvas.box(x, frame.y, width, frame.h, TROUBLE, "strays")
+        count = min(int(canvas.room // self._cell_width()), 24)
+        columns = _around(reach.focus[1], count, self.first, self.last)
+        cell, top = min(canvas.room / len(columns), 48), frame.y + frame.h + 34
+        x, right = self._mark(frame, range(1), columns, 2 * STRAY_BAND)
+        canvas.line([(x, frame.y + frame.h), (canvas.left, top - 15)], GUIDE)
+        canvas.line(
+            [(right, frame.y + frame.h), (canvas.left + cell * len(columns), top - 15)], GUIDE
+        )
+        self._close_up(canvas.left, top, cell, range(1), columns)
+        canvas.y = top + CELL_HEIGHT + 2
+        if not self.is_triton and self.launch.blocks > 1 and reach.space == "global":
+            self._name_blocks(columns, cell)
+
+    def _name_blocks(self, columns: range, width: float) -> None:
+        canvas, x = self.canvas, float(self.canvas.left)
+        blocks = [self._who(0, column)[0] // self.launch.block_lanes for column in columns]
+        for block, run in itertools.groupby(blocks):
+            span, y = len(list(run)) * width, canvas.y
+            names = (block_name(self.launch, block), f"b{_short(block, self.launch.grid)}")
+            name = next((it for it in names if SMALL.width(it) <= span - 2), "")
+            if block >= 0 and name:
+                canvas.line(
+                    [(x + 2, y), (x + 2, y + 3), (x + span - 2, y + 3), (x + span - 2, y)], GUIDE
+                )
+                canvas.text(x + span / 2, y + 11, name, SMALL, "middle")
+            x += span
+        canvas.y += 16
+
+    def _draw_table(self) -> None:
+        canvas, reach = self.canvas, self.reach
+        room = canvas.room if canvas.is_narrow else 290
+        scale = min(room / reach.columns, 190 / reach.rows, 36)
+        w, h = max(reach.columns * scale, 90), max(reach.rows * scale, 60)
+        frame = _Frame(canvas.left, canvas.y + STRAY_BAND * self.before + 2, w, h)
+        self._whole(frame)
+        for y, is_there in ((frame.y - STRAY_BAND, self.before), (frame.y + h, self.after)):
+            if is_there:
+                canvas.box(frame.x, y, w, STRAY_BAND, TROUBLE, "strays")
+        bottom = frame.y + h + STRAY_BAND * self.after
+        limits = self.first // reach.columns, self.last // reach.columns
+        rows = _around(reach.focus[0], 6 if canvas.is_narrow else MOST_ROWS, *limits)
+        gutter = max(SMALL.width(str(row)) for row in rows) + 6
+        x = canvas.left + gutter + (0 if canvas.is_narrow else room + 26)
+        top, width = (bottom + 12 if canvas.is_narrow else canvas.y) + 12, self._cell_width()
+        columns = _around(reach.focus[1], int((canvas.right - x) // width), 0, reach.columns - 1)
+        _, right = self._mark(frame, rows, columns, STRAY_BAND)
+        if not canvas.is_narrow:
+            y = self._place((rows.start + rows.stop) / 2, reach.rows, frame.y, h, STRAY_BAND)
+            middle = top + CELL_HEIGHT * len(rows) / 2
+            canvas.line([(right, y), (frame.x + w + 6, y)], GUIDE)
+            canvas.arrow((frame.x + w + 6, y), (x - gutter - 3, middle), GUIDE)
+        for n, row in enumerate(rows):
+            canvas.text(x - 4, top + (n + 0.5) * CELL_HEIGHT, row, SMALL, "end")
+        self._close_up(x, top, width, rows, columns)
+        canvas.y = max(bottom, top + CELL_HEIGHT * len(rows))
+
+    def _place(self, index: float, count: int, start: float, length: float, band: float) -> float:
+        """What lies outside the array is drawn in a band of its own, and not to scale."""
+        if 0 <= index <= count:
+            return start + index / count * length
+        return start - band if index < 0 else start + length + band
+
+    def _mark(self, frame: _Frame, rows: range, columns: range, band: float) -> tuple[float, float]:
+        reach = self.reach
+        x, right = (
+            self._place(it, reach.columns, frame.x, frame.w, band)
+            for it in (columns.start, columns.stop)
+        )
+        y, bottom = (
+            self._place(it, reach.rows, frame.y, frame.h, band) for it in (rows.start, rows.stop)
+        )
+        self.canvas.box(x, y, max(right - x, 4), max(bottom - y, 4), FRAME)
+        return x, right
+
+    def _whole(self, frame: _Frame) -> None:
+        canvas, reach, patch, lanes = (
+            self.canvas,
+            self.reach,
+            self.reach.overview,
+            self.launch.block_lanes,
+        )
+        dy, dx = frame.h * patch.step[0] / reach.rows, frame.w * patch.step[1] / reach.columns
+
+        def area(top: int, left: int, bottom: int, right: int) -> tuple[float, float, float, float]:
+            w, h = min(right * dx, frame.w) - left * dx, min(bottom * dy, frame.h) - top * dy
+            return frame.x + left * dx, frame.y + top * dy, w, h
+
+        canvas.box(frame.x, frame.y, frame.w, frame.h, Style("wash"))
+        is_sharp = self.is_sharp
+        blocks = patch.lowest // lanes * is_sharp
+        fill = np.where(patch.share % 1, np.clip(np.round(patch.share, 1), 0.2, 0.8), patch.share)
+        rim = np.where(fill % 1, np.arange(len(fill))[:, None], 0)  # these do not join downward
+        labels = []
+        keys = [list(map(tuple, row)) for row in np.dstack([blocks, fill, rim]).tolist()]
+        for place in rectangles(keys):
+            (x, y, w, h), corner = area(*place), place[:2]
+            if share := float(fill[corner]):
+                style = Style(self._tone(int(blocks[corner]) * lanes))
+                canvas.box(x, y + h * (1 - share), w, h * share, style, "partly" * (share < 1))
+                cells = np.s_[place[0] : place[2], place[1] : place[3]]
+                highest = patch.highest[cells][~patch.mixed[cells]].max(initial=0) // lanes
+                text = _short(int(blocks[corner]), self.launch.grid) + "+" * bool(
+                    highest > blocks[corner]
+                )
+                if is_sharp and INSIDE.width(text) + 3 < w and h >= 11:
+                    named = f"{team(self.launch)} {text}"
+                    text = named if INSIDE.width(named) + 8 < w else text
+                    labels.append((x + w / 2, y + h / 2, text))
+        if patch.step == (1, 1) and not self.is_triton:
+            for place in rectangles((patch.lowest == 0).tolist()):
+                if patch.lowest[place[:2]] == 0 and min(area(*place)[2:]) < 11:
+                    canvas.box(*area(*place), WORK, "first")
+        for x, y, text in labels:
+            canvas.text(x, y, text, INSIDE, "middle")
+        canvas.box(frame.x, frame.y, frame.w, frame.h, Style(stroke="rule"))
+
+    def _close_up(self, left: float, top: float, width: float, rows: range, columns: range) -> None:
+        canvas, reach = self.canvas, self.reach
+        for n, column in enumerate(columns):
+            canvas.text(left + (n + 0.5) * width, top - 7, column, SMALL, "middle")
+        cells = []
+        for (m, row), (n, column) in itertools.product(enumerate(rows), enumerate(columns)):
+            thread, text = self._who(row, column)
+            if not (0 <= row < reach.rows and 0 <= column < reach.columns):
+                style, role = TROUBLE, "outside" * (thread != NOBODY)
+            elif thread == NOBODY:
+                style, role = UNUSED, "untouched"
+            elif thread == 0 and not self.is_triton:
+                style, role = WORK, "first"
+            else:
+                style, role = Style(self._tone(thread), "paper"), "touched"
+            if role:
+                cells.append((role, left + n * width, top + m * CELL_HEIGHT, style, text))
+        cells.sort(key=lambda cell: (cell[0] == "outside", cell[3].fill))
+        for role, x, y, style, _ in cells:
+            canvas.box(x, y, width, CELL_HEIGHT, style, role)
+        for _, x, y, style, text in cells:
+            if text:
+                font = INSIDE.but("paper") if style is WORK else INSIDE
+                canvas.text(x + width / 2, y + CELL_HEIGHT / 2, text, font, "middle")
+
+
+# A launch of any size: a panel for each array, and the key to them.
+
+AXES = ("", " (x,y)", " (x,y,z)")
+
+
+def draw_maps(canvas: Canvas, launch: Launch, reaches: Sequence[Reach]) -> None:
+    panels = [Panel(canvas, launch, reach) for reach in reaches]
+    for panel in panels:
+        panel.draw()
+    is_triton = team(launch) == "program"
+    tones = f" (the tone changes with the {team(launch)})" * (launch.blocks > 1)
+    entries = [(Style(TONES[0], "rule", 0.6), "touched" + tones)]
+    entries += [(WORK, "by the very first thread")] * (canvas.count("first") > 0)
+    entries += [(UNUSED, "untouched")] * any(it.touched < it.size for it in reaches)
+    canvas.key(entries + [(TROUBLE, "outside the array")] * any(it.strays for it in reaches))
+    block, thread = AXES[axes_of(launch.grid) - 1], AXES[axes_of(launch.block) - 1]
+    words = f"On the whole array, numbers are blocks{block}. "
+    words += f"In the close-up of the framed part, they are threads{thread}."
+    if all(panel.is_in_full for panel in panels):
+        words = f"The numbers are threads{thread}."
+    if is_triton:
+        words = "Each array is shown whole, and its framed part close up. "
+        words += f"The numbers in it are programs{block}."
+    words += " A + stands for others as well." * any(it.contested for it in reaches)
+    words += " Where it is partly filled, some elements were skipped." * (
+        canvas.count("partly") > 0
+    )
+    words += " What lies outside is not to scale." * (canvas.count("strays") > 0)
+    canvas.paragraph(words, NOTE)

@@ -1,0 +1,190 @@
+"""A drawing as shapes and labels whose colours have names, so that it suits either theme."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from gpulearn.report.terminal import plain
+
+Point = tuple[float, float]
+Anchor = Literal["start", "middle", "end"]
+
+# Light, then dark. Blue is work and orange is trouble, which stay apart for readers who do not
+# tell red from green. Orange never comes alone: it is hatched, dashed or labelled as well.
+COLOURS = {
+    "paper": ("#ffffff", "#1b1f27"),
+    "ink": ("#1c2430", "#e8ecf2"),
+    "faint": ("#556070", "#a6b0be"),
+    "rule": ("#b4bdc9", "#566173"),
+    "wash": ("#f1f3f6", "#252a34"),
+    "blue": ("#1f66b5", "#74b3f5"),
+    "sky": ("#9cc6ee", "#33639a"),
+    "mist": ("#d3e6f8", "#29456a"),
+    "orange": ("#a84a06", "#f7b25c"),
+    "sand": ("#fde6c4", "#4d3717"),
+    "violet": ("#c9b6ea", "#65509b"),
+    "teal": ("#a3dbd3", "#23665f"),
+    "gold": ("#f0d27a", "#7a6118"),
+}
+MARGIN = 14
+
+
+@dataclass(frozen=True)
+class Style:
+    fill: str = ""
+    stroke: str = ""
+    weight: float = 1
+    dashed: bool = False
+    hatched: bool = False
+
+
+WORK = Style("blue")
+UNUSED = Style("wash", "rule", 0.6)
+WASTE = Style("sand", "orange", 0.8, hatched=True)
+TROUBLE = Style("sand", "orange", 1.4, dashed=True)
+THIN = Style(stroke="rule")
+
+
+@dataclass(frozen=True)
+class Shape:
+    """`role` says what it stands for, such as a sector."""
+
+    points: tuple[Point, ...]
+    style: Style
+    closed: bool
+    role: str = ""
+
+
+@dataclass(frozen=True)
+class Font:
+    size: float = 12
+    colour: str = "ink"
+    bold: bool = False
+    mono: bool = False
+
+    def width(self, text: str) -> float:
+        """A little over what Helvetica and its likes take. The reader's font is not known."""
+        return sum(map(self._advance, text)) * self.size
+
+    def _advance(self, letter: str) -> float:
+        if unicodedata.east_asian_width(letter) in "WF":
+            return 1
+        if self.mono:
+            return 0.605
+        narrow, wide = letter in " .,:;'!|()[]ijltfrI/-", letter.isupper() or letter in "mw%…"
+        return (0.31 if narrow else 0.82 if wide else 0.56) * (1.08 if self.bold else 1)
+
+    def cut(self, text: str, room: float) -> str:
+        text = printable(text[:400])
+        if self.width(text) <= room:
+            return text
+        ends = itertools.accumulate(self._advance(letter) * self.size for letter in text)
+        return text[: sum(end <= room - self.width("…") for end in ends)] + "…"
+
+    def wrap(self, text: str, room: float) -> list[str]:
+        lines = [""]
+        for word in printable(text).split():
+            if lines[-1] and self.width(f"{lines[-1]} {word}") > room:
+                lines.append("")
+            lines[-1] = f"{lines[-1]} {self.cut(word, room)}".lstrip()
+        return lines
+
+    def but(self, colour: str) -> Font:
+        return replace(self, colour=colour)
+
+
+BODY, BOLD, TITLE = Font(), Font(bold=True), Font(14, bold=True)
+NOTE, SMALL, CODE = Font(11, "faint"), Font(10, "faint"), Font(11, mono=True)
+
+
+@dataclass(frozen=True)
+class Label:
+    """`y` is the middle of its line."""
+
+    x: float
+    y: float
+    text: str
+    font: Font
+    anchor: Anchor
+
+
+def printable(text: str) -> str:
+    """Without the characters that XML forbids, or that would reorder what follows them."""
+    return plain(text).plain.translate({9: " ", 10: " ", 0xFFFE: "?", 0xFFFF: "?"})
+
+
+class Canvas:
+    """Drawn from the top down: `y` is where the next thing goes, and at the end the height."""
+
+    def __init__(self, width: int) -> None:
+        self.width, self.y = width, float(MARGIN)
+        self.left, self.right, self.room = MARGIN, width - MARGIN, width - 2 * MARGIN
+        self.is_narrow = width < 500
+        self.items: list[Shape | Label] = []
+
+    def count(self, role: str) -> int:
+        return sum(isinstance(it, Shape) and it.role == role for it in self.items)
+
+    def polygon(self, points: Sequence[Point], style: Style, role: str = "") -> None:
+        self.items.append(Shape(tuple(points), style, True, role))
+
+    def line(self, points: Sequence[Point], style: Style = THIN, role: str = "") -> None:
+        self.items.append(Shape(tuple(points), style, False, role))
+
+    def box(self, x: float, y: float, w: float, h: float, style: Style, role: str = "") -> None:
+        self.polygon([(x, y), (x + w, y), (x + w, y + h), (x, y + h)], style, role)
+        if style.hatched:
+            pen, pitch = Style(stroke=style.stroke, weight=0.7), 6
+            for k in range(math.floor((x + y) / pitch) + 1, math.ceil((x + y + w + h) / pitch)):
+                reach = k * pitch - x - y
+                low, high = max(reach - h, 0), min(reach, w)
+                self.line([(x + low, y + reach - low), (x + high, y + reach - high)], pen)
+
+    def dot(self, at: Point, radius: float, style: Style, role: str = "", sides: int = 20) -> None:
+        turns = [2 * math.pi * side / sides for side in range(sides)]
+        points = [(at[0] + radius * math.cos(it), at[1] + radius * math.sin(it)) for it in turns]
+        self.polygon(points, style, role)
+
+    def arrow(self, start: Point, end: Point, style: Style, role: str = "") -> None:
+        length = math.dist(start, end) or 1
+        dx, dy = ((b - a) / length * (4.5 + style.weight) for a, b in zip(start, end, strict=True))
+        x, y = end[0] - dx, end[1] - dy
+        self.line([start, (x, y)], style, role)
+        head = [end, (x - dy / 2, y + dx / 2), (x + dy / 2, y - dx / 2)]
+        self.polygon(head, Style(style.stroke))
+
+    def text(
+        self, x: float, y: float, text: object, font: Font = BODY, anchor: Anchor = "start"
+    ) -> None:
+        """It is cut short, or moved in, so that it stays on the canvas."""
+        text = font.cut(str(text), self.right - x + 8 if anchor == "start" else self.room)
+        if anchor == "middle":
+            half = font.width(text) / 2 + 3
+            x = min(max(x, half), self.width - half)
+        self.items.append(Label(x, y, text, font, anchor))
+
+    def tag(self, x: float, y: float, text: str, font: Font, style: Style | None = None) -> None:
+        """Centred text on a ground of its own, for a place that is busy."""
+        w, h = font.width(text) + 8, font.size + 5
+        self.box(x - w / 2, y - h / 2, w, h, style or Style("paper"))
+        self.text(x, y, text, font, "middle")
+
+    def paragraph(self, text: str, font: Font = BODY) -> None:
+        for line in font.wrap(text, self.room):
+            self.text(self.left, self.y + font.size * 0.7, line, font)
+            self.y += font.size * 1.4
+
+    def key(self, entries: Sequence[tuple[Style, str]]) -> None:
+        x, self.y = float(self.left), self.y + 6
+        for style, words in entries:
+            if x > self.left and x + 18 + NOTE.width(words) > self.right:
+                x, self.y = self.left, self.y + 18
+            self.box(x, self.y + 2, 13, 13, style)
+            self.text(x + 18, self.y + 9, words, NOTE)
+            x += 32 + NOTE.width(words)
+        self.y += 20

@@ -1,0 +1,317 @@
+"""Draws a warp's lanes through its branches, with loops folded."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gpulearn.emulator.lanes import Indices, Mask
+from gpulearn.emulator.launch import WARP, Kernel
+from gpulearn.findings import Location
+from gpulearn.profiler.traces import Path, Stretch
+from gpulearn.report.figures.canvas import CODE, NOTE, SMALL, WORK, Canvas, Style
+from gpulearn.report.figures.labels import capital, figure, listed, spans, warp_name
+from gpulearn.report.figures.picture import NothingToDrawError, Picture
+from gpulearn.sanitizer.inspection import LaunchReport
+
+# Turns a warp's path into rows of source lines, with its loops folded.
+
+ROWS_FOR_A_LOOP = 16
+
+
+@dataclass
+class Band:
+    """Lines that the same lanes ran: the warp `runs` times, and each lane `by_lane` times.
+
+    `live` lanes had work to come when it was first reached.
+    """
+
+    lines: list[Location | None]
+    instructions: int  # in one run
+    runs: int
+    by_lane: Indices
+    live: Mask
+
+    @property
+    def has_idlers(self) -> bool:
+        return bool((self.by_lane[self.live] < self.runs).any())
+
+
+@dataclass(frozen=True)
+class Section:
+    """Code outside any loop, or some `turns` of a loop that took `of` in all."""
+
+    bands: list[Band]
+    turns: range = range(0)
+    of: int = 0
+    are_alike: bool = True
+
+
+def fold(path: Path) -> list[Section]:
+    lanes = (path.masks[:, None] >> np.arange(WARP) & 1).astype(np.int64)
+    live = np.maximum.accumulate(lanes[::-1])[::-1] > 0
+    if not path.is_whole:
+        live[:] = live[0]
+    steps = _Steps(path, lanes, live)
+    last = {stretch: step for step, stretch in enumerate(path.stretches)}
+    sections, straight, start = [], 0, 0
+    while start < len(lanes):
+        end, step = last[path.stretches[start]], start
+        while step < end:  # a loop lasts until nothing in it comes again
+            step += 1
+            end = max(end, last[path.stretches[step]])
+        if end > start:
+            sections += [Section(steps.summed(straight, start)), *steps.loop(start, end + 1)]
+            straight = end + 1
+        start = end + 1
+    sections.append(Section(steps.summed(straight, start)))
+    return [section for section in sections if section.bands]
+
+
+@dataclass(frozen=True)
+class _Steps:
+    path: Path
+    lanes: Indices
+    live: Mask
+
+    @cached_property
+    def deeds(self) -> frozenset[Location | None]:
+        return frozenset().union(*(it.deeds for it in set(self.path.stretches)))
+
+    @cached_property
+    def homes(self) -> dict[Location | None, Stretch]:
+        """Where each line first comes."""
+        in_order = list(dict.fromkeys(self.path.stretches))
+        return {line: it for it in reversed(in_order) for line in it.lines}
+
+    def summed(self, start: int, stop: int) -> list[Band]:
+        """A band for each stretch, however often it came. Like neighbours are joined."""
+        order: list[Stretch] = []
+        steps: dict[Stretch, list[int]] = {}
+        for step in range(start, stop):
+            if (stretch := self.path.stretches[step]) not in steps:
+                after = order.index(self.path.stretches[step - 1]) + 1 if order else 0
+                order.insert(after, stretch)
+            steps.setdefault(stretch, []).append(step)
+        bands = []
+        for _, alike in itertools.groupby(
+            order, lambda it: (len(steps[it]), self.lanes[steps[it]].sum(axis=0).tolist())
+        ):
+            stretches = list(alike)
+            own, count = steps[stretches[0]], sum(it.instructions for it in stretches)
+            by_lane = self.lanes[own].sum(axis=0)
+            bands.append(Band(self._lines(stretches), count, len(own), by_lane, self.live[own[0]]))
+        return bands
+
+    def _lines(self, stretches: list[Stretch]) -> list[Location | None]:
+        """Leaves out the lines that the compiler only prepared for, or came back to, here."""
+        has_deeds = any(it.deeds for it in stretches)
+        lines = [
+            line
+            for it in stretches
+            for line in it.lines
+            if line in it.deeds
+            or (line not in self.deeds and (self.homes[line] is it or not has_deeds))
+        ]
+        return list(dict.fromkeys(lines))
+
+    def loop(self, start: int, stop: int) -> list[Section]:
+        """Like turns are shown once. If that leaves too many, the later ones are summed."""
+        stretches, masks = self.path.stretches, self.path.masks
+        edges = [step for step in range(start, stop) if stretches[step] is stretches[start]]
+        total, edges = len(edges), [*edges, stop]
+
+        def content(turn: int) -> object:
+            steps = slice(edges[turn], edges[turn + 1])
+            return stretches[steps], masks[steps].tobytes()
+
+        def section(first: int, last: int, are_alike: bool = True) -> Section:
+            bands = self.summed(edges[first], edges[last + 1])
+            return Section(bands, range(first + 1, last + 2), total, are_alike)
+
+        groups = [list(turns) for _, turns in itertools.groupby(range(total), content)]
+        rows = sum(len(band.lines) for band in self.summed(start, stop)) + 1
+        room = max(ROWS_FOR_A_LOOP // rows, 2)
+        shown = groups if len(groups) <= room else groups[: room - 1]
+        sections = [section(turns[0], turns[-1]) for turns in shown]
+        if shown is not groups:
+            sections.append(section(shown[-1][-1] + 1, total - 1, are_alike=False))
+        return sections
+
+
+# A warp's lanes through a branch: source lines down, in the order run, and 32 lanes across.
+
+MOST_ROWS = 40
+WAITING, GONE = Style("sand", "orange", 0.6), Style("wash")
+
+
+@dataclass(frozen=True)
+class _Row:
+    section: Section
+    band: Band
+    place: Location | None
+    more: int = 0  # lines of the band that this row stands for, in place of `place`
+
+
+def lanes_of(report: LaunchReport, line: int | None = None, warp: int | None = None) -> Picture:
+    """The warp that lost most to a branch, or to the one at `line`, or the warp of that number."""
+    launch, path = report.launch, _chosen(report, line, warp)
+    sections = fold(path)
+    return Picture(
+        f"{capital(warp_name(launch, path.warp))}, lane by lane, in {launch.kernel.name}",
+        _caption(report, path, sections),
+        "Source lines run down, in the order that the warp ran them, and its 32 lanes run across. "
+        "A filled cell is a lane at work, and a crossed cell one that waits.",
+        lambda canvas: _draw(canvas, launch.kernel, sections, line),
+    )
+
+
+def _chosen(report: LaunchReport, line: int | None, warp: int | None) -> Path:
+    paths, name = report.trace.paths, report.launch.kernel.name
+    if not paths:
+        raise NothingToDrawError(f"No warp was traced in {name}.")
+    if warp is not None:
+        kept = spans([it.warp for it in paths])
+        if not (paths := [it for it in paths if it.warp == warp]):
+            raise NothingToDrawError(f"Warp {warp} of {name} was not traced. These were: {kept}.")
+    if line is not None:
+        known = sorted({at.line for it in paths for at in it.splits if at})
+        if not (paths := [it for it in paths if line in (at and at.line for at in it.splits)]):
+            others = f" Lines with a split: {listed(known, 12)}." if known else ""
+            raise NothingToDrawError(f"No traced warp of {name} splits at line {line}.{others}")
+    return max(paths, key=lambda it: (it.idle, bool(it.splits)))
+
+
+def instruction_counts(sections: list[Section]) -> tuple[int, int]:
+    """What the warp ran, and what its lanes ran between them."""
+    bands = [(band, band.instructions) for section in sections for band in section.bands]
+    return sum(it.runs * n for it, n in bands), sum(int(it.by_lane.sum()) * n for it, n in bands)
+
+
+def _caption(report: LaunchReport, path: Path, sections: list[Section]) -> str:
+    by_warp, by_lanes = instruction_counts(sections)
+    run = f"its {'' if path.is_whole else 'first '}{by_warp:,} instructions"
+    if path.splits:
+        numbers = sorted({at.line for at in path.splits if at})
+        where = f" at line{'s' * (len(numbers) > 1)} {listed(numbers)}" if numbers else ""
+        return (
+            f"The warp splits{where}, and a lane that does not take a line sits it out. "
+            f"Over {run}, {figure(by_lanes / by_warp)} of the 32 lanes are at work on average."
+        )
+    together = f"The warp's {by_lanes // by_warp} lanes stay together through {run}."
+    if report.counters["divergent_branches"]:
+        return together
+    return (
+        f"{together} No warp of this launch splits: either its lanes agree at every branch, or the "
+        "compiler has turned a short if into a choice between values."
+    )
+
+
+def _rows(sections: list[Section], line: int | None) -> tuple[list[_Row], int, int]:
+    """The rows to draw, and how many were left out before and after them."""
+    rows: list[_Row] = []
+    for most in (MOST_ROWS, 5, 3, 2):
+        rows = []
+        for section in sections:
+            for band in section.bands:
+                every = [_Row(section, band, place) for place in band.lines]
+                if (spare := len(every) - most) > 0:  # the last line is the one that branches
+                    every[most - 2 : -1] = [replace(every[0], more=spare + 1)]
+                rows += every
+        if len(rows) <= MOST_ROWS * 3 // 4:
+            break
+    rows = rows or [_Row(sections[0], sections[0].bands[0], None)]
+    named = [n for n, row in enumerate(rows) if row.place and row.place.line == line]
+    wanted = named or [n for n, row in enumerate(rows) if row.band.has_idlers] or [0]
+    start = max(min(wanted[0] - 4, len(rows) - MOST_ROWS), 0)
+    return rows[start : start + MOST_ROWS], start, max(len(rows) - start - MOST_ROWS, 0)
+
+
+def _indent(kernel: Kernel, place: Location | None) -> int:
+    for source in kernel.sources:
+        if place and (text := source.written_at(place)) is not None:
+            return len(text.expandtabs(4)) - len(text.expandtabs(4).lstrip())
+    return 0
+
+
+def _heading(section: Section) -> str:
+    turns = section.turns
+    if len(turns) == 1:
+        return f"loop, turn {turns[0]:,} of {section.of:,}"
+    which = (
+        f"turns {turns[0]:,} to {turns[-1]:,}"
+        if len(turns) < section.of
+        else f"{section.of:,} turns"
+    )
+    return f"loop, {which}, {'all alike' if section.are_alike else 'summed'}"
+
+
+def _draw(canvas: Canvas, kernel: Kernel, sections: list[Section], line: int | None) -> None:
+    rows, before, after = _rows(sections, line)
+    pitch = 9 if canvas.is_narrow else 10.5
+    left = canvas.right - 36 - WARP * pitch
+    indents = [_indent(kernel, row.place) for row in rows]
+    least = sorted(indents)[min(1, len(indents) - 1)]  # the kernel's own `def` need not count
+    for lane in (0, 8, 16, 24, 31):
+        canvas.text(left + (lane + 0.45) * pitch, canvas.y + 6, lane, SMALL, "middle")
+    canvas.text(canvas.right, canvas.y + 6, "runs", SMALL, "end")
+    if not canvas.is_narrow:
+        canvas.text(left - 8, canvas.y + 6, "lane", SMALL, "end")
+    canvas.y += 15
+    if before:
+        canvas.paragraph(f"… {before:,} rows come before these", NOTE)
+    section = None
+    for row, indent in zip(rows, indents, strict=True):
+        canvas.y += 5 * (row.section is not section)
+        top = canvas.y
+        if row.section is not section and row.section.turns:
+            canvas.text(canvas.left + 8, top + 7, _heading(row.section), NOTE.but("blue"))
+            canvas.y += 16
+        section = row.section
+        _draw_source(canvas, row, min(max(indent - least, 0), 24), left)
+        _draw_cells(canvas, row.band, left, pitch)
+        canvas.y += 21 if canvas.is_narrow else 17
+        if section.turns:
+            canvas.line([(canvas.left + 1, top), (canvas.left + 1, canvas.y)], Style("", "blue", 2))
+    if after:
+        canvas.paragraph(f"… and {after:,} more rows", NOTE)
+    entries = [(WORK, "at work")]
+    entries += [(replace(WAITING, hatched=True), "waits")] * (canvas.count("waiting") > 0)
+    canvas.key(entries + [(GONE, "has finished")] * (canvas.count("gone") > 0))
+    notes = ["A cell that is partly filled worked in that share of the runs."] * (
+        canvas.count("partly") > 0
+    )
+    packs = ", and may pack several turns of a loop into one" * any(it.section.turns for it in rows)
+    notes.append(f"This is the compiled code: the compiler moves work between lines{packs}.")
+    canvas.paragraph(" ".join(notes), NOTE)
+
+
+def _draw_source(canvas: Canvas, row: _Row, indent: int, cells_left: float) -> None:
+    y, x = canvas.y + 8, canvas.left + 38 + indent * 2.5
+    room = (canvas.right if canvas.is_narrow else cells_left - 8) - x
+    if row.more:
+        canvas.text(x, y, f"… {row.more} lines", NOTE)
+    elif row.place:
+        canvas.text(canvas.left + 31, y, row.place.line, CODE.but("faint"), "end")
+        canvas.text(x, y, CODE.cut(row.place.text, room), CODE)
+    else:
+        canvas.text(x, y, "(no line information)", NOTE)
+    canvas.y += 15 * canvas.is_narrow
+
+
+def _draw_cells(canvas: Canvas, band: Band, left: float, pitch: float) -> None:
+    y, w, h = canvas.y + 1, pitch - 1.5, 14
+    xs, shares = left + pitch * np.arange(WARP), band.by_lane / band.runs
+    for x in xs[~band.live]:
+        canvas.box(x, y, w, h, GONE, "gone")
+    for x in xs[band.live & (shares < 1)]:
+        canvas.box(x, y, w, h, WAITING, "waiting")
+    for x in xs[band.live & (shares == 0)]:
+        canvas.line([(x, y + h), (x + w, y)], Style(stroke="orange", weight=0.7))
+    for x, share in zip(xs[shares > 0], shares[shares > 0], strict=True):
+        filled = h if share == 1 else min(max(h * share, 1), h - 1.5)
+        canvas.box(x, y + h - filled, w, filled, WORK, "working" if share == 1 else "partly")
+    canvas.text(canvas.right, y + h / 2, f"{band.runs:,}", SMALL, "end")

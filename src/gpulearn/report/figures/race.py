@@ -1,0 +1,180 @@
+"""A race on the barrier timeline: two threads, their accesses, and the order that is missing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpulearn.emulator.events import VERBS
+from gpulearn.emulator.launch import Launch
+from gpulearn.findings import Finding
+from gpulearn.report.figures.canvas import BOLD, CODE, NOTE, Canvas, Font, Style
+from gpulearn.report.figures.labels import capital, line_name, listed, team
+from gpulearn.report.figures.picture import NothingToDrawError, Picture
+from gpulearn.sanitizer.inspection import LaunchReport
+from gpulearn.sanitizer.racecheck.messages import Party, Passage, Race
+
+BAR_HEIGHT, STEP = 18, 14
+BARRIER, LIFE = Style("ink"), Style(stroke="faint", weight=1.5)
+MISSING = Style(stroke="orange", weight=2, dashed=True)
+
+
+def race_behind(report: LaunchReport, finding: Finding) -> Race | None:
+    return next((it for it in report.races if it.finding.cause == finding.cause), None)
+
+
+def race_of(report: LaunchReport, line: int | None = None, array: str | None = None) -> Picture:
+    """The first race that is an error, or the first on `line` or in `array`."""
+    findings = sorted(report.findings, key=lambda it: it.severity != "error")
+    races = [found for it in findings if (found := race_behind(report, it))]
+    name = report.launch.kernel.name
+    if not races:
+        raise NothingToDrawError(f"No race was found in {name}.")
+    for found in races:
+        is_there = line is None or any(at.line == line for at in found.finding.locations)
+        if is_there and (array is None or array in found.element.replace("[", " ").split()):
+            return race_picture(report.launch, found)
+    lines = listed(sorted(at.line for it in races for at in it.finding.locations), 12)
+    places = listed(it.element for it in races)
+    raise NothingToDrawError(
+        f"{name} has no such race. Its races are at {places}, on lines {lines}."
+    )
+
+
+def race_picture(launch: Launch, found: Race) -> Picture:
+    scene = _Scene(launch, found)
+    return Picture(
+        f"A race for {found.element}, in {launch.kernel.name}",
+        scene.caption(),
+        "Two threads run down the page side by side. Each has one access, and barriers are bars "
+        "across the threads that they hold. No bar lies across both between the two accesses.",
+        scene.draw,
+    )
+
+
+@dataclass(frozen=True)
+class _Scene:
+    launch: Launch
+    race: Race
+
+    def _block(self, party: Party) -> int:
+        return party.thread // self.launch.block_lanes
+
+    @property
+    def _are_apart(self) -> bool:
+        return self._block(self.race.first) != self._block(self.race.second)
+
+    @property
+    def _is_copy(self) -> bool:
+        return self.race.first.transfer.asynchronous and not self._are_apart
+
+    def _verb(self, party: Party) -> str:
+        return "starts a copy to" if party.transfer.asynchronous else VERBS[party.transfer.kind]
+
+    def caption(self) -> str:
+        race, describe = self.race, self.launch.describe
+        first, second = race.first, race.second
+        names = [describe(it.thread).partition(", thread") for it in (first, second)]
+        one, other = (f"thread{it[2]}" + f" of {it[0]}" * self._are_apart for it in names)
+        one = one if self._are_apart else f"in {names[0][0]}, {one}"
+        other = "the same thread" if first.thread == second.thread else other
+        deeds = (
+            f"{capital(one)} {self._verb(first)} {race.element} at "
+            f"{line_name(first.transfer.site.location)}, and {other} {self._verb(second)} it at "
+            f"{line_name(second.transfer.site.location)}."
+        )
+        if self._is_copy:
+            return f"{deeds} Only a wait for the copy, and then a barrier, would put them in order."
+        if race.finding.severity == "advice":
+            return f"{deeds} Either may come first, but both store the same value."
+        if self._are_apart:
+            return (
+                f"{deeds} No barrier reaches across {team(self.launch)}s, so either may come first."
+            )
+        return f"{deeds} No barrier lies between the two, so either may come first."
+
+    def _passages(self, party: Party, after: float, before: float) -> list[Passage]:
+        own = (it for it in self.race.barriers if it.block == self._block(party))
+        return sorted((it for it in own if after < it.time < before), key=lambda it: it.time)
+
+    def draw(self, canvas: Canvas) -> None:
+        parties, gutter = (self.race.first, self.race.second), 22
+        width = (canvas.room - gutter - 14) / 2
+        lefts = (canvas.left + gutter, canvas.right - width)
+        for party, x in zip(parties, lefts, strict=True):
+            block, _, thread = self.launch.describe(party.thread).partition(", thread")
+            canvas.text(x + width / 2, canvas.y + 8, f"thread{thread}", BOLD, "middle")
+            canvas.text(x + width / 2, canvas.y + 23, block, NOTE, "middle")
+        top, behind = canvas.y + 34, len(canvas.items)
+        canvas.y = top + STEP
+        first, second = (it.time for it in parties)
+        end = float("inf")
+        self._barriers(canvas, lefts, width, [(0, it.time) for it in parties], slice(-1, None))
+        opens = canvas.y - STEP
+        self._card(canvas, parties[0], lefts[0], width)
+        if not self._are_apart:
+            self._barriers(canvas, lefts, width, [(first, second)] * 2, slice(2))
+        self._gap(canvas, lefts, width)
+        self._card(canvas, parties[1], lefts[1], width)
+        closes = canvas.y
+        after = [(it.time if self._are_apart else second, end) for it in parties]
+        self._barriers(canvas, lefts, width, after, slice(1))
+        front, canvas.items = canvas.items[behind:], canvas.items[:behind]
+        if not self._are_apart:
+            canvas.box(lefts[0], opens, canvas.right - lefts[0], closes - opens, Style("wash"))
+        for x in lefts:
+            canvas.line([(x + width / 2, top), (x + width / 2, canvas.y)], LIFE)
+        canvas.arrow((canvas.left + 6, top + 4), (canvas.left + 6, canvas.y), Style(stroke="rule"))
+        canvas.text(canvas.left - 4, top - 6, "time", NOTE)
+        canvas.items += front
+        canvas.y += 8
+        note = "This is the order that the emulator took. A GPU may take the other."
+        if not self._are_apart and not self._is_copy:
+            note = f"In the shaded stretch each thread goes at its own pace. {note}"
+        canvas.paragraph(note, NOTE)
+
+    def _barriers(
+        self,
+        canvas: Canvas,
+        lefts: tuple[float, float],
+        width: float,
+        times: Sequence[tuple[float, float]],
+        which: slice,
+    ) -> None:
+        """A block's barrier holds both threads. Threads of two blocks each have their own."""
+        parties, top = (self.race.first, self.race.second), canvas.y
+        width = width if self._are_apart else canvas.right - lefts[0]
+        for side in range(2 if self._are_apart else 1):
+            x, y = lefts[side], top
+            for passage in self._passages(parties[side], *times[side])[which]:
+                place, font = passage.site.location, Font(11, "paper", bold=True)
+                canvas.box(x, y, width, BAR_HEIGHT, BARRIER, "barrier")
+                words = f"barrier, line {place.line}" if place else "barrier"
+                canvas.text(x + width / 2, y + BAR_HEIGHT / 2, words, font, "middle")
+                y += BAR_HEIGHT + STEP
+            canvas.y = max(canvas.y, y)
+
+    def _card(self, canvas: Canvas, party: Party, x: float, width: float) -> None:
+        place, is_read = party.transfer.site.location, party.transfer.kind == "read"
+        deed = BOLD.wrap(f"{self._verb(party)} {self.race.element}", width - 28)
+        source = f"line {place.line}: {place.text}" if place else "(no line information)"
+        rows = [(it, BOLD) for it in deed[:2]] + [
+            (it, CODE) for it in CODE.wrap(source, width - 28)[:3]
+        ]
+        height = 12 + 16 * len(rows)
+        style = Style("mist", "blue", 1.2) if is_read else Style("sky", "blue", 2.4)
+        canvas.box(x + 6, canvas.y, width - 12, height, style, "access")
+        for n, (text, font) in enumerate(rows):
+            canvas.text(x + 14, canvas.y + 14 + 16 * n, text, font)
+        canvas.y += height + STEP
+
+    def _gap(self, canvas: Canvas, lefts: tuple[float, float], width: float) -> None:
+        y, words = canvas.y + 10, "no barrier here"
+        if self._are_apart:
+            words = f"no barrier can hold two {team(self.launch)}s"
+        elif self._is_copy:
+            words = "no wait and barrier here"
+        canvas.line([(lefts[0], y), (canvas.right, y)], MISSING, "missing")
+        ground = Style("sand", "orange")
+        canvas.tag((lefts[0] + canvas.right) / 2, y, words, BOLD.but("orange"), ground)
+        canvas.y += 20 + STEP

@@ -1,0 +1,59 @@
+"""Which pictures are worth showing: the one that explains a finding, and those of a launch."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+
+from gpulearn.findings import Finding
+from gpulearn.profiler.coverage import is_amiss
+from gpulearn.report.figures.divergence import lanes_of
+from gpulearn.report.figures.picture import NothingToDrawError, Picture
+from gpulearn.report.figures.race import race_behind, race_picture
+from gpulearn.report.figures.requests import banks_of, choose, sectors_of
+from gpulearn.report.figures.threads import threads_of
+from gpulearn.sanitizer.inspection import LaunchReport
+
+Drawer = Callable[[], Picture]
+_REQUESTS = {"uncoalesced": ("global", sectors_of), "bank-conflict": ("shared", banks_of)}
+
+
+def for_finding(report: LaunchReport, finding: Finding) -> Picture:
+    if race := race_behind(report, finding):
+        return race_picture(report.launch, race)
+    for place in finding.locations:
+        with contextlib.suppress(NothingToDrawError):
+            if finding.kind == "divergence":
+                return lanes_of(report, place.line)
+            if finding.kind in _REQUESTS:
+                space, draw = _REQUESTS[finding.kind]
+                request = choose(report, space, place.line, None, None)
+                if request.cost > request.fewest:  # or the samples missed what the counts saw
+                    return draw(report, place.line)
+    if finding.kind == "divergent-barrier" and _has_split(report):
+        return lanes_of(report)
+    if array := _array_at_fault(report, finding):
+        return threads_of(report, array)
+    raise NothingToDrawError(f"No picture explains this {finding.kind}.")
+
+
+def _array_at_fault(report: LaunchReport, finding: Finding) -> str | None:
+    """Only if its picture shows the fault: that of a shared array has just one block."""
+    words = finding.message.replace("[", " ").replace(",", " ").split()
+    named = [it for it in report.trace.reaches if set(it.names) & set(words)]
+    is_overrun = {"out-of-bounds": True, "uninitialized-read": False}.get(finding.kind)
+    faulty = (it for it in named if is_amiss(it, named) and bool(it.strays) is is_overrun)
+    return next((it.names[0] for it in faulty), None)
+
+
+def _has_split(report: LaunchReport) -> bool:
+    return any(path.splits for path in report.trace.paths)
+
+
+def for_launch(report: LaunchReport) -> list[Drawer]:
+    """Triton's compiler, and not its user, decides what lies in which bank."""
+    drawers: list[Callable[[LaunchReport], Picture]] = [threads_of, sectors_of]
+    drawers += [banks_of] if report.launch.kernel.is_users("shared") else []
+    drawers += [lanes_of] if _has_split(report) else []
+    return [functools.partial(draw, report) for draw in drawers]

@@ -1,0 +1,247 @@
+"""Draws which thread accessed which element."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpulearn.emulator.launch import Launch
+from gpulearn.profiler.coverage import Reach, is_amiss
+from gpulearn.profiler.traces import are_all
+from gpulearn.report.figures.array_panels import PARTICIPLES, TONES, draw_maps
+from gpulearn.report.figures.canvas import BODY, BOLD, NOTE, TROUBLE, UNUSED, Canvas, Font, Style
+from gpulearn.report.figures.labels import axes_of, block_name, capital, listed, team
+from gpulearn.report.figures.picture import NothingToDrawError, Picture
+from gpulearn.report.profiles import plural, shape_words
+from gpulearn.sanitizer.inspection import LaunchReport
+
+# A small launch in one dimension: a row of threads, with arrows from and to their elements.
+
+MOST_THREADS, MOST_ARROWS = 40, 128
+SMALLEST_CELL, LARGEST_CELL, GAP = 17, 42, 46
+Links = frozenset[tuple[int, int]]  # of a thread, counting through the grid, and an element
+
+
+@dataclass(frozen=True)
+class Arrows:
+    """The arrays of one side share their arrows, so threads must use them alike."""
+
+    launch: Launch
+    reads: Sequence[Reach]
+    writes: Sequence[Reach]
+    inward: Links
+    outward: Links
+
+    @classmethod
+    def of(cls, report: LaunchReport, reaches: Sequence[Reach]) -> Arrows | None:
+        launch = report.launch
+        is_flat = axes_of(launch.grid) == axes_of(launch.block) == 1 and team(launch) == "block"
+        is_small = launch.blocks * launch.block_threads <= MOST_THREADS and are_all(report.touches)
+        if not (
+            is_flat and is_small and all(it.is_plain and it.space == "global" for it in reaches)
+        ):
+            return None
+        reads = [it for it in reaches if it.kind == "read"]
+        writes = [it for it in reaches if it.kind != "read"]
+        sides = [{_links(report, it) for it in side} or {frozenset()} for side in (reads, writes)]
+        if any(len(side) > 1 or len(min(side)) > MOST_ARROWS for side in sides):
+            return None
+        return cls(launch, reads, writes, *map(min, sides))
+
+    @property
+    def _columns(self) -> range:
+        ends = [element for _, element in self.inward | self.outward]
+        ends += [0, self.launch.blocks * self.launch.block_threads - 1]
+        ends += [it.size - 1 for it in (*self.reads, *self.writes)]
+        return range(min(ends), max(ends) + 1)
+
+    def _gutter(self, canvas: Canvas) -> float:
+        return 72 if canvas.is_narrow else 92
+
+    def fits(self, canvas: Canvas) -> bool:
+        return len(self._columns) * SMALLEST_CELL <= canvas.room - self._gutter(canvas)
+
+    def draw(self, canvas: Canvas) -> None:
+        columns, gutter = self._columns, self._gutter(canvas)
+        cell = min((canvas.room - gutter) // len(columns), LARGEST_CELL)
+        rows = _Rows(canvas, self.launch, canvas.left + gutter - columns.start * cell, cell)
+        canvas.y += 4
+        for reach in self.reads:
+            rows.array(reach, self.inward)
+        if self.reads:
+            rows.arrows([(element, thread) for thread, element in self.inward], self.reads, 0)
+        rows.threads({thread for thread, _ in self.inward | self.outward})
+        if self.writes:
+            rows.arrows(list(self.outward), self.writes, 1)
+        for reach in self.writes:
+            rows.array(reach, self.outward)
+        entries = [(Style(TONES[0], "rule"), "at work, or touched"), (UNUSED, "idle, or untouched")]
+        has_strays = any(it.strays for it in (*self.reads, *self.writes))
+        canvas.y += 4
+        canvas.key(entries + [(TROUBLE, "outside the array")] * has_strays)
+
+
+def _links(report: LaunchReport, reach: Reach) -> Links:
+    lanes, size = report.launch.block_lanes, report.launch.block_threads
+    return frozenset(
+        (thread // lanes * size + thread % lanes, element)
+        for touch in report.touches
+        if touch.kind == reach.kind and touch.array in reach.names
+        for thread, element in zip(touch.threads.tolist(), touch.elements.tolist(), strict=True)
+    )
+
+
+@dataclass
+class _Rows:
+    canvas: Canvas
+    launch: Launch
+    origin: float
+    cell: float
+    height: int = 28
+
+    def _cell(self, column: int, y: float, text: int, style: Style, role: str) -> None:
+        x, font = self.origin + column * self.cell, Font(12 if self.cell > 22 else 10)
+        self.canvas.box(x, y, self.cell, self.height, style, role)
+        font = font.but("faint") if style is UNUSED else font
+        self.canvas.text(x + self.cell / 2, y + self.height / 2, text, font, "middle")
+
+    def _tone(self, thread: int) -> Style:
+        return Style(TONES[thread // self.launch.block_threads % 2], "paper")
+
+    def array(self, reach: Reach, links: Links) -> None:
+        canvas, firsts = self.canvas, {at: thread for thread, at in sorted(links, reverse=True)}
+        room = self.origin + min([0, *firsts]) * self.cell - canvas.left - 6
+        canvas.text(canvas.left, canvas.y + 7, BOLD.cut(reach.names[0], room), BOLD)
+        canvas.text(canvas.left, canvas.y + 21, PARTICIPLES[reach.kind], NOTE)
+        for element in range(reach.size):
+            if element in firsts:
+                self._cell(element, canvas.y, element, self._tone(firsts[element]), "touched")
+            else:
+                self._cell(element, canvas.y, element, UNUSED, "untouched")
+        for element in sorted(firsts.keys() - range(reach.size)):
+            self._cell(element, canvas.y, element, TROUBLE, "outside")
+        canvas.y += self.height + 3
+
+    def threads(self, busy: set[int]) -> None:
+        canvas, size = self.canvas, self.launch.block_threads
+        top, width = canvas.y + 17, size * self.cell
+        canvas.text(canvas.left, top + self.height / 2, "threadIdx.x", BODY)
+        for thread in range(self.launch.blocks * size):
+            style = self._tone(thread) if thread in busy else UNUSED
+            self._cell(thread, top, thread % size, style, "thread")
+        is_roomy = width >= NOTE.width(f"block {self.launch.blocks}") + 4
+        if not is_roomy:
+            canvas.text(canvas.left, canvas.y + 9, "block", BODY)
+        for block in range(self.launch.blocks):
+            x, name = self.origin + block * width, f"block {block}" if is_roomy else block
+            canvas.box(x, canvas.y, width, self.height + 17, Style(stroke="ink", weight=2))
+            canvas.text(x + width / 2, canvas.y + 9, name, NOTE.but("ink"), "middle")
+        canvas.y = top + self.height + 3
+
+    def arrows(self, pairs: list[tuple[int, int]], arrays: Sequence[Reach], side: int) -> None:
+        """Each pair is a column above and one below. `side` says which of them is the element."""
+        top, size = self.canvas.y - 2, min(it.size for it in arrays)
+        for pair in sorted(pairs):
+            is_inside = 0 <= pair[side] < size
+            style = Style(stroke="faint") if is_inside else Style("", "orange", 1.4, dashed=True)
+            above, below = (self.origin + (column + 0.5) * self.cell for column in pair)
+            self.canvas.arrow((above, top), (below, top + GAP), style, "access")
+        self.canvas.y += GAP - 1
+
+
+# Which thread touched which element: chooses the arrays and the form, and sums them up.
+
+MOST_PANELS = 4
+
+
+def threads_of(report: LaunchReport, array: str | None = None) -> Picture:
+    """Every global array, or the one named `array`, which may be in shared memory."""
+    launch, reaches = report.launch, _chosen(report, array)
+    arrows = Arrows.of(report, reaches)
+
+    def draw(canvas: Canvas) -> None:
+        if arrows and arrows.fits(canvas):
+            arrows.draw(canvas)
+        else:
+            draw_maps(canvas, launch, reaches)
+
+    who = "program" if team(launch) == "program" else "thread"
+    others = [it for it in report.trace.reaches if it.space == "global" and not array]
+    unshown = [it.names[0] for it in others if all(it is not shown for shown in reaches)]
+    scene = _scene(launch, reaches) + (f" (not drawn: {listed(unshown)})" if unshown else "")
+    scene += ", until the launch stopped" if report.stopped else ""
+    return Picture(
+        f"Which {who} touched which element, in {launch.kernel.name}",
+        f"{scene}. {_lesson(who, min(reaches, key=_interest), reaches)}",
+        f"Each array is drawn as its elements, marked with the {who}s that reached them.",
+        draw,
+    )
+
+
+def _interest(reach: Reach) -> tuple[bool, ...]:
+    is_read = reach.kind == "read"
+    return not reach.strays, is_read, reach.touched == reach.size, not reach.contested
+
+
+def _chosen(report: LaunchReport, array: str | None) -> list[Reach]:
+    known, name = report.trace.reaches, report.launch.kernel.name
+    if array:
+        found = [it for it in known if array in it.names]
+    else:
+        found = [it for it in known if it.space == "global" or it.strays] or known
+    if not known:
+        raise NothingToDrawError(f"No access to an array was traced in {name}.")
+    if not found:
+        names = listed((it for reach in known for it in reach.names), 12)
+        raise NothingToDrawError(f"{name} touched no array named {array!r}. It touched {names}.")
+    best = sorted(range(len(found)), key=lambda n: _interest(found[n]))[:MOST_PANELS]
+    order = {it.name: position for position, it in enumerate(report.launch.arrays)}
+    return sorted(
+        (found[n] for n in best),
+        key=lambda it: (it.kind != "read", order.get(it.names[0], len(order)), it.names, it.kind),
+    )
+
+
+def _scene(launch: Launch, reaches: Sequence[Reach]) -> str:
+    is_shared = all(it.space == "shared" for it in reaches)
+    is_one = launch.blocks == 1 or is_shared
+    verbs = {"read": "read{} from", "write": "write{} to", "atomic": "update{}"}
+    deeds = [
+        f"{verb.format('s' * is_one)} {listed(names)}"
+        for kind, verb in verbs.items()
+        if (names := [it.names[0] for it in reaches if it.kind == kind])
+    ]
+    actors = block_name(launch, reaches[0].block) if is_shared else shape_words(launch)
+    if team(launch) == "program":
+        actors = actors.partition(" of ")[0]
+    needs_comma = len(deeds) > 2 or " and " in "".join(deeds)
+    joined = ", ".join(deeds[:-1]) + (", and " if needs_comma else " and ") * (len(deeds) > 1)
+    return f"{capital(actors)} {joined}{deeds[-1]}"
+
+
+def _lesson(who: str, reach: Reach, others: Sequence[Reach]) -> str:
+    name, done = reach.names[0], PARTICIPLES[reach.kind]
+    if reach.strays:
+        low, high = reach.stray_span
+        noun = {"atomic": "update"}.get(reach.kind, reach.kind)
+        place = f"index {low:,}" if low == high else f"indices {low:,} to {high:,}"
+        place += ", counting along memory" if reach.rows > 1 else ""
+        falls = "falls" if reach.strays == 1 else "fall"
+        extent = plural(reach.size, "element")
+        return f"{plural(reach.strays, noun)} {falls} outside the {extent} of {name}, at {place}."
+    if unset := [it for it in others if it.names == reach.names and is_amiss(it, list(others))]:
+        written = "none" if reach.kind == "read" else f"only {reach.touched:,}"
+        return f"It reads {plural(unset[0].touched, 'element')} of {name}, and writes {written}."
+    several = f"{done} by more than one {who}"
+    if missed := reach.size - reach.touched:
+        words = f"Of the {reach.size:,} elements of {name}, {_are(missed)} never {done}"
+        return words + (f", and {_are(reach.contested)} {several}." if reach.contested else ".")
+    if reach.contested == reach.size:
+        return f"Every element of {name} is {several}."
+    if reach.contested:
+        return f"Every element of {name} is {done}, and {_are(reach.contested)} {several}."
+    return f"Every element of {name} is {done} by exactly one {who}."
+
+
+def _are(count: int) -> str:
+    return f"{count:,} {'is' if count == 1 else 'are'}"

@@ -1,0 +1,61 @@
+"""Findings as text: what happened, on which lines, and what to look at."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from rich.text import Text
+
+from gpulearn.findings import Finding
+from gpulearn.report.terminal import plain, wrapped
+
+MOST_SHOWN = 6
+
+
+def _heading(finding: Finding) -> Text:
+    if finding.severity == "advice":
+        return plain(f"advice, {finding.kind}: ", "bold yellow") + plain(finding.message)
+    return plain(f"{finding.kind}: ", "bold red") + plain(finding.message, "bold")
+
+
+def _places(finding: Finding, name_files: bool) -> list[Text]:
+    lines = []
+    for place in finding.locations:
+        where = f"{PurePath(place.file).name}, " * name_files + f"line {place.line}"
+        lines.append(plain(f"  {where}", "cyan") + plain(f"  {place.note}".rstrip()))
+        if place.text:
+            lines.append(plain(f"      {place.text[:200]}"))
+    return lines
+
+
+def pointer_text(findings: Sequence[Finding]) -> list[Text]:
+    """The command that explains these findings' kinds, if there are any. It is never folded."""
+    kinds = " ".join(dict.fromkeys(finding.kind for finding in findings))
+    return [plain(f"More: gpulearn explain {kinds}", "dim")] if kinds else []
+
+
+def findings_text(
+    findings: Sequence[Finding], width: int, *, name_files: bool = False, remark: str = ""
+) -> list[Text]:
+    """A paragraph for each finding, a remark on them all, and where to read more.
+
+    Neighbours with the same hint or case share one copy of it.
+    """
+    shown = findings[:MOST_SHOWN]
+    name_files |= len({place.file for finding in shown for place in finding.locations}) > 1
+    paragraphs = []
+    for finding, following in zip(shown, [*shown[1:], None], strict=False):
+        lines = [wrapped(_heading(finding), width), *_places(finding, name_files)]
+        case = finding.case, finding.case_number
+        if finding.case and not (following and (following.case, following.case_number) == case):
+            number = f"case {finding.case_number}, " if finding.case_number else ""
+            lines.append(plain(f"  {number}called with {finding.case}", "dim"))
+        if finding.hint and not (following and following.hint == finding.hint):
+            lines.append(wrapped(plain(finding.hint), width))
+        paragraphs.append(Text("\n").join(lines))
+    if len(findings) > len(shown):
+        paragraphs.append(plain(f"… and {len(findings) - len(shown)} more. Mend these first."))
+    if remark:
+        paragraphs.append(wrapped(plain(remark), width))
+    return paragraphs + pointer_text(shown)

@@ -1,0 +1,158 @@
+"""A run as one HTML page, which needs no script and no network."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import PurePath
+
+import jinja2
+from markupsafe import Markup
+
+from gpulearn.findings import Finding
+from gpulearn.profiler.profile import ASSUMPTIONS, LineProfile, profile_launch, profile_lines
+from gpulearn.report.figures import selection
+from gpulearn.report.figures.memory_timeline import memory_of
+from gpulearn.report.figures.picture import DARK_RULES, NARROW, WIDE, NothingToDrawError, as_svg
+from gpulearn.report.figures.roofline import roofline_of
+from gpulearn.report.profiles import bound_words, outcome_text, plural, resource_words, shape_words
+from gpulearn.report.terminal import plain
+from gpulearn.session.recording import KernelTotals, Recording
+from gpulearn.target import CardModel
+
+MOST_FINDINGS, MOST_ILLUSTRATED, MOST_KERNELS, MOST_LINES = 100, 20, 30, 200
+
+
+@dataclass(frozen=True)
+class _Figure:
+    """A picture in both of its layouts. One that could not be drawn has only a caption."""
+
+    caption: str
+    wide: Markup | None = None
+    narrow: Markup | None = None
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    name: str
+    shape: str
+    facts: list[str]
+    lines: list[LineProfile]
+    more_lines: int
+    figures: list[_Figure]
+    note: str
+
+
+class _Figures:
+    """Draws each picture once, where the page first asks for it."""
+
+    def __init__(self) -> None:
+        self._shown: set[_Figure] = set()
+
+    def of(self, *drawers: selection.Drawer) -> list[_Figure]:
+        figures = []
+        for drawer in drawers:
+            try:
+                picture = drawer()
+                canvases = (picture.canvas(it, captioned=False) for it in (WIDE, NARROW))
+                alt = f"{picture.title}. {picture.description}"
+                layouts = (Markup(as_svg(it, alt, styled=False)) for it in canvases)
+                if (figure := _Figure(picture.caption, *layouts)) not in self._shown:
+                    self._shown.add(figure)
+                    figures.append(figure)
+            except NothingToDrawError:
+                continue
+            except Exception as error:  # the findings of a long run are worth more than a picture
+                fault = f"The fault is gpulearn's, and not yours: {type(error).__name__}: {error}"
+                figures.append(_Figure(f"A picture could not be drawn here. {fault}"))
+        return figures
+
+
+def report_page(recording: Recording, card: CardModel, script: str) -> str:
+    figures = _Figures()
+    findings = sorted(recording.findings, key=lambda it: it.severity != "error")[:MOST_FINDINGS]
+    explained = [
+        (it, figures.of(*_explainers(recording, it)) if number < MOST_ILLUSTRATED else [])
+        for number, it in enumerate(findings)
+    ]
+    every = list(recording.kernels.values())
+    busiest = sorted(range(len(every)), key=lambda n: -every[n].counters["warp_instructions"])
+    kernels = [_kernel(recording, every[n], card, figures) for n in sorted(busiest[:MOST_KERNELS])]
+    finished = [it.largest for it in every if it.largest.finished]
+    placed = [(it.launch.kernel.name, it.counters) for it in finished]
+    return _template().render(
+        script=PurePath(script).name or script,
+        outcome=outcome_text(recording).plain.removeprefix("gpulearn: "),
+        findings=explained,
+        more_findings=len(recording.findings) - len(findings),
+        kernels=kernels,
+        more_kernels=len(every) - len(kernels),
+        card=card.name,
+        roofline=figures.of(lambda: roofline_of(placed, card)),
+        assumptions=ASSUMPTIONS,
+        memory=figures.of(lambda: memory_of(recording.timeline)),
+        style=Markup(_file("page.css") + DARK_RULES),
+    )
+
+
+def _explainers(recording: Recording, finding: Finding) -> list[selection.Drawer]:
+    if finding.kind == "out-of-memory" and recording.timeline.refusal:
+        return [lambda: memory_of(recording.timeline)]
+    reports = [it for it in recording.exhibits if finding in it.findings]
+    return [functools.partial(selection.for_finding, it, finding) for it in reports[:1]]
+
+
+def _kernel(
+    recording: Recording, totals: KernelTotals, card: CardModel, figures: _Figures
+) -> _Kernel:
+    counted, launch = totals.largest, totals.largest.launch
+    facts = ["This launch was stopped, so its counts are those up to that point."]
+    if counted.finished:
+        profile = profile_launch(launch, counted.counters, card)
+        facts = [resource_words(profile), bound_words(profile)]
+    elif not counted.counters["warp_instructions"]:
+        facts = ["This launch was refused, so nothing ran."]
+    exhibits = [it for it in recording.exhibits if it.launch.kernel == launch.kernel]
+    exhibit = next((it for it in exhibits if it.launch is launch), next(iter(exhibits), None))
+    note = "" if exhibit else "There are too many kernels to keep a trace of this one for pictures."
+    if exhibit and exhibit.launch is not launch:
+        note = f"The pictures are of its first launch: {shape_words(exhibit.launch)}."
+    lines = profile_lines(counted.by_line)
+    if counted.finished and not lines:
+        facts.append("The kernel has no line information.")
+    which = f", in the largest of {totals.launches:,} launches" * (totals.launches > 1)
+    return _Kernel(
+        launch.kernel.name,
+        shape_words(launch) + which,
+        facts,
+        lines[:MOST_LINES],
+        max(len(lines) - MOST_LINES, 0),
+        figures.of(*selection.for_launch(exhibit)) if exhibit else [],
+        note,
+    )
+
+
+def _file(name: str) -> str:
+    return (resources.files("gpulearn.report") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _as_text(value: object) -> object:
+    return value if isinstance(value, Markup) else plain(value).plain
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True,
+        finalize=_as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "plural": plural,
+        "commas": "{:,}".format,
+        "file_name": lambda file: PurePath(file).name,
+    }
+    return environment.from_string(_file("page.html"))

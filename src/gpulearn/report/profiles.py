@@ -1,0 +1,158 @@
+"""Formats profiles as text: for one launch, and for a whole run."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from rich.text import Text
+
+from gpulearn.emulator.launch import Dim3, Launch
+from gpulearn.profiler.profile import (
+    ASSUMPTIONS,
+    LineProfile,
+    Profile,
+    profile_launch,
+    profile_lines,
+)
+from gpulearn.report.terminal import plain, table, wrapped
+from gpulearn.session.recording import Recording
+from gpulearn.session.script import INTERRUPTED
+from gpulearn.target import CardModel
+
+# Profiles as text: a few lines for a launch, and a table of its source lines.
+
+
+def extent(sizes: Dim3) -> str:
+    used = 3 if sizes[2] != 1 else 2 if sizes[1] != 1 else 1
+    return " × ".join(f"{size:,}" for size in sizes[:used])
+
+
+def plural(count: int, noun: str, many: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else many or noun + 's'}"
+
+
+def shape_words(launch: Launch) -> str:
+    unit = launch.kernel.block_word
+    blocks = f"{extent(launch.grid)} {unit}{'s' * (launch.blocks != 1)}"
+    return f"{blocks} of {extent(launch.block)} thread{'s' * (launch.block_threads != 1)}"
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def resource_words(profile: Profile) -> str:
+    if profile.occupancy is None:
+        return "Registers and occupancy are not known: ptxas could not assemble this kernel."
+    uses = f"{profile.registers} registers a thread"
+    uses += f" ({profile.spill_bytes:,} bytes spilled)" if profile.spill_bytes else ""
+    if profile.shared_bytes:
+        uses += f", {profile.shared_bytes:,} bytes of shared memory a block"
+    share, limit = profile.occupancy.share, profile.occupancy.limit
+    limit = {"threads": "the block's size", "blocks": "the blocks an SM holds"}.get(limit, limit)
+    return f"{uses}. Occupancy {share:.0%}" + (f", limited by {limit}." if share < 1 else ".")
+
+
+def bound_words(profile: Profile) -> str:
+    line = profile.roofline
+    if not line.flops:
+        moved = f"{line.bytes_requested:,} bytes of global memory"
+        return f"No floating-point arithmetic, and {moved}: the roofline has only its memory side."
+    if not line.bytes_requested:
+        return f"{line.flops:,} FLOPs and no global memory: compute-bound."
+    words = f"{_figure(line.intensity)} FLOPs a byte"
+    if _figure(line.intensity_if_cached) != _figure(line.intensity):
+        words += f" ({_figure(line.intensity_if_cached)} if cached)"
+    words += f", and the ridge is at {_figure(line.ridge)}: {line.bound}-bound"
+    if line.bound_if_cached != line.bound:
+        words += f", or {line.bound_if_cached}-bound if the caches catch its re-reads"
+    return words + "."
+
+
+def launch_text(launch: Launch, profile: Profile, width: int, launches: int = 1) -> Text:
+    which = f", the largest of {launches:,} launches" if launches > 1 else ""
+    head = plain(launch.kernel.name, "bold") + plain(f": {shape_words(launch)}{which}")
+    facts = (wrapped(plain(words(profile)), width, 2) for words in (resource_words, bound_words))
+    return Text("\n").join([head, *facts])
+
+
+def _against(count: int, fewest: int) -> str:
+    return "" if not count else f"{count:,}" if count == fewest else f"{count:,} ({fewest:,})"
+
+
+def line_rows(lines: Sequence[LineProfile]) -> list[tuple[str, ...]]:
+    """A heading and a row for each line. Columns in which no line has a count are left out."""
+    name_files = len({line.location.file for line in lines}) > 1
+    rows = [("line", "source", "sectors (fewest)", "wavefronts (fewest)", "lanes", "FLOPs")]
+    for line in lines:
+        place = line.location
+        rows.append(
+            (
+                f"{PurePath(place.file).name}:" * name_files + str(place.line),
+                place.text,
+                _against(line.sectors, line.fewest_sectors),
+                _against(line.wavefronts, line.fewest_wavefronts),
+                f"{line.active_lanes:.1f}".removesuffix(".0"),
+                f"{line.flops:,}" if line.flops else "",
+            )
+        )
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    return list(zip(*columns, strict=True))
+
+
+def lines_text(lines: Sequence[LineProfile], width: int) -> Text:
+    rows = line_rows(lines)
+    if not rows:
+        return plain("  The kernel has no line information.", "dim")
+    numbers = sum(max(map(len, column)) + 3 for column in zip(*rows, strict=True))
+    room = max(width - 2 - (numbers - max(len(row[1]) for row in rows) - 3), 24)
+    cut = [(n, it if len(it) <= room else it[: room - 1] + "…", *rest) for n, it, *rest in rows]
+    return table(cut, left=2)
+
+
+def assumptions_text(width: int) -> Text:
+    return wrapped(plain("The model: " + " ".join(ASSUMPTIONS), "dim"), width)
+
+
+# The end of `gpulearn run`, as text: each kernel's profile, and what was found.
+
+MOST_KERNELS = 6  # unless the lines are asked for
+
+
+def profiles_text(recording: Recording, card: CardModel, width: int, lines: bool) -> list[Text]:
+    kernels = [totals for totals in recording.kernels.values() if totals.largest.finished]
+    if not lines:  # the figures of a build for a debugger would only mislead
+        kernels = [it for it in kernels if not it.largest.launch.kernel.is_for_debugger]
+    busiest = sorted(kernels, key=lambda totals: -totals.counters["warp_instructions"])
+    shown = kernels if lines or len(kernels) <= MOST_KERNELS else busiest[:MOST_KERNELS]
+    if not shown:
+        return []
+    paragraphs = [plain(f"On the {card.name}, by its datasheet:", "dim")]
+    for totals in shown:
+        launch, counters = totals.largest.launch, totals.largest.counters
+        text = launch_text(launch, profile_launch(launch, counters, card), width, totals.launches)
+        paragraphs.append(text)
+        if lines:
+            paragraphs.append(lines_text(profile_lines(totals.largest.by_line), width))
+    if lines:
+        return [*paragraphs, assumptions_text(width)]
+    more = f"{plural(len(kernels) - len(shown), 'more kernel')}, " * (shown is not kernels)
+    pointer = f"--profile shows {more}each line's counts, and what this model assumes."
+    return [*paragraphs, wrapped(plain(pointer, "dim"), width)]
+
+
+def outcome_text(recording: Recording, status: int = 0) -> Text:
+    errors = recording.errors
+    limits = sum(finding.kind == "unsupported" for finding in errors)
+    advice = len(recording.findings) - len(errors)
+    parts = [plural(len(recording.launches), "launch", "launches")]
+    if errors == [] or len(errors) > limits:
+        parts.append(plural(len(errors) - limits, "error") if errors else "no error found")
+    if limits:
+        parts.append(f"{plural(limits, 'thing')} that the emulator could not do")
+    if advice:
+        parts.append(plural(advice, "piece of advice", "pieces of advice"))
+    ending = "" if errors or not status else f" The script itself ended with status {status}."
+    ending = " The run was interrupted." if status == INTERRUPTED else ending
+    return plain(f"gpulearn: {', '.join(parts)}.{ending}", "bold red" if errors else "bold")

@@ -1,0 +1,72 @@
+"""Measured times as text and as Markdown. A recorded time always says that it is one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from gpulearn.report.terminal import plain, table
+from gpulearn.timing.record import LessonTiming, Timing
+
+
+def provenance(timing: Timing | LessonTiming) -> str:
+    return timing.source
+
+
+def _milliseconds(value: float) -> str:
+    return f"{value:.3f} ms" if value < 10 else f"{value:.1f} ms"
+
+
+def timing_text(timing: Timing) -> Text:
+    def row(name: str, milliseconds: float) -> tuple[str, ...]:
+        speed = f"{timing.library_ms / milliseconds:.2f}×"
+        if timing.flops:
+            return (
+                name,
+                _milliseconds(milliseconds),
+                speed,
+                f"{timing.flops / milliseconds / 1e9:.1f}",
+            )
+        return (
+            name,
+            _milliseconds(milliseconds),
+            speed,
+            f"{timing.memory_floor_ms / milliseconds:.1%}",
+        )
+
+    rows: list[tuple[str, ...]] = [
+        ("", "time", "speed vs library", "TFLOP/s" if timing.flops else "of the copy rate")
+    ]
+    rows += [row("your answer", timing.answer_ms)] if timing.answer_ms else []
+    rows += [row("reference", timing.reference_ms), row(timing.library, timing.library_ms)]
+    rows.append(("bound: moving its bytes once", _milliseconds(timing.memory_floor_ms), "", ""))
+    lines = [plain(timing.exercise, "bold") + plain(f"  {timing.case}"), table(rows)]
+    lines += [plain(f"  {timing.answer_note}", "yellow")] if timing.answer_note else []
+    return Text("\n").join([*lines, plain(f"  {provenance(timing)}", "dim")])
+
+
+def lesson_timing_text(timing: LessonTiming) -> Text:
+    rows = [(name, _milliseconds(value)) for name, value in timing.milliseconds.items()]
+    return plain(provenance(timing) + "\n") + table([("", "median"), *rows])
+
+
+def timings_markdown(timings: Sequence[Timing]) -> str:
+    lines = [
+        "| Exercise, size and card | Reference | Library | Speed against it | Of the copy rate |",
+        "|---|--:|---|--:|--:|",
+    ]
+    for it in timings:
+        share = "" if it.flops or it.share_of_copy < 0.1 else f"{it.share_of_copy:.0%}"
+        lines.append(
+            f"| `{it.exercise}`<br>{it.case}; {it.card.removeprefix('NVIDIA ').split()[0]} "
+            f"| {_milliseconds(it.reference_ms)} "
+            f"| {it.library}: {_milliseconds(it.library_ms)} "
+            f"| {it.library_ms / it.reference_ms:.2f}× | {share} |"
+        )
+    runs = {(it.card, it.date, ", ".join(map(" ".join, it.versions.items()))) for it in timings}
+    lines += [
+        "",
+        *(f"Measured on an {card} on {date}, with {used}." for card, date, used in sorted(runs)),
+    ]
+    return "\n".join(lines)

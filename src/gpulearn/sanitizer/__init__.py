@@ -1,0 +1,1 @@
+"""The checks that observe an emulated launch and report its errors."""

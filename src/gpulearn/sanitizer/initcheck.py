@@ -1,0 +1,166 @@
+"""Casts doubt on values that nothing has written. They are reported only if they are used."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpulearn.emulator.events import VERBS, Access, Doubt, Site
+from gpulearn.emulator.lanes import Indices, Lanes, Mask
+from gpulearn.emulator.launch import UNSET_REGISTERS, WARP, Launch, Position
+from gpulearn.emulator.memory import POISON, POISON_BYTES, SPARSE_BYTES
+from gpulearn.emulator.regions import Region
+from gpulearn.findings import Finding
+from gpulearn.sanitizer.check import Check
+
+ATOMIC = "An atomic builds on the value that is there. Set it first: to 0, for a sum."
+PADDING = (
+    "Triton does not define them, though they are often 0. Give the load a value that leaves the "
+    'result alone: other=0.0 for a sum or a dot, other=float("-inf") for a maximum. A block '
+    'pointer takes padding_option="zero".'
+)
+VARIABLE = (
+    "A C++ variable does not start at zero. Set it where it is declared, as in `float sum = 0;`, "
+    "so that it has a value on every path."
+)
+SHIFT = (
+    "C++ defines a shift only for counts from 0 to {last}, and the compiler assumes that the count "
+    "is in that range. Handle the other counts separately, or shift a wider type."
+)
+DECLARED = (
+    "A local variable or array does not start at zero. Set every element that is read, before the "
+    "first read and on every path."
+)
+HINTS = {
+    "global": (
+        "Fresh device memory holds whatever was there before. Fill it first, or check that the "
+        "launch that should write it covers all of it."
+    ),
+    "shared": (
+        "Shared memory does not start at zero. Write every slot that is read, also from threads "
+        "that have no data, and put a barrier between the write and the read."
+    ),
+    "local": (
+        "A local array does not start at zero, and each thread has its own. Write each element "
+        "before reading it. If other threads were meant to fill it, it belongs in shared memory."
+    ),
+}
+
+
+def unset_cells(region: Region) -> Mask:
+    """Global memory is unset while it holds poison, so writes by a library need no tracking."""
+    if region.stride:
+        one = np.arange(0, region.stride, region.grain) < region.size
+        return np.tile(one, region.data.size // region.stride)
+    whole = region.size & ~3
+    words = region.data[:whole].view(np.uint32) == POISON
+    if region.grain == 4 and whole == region.size:
+        return words
+    cells = np.zeros(region.cells, bool)
+    cells[: whole // region.grain] = words.repeat(4 // region.grain)
+    tail = region.data[whole:]
+    cells[whole // region.grain :] = words[-1:].all() and (tail == POISON_BYTES[: tail.size]).all()
+    return cells
+
+
+class Unset(Check):
+    def __init__(self, launch: Launch, findings: list[Finding]) -> None:
+        super().__init__(launch, findings)
+        # None once every cell has been set, after which reads cost nothing.
+        self._unset: dict[Region, Mask | None] = {}
+        self.padded: dict[Finding, Position] = {}  # findings that an experiment must confirm
+
+    def on_batch(self, first_thread: int, lanes: int) -> None:
+        super().on_batch(first_thread, lanes)
+        self._unset = {region: cells for region, cells in self._unset.items() if not region.stride}
+
+    def watches(self, region: Region) -> bool:
+        kernel = self.launch.kernel
+        if kernel.language == "numba" and region.space == "local" and not region.arrays:
+            return not kernel.is_for_debugger  # which copies its own structures, padding and all
+        return not region.is_preset and kernel.is_users(region.space)
+
+    def on_access(self, access: Access) -> Doubt | None:
+        region, kind = access.region, access.transfer.kind
+        if region.size >= SPARSE_BYTES:  # too large to scan, so each read looks at its own words
+            words = region.rows(np.uint32, 1)[:, 0]
+            poisoned = words.take(access.cells * region.grain >> 2, mode="clip") == POISON
+            if kind == "write" or not poisoned.any():
+                return None
+            return Doubt(poisoned, lambda index: self._explain(access, index))
+        if region not in self._unset:
+            cells = unset_cells(region)
+            self._unset[region] = cells if cells.any() else None
+        unset = self._unset[region]
+        if unset is None:
+            return None
+        which = unset.take(access.cells) if kind != "write" else None
+        if kind != "read":
+            unset[access.cells] = False
+            if unset.size <= 64 * access.cells.size and not unset.any():
+                self._unset[region] = None
+        if which is None or not which.any():
+            return None
+        if region.space == "local" and access.transfer.site.in_library:
+            return None  # unoptimised, setting a bit-field reads the rest of its word
+        return Doubt(which, lambda index: self._explain(access, index))
+
+    def _explain(self, access: Access, index: int) -> Finding:
+        region, transfer = access.region, access.transfer
+        element = region.element_in_cell(access.cells[index])
+        message = f"{self.kernel} uses {element}, which nothing has written"
+        note = f"{self.who(access.cell_lanes[index])} {VERBS[transfer.kind]} it"
+        hint = ATOMIC if transfer.kind == "atomic" else HINTS.get(region.space, "")
+        return Finding("uninitialized-read", message, transfer.site.at(note), hint)
+
+    def on_padding(self, site: Site, which: Mask) -> Doubt | None:
+        def explain(lane: int) -> Finding:
+            message = f"{self.kernel} uses the masked-off elements of a load that has no `other`"
+            places = site.at(f"{self.who(lane)} gets an undefined value")
+            return self._to_confirm(Finding("uninitialized-read", message, places, PADDING), site)
+
+        return Doubt(which, explain)
+
+    def on_unset_register(self, site: Site, lanes: int) -> Doubt | None:
+        def explain(lane: int) -> Finding:
+            message = f"{self.kernel} uses a variable that has not been given a value"
+            places = site.at(f"{self.who(lane)} finds it unset")
+            finding = Finding("uninitialized-read", message, places, VARIABLE)
+            self.padded[finding] = UNSET_REGISTERS
+            return finding
+
+        return Doubt(np.ones(lanes, bool), explain)
+
+    def on_unset_variable(self, site: Site, name: str, lanes: int) -> Doubt | None:
+        def explain(lane: int) -> Finding:
+            message = f"{self.kernel} uses {name} before it is initialized"
+            places = site.at(f"{self.who(lane)} declares it with no value")
+            return self._to_confirm(Finding("uninitialized-read", message, places, DECLARED), site)
+
+        return Doubt(np.ones(lanes, bool), explain)
+
+    def on_undefined_shift(self, site: Site, which: Mask, counts: Lanes, bits: int) -> Doubt | None:
+        def explain(lane: int) -> Finding:
+            count = int(counts.view(np.int32)[lane])
+            message = f"{self.kernel} uses the result of a {bits}-bit shift by {count}"
+            places = site.at(f"{self.who(lane)} shifts")
+            hint = SHIFT.format(last=bits - 1)
+            return self._to_confirm(Finding("undefined-behavior", message, places, hint), site)
+
+        return Doubt(which, explain)
+
+    def _to_confirm(self, finding: Finding, site: Site) -> Finding:
+        if site.position:
+            self.padded[finding] = site.position
+        return finding
+
+    def on_idle_source(self, site: Site, which: Mask, sources: Indices) -> Doubt | None:
+        def explain(lane: int) -> Finding:
+            message = f"{self.kernel} uses a value shuffled from a lane that takes no part"
+            note = f"{self.who(lane)} reads lane {sources[lane] % WARP}"
+            hint = (
+                "That value is undefined. Keep all 32 lanes in the shuffle and in its mask, and "
+                "give the spare ones a harmless value, such as 0 for a sum."
+            )
+            return Finding("uninitialized-read", message, site.at(note), hint)
+
+        return Doubt(which, explain)

@@ -1,0 +1,181 @@
+"""Runs one launch under every check and counter."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from gpulearn.emulator.cooperative import clear_grid_workspace
+from gpulearn.emulator.events import Observer, Site
+from gpulearn.emulator.execution import DEFAULT_WORK_LIMIT, execute
+from gpulearn.emulator.lanes import Mask
+from gpulearn.emulator.launch import Launch
+from gpulearn.emulator.memory import Bytes, Memory
+from gpulearn.emulator.termination import StalledError
+from gpulearn.emulator.work_limit import Progress
+from gpulearn.findings import Finding, KernelError, Location, distinct, our_fault
+from gpulearn.profiler.advice import Divergence, advise
+from gpulearn.profiler.counters import BlockLoads, Traffic
+from gpulearn.profiler.occupancy import check_registers, check_residency, resident_blocks
+from gpulearn.profiler.traces import Touch, Trace, Tracer
+from gpulearn.sanitizer.check import Check
+from gpulearn.sanitizer.initcheck import Unset
+from gpulearn.sanitizer.instrumented import instrumented_findings
+from gpulearn.sanitizer.memcheck import Alignment, Bounds
+from gpulearn.sanitizer.numerics import NonFiniteStores, non_finite_origin
+from gpulearn.sanitizer.racecheck.detector import Races
+from gpulearn.sanitizer.racecheck.messages import Race, join_races
+from gpulearn.sanitizer.replay import Experiments, Footprint
+from gpulearn.sanitizer.synccheck import Barriers
+
+MAX_PRINTED = 1 << 20  # characters in a launch; a card's buffer has a limit too
+
+
+@dataclass(frozen=True)
+class LaunchReport:
+    """`stopped` is the finding that would have ended the kernel on a GPU, if there was one.
+
+    `read`, `written` and `before` (the old data of what was written) are keyed by address.
+    """
+
+    launch: Launch
+    findings: list[Finding]
+    stopped: Finding | None
+    counters: Counter[str]
+    by_line: dict[Location, Counter[str]]
+    work: int
+    printed: str
+    read: dict[int, Mask]
+    written: dict[int, Mask]
+    before: dict[int, Bytes]
+    touches: list[Touch]
+    races: list[Race] = field(default_factory=list)
+    trace: Trace = field(default_factory=Trace)  # empty, unless it was asked for
+
+
+class _Outcomes(Check):
+    """Collects the doubts that turned out to matter, and what the kernel printed."""
+
+    printed = ""
+
+    def on_use(self, finding: Finding, site: Site, how: str) -> None:
+        use = site.location
+        if finding.kind != "race" and use and (use.file, use.line) not in finding.lines:
+            if self.is_new(finding.cause):
+                places = finding.locations + site.at(f"{how} what came of it")
+                self.findings.append(replace(finding, locations=places))
+        else:
+            self.findings.append(finding)
+
+    def on_print(self, text: str) -> None:
+        if len(self.printed) < MAX_PRINTED:
+            self.printed += text
+
+
+class _Pass:
+    """One run of a launch. A race, or blocks that wait for each other, may call for another."""
+
+    def __init__(self, launch: Launch, earlier: Races | None, trace: bool) -> None:
+        self.launch, self.findings = launch, list[Finding]()
+        self.races = Races(launch, self.findings, earlier)
+        self.unset, self.outcomes = Unset(launch, self.findings), _Outcomes(launch, self.findings)
+        self.traffic, self.footprint = Traffic(launch.kernel), Footprint()
+        self.divergence = Divergence(launch)
+        self.block_loads = BlockLoads(launch)
+        self.non_finite = NonFiniteStores()
+        self.tracer = Tracer(launch) if trace else None
+        self.stopped: Finding | None = None
+        self.is_stalled, self.work = False, 0
+
+    def execute(self, memory: Memory, limit: int, together: int, progress: Progress | None) -> None:
+        launch = self.launch
+        # A read that races may also seem unset. The race is the cause, so it is doubted first.
+        checks: list[Check] = [
+            self.races,
+            *(it(launch, self.findings) for it in (Bounds, Barriers)),
+            self.unset,
+            Alignment(launch, self.findings),
+        ]
+        counts = [self.traffic, self.footprint, self.divergence, self.block_loads, self.non_finite]
+        observers: list[Observer] = [self.races.synchronization, *checks, self.outcomes, *counts]
+        observers += self.tracer.observers if self.tracer else []
+        self.work = limit
+        try:
+            check_registers(launch)
+            if launch.cooperative:
+                check_residency(launch)
+                clear_grid_workspace(launch, memory)
+            self.work = execute(
+                launch, memory, observers, limit, together=together, progress=progress
+            )
+        except KernelError as error:
+            self.stopped = error.finding
+            self.is_stalled = isinstance(error, StalledError) and error.may_help
+        except Exception as error:
+            self.stopped = our_fault(error, f"while emulating {launch.kernel.name}", launch.caller)
+
+    def confirmed(self, memory: Memory, together: int) -> list[Finding]:
+        """The findings, less those that an experiment clears, and with any that one shows."""
+        padded = {(it.message, it.locations[:1]): at for it, at in self.unset.padded.items()}
+        found = [(it, padded.get((it.message, it.locations[:1]))) for it in distinct(self.findings)]
+        if self.stopped:  # it cannot be tried again
+            return [finding for finding, position in found if position is None]
+        trials = Experiments(self.launch, memory, self.footprint, self.work, together)
+        kept = [
+            it for it, position in found if position is None or trials.padding_matters(position)
+        ]
+        if len(kept) < len(found) and all(position is None for it, position in found if it in kept):
+            # In a product, each load's padding is hidden while the other's is zero.
+            loads = self.launch.kernel.bare_loads
+            if len(loads) > 1 and trials.padding_matters(*loads):
+                kept.append(next(it for it, position in found if position))
+        kept = instrumented_findings(trials, kept) + kept  # a bad index may be why threads race
+        if all(finding.severity == "advice" for finding in kept) and self.non_finite.happened():
+            kept += non_finite_origin(trials)
+        return [*kept, hang] if (hang := trials.hang_in_another_order()) else kept
+
+
+def inspect_launch(
+    launch: Launch,
+    memory: Memory,
+    *,
+    work_limit: int = DEFAULT_WORK_LIMIT,
+    trace: bool = False,
+    progress: Progress | None = None,
+) -> LaunchReport:
+    """Run a launch on `memory`. `trace` keeps who touched what, for pictures."""
+    earlier: Races | None = None
+    together = launch.blocks if launch.cooperative else 0
+    while True:
+        run = _Pass(launch, earlier, trace)
+        run.execute(memory, work_limit, together, progress)
+        if run.is_stalled and not together:
+            together = resident_blocks(launch)
+        elif not run.stopped and run.races.suspects:
+            earlier = run.races
+        else:
+            break
+        run.footprint.undo()
+    counters, footprint = run.traffic.totals(), run.footprint
+    counters.update(launches=1, blocks=launch.blocks, threads=launch.blocks * launch.block_threads)
+    counters.update(busiest_block_load_bytes=run.block_loads.most)
+    counters.update(global_distinct_sectors=footprint.distinct_sectors())
+    findings, races = join_races(run.confirmed(memory, together), run.races.examples())
+    if not run.stopped and all(finding.severity == "advice" for finding in findings):
+        findings += advise(launch, run.traffic, counters, run.divergence)
+    traced = run.tracer.finish() if run.tracer else Trace()
+    return LaunchReport(
+        launch,
+        [*findings, run.stopped] if run.stopped else findings,
+        run.stopped,
+        counters,
+        run.traffic.by_line(),
+        run.work,
+        run.outcomes.printed,
+        footprint.bytes_read(),
+        footprint.bytes_written(),
+        {region.address: data for region, data in footprint.before.items()},
+        traced.touches,
+        races,
+        traced,
+    )

@@ -1,0 +1,277 @@
+"""Reports out-of-bounds accesses, and vector accesses that are aligned only by chance."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from gpulearn.emulator.events import VERBS, Access, Doubt, Overflow, Overrun
+from gpulearn.emulator.lanes import Indices, Mask
+from gpulearn.emulator.launch import Array, Launch
+from gpulearn.emulator.layout import Placement, placements
+from gpulearn.emulator.lazy import lazy
+from gpulearn.emulator.regions import Region
+from gpulearn.findings import Finding, Location
+from gpulearn.sanitizer.check import Check
+
+# Which bytes of an allocation belong to the arguments that view it.
+
+MAX_GAP_BYTES = 1 << 30  # in a larger allocation, only a strided view's ends are checked
+
+
+@dataclass(frozen=True)
+class Extent:
+    """From `start` to `end`, less the `gaps` that strided views leave, which has a flag a byte."""
+
+    start: int
+    end: int
+    gaps: Mask | None
+
+    def outside(self, starts: Indices, width: int = 1) -> Mask:
+        """Whether any byte of each access is. A wide one may start inside."""
+        beyond: Mask = (starts < self.start) | (starts > self.end - width)
+        if self.gaps is not None:
+            beyond |= sliding_window_view(self.gaps, width)[starts].any(axis=1)
+        return beyond
+
+    def first_outside(self, start: int, width: int) -> int:
+        return start + int(np.argmax(self.outside(np.arange(start, start + width), 1)))
+
+
+def extent_of(region: Region, language: str) -> Extent | None:
+    """None if any byte may be used. A bare pointer may look behind it, as a stencil does."""
+    arrays = region.arrays
+    if region.space != "global" or not arrays or any(it.symbol or 0 in it.shape for it in arrays):
+        return None
+    if not all(array.shape for array in arrays):
+        return None
+    spans = [_span(array, array.address - region.address) for array in arrays]
+    start, end = min(it[0] for it in spans), max(it[1] for it in spans)
+    sizes = [math.prod(array.shape) * array.itemsize for array in arrays]
+    if start < 0 or end > region.size:
+        return None
+    gaps = None
+    is_strided = max(sizes) < end - start and any(array.strides for array in arrays)
+    if is_strided and region.size <= MAX_GAP_BYTES:
+        gaps = np.zeros(region.size, bool)
+        gaps[start:end] = True
+        for array in arrays:
+            strides = (*array.steps, 1)
+            shape, offset = (*array.shape, array.itemsize), array.address - region.address
+            np.ndarray(shape, bool, gaps, offset, strides)[...] = False
+    start = start if language == "numba" else 0
+    return None if (start, end) == (0, region.size) and gaps is None else Extent(start, end, gaps)
+
+
+def _span(array: Array, start: int) -> tuple[int, int]:
+    reaches = [(n - 1) * step for n, step in zip(array.shape, array.steps, strict=True)]
+    back, forward = sum(it for it in reaches if it < 0), sum(it for it in reaches if it > 0)
+    return start + back, start + forward + array.itemsize
+
+
+# Reports accesses outside their array, with one finding for all that one thread overruns.
+
+UNNOTICED = "A GPU seldom notices: the thread reaches whatever lies next to the array."
+VIEW = "It is a view, so the thread reaches the rest of the array that it was cut from."
+STRIDES = (
+    "A kernel gets a bare pointer, and knows nothing of strides that it is not told. Pass them and "
+    "index with them, or make a contiguous copy first. If they are used already, check the {}."
+)
+EXPANDED = "This one is a broadcast view, with a stride of 0. Make a contiguous copy of it first."
+WIDEN = {
+    "triton": (
+        "tl.program_id, tl.arange and integer arguments below 2**31 are int32. Convert an operand "
+        "before the operation that overflows: `row = tl.program_id(0).to(tl.int64)`."
+    ),
+    "cuda": (
+        "Convert an operand before the operation that overflows, as in `(size_t)row * width`, and "
+        "keep the result in a 64-bit variable. A cast of the result comes too late."
+    ),
+    "numba": "Keep indices and offsets in int64, which is Numba's default, with no cast to int32.",
+}
+MOST_LINES = 4
+GUARD = "Is there a guard that keeps spare threads from this line, and does it cover every index?"
+MASK = "The mask on this line must be false for every offset outside the array."
+
+
+@dataclass(frozen=True)
+class _Slip:
+    who: str
+    overrun: Overrun
+    view: Array | None = None  # if it left only a view, and stayed inside the memory behind that
+
+
+class Bounds(Check):
+    def __init__(self, launch: Launch, findings: list[Finding]) -> None:
+        super().__init__(launch, findings)
+        self._by_cause: dict[object, list[_Slip]] = defaultdict(list)
+        self._causes: dict[object, object] = {}
+        self._overflowed: set[Location | None] = set()
+        self._positions: dict[object, int] = {}
+        self._extents: dict[Region, Extent] = {}
+
+    def on_overrun(self, overrun: Overrun) -> None:
+        self._report(_Slip(self.who(overrun.lanes[0]), overrun))
+
+    def on_overflow(self, event: Overflow) -> None:
+        self._overflowed.add(event.site.location)  # the overflow is the cause of any overrun there
+        if not self.is_new("overflow", event.origin.location):
+            return
+        deed = f"computes {event.value:,}, which wraps" if event.value >> 31 else "overflows"
+        reach = f"reaches {event.region.element(event.offset)}"
+        if event.meant is not None:
+            reach += f" instead of {event.region.element(event.meant)}"
+        who = self.who(event.lane)
+        places = event.origin.at(f"{who} {deed}") + event.site.at(f"and {reach}")
+        if event.origin.location == event.site.location:
+            places = event.site.at(f"{who} {deed}, and {reach}")
+        array = event.region.name_at(max(event.offset, event.meant or 0))
+        message = f"32-bit integer overflow in {self.kernel}, in an index into {array}"
+        hint = WIDEN.get(self.launch.kernel.language, WIDEN["cuda"])
+        self.findings.append(Finding("integer-overflow", message, places, hint))
+
+    def watches(self, region: Region) -> bool:
+        if region not in self._extents and (it := extent_of(region, self.launch.kernel.language)):
+            self._extents[region] = it
+        return region in self._extents
+
+    def on_access(self, access: Access) -> Doubt | None:
+        region, transfer = access.region, access.transfer
+        extent = self._extents[region]
+        outside = extent.outside(access.starts, transfer.width)
+        if not outside.any():
+            return None
+
+        def slip(member: int) -> _Slip:
+            lanes = access.group.lanes[[member]]
+            offset = extent.first_outside(int(access.starts[member]), transfer.width)
+            overrun = Overrun(transfer, region, lanes, np.array([offset]))
+            return _Slip(self.who(lanes[0]), overrun, region.array_at(offset))
+
+        if transfer.kind != "read":
+            self._report(slip(int(np.argmax(outside))))
+            return None
+        cells = access.cells_per_lane
+        doubted = extent.outside(access.cells * region.grain, region.grain)
+        return Doubt(doubted, lambda index: self._describe([slip(index // cells)]))
+
+    def _report(self, slip: _Slip) -> None:
+        site = slip.overrun.transfer.site
+        if site.location in self._overflowed or not self.is_new(site):
+            return
+        # One missing guard lets a thread run off several arrays, and one array that is too small is
+        # overrun on several lines.
+        region = slip.overrun.region
+        clues = (site.location or site, region.address, (slip.who, region.space))
+        cause = next((self._causes[it] for it in clues if it in self._causes), site)
+        self._causes = dict.fromkeys(clues, cause) | self._causes
+        self._by_cause[cause].append(slip)
+        position = self._positions.setdefault(cause, len(self.findings))
+        self.findings[position : position + 1] = [self._describe(self._by_cause[cause])]
+
+    def _describe(self, slips: list[_Slip]) -> Finding:
+        by_line: dict[object, list[_Slip]] = defaultdict(list)
+        for slip in slips:
+            by_line[slip.overrun.transfer.site.location].append(slip)
+        places = tuple(at for line in list(by_line.values())[:MOST_LINES] for at in _note(line))
+        worst = _worst(slips)
+        region, offset, view = worst.overrun.region, _offset(worst.overrun), worst.view
+        extent = self._extents.get(region)
+        is_between = view and extent and extent.gaps is not None and extent.gaps[offset]
+        if view and view.strides and is_between and self.launch.kernel.language != "numba":
+            return self._misread(view, worst, places)
+        array, size = region.array_at(offset), f"{region.size} bytes"
+        if (
+            array
+            and array.shape
+            and (view or math.prod(array.shape) * array.itemsize == region.size)
+        ):
+            size = " × ".join(map(str, array.shape)) + f" element{'s' * (array.shape != (1,))}"
+        is_before = offset < (view.address - region.address if view else 0)
+        verb = VERBS[worst.overrun.transfer.kind]
+        side = "before the start" if is_before else "past the end"
+        side = "between the elements" if is_between else side
+        message = f"{self.kernel} {verb} {side} of {region.name_at(offset)}, which has {size}"
+        hint = f"Compare the index with the size that the {region.space} array was given."
+        if region.space == "shared" and region.size == self.launch.shared_bytes:
+            hint = (
+                "This array gets its size from the launch, in bytes: `shared_mem=` in CuPy, or "
+                "the fourth number in Numba's brackets."
+            )
+        if region.space == "global":
+            remedy = MASK if self.launch.kernel.language == "triton" else GUARD
+            if array and 0 in array.strides and self.launch.kernel.language != "numba":
+                remedy = EXPANDED
+            hint = f"{VIEW if view else UNNOTICED} {remedy}"
+        return Finding("out-of-bounds", message, places, hint)
+
+    def _misread(self, view: Array, slip: _Slip, places: tuple[Location, ...]) -> Finding:
+        strides = ", ".join(str(step // view.itemsize) for step in view.strides)
+        message = (
+            f"{self.kernel} {VERBS[slip.overrun.transfer.kind]} between the elements of "
+            f"{view.name}, a view whose strides are ({strides})"
+        )
+        passed = tuple(replace(place, note="passes the view") for place in self.launch.caller)
+        hint = STRIDES.format("mask" if self.launch.kernel.language == "triton" else "guard")
+        return Finding("bad-argument", message, places + passed, hint)
+
+
+def _worst(slips: list[_Slip]) -> _Slip:
+    """A write does more harm than a read, so it leads."""
+    return min(slips, key=lambda slip: slip.overrun.transfer.kind == "read")
+
+
+def _note(slips: list[_Slip]) -> tuple[Location, ...]:
+    """For one line: what one thread does there, to each array."""
+    worst, deeds = _worst(slips), dict[object, str]()
+    for it in (slip.overrun for slip in slips if slip.who == worst.who):
+        deed = f"{VERBS[it.transfer.kind]} {it.region.element(_offset(it))}"
+        deeds.setdefault((it.transfer.kind, it.region), deed)
+    return worst.overrun.transfer.site.at(f"{worst.who} {', '.join(deeds.values())}")
+
+
+def _offset(overrun: Overrun) -> int:
+    """The first byte outside. A wide access may start inside."""
+    offset = int(overrun.offsets[0])
+    size, width = overrun.region.size, overrun.transfer.width
+    straddles = offset % width == 0 and 0 <= offset < size < offset + width
+    return size if straddles else offset
+
+
+# Warns of a vector access that is aligned only because of where the compiler put its array.
+#
+# One that is really misaligned stops the launch, as it does on a GPU.
+
+
+class Alignment(Check):
+    @lazy
+    def _placements(self) -> dict[str, Placement]:
+        return placements(self.launch.kernel)
+
+    def watches(self, region: Region) -> bool:
+        """An access to a skewed array is aligned only if the kernel has adjusted the pointer."""
+        place = self._placements.get(region.arrays[0].symbol) if region.arrays else None
+        return place is not None and not place.skew
+
+    def on_access(self, access: Access) -> None:
+        array, transfer = access.region.arrays[0], access.transfer
+        assured, width = self._placements[array.symbol].assured, transfer.width
+        if width > assured and self.is_new(array.symbol):
+            message = (
+                f"{self.kernel} makes {width}-byte accesses to {array.name}, whose declaration "
+                f"does not ensure {width}-byte alignment"
+            )
+            is_numba = self.launch.kernel.language == "numba"
+            fix = f"alignment={width}" if is_numba else f"__align__({width})"
+            hint = (
+                "Its alignment depends on where the compiler puts it among the other variables, "
+                f"and a GPU stops at a misaligned access. Declare it with {fix}."
+            )
+            note = f"{self.who(access.group.lanes[0])} {VERBS[transfer.kind]} {width} bytes"
+            self.findings.append(
+                Finding("misaligned", message, transfer.site.at(note), hint, "advice")
+            )

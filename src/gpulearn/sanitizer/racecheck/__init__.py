@@ -1,0 +1,1 @@
+"""Detects data races within one launch. Start with `detector.py`."""

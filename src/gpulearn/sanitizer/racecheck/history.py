@@ -1,0 +1,177 @@
+"""What the race check remembers about one region."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpulearn.emulator import memory
+from gpulearn.emulator.events import Access
+from gpulearn.emulator.lanes import Indices, Mask
+from gpulearn.emulator.lazy import lazy
+from gpulearn.sanitizer.racecheck.happens_before import NEVER, TIME_BITS, Clocks, stamp, thread_of
+
+MAX_LOGGED_CELLS = 1 << 20
+_FLIP = (1 << 63 - TIME_BITS) - 1 << TIME_BITS
+
+
+def threads_of(access: Access, clocks: Clocks) -> Indices:
+    return access.cell_lanes + clocks.first_thread if clocks.first_thread else access.cell_lanes
+
+
+class Witnesses:
+    """Two accesses to each cell that nothing has ordered yet: the lowest and highest thread's.
+
+    If a later access races with any of them, it all but always races with one of these two.
+    """
+
+    def __init__(self, cells: int) -> None:
+        self._highest = memory.zeros(cells, np.int64)
+        self._lowest = memory.zeros(
+            cells, np.int64
+        )  # with the thread's bits flipped, for a maximum
+
+    def add(self, cells: Indices, threads: Indices, time: int, clocks: Clocks) -> None:
+        for kept, flip in ((self._highest, 0), (self._lowest, _FLIP)):
+            old = kept[cells]
+            if old.any():  # a witness that is ordered before this access gives way to it
+                kept[cells[~clocks.may_race(_flipped(old, flip), threads)]] = NEVER
+            np.maximum.at(kept, cells, stamp(threads, time) ^ flip)
+
+    def at(self, cells: Indices) -> tuple[Indices, Indices]:
+        return self._highest[cells], _flipped(self._lowest[cells], _FLIP)
+
+    def racing(self, cells: Indices, races: Callable[[Indices], Mask]) -> Indices:
+        """Return, for each cell, the stamp of a witness that `races`, or NEVER."""
+        high, low = self.at(cells)
+        return np.where(races(high), high, np.where(races(low), low, NEVER))
+
+
+def _flipped(stamps: Indices, flip: int) -> Indices:
+    return np.where(stamps == NEVER, NEVER, stamps ^ flip) if flip else stamps
+
+
+class History:
+    """Reads are only logged, and studied when a write comes. Most never meet one."""
+
+    def __init__(self, cells: int) -> None:
+        self.cells = cells
+        self.in_flight: Indices | None = None  # stamps of asynchronous writes not yet waited for
+        self.clear()
+
+    @lazy
+    def writer(self) -> Indices:
+        return memory.zeros(self.cells, np.int64)
+
+    @lazy
+    def observer(self) -> Indices:
+        """For each cell, a strong read that came after all its strong writes, if there was one."""
+        return memory.zeros(self.cells, np.int64)
+
+    @lazy
+    def may_be_cached(self) -> Mask:
+        """The cells that were loaded before they were written, so that L1 may hold an old value."""
+        return memory.zeros(self.cells, bool)
+
+    def clear(self) -> None:
+        """Everything so far is ordered before everything to come."""
+        self.is_written = False
+        self.atomics: Witnesses | None = None  # every strong write
+        self.block_atomics: Witnesses | None = None  # those in global memory with block scope
+        self._co_writers: Indices = np.empty(0, np.int64)
+        self._readers: Witnesses | None = None
+        self._log: list[tuple[Access, int, Clocks]] = []
+        self._logged = 0
+
+    @property
+    def has_reads(self) -> bool:
+        return bool(self._logged or self._readers)
+
+    def log_read(self, access: Access, time: int, clocks: Clocks) -> None:
+        self._logged += access.group.count * access.cells_per_lane
+        if self._logged > MAX_LOGGED_CELLS:
+            self._log.clear()
+        else:
+            self._log.append((access, time, clocks))
+
+    def read_by_others(self, cells: Indices, threads: Indices, clocks: Clocks) -> Mask:
+        """Whether a write to each cell may race with an earlier read."""
+        if self._logged > MAX_LOGGED_CELLS:  # the log was dropped, so any of them may
+            return np.ones(cells.size, bool)
+        for access, time, then in self._log:
+            self._readers = self._readers or Witnesses(self.cells)
+            self._readers.add(access.cells, threads_of(access, then), time, then)
+        self._log, self._logged = [], 0
+        if self._readers is None:
+            return np.zeros(cells.size, bool)
+        # Two witnesses cannot show that a flag ordered every reader, so the rerun decides that.
+        races = functools.partial(clocks.may_race, threads=threads, were_reads=True)
+        return self._readers.racing(cells, races) != NEVER
+
+    def note_caching(self, cells: Indices) -> None:
+        """Call this at a write, after `read_by_others`."""
+        if self._readers:
+            self.may_be_cached[cells] |= self._readers.at(cells)[0] != NEVER
+
+    def add_co_writers(self, cells: Indices, lanes: Indices) -> None:
+        """These lanes of the batch stored the value that the cell holds, so may read it back."""
+        keys = np.sort(np.concatenate((self._co_writers, cells << TIME_BITS | lanes)))
+        self._co_writers = keys[np.diff(keys, prepend=-1) != 0]
+
+    def forget_co_writers(self, cells: Indices | None = None) -> None:
+        """Of these cells, or of all: the threads of a batch that has ended read nothing more."""
+        if cells is None:
+            self._co_writers = self._co_writers[:0]
+        elif self._co_writers.size and cells.size:
+            stale = _among(self._co_writers >> TIME_BITS, np.sort(cells))
+            self._co_writers = self._co_writers[~stale]
+
+    def are_co_writers(self, cells: Indices, lanes: Indices) -> Mask:
+        return _among(cells << TIME_BITS | lanes, self._co_writers)
+
+
+def _among(values: Indices, ordered: Indices) -> Mask:
+    if not ordered.size:
+        return np.zeros(values.size, bool)
+    return ordered.take(np.searchsorted(ordered, values), mode="clip") == values
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """Part of a write that came after reads which it may race with."""
+
+    cells: Indices
+    threads: Indices
+    time: int
+    clocks: Clocks
+
+
+class Foresight:
+    """The suspects of an earlier run, which let a rerun doubt a read at the moment it happens."""
+
+    def __init__(self, suspects: list[Suspect]) -> None:
+        self._suspects = suspects
+        keys = np.concatenate([it.cells << TIME_BITS | it.time for it in suspects])
+        order = np.argsort(keys, kind="stable")
+        self._keys = keys[order]
+        self._stamps = np.concatenate([stamp(it.threads, it.time) for it in suspects])[order]
+        self._which = np.arange(len(suspects)).repeat([it.cells.size for it in suspects])[order]
+
+    def racing(self, cells: Indices, threads: Indices, time: int) -> Indices:
+        """For each read, the stamp of a coming write that races with it, or NEVER."""
+        found = np.full(cells.size, NEVER)
+        first = np.searchsorted(self._keys, cells << TIME_BITS | time)
+        last = np.searchsorted(self._keys, cells + 1 << TIME_BITS) - 1
+        coming = np.flatnonzero(first <= last)
+        for places in (last[coming], first[coming]):
+            for number in np.unique(self._which[places]):
+                mine = self._which[places] == number
+                reads, writes = coming[mine], self._stamps[places[mine]]
+                clocks = self._suspects[number].clocks
+                earlier = stamp(threads[reads], time)
+                racing = clocks.unordered(earlier, thread_of(writes), were_reads=True)
+                found[reads[racing]] = writes[racing]
+        return found

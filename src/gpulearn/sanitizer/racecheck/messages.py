@@ -1,0 +1,324 @@
+"""Describes a race: the two accesses, and the synchronization that is missing between them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpulearn.emulator.events import VERBS, Signal, Site, Transfer
+from gpulearn.emulator.lanes import Indices
+from gpulearn.emulator.launch import WARP, Launch
+from gpulearn.emulator.regions import Region
+from gpulearn.findings import Finding, Location
+from gpulearn.sanitizer.racecheck.happens_before import Clocks, stamp
+
+# Puts a race into words: who, where, and what would put the two in order.
+
+_BACK = re.compile(r"[\[,]\s*\w*\s*-\s*\w+\s*[\],]")  # an index such as i - 1, which can reach -1
+_FENCES = {"cuda": "__threadfence{}()", "numba": "cuda.threadfence{}()"}
+
+
+@dataclass(frozen=True)
+class Party:
+    transfer: Transfer
+    thread: int
+    time: int = 0  # which only orders the events of a launch
+
+
+@dataclass(frozen=True)
+class Passage:
+    """One block went through a barrier."""
+
+    site: Site
+    block: int
+    time: int
+
+
+@dataclass(frozen=True)
+class Race:
+    """The two accesses behind a finding, with the barriers of their blocks that lie nearest."""
+
+    finding: Finding
+    element: str
+    space: str
+    first: Party
+    second: Party
+    barriers: tuple[Passage, ...] = ()
+
+
+def describe_race(
+    launch: Launch, region: Region, cell: int, first: Party, second: Party, same_value: bool
+) -> Finding:
+    message = f"in {launch.kernel.name}, two threads meet at {region.element_in_cell(cell)}"
+    message += " in shared memory" if region.space == "shared" and region.arrays else ""
+    if first.thread == second.thread:
+        deed = f"{VERBS[second.transfer.kind]} {region.element_in_cell(cell)}"
+        message = f"{launch.kernel.name} {deed} while it is being copied"
+    places = tuple(
+        place
+        for party in (first, second)
+        for place in party.transfer.site.at(
+            f"{launch.describe(party.thread)} {VERBS[party.transfer.kind]}"
+        )
+    )
+    if same_value:
+        hint = (
+            "They store the same value, so their order does not matter, but two blocks are doing "
+            "the same work. Does the index depend on the block?"
+        )
+        return Finding("race", message, places, hint, "advice")
+    hint = _remedy(launch, first, second)
+    blocks = {party.thread // launch.block_lanes for party in (first, second)}
+    if region.space == "global" and launch.blocks > len(blocks) == 1 and "No barrier" in hint:
+        hint += " If other blocks use these elements too, write to a second array instead."
+    is_last = region.space == "global" and (cell + 1) * region.grain >= region.size
+    may_wrap = launch.kernel.language == "numba" and any(_BACK.search(it.text) for it in places)
+    if may_wrap and is_last and region.size > first.transfer.width:
+        hint += (
+            " This is the array's last element: in Numba, as in Python, an index of -1 goes there."
+        )
+    return Finding("race", message, places, hint)
+
+
+def fence_words(launch: Launch, *, releases: bool, in_block: bool = False) -> str:
+    """Name a fence as the kernel's language spells it."""
+    if template := _FENCES.get(launch.kernel.language):
+        return template.format("_block" if in_block else "")
+    return f'an atomic with sem="{"release" if releases else "acquire"}" and scope="gpu"'
+
+
+def missing_acquire(launch: Launch) -> str:
+    return (
+        "The reader has seen the writer's flag, but no acquire fence of device scope follows. Its "
+        "SM's L1 cache may still hold an old value. Put "
+        f"{fence_words(launch, releases=False)} between the wait and the read."
+    )
+
+
+def _remedy(launch: Launch, first: Party, second: Party) -> str:
+    kinds = (first.transfer.kind, second.transfer.kind)
+    if first.transfer.asynchronous and kinds[1] == "read":
+        return (
+            "The copy may not have arrived. Its thread must wait for it, and then a barrier must "
+            "follow."
+        )
+    if first.transfer.asynchronous:
+        return (
+            "The asynchronous copy may arrive after this write, and overwrite it. Wait for the "
+            "copy first, or skip the copy where the element is written in another way."
+        )
+    if all(party.transfer.coherent for party in (first, second)):
+        return (
+            "An operation of block scope is atomic only among the threads of one block. Use device "
+            "scope for an element that several blocks use."
+        )
+    if sorted(kinds) == ["atomic", "read"]:
+        return (
+            "The read may come before or after that atomic. To get a slot, use the value "
+            "that the atomic returns. A total is ready only after a barrier, or the launch."
+        )
+    if first.thread // launch.block_lanes != second.thread // launch.block_lanes:
+        return (
+            "They are in different blocks, which run in any order and share no barrier. Give "
+            "each element to one thread, combine values with an atomic, or use a second launch."
+        )
+    if "read" not in kinds and "atomic" not in kinds:
+        return (
+            "Which value is left depends on which thread comes last. Give each element to one "
+            "thread, or combine the values with an atomic."
+        )
+    hint = "No barrier lies between them, so "
+    if kinds[0] == "read":
+        hint += "a fast thread can overwrite the element before a slow one has read it."
+    else:
+        hint += "a fast thread can get there before a slow one has written the element."
+    if first.thread // WARP == second.thread // WARP:
+        hint += " Even the threads of one warp need not move in step."
+    return hint
+
+
+# Joins the races that one missing barrier would mend into a single finding.
+
+
+def join_races(findings: list[Finding], races: list[Race]) -> tuple[list[Finding], list[Race]]:
+    """Races have one cause if they share a line and a remedy, as two tiles loaded together do."""
+    by_cause = {race.finding.cause: race for race in races}
+    kept: list[Finding] = []
+    stories: dict[int, Race] = {}
+    faulty = [it.lines for it in findings if it.severity == "error"]
+    for finding in findings:
+        is_advice = (finding.kind, finding.severity) == ("race", "advice")
+        if is_advice and any(finding.lines & lines for lines in faulty):
+            continue  # it comes of that error: some of the threads agree by chance
+        race = by_cause.get(finding.cause)
+        twin = next((n for n in stories if race and _is_twin(kept[n], finding)), None)
+        if race is None or twin is None:
+            stories |= {len(kept): race} if race else {}
+            kept.append(finding)
+            continue
+        more = tuple(
+            replace(place, note=f"{place.note}, and races likewise at {race.element}")
+            for place in finding.locations
+            if (place.file, place.line) not in kept[twin].lines
+        )
+        kept[twin] = replace(kept[twin], locations=kept[twin].locations + more)
+    return kept, [replace(race, finding=kept[number]) for number, race in stories.items()]
+
+
+def _is_twin(a: Finding, b: Finding) -> bool:
+    def remedy(finding: Finding) -> str:
+        return finding.hint.split(". ")[0].rstrip(".")
+
+    return a.severity == b.severity and remedy(a) == remedy(b) and bool(a.lines & b.lines)
+
+
+# Explains a race between threads that did signal to each other: what their handoff lacks.
+
+MAX_LOGGED_LANES = 1 << 21
+
+
+@dataclass(frozen=True)
+class _Logged:
+    """`clocks` are from before the signal. The nodes are what it released, in its two scopes."""
+
+    signal: Signal
+    time: int
+    clocks: Clocks
+    released_in_block: Indices
+    released: Indices
+
+
+@dataclass(frozen=True)
+class _Use:
+    """One thread's strong access to a flag."""
+
+    event: _Logged
+    member: int
+
+    @property
+    def thread(self) -> int:
+        return self.event.clocks.first_thread + int(self.event.signal.group.lanes[self.member])
+
+    @property
+    def address(self) -> int:
+        return int(self.event.signal.addresses[self.member])
+
+    @property
+    def site(self) -> Site:
+        return self.event.signal.transfer.site
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    hint: str
+    places: tuple[Location, ...]
+
+
+class Handoffs:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._log: list[_Logged] = []
+        self._lanes = 0
+
+    def add(
+        self, signal: Signal, time: int, clocks: Clocks, in_block: Indices, released: Indices
+    ) -> None:
+        self._lanes += signal.group.mask.size
+        if self._lanes <= MAX_LOGGED_LANES:
+            self._log.append(_Logged(signal, time, clocks, in_block, released))
+
+    def _uses(self, party: Party, *, sends: bool) -> dict[int, _Use]:
+        """Find the flags that a thread's block wrote after its access, or read before it.
+
+        For each address, the use that is nearest in time, and by the thread itself if possible.
+        """
+        size, uses = self._launch.block_lanes, dict[int, _Use]()
+        for event in self._log if sends else reversed(self._log):
+            signal = event.signal
+            if (event.time > party.time) != sends or signal.transfer is party.transfer:
+                continue
+            threads = signal.group.lanes + event.clocks.first_thread
+            wanted = signal.writes if sends else signal.reads
+            for member in np.flatnonzero((threads // size == party.thread // size) & wanted):
+                use = _Use(event, int(member))
+                known = uses.setdefault(use.address, use)
+                if use.thread == party.thread != known.thread:
+                    uses[use.address] = use
+        return uses
+
+    def diagnose(self, first: Party, second: Party, name: Callable[[int], str]) -> Diagnosis | None:
+        """Return what the handoff between two racing accesses lacks, if they attempted one."""
+        size = self._launch.block_lanes
+        apart = first.thread // size != second.thread // size
+        near_misses = []
+        for producer, consumer in ((first, second), (second, first)):
+            sent, awaited = (
+                {address: use for address, use in uses.items() if address >> 32 or not apart}
+                for uses in (self._uses(producer, sends=True), self._uses(consumer, sends=False))
+            )
+            common = [address for address in sent if address in awaited]
+            for address in common if producer is first else ():
+                send, wait = sent[address], awaited[address]
+                if hint := self._flaw(producer, consumer, send, wait, name(address), apart):
+                    return Diagnosis(hint, self._places(send, wait, name))
+            if sent and awaited and not common and producer.transfer.kind != "read":
+                near_misses.append((next(iter(sent.values())), next(iter(awaited.values()))))
+        for send, wait in near_misses:
+            if send.event.released[send.member]:
+                hint = (
+                    f"The data is released through {name(send.address)}, but the other thread "
+                    f"waits on {name(wait.address)}. A flag orders only what was done before that "
+                    "same flag was written. Wait on the one that belongs to this data."
+                )
+                return Diagnosis(hint, self._places(send, wait, name))
+        return None
+
+    def _places(self, send: _Use, wait: _Use, name: Callable[[int], str]) -> tuple[Location, ...]:
+        describe = self._launch.describe
+        signals = send.site.at(f"{describe(send.thread)} signals through {name(send.address)}")
+        return signals + wait.site.at(f"{describe(wait.thread)} checks {name(wait.address)}")
+
+    def _flaw(
+        self, producer: Party, consumer: Party, send: _Use, wait: _Use, flag: str, apart: bool
+    ) -> str | None:
+        event, launch = send.event, self._launch
+        thread, time = np.array([producer.thread]), np.array([producer.time])
+        is_read = producer.transfer.kind == "read"
+
+        def is_in(released: Indices) -> bool:
+            return bool(
+                event.clocks.graph.covers(released[[send.member]], thread, time, is_read)[0]
+            )
+
+        if apart and any(use.event.signal.transfer.block_scope for use in (send, wait)):
+            return (
+                f"They synchronize through {flag} with an operation of block scope, which does "
+                "not reach other blocks. Use device scope."
+            )
+        access, sender = stamp(thread, producer.time), np.array([send.thread])
+        if event.clocks.unordered(access, sender, were_reads=is_read).any():
+            return (
+                f"{launch.describe(send.thread).capitalize()} signals through {flag} without "
+                "waiting for the other threads of its block. A fence does not wait for them: put "
+                "a barrier between their accesses and the signal."
+            )
+        if not is_in(event.released if apart else event.released_in_block):
+            fence = fence_words(launch, releases=True, in_block=not apart)
+            if is_in(event.released_in_block):
+                return (
+                    f"The fence before the write to {flag} has block scope, so it orders nothing "
+                    f"for other blocks. Use {fence}."
+                )
+            return (
+                f"No release fence lies between the first access and the write to {flag}, so "
+                f"another thread may see the flag change first. Put {fence} between them."
+            )
+        if wait.thread != consumer.thread and wait.event.time > event.time:
+            return (
+                f"{launch.describe(wait.thread).capitalize()} checks {flag}, but the other threads "
+                "of its block do not wait for it. Put a barrier after the wait."
+            )
+        return None

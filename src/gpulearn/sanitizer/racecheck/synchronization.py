@@ -1,0 +1,288 @@
+"""Follows a launch's synchronization by the rules of PTX's memory consistency model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpulearn.emulator.events import Fence, Observer, Signal, Site, Tally
+from gpulearn.emulator.lanes import FULL_MASK, Group, Indices, Lanes, Mask, all_lanes
+from gpulearn.emulator.launch import NAMED_BARRIERS, WARP, Launch
+from gpulearn.sanitizer.racecheck.happens_before import (
+    NOTHING,
+    Channels,
+    Clocks,
+    Cover,
+    Graph,
+    WarpEpochs,
+    of_lanes,
+    run_starts,
+    updated,
+    zero_for_all,
+)
+from gpulearn.sanitizer.racecheck.idioms import is_strong, signaling
+from gpulearn.sanitizer.racecheck.messages import Handoffs, Passage, Race
+
+# Remembers which blocks passed which barriers, to set a race among them.
+
+MAX_BARRIERS = 1 << 14
+
+
+class Passages:
+    def __init__(self, block_lanes: int) -> None:
+        self._block_lanes = block_lanes
+        self._log: list[tuple[Site, int, int, Mask]] = []
+
+    def add(self, site: Site, time: int, first_thread: int, passed: Mask) -> None:
+        """`passed` has a flag for each block of the batch."""
+        if len(self._log) < MAX_BARRIERS:
+            self._log.append((site, time, first_thread // self._block_lanes, passed))
+
+    def around(self, race: Race) -> Race:
+        """With the two barriers before it and the two after, for each block that takes part."""
+        near: list[Passage] = []
+        by_block = {it.thread // self._block_lanes: it for it in (race.second, race.first)}
+        for block, party in by_block.items():
+            passages = [
+                Passage(site, block, time)
+                for site, time, first, passed in self._log
+                if 0 <= block - first < passed.size and passed[block - first]
+            ]
+            before = sum(passage.time < party.time for passage in passages)
+            near += passages[max(before - 2, 0) : before + 2]
+        return replace(race, barriers=tuple(near))
+
+
+# Follows a launch's synchronization by the rules of PTX's memory consistency model.
+#
+# A fence records what its thread is ordered after. A strong write then releases that through its
+# address, and a strong read of the same address observes it, if both have a scope that holds the
+# other's thread. An atomic continues the release sequence, and a store starts a new one.
+#
+# Two rules are wider than PTX's, because NVIDIA's own samples and headers rely on them. A fence
+# before a barrier also serves the threads that write a flag after that barrier. And a lane that has
+# read a flag passes on what it observed at its next shuffle or vote.
+
+
+@dataclass
+class _Scope:
+    """The fences and flags of one scope: the block, or the whole GPU.
+
+    `fenced` has a column for each lane, as of its last fence: the time, the node that it had
+    observed, its block's last barrier, and the mask and time of its last warp-level primitive.
+    `inherited` has what others fenced before they met the lane at a barrier.
+    """
+
+    channels: Channels
+    fenced: Indices | None = None
+    inherited: Indices | None = None
+
+
+class Synchronization(Observer):
+    """Keeps the time, and the `clocks` by which the race check orders accesses."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch, self.time = launch, 0
+        self.passages, self.handoffs = Passages(launch.block_lanes), Handoffs(launch)
+        self._graph = Graph(launch.block_lanes)
+        self._gpu = _Scope(Channels(self._graph))
+        self._running: Site | None = None
+
+    def tick(self) -> int:
+        self.time += 1
+        return self.time
+
+    def on_batch(self, first_thread: int, lanes: int) -> None:
+        size, self._uses = self.launch.block_lanes, signaling(self.launch.kernel)
+        if not self._gpu.channels:  # nothing that the earlier batches did can be observed
+            self._graph = Graph(size)
+            self._gpu.channels = Channels(self._graph)
+        self._gpu, self._block = _Scope(self._gpu.channels), _Scope(Channels(self._graph))
+        self._phases = Channels(self._graph)  # of mbarriers, up to the last one that ended
+        self._arrivals = Channels(self._graph)  # at named barriers that have not opened yet
+        self._size = lanes
+        self._has_read_flag: Mask | None = None  # lanes that have told no other of it yet
+        self.clocks = Clocks(first_thread, size, self._graph, np.zeros(lanes // size, np.int64))
+
+    def on_run(self, tally: Tally, group: Group) -> None:
+        self._running = tally.site
+
+    def on_barrier(self, group: Group, everyone: bool) -> None:
+        clocks, size, time = self.clocks, self.launch.block_lanes, self.tick()
+        passed = group.is_full or group.mask.reshape(-1, size).any(axis=1)
+        self.clocks = replace(clocks, barrier=np.where(passed, time, clocks.barrier))
+        passed = self.clocks.barrier == time
+        if self._running:
+            self.passages.add(self._running, time, clocks.first_thread, passed)
+        if self._uses.flags:
+            lanes = np.flatnonzero(passed.repeat(size))
+            self._pool(lanes, lanes // size, of_lanes(clocks.observed, lanes))
+        elif everyone:  # the barrier orders all that the graph did
+            self.clocks = replace(self.clocks, observed=zero_for_all())
+
+    def on_named_barrier(self, group: Group, numbers: Lanes, waited: bool) -> None:
+        lanes, time = group.lanes, self.tick()
+        numbers = group.pick(numbers).astype(np.int64) % NAMED_BARRIERS
+        blocks = lanes // self.launch.block_lanes
+        nodes = self._cover(lanes, self._state(time)[:, lanes], numbers)
+        self._arrivals.extend(numbers, blocks, nodes, time)
+        if waited:
+            arrived = self._arrivals.read(numbers, blocks)
+            firsts = run_starts(numbers, blocks)
+            self._arrivals.replace(numbers[firsts], blocks[firsts], np.zeros_like(blocks[firsts]))
+            self._pool(lanes, blocks * NAMED_BARRIERS + numbers, arrived)
+
+    def on_warp_sync(self, group: Group, members: Lanes) -> None:
+        time, members = self.tick(), _present(group, members)
+        epochs = (self.clocks.warp_syncs or WarpEpochs()).after(group, members, time)
+        self.clocks, lanes = replace(self.clocks, warp_syncs=epochs), group.lanes
+        is_whole = (of_lanes(members, lanes) == FULL_MASK).all()
+        if self._uses.flags or self._uses.named_barriers or not is_whole:
+            teams = lanes // WARP << 32 | of_lanes(members, lanes)
+            self._pool(lanes, teams, self._cover(lanes, self._state(time)[:, lanes], teams))
+
+    def on_warp_primitive(self, group: Group, members: Lanes) -> None:
+        epochs = self.clocks.warp_primitives or WarpEpochs()
+        members = _present(group, members)
+        self.clocks = replace(
+            self.clocks, warp_primitives=epochs.after(group, members, self.tick())
+        )
+        if self._has_read_flag is not None and self._has_read_flag[group.lanes].any():
+            lanes = group.lanes
+            teams = lanes // WARP << 32 | of_lanes(members, lanes)
+            informed = np.isin(teams, teams[self._has_read_flag[lanes]])
+            lanes, teams = lanes[informed], teams[informed]
+            self._pool_reads(lanes, teams, of_lanes(self.clocks.observed, lanes))
+
+    def on_fence(self, group: Group, fence: Fence) -> None:
+        if not self._uses.flags:
+            return
+        clocks = self.clocks
+        if fence.acquires and not fence.block_scope:
+            self.clocks = replace(clocks, acquired=updated(clocks.acquired, group, clocks.observed))
+        if fence.releases:
+            state = self._state(self.tick())
+            for scope in (self._block,) if fence.block_scope else (self._block, self._gpu):
+                old = 0 if scope.fenced is None else scope.fenced
+                scope.fenced = np.where(group.mask, state, old)
+
+    def on_signal(self, signal: Signal) -> None:
+        is_shared = not signal.addresses[0] >> 32
+        if not (self._uses.flags and is_strong(self.launch.kernel, signal.transfer, is_shared)):
+            return
+        before, released = self.clocks, []
+        self.tick()
+        if is_shared or self._uses.block_scope:
+            blocks = signal.group.owners(self.launch.block_lanes)
+            released.append(self._communicate(signal, self._block, blocks))
+        if not (is_shared or signal.transfer.block_scope):
+            everyone = np.zeros_like(signal.addresses)
+            released.append(self._communicate(signal, self._gpu, everyone))
+        self.handoffs.add(signal, self.time, before, released[0], released[-1])
+
+    def _communicate(self, signal: Signal, scope: _Scope, owners: Indices) -> Indices:
+        """Release and observe within one scope. Returns the node that each member released."""
+        lanes, addresses = signal.group.lanes, signal.addresses
+        nodes = np.zeros(lanes.size, np.int64)
+        writers = np.flatnonzero(np.broadcast_to(signal.writes, lanes.shape))
+        if writers.size:
+            # Lanes share a node only where no thread can observe one without the others.
+            is_count = signal.completes is not None or (
+                signal.transfer.kind == "atomic" and signal.reads is False
+            )
+            teams = (addresses if is_count else lanes)[writers]
+            nodes[writers] = self._released(scope, lanes[writers], teams)
+        if not (scope.channels or nodes.any()):
+            return nodes
+        if signal.completes is not None:
+            held = self._pass_phases(signal, signal.completes, owners, nodes)
+        elif signal.transfer.kind == "write":
+            scope.channels.replace(addresses, owners, nodes)
+            return nodes
+        elif nodes.any():
+            held = scope.channels.extend(addresses, owners, nodes, self.time)
+        else:
+            held = scope.channels.read(addresses, owners)
+        held = np.where(signal.reads, held, NOTHING)
+        if held.any():
+            if self._has_read_flag is None:
+                self._has_read_flag = np.zeros(self._size, bool)
+            self._has_read_flag[lanes[held != NOTHING]] = True
+            observed = self._graph.join(of_lanes(self.clocks.observed, lanes), held, self.time)
+            self.clocks = replace(
+                self.clocks, observed=self._stored(self.clocks.observed, lanes, observed)
+            )
+        return nodes
+
+    def _pass_phases(
+        self, signal: Signal, completes: Lanes, blocks: Indices, nodes: Indices
+    ) -> Indices:
+        """Record arrivals at an mbarrier, and return those of the phases that have ended."""
+        if nodes.any():
+            held = self._block.channels.extend(signal.addresses, blocks, nodes, self.time)
+            self._phases.replace(signal.addresses[completes], blocks[completes], held[completes])
+        return self._phases.read(signal.addresses, blocks)
+
+    def _state(self, time: int) -> Indices:
+        """Return what each lane is ordered after, in the form of `_Scope.fenced`."""
+        clocks, state = self.clocks, np.zeros((5, self._size), np.int64)
+        state[:3] = np.broadcast_arrays(
+            time, clocks.observed, clocks.barrier.repeat(clocks.block_lanes)
+        )
+        if clocks.warp_primitives:
+            state[3], state[4] = clocks.warp_primitives.members, clocks.warp_primitives.time
+        return state
+
+    def _cover(
+        self, lanes: Indices, state: Indices, teams: Indices, inherited: Indices | None = None
+    ) -> Indices:
+        """Return a node for each lane's state. Neighbors in one warp and team share theirs."""
+        inherited = np.zeros_like(lanes) if inherited is None else inherited
+        starts = run_starts(lanes // WARP, teams, inherited, *state)
+        time, observed, barrier, readers, read_time = state[:, starts]
+        warps = (lanes[starts] + self.clocks.first_thread) // WARP
+        bits = np.bitwise_or.reduceat(1 << lanes % WARP, np.flatnonzero(starts))
+        cover = Cover(warps, bits, time, barrier, readers, read_time)
+        nodes = self._graph.cover(cover, observed, inherited[starts], self.time)
+        return nodes[np.cumsum(starts) - 1]
+
+    def _released(self, scope: _Scope, lanes: Indices, teams: Indices) -> Indices:
+        """Return the node that a strong write by each lane would release."""
+        nodes = np.zeros_like(lanes) if scope.inherited is None else scope.inherited[lanes]
+        if scope.fenced is not None and (own := scope.fenced[0, lanes] != 0).any():
+            nodes[own] = self._cover(
+                lanes[own], scope.fenced[:, lanes[own]], teams[own], nodes[own]
+            )
+        return nodes
+
+    def _pool(self, lanes: Indices, teams: Indices, observed: Indices) -> None:
+        """Order each lane after all that its team has observed, acquired and fenced."""
+        self._pool_reads(lanes, teams, observed)
+        for scope in (self._block, self._gpu):
+            if scope.fenced is not None and (nodes := self._released(scope, lanes, teams)).any():
+                pooled = self._graph.pool(teams, nodes, self.time)
+                scope.inherited = self._stored(scope.inherited, lanes, pooled)
+                scope.fenced[0, lanes] = 0  # it is now part of what the lanes inherit
+
+    def _pool_reads(self, lanes: Indices, teams: Indices, observed: Indices) -> None:
+        def pooled(old: Indices, nodes: Indices) -> Indices:
+            if not nodes.any():
+                return old
+            return self._stored(old, lanes, self._graph.pool(teams, nodes, self.time))
+
+        clocks = self.clocks
+        acquired = pooled(clocks.acquired, of_lanes(clocks.acquired, lanes))
+        self.clocks = replace(clocks, observed=pooled(clocks.observed, observed), acquired=acquired)
+        if self._has_read_flag is not None:
+            self._has_read_flag[lanes] = False
+
+    def _stored(self, old: Indices | None, lanes: Indices, nodes: Indices) -> Indices:
+        new = of_lanes(zero_for_all() if old is None else old, all_lanes(self._size)).copy()
+        new[lanes] = nodes
+        return new
+
+
+def _present(group: Group, members: Lanes) -> Indices:
+    """Remove from each member mask the lanes that have exited."""
+    return (members if group.is_full else members & group.warp_bits.repeat(WARP)).astype(np.int64)

@@ -1,0 +1,201 @@
+"""Undoes a launch, and replays it under other conditions that a GPU may choose."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpulearn.emulator import memory
+from gpulearn.emulator.events import Access, AccessKind, Observer, Overrun
+from gpulearn.emulator.execution import execute
+from gpulearn.emulator.lanes import Indices, Mask
+from gpulearn.emulator.launch import Launch, Position
+from gpulearn.emulator.memory import Bytes, Memory
+from gpulearn.emulator.regions import Region
+from gpulearn.emulator.termination import StalledError
+from gpulearn.findings import Finding, KernelError
+from gpulearn.profiler.counters import SECTOR
+from gpulearn.profiler.traces import MAX_TOUCHES, Touch, Touches
+from gpulearn.sanitizer.racecheck.idioms import waits_in_a_loop
+
+# Records which global memory a launch touched: to undo it, and to credit it.
+
+__all__ = ["MAX_TOUCHES", "Footprint", "Touch", "Touches"]
+
+
+class Footprint(Observer):
+    """Of a region of `SPARSE_BYTES` or more, only the pages that the launch touched are kept."""
+
+    def __init__(self) -> None:
+        self._pages: dict[Region, Mask] = {}
+        self.before: dict[Region, Bytes] = {}  # as it was before the launch's first write to it
+        self._read: dict[Region, Mask] = {}
+        self._written: dict[Region, Mask] = {}
+
+    def watches(self, region: Region) -> bool:
+        return region.space == "global"
+
+    def on_access(self, access: Access) -> None:
+        self._touch(access.region, access.transfer.kind, access.cells)
+
+    def on_overrun(self, overrun: Overrun) -> None:
+        """A wide access that straddles the end still moves the bytes that lie inside."""
+        region, offsets = overrun.region, overrun.offsets
+        starts = offsets[(offsets >= 0) & (offsets < region.size)]
+        if starts.size and self.watches(region) and overrun.transfer.kind != "atomic":
+            cells = np.arange(starts[0] // region.grain, region.cells)
+            self._touch(region, overrun.transfer.kind, cells)
+
+    def _touch(self, region: Region, kind: AccessKind, cells: Indices) -> None:
+        if region.size >= memory.SPARSE_BYTES:
+            self._touch_pages(region, kind, cells)
+        elif kind != "read" and region not in self.before:
+            self.before[region] = region.data.copy()
+        if kind != "write":
+            # What a kernel reads back from its own stores says nothing about its inputs.
+            own = self._written.get(region)
+            _note(self._read, region, cells if own is None else cells[~own[cells]])
+        if kind != "read":
+            _note(self._written, region, cells)
+
+    def _touch_pages(self, region: Region, kind: AccessKind, cells: Indices) -> None:
+        if region not in self._pages:
+            self._pages[region] = np.zeros((region.size >> memory.PAGE_BITS) + 1, bool)
+        touched, pages = self._pages[region], cells * region.grain >> memory.PAGE_BITS
+        fresh = np.unique(pages[~touched[pages]])
+        touched[fresh] = True
+        if kind != "read" and region not in self.before:
+            self.before[region], fresh = memory.zeros(region.size, np.uint8), touched.nonzero()[0]
+        if region in self.before:
+            for run in _runs(fresh, 1):
+                self.before[region][run] = region.data[run]
+
+    def _windows(self, region: Region, unit: int) -> list[slice]:
+        """Return the parts of a region that may have been touched, in units of so many bytes."""
+        pages = self._pages.get(region)
+        return [slice(None)] if pages is None else _runs(pages.nonzero()[0], unit)
+
+    def results(self) -> list[tuple[Bytes, Bytes]]:
+        """Return each stretch of memory that the launch may have written, and a copy of it."""
+        views = [region.data[part] for region in self.before for part in self._windows(region, 1)]
+        return [(view, view.copy()) for view in views]
+
+    def undo(self) -> None:
+        for region, data in self.before.items():
+            for window in self._windows(region, 1):
+                region.data[window] = data[window]
+
+    def distinct_sectors(self) -> int:
+        """Those read plus those written: what must move, however good the caches are."""
+        count = 0
+        for region, flags in (*self._read.items(), *self._written.items()):
+            for mask in (flags[window] for window in self._windows(region, region.grain)):
+                cells = SECTOR // region.grain
+                whole = mask.size - mask.size % cells
+                touched = mask[:whole].view(np.uint64).reshape(-1, cells // 8)
+                count += int(np.count_nonzero(touched.any(axis=1) if cells > 8 else touched))
+                count += bool(mask[whole:].any())
+        return count
+
+    def bytes_read(self) -> dict[int, Mask]:
+        """For each allocation, by its address: the bytes whose earlier contents were read."""
+        return {region.address: self._as_bytes(region, mask) for region, mask in self._read.items()}
+
+    def bytes_written(self) -> dict[int, Mask]:
+        masks = self._written.items()
+        return {region.address: self._as_bytes(region, mask) for region, mask in masks}
+
+    def _as_bytes(self, region: Region, mask: Mask) -> Mask:
+        """A product spreads each flag over its cell's bytes, far faster than `repeat` does."""
+        ones = np.ones(region.grain, np.uint8).view(f"u{region.grain}")
+        flags = np.zeros(mask.size, ones.dtype)
+        for window in self._windows(region, region.grain):
+            np.multiply(mask[window], ones, out=flags[window])
+        return flags.view(bool)[: region.size]
+
+
+def _runs(pages: Indices, unit: int) -> list[slice]:
+    """Return a slice, in units of so many bytes, for each run of consecutive pages."""
+    runs = np.split(pages, np.flatnonzero(np.diff(pages) > 1) + 1) if pages.size else []
+    size = (1 << memory.PAGE_BITS) // unit
+    return [slice(int(run[0]) * size, int(run[-1] + 1) * size) for run in runs]
+
+
+def _note(masks: dict[Region, Mask], region: Region, cells: Indices) -> None:
+    if region not in masks:
+        masks[region] = memory.zeros(region.cells, bool)
+    masks[region][cells] = True
+
+
+# Runs a launch again under other conditions that a GPU may choose, to see if that matters.
+
+FILLERS = (0x7B, 0xFB)  # large in every type, with each sign: a maximum would pass over a NaN
+MOST_WAVES = 16
+STAGGERED_WORK = 1_000_000_000
+MOST_STAGGERED_LANES = 1 << 16
+BY_ORDER = (
+    "It finished when its blocks ran side by side, and hangs when they start one after another. A "
+    "GPU may do either. "
+)
+
+
+@dataclass(frozen=True)
+class Experiments:
+    """For a launch that has run to its end. Memory is always left as that `run` left it."""
+
+    launch: Launch
+    memory: Memory
+    run: Footprint
+    work: int
+    together: int
+
+    @contextlib.contextmanager
+    def afresh(self) -> Iterator[tuple[Footprint, list[tuple[Bytes, Bytes]]]]:
+        results, trial = self.run.results(), Footprint()
+        self.run.undo()
+        try:
+            yield trial, results
+        finally:
+            trial.undo()
+            for view, data in results:
+                view[:] = data
+
+    def padding_matters(self, *positions: Position) -> bool:
+        """Whether a masked load's undefined elements, or unset registers, change the results.
+
+        Marks follow whole registers and every branch. Triton packs narrow elements together, and
+        runs library functions on masked ones too, so a mark alone would blame right kernels.
+        """
+        return any(self._differs(replace(self.launch, padding=(positions, it))) for it in FILLERS)
+
+    def _differs(self, launch: Launch) -> bool:
+        with self.afresh() as (trial, results):
+            try:
+                execute(launch, self.memory, [trial], 4 * self.work, together=self.together)
+            except KernelError:
+                return True
+            written = {region.address for region in trial.before}
+            return written != {region.address for region in self.run.before} or any(
+                not np.array_equal(view, data) for view, data in results
+            )
+
+    def hang_in_another_order(self) -> Finding | None:
+        """Blocks that signal to each other must finish whichever of them gets ahead."""
+        launch, work = self.launch, max(self.work, 1)
+        waves = min(MOST_WAVES, launch.blocks, STAGGERED_WORK // work)
+        if waves < 2 or launch.blocks * launch.block_lanes > MOST_STAGGERED_LANES:
+            return None
+        if not waits_in_a_loop(launch.kernel):
+            return None
+        with self.afresh() as (trial, _):
+            try:
+                limit = 2 * STAGGERED_WORK
+                execute(launch, self.memory, [trial], limit, together=launch.blocks, waves=waves)
+            except StalledError as error:
+                return replace(error.finding, hint=BY_ORDER + error.finding.hint)
+            except KernelError:
+                pass  # only a proof counts, and running out of work is none
+        return None

@@ -1,0 +1,392 @@
+"""Finds races between streams, from the order that streams, events and synchronization promise."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpulearn.findings import Finding, Location
+from gpulearn.sanitizer.byte_ranges import Spans
+
+# Follows bytes whose values cannot be trusted, from step to step, until the host reads them.
+#
+# A warm-up on scratch data is correct code, so a finding about such bytes waits for that use.
+
+Bytes = Iterable[tuple[int, Spans]]  # each allocation, and some of its bytes
+
+
+class Suspects:
+    def __init__(self) -> None:
+        self._marked: dict[int, dict[Finding, Spans]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._marked)
+
+    def __contains__(self, memory: int) -> bool:
+        return memory in self._marked
+
+    def mark(self, memory: int, spans: Spans, finding: Finding) -> None:
+        known = self._marked.get(memory, {})
+        self._keep(memory, known | {finding: spans | known.get(finding, Spans())})
+
+    def clear(self, memory: int, spans: Spans | None = None) -> None:
+        """Trust some bytes of an allocation again, or all of them."""
+        known = self._marked.pop(memory, {})
+        if spans is not None:
+            self._keep(memory, {finding: marked - spans for finding, marked in known.items()})
+
+    def drop(self, finding: Finding) -> None:
+        for memory, known in list(self._marked.items()):
+            self._keep(memory, {other: spans for other, spans in known.items() if other != finding})
+
+    def among(self, read: Bytes) -> list[Finding]:
+        """Return the findings that some of these bytes carry."""
+        return [
+            finding
+            for memory, spans in read
+            for finding, marked in self._marked.get(memory, {}).items()
+            if marked & spans
+        ]
+
+    def _keep(self, memory: int, marks: Mapping[Finding, Spans]) -> None:
+        self._marked[memory] = {finding: spans for finding, spans in marks.items() if spans}
+        if not self._marked[memory]:
+            del self._marked[memory]
+
+
+# The order that streams, events and syncs promise, and the races that it leaves open.
+#
+# The emulator does each piece of work as it is queued. A card need only keep the promised order, so
+# that is what this follows, with a vector clock for each stream and one for the host.
+
+HOST, DEFAULT = -1, 0
+LEGACY, PER_THREAD = 1, 2  # CUDA's handles for its two default streams
+MOST_STEPS = 2000  # later ones are still checked, but not kept
+MOST_FREED = 64
+MOST_USES = 4096  # of one allocation by one stream; older ones are forgotten
+LARGEST_SMALL = 1 << 20  # PyTorch keeps tensors up to this size in a cache of their own
+Clock = dict[int, int]  # for each stream, how many of its steps are known to have ended
+
+WAIT_FOR_IT = (
+    "Streams do not wait for each other unless they are told to. Have the later one wait: call its "
+    "wait_stream(…), or record an event after the earlier work and call wait_event(…)."
+)
+SYNC_FIRST = (
+    "A copy with non_blocking=True has only been queued when its call returns. Call synchronize() "
+    "on its stream, or on an event after it, before the host uses that memory."
+)
+# For the libraries that spell these differently.
+WAIT_IN = {
+    "numba": "Streams from cuda.stream() do not wait for each other. Queue both on one stream, or "
+    "call event.record(first) after the earlier work and event.wait(second) before the later.",
+    "cuda": "Streams do not wait for each other, and a non-blocking stream does not wait for the "
+    "default stream. Queue both on one stream, or call second.wait_event(first.record()).",
+}
+SYNC_STREAM = (
+    "Work on a stream has only been queued when its call returns. Call synchronize() on the "
+    "stream, or on an event after the work, before the host uses that pinned memory."
+)
+KEEP_IT = (
+    "PyTorch gives a freed tensor's memory to the next one made on the same stream, and does not "
+    "know who else is using it. Call record_stream(…) on the old tensor with the other stream, or "
+    "keep it until that stream has been waited for."
+)
+MAKE_IT_THERE = (
+    "A new tensor may get memory that earlier work on its own stream is still using. Make it on "
+    "the stream that first writes it, or have that stream wait first."
+)
+
+
+_handles = itertools.count(16, 2)
+
+
+def new_stream(*, blocking: bool) -> int:
+    """Return a handle for a new stream. It is even if the stream syncs with the default stream."""
+    return next(_handles) + (not blocking)
+
+
+class Region(NamedTuple):
+    """Some bytes of one allocation: a strided view, in bytes, or the `spans` that a kernel used.
+
+    `memory` is the host address at which the allocation's bytes are kept.
+    """
+
+    memory: int
+    offset: int = 0
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+    itemsize: int = 0  # 0 stands for the whole allocation
+    spans: Spans | None = None
+    name: str = ""  # of the kernel's parameter
+
+    def meets(self, other: Region) -> bool:
+        if self.memory != other.memory:
+            return False
+        if not all(region.itemsize or region.spans is not None for region in (self, other)):
+            return True
+        if self.spans is None and other.spans is None:
+            return bool(np.shares_memory(self._outline(), other._outline()))
+        return bool(self.bytes() & other.bytes())
+
+    def bytes(self) -> Spans:
+        if self.spans is not None:
+            return self.spans
+        return Spans.of_view(self.offset, self.shape, self.strides, self.itemsize)
+
+    def _outline(self) -> np.ndarray:
+        """An array at a made-up address, for NumPy to compare and never to read."""
+        interface = {"version": 3, "typestr": f"|V{self.itemsize}", "shape": self.shape}
+        interface |= {"strides": self.strides, "data": (4096 + self.offset, True)}
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+@dataclass(frozen=True)
+class Step:
+    """One piece of queued work. Its `kind` is "upload", "download" or "kernel"."""
+
+    stream: int
+    kind: str
+    name: str
+    place: Location | None
+    clock: Clock  # itself included
+    is_pageable: bool = False
+    reads: tuple[Region, ...] = ()
+    writes: tuple[Region, ...] = ()
+    atomics: tuple[Region, ...] = ()
+    depends_on: tuple[Region, ...] = ()  # more that it may read, which is not checked for races
+    language: str = "pytorch"
+
+    def ends_by(self, clock: Clock) -> bool:
+        return clock.get(self.stream, 0) >= self.clock[self.stream]
+
+    def may_overlap(self, other: Step) -> bool:
+        return not (self.ends_by(other.clock) or other.ends_by(self.clock))
+
+    @property
+    def phrase(self) -> str:
+        what = {"upload": "an upload", "download": "a download"}.get(self.kind, f"`{self.name}`")
+        return f"{what} on {stream_name(self.stream)}"
+
+
+@dataclass(frozen=True)
+class Wait:
+    """A stream, or the host, waited. `position` is how many steps had been queued."""
+
+    waiter: int
+    clock: Clock
+    place: Location | None
+    position: int
+
+
+@dataclass
+class Order:
+    """What is kept of a run. `racing` holds the positions of steps that are in a race."""
+
+    steps: list[Step] = field(default_factory=list)
+    waits: list[Wait] = field(default_factory=list)
+    racing: list[int] = field(default_factory=list)
+
+    def wait_between(self, earlier: Step, later: Step) -> Wait | None:
+        """The first wait that holds `later` back until `earlier` has ended."""
+        position = self.steps.index(later)
+        waits = (it for it in self.waits if it.waiter in (HOST, later.stream))
+        return next(
+            (it for it in waits if it.position <= position and earlier.ends_by(it.clock)), None
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """Without lines and regions. JSON's keys are strings, so a clock is a list of pairs."""
+        bare = (replace(it, place=None, reads=(), writes=(), depends_on=()) for it in self.steps)
+        steps = [asdict(it) | {"clock": list(it.clock.items())} for it in bare]
+        return {"steps": steps, "racing": self.racing}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Order:
+        steps = [
+            Step(it["stream"], it["kind"], it["name"], None, dict(it["clock"]), it["is_pageable"])
+            for it in data["steps"]
+        ]
+        return cls(steps, racing=list(data["racing"]))
+
+
+def stream_name(stream: int) -> str:
+    return {HOST: "the host", DEFAULT: "the default stream"}.get(stream, f"stream {stream}")
+
+
+class _Use(NamedTuple):
+    region: Region
+    writes: bool
+    is_former: bool = False  # by a freed tensor, whose memory this one may have
+    is_atomic: bool = False
+
+
+@dataclass(eq=False)
+class _Memory:
+    size: int = 0
+    home: int = HOST  # the stream that it was made on
+    announced: set[int] = field(default_factory=set)  # by record_stream
+    uses: dict[int, dict[_Use, Step]] = field(default_factory=lambda: defaultdict(dict))
+
+
+class Schedule:
+    """Streams are named by their handles, and are renumbered in the order of their first use.
+
+    The default stream is CUDA's legacy one: it waits for every blocking stream, and they for it.
+    """
+
+    def __init__(self, on_finding: Callable[[Finding], object]) -> None:
+        self.order, self.suspects = Order(), Suspects()
+        self._on_finding = on_finding
+        self._numbers = {HOST: HOST, DEFAULT: DEFAULT}
+        self._blocking: set[int] = set()
+        self._clocks: dict[int, Clock] = defaultdict(dict)
+        self._memory: dict[int, _Memory] = defaultdict(_Memory)
+        self._freed: dict[int, deque[_Memory]] = defaultdict(lambda: deque(maxlen=MOST_FREED))
+        self._causes: set[object] = set()
+
+    def _number(self, stream: int) -> int:
+        stream = DEFAULT if stream == LEGACY else stream
+        number = self._numbers.setdefault(stream, len(self._numbers) - 1)
+        if stream >= PER_THREAD and stream % 2 == 0:
+            self._blocking.add(number)
+        return number
+
+    def mark(self, stream: int | None) -> Clock:
+        """What will have ended when the stream gets this far. None is the whole device."""
+        if stream is None:
+            return _joined(self._clocks.values())
+        number = self._number(stream)
+        implied = {DEFAULT} if number in self._blocking else set()
+        implied = self._blocking if number == DEFAULT else implied
+        self._clocks[number] = _joined(self._clocks[other] for other in (HOST, number, *implied))
+        return self._clocks[number]
+
+    def wait(self, waiter: int, mark: Clock, place: Location | None) -> None:
+        number = self._number(waiter)
+        self._clocks[number] = clock = _joined([self._clocks[number], mark])
+        if len(self.order.waits) < MOST_STEPS:
+            self.order.waits.append(Wait(number, clock, place, len(self.order.steps)))
+
+    def queue(self, step: Step) -> None:
+        """The step's clock is filled in here."""
+        if self.suspects:
+            self._follow_suspects(step)
+        number, clock = self._number(step.stream), self.mark(step.stream)
+        self._clocks[number] = clock = clock | {number: clock.get(number, 0) + 1}
+        uses = [_Use(it, False) for it in step.reads] + [_Use(it, True) for it in step.writes]
+        uses += [_Use(region, True, is_atomic=True) for region in step.atomics]
+        if any(use.region.spans for use in uses):  # too large to keep with every step
+            step = replace(step, reads=(), writes=(), atomics=())
+        step = replace(step, stream=number, clock=clock)
+        if len(self.order.steps) < MOST_STEPS:
+            self.order.steps.append(step)
+        for use in uses:
+            self._check(use, step)
+        for use in uses:
+            own = self._memory[use.region.memory].uses[number]
+            own.pop(use, None)  # so that they stay in the stream's order
+            own[use] = step
+            while len(own) > MOST_USES or next(iter(own.values())).ends_by(self._clocks[HOST]):
+                del own[next(iter(own))]
+
+    def _follow_suspects(self, step: Step) -> None:
+        """Report the suspect values that a step hands to the host, or mark its results."""
+        read = (*step.reads, *step.atomics, *step.depends_on)
+        carried = self.suspects.among(
+            (region.memory, region.bytes()) for region in read if region.memory in self.suspects
+        )
+        if step.kind == "download" or not (step.writes or step.atomics):
+            for finding in carried:
+                self.suspects.drop(finding)
+                use = (replace(step.place, note="reads the result"),) if step.place else ()
+                self.report(replace(finding, locations=finding.locations + use), finding.cause)
+            return
+        for region in step.writes:
+            if region.memory in self.suspects:
+                self.suspects.clear(region.memory, region.bytes())
+        for finding, region in itertools.product(carried, (*step.writes, *step.atomics)):
+            self.suspects.mark(region.memory, region.bytes(), finding)
+
+    def host_uses(self, region: Region, *, writes: bool, place: Location | None) -> None:
+        if region.memory in self._memory:
+            self._check(_Use(region, writes), Step(HOST, "host", "", place, self._clocks[HOST]))
+
+    def allocate(self, memory: int, size: int, stream: int) -> None:
+        """It is taken to reuse the best fit among those freed on its stream, as PyTorch's may."""
+        home = self._number(stream)
+        self.suspects.clear(memory)
+        self._memory[memory] = fresh = _Memory(size, home)
+        fits = [
+            it
+            for it in self._freed[home]
+            if it.size >= size and (it.size > LARGEST_SMALL) == (size > LARGEST_SMALL)
+        ]
+        if fits and size:
+            self._freed[home].remove(old := min(fits, key=lambda it: it.size))
+            for number, uses in old.uses.items():
+                if uses and number not in old.announced - {home}:
+                    last = next(reversed(uses.values()))
+                    fresh.uses[number][_Use(Region(memory), True, is_former=True)] = last
+
+    def announce(self, memory: int, stream: int) -> None:
+        self._memory[memory].announced.add(self._number(stream))
+
+    def free(self, memory: int) -> None:
+        self.suspects.clear(memory)
+        if (old := self._memory.pop(memory, None)) and old.home != HOST:
+            self._freed[old.home].append(old)
+
+    def _check(self, use: _Use, step: Step) -> None:
+        memory = self._memory[use.region.memory]
+        for uses in memory.uses.values():
+            for earlier_use, earlier in reversed(uses.items()):
+                if earlier.ends_by(step.clock):
+                    break
+                clashes = use.writes or (earlier_use.writes and not earlier_use.is_former)
+                clashes &= not (use.is_atomic and earlier_use.is_atomic)
+                if clashes and use.region.meets(earlier_use.region):
+                    self._report(step, use, earlier, earlier_use, memory.home)
+                    break
+
+    def _report(self, step: Step, use: _Use, earlier: Step, earlier_use: _Use, home: int) -> None:
+        kept = self.order.steps
+        if len(kept) < MOST_STEPS:
+            self.order.racing += [n for n, it in enumerate(kept) if it is step or it is earlier]
+        self.report(_race(step, use, earlier, earlier_use, home))
+
+    def report(self, finding: Finding, cause: object = None) -> None:
+        """Each cause is passed on once."""
+        if (cause := cause or finding.cause) not in self._causes:
+            self._causes.add(cause)
+            self._on_finding(finding)
+
+
+def _joined(clocks: Iterable[Clock]) -> Clock:
+    joined: Clock = {}
+    for clock in clocks:
+        joined |= {it: count for it, count in clock.items() if count > joined.get(it, 0)}
+    return joined
+
+
+def _race(step: Step, use: _Use, earlier: Step, earlier_use: _Use, home: int) -> Finding:
+    who = "the host" if step.stream == HOST else step.phrase
+    does, did = ("write" if it.writes else "read" for it in (use, earlier_use))
+    notes = f"{stream_name(step.stream)} {does}s", f"{stream_name(earlier.stream)} {did}s"
+    name = use.region.name or earlier_use.region.name
+    what = f"`{name}`" if name else "an array" if earlier.language in WAIT_IN else "a tensor"
+    message = f"{who} may {does} {what} before {earlier.phrase} has finished with it"
+    hint = WAIT_IN.get(step.language, WAIT_FOR_IT)
+    if step.stream == HOST:
+        hint = SYNC_FIRST if earlier.language == "pytorch" else SYNC_STREAM
+    if earlier_use.is_former:
+        message = f"{who} may overwrite a freed tensor that {earlier.phrase} is still using"
+        notes = f"{notes[0]} a new tensor", f"{stream_name(earlier.stream)} uses the old one"
+        hint = MAKE_IT_THERE if earlier.stream == home else KEEP_IT
+    places = zip((step.place, earlier.place), notes, strict=True)
+    return Finding("race", message, tuple(replace(at, note=it) for at, it in places if at), hint)

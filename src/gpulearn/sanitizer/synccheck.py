@@ -1,0 +1,57 @@
+"""Reports barriers that only part of a block reaches, and undefined uses of warp masks."""
+
+from __future__ import annotations
+
+from gpulearn.emulator.events import Absence, Site
+from gpulearn.findings import Finding, Severity
+from gpulearn.sanitizer.check import Check
+
+EVERY_THREAD = (
+    "Every thread of a block must reach the same barrier, or a GPU may hang. Take the barrier "
+    "out of the branch, and keep only the work inside. In a loop, give every thread the same "
+    "number of turns."
+)
+TOLERATED = (
+    "Current GPUs do not wait for a thread that has exited, but CUDA does not promise that. "
+    "Guard the work with an `if`, and let every thread reach the barrier."
+)
+
+
+class Barriers(Check):
+    _is_out_of_step = False
+
+    def on_undefined(self, site: Site, lane: int, what: str, hint: str) -> None:
+        if self.is_new(site.location, hint):
+            message = f"in {self.kernel}, a thread {what}"
+            self.findings.append(
+                Finding("undefined-behavior", message, site.at(self.who(lane)), hint)
+            )
+
+    def on_mixed_iterations(self, site: Site, lane: int, other: int) -> None:
+        if self.is_new(site.location):
+            message = f"in {self.kernel}, lanes of a warp meet here in different loop iterations"
+            places = site.at(f"{self.who(lane)} meets {self.who(other)}")
+            hint = (
+                "Each lane contributes the value from its own iteration, which is seldom what was "
+                "meant. Move the shuffle or vote out of the branch, so that all lanes run each one."
+            )
+            self.findings.append(Finding("divergent-barrier", message, places, hint, "advice"))
+
+    def on_absence(self, absence: Absence) -> None:
+        other = absence.elsewhere or absence.skipped
+        # After a barrier has gone wrong, the threads are out of step at every later one.
+        if self._is_out_of_step or not self.is_new(absence.site, other):
+            return
+        if not other and any(it.kind == "divergent-barrier" for it in self.findings):
+            return
+        self._is_out_of_step = other is not None
+        places = absence.site.at(f"{self.who(absence.waiting)} waits")
+        missing = self.who(absence.missing)
+        severity: Severity = "error" if other else "advice"
+        if other:
+            places += other.at(f"{missing} {'waits' if absence.elsewhere else 'has gone on'}")
+            message = f"in {self.kernel}, only some threads of a block reach this barrier"
+        else:
+            message = f"in {self.kernel}, {missing} exits before a barrier that others wait at"
+        hint = EVERY_THREAD if other else TOLERATED
+        self.findings.append(Finding("divergent-barrier", message, places, hint, severity))

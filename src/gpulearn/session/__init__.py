@@ -1,0 +1,1 @@
+"""Runs a script on the emulator in this process, and records what happens."""

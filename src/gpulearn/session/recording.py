@@ -1,0 +1,183 @@
+"""Records a run on the emulator: its launches, counts and findings."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Protocol
+
+from gpulearn.device.emulated import current_device
+from gpulearn.device.memory_timeline import Recorder, Timeline
+from gpulearn.emulator.launch import Kernel, Launch
+from gpulearn.emulator.memory import SLOT_BITS
+from gpulearn.findings import Finding, Location
+from gpulearn.frontends import import_hooks
+from gpulearn.profiler.counters import accumulate
+from gpulearn.profiler.profile import ASSUMPTIONS, LineProfile, profile_launch, profile_lines
+from gpulearn.sanitizer.inspection import LaunchReport
+from gpulearn.session.subprocesses import emulated_children
+from gpulearn.target import EMULATED, CardModel
+
+# What is kept of a run: every launch's counts, each finding once, and a few launches whole.
+
+MOST_EXHIBITS = 24
+
+
+@dataclass(frozen=True)
+class Counted:
+    """A launch and its counts. One that `finished` ran to its end."""
+
+    launch: Launch
+    counters: Counter[str]
+    by_line: dict[Location, Counter[str]]
+    finished: bool
+    outputs: tuple[int, ...] = ()  # the addresses of the arguments that it wrote to
+
+
+@dataclass
+class KernelTotals:
+    """All the launches of one compiled kernel. `largest` is the one that ran most instructions."""
+
+    largest: Counted
+    launches: int = 0
+    counters: Counter[str] = field(default_factory=Counter)
+
+
+class Recording:
+    """`exhibits` are the launches worth drawing: a kernel's first, and any with a new finding."""
+
+    def __init__(self, on_finding: Callable[[Finding], None] = lambda finding: None) -> None:
+        self.launches: list[Counted] = []
+        self.kernels: dict[Kernel, KernelTotals] = {}
+        self.exhibits: list[LaunchReport] = []
+        self.findings: list[Finding] = []
+        self.peak_memory_bytes = 0
+        self.timeline = Timeline()  # empty, unless the run is traced
+        self._on_finding = on_finding
+        self._causes: set[object] = set()
+        self._latest: dict[Kernel, Counted] = {}
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+    def add_finding(self, finding: Finding) -> bool:
+        """False if its cause is known already."""
+        if finding.cause in self._causes:
+            return False
+        self._causes.add(finding.cause)
+        if any(finding.repeats(known) for known in self.findings):
+            return False
+        self.findings.append(finding)
+        self._on_finding(finding)
+        return True
+
+    def add_launch(self, report: LaunchReport) -> None:
+        kernel = report.launch.kernel
+        slots = {address >> SLOT_BITS for address in report.written}
+        outputs = tuple(
+            it.address for it in report.launch.arrays if it.address >> SLOT_BITS in slots
+        )
+        counted = Counted(
+            report.launch, report.counters, report.by_line, not report.stopped, outputs
+        )
+        latest = self._latest.get(kernel)
+        if latest and (latest.counters, latest.by_line) == (counted.counters, counted.by_line):
+            # A loop of like launches shares one set of counts.
+            counted = replace(counted, counters=latest.counters, by_line=latest.by_line)
+        self._latest[kernel] = counted
+        self.launches.append(counted)
+        totals = self.kernels.setdefault(kernel, KernelTotals(counted))
+        totals.launches += 1
+        accumulate(totals.counters, counted.counters)
+        if counted.counters["warp_instructions"] > totals.largest.counters["warp_instructions"]:
+            totals.largest = counted
+        news = [self.add_finding(finding) for finding in report.findings]
+        room = MOST_EXHIBITS - len(self.exhibits)
+        if (any(news) and room > 0) or (latest is None and room > MOST_EXHIBITS // 2):
+            self.exhibits.append(replace(report, read={}, written={}, before={}))
+
+
+# Makes the emulator this process's device, and sends what it does to a recording.
+
+
+class Ticker(Protocol):
+    def __call__(self, launch: Launch, blocks_done: int) -> None: ...
+
+    def clear(self, *launch: object) -> None: ...
+
+
+@contextlib.contextmanager
+def watch(
+    recording: Recording, progress: Ticker, patience: int, *, unoptimized: bool, trace: bool
+) -> Iterator[None]:
+    os.environ["GPULEARN_DEVICE"] = "emulator"  # for a script that calls `gpulearn.setup()`
+    os.environ.pop("NUMBA_ENABLE_CUDASIM", None)  # the simulator would leave nothing to check
+    import_hooks.install()
+    if unoptimized:
+        from gpulearn.frontends.cupy import nvrtc
+
+        nvrtc.settings.unoptimized = True
+    device = current_device()
+    device.work_limit *= patience
+    device.trace, device.progress, device.is_watched = trace, progress, True
+    device.listeners += [progress.clear, recording.add_launch]
+    device.watch(recording.add_finding)
+    recorder = Recorder(device) if trace else None
+    try:
+        with emulated_children(recording.add_finding):
+            yield
+    finally:
+        if recorder:
+            recording.timeline = recorder.finish()
+        recording.peak_memory_bytes = device.peak_bytes
+
+
+# A recording as the JSON that `gpulearn run --report` writes.
+
+FORMAT = 1
+
+
+def report_json(recording: Recording, card: CardModel = EMULATED) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "launches": [_launch(counted, card) for counted in recording.launches],
+        "findings": [finding.to_json() for finding in recording.findings],
+        "peak_memory_bytes": recording.peak_memory_bytes,
+        "card": card.name,
+        "assumptions": ASSUMPTIONS,
+    }
+
+
+def _launch(counted: Counted, card: CardModel) -> dict[str, Any]:
+    launch = counted.launch
+    profile = profile_launch(launch, counted.counters, card)
+    roofline, occupancy = profile.roofline, profile.occupancy
+    return {
+        "kernel": launch.kernel.name,
+        "grid": launch.grid,
+        "block": launch.block,
+        "counters": dict(counted.counters),
+        "finished": counted.finished,
+        "registers": profile.registers,
+        "spill_bytes": profile.spill_bytes,
+        "shared_bytes": profile.shared_bytes,
+        "occupancy": occupancy and occupancy.share,
+        "occupancy_limit": occupancy and occupancy.limit,
+        "flops": roofline.flops,
+        "intensity": roofline.intensity,
+        "intensity_if_cached": roofline.intensity_if_cached,
+        "ridge": roofline.ridge,
+        "bound": roofline.bound,
+        "bound_if_cached": roofline.bound_if_cached,
+        "lines": [_line(line) for line in profile_lines(counted.by_line)],
+    }
+
+
+def _line(line: LineProfile) -> dict[str, Any]:
+    counts = asdict(line)
+    place = counts.pop("location")
+    return {"file": place["file"], "line": place["line"], **counts}

@@ -1,0 +1,15 @@
+"""Python runs this at the start of each process that an emulated script starts: see children.py."""
+
+import importlib.machinery
+import importlib.util
+import sys
+from pathlib import Path
+
+sys.path[:] = [folder for folder in sys.path if Path(folder) != Path(__file__).parent]
+
+# This file hides any other of its name, so that one is run from here.
+if (_hidden := importlib.machinery.PathFinder.find_spec("sitecustomize")) and _hidden.loader:
+    _hidden.loader.exec_module(importlib.util.module_from_spec(_hidden))
+
+if importlib.util.find_spec("gpulearn"):  # the child may belong to another environment
+    importlib.import_module("gpulearn.session.subprocesses").join()

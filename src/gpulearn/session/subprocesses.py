@@ -1,0 +1,66 @@
+"""Gives an emulated device to the Python processes that a script starts, as a card would be there.
+
+Each gets a device of its own. Their findings come back through a file, and their counts do not.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpulearn.device.emulated import current_device
+from gpulearn.findings import Finding
+from gpulearn.frontends import import_hooks
+
+if TYPE_CHECKING:
+    from gpulearn.sanitizer.inspection import LaunchReport
+
+_MAILBOX = "GPULEARN_FINDINGS_FILE"
+_sent: set[object] = set()
+
+
+@contextlib.contextmanager
+def emulated_children(on_finding: Callable[[Finding], object]) -> Iterator[None]:
+    """What they found is handed over at the end."""
+    folders = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH", "")]
+    descriptor, mailbox = tempfile.mkstemp(prefix="gpulearn-")
+    os.close(descriptor)
+    os.environ.update({"PYTHONPATH": os.pathsep.join(filter(None, folders)), _MAILBOX: mailbox})
+    os.register_at_fork(after_in_child=join)
+    pid = os.getpid()
+    try:
+        yield
+    finally:
+        if os.getpid() == pid:
+            with contextlib.suppress(OSError), Path(mailbox).open(errors="replace") as lines:
+                Path(mailbox).unlink()
+                for line in lines:
+                    with contextlib.suppress(ValueError):  # a child may still be writing it
+                        on_finding(Finding.from_json(json.loads(line)))
+
+
+def join() -> None:
+    """Runs in each child, whether it was forked or started afresh."""
+    import_hooks.install()
+    device = current_device()
+    device.listeners[:], device.progress, device.is_watched = [_send_all], None, True
+    device.watch(_send)
+
+
+def _send_all(report: LaunchReport) -> None:
+    for finding in report.findings:
+        _send(finding)
+
+
+def _send(finding: Finding) -> None:
+    if finding.cause not in _sent and (mailbox := os.environ.get(_MAILBOX)):
+        _sent.add(finding.cause)
+        with contextlib.suppress(OSError):  # the run may be over
+            descriptor = os.open(mailbox, os.O_WRONLY | os.O_APPEND)
+            os.write(descriptor, f"{json.dumps(finding.to_json())}\n".encode())
+            os.close(descriptor)

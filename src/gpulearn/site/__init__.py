@@ -1,0 +1,1 @@
+"""Builds the lessons' notebooks and the website. `hooks.py` is what MkDocs calls."""

@@ -1,0 +1,130 @@
+"""What the home page shows: a verdict graded during the build, pictures, and the learning path."""
+
+from __future__ import annotations
+
+import functools
+import html
+import json
+import re
+from dataclasses import dataclass
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from pygments import highlight
+from pygments.formatters.html import HtmlFormatter
+from pygments.lexers.python import PythonLexer
+from rich.console import Console
+from rich.text import Text
+
+from gpulearn.course import catalogue
+from gpulearn.findings import UsageError
+from gpulearn.grading.grader import grade
+from gpulearn.report.verdicts import verdict_text
+from gpulearn.site.lesson_pages import SVG, LessonPage, by_part, size_attributes
+from gpulearn.storage import read_text
+from gpulearn.workers.code import Chunk
+
+EXERCISE, MISTAKE = "numba/matmul_tiled", "no_second_barrier"
+FIRST_EXERCISE = "start/first_kernel"
+COLUMNS = 1000  # the page wraps the lines
+# Each is the first picture in its lesson whose title starts so.
+GALLERY = (
+    (7, "Which thread", "Who touched what"),
+    (10, "Sectors", "What a load really moves"),
+    (11, "A race", "How a race happens"),
+)
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined
+)
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    lesson: LessonPage
+    caption: str
+    alt: str
+    svg: bytes
+
+    @property
+    def url(self) -> str:
+        return f"assets/course/lesson_{self.lesson.number}.svg"
+
+    @property
+    def size(self) -> Markup:
+        return Markup(size_attributes(self.svg))
+
+
+def gallery(lessons: list[LessonPage]) -> list[Exhibit]:
+    """From the lessons' stored outputs, which the tests hold against the emulator."""
+    exhibits = []
+    for number, title, caption in GALLERY:
+        lesson = next(it for it in lessons if it.number == number)
+        cells = json.loads((catalogue.CONTENT / lesson.notebook).read_bytes())["cells"]
+        outputs = (output for cell in cells for output in cell.get("outputs", ()))
+        pictures = (output.get("metadata", {}).get(SVG, {}) for output in outputs)
+        picture = next((it for it in pictures if it.get("alt", "").startswith(title)), None)
+        if picture is None:
+            raise UsageError(f"The home page needs a picture {title!r} from lesson {number}.")
+        exhibits.append(Exhibit(lesson, caption, picture["alt"], picture["narrow"].encode()))
+    return exhibits
+
+
+def _coloured(text: Text) -> Markup:
+    """The terminal's styles become classes, so that the stylesheet chooses the shades."""
+    pieces = []
+    for words, style, _ in text.render(Console()):
+        classes = " ".join(f"ansi-{name}" for name in str(style).split()) if style else ""
+        escaped = html.escape(words)
+        pieces.append(f'<span class="{classes}">{escaped}</span>' if classes else escaped)
+    return Markup("".join(pieces))
+
+
+def _highlighted(code: str) -> list[Markup]:
+    lines = highlight(code, PythonLexer(stripnl=False), HtmlFormatter(nowrap=True)).splitlines()
+    return [Markup(line) for line in lines]
+
+
+@functools.cache  # `mkdocs serve` need not grade it again at each save
+def _diagnosis() -> dict[str, object]:
+    folder = catalogue.exercise(EXERCISE)
+    text = read_text(folder.path / "wrong" / f"{MISTAKE}.py").replace("  # <- here", "")
+    text = text[text.index("from numba") :]
+    verdict = grade(folder, (Chunk(f"{folder.path.name}.py", text),))
+    report = verdict_text(verdict, COLUMNS)
+    if not (verdict.right and verdict.safe is False):
+        raise UsageError(f"The home page needs a right but unsafe answer, and got:\n{report.plain}")
+    first, *others = verdict.findings
+    named = {location.line for location in first.locations}
+    loop = text[: text.index("for start in")].count("\n") + 1
+    lines = text.splitlines()[loop - 1 : max(named)]
+    indent = min(len(line) - len(line.lstrip()) for line in lines if line)
+    listing = enumerate(_highlighted("\n".join(line[indent:] for line in lines)), loop)
+    head, finding, *_ = report.split("\n\n")
+    return {
+        "exercise": EXERCISE,
+        "listing": [(number, line, number in named) for number, line in listing],
+        "verdict": _coloured(head + "\n\n" + finding),
+        "is_cut_short": bool(others),
+    }
+
+
+def _first_kernel() -> list[Markup]:
+    stub = catalogue.exercise(FIRST_EXERCISE).code("stub")
+    return _highlighted(stub[stub.index("@cuda.jit") :].partition("\n\n")[0])
+
+
+def fill(page: str, lessons: list[LessonPage], repository: str | None) -> str:
+    """Each `<!-- home: NAME -->` becomes the template of that name."""
+    facts = {
+        "diagnosis": _diagnosis,
+        "first_kernel": _first_kernel,
+        "gallery": lambda: gallery(lessons),
+        "lessons": lessons,
+        "parts": by_part(lessons),
+        "repository": repository,
+    }
+    return re.sub(
+        r"<!-- home: (\w+) -->",
+        lambda mark: _TEMPLATES.get_template(f"{mark[1]}.html").render(facts),
+        page,
+    )

@@ -1,0 +1,123 @@
+"""MkDocs hooks: lessons become pages, and the markers in other pages become what they stand for."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from bs4 import BeautifulSoup
+from mkdocs.exceptions import PluginError
+from mkdocs.structure.files import File
+from mkdocs.utils import get_relative_url
+
+import gpulearn
+from gpulearn.course import catalogue, guides
+from gpulearn.findings import UsageError
+from gpulearn.report.timings import timings_markdown
+from gpulearn.site import formulas, home, play, terms
+from gpulearn.site import lesson_pages as site_lesson_pages
+from gpulearn.site.lesson_pages import PARTS, SVG, as_markdown, by_part, lesson_pages
+from gpulearn.timing.record import recorded_exercises
+from gpulearn.workspace import files as workspace_files
+
+# What the page of the Python API lists.
+
+RETURNED = (
+    "gpulearn.notebook.run.Run",
+    "gpulearn.report.figures.picture.Picture",
+    "gpulearn.grading.verdict.Verdict",
+    "gpulearn.findings.Finding",
+    "gpulearn.timing.record.LessonTiming",
+    "gpulearn.timing.record.Measurement",
+)
+FOR_AUTHORS = ("gpulearn.grading.spec", "gpulearn.grading.harness")
+
+
+def api_markdown() -> str:
+    """Directives for mkdocstrings, which reads the source and imports nothing."""
+    modules = ("charts", "gpt2")
+    sections = {
+        "In a notebook": [f"gpulearn.{name}" for name in gpulearn.__all__ if name not in modules],
+        "Charts and GPT-2": [f"gpulearn.{name}" for name in modules],
+        "What the calls return": RETURNED,
+        "For an exercise's spec": FOR_AUTHORS,
+    }
+    return "\n\n".join(
+        "\n\n".join([f"## {title}", *(f"::: {name}" for name in names)])
+        for title, names in sections.items()
+    )
+
+
+# MkDocs hooks: lessons become pages, and the marks in other pages become what they stand for.
+
+__all__ = ["PARTS", "SVG", "TIMINGS_MARK", "as_markdown"]
+
+TIMINGS_MARK = "<!-- recorded timings -->"
+API_MARK = "<!-- api -->"
+PLAY_MARK = re.compile(r"<!-- play: (\w+) -->")
+GLOSSARY = "guides/glossary.md"
+
+
+def on_config(config: Any) -> Any:
+    """Put each part's lessons in the navigation, under their own headings."""
+    parts = [
+        {part: [{f"{it.number}. {it.title}": it.source} for it in lessons]}
+        for part, lessons in by_part(lesson_pages()).items()
+    ]
+    config.nav.insert(1, {"Lessons": parts})
+    return config
+
+
+def on_files(files: Any, config: Any) -> Any:
+    def add(path: str, content: str | bytes) -> None:
+        files.append(File.generated(config, path, content=content))
+
+    lessons = config.extra["lessons"] = lesson_pages()
+    for lesson in lessons:
+        text, pictures = as_markdown(catalogue.CONTENT / lesson.notebook)
+        add(lesson.source, text)
+        add(lesson.notebook.as_posix(), workspace_files.starting_notebook(lesson.notebook))
+        for name, content in pictures.items():
+            add(lesson.notebook.with_name(name).as_posix(), content)
+    for exhibit in home.gallery(lessons):
+        add(exhibit.url, exhibit.svg)
+    return files
+
+
+def on_page_markdown(markdown: str, **context: Any) -> str:
+    # Links are written for a checkout or a workspace, where lessons/ lies beside docs/.
+    markdown = markdown.replace("](../../docs/", "](../../")
+    markdown = re.sub(r"\]\(((?:\.\./)*)\.\./(lessons/[\w/]+)\.ipynb", r"](\1\2.md", markdown)
+    markdown = re.sub(r"(\]\((?:\.\./\d\w+/)?\d\d_\w+)\.ipynb", r"\1.md", markdown)
+    makers = {
+        TIMINGS_MARK: lambda: timings_markdown(list(recorded_exercises().values())),
+        API_MARK: api_markdown,
+    }
+    return "\n".join(
+        makers[line.strip()]() if line.strip() in makers else line for line in markdown.split("\n")
+    )
+
+
+def on_page_content(html: str, page: Any, config: Any, files: Any) -> str:
+    try:
+        return _finished(html, page, config, files)
+    except UsageError as error:
+        raise PluginError(f"{page.file.src_uri}: {error}") from None
+
+
+def _finished(html: str, page: Any, config: Any, files: Any) -> str:
+    source, lessons = page.file.src_uri, config.extra["lessons"]
+    if source == "index.md":
+        return home.fill(html, lessons, config.repo_url)
+    soup = BeautifulSoup(html, "html.parser")
+    formulas.typeset(soup)
+    if lesson := next((it for it in lessons if it.source == source), None):
+        page.meta["lesson"] = lesson  # for theme/main.html
+        site_lesson_pages.fold_predictions(soup)
+    if source == GLOSSARY:
+        urls = {it.number: get_relative_url(it.url, page.url) for it in lessons}
+        terms.mark_entries(soup, guides.entries(), urls)
+    elif lesson or source.startswith("guides/"):
+        url = files.get_file_from_path(GLOSSARY).url_relative_to(page.file)
+        terms.link_terms(soup, guides.entries(), url, lesson.number if lesson else None)
+    return PLAY_MARK.sub(lambda mark: play.embed(mark[1]), str(soup))

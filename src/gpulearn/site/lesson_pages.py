@@ -1,0 +1,198 @@
+"""Turns the lessons' notebooks into the site's pages."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bs4 import BeautifulSoup, Comment, PageElement, Tag
+
+from gpulearn.course import catalogue, colab
+
+# The lessons as the site lists them: in parts, with their pages, exercises and links.
+
+BRANCH = "main"
+PARTS = {
+    "start": "Start",
+    "pytorch": "PyTorch: using the GPU",
+    "numba": "Numba: the machine",
+    "triton": "Triton: kernels for deep learning",
+    "cuda": "CUDA C++: every detail by hand",
+    "scale": "Beyond one kernel",
+}
+
+
+@dataclass(frozen=True)
+class LessonPage:
+    """`notebook` is its path both in the repository and on the site."""
+
+    number: int
+    title: str
+    part: str
+    notebook: Path
+    exercises: int
+
+    @property
+    def source(self) -> str:
+        return self.notebook.with_suffix(".md").as_posix()
+
+    @property
+    def url(self) -> str:
+        return self.notebook.with_suffix("").as_posix() + "/"
+
+    def links(self, repository: str | None) -> dict[str, str]:
+        """Addresses by their labels. Their forms are GitHub's, and Colab reads no other host."""
+        name = re.fullmatch(r"https://github\.com/([^/]+/[^/]+?)(?:\.git)?/?", repository or "")
+        if name is None:
+            return {}
+        files = f"{name[1]}/blob/{BRANCH}"
+        return {
+            "Open in Colab": f"https://colab.research.google.com/github/{files}/{self.notebook}",
+            "Source": f"https://github.com/{files}/{self.notebook.with_suffix('.py')}",
+        }
+
+
+def lesson_pages() -> list[LessonPage]:
+    catalogue.lessons.cache_clear()  # `mkdocs serve` builds many times in one process
+    exercises = Counter(folder.lesson for folder in catalogue.exercises())
+    return [
+        LessonPage(
+            it.number,
+            it.title,
+            PARTS[it.notebook.parent.name.partition("_")[2]],
+            it.notebook,
+            exercises[it.number],
+        )
+        for it in catalogue.lessons().values()
+    ]
+
+
+def by_part(lessons: list[LessonPage]) -> dict[str, list[LessonPage]]:
+    parts: dict[str, list[LessonPage]] = {}
+    for lesson in lessons:
+        parts.setdefault(lesson.part, []).append(lesson)
+    return parts
+
+
+# A lesson's notebook as a page of Markdown, with its outputs and pictures.
+
+SVG = "image/svg+xml"
+
+
+def _fenced(text: str, attributes: str) -> str:
+    fence = "`" * max(4, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{attributes}\n{text.rstrip()}\n{fence}"
+
+
+def _images(output: dict[str, Any], stem: str) -> dict[str, bytes]:
+    """One of our pictures has a second layout, for phones."""
+    data = output.get("data", {})
+    if SVG in data:
+        layouts = {f"{stem}.svg": data[SVG], f"{stem}_narrow.svg": _facts(output).get("narrow")}
+        return {name: "".join(text).encode() for name, text in layouts.items() if text}
+    if "image/png" in data:
+        return {f"{stem}.png": base64.b64decode("".join(data["image/png"]))}
+    return {}
+
+
+def _facts(output: dict[str, Any]) -> dict[str, str]:
+    return dict(output.get("metadata", {}).get(SVG, {}))
+
+
+def size_attributes(image: bytes) -> str:
+    """They keep its room while it loads, so that a link to a heading below it lands there."""
+    size = re.match(rb'<svg [^>]*?(width="\d+" height="\d+")', image)
+    return size[1].decode() if size else ""
+
+
+def _links(output: dict[str, Any], images: dict[str, bytes]) -> str:
+    alt = _facts(output).get("alt", "The picture that the cell above draws")
+    alt = re.sub(r"[^A-Za-z0-9 .,:]", lambda match: f"&#{ord(match[0])};", alt)  # never Markdown
+    classes = (" .wide", " .narrow") if len(images) > 1 else ("",)
+    return "".join(
+        f'![{alt}]({name}){{ .picture{layout} loading="lazy" {size_attributes(image)} }}'
+        for (name, image), layout in zip(images.items(), classes, strict=True)
+    )
+
+
+def as_markdown(notebook: Path) -> tuple[str, dict[str, bytes]]:
+    """The page, and the pictures that it links to by name."""
+    parts, pictures = [], dict[str, bytes]()
+    for cell in json.loads(notebook.read_text(encoding="utf-8"))["cells"]:
+        source = "".join(cell["source"])
+        if cell["cell_type"] == "markdown":
+            parts.append(source.replace("<details>", '<details class="question" markdown="1">'))
+            continue
+        if colab.TAG in cell.get("metadata", {}).get("tags", ()):
+            continue
+        parts.append(_fenced(source, "{ .python .cell }"))
+        for output in cell["outputs"]:
+            data = output.get("data", {})
+            if images := _images(output, f"{notebook.stem}_{len(pictures) + 1}"):
+                pictures |= images
+                parts.append(_links(output, images))
+            elif data or "text" in output:
+                text = "".join(output.get("text") or data.get("text/plain", ""))
+                parts.append(_fenced(text, "{ .text .output .no-copy }"))
+    return "\n\n".join(parts) + "\n", pictures
+
+
+# Folds away the answer to each prediction in a lesson's page.
+#
+# The answer starts after the code that follows the question. Any of the rest of the section may
+# give it away, so all of that is folded. A second prediction in the section builds on the first,
+# and lies inside its fold.
+
+LABEL = "Show what happens"
+_HEADING = re.compile("h[1-6]")
+
+
+def is_prediction(block: PageElement) -> bool:
+    return isinstance(block, Tag) and block.find("strong", string="Predict:") is not None
+
+
+def _ends_an_answer(block: PageElement) -> bool:
+    if isinstance(block, Comment):
+        return block.strip().startswith("play:")
+    return isinstance(block, Tag) and _HEADING.fullmatch(block.name) is not None
+
+
+def _is_cell(block: Tag) -> bool:
+    return "cell" in block.get_attribute_list("class")
+
+
+def fold_predictions(page: BeautifulSoup) -> None:
+    """A prediction in an exercise is left alone, since its answer is the solution."""
+    fold: Tag | None = None
+    is_asked = has_run = in_exercise = False
+    for block in list(page.children):
+        if _ends_an_answer(block):
+            fold, is_asked = None, False
+            in_exercise = block.get_text().startswith("Exercise:")
+            if in_exercise and isinstance(block, Tag):
+                block["class"] = "exercise"
+        elif isinstance(block, Tag) and is_asked:
+            if _is_cell(block):
+                has_run = True
+            elif has_run:
+                fold, is_asked = _new_fold(page, block, fold), False
+        if fold is not None:
+            fold.append(block)
+        if isinstance(block, Tag) and block.name == "p" and is_prediction(block):
+            block["class"] = "predict"
+            is_asked, has_run = not in_exercise, False
+
+
+def _new_fold(page: BeautifulSoup, first: Tag, outer: Tag | None) -> Tag:
+    fold = page.new_tag("details", attrs={"class": "outcome"})
+    fold.append(page.new_tag("summary", attrs={"data-search-exclude": ""}, string=LABEL))
+    if outer is None:
+        first.insert_before(fold)
+    else:
+        outer.append(fold)
+    return fold

@@ -1,0 +1,102 @@
+"""Builds a lesson's notebook from its jupytext source.
+
+A Markdown cell with the metadata `exercise="ID"` becomes the statement, the stub, the check and the
+hints, so that a lesson and its exercises cannot drift apart. One with `source="MODULE:NAME"`
+becomes that function's or class's code, for the same reason.
+"""
+
+from __future__ import annotations
+
+import inspect
+import os
+import pkgutil
+import tempfile
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import jupytext
+import nbformat
+from jupyter_client import AsyncKernelManager
+from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from gpulearn.course import catalogue, colab
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.storage import read_text, write_atomically
+
+METADATA = {
+    "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+    "language_info": {"name": "python"},
+}
+CELL_SECONDS = 600
+
+
+def folded(summary: str, text: str) -> str:
+    return f"<details>\n<summary>{summary}</summary>\n\n{text}\n\n</details>"
+
+
+def _exercise_cells(folder: ExerciseFolder, solved: bool) -> list[Any]:
+    check = f'gpulearn.check("{folder.id}")'
+    helps = [folded(f"Hint {number}", hint) for number, hint in enumerate(folder.hints, 1)]
+    solution = f"```python\n{folder.code('solution')}```\n\n{folder.explanation}"
+    return [
+        new_markdown_cell(f"### Exercise: {folder.title}\n\n{folder.statement}"),
+        new_code_cell(folder.code("solution" if solved else "stub").strip()),
+        new_code_cell(f"assert {check}.passed" if solved else check),
+        new_markdown_cell("\n\n".join([*helps, folded("Solution", solution)])),
+    ]
+
+
+def assemble(source: Path, *, solved: bool = False) -> Any:
+    """The notebook, without outputs. `solved` fills in the solutions and asserts each check."""
+    cells = []
+    for cell in jupytext.reads(read_text(source), fmt="py:percent").cells:
+        if name := cell.metadata.get("exercise"):
+            cells += _exercise_cells(catalogue.exercise(name), solved)
+        elif name := cell.metadata.get("source"):
+            code = textwrap.dedent(inspect.getsource(inspect.unwrap(pkgutil.resolve_name(name))))
+            cells.append(new_markdown_cell(f"```python\n{code}```"))
+        else:
+            cell.metadata = {key: cell.metadata[key] for key in cell.metadata.keys() & {"tags"}}
+            cells.append(cell)
+    first = next((n for n, cell in enumerate(cells) if cell.cell_type == "code"), len(cells))
+    folded_away = {"tags": [colab.TAG], "jupyter": {"source_hidden": True}}
+    cells.insert(first, new_code_cell(colab.install_cell(colab.repository()), metadata=folded_away))
+    for number, cell in enumerate(cells, 1):
+        cell.id = f"cell-{number}"
+    return new_notebook(cells=cells, metadata=METADATA)
+
+
+def is_stale(source: Path) -> bool:
+    """Whether the notebook's cells differ from its source's. nbval compares the outputs."""
+    path = source.with_suffix(".ipynb")
+    if not path.exists():
+        return True
+
+    def content(notebook: Any) -> list[tuple[Any, ...]]:
+        return [(cell.cell_type, cell.source, cell.metadata) for cell in notebook.cells]
+
+    built = nbformat.read(path, as_version=4)
+    unrun = any(cell.cell_type == "code" and cell.execution_count is None for cell in built.cells)
+    return unrun or content(built) != content(assemble(source))
+
+
+def execute(notebook: Any, folder: Path) -> None:
+    """Run a notebook on the emulator, storing its outputs in it. Raises if a cell fails."""
+    with tempfile.TemporaryDirectory() as sockets:  # files, where the default opens TCP ports
+        manager = AsyncKernelManager(kernel_name="python3", transport="ipc", ip=f"{sockets}/kernel")
+        client = NotebookClient(
+            notebook, manager, timeout=CELL_SECONDS, record_timing=False, coalesce_streams=True
+        )
+        environment = {**os.environ, "GPULEARN_DEVICE": "emulator", "GPULEARN_PROGRESS": "off"}
+        client.execute(cwd=str(folder), env=environment, cleanup_kc=True)
+
+
+def build(source: Path) -> Path:
+    """Run the lesson on the emulator, so that its stored outputs are the same on every machine."""
+    notebook = assemble(source)
+    execute(notebook, source.parent)
+    notebook.metadata = nbformat.from_dict(METADATA)
+    write_atomically(path := source.with_suffix(".ipynb"), nbformat.writes(notebook) + "\n")
+    return path

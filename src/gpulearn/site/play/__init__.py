@@ -1,0 +1,34 @@
+"""The HTML that takes the place of `<!-- play: NAME -->` in a lesson's page."""
+
+from __future__ import annotations
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from gpulearn.findings import UsageError
+from gpulearn.report.figures.canvas import COLOURS
+from gpulearn.site.play.race import recordings
+from gpulearn.site.play.roofline import cards, kernels
+
+# The HTML that takes the place of `<!-- play: NAME -->` in a lesson's page.
+
+NAMES = ("roofline", "grid", "sectors", "race", "banks")
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined
+)
+
+
+def embed(name: str) -> str:
+    if name not in NAMES:
+        raise UsageError(f"There is nothing to play with named {name!r}. Try {', '.join(NAMES)}.")
+    return _TEMPLATES.get_template(f"{name}.html").render(
+        name=name,
+        colours=COLOURS,
+        recordings=recordings,
+        cards=cards,
+        kernels=kernels,
+    )
+
+
+# The things to play with on the website. Their scripts are in the theme, under assets/play/.
+
+__all__ = ["embed"]

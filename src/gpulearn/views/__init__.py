@@ -1,1 +1,0 @@
-"""Verdicts, findings, timings and traces, as text and as pictures."""

@@ -1,0 +1,196 @@
+"""Finds the exercise that a learner means, and their answer to it."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import json
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+from gpulearn.course import catalogue
+from gpulearn.findings import UsageError
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.storage import cached
+from gpulearn.submission.extraction import Answer, Outline, extract_answer
+from gpulearn.submission.files import Cell, read_cells
+from gpulearn.submission.modules import modules_in
+from gpulearn.submission.normal_form import bare_source, digest, imported, normalize
+from gpulearn.submission.parsing import UNPARSABLE
+from gpulearn.submission.slicing import LIBRARIES, Program
+from gpulearn.workers.code import Chunk
+
+# A learner's answer to one of the course's exercises, from a file or from a notebook's kernel.
+
+RULES = 2  # of extraction and normalization. It begins each fingerprint
+MOST_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a workspace's record knows an answer by. It is empty if there is no answer.
+
+    A record that release 0.1.0 wrote holds `first_fingerprint`, which ignores side effects.
+    """
+
+    fingerprint: str = ""
+    first_fingerprint: str = ""
+    is_attempt: bool = False
+
+    @property
+    def fingerprints(self) -> set[str]:
+        return {self.fingerprint, self.first_fingerprint} - {""}
+
+
+@functools.cache
+def course_outlines() -> tuple[Outline, ...]:
+    return tuple(folder.outline for folder in catalogue.exercises())
+
+
+def answer_in(
+    cells: Sequence[Cell], folder: ExerciseFolder, directory: Path, *, may_skip_stub: bool = True
+) -> Answer:
+    """Return the answer in the cells. The learner's own modules are looked for in `directory`."""
+    with warnings.catch_warnings(action="ignore"):  # grading reports the likes of a bad escape
+        program, modules = Program(cells), modules_in(directory, cells)
+        return extract_answer(
+            program, folder.outline, course_outlines(), modules, may_skip_stub=may_skip_stub
+        )
+
+
+def saved_answer(path: Path, folder: ExerciseFolder) -> Answer:
+    """Return the answer in a `.py` or `.ipynb` file."""
+    return _in_file(read_cells(path), folder, path.parent)
+
+
+def identify(answer: Answer) -> Identity:
+    """Return the answer's fingerprints, which change with its normal form."""
+    if not answer.code:
+        return Identity()
+    with warnings.catch_warnings(action="ignore"):
+        form, plain = normalize(answer.code), normalize(answer.bindings)
+        file = Path(answer.code[-1].file)
+        modules = (
+            _module_texts(file.parent, plain.packages, {file.stem}) if file.is_absolute() else []
+        )
+    return Identity(f"{RULES}:{form.digest}", digest(plain.digest, *modules), answer.is_attempt)
+
+
+def identity_in(cells: Sequence[Cell], folder: ExerciseFolder, directory: Path) -> Identity:
+    """Identify the answer in a file's cells. It is cached unless it may depend on another file."""
+
+    def compute() -> str:
+        answer = _in_file(cells, folder, directory)
+        is_alone = not any(chunk.module for chunk in answer.code) and _imports_only_libraries(
+            answer
+        )
+        return json.dumps(astuple(identify(answer)) if is_alone else None)
+
+    texts = [text for _, text in cells]
+    key = RULES, sys.version_info[:2], folder.outline, _course_digest(), _is_script(cells), texts
+    known = json.loads(cached("identity", key, compute))
+    return Identity(*known) if known else identify(_in_file(cells, folder, directory))
+
+
+def remarks_on(answer: Answer, folder: ExerciseFolder, path: Path | None = None) -> list[str]:
+    """Return a sentence for each thing in the learner's code that the grade leaves out."""
+    remarks = [
+        f"`{place.name}` is defined again below the check ({Path(place.cell).name}, line "
+        f"{place.line}). That is not part of this answer: move it above the check to include it."
+        for place in answer.redefined[:MOST_LISTED]
+    ]
+    if answer.skips_stub:
+        remarks.append("The starting code is still below your attempt. Your attempt was graded.")
+    if answer.not_run and path and path.suffix.lower() == ".py":
+        lines = ", ".join(str(place.line) for place in answer.not_run[:MOST_LISTED])
+        more = " and others" if answer.not_run[MOST_LISTED:] else ""
+        remarks.append(
+            f"Not run, since `{folder.entry}` does not depend on it: line {lines}{more}. "
+            "`gpulearn run FILE` runs a whole file."
+        )
+    return remarks
+
+
+def _is_script(cells: Sequence[Cell]) -> bool:
+    return len(cells) == 1 and Path(cells[0][0]).is_absolute()
+
+
+def _in_file(cells: Sequence[Cell], folder: ExerciseFolder, directory: Path) -> Answer:
+    """Return a file's answer. Only running a script that never binds the entry can find it."""
+    answer = answer_in(cells, folder, directory)
+    return Answer((Chunk(*cells[0]),)) if _is_script(cells) and not answer.code else answer
+
+
+@functools.cache
+def _course_digest() -> str:
+    return digest(repr(course_outlines()))
+
+
+def _imports_only_libraries(answer: Answer) -> bool:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _packages([chunk.tree() for chunk in answer.code]) <= LIBRARIES
+    except UNPARSABLE:
+        return True
+
+
+def _packages(trees: Sequence[ast.Module]) -> set[str]:
+    nodes = (node for tree in trees for node in ast.walk(tree))
+    imports = (imported(node) for node in nodes if isinstance(node, ast.Import | ast.ImportFrom))
+    return {source.partition(".")[0] for names in imports for source in names.values()}
+
+
+def _module_texts(directory: Path, packages: Sequence[str], seen: set[str]) -> list[str]:
+    """Return the whole text of each module beside a script, as `first_fingerprint` includes it."""
+    texts = []
+    for name in packages:
+        if name in seen or not (path := directory / f"{name}.py").is_file():
+            continue
+        seen.add(name)
+        try:
+            tree = ast.parse(read_cells(path)[0][1])
+        except (UsageError, *UNPARSABLE):
+            texts.append("unreadable")
+            continue
+        more = sorted(_packages([tree]))
+        texts += [bare_source(tree), *_module_texts(directory, more, seen)]
+    return texts
+
+
+# Finds the exercise that a learner means by an id, a short name or a path.
+
+
+def answer_file(name: str) -> Path | None:
+    """Return the `.py` or `.ipynb` file that `name` is the path of, if there is one."""
+    is_code = name.lower().endswith((".py", ".ipynb"))
+    return Path(name) if is_code and os.path.isfile(name) else None  # noqa: PTH113, never raises
+
+
+def exercise_named(name: str) -> ExerciseFolder:
+    """Return the exercise with that id or short name, or that the file at that path answers."""
+    if (file := answer_file(name)) is None:
+        return catalogue.exercise(name)
+    place = str(file.resolve())
+    own = [folder for folder in catalogue.exercises() if folder.outline.is_named(place)]
+    return own[0] if own else exercise_in(file)
+
+
+def exercise_in(file: Path) -> ExerciseFolder:
+    """Return the one exercise whose entry the file defines."""
+    cells = read_cells(file)
+    found = [
+        folder
+        for folder in catalogue.exercises()
+        if any(folder.entry in text for _, text in cells)
+        and answer_in(cells, folder, file.parent).code
+    ]
+    if len(found) != 1:
+        answers = " and ".join(folder.id for folder in found) or "no exercise"
+        raise UsageError(
+            f"{file} answers {answers}. Name the one you mean, as in: gpulearn check ID --file F"
+        )
+    return found[0]

@@ -1,0 +1,189 @@
+"""Checks an answer: grades it on the emulator, and then times it if there is a GPU."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+
+from gpulearn.device.detection import Card
+from gpulearn.device.oom import is_device_shortage
+from gpulearn.grading.cases import NumberedCase, numbered_case
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.grading.grader import grade
+from gpulearn.grading.verdict import Verdict
+from gpulearn.report.terminal import plain, wrapped
+from gpulearn.report.timings import timing_text
+from gpulearn.report.verdicts import peak_sentence, repeat_sentence, verdict_text
+from gpulearn.storage import write_atomically
+from gpulearn.timing.bench import BenchError, bench, peak_of, repeat_on_cards
+from gpulearn.workers.code import Code
+from gpulearn.workspace.answers import saved_answer
+from gpulearn.workspace.files import Workspace
+from gpulearn.workspace.progress import Recorder
+
+# Saves a public case's inputs and expected result, and shows how to load them.
+
+# For each language: its import, and the expressions for an array on the host and on the device.
+_TORCH = "import numpy, torch", "torch.from_numpy({})", "{}.cuda()"
+_LIBRARIES = {
+    "pytorch": _TORCH,
+    "triton": _TORCH,
+    "numba": ("import numpy; from numba import cuda", "{}", "cuda.to_device({})"),
+    "cuda": ("import cupy, numpy", "{}", "cupy.asarray({})"),
+}
+
+
+@dataclass(frozen=True)
+class SavedCase:
+    """`path` is None if the case was not saved, and then `sentence` says why."""
+
+    sentence: str
+    path: Path | None = None
+    loading: Sequence[str] = ()  # lines of Python
+
+
+def save_case(folder: ExerciseFolder, case: NumberedCase) -> SavedCase:
+    """Write the case to an `.npz` file in the workspace's `cases` folder, or else in this one."""
+    if case.stage == "sampled":
+        return SavedCase(f"Case {case.number} is too large to save.")
+    arguments = case.arguments(folder.id)
+    results = folder.spec.results_for(case.case, arguments)
+    expected = {
+        "expected" if len(results) == 1 else f"expected_{name}": values
+        for name, values in results.items()
+    }
+    arrays: dict[str, Any] = {
+        name: value.astype(np.float32) if _is_bfloat16(value) else value
+        for name, value in (arguments | expected).items()
+    }
+    np.savez(content := io.BytesIO(), **arrays)
+    workspace = Workspace.around(Path.cwd())
+    directory = workspace.root / "cases" if workspace else Path.cwd()
+    path = directory / f"{folder.part}_{folder.path.name}_case_{case.number}.npz"
+    shown = os.path.relpath(path)
+    try:
+        write_atomically(path, content.getvalue())
+    except OSError as error:
+        return SavedCase(f"Case {case.number} could not be saved in {shown}: {error.strerror}.")
+    sentence = f"The inputs and expected result of case {case.number} are saved. To load them:"
+    return SavedCase(sentence, path, _loading_lines(folder, case, shown, arguments, list(expected)))
+
+
+def _is_bfloat16(value: object) -> bool:
+    """NumPy's file format has no such type, and float32 holds each of its values."""
+    return isinstance(value, np.ndarray) and value.dtype.name == "bfloat16"
+
+
+def _loading_lines(
+    folder: ExerciseFolder,
+    case: NumberedCase,
+    path: str,
+    arguments: dict[str, Any],
+    expected: list[str],
+) -> list[str]:
+    spec, (imports, on_host, on_device) = folder.spec, _LIBRARIES[folder.language]
+    load = f"saved = numpy.load({json.dumps(path, ensure_ascii=False)})"
+    if folder.harness or spec.ranks:
+        return [
+            "import numpy",
+            f"{load}  # {', '.join([*arguments, *expected])}",
+            f"# The grader builds the arguments of {spec.entry} from these.",
+        ]
+    lines = [imports, load]
+    for name, value in arguments.items():
+        if not isinstance(value, np.ndarray):
+            lines.append(f"{name} = {value!r}")
+            continue
+        array = on_host.format(f'saved["{name}"]') + (".bfloat16()" if _is_bfloat16(value) else "")
+        line = f"{name} = {on_device.format(array) if spec.arrays_on == 'device' else array}"
+        if offset := case.case.offsets.get(name):
+            line += f"  # in grading, a slice that starts at element {offset}"
+        lines.append(line)
+    call = f"{'' if case.case.outputs else 'result = '}{spec.entry}({', '.join(arguments)})"
+    wanted = ", ".join(f'saved["{name}"]' for name in expected)
+    return [*lines, f"{call}  # compare with {wanted}"]
+
+
+# The whole of a check: the grade from the emulator, and then the card's part if there is a GPU.
+
+
+def check_answer(
+    folder: ExerciseFolder,
+    code: Code,
+    card: Card | None,
+    out: Console,
+    record: Recorder | None = None,
+    remarks: Sequence[str] = (),
+    rerun: str = "",
+) -> tuple[Verdict, dict[str, Any] | None]:
+    """Prints as it goes. Returns the verdict, and the GPU's part as JSON if it had one."""
+    verdict = replace(grade(folder, code), remarks=tuple(remarks))
+    out.print(verdict_text(verdict, out.width, rerun), soft_wrap=True)
+    if record and (warning := record(verdict)):  # before the timing, which may be interrupted
+        out.print(plain("\n") + wrapped(plain(warning, "yellow"), out.width), soft_wrap=True)
+    if card and (obstacle := card.obstacle(folder.language, folder.needs)):
+        if not (verdict.passed and folder.spec.benchmark):
+            return verdict, None
+        sentence = f"Your grade stands, but your card cannot time this exercise: {obstacle}."
+        out.print(plain("\n") + wrapped(plain(sentence), out.width), soft_wrap=True)
+        return verdict, {"error": obstacle}
+    gpu: dict[str, Any] = {}
+    try:
+        if card and _may_meet_the_real_cap(folder, verdict):
+            peak = peak_of(folder, code, capped=True, emulated=False)
+            gpu |= {"out_of_memory": peak is None, "peak_memory_bytes": peak}
+            cap = folder.spec.memory_cap or 0
+            sentence = peak_sentence(card.name, cap, peak, passed=verdict.passed)
+            out.print(plain("\n") + wrapped(plain(sentence), out.width), soft_wrap=True)
+        if card and verdict.passed and folder.spec.benchmark:
+            out.print(plain(f"\nRunning it at full size on the {card.name} …\n", "dim"))
+            timing = bench(folder, card, code)
+            out.print(timing_text(timing), soft_wrap=True)
+            gpu |= asdict(timing)
+        if card and verdict.passed and folder.spec.ranks:
+            repeat = repeat_on_cards(folder, code, verdict)
+            out.print(plain("\n") + wrapped(plain(repeat_sentence(repeat)), out.width))
+            gpu["nccl"] = asdict(repeat)
+    except BenchError as error:
+        out.print(plain(f"Your grade stands, but the GPU run failed: {error}"))
+        gpu["error"] = str(error)
+    return verdict, gpu or None
+
+
+def check_case(
+    folder: ExerciseFolder, code: Code, number: int, out: Console, remarks: Sequence[str] = ()
+) -> tuple[Verdict, Path | None]:
+    """Run one public case, and save it in a file. Nothing is recorded or timed."""
+    case = numbered_case(folder, number)
+    verdict = replace(grade(folder, code, only=case), remarks=tuple(remarks), only_case=number)
+    out.print(verdict_text(verdict, out.width), soft_wrap=True)
+    saved = save_case(folder, case)
+    out.print(plain("\n") + wrapped(plain(saved.sentence), out.width), soft_wrap=True)
+    for line in saved.loading:
+        out.print(plain(f"  {line}"), soft_wrap=True)
+    return verdict, saved.path
+
+
+def _may_meet_the_real_cap(folder: ExerciseFolder, verdict: Verdict) -> bool:
+    errors = [finding for finding in verdict.findings if finding.severity == "error"]
+    only_ran_out = bool(errors) and all(map(is_device_shortage, errors))
+    return bool(folder.spec.memory_cap) and (verdict.passed or only_ran_out)
+
+
+def answer_to_time(folder: ExerciseFolder, workspace: Workspace | None) -> tuple[Code, str]:
+    """The learner's answer if it may go to a GPU, or else why it may not."""
+    if workspace is None or not workspace.is_edited(folder):
+        return (), ""
+    code = saved_answer(workspace.answer(folder), folder).code
+    verdict = grade(folder, code)
+    if verdict.right and verdict.safe:
+        return code, ""
+    return (), f"Your answer is not timed until it is right and safe: gpulearn check {folder.id}"

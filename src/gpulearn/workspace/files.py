@@ -1,0 +1,228 @@
+"""Creates and updates a learner's folder of lessons, guides and exercises. No edit is ever lost."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpulearn.course import catalogue
+from gpulearn.course.catalogue import lessons
+from gpulearn.findings import UsageError
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.storage import read_text, write_atomically, write_if_missing
+from gpulearn.submission.files import MAX_NOTEBOOK_BYTES
+
+# The files that a workspace is given, and digests by which an unedited one is known again.
+
+
+def answer_name(folder: ExerciseFolder) -> str:
+    return f"exercises/{folder.id}.py"
+
+
+def starting_file(folder: ExerciseFolder) -> str:
+    statement = folder.statement.replace("\\", "\\\\").replace('"""', "'''")
+    commands = f"Check:  gpulearn check {folder.id}\nStuck:  gpulearn hint {folder.id}"
+    return f'"""{folder.title}\n\n{statement}\n\n{commands}\n"""\n\n{folder.code("stub")}'
+
+
+def starting_notebook(notebook: Path) -> str:
+    """Without its outputs: a reader should predict what a cell prints, and then run it."""
+    content = json.loads(read_text(catalogue.CONTENT / notebook, MAX_NOTEBOOK_BYTES))
+    for cell in content["cells"]:
+        if cell["cell_type"] == "code":
+            cell.update(outputs=[], execution_count=None)
+    return json.dumps(content, indent=1, ensure_ascii=False) + "\n"
+
+
+def _without_reference_links(guide: Path) -> str:
+    """The reference pages, one folder up, are not in a workspace."""
+    return re.sub(r"\[([^\[\]]+)\]\(\.\./[\w-]+\.md(?:#[\w-]+)?\)", r"\1", read_text(guide))
+
+
+def all_files() -> dict[str, str]:
+    """The text of each, by its path within a workspace."""
+    files = {answer_name(folder): starting_file(folder) for folder in catalogue.exercises()}
+    for lesson in lessons().values():
+        files[lesson.notebook.as_posix()] = starting_notebook(lesson.notebook)
+    for guide in catalogue.guides():  # where the lessons' links lead
+        files[guide.relative_to(catalogue.CONTENT).as_posix()] = _without_reference_links(guide)
+    return files
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+@functools.cache
+def first_release() -> dict[str, str]:
+    """The digests of what release 0.1.0 handed out. It kept none in the workspace."""
+    digests: dict[str, str] = json.loads(read_text(Path(__file__).with_name("first_release.json")))
+    return digests
+
+
+# A learner's folder: lessons, guides, and a file for each exercise. No edit is ever lost.
+
+__all__ = ["FORMAT", "MARKER", "Changes", "Workspace", "starting_file"]
+
+MARKER = Path(".gpulearn", "workspace.json")
+DIGESTS = Path(".gpulearn", "files.json")
+BACKUPS = Path("backups")
+FORMAT = 1  # of the marker, and of the digests
+
+
+@dataclass
+class Changes:
+    """What `update` did, as paths within the workspace."""
+
+    added: list[str] = field(default_factory=list)
+    updated: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    outdated: list[str] = field(default_factory=list)  # kept, though the course has a newer one
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def around(cls, folder: Path) -> Workspace | None:
+        root = next((it for it in (folder, *folder.parents) if (it / MARKER).is_file()), None)
+        return cls(root)._readable() if root else None
+
+    def _readable(self) -> Workspace:
+        marker = self.root / MARKER
+        try:
+            version = json.loads(read_text(marker))["format"] if marker.exists() else FORMAT
+        except (ValueError, KeyError, TypeError):
+            raise UsageError(
+                f"{marker} is damaged. Delete it and run `gpulearn start` on the workspace "
+                "again; your answers are kept."
+            ) from None
+        if version != FORMAT:
+            raise UsageError(
+                f"{self.root} is in workspace format {version}, and this gpulearn reads "
+                f"format {FORMAT}. Upgrade gpulearn."
+            )
+        return self
+
+    def answer(self, folder: ExerciseFolder) -> Path:
+        return self.root / answer_name(folder)
+
+    def notebook(self, folder: ExerciseFolder) -> Path | None:
+        """That of the exercise's lesson."""
+        lesson = lessons().get(folder.lesson)
+        return self.root / lesson.notebook if lesson else None
+
+    def name_of(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    @functools.cached_property
+    def _digests(self) -> dict[str, str]:
+        """Of each file as it was handed out. Without them, fewer files are known to be unedited."""
+        try:
+            stored = json.loads(read_text(self.root / DIGESTS))
+            is_newer, digests = stored["format"] > FORMAT, dict(stored["files"])
+        except (UsageError, ValueError, KeyError, TypeError, RecursionError):
+            return {}
+        if is_newer:
+            raise UsageError(f"{self.root / DIGESTS} is from a newer release. Upgrade gpulearn.")
+        return digests
+
+    def _save_digests(self) -> None:
+        stored = {"format": FORMAT, "files": self._digests}
+        write_atomically(self.root / DIGESTS, json.dumps(stored, indent=1, sort_keys=True) + "\n")
+
+    def _digest_now(self, path: Path) -> str | None:
+        try:
+            return digest(read_text(path, MAX_NOTEBOOK_BYTES))
+        except UsageError:  # one unreadable file must not block the others
+            return None
+
+    def is_as_handed_out(self, path: Path) -> bool:
+        """Whether a file is provably unedited, whichever release wrote it."""
+        name = self.name_of(path)
+        known = self._digests.get(name), first_release().get(name)
+        return (now := self._digest_now(path)) is not None and now in known
+
+    def is_edited(self, folder: ExerciseFolder) -> bool:
+        path = self.answer(folder)
+        if not path.is_file() or self.is_as_handed_out(path):
+            return False
+        return self._digest_now(path) != digest(starting_file(folder))
+
+    def current(self) -> ExerciseFolder:
+        """The exercise whose file was saved last, or else the first."""
+        folders = catalogue.exercises()
+        edited = filter(self.is_edited, folders)
+        return max(edited, key=lambda it: self.answer(it).stat().st_mtime_ns, default=folders[0])
+
+    def fill(self) -> tuple[int, int]:
+        """`update`, which returns how many files were added, and how many were there."""
+        changes = self.update()
+        return len(changes.added), len(changes.updated) + len(changes.kept)
+
+    def update(self) -> Changes:
+        """Add whatever is missing, and bring what is provably unedited up to date."""
+        changes, digests = Changes(), self._readable()._digests
+        try:
+            for name, text in all_files().items():
+                path, newest = self.root / name, digest(text)
+                if write_if_missing(path, text):
+                    changes.added.append(name)
+                elif self._digest_now(path) == newest:
+                    changes.kept.append(name)
+                elif self.is_as_handed_out(path) and not path.is_symlink():
+                    write_atomically(path, text)
+                    changes.updated.append(name)
+                else:
+                    changes.kept.append(name)
+                    if digests.get(name, first_release().get(name, newest)) != newest:
+                        changes.outdated.append(name)
+                    continue
+                digests[name] = newest
+            self._save_digests()
+            write_if_missing(self.root / MARKER, json.dumps({"format": FORMAT}) + "\n")
+        except OSError as error:
+            reason = (
+                "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
+            )
+            raise UsageError(f"Cannot make a workspace in {self.root}: {reason}.") from None
+        return changes
+
+    def restore(self, path: Path, text: str) -> Path | None:
+        """Hand a file out again. Returns the copy of what it held, if that had been edited."""
+        digests, newest = self._digests, digest(text)
+        try:
+            is_work = path.exists() and self._digest_now(path) != newest
+            copy = self._back_up(path) if is_work and not self.is_as_handed_out(path) else None
+            write_atomically(path, text)
+        except OSError as error:
+            cause = f"{error.filename}: {error.strerror}"
+            raise UsageError(f"{self.name_of(path)} was left as it is ({cause}).") from None
+        digests[self.name_of(path)] = newest
+        with contextlib.suppress(OSError):  # the learner must still be told where the copy is
+            self._save_digests()
+        return copy
+
+    def _back_up(self, path: Path) -> Path:
+        """Copies are numbered, the newest highest. Creating one fails if it exists."""
+        content, folder = path.read_bytes(), self.root / BACKUPS / self.name_of(path.parent)
+        folder.mkdir(parents=True, exist_ok=True)
+        pattern = re.compile(rf"{re.escape(path.stem)}\.(\d+){re.escape(path.suffix)}")
+        taken = (int(found[1]) for it in folder.iterdir() if (found := pattern.fullmatch(it.name)))
+        number = max(taken, default=0)
+        while True:
+            copy = folder / f"{path.stem}.{(number := number + 1)}{path.suffix}"
+            with contextlib.suppress(FileExistsError):
+                copy.touch(exist_ok=False)
+                try:
+                    write_atomically(copy, content)
+                except OSError:
+                    copy.unlink()  # an empty file would look like a backup
+                    raise
+                return copy

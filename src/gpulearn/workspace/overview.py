@@ -1,0 +1,139 @@
+"""Progress as text: the whole course at a glance, the lesson in hand, and the next step."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from gpulearn.course.catalogue import lessons, part_name
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.report.terminal import plain, wrapped
+from gpulearn.workspace import history
+from gpulearn.workspace.files import Workspace
+from gpulearn.workspace.progress import Progress, Standing, State
+
+# A mark, its stand-in where the terminal has only ASCII, its colour, and its meaning.
+MARKS: dict[State, tuple[str, str, str, str]] = {
+    "passed": ("●", "#", "green", "passed"),
+    "failed": ("×", "x", "red", "failed"),
+    "stale": ("◐", "~", "yellow", "changed since it passed"),
+    "started": ("○", "o", "yellow", "started"),
+    "not-started": ("·", ".", "dim", ""),
+}
+FINISHED = "Every exercise has passed. That is the whole course: well done."
+
+
+def shown(path: Path) -> str:
+    """As the learner would type it, from where they are."""
+    return os.path.relpath(path)
+
+
+def _mark(state: State, out: Console) -> Text:
+    mark, stand_in, colour, _ = MARKS[state]
+    return plain(stand_in if out.options.ascii_only else mark, colour)
+
+
+def state_words(standing: Standing) -> str:
+    return MARKS[standing.state][3] + ", in a notebook that is not saved" * standing.unsaved
+
+
+def tally(standings: Sequence[Standing]) -> str:
+    return f"{sum(it.passed for it in standings)} of {len(standings)}"
+
+
+def _part_of(standing: Standing) -> str:
+    lesson = lessons().get(standing.folder.lesson)
+    return lesson.part if lesson else part_name(standing.folder.part)
+
+
+def _parts(standings: Sequence[Standing], out: Console) -> list[Text]:
+    lines = []
+    for part, members in itertools.groupby(standings, _part_of):
+        group = list(members)
+        lines.append(plain(f"  {part:9}", "bold") + plain(f"{tally(group):>8} "))
+        indent = len(lines[-1])
+        for number, exercises in itertools.groupby(group, lambda it: it.folder.lesson):
+            marks = Text().join(_mark(it.state, out) for it in exercises)
+            if len(lines[-1]) + 5 + len(marks) > out.width:
+                lines.append(plain(" " * indent))
+            lines[-1] += plain(f"  {number:2} ", "dim") + marks
+    return lines
+
+
+def _lesson(standings: Sequence[Standing], number: int, out: Console) -> list[Text]:
+    title = f": {lesson.title}" if (lesson := lessons().get(number)) else ""
+    members = [it for it in standings if it.folder.lesson == number]
+    width = max(len(it.folder.id) for it in members)
+    lines = [plain(f"Lesson {number}{title}", "bold")]
+    for it in members:
+        words = plain(f" {it.folder.id:{width}}   {state_words(it)}".rstrip())
+        lines.append(plain("  ") + _mark(it.state, out) + words)
+    return lines
+
+
+def heading(folder: ExerciseFolder, word: str) -> Text:
+    return plain(f"{word}: {folder.id}", "bold") + plain(f", {folder.title}")
+
+
+def places(workspace: Workspace, standing: Standing) -> list[Path]:
+    """Where the learner is working, or else where they might."""
+    both = workspace.answer(standing.folder), workspace.notebook(standing.folder)
+    return [standing.path] if standing.path else [it for it in both if it]
+
+
+def _next_step(workspace: Workspace, standing: Standing) -> list[Text]:
+    lines = [heading(standing.folder, "Next")]
+    for path in reversed(places(workspace, standing)):
+        if not path.exists():
+            command = "gpulearn start DIR   adds"
+        elif path == workspace.notebook(standing.folder):
+            command = "gpulearn lab         opens"
+        elif path == workspace.answer(standing.folder):
+            command = "gpulearn watch       grades each save of"
+        else:
+            command = "gpulearn check       grades"
+        lines.append(plain(f"  {command} {shown(path)}"))
+    return [*lines, plain("  gpulearn hint        gives a hint, and --help lists the commands")]
+
+
+def overview_text(progress: Progress, out: Console) -> Text:
+    standings, step = list(progress.standings.values()), progress.next_step()
+    paragraphs = [[plain(f"{tally(standings)} exercises passed", "bold")], _parts(standings, out)]
+    states = [it for it in MARKS if MARKS[it][3] and any(one.state == it for one in standings)]
+    if states:
+        key = Text("   ").join(_mark(it, out) + plain(f" {MARKS[it][3]}", "dim") for it in states)
+        paragraphs.append([plain("  ") + key])
+    if step:
+        paragraphs.append(_lesson(standings, step.folder.lesson, out))
+    paragraphs.append(_next_step(progress.workspace, step) if step else [plain(FINISHED, "green")])
+    unsaved = dict.fromkeys(it.path for it in standings if it.passed and it.unsaved and it.path)
+    notes = [
+        f"Save {shown(path)}: an answer that passed is not in its file yet." for path in unsaved
+    ]
+    if progress.is_damaged:
+        notes.append(
+            f"{history.PATH} is damaged, so some passes may be missing. Your answers are safe: "
+            "check them again."
+        )
+    paragraphs += [[wrapped(plain(note, "yellow"), out.width)] for note in notes]
+    return Text("\n\n").join(Text("\n").join(lines) for lines in paragraphs)
+
+
+def hint_markdown(folder: ExerciseFolder, number: int, more: str) -> str:
+    """One hint, or all of them again for a number past the last. `more` says how to go on."""
+    count = len(folder.hints)
+    numbers = [number] if number <= count else range(1, count + 1)
+    hints = [f"**Hint {it} of {count}.** {folder.hints[it - 1]}" for it in numbers]
+    more = more if number < count else f"`gpulearn solution {folder.id}`"
+    return "\n\n".join([*hints, f"More: {more}"])
+
+
+def print_markdown(text: str, out: Console) -> None:
+    from rich.markdown import Markdown
+
+    out.print(Markdown(text) if out.is_terminal else plain(text), soft_wrap=not out.is_terminal)

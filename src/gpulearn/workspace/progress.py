@@ -1,0 +1,210 @@
+"""Records a learner's checks and hints, and computes their progress from the record."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from gpulearn.course import catalogue
+from gpulearn.findings import UsageError
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.grading.verdict import Verdict
+from gpulearn.submission.extraction import Answer
+from gpulearn.submission.files import Cell, read_cells
+from gpulearn.workspace import history
+from gpulearn.workspace.answers import Identity, identify, identity_in
+from gpulearn.workspace.files import Workspace
+
+# Writes verdicts and hints into a workspace's logbook. A failure to do so never stops a check.
+
+SWITCH = "GPULEARN_PROGRESS"  # "off" while lessons are built and tests run
+
+Recorder = Callable[[Verdict], str]  # returns why it could not record, if it could not
+
+
+def is_on() -> bool:
+    return os.environ.get(SWITCH, "").strip().lower() != "off"
+
+
+def saved_at(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except (OSError, ValueError):
+        return 0
+
+
+def recorder(
+    folder: ExerciseFolder, answer: Answer, path: Path | None, *, from_kernel: bool = False
+) -> Recorder:
+    """Return a recorder of verdicts on an answer that belongs to `path`, if that is in a workspace.
+
+    Make it before grading, since the learner may save again in the meantime.
+    """
+    if path is None or not is_on():
+        return lambda verdict: ""
+    file = Path(os.path.normpath(path.absolute()))
+    identity, before = identify(answer), saved_at(file)
+    fingerprint, same = identity.fingerprint, identity.fingerprints
+
+    def record(verdict: Verdict) -> str:
+        if verdict.status not in ("passed", "failed"):
+            return ""
+        try:
+            if (workspace := Workspace.around(file.parent)) is None:
+                return ""
+            with history.visiting(workspace.root, folder.id) as entry:
+                checks = entry.checks.setdefault(workspace.name_of(file), history.Checks())
+                if verdict.passed:
+                    checks.passed = fingerprint
+                    checks.failed = "" if checks.failed in same else checks.failed
+                else:
+                    checks.failed = fingerprint
+                    checks.passed = "" if checks.passed in same else checks.passed
+                checks.unsaved, checks.saved_at = (fingerprint, before) if from_kernel else ("", 0)
+        except UsageError as error:
+            return f"This verdict was not recorded. {error}"
+        return ""
+
+    return record
+
+
+def visit(workspace: Workspace, folder: ExerciseFolder) -> None:
+    """Make this the exercise that the learner is on."""
+    if is_on():
+        with contextlib.suppress(UsageError), history.visiting(workspace.root, folder.id):
+            pass
+
+
+def forget(workspace: Workspace, folder: ExerciseFolder, path: Path) -> None:
+    """After a reset: the checks of that file, and the hints that were seen."""
+    if is_on():
+        with contextlib.suppress(UsageError), history.visiting(workspace.root, folder.id) as entry:
+            entry.checks.pop(workspace.name_of(path), None)
+            entry.hints = 0
+
+
+def take_hint(workspace: Workspace | None, folder: ExerciseFolder, number: int | None) -> int:
+    """`number`, or else that of the first hint not yet seen, which may be one past the last."""
+    chosen = number or 1
+    if workspace and is_on():
+        with contextlib.suppress(UsageError), history.visiting(workspace.root, folder.id) as entry:
+            chosen = number or max(entry.hints, 0) + 1
+            entry.hints = min(max(entry.hints, chosen), len(folder.hints))
+    return chosen
+
+
+# Where a learner stands: the logbook, held against the answers as they are now.
+
+State = Literal["passed", "failed", "stale", "started", "not-started"]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """`path` is the file that the state comes from, and `latest` the attempt that was saved last.
+
+    `unsaved` says that the state is that of a notebook's cells, which its file does not hold yet.
+    """
+
+    folder: ExerciseFolder
+    state: State = "not-started"
+    path: Path | None = None
+    latest: Path | None = None
+    unsaved: bool = False
+    active_at: int = 0
+
+    @property
+    def passed(self) -> bool:
+        return self.state == "passed"
+
+
+class Progress:
+    """As it is at the moment that this is made."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, book = workspace, history.read(workspace.root)
+        self.is_damaged = book.is_damaged
+        self._cells: dict[Path, Sequence[Cell] | None] = {}
+        self.standings = {
+            folder.id: self._standing(folder, book.entries.get(folder.id, history.Entry()))
+            for folder in catalogue.exercises()
+        }
+
+    def _edited_cells(self, path: Path) -> Sequence[Cell] | None:
+        """None for a file that is missing or as it was handed out. Empty if it is unreadable."""
+        if path not in self._cells:
+            try:
+                is_untouched = not path.is_file() or self.workspace.is_as_handed_out(path)
+                self._cells[path] = None if is_untouched else read_cells(path)
+            except (UsageError, OSError, ValueError):
+                self._cells[path] = ()
+        return self._cells[path]
+
+    def _standing(self, folder: ExerciseFolder, entry: history.Entry) -> Standing:
+        file, notebook = self.workspace.answer(folder), self.workspace.notebook(folder)
+        checked = {self.workspace.root / name: it for name, it in entry.checks.items()}
+        passes = {it.passed for it in checked.values() if it.passed}
+        found: list[Standing] = []
+        attempts: list[Path] = []
+        active_at = entry.visited_at
+        for path in dict.fromkeys([file, *([notebook] if notebook else []), *checked]):
+            checks, identity = checked.get(path, history.Checks()), Identity()
+            if cells := self._edited_cells(path):
+                with contextlib.suppress(UsageError):  # a check will say why it cannot be read
+                    identity = identity_in(cells, folder, path.parent)
+            answers = identity.fingerprints
+            if path == file:
+                is_tried = cells is not None and self.workspace.is_edited(folder)
+            else:
+                is_tried = identity.is_attempt or bool(answers & passes)
+            attempts += [path] * is_tried
+            # A notebook is saved for many reasons, so its time says little once it was checked.
+            if is_tried and (path == file or path not in checked):
+                active_at = max(active_at, saved_at(path))
+            unsaved = bool(checks.unsaved) and checks.unsaved not in answers
+            if unsaved := unsaved and checks.saved_at == saved_at(path):
+                answers = {checks.unsaved}
+            if state := _state(answers, checks, passes, is_tried):
+                found.append(Standing(folder, state, path, unsaved=unsaved))
+        best = min(found, key=_rank, default=Standing(folder))
+        latest = max(attempts, key=saved_at, default=None)
+        return Standing(folder, best.state, best.path, latest, best.unsaved, active_at)
+
+    def after(self, folder: ExerciseFolder) -> Standing | None:
+        """The first exercise after this one that has not passed, going round to the start."""
+        standings, index = list(self.standings.values()), list(self.standings).index(folder.id) + 1
+        return next((it for it in standings[index:] + standings[:index] if not it.passed), None)
+
+    def next_step(self) -> Standing | None:
+        """What the learner last turned to, or what follows it. None if all have passed."""
+        last = max(self.standings.values(), key=lambda it: (it.active_at, not it.passed))
+        return self.after(last.folder) if last.passed else last
+
+    def saved_last(self) -> Standing:
+        """Of several attempts in one notebook, the one that the learner is on."""
+
+        def recency(standing: Standing) -> tuple[int, bool, int]:
+            at = saved_at(standing.latest) if standing.latest else 0
+            return at, not standing.passed, standing.active_at
+
+        return max(self.standings.values(), key=recency)
+
+
+def _state(
+    answers: set[str], checks: history.Checks, passes: set[str], tried: bool
+) -> State | None:
+    if checks.failed in answers:
+        return "failed"
+    if answers & passes:
+        return "passed"
+    return "stale" if checks.passed else "started" if tried else None
+
+
+def _rank(standing: Standing) -> tuple[bool, bool, int, int]:
+    """A pass wherever it is, and a saved one first. Otherwise the file that was saved last."""
+    recency = -saved_at(standing.path) if standing.path else 0
+    order = get_args(State).index(standing.state)
+    return not standing.passed, standing.passed and standing.unsaved, recency, order

@@ -1,0 +1,296 @@
+"""`gpulearn watch`: keeps the libraries loaded, and grades each save."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import queue
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from types import FrameType
+
+import rich.markdown  # noqa: F401  # now, since a hint may be asked for in the middle of an import
+from rich.console import Console
+from rich.text import Text
+
+from gpulearn.course import catalogue
+from gpulearn.findings import UsageError
+from gpulearn.grading.exercise import LANGUAGES, ExerciseFolder
+from gpulearn.grading.grader import grade, prepare
+from gpulearn.grading.verdict import Verdict
+from gpulearn.report.terminal import plain, wrapped
+from gpulearn.report.verdicts import verdict_text
+from gpulearn.submission.files import read_cells
+from gpulearn.workers.mirror import Mirror
+from gpulearn.workers.worker import Worker
+from gpulearn.workspace import overview
+from gpulearn.workspace import progress as workspace_progress
+from gpulearn.workspace.answers import identity_in, remarks_on, saved_answer
+from gpulearn.workspace.files import Workspace
+from gpulearn.workspace.progress import Progress, Standing
+from gpulearn.workspace.watch_events import Save, reporting_keys, reporting_saves
+
+# Gives up on a grade that is no longer wanted, without losing the warm parent.
+
+TICK_SECONDS = 0.05
+# Grading spends its time in these, waiting for a child or emulating, and unwinds cleanly from them.
+# Elsewhere it may be in the middle of a request to the warm parent, which would have to restart.
+_UNWINDS_CLEANLY = {Worker._read.__code__, Mirror.serve.__code__}
+
+
+class Superseded(BaseException):
+    """Like KeyboardInterrupt, it must not be taken for a fault of the answer or the grader."""
+
+
+def _may_unwind(frame: FrameType | None) -> bool:
+    running = [it.f_code for it, _ in traceback.walk_stack(frame)] if frame else []
+    is_importing = any("importlib" in code.co_filename for code in running)
+    return not is_importing and not _UNWINDS_CLEANLY.isdisjoint(running)
+
+
+@contextlib.contextmanager
+def interruptible(is_unwanted: Callable[[], bool]) -> Iterator[None]:
+    """Asks `is_unwanted` many times a second, and raises `Superseded` soon after it says yes."""
+    is_busy = False
+
+    def tick(_: int, frame: FrameType | None) -> None:
+        nonlocal is_busy
+        if is_busy:
+            return
+        is_busy = True  # for good once this has raised, so that the cleaning up is left in peace
+        if is_unwanted() and _may_unwind(frame):
+            raise Superseded
+        is_busy = False
+
+    previous = signal.signal(signal.SIGALRM, tick)
+    signal.setitimer(signal.ITIMER_REAL, TICK_SECONDS, TICK_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
+# What `watch` prints. A terminal is cleared for each new verdict; a pipe gets a plain log.
+
+KEYS = {"h": "hint", "r": "grade again", "n": "skip", "p": "progress", "q": "quit"}
+
+
+class Screen:
+    """`card` is the name of the GPU, if there is one."""
+
+    def __init__(self, workspace: Workspace, out: Console, card: str | None) -> None:
+        self._workspace, self._out, self._card = workspace, out, card
+        self._was_read = False  # whether the learner has had time to read what is on it
+        self._is_prompting = False
+
+    def _say(self, text: Text) -> None:
+        self._is_prompting = False
+        self._out.print(text + plain("\n"), soft_wrap=True)
+
+    def _note(self, sentence: str, style: str) -> None:
+        self._say(wrapped(plain(sentence, style), self._out.width))
+
+    def introduce(self, standing: Standing, word: str = "Now") -> None:
+        paths = map(overview.shown, overview.places(self._workspace, standing))
+        where = "\n  or   ".join(paths)
+        self._say(overview.heading(standing.folder, word) + plain("\n  Edit ") + plain(where))
+
+    def loading(self, folder: ExerciseFolder) -> None:
+        self._was_read = True
+        self._note(f"Getting {LANGUAGES[folder.language]} ready. You can start editing.", "dim")
+
+    def grading(self, path: Path) -> None:
+        if self._was_read:
+            self._out.clear()
+        self._was_read = False
+        self._note(f"{time.strftime('%H:%M:%S')}  Grading {overview.shown(path)}", "dim")
+
+    def verdict(self, folder: ExerciseFolder, verdict: Verdict, warning: str) -> None:
+        self._say(verdict_text(verdict, self._out.width, f"gpulearn check {folder.id} --case {{}}"))
+        if warning:
+            self._note(warning, "yellow")
+        if self._card and verdict.passed and folder.spec.benchmark:
+            self._note(f"`gpulearn check {folder.id}` times it on your {self._card}.", "dim")
+
+    def problem(self, sentence: str) -> None:
+        self._note(sentence, "red")
+
+    def hint(self, folder: ExerciseFolder, number: int) -> None:
+        self._out.print(overview.heading(folder, "For"), soft_wrap=True)
+        overview.print_markdown(overview.hint_markdown(folder, number, "press `h`"), self._out)
+        self._out.print()
+
+    def overview(self, progress: Progress) -> None:
+        self._say(overview.overview_text(progress, self._out))
+
+    def waiting(self, progress: Progress, folder: ExerciseFolder) -> None:
+        """Said once, however many saves come that change no answer."""
+        self._was_read = True
+        if self._is_prompting:
+            return
+        if progress.next_step() is None:
+            self._note(overview.FINISHED, "green")
+        passed = overview.tally(list(progress.standings.values()))
+        line = plain(f"Watching {folder.id}. {passed} passed.")
+        if os.isatty(0):
+            keys = (plain(key, "bold") + plain(f" {does}", "dim") for key, does in KEYS.items())
+            line += plain("\n") + Text("   ").join(keys)
+        self._say(line)
+        self._is_prompting = True
+
+
+# The loop itself: which exercise the learner is on, and what each save and key leads to.
+
+
+class Session:
+    def __init__(self, workspace: Workspace, folder: ExerciseFolder, screen: Screen) -> None:
+        self._root, self._current, self._screen = workspace.root, folder, screen
+        self._folders = catalogue.exercises()
+        self._inbox: queue.SimpleQueue[Save | str] = queue.SimpleQueue()
+        self._events: collections.deque[Save | str] = collections.deque()
+        self._due: dict[str, tuple[ExerciseFolder, Path]] = {}  # to grade, in this order
+        self._prepared: set[str] = set()
+
+    @property
+    def _workspace(self) -> Workspace:
+        """Read afresh, since `start` or `reset` may have run in another terminal."""
+        return Workspace(self._root)
+
+    def run(self) -> None:
+        with reporting_saves(self._root, self._inbox.put), reporting_keys(self._inbox.put):
+            self._turn_to(self._current)
+            while True:
+                self._collect()
+                if self._events:
+                    self._handle(self._events.popleft())
+                elif self._due:
+                    self._grade(*next(iter(self._due.values())))
+                elif self._current.id not in self._prepared:
+                    self._prepare(self._current)
+                else:
+                    self._screen.waiting(Progress(self._workspace), self._current)
+                    while not self._events:
+                        self._take(self._inbox.get())
+
+    def _take(self, event: Save | str) -> None:
+        """Some keys are served at once, even in the middle of a grade."""
+        if event == "q":
+            raise KeyboardInterrupt
+        if event == "h":
+            number = workspace_progress.take_hint(self._workspace, self._current, None)
+            self._screen.hint(self._current, number)
+        elif isinstance(event, Save) or event in ("n", "r", "p"):
+            self._events.append(event)
+
+    def _collect(self) -> None:
+        while not self._inbox.empty():
+            self._take(self._inbox.get())
+
+    def _handle(self, event: Save | str) -> None:
+        if isinstance(event, Save):
+            self._saved(event)
+        elif event == "p":
+            self._screen.overview(Progress(self._workspace))
+        elif event == "r":
+            self._queue(self._current, Progress(self._workspace).standings[self._current.id].latest)
+        elif following := Progress(self._workspace).after(self._current):
+            self._due.clear()
+            self._turn_to(following.folder)
+
+    def _turn_to(self, folder: ExerciseFolder) -> None:
+        self._current = folder
+        workspace_progress.visit(self._workspace, folder)
+        standing = Progress(self._workspace).standings[folder.id]
+        self._screen.introduce(standing)
+        if standing.latest and not (standing.unsaved or standing.passed):
+            self._queue(folder, standing.latest)
+
+    def _queue(self, folder: ExerciseFolder, path: Path | None) -> None:
+        self._due[folder.id] = folder, path or self._workspace.answer(folder)
+
+    def _saved(self, save: Save) -> None:
+        if save.problem:
+            self._screen.problem(save.problem)
+        elif save.path.suffix == ".ipynb":
+            for folder in self._folders:
+                if save.path == self._workspace.notebook(folder) and _has_changed(folder, save):
+                    self._queue(folder, save.path)
+        elif owner := next((it for it in self._folders if self._is_file_of(it, save)), None):
+            # `start` and `reset` write files too.
+            if owner.id == self._current.id or self._workspace.is_edited(owner):
+                self._queue(owner, save.path)
+        elif (file := self._workspace.answer(self._current)).parent == save.path.parent:
+            with contextlib.suppress(UsageError):  # a module of the learner's own
+                if save.path.stem in read_cells(file)[0][1]:
+                    self._queue(self._current, file)
+
+    def _is_file_of(self, folder: ExerciseFolder, save: Save) -> bool:
+        return self._workspace.answer(folder) == save.path
+
+    def _is_outdated(self, path: Path | None, *, but: Sequence[Path | None] = ()) -> bool:
+        """Whether the learner has moved on, or saved `path` again. None stands for any file."""
+        self._collect()
+        saved = [it.path for it in self._events if isinstance(it, Save)]
+        return "n" in self._events or any(path in (it, None) and it not in but for it in saved)
+
+    def _prepare(self, folder: ExerciseFolder) -> None:
+        """A save of this exercise would need all of this anyway, so it does not interrupt."""
+        self._screen.loading(folder)
+        own = self._workspace.answer(folder), self._workspace.notebook(folder)
+        with contextlib.suppress(Superseded):
+            with interruptible(lambda: self._is_outdated(None, but=own)):
+                prepare(folder)
+            self._prepared.add(folder.id)
+
+    def _grade(self, folder: ExerciseFolder, path: Path) -> None:
+        self._current = folder
+        try:
+            answer = saved_answer(path, folder)
+            record = workspace_progress.recorder(folder, answer, path)
+            self._screen.grading(path)
+            with interruptible(lambda: self._is_outdated(path)):
+                verdict = grade(folder, answer.code)
+        except Superseded:
+            return  # it stays due
+        except UsageError as error:
+            del self._due[folder.id]
+            self._screen.problem(str(error))
+            return
+        if self._is_outdated(path):
+            return
+        del self._due[folder.id]
+        self._prepared.add(folder.id)
+        verdict = replace(verdict, remarks=tuple(remarks_on(answer, folder, path)))
+        self._screen.verdict(folder, verdict, record(verdict))
+        if verdict.passed and not self._due:
+            following = Progress(self._workspace).after(folder)
+            if following and following.folder.id != folder.id:
+                self._current = following.folder
+                workspace_progress.visit(self._workspace, following.folder)
+                self._screen.introduce(following, word="Next")
+
+
+def _has_changed(folder: ExerciseFolder, save: Save) -> bool:
+    try:
+        before, now = (
+            identity_in(cells, folder, save.path.parent) for cells in (save.before, save.cells)
+        )
+    except UsageError:  # grading it will say why
+        return True
+    return now.is_attempt and now != before
+
+
+def watch(workspace: Workspace, folder: ExerciseFolder, out: Console, card: str | None) -> None:
+    """Until `q`, Ctrl-C or a signal to end. The warm parent ends with this process."""
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda number, frame: sys.exit(128 + number))
+    with contextlib.suppress(KeyboardInterrupt):
+        Session(workspace, folder, Screen(workspace, out, card)).run()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C would cut the cleaning up short

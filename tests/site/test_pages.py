@@ -1,0 +1,182 @@
+"""What the built pages hold, read without a browser."""
+
+import itertools
+import json
+import posixpath
+import re
+from collections import Counter
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from bs4 import BeautifulSoup
+from markdown_it import MarkdownIt
+from mkdocs.commands.build import build
+from mkdocs.config import load_config
+
+import gpulearn
+from gpulearn.course import catalogue, guides
+from gpulearn.findings import UsageError
+from gpulearn.site import home, lesson_pages
+
+pytestmark = pytest.mark.slow
+LESSONS = lesson_pages.lesson_pages()
+REPOSITORY = "https://github.com/an-owner/a-course"
+
+
+@pytest.fixture(scope="module")
+def pages(built_site):
+    """By their addresses. 404.html is left out: its links start at the published site's root."""
+    return {
+        path.relative_to(built_site).as_posix().removesuffix("index.html"): BeautifulSoup(
+            path.read_text(), "html.parser"
+        )
+        for path in built_site.rglob("index.html")
+    }
+
+
+def cells_of(lesson):
+    return json.loads((catalogue.CONTENT / lesson.notebook).read_text())["cells"]
+
+
+def prose_of(lesson):
+    return ["".join(it["source"]) for it in cells_of(lesson) if it["cell_type"] == "markdown"]
+
+
+def test_every_link_and_anchor_leads_somewhere(pages, built_site):
+    anchors = {
+        url: Counter(it["id"] for it in page.find_all(id=True)) for url, page in pages.items()
+    }
+    links = [
+        (url, tag.name, tag.get("href") or tag["src"])
+        for url, page in pages.items()
+        for tag in page.find_all(lambda it: it.get("href") or it.get("src"))
+    ]
+    index = json.loads((built_site / "search/search_index.json").read_text())
+    links += [("", "a", it["location"]) for it in index["docs"]]
+
+    def is_sound(url, tag, link):
+        parts = urlsplit(link)
+        if parts.scheme or parts.netloc:
+            return tag == "a"  # one may link to another origin, but load nothing from it
+        path = posixpath.normpath(posixpath.join(url, unquote(parts.path)))
+        if (target := "" if path == "." else f"{path}/") in pages:
+            return not parts.fragment or anchors[target][unquote(parts.fragment)] == 1
+        return not path.startswith(("/", "..")) and (built_site / path).is_file()
+
+    assert len(links) > 50 * len(LESSONS)
+    assert [link for link in set(links) if not is_sound(*link)] == []
+
+
+def test_every_lesson_is_a_page_with_all_its_cells_and_pictures(pages):
+    assert len(LESSONS) == len(catalogue.lesson_sources())
+    for lesson in LESSONS:
+        article, cells = pages[lesson.url].article, cells_of(lesson)
+        code = ["".join(it["source"]).strip() for it in cells if it["cell_type"] == "code"]
+        assert "google.colab" in code[0]  # which the page leaves out
+        assert [it.get_text().strip() for it in article.select(".cell")] == code[1:]
+        outputs = [output for cell in cells for output in cell.get("outputs", ())]
+        assert len(article.select(".output, img.wide")) == len(outputs)
+        assert len(article.select("img.narrow[width]")) == len(article.select("img.wide[width]"))
+
+
+def test_the_site_reads_a_lessons_markdown_as_commonmark_does(pages):
+    """Jupyter follows CommonMark, and MkDocs wants more blank lines and deeper indents."""
+    reader = MarkdownIt().enable("table")
+    for lesson in LESSONS:
+        expected = BeautifulSoup("".join(map(reader.render, prose_of(lesson))), "html.parser")
+        for tag in ("li", "td", "h2", "h3"):
+            found = pages[lesson.url].article.find_all(tag)
+            found = [it for it in found if not it.find_parent(class_="play")]
+            assert len(found) == len(expected.find_all(tag)), (lesson.number, tag)
+
+
+def test_every_prediction_hides_its_answer_and_not_its_code(pages):
+    for lesson in LESSONS:
+        article = pages[lesson.url].article
+        asked = [it for it in prose_of(lesson) if not it.startswith("### Exercise")]
+        questions = [
+            it
+            for it in article.select(".predict")
+            if not it.find_previous(["h1", "h2", "h3"]).get_text().startswith("Exercise")
+        ]
+        assert len(questions) == "".join(asked).count("**Predict:**") > 0
+        for question in questions:
+            where = lesson.number, question.get_text()
+            fold = question.find_next_sibling("details", class_="outcome")
+            assert fold and question.find_next(class_="cell").parent is question.parent, where
+            assert fold in question.find_next(class_=["output", "picture"]).parents, where
+        assert not article.select("details[open], details :is(h2, h3)")
+
+
+def test_every_exercise_has_its_hints_and_solution_folded(pages):
+    for lesson in LESSONS:
+        labels = Counter(it.get_text() for it in pages[lesson.url].select("details > summary"))
+        assert labels["Hint 1"] == labels["Hint 3"] == labels["Solution"] == lesson.exercises
+
+
+def test_previous_and_next_follow_the_course(pages):
+    for lesson, following in itertools.pairwise(LESSONS):
+        onward = pages[lesson.url].select_one(".md-footer__link--next")["href"]
+        back = pages[following.url].select_one(".md-footer__link--prev")["href"]
+        assert onward.endswith(f"{following.notebook.stem}/")
+        assert back.endswith(f"{lesson.notebook.stem}/")
+
+
+def test_the_home_page_shows_a_verdict_and_the_whole_path(pages):
+    page = pages[""]
+    verdict = page.select_one(".verdict").get_text()
+    assert "right: yes    safe: no" in verdict and "race: in tiled_kernel" in verdict
+    blamed = dict(re.findall(r"  line (\d+) .*\n +(.*)", verdict))
+    marked = {
+        it.span.get_text(): it.get_text().lstrip("0123456789") for it in page.select(".named")
+    }
+    assert blamed == {number: line.strip() for number, line in marked.items()} != {}
+    assert [it["href"] for it in page.select(".path a")] == [it.url for it in LESSONS]
+    assert f"{len(catalogue.exercises())} graded exercises" in page.get_text()
+    assert len(page.select(".gallery img[alt]")) == 3
+
+
+def test_the_home_page_is_not_built_on_a_verdict_that_belies_it(monkeypatch):
+    monkeypatch.setattr(home, "MISTAKE", "untiled")
+    home._diagnosis.cache_clear()
+    with pytest.raises(UsageError, match="right but unsafe"):
+        home.fill("<!-- home: diagnosis -->", LESSONS, None)
+
+
+def test_the_reference_is_filled_in(pages):
+    for name in gpulearn.__all__:
+        assert pages["api/"].find(id=f"gpulearn.{name}"), name
+    assert "Grade what this notebook defines" in pages["api/"].get_text()
+    assert "--unoptimized" in pages["commands/"].article.get_text()
+    assert "torch.softmax" in pages["performance/"].article.get_text()
+    assert len(pages["guides/glossary/"].select(".entry > a[href*=lessons]")) >= len(
+        guides.entries()
+    )
+
+
+def test_no_link_needs_the_repository_while_it_is_unset(pages):
+    if load_config(str(catalogue.CONTENT / "mkdocs.yml")).repo_url:
+        pytest.skip("the repository's address is set")
+    assert not pages[LESSONS[0].url].select(".md-source, .lesson-bar a:not([download])")
+    assert "git+" not in pages[""].get_text()
+
+
+def test_the_repositorys_address_brings_its_links(tmp_path, monkeypatch):
+    monkeypatch.chdir(catalogue.CONTENT)
+    config = load_config(
+        "mkdocs.yml",
+        repo_url=REPOSITORY,
+        site_dir=str(tmp_path),
+        exclude_docs="*.md\n!/index.md\n!glossary.md\n!00_*.md",  # for speed
+    )
+    build(config)
+    page = BeautifulSoup((tmp_path / LESSONS[0].url / "index.html").read_text(), "html.parser")
+    links = {it.get_text().strip(): it["href"] for it in page.select(".lesson-bar a")}
+    file = "an-owner/a-course/blob/main/lessons/0_start/00_ten_minutes"
+    assert links["Open in Colab"] == f"https://colab.research.google.com/github/{file}.ipynb"
+    assert links["Source"] == f"https://github.com/{file}.py"
+    assert page.select_one(".md-source")["href"] == REPOSITORY
+    assert not page.select("[data-md-component=source]")  # which would call GitHub's API
+    assert f"@ git+{REPOSITORY}" in (tmp_path / "index.html").read_text()
+    assert LESSONS[0].links(f"{REPOSITORY}.git") == LESSONS[0].links(f"{REPOSITORY}/") != {}
+    assert LESSONS[0].links("https://example.org/an-owner/a-course") == {}
