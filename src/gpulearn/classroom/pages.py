@@ -23,10 +23,10 @@ from gpulearn.classroom.sources import NOTEBOOK, SCRIPT
 from gpulearn.findings import Finding, Location
 from gpulearn.grading.counters import label
 from gpulearn.grading.verdict import Verdict
-from gpulearn.report.profiles import plural
 from gpulearn.report.terminal import WIDTH, plain
 from gpulearn.report.verdicts import LUCKY, printed_text, verdict_text
 from gpulearn.storage import write_atomically
+from gpulearn.text import plural
 
 FOLDER = "feedback"
 MOST_FINDINGS, MOST_MISTAKES, MOST_LINES = 10, 6, 6

@@ -21,13 +21,14 @@ from gpulearn.report.figures.requests import banks_of, sectors_of
 from gpulearn.report.figures.roofline import roofline_of
 from gpulearn.report.figures.streams import streams_of
 from gpulearn.report.figures.threads import threads_of
-from gpulearn.report.profiles import assumptions_text, launch_text, lines_text, plural
+from gpulearn.report.profiles import assumptions_text, launch_text, lines_text
 from gpulearn.report.terminal import WIDTH, console, plain
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.sanitizer.streams import Order
 from gpulearn.session.recording import Recording
 from gpulearn.storage import write_atomically
 from gpulearn.target import card_named
+from gpulearn.text import plural
 
 CARD = "A100"
 

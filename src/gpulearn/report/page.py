@@ -16,10 +16,11 @@ from gpulearn.report.figures import selection
 from gpulearn.report.figures.memory_timeline import memory_of
 from gpulearn.report.figures.picture import DARK_RULES, NARROW, WIDE, NothingToDrawError, as_svg
 from gpulearn.report.figures.roofline import roofline_of
-from gpulearn.report.profiles import bound_words, outcome_text, plural, resource_words, shape_words
+from gpulearn.report.profiles import bound_words, outcome_text, resource_words, shape_words
 from gpulearn.report.terminal import plain
 from gpulearn.session.recording import KernelTotals, Recording
 from gpulearn.target import CardModel
+from gpulearn.text import plural
 
 MOST_FINDINGS, MOST_ILLUSTRATED, MOST_KERNELS, MOST_LINES = 100, 20, 30, 200
 

@@ -19,6 +19,7 @@ from gpulearn.report.terminal import plain, table, wrapped
 from gpulearn.session.recording import Recording
 from gpulearn.session.script import INTERRUPTED
 from gpulearn.target import CardModel
+from gpulearn.text import plural
 
 # Profiles as text: a few lines for a launch, and a table of its source lines.
 
@@ -26,10 +27,6 @@ from gpulearn.target import CardModel
 def extent(sizes: Dim3) -> str:
     used = 3 if sizes[2] != 1 else 2 if sizes[1] != 1 else 1
     return " × ".join(f"{size:,}" for size in sizes[:used])
-
-
-def plural(count: int, noun: str, many: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else many or noun + 's'}"
 
 
 def shape_words(launch: Launch) -> str:

@@ -9,8 +9,8 @@ from typing import Any
 
 from gpulearn.findings import UsageError
 from gpulearn.report.figures.canvas import BODY, BOLD, NOTE, SMALL, Canvas, Point, Style
-from gpulearn.report.figures.labels import figure
 from gpulearn.report.figures.picture import Picture
+from gpulearn.text import format_number
 from gpulearn.timing.traces import Span, Trace, length
 
 # A chart's axis: its ends, its ticks, and where a value lies along it.
@@ -24,7 +24,9 @@ def is_plain(value: float) -> bool:
 
 
 def number(value: float) -> str:
-    return "-" * (value < 0) + (figure(abs(value)) or "0") if is_plain(value) else _power(value)
+    return (
+        "-" * (value < 0) + (format_number(abs(value)) or "0") if is_plain(value) else _power(value)
+    )
 
 
 def _power(value: float) -> str:

@@ -13,9 +13,10 @@ from gpulearn.emulator.launch import WARP, Kernel
 from gpulearn.findings import Location
 from gpulearn.profiler.traces import Path, Stretch
 from gpulearn.report.figures.canvas import CODE, NOTE, SMALL, WORK, Canvas, Style
-from gpulearn.report.figures.labels import capital, figure, listed, spans, warp_name
+from gpulearn.report.figures.labels import capital, spans, warp_name
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.sanitizer.inspection import LaunchReport
+from gpulearn.text import format_list, format_number
 
 # Turns a warp's path into rows of source lines, with its loops folded.
 
@@ -180,7 +181,7 @@ def _chosen(report: LaunchReport, line: int | None, warp: int | None) -> Path:
     if line is not None:
         known = sorted({at.line for it in paths for at in it.splits if at})
         if not (paths := [it for it in paths if line in (at and at.line for at in it.splits)]):
-            others = f" Lines with a split: {listed(known, 12)}." if known else ""
+            others = f" Lines with a split: {format_list(known, 12)}." if known else ""
             raise NothingToDrawError(f"No traced warp of {name} splits at line {line}.{others}")
     return max(paths, key=lambda it: (it.idle, bool(it.splits)))
 
@@ -196,10 +197,10 @@ def _caption(report: LaunchReport, path: Path, sections: list[Section]) -> str:
     run = f"its {'' if path.is_whole else 'first '}{by_warp:,} instructions"
     if path.splits:
         numbers = sorted({at.line for at in path.splits if at})
-        where = f" at line{'s' * (len(numbers) > 1)} {listed(numbers)}" if numbers else ""
+        where = f" at line{'s' * (len(numbers) > 1)} {format_list(numbers)}" if numbers else ""
         return (
             f"The warp splits{where}, and a lane that does not take a line sits it out. "
-            f"Over {run}, {figure(by_lanes / by_warp)} of the 32 lanes are at work on average."
+            f"Over {run}, {format_number(by_lanes / by_warp)} of the 32 lanes are at work on average."
         )
     together = f"The warp's {by_lanes // by_warp} lanes stay together through {run}."
     if report.counters["divergent_branches"]:

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from gpulearn.emulator.launch import WARP, Dim3, Launch
 from gpulearn.findings import Location
-
-
-def listed(items: Iterable[object], most: int = 4) -> str:
-    words = list(dict.fromkeys(map(str, items)))
-    if len(words) > most:
-        words[most - 1 :] = [f"{len(words) - most + 1} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+from gpulearn.text import format_list
 
 
 def spans(numbers: Sequence[int]) -> str:
@@ -20,7 +14,7 @@ def spans(numbers: Sequence[int]) -> str:
     known = set(numbers)
     firsts, lasts = (sorted(n for n in known if n + step not in known) for step in (-1, 1))
     pairs = zip(firsts, lasts, strict=True)
-    return listed((a if a == b else f"{a} to {b}" for a, b in pairs), 8)
+    return format_list((a if a == b else f"{a} to {b}" for a, b in pairs), 8)
 
 
 def team(launch: Launch) -> str:
@@ -52,20 +46,3 @@ def line_name(place: Location | None) -> str:
 
 def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
-
-
-def figure(value: float) -> str:
-    """To three digits, and never as a power of ten."""
-    return (
-        f"{value:,.0f}" if value >= 100 else f"{float(f'{value:.3g}'):.10f}".rstrip("0").rstrip(".")
-    )
-
-
-def byte_unit(size: int) -> tuple[int, str]:
-    power = min(max(size.bit_length() - 1, 0) // 10, 4)
-    return 1 << 10 * power, ("bytes", "KiB", "MiB", "GiB", "TiB")[power]
-
-
-def bytes_name(size: int) -> str:
-    unit, name = byte_unit(size)
-    return f"{figure(size / unit)} {name}"

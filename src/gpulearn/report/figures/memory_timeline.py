@@ -19,8 +19,8 @@ from gpulearn.report.figures.canvas import (
     Point,
     Style,
 )
-from gpulearn.report.figures.labels import byte_unit, bytes_name, figure
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
+from gpulearn.text import byte_unit, format_bytes, format_number
 
 TONES = ("sky", "gold", "violet", "teal", "mist")  # each layer has a letter as well
 LETTERS = "ABCDE"
@@ -60,7 +60,7 @@ class _Chart:
 
     def caption(self) -> str:
         timeline, peak = self.timeline, self.peak
-        size, blame = bytes_name(peak.total), ""
+        size, blame = format_bytes(peak.total), ""
         if self.layers:
             line = max(self.layers, key=peak.held.__getitem__)
             share = peak.held[line] / peak.total
@@ -69,15 +69,15 @@ class _Chart:
         if refusal := timeline.refusal:
             who = self._name(refusal.line) if refusal.line.line else "something"
             return (
-                f"Memory ran out when {who} asked for {bytes_name(refusal.size)}, with "
-                f"{bytes_name(refusal.moment.total)} held and {bytes_name(timeline.limit)} "
+                f"Memory ran out when {who} asked for {format_bytes(refusal.size)}, with "
+                f"{format_bytes(refusal.moment.total)} held and {format_bytes(timeline.limit)} "
                 f"allowed.{self._cache_words(refusal)}{blame}"
             )
         limit = "the cap of" if timeline.limit < TOTAL_MEMORY else "the emulated card's"
         share = peak.total / max(timeline.limit, 1)
         used = f"{share:.0%}" if share >= 0.01 else "under 1%"
         return (
-            f"The peak is {size}, which is {used} of {limit} {bytes_name(timeline.limit)}.{blame}"
+            f"The peak is {size}, which is {used} of {limit} {format_bytes(timeline.limit)}.{blame}"
         )
 
     def _is_the_caches_doing(self, refusal: Refusal) -> bool:
@@ -86,9 +86,9 @@ class _Chart:
     def _cache_words(self, refusal: Refusal) -> str:
         if not self._is_the_caches_doing(refusal):
             return ""
-        spare = f", as the other {bytes_name(refusal.spare)} reserved had no piece large enough"
+        spare = f", as the other {format_bytes(refusal.spare)} reserved had no piece large enough"
         spare *= refusal.spare >= refusal.size
-        return f" It needed a new segment of {bytes_name(refusal.segment)}{spare}."
+        return f" It needed a new segment of {format_bytes(refusal.segment)}{spare}."
 
     def _wanted(self, refusal: Refusal) -> tuple[int, int]:
         """Where the refused request would have begun and ended."""
@@ -113,7 +113,7 @@ class _Chart:
             y = self._y(timeline.limit)
             canvas.line([(self.left, y), (canvas.right, y)], LIMIT, "limit")
             name = "cap" if timeline.limit < TOTAL_MEMORY else "all of the card"
-            words = f"{name}: {bytes_name(timeline.limit)}"
+            words = f"{name}: {format_bytes(timeline.limit)}"
             canvas.text(self.left + 5, y - 9, words, BOLD.but("orange"))
         self._draw_marks(canvas)
         canvas.y = self.bottom + 38
@@ -133,7 +133,7 @@ class _Chart:
         for tick in range(int(self.ceiling // step) + 1):
             y = self._y(tick * step)
             canvas.line([(self.left, y), (canvas.right, y)], Style(stroke="wash"))
-            canvas.text(self.left - 5, y, figure(tick * step / unit), SMALL, "end")
+            canvas.text(self.left - 5, y, format_number(tick * step / unit), SMALL, "end")
         canvas.text(self.left, self.bottom + 10, 0, SMALL)
         canvas.text(self.right, self.bottom + 10, f"{self.timeline.events:,}", SMALL, "end")
         words = "allocations and frees, in order (not time)"
@@ -178,7 +178,7 @@ class _Chart:
     def _draw_marks(self, canvas: Canvas) -> None:
         if self.peak.total:
             x, y = self._x(self.peak.event - 0.5), self._y(self.peak.total)
-            words, top = f"peak: {bytes_name(self.peak.total)}", self.bottom - HEIGHT - 25
+            words, top = f"peak: {format_bytes(self.peak.total)}", self.bottom - HEIGHT - 25
             canvas.line([(x, y), (x, top + 8)], Style(stroke="faint", weight=0.7))
             canvas.dot((x, y), 4, Style("ink", "paper"), "peak")
             canvas.text(max(x, self.left + 75), top, words, BOLD, "middle")
@@ -190,7 +190,7 @@ class _Chart:
                 if gap > 14 and x > self.left + 110:
                     canvas.text(x - 4, floor + 8, "reserved, unused", NOTE, "end")
             canvas.box(x, roof, 9, floor - roof, WASTE, "refused")
-            words = f"no room for {bytes_name(end - start)}"
+            words = f"no room for {format_bytes(end - start)}"
             half = BOLD.width(words) / 2
             middle = min(max(x, self.left + 110 + half), canvas.right - half)
             canvas.tag(middle, roof - 10, words, BOLD.but("orange"))
@@ -208,7 +208,7 @@ class _Chart:
             y = canvas.y + 11
             canvas.box(canvas.left, y - 8, 18, 16, Style(tone, "faint", 0.5))
             canvas.text(canvas.left + 9, y, letter, BOLD, "middle")
-            canvas.text(canvas.left + 84, y, bytes_name(size), BODY, "end")
+            canvas.text(canvas.left + 84, y, format_bytes(size), BODY, "end")
             canvas.text(
                 canvas.left + 120,
                 y,

@@ -9,10 +9,11 @@ from gpulearn.emulator.events import VERBS
 from gpulearn.emulator.launch import Launch
 from gpulearn.findings import Finding
 from gpulearn.report.figures.canvas import BOLD, CODE, NOTE, Canvas, Font, Style
-from gpulearn.report.figures.labels import capital, line_name, listed, team
+from gpulearn.report.figures.labels import capital, line_name, team
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.sanitizer.racecheck.messages import Party, Passage, Race
+from gpulearn.text import format_list
 
 BAR_HEIGHT, STEP = 18, 14
 BARRIER, LIFE = Style("ink"), Style(stroke="faint", weight=1.5)
@@ -34,8 +35,8 @@ def race_of(report: LaunchReport, line: int | None = None, array: str | None = N
         is_there = line is None or any(at.line == line for at in found.finding.locations)
         if is_there and (array is None or array in found.element.replace("[", " ").split()):
             return race_picture(report.launch, found)
-    lines = listed(sorted(at.line for it in races for at in it.finding.locations), 12)
-    places = listed(it.element for it in races)
+    lines = format_list(sorted(at.line for it in races for at in it.finding.locations), 12)
+    places = format_list(it.element for it in races)
     raise NothingToDrawError(
         f"{name} has no such race. Its races are at {places}, on lines {lines}."
     )

@@ -9,7 +9,7 @@ from gpulearn.distributed.job import Outcome
 from gpulearn.distributed.matching import WITHOUT_DATA, Call, Exchange
 from gpulearn.report.figures.canvas import BODY, BOLD, NOTE, TROUBLE, Canvas, Font, Point, Style
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
-from gpulearn.report.profiles import plural
+from gpulearn.text import plural
 
 MOST_STEPS, ROW = 16, 46
 FILLS = ("sky", "gold", "teal", "violet")

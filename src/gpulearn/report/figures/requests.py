@@ -26,10 +26,10 @@ from gpulearn.report.figures.canvas import (
     Font,
     Style,
 )
-from gpulearn.report.figures.labels import bytes_name, figure, listed, spans, warp_name
+from gpulearn.report.figures.labels import spans, warp_name
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
-from gpulearn.report.profiles import plural
 from gpulearn.sanitizer.inspection import LaunchReport
+from gpulearn.text import format_bytes, format_list, format_number, plural
 
 # Which lanes each wavefront of an access to shared memory serves.
 
@@ -117,14 +117,14 @@ def choose(
     if not found:
         raise NothingToDrawError(f"No access to {space} memory was traced in {name}.")
     if line is not None:
-        known = listed(sorted(it.location.line for it in lines if it.location), 12) or "none"
+        known = format_list(sorted(it.location.line for it in lines if it.location), 12) or "none"
         if not (
             found := [it for it in found if it.line.location and it.line.location.line == line]
         ):
             message = f"Line {line} of {name} makes no access to {space} memory. These do: {known}."
             raise NothingToDrawError(message)
     if array is not None:
-        known = listed((it.array for it in found), 12)
+        known = format_list((it.array for it in found), 12)
         named = [it for it in found if it.array == array]
         aliased = [it for it in found if any(a.name == array for a in it.line.region.arrays)]
         if not (found := named or aliased):
@@ -290,7 +290,9 @@ def _sectors_caption(request: Request) -> str:
     else:
         asking = f"{len(starts)} lanes use {plural(width, 'byte')} each"
         if len(steps) == 1:
-            asking += ", side by side" if steps == {width} else f", {bytes_name(min(steps))} apart"
+            asking += (
+                ", side by side" if steps == {width} else f", {format_bytes(min(steps))} apart"
+            )
         elif len(set(starts)) < len(starts):
             asking += f", at {len(set(starts))} different addresses"
     verdict = "the fewest that could hold them"
@@ -298,7 +300,7 @@ def _sectors_caption(request: Request) -> str:
         verdict = f"where {request.fewest} could hold them"
     share = f"All {moved:,} bytes moved are used."
     if request.used_bytes < moved:
-        percent = figure(100 * request.used_bytes / moved)
+        percent = format_number(100 * request.used_bytes / moved)
         share = f"Of the {moved:,} bytes moved, {request.used_bytes:,} are used ({percent}%)."
     return f"{asking}, and that moves {plural(request.cost, 'sector')}, {verdict}. {share}"
 

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from gpulearn.profiler.profile import Counts, Roofline
 from gpulearn.profiler.profile import roofline as place_of
 from gpulearn.report.figures.canvas import BODY, BOLD, NOTE, SMALL, WORK, Canvas, Point, Style
-from gpulearn.report.figures.labels import figure, listed
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
-from gpulearn.report.profiles import plural
 from gpulearn.target import CardModel
+from gpulearn.text import format_list, format_number, plural
 
 MOST_KERNELS = 8
 ROOFS = {
@@ -57,7 +56,7 @@ def roofline_of(kernels: Sequence[tuple[str, Counts]], card: CardModel) -> Pictu
     busiest = sorted(range(len(placed)), key=lambda n: -placed[n].line.flops)[:MOST_KERNELS]
     shown, notes = [placed[n] for n in sorted(busiest)], []
     if off := [it.name for it in every if not (it.line.flops and it.line.bytes_requested)]:
-        notes.append(f"Not drawn, for want of FLOPs or of global memory: {listed(off)}.")
+        notes.append(f"Not drawn, for want of FLOPs or of global memory: {format_list(off)}.")
     if len(placed) > len(shown):
         notes.append(f"Not drawn: {plural(len(placed) - len(shown), 'kernel')} with fewer FLOPs.")
     return Picture(
@@ -87,12 +86,12 @@ def _caption(kernels: Sequence[_Kernel]) -> str:
     (it,) = kernels
     line = it.line
     words = (
-        f"{it.name} does {figure(line.intensity)} FLOPs a byte and the ridge is at "
-        f"{figure(line.ridge)}, so {line.bound} holds it to {figure(it.most(line.intensity))} "
+        f"{it.name} does {format_number(line.intensity)} FLOPs a byte and the ridge is at "
+        f"{format_number(line.ridge)}, so {line.bound} holds it to {format_number(it.most(line.intensity))} "
         "TFLOP/s"
     )
     if it.gains and line.bound == "memory":
-        words += f", or to {figure(it.most(it.cached))} if the caches catch every re-read"
+        words += f", or to {format_number(it.most(it.cached))} if the caches catch every re-read"
     return f"{words}. {bound}"
 
 
@@ -125,7 +124,7 @@ def _draw(canvas: Canvas, kernels: Sequence[_Kernel], card: CardModel, notes: li
     across = math.floor(math.log10(least / 1.3)), math.ceil(math.log10(most))
     up = math.floor(math.log10(10.0 ** across[0] * slope)), math.ceil(math.log10(highest * 1.05))
     canvas.text(canvas.left, canvas.y + 5, "TFLOP/s, at most", NOTE)
-    top, gutter = canvas.y + 20, SMALL.width(figure(10.0 ** min(up[0], -2))) + 12
+    top, gutter = canvas.y + 20, SMALL.width(format_number(10.0 ** min(up[0], -2))) + 12
     axes = _Axes(
         canvas.left + gutter,
         canvas.right - (62 if canvas.is_narrow else 108),
@@ -161,7 +160,7 @@ def _draw_roofs(
         x, y = axes.at(peak / slope, peak)
         canvas.line([(x, y), (axes.right, y)], ROOF if peak in used else OTHER_ROOF)
         font = SMALL if canvas.is_narrow else NOTE
-        words = roofs[peak] + f": {figure(peak)}" * (not canvas.is_narrow)
+        words = roofs[peak] + f": {format_number(peak)}" * (not canvas.is_narrow)
         floor = max(y, floor + 12)
         canvas.text(axes.right + 4, floor, words, font.but("ink") if peak in used else font)
 
@@ -175,11 +174,11 @@ def _draw_grid(canvas: Canvas, axes: _Axes) -> None:
         x, _ = axes.at(10.0**power, 1)
         canvas.line([(x, axes.top), (x, axes.bottom)], faint)
         if power % every == 0:
-            canvas.text(x, axes.bottom + 11, figure(10.0**power), SMALL, "middle")
+            canvas.text(x, axes.bottom + 11, format_number(10.0**power), SMALL, "middle")
     for power in range(axes.up[0], axes.up[1] + 1):
         _, y = axes.at(1, 10.0**power)
         canvas.line([(axes.left, y), (axes.right, y)], faint)
-        canvas.text(axes.left - 5, y, figure(10.0**power), SMALL, "end")
+        canvas.text(axes.left - 5, y, format_number(10.0**power), SMALL, "end")
     canvas.line([(axes.left, axes.top), (axes.left, axes.bottom), (axes.right, axes.bottom)])
     name = "arithmetic intensity, in FLOPs a byte"
     canvas.text((axes.left + axes.right) / 2, axes.bottom + 27, name, NOTE, "middle")
@@ -216,10 +215,10 @@ def _draw_key(canvas: Canvas, kernels: Sequence[_Kernel]) -> None:
     canvas.y += 22
     column = min(max(BODY.width(it.name) for it in kernels) + 16, 260)
     for number, it in enumerate(kernels, 1):
-        facts = f"{figure(it.line.intensity)} FLOPs a byte, {it.line.bound}-bound"
+        facts = f"{format_number(it.line.intensity)} FLOPs a byte, {it.line.bound}-bound"
         if it.gains:
             bound = "compute" if it.cached > it.line.ridge else "memory"
-            facts += f"; {figure(it.cached)} if cached" + f", {bound}-bound" * (
+            facts += f"; {format_number(it.cached)} if cached" + f", {bound}-bound" * (
                 bound != it.line.bound
             )
         canvas.text(canvas.left + 6, canvas.y + 7, number, BOLD.but("blue"), "middle")

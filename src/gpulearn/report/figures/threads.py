@@ -10,10 +10,11 @@ from gpulearn.profiler.coverage import Reach, is_amiss
 from gpulearn.profiler.traces import are_all
 from gpulearn.report.figures.array_panels import PARTICIPLES, TONES, draw_maps
 from gpulearn.report.figures.canvas import BODY, BOLD, NOTE, TROUBLE, UNUSED, Canvas, Font, Style
-from gpulearn.report.figures.labels import axes_of, block_name, capital, listed, team
+from gpulearn.report.figures.labels import axes_of, block_name, capital, team
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
-from gpulearn.report.profiles import plural, shape_words
+from gpulearn.report.profiles import shape_words
 from gpulearn.sanitizer.inspection import LaunchReport
+from gpulearn.text import format_list, plural
 
 # A small launch in one dimension: a row of threads, with arrows from and to their elements.
 
@@ -168,7 +169,7 @@ def threads_of(report: LaunchReport, array: str | None = None) -> Picture:
     who = "program" if team(launch) == "program" else "thread"
     others = [it for it in report.trace.reaches if it.space == "global" and not array]
     unshown = [it.names[0] for it in others if all(it is not shown for shown in reaches)]
-    scene = _scene(launch, reaches) + (f" (not drawn: {listed(unshown)})" if unshown else "")
+    scene = _scene(launch, reaches) + (f" (not drawn: {format_list(unshown)})" if unshown else "")
     scene += ", until the launch stopped" if report.stopped else ""
     return Picture(
         f"Which {who} touched which element, in {launch.kernel.name}",
@@ -192,7 +193,7 @@ def _chosen(report: LaunchReport, array: str | None) -> list[Reach]:
     if not known:
         raise NothingToDrawError(f"No access to an array was traced in {name}.")
     if not found:
-        names = listed((it for reach in known for it in reach.names), 12)
+        names = format_list((it for reach in known for it in reach.names), 12)
         raise NothingToDrawError(f"{name} touched no array named {array!r}. It touched {names}.")
     best = sorted(range(len(found)), key=lambda n: _interest(found[n]))[:MOST_PANELS]
     order = {it.name: position for position, it in enumerate(report.launch.arrays)}
@@ -207,7 +208,7 @@ def _scene(launch: Launch, reaches: Sequence[Reach]) -> str:
     is_one = launch.blocks == 1 or is_shared
     verbs = {"read": "read{} from", "write": "write{} to", "atomic": "update{}"}
     deeds = [
-        f"{verb.format('s' * is_one)} {listed(names)}"
+        f"{verb.format('s' * is_one)} {format_list(names)}"
         for kind, verb in verbs.items()
         if (names := [it.names[0] for it in reaches if it.kind == kind])
     ]

@@ -1,0 +1,37 @@
+"""Formats counts, lists, numbers and sizes for messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def plural(count: float, noun: str, many: str = "") -> str:
+    """Return the count with its noun, as in `1,024 threads`. `many` is an irregular plural."""
+    return f"{count:,} {noun if count == 1 else many or noun + 's'}"
+
+
+def format_list(items: Iterable[object], limit: int = 4) -> str:
+    """Join the distinct items: `a, b and c`, or `a, b, c and 5 more` beyond `limit`."""
+    words = list(dict.fromkeys(map(str, items)))
+    if len(words) > limit:
+        words[limit - 1 :] = [f"{len(words) - limit + 1} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def format_number(value: float) -> str:
+    """Return the value to at least 3 significant digits, without an exponent."""
+    if value >= 100:
+        return f"{value:,.0f}"
+    return f"{float(f'{value:.3g}'):.10f}".rstrip("0").rstrip(".")
+
+
+def byte_unit(size: int) -> tuple[int, str]:
+    """Return the largest binary unit that fits in `size` bytes, and its name."""
+    power = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return 1 << 10 * power, ("bytes", "KiB", "MiB", "GiB", "TiB")[power]
+
+
+def format_bytes(size: int) -> str:
+    """Return a size in its largest binary unit: `512 bytes`, `2 MiB`, `1.25 GiB`."""
+    unit, name = byte_unit(size)
+    return f"{format_number(size / unit)} {name}"
