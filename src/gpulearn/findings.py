@@ -4,19 +4,60 @@ from __future__ import annotations
 
 import traceback
 from dataclasses import asdict, dataclass
+from enum import StrEnum
 from pathlib import PurePath
 from typing import Any, Literal
 
 Severity = Literal["error", "advice"]
 
+
+class Kind(StrEnum):
+    """The kinds of finding. docs/guides/findings.md has a section for each."""
+
+    OUT_OF_BOUNDS = "out-of-bounds"
+    RACE = "race"
+    UNINITIALIZED_READ = "uninitialized-read"
+    DIVERGENT_BARRIER = "divergent-barrier"
+    INTEGER_OVERFLOW = "integer-overflow"
+    MISALIGNED = "misaligned"
+    UNDEFINED_BEHAVIOR = "undefined-behavior"
+    ENDLESS_LOOP = "endless-loop"
+    DEADLOCK = "deadlock"
+    BAD_LAUNCH = "bad-launch"
+    BAD_ARGUMENT = "bad-argument"
+    AUTOTUNE = "autotune"
+    COMPILE_ERROR = "compile-error"
+    OUT_OF_MEMORY = "out-of-memory"
+    UNSUPPORTED = "unsupported"
+    WRONG_RESULT = "wrong-result"
+    OVER_BUDGET = "over-budget"
+    BROKEN_RULE = "broken-rule"
+    EXCEPTION = "exception"
+    NON_FINITE = "non-finite"
+    PRECISION = "precision"
+    UNCOALESCED = "uncoalesced"
+    BANK_CONFLICT = "bank-conflict"
+    DIVERGENCE = "divergence"
+    FLOAT64 = "float64"
+    LOCAL_MEMORY = "local-memory"
+
+
 # Kinds that can corrupt memory or hang a card. An answer with one of them never goes to a GPU.
 UNSAFE_KINDS = frozenset(
-    {"out-of-bounds", "misaligned", "race", "divergent-barrier", "uninitialized-read"}
-    | {"endless-loop", "deadlock", "bad-launch", "bad-argument"}
-    | {"integer-overflow", "undefined-behavior", "autotune"}
+    {
+        Kind.OUT_OF_BOUNDS,
+        Kind.MISALIGNED,
+        Kind.RACE,
+        Kind.DIVERGENT_BARRIER,
+        Kind.UNINITIALIZED_READ,
+    }
+    | {Kind.ENDLESS_LOOP, Kind.DEADLOCK, Kind.BAD_LAUNCH, Kind.BAD_ARGUMENT}
+    | {Kind.INTEGER_OVERFLOW, Kind.UNDEFINED_BEHAVIOR, Kind.AUTOTUNE}
 )
-NUMERIC_KINDS = frozenset({"non-finite", "precision"})  # advice that explains wrong numbers
-SPEED_KINDS = frozenset({"uncoalesced", "bank-conflict", "divergence", "float64", "local-memory"})
+NUMERIC_KINDS = frozenset({Kind.NON_FINITE, Kind.PRECISION})  # advice that explains wrong numbers
+SPEED_KINDS = frozenset(
+    {Kind.UNCOALESCED, Kind.BANK_CONFLICT, Kind.DIVERGENCE, Kind.FLOAT64, Kind.LOCAL_MEMORY}
+)
 GAP_HINT = (
     "This is a gap in the emulator, and may be no mistake of yours. Try another way to write it."
 )
@@ -81,7 +122,7 @@ class Finding:
 def gap(what: str, locations: tuple[Location, ...] = ()) -> KernelError:
     """The error for something that a GPU can do and the emulator cannot."""
     message = f"the emulator does not support {what}"
-    return KernelError(Finding("unsupported", message, locations, GAP_HINT))
+    return KernelError(Finding(Kind.UNSUPPORTED, message, locations, GAP_HINT))
 
 
 def our_fault(error: BaseException, during: str, locations: tuple[Location, ...] = ()) -> Finding:
@@ -89,7 +130,7 @@ def our_fault(error: BaseException, during: str, locations: tuple[Location, ...]
     frame = traceback.extract_tb(error.__traceback__)[-1]
     where = f"{PurePath(frame.filename).name}, line {frame.lineno}"
     message = f"gpulearn itself failed {during} ({type(error).__name__}: {error}; {where})"
-    return Finding("unsupported", message, locations, GAP_HINT)
+    return Finding(Kind.UNSUPPORTED, message, locations, GAP_HINT)
 
 
 def distinct(findings: list[Finding]) -> list[Finding]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpulearn.findings import Finding, UsageError
+from gpulearn.findings import Finding, Kind, UsageError
 from gpulearn.report.findings import findings_text, pointer_text
 from gpulearn.report.terminal import console, plain
 from gpulearn.storage import write_atomically
@@ -106,7 +106,7 @@ def _explain(ending: Ending, recording: Recording, out: Console, in_full: bool) 
     if ending.error is None:
         return
     finding = explain(ending.error)
-    is_finding = finding.kind != "exception" or hasattr(ending.error, "finding")
+    is_finding = finding.kind != Kind.EXCEPTION or hasattr(ending.error, "finding")
     if in_full or not is_finding:
         hint = "" if is_finding or not finding.hint else f"\n{finding.hint}"
         out.print(

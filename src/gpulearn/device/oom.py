@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 from gpulearn import user_code
-from gpulearn.findings import Finding, Location
+from gpulearn.findings import Finding, Kind, Location
 from gpulearn.user_code import Line
 
 # The live allocations, each with the line that made it, and a copy of them when one fails.
@@ -231,7 +231,7 @@ def _hint(shortage: Shortage, shares: Counter[str]) -> str:
 
 def is_device_shortage(finding: Finding) -> bool:
     """The host's memory can run out too."""
-    return finding.kind == "out-of-memory" and finding.message.startswith(NO_ROOM)
+    return finding.kind == Kind.OUT_OF_MEMORY and finding.message.startswith(NO_ROOM)
 
 
 def finding_for(shortage: Shortage) -> Finding:
@@ -241,4 +241,4 @@ def finding_for(shortage: Shortage) -> Finding:
     note = f"asks for {size_name(shortage.size)}" if shortage.size else "ran out"
     asker = [user_code.location(*shortage.line, note)] if shortage.line else []
     places = _quoted_once([*asker, *_largest_groups(shortage.holders, roles)])
-    return Finding("out-of-memory", _message(shortage, shares), places, _hint(shortage, shares))
+    return Finding(Kind.OUT_OF_MEMORY, _message(shortage, shares), places, _hint(shortage, shares))

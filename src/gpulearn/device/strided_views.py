@@ -19,6 +19,7 @@ import numpy as np
 from gpulearn.device.emulated import current_device
 from gpulearn.device.streams import can_try
 from gpulearn.emulator.launch import Array, Kernel, Launch
+from gpulearn.findings import Kind
 from gpulearn.sanitizer.agreement import dtype_of, elements
 from gpulearn.sanitizer.byte_ranges import Spans
 from gpulearn.sanitizer.trial_launch import Effects, base_address, pair_axes
@@ -64,7 +65,7 @@ def check_layouts(launch: Launch, scalars: Scalars) -> None:
                     "A kernel gets only the address of the first element. Pass a contiguous array "
                     f"({_CONTIGUOUS[launch.kernel.language]}), or pass every stride and use it."
                 )
-                raise launch.refusal("bad-argument", message, hint)
+                raise launch.refusal(Kind.BAD_ARGUMENT, message, hint)
     seen.add(signature)
 
 
@@ -121,7 +122,7 @@ def _wrong_bytes(
                 # Only the sanitizer sees the accesses that go on past the allocation.
                 errors = current_device().trial(launch, True).errors
                 name = re.compile(rf"\b{re.escape(view.name)}\b")
-                if any(e.kind == "out-of-bounds" and name.search(e.message) for e in errors):
+                if any(e.kind == Kind.OUT_OF_BOUNDS and name.search(e.message) for e in errors):
                     return view
     return None
 

@@ -12,7 +12,7 @@ from gpulearn.device.emulated import current_device
 from gpulearn.device.oom import finding_for, shortage_of
 from gpulearn.diagnostics.compilers import from_numba, from_triton
 from gpulearn.diagnostics.hints import NO_DRIVER, meaning
-from gpulearn.findings import Finding, KernelError, gap, our_fault
+from gpulearn.findings import Finding, KernelError, Kind, gap, our_fault
 
 MAX_MESSAGE = 700
 _CORE = {"ptx", "emulator", "analysis"}  # which raise nothing on purpose but a KernelError
@@ -33,7 +33,7 @@ def unsupported(what: str) -> KernelError:
 
 
 def bad_argument(message: str, hint: str = "") -> Finding:
-    return Finding("bad-argument", message, user_code.here(), hint)
+    return Finding(Kind.BAD_ARGUMENT, message, user_code.here(), hint)
 
 
 def no_room(size: int) -> Finding:
@@ -68,20 +68,20 @@ def explain(error: BaseException) -> Finding:
     own = own or [frame for frame in frames if user_code.is_users(frame.filename)]
     places = tuple(user_code.location(it.filename, it.lineno or 0) for it in own[-1:])
     name, text = type(error).__name__, without_colours(str(error)).strip()
-    kind, message = "exception", f"{name}: {text}" if text else name
+    kind, message = Kind.EXCEPTION, f"{name}: {text}" if text else name
     if NO_DRIVER.search(text) and chosen_card() is None:
         return gap("a call that needs a real card's driver", places).finding
     if _is_our_slip(error, frames):
         return our_fault(error, "here", places)
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
-        kind, message = "compile-error", f"{name}: {error.msg}"
+        kind, message = Kind.COMPILE_ERROR, f"{name}: {error.msg}"
         places = (user_code.location(error.filename, error.lineno),)
     elif compiling := from_numba(error, text) or from_triton(error, places):
-        kind, message, places = "compile-error", compiling[0], compiling[1] or places
+        kind, message, places = Kind.COMPILE_ERROR, compiling[0], compiling[1] or places
     elif name == "OutOfResources":
-        kind, message = "bad-launch", text
+        kind, message = Kind.BAD_LAUNCH, text
     elif is_out_of_memory(error):
-        kind, message = "out-of-memory", text or "the process ran out of memory"
+        kind, message = Kind.OUT_OF_MEMORY, text or "the process ran out of memory"
     elif isinstance(error, SystemExit):
         hint = "Remove the call that ends the process: the grader needs your function to return."
         return Finding(kind, f"the code exited, with status {error.code!r}", places, hint)

@@ -10,7 +10,7 @@ from typing import Any
 from gpulearn import user_code
 from gpulearn.device.emulated import current_device
 from gpulearn.diagnostics.exceptions import with_finding
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 
 GUARDED = (
     "gpulearn.device.emulated",
@@ -30,7 +30,7 @@ _snapshot: list[tuple[Any, str, Any]] = []  # a module or class, a name, and wha
 
 def violation(action: str) -> Exception:
     message = f"tampering: the answer {action}"
-    finding = Finding("broken-rule", message, user_code.in_answer(), HINT)
+    finding = Finding(Kind.BROKEN_RULE, message, user_code.in_answer(), HINT)
     return with_finding(RuntimeError(message), finding)
 
 

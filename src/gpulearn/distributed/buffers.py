@@ -19,7 +19,7 @@ from gpulearn import user_code
 from gpulearn.distributed.matching import Call
 from gpulearn.distributed.operations import Operation
 from gpulearn.emulator.memory import poison
-from gpulearn.findings import Finding, gap
+from gpulearn.findings import Finding, Kind, gap
 from gpulearn.frontends.torch.placement import tensors_in
 
 TOO_SOON = (
@@ -93,7 +93,7 @@ class Transfer:
         message = f"a tensor is {deed} before the wait for its {self.call.name}"
         places = [replace(at, note="starts the transfer") for at in self.call.place]
         places += [replace(at, note=note) for at in user_code.in_answer()]
-        return Finding("race", message, tuple(places), TOO_SOON)
+        return Finding(Kind.RACE, message, tuple(places), TOO_SOON)
 
 
 class Guard(TorchDispatchMode):

@@ -19,7 +19,7 @@ from gpulearn.distributed.diagnosis import diagnose, stall_in_order
 from gpulearn.distributed.job import Job
 from gpulearn.distributed.matching import Call, Ledger
 from gpulearn.distributed.processes import RankProcess
-from gpulearn.findings import Finding, Location
+from gpulearn.findings import Finding, Kind, Location
 from gpulearn.workers.wire import WireError
 from gpulearn.workers.worker import WALL_FACTOR
 
@@ -101,7 +101,7 @@ class _Match:
             except (EOFError, ConnectionError):
                 self._deaths[process.rank] = process.death()
             except WireError as error:
-                self._failures[process.rank] = Finding("exception", f"the code sent {error}")
+                self._failures[process.rank] = Finding(Kind.EXCEPTION, f"the code sent {error}")
         for rank in self._ledger.release():
             with contextlib.suppress(ConnectionError):  # the next read will tell
                 self._processes[rank].link.send(go=True)
@@ -128,7 +128,7 @@ class _Match:
             process.link.send(go=self._ledger.post(call))
         else:
             message = f"there were {MAX_CALLS:,} calls to torch.distributed, and more to come"
-            self._failures[process.rank] = Finding("endless-loop", message, call.place, TOO_MANY)
+            self._failures[process.rank] = Finding(Kind.ENDLESS_LOOP, message, call.place, TOO_MANY)
 
     def _is_out_of_time(self) -> bool:
         before, self._looked = self._looked, time.monotonic()
@@ -154,5 +154,5 @@ class _Match:
         )
         for process in late or self._running:
             place = process.running_line()
-            self._failures[process.rank] = Finding("endless-loop", message, place, hint)
+            self._failures[process.rank] = Finding(Kind.ENDLESS_LOOP, message, place, hint)
         return True

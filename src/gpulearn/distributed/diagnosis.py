@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gpulearn.distributed.matching import Call, Exchange, Ledger, ranks_named
-from gpulearn.findings import Finding, Location, distinct
+from gpulearn.findings import Finding, Kind, Location, distinct
 
 # Says why the ranks stopped: a failure, calls that do not match, or a deadlock.
 
@@ -75,12 +75,12 @@ def _mismatch(exchange: Exchange) -> Finding:
     places = noted((it.place, f"rank {it.rank} calls {it.name}") for it in (one, other))
     if one.is_message:
         message = f"rank {one.rank} sends {one.terms}, but rank {other.rank} expects {other.terms}"
-        return Finding("bad-argument", message, places, OTHER_SIZE)
+        return Finding(Kind.BAD_ARGUMENT, message, places, OTHER_SIZE)
     if one.kind != other.kind:
         message = f"rank {one.rank} calls {one.name} where rank {other.rank} calls {other.name}"
-        return Finding("deadlock", message, places, NOT_JOINED)
+        return Finding(Kind.DEADLOCK, message, places, NOT_JOINED)
     message = f"in {one.name}, rank {one.rank} has {one.terms}, but rank {other.rank} {other.terms}"
-    return Finding("bad-argument", message, places, "All the ranks must give the same.")
+    return Finding(Kind.BAD_ARGUMENT, message, places, "All the ranks must give the same.")
 
 
 def waits_for(call: Call, missing: Iterable[int]) -> str:
@@ -119,7 +119,7 @@ def _deadlock(ledger: Ledger, returned: Collection[int]) -> Finding:
         (wait.place, waits_for(call, wait.exchange.missing))
         for call, (_, wait) in zip(calls, waits, strict=True)
     )
-    return Finding("deadlock", message, places, hint)
+    return Finding(Kind.DEADLOCK, message, places, hint)
 
 
 # Replays a finished run as NCCL may run it, to find a schedule that only gloo would finish.
@@ -151,4 +151,4 @@ def stall_in_order(exchanges: Sequence[Exchange]) -> Finding | None:
             started.update(queue[0] if queue else ())
     stuck = [next(filter(behind, queue[0])) for queue in queues.values() if queue]
     places = noted((call.place, waits_for(call, behind(call))) for call in stuck)
-    return Finding("deadlock", MESSAGE, places, HINT, "advice") if stuck else None
+    return Finding(Kind.DEADLOCK, MESSAGE, places, HINT, "advice") if stuck else None

@@ -22,7 +22,7 @@ from gpulearn.distributed.buffers import Guard, Transfer, unwatched
 from gpulearn.distributed.link import Link
 from gpulearn.distributed.matching import Call
 from gpulearn.distributed.operations import KINDS, Operation, describe, part_of
-from gpulearn.findings import Finding, gap
+from gpulearn.findings import Finding, Kind, gap
 from gpulearn.frontends.torch.placement import is_on_device
 
 NEVER_WAITED = (
@@ -89,10 +89,10 @@ class Hooks:
     def check_nothing_is_pending(self) -> None:
         for transfer in self._guard.pending:
             message = f"the function returned without waiting for its {transfer.call.name}"
-            self._link.fail(Finding("race", message, transfer.call.place, NEVER_WAITED))
+            self._link.fail(Finding(Kind.RACE, message, transfer.call.place, NEVER_WAITED))
 
     def _refuse(self, message: str, hint: str = "") -> NoReturn:
-        self._link.fail(Finding("bad-argument", message, user_code.in_answer(), hint))
+        self._link.fail(Finding(Kind.BAD_ARGUMENT, message, user_code.in_answer(), hint))
 
     def _call(
         self, kind: str, group: str, members: Sequence[int], tag: int | None, operation: Operation

@@ -16,7 +16,7 @@ import psutil
 from gpulearn.distributed.job import Job
 from gpulearn.distributed.link import Link
 from gpulearn.distributed.rank import live, stack_file
-from gpulearn.findings import Finding, Location
+from gpulearn.findings import Finding, Kind, Location
 from gpulearn.workers import clock
 from gpulearn.workers.code import Chunk
 from gpulearn.workers.holds import read_stack
@@ -79,7 +79,7 @@ class RankProcess:
         while not self.has_died and time.monotonic() < deadline:
             time.sleep(0.01)
         self.kill()
-        return Finding("exception", cause_of_death(self.reap()), self._last_line())
+        return Finding(Kind.EXCEPTION, cause_of_death(self.reap()), self._last_line())
 
     def kill(self) -> None:
         if not self._status:

@@ -13,7 +13,7 @@ from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import SLOT_BITS, Bytes
 from gpulearn.emulator.regions import WINDOW_BITS, Region
 from gpulearn.emulator.taint import Marks, Shadows, merge
-from gpulearn.findings import Finding, KernelError
+from gpulearn.findings import Finding, KernelError, Kind
 
 # Applies atomics in lane order, however many lanes meet at one element.
 
@@ -70,13 +70,13 @@ def misaligned(
     if start % width and region.stride:  # a shared or local array, placed by the compiler
         cause = f"Declare the array with __align__({width})."
     hint = f"An access of {width} bytes must start at a multiple of {width}. A GPU stops here."
-    return _stop("misaligned", launch, thread, transfer, what, f"{hint} {cause}")
+    return _stop(Kind.MISALIGNED, launch, thread, transfer, what, f"{hint} {cause}")
 
 
 def wild(launch: Launch, thread: int, transfer: Transfer, address: int) -> KernelError:
     what = f"address {address % 2**64:#x}, which is in no array that it may use that way"
     hint = "Look for a wild index, a freed array, or a number passed in place of an array."
-    return _stop("out-of-bounds", launch, thread, transfer, what, hint)
+    return _stop(Kind.OUT_OF_BOUNDS, launch, thread, transfer, what, hint)
 
 
 def _stop(

@@ -10,7 +10,7 @@ import numpy as np
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.cfg import Block
 from gpulearn.emulator.decode_context import Form, Step
-from gpulearn.findings import Finding, KernelError
+from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.ptx.syntax import (
     Address,
     Function,
@@ -205,4 +205,4 @@ def _wild_call(batch: Batch, form: Form, target: int) -> KernelError:
     who = batch.launch.describe(batch.first_thread + batch.active.lanes[0])
     message = f"{batch.launch.kernel.name} calls address {target:#x}, where no such function is"
     hint = "Look for a function pointer that was never set, or an index past the end of its table."
-    return KernelError(Finding("out-of-bounds", message, form.site.at(f"{who} calls it"), hint))
+    return KernelError(Finding(Kind.OUT_OF_BOUNDS, message, form.site.at(f"{who} calls it"), hint))

@@ -6,7 +6,7 @@ from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.events import Access, Site
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import Memory
-from gpulearn.findings import Finding, KernelError
+from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.ptx.syntax import Variable
 
 # Its size, and then the counter at which the blocks meet: see cooperative_groups' driver_abi.h.
@@ -25,7 +25,7 @@ def not_cooperative(launch: Launch, site: Site) -> KernelError:
         "Only a cooperative launch guarantees that all blocks run at once. In CuPy, pass "
         "enable_cooperative_groups=True to RawKernel."
     )
-    return KernelError(Finding("bad-launch", message, site.at("") + launch.caller, hint))
+    return KernelError(Finding(Kind.BAD_LAUNCH, message, site.at("") + launch.caller, hint))
 
 
 def incomplete_grid_sync(batch: Batch, poll: Access) -> Finding:
@@ -35,4 +35,4 @@ def incomplete_grid_sync(batch: Batch, poll: Access) -> Finding:
         "Every thread of the grid must reach each grid-wide sync, or a GPU hangs. Do not return "
         "before it: put only the work inside the bounds check."
     )
-    return Finding("divergent-barrier", message, poll.transfer.site.at(f"{waiting} waits"), hint)
+    return Finding(Kind.DIVERGENT_BARRIER, message, poll.transfer.site.at(f"{waiting} waits"), hint)

@@ -24,7 +24,7 @@ from gpulearn.emulator.memory import poisoned
 from gpulearn.emulator.overflow import track_overflow
 from gpulearn.emulator.regions import function_address
 from gpulearn.emulator.work_limit import cost_of
-from gpulearn.findings import Finding, KernelError, Location, gap
+from gpulearn.findings import Finding, KernelError, Kind, Location, gap
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import TYPE_BYTES, Function, Instruction, Label, Number, PtxError, Symbol
 
@@ -138,7 +138,9 @@ def decode(kernel: Kernel) -> Program:
         raise gap(f"the PTX of {kernel.name} ({error})") from None
     function = module.functions.get(kernel.entry)
     if function is None or not function.is_kernel:
-        raise KernelError(Finding("bad-launch", f"the module has no kernel named {kernel.entry}"))
+        raise KernelError(
+            Finding(Kind.BAD_LAUNCH, f"the module has no kernel named {kernel.entry}")
+        )
     flat = Flattened(module, function)
     variables = flat.variables | {item.name: item for item in function.parameters}
     names = Names(variables, {item.name: index for index, item in enumerate(function.parameters)})

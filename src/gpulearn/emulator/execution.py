@@ -19,6 +19,7 @@ from gpulearn.emulator.memory import Memory
 from gpulearn.emulator.scheduler import MAX_DEPTH, Scheduler
 from gpulearn.emulator.taint import merge
 from gpulearn.emulator.work_limit import Meter, Progress
+from gpulearn.findings import Kind
 
 BATCH_LANES = 16384  # enough to hide NumPy's cost for each call, and few enough to stay in cache
 BATCH_BYTES = 128 << 20
@@ -102,4 +103,4 @@ def _check_arguments(launch: Launch, program: Program) -> None:
     if [len(argument) for argument in launch.arguments] != wanted:
         given = [len(argument) for argument in launch.arguments]
         message = f"its parameters take {wanted} bytes, and the arguments have {given}"
-        raise launch.refusal("bad-argument", message)
+        raise launch.refusal(Kind.BAD_ARGUMENT, message)

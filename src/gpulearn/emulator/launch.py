@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpulearn.findings import Finding, KernelError, Location
+from gpulearn.findings import Finding, KernelError, Kind, Location
 
 WARP = 32
 NAMED_BARRIERS = 16  # in a block
@@ -180,14 +180,14 @@ def check_shape(launch: Launch, thread_bound: int | None, static_shared_bytes: i
     shape = f"a grid of {launch.grid} blocks of {launch.block} threads"
     if min(*launch.grid, *launch.block) < 1:
         hint = "Round the number of blocks up, as (n + threads - 1) // threads does."
-        raise launch.refusal("bad-launch", f"{shape} has no threads in it", hint)
+        raise launch.refusal(Kind.BAD_LAUNCH, f"{shape} has no threads in it", hint)
     most = min(thread_bound or MAX_BLOCK_THREADS, MAX_BLOCK_THREADS)
     if launch.block_threads > most:
         message = f"a block of {launch.block_threads} threads is over the limit of {most}"
         hint = "Keep the block small, and cover the data with more blocks. The grid comes first."
         if launch.block_threads <= MAX_BLOCK_THREADS:
             hint = "That limit is the kernel's own, from its launch bounds. Make the two agree."
-        raise launch.refusal("bad-launch", message, hint)
+        raise launch.refusal(Kind.BAD_LAUNCH, message, hint)
     names = (f"the {what}'s {axis}" for what in ("grid", "block") for axis in "xyz")
     for name, extent, limit in zip(
         names, launch.grid + launch.block, MAX_GRID + MAX_BLOCK, strict=True
@@ -195,7 +195,7 @@ def check_shape(launch: Launch, thread_bound: int | None, static_shared_bytes: i
         if extent > limit:
             message = f"{name} is {extent:,}, over the limit of {limit:,}"
             raise launch.refusal(
-                "bad-launch", message, "Put the longest side on x, which has most room."
+                Kind.BAD_LAUNCH, message, "Put the longest side on x, which has most room."
             )
     shared = static_shared_bytes + launch.shared_bytes
     allowed = min(launch.shared_limit, MAX_SHARED_BYTES)
@@ -207,14 +207,14 @@ def check_shape(launch: Launch, thread_bound: int | None, static_shared_bytes: i
                 f" Dynamic shared memory can go up to {MAX_SHARED_BYTES >> 10} KiB on this card, "
                 "if you set the kernel's max_dynamic_shared_size_bytes first."
             )
-        raise launch.refusal("bad-launch", message, hint)
+        raise launch.refusal(Kind.BAD_LAUNCH, message, hint)
     if launch.emulated_blocks * launch.block_lanes > MAX_EMULATED_THREADS:
         hint = (
             f"The limit is {MAX_EMULATED_THREADS:,} threads, and a launch of "
             f"{smaller_grid(launch, SUGGESTED_THREADS // launch.block_lanes)} would do for a light "
             f"kernel. {SMALL_IS_ENOUGH}"
         )
-        raise launch.refusal("unsupported", f"{shape} is too large to emulate", hint)
+        raise launch.refusal(Kind.UNSUPPORTED, f"{shape} is too large to emulate", hint)
 
 
 def smaller_grid(launch: Launch, most: int) -> str:

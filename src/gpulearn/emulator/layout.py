@@ -13,7 +13,7 @@ from gpulearn.emulator.decode import Program, decode
 from gpulearn.emulator.launch import MAX_EMULATED_BYTES, SMALL_IS_ENOUGH, Array, Kernel, Launch
 from gpulearn.emulator.memory import SLOT_BITS, Allocation, Bytes, Memory, poisoned
 from gpulearn.emulator.regions import WINDOW_BITS, WINDOWS, Region, window_address
-from gpulearn.findings import gap
+from gpulearn.findings import Kind, gap
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import TYPE_BYTES, Number, Operand, Symbol, Unparsed, Variable
 
@@ -242,7 +242,7 @@ class Layout:
                 f"The limit is {MAX_EMULATED_BYTES >> 30} GiB for each array, and "
                 f"a million elements would do. {SMALL_IS_ENOUGH}"
             )
-            raise self.launch.refusal("unsupported", message, hint)
+            raise self.launch.refusal(Kind.UNSUPPORTED, message, hint)
         return region
 
     def _open_window(self, number: int) -> Region | None:

@@ -14,7 +14,7 @@ from gpulearn.emulator.lanes import Group
 from gpulearn.emulator.synchronization import Waiting, meet
 from gpulearn.emulator.termination import Loops
 from gpulearn.emulator.work_limit import STEP_OVERHEAD, Meter
-from gpulearn.findings import Finding, KernelError, gap
+from gpulearn.findings import Finding, KernelError, Kind, gap
 
 MAX_DEPTH = 256  # a card's stack, 1 KiB for each thread by default, has run out long before
 
@@ -198,4 +198,4 @@ class Scheduler:
             "On a GPU, a thread's stack is 1 KiB unless it is raised, and would overflow. Check "
             "that every call moves toward the base case, or write a loop."
         )
-        return KernelError(Finding("endless-loop", message, places, hint))
+        return KernelError(Finding(Kind.ENDLESS_LOOP, message, places, hint))

@@ -14,7 +14,7 @@ from gpulearn.emulator.decode_context import Team
 from gpulearn.emulator.events import Absence, Site
 from gpulearn.emulator.lanes import FULL_MASK, Group, Indices, Lanes, Mask, Rendezvous
 from gpulearn.emulator.launch import NAMED_BARRIERS, WARP
-from gpulearn.findings import Finding, KernelError, Location
+from gpulearn.findings import Finding, KernelError, Kind, Location
 
 # Brings together the lanes of a warp-level primitive, and checks their member masks.
 
@@ -314,4 +314,4 @@ class Waiting:
                 "Every thread named in the mask of a shuffle, vote or warp sync must reach it. "
                 "Move it out of the branch, or name only the threads that take the branch."
             )
-        return KernelError(Finding("divergent-barrier", message, self.places(), hint))
+        return KernelError(Finding(Kind.DIVERGENT_BARRIER, message, self.places(), hint))

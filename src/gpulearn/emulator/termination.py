@@ -20,7 +20,7 @@ from gpulearn.emulator.regions import Region
 from gpulearn.emulator.synchronization import Waiting
 from gpulearn.emulator.trip_count import Forecast, forecast, ways_out
 from gpulearn.emulator.work_limit import Meter
-from gpulearn.findings import Finding, KernelError, Location
+from gpulearn.findings import Finding, KernelError, Kind, Location
 
 # Proves that a loop is endless: all that steers the lanes has come back to an earlier state.
 
@@ -200,7 +200,7 @@ class Loops:
         is_due = self.meter.batch_work > max(self.meter.limit // 8, LEAST_PATIENCE)
         if is_due and not loop.turns % 64:
             error = self._out_of_work(latch, group)
-            if error.finding.kind == "endless-loop":
+            if error.finding.kind == Kind.ENDLESS_LOOP:
                 raise error
         return loop.spins
 
@@ -287,7 +287,7 @@ class Loops:
         lines = {(place.file, place.line) for place in more}
         places = tuple(place for place in places if (place.file, place.line) not in lines) + more
         message = f"a loop in {self.batch.launch.kernel.name} {what}"
-        return Finding("endless-loop", message, places, hint)
+        return Finding(Kind.ENDLESS_LOOP, message, places, hint)
 
     def _stalled(self, latch: Block, group: Group, polled: list[Access]) -> KernelError:
         launch, lane = self.batch.launch, int(group.lanes[0])

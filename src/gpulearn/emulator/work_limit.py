@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from gpulearn.emulator.decode_context import Form
 from gpulearn.emulator.launch import SMALL_IS_ENOUGH, Launch, smaller_grid
-from gpulearn.findings import Finding, KernelError, Location
+from gpulearn.findings import Finding, KernelError, Kind, Location
 
 # What an instruction costs to emulate and check, in units of about one addition for one lane.
 
@@ -111,7 +111,7 @@ class Meter:
         hint = f"{size} {SMALL_IS_ENOUGH}"
         return KernelError(
             Finding(
-                "unsupported",
+                Kind.UNSUPPORTED,
                 message,
                 tuple(replace(it, note="launches it") for it in launch.caller) + places,
                 hint,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from gpulearn.emulator.launch import WARP, Launch
-from gpulearn.findings import Finding, Location
+from gpulearn.findings import Finding, Kind, Location
 from gpulearn.grading.counters import ASSEMBLED_LABELS, label
 from gpulearn.grading.spec import Budget
 from gpulearn.grading.verdict import Spending
@@ -113,4 +113,4 @@ def overspent(
     heaviest = sorted(filter(shares.get, shares), key=lambda place: -shares[place])[:1]
     places = tuple(replace(place, note=f"{shares[place]:,} of them") for place in heaviest)
     is_named = budget.names_line and not budget.is_floor
-    return Finding("over-budget", message, places if is_named else (), budget.hint)
+    return Finding(Kind.OVER_BUDGET, message, places if is_named else (), budget.hint)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpulearn.emulator.memory import poisoned
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 from gpulearn.grading.spec import RESULT, Case, Exercise, Tolerance, is_floating
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.sanitizer.numerics import precision_advice
@@ -57,7 +57,7 @@ def compare(
     """
 
     def wrong(message: str, hint: str = "") -> Finding:
-        return Finding("wrong-result", message, hint=hint)
+        return Finding(Kind.WRONG_RESULT, message, hint=hint)
 
     subject = f"the result of {spec.entry}" if name == RESULT else name
     dtype = spec.dtype_of(name)
@@ -155,12 +155,12 @@ def changed_input(name: str, before: np.ndarray, received: Any) -> Finding | Non
         "The caller still needs its inputs. Write the result to an array of its own. A row or a "
         "slice is not a copy, so += on one changes the input too."
     )
-    return Finding("broken-rule", f"the input {name} was changed", hint=hint)
+    return Finding(Kind.BROKEN_RULE, f"the input {name} was changed", hint=hint)
 
 
 def not_a_dict(spec: Exercise, names: Iterable[str]) -> Finding:
     keys = ", ".join(map(repr, names))
-    return Finding("wrong-result", f"{spec.entry} should return a dict with the keys {keys}")
+    return Finding(Kind.WRONG_RESULT, f"{spec.entry} should return a dict with the keys {keys}")
 
 
 # Decides whether reduced precision could explain an answer's wrong numbers.

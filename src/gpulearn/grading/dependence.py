@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 from gpulearn.grading import staging, tasks
 from gpulearn.grading.comparison import misses
 from gpulearn.grading.exercise import ExerciseFolder
@@ -136,11 +136,11 @@ def _difference(spec: Exercise, call: Call, twin: Call, *, is_final: bool) -> Fi
             or _is_wrong(got, values, spec.tolerance_of(name), before if is_final else None)
         ):
             message = f"`{name}` is right for this case's values, and wrong for others"
-            return Finding("broken-rule", message, hint=FROM_THE_INPUTS)
+            return Finding(Kind.BROKEN_RULE, message, hint=FROM_THE_INPUTS)
     if computed := computed_by_host(first, second):
         what, launch = computed
         message = f"the host code computes with the inputs: other values change {what}"
-        return Finding("broken-rule", message, launch.caller if launch else (), OWN_WORK)
+        return Finding(Kind.BROKEN_RULE, message, launch.caller if launch else (), OWN_WORK)
     return None
 
 

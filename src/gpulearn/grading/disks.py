@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 from gpulearn.storage import NO_SPACE, cache_folder, temporary_folder, write_error
 
 # What a compiler or a process that cannot write its files may look like.
-_SYMPTOMS = frozenset({"exception", "compile-error", "unsupported", "autotune"})
+_SYMPTOMS = frozenset({Kind.EXCEPTION, Kind.COMPILE_ERROR, Kind.UNSUPPORTED, Kind.AUTOTUNE})
 
 
 class DiskError(OSError):

@@ -12,7 +12,7 @@ from collections.abc import Set
 from dataclasses import replace
 from pathlib import Path
 
-from gpulearn.findings import SPEED_KINDS, UNSAFE_KINDS, Finding, UsageError
+from gpulearn.findings import SPEED_KINDS, UNSAFE_KINDS, Finding, Kind, UsageError
 from gpulearn.grading import disks, hidden
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.cases import NumberedCase
@@ -199,7 +199,9 @@ def _judge(folder: ExerciseFolder, code: Code, trial: Trial | RankTrial) -> Verd
         right=unless(hidden.NOT_RIGHT, trial.is_complete),
         safe=unless(UNSAFE_KINDS, trial.is_complete),
         # Advice on speed is an error only where the exercise says that it must be heeded.
-        within_budget=unless({"over-budget", "out-of-memory", *SPEED_KINDS}, bool(trial.counters)),
+        within_budget=unless(
+            {Kind.OVER_BUDGET, Kind.OUT_OF_MEMORY, *SPEED_KINDS}, bool(trial.counters)
+        ),
         budgets=tuple(trial.spending),
         counters=dict(trial.counters),
         output=trial.output,
@@ -214,9 +216,9 @@ def _one_for_each_cause(findings: list[Finding]) -> tuple[Finding, ...]:
     """Every case words wrong numbers or a broken rule anew, so the first stands for all."""
     first: dict[object, Finding] = {}
     for finding in findings:
-        is_by_case = finding.kind in ("wrong-result", "broken-rule")
+        is_by_case = finding.kind in (Kind.WRONG_RESULT, Kind.BROKEN_RULE)
         key = finding.kind if is_by_case else finding.cause
         if finding.severity == "advice" and any(map(finding.repeats, first.values())):
             continue
-        first.setdefault(finding.message if finding.kind == "over-budget" else key, finding)
+        first.setdefault(finding.message if finding.kind == Kind.OVER_BUDGET else key, finding)
     return tuple(sorted(first.values(), key=lambda it: (it.severity != "error", not it.locations)))

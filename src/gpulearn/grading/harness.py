@@ -6,7 +6,7 @@ from typing import Any
 
 from gpulearn import user_code
 from gpulearn.diagnostics.exceptions import with_finding
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 
 reported: list[Finding] = []  # in the case that is running
 # In a sandbox, by exercise: the entry and code of each reference that the harness borrows.
@@ -20,5 +20,5 @@ def report(finding: Finding) -> None:
 
 def broken_rule(message: str, hint: str = "") -> Exception:
     """Raise this to fail the answer. If the answer's code is running, its line is named."""
-    finding = Finding("broken-rule", message, user_code.in_answer(), hint)
+    finding = Finding(Kind.BROKEN_RULE, message, user_code.in_answer(), hint)
     return with_finding(RuntimeError(message), finding)

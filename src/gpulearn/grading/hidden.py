@@ -5,12 +5,16 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator
 
-from gpulearn.findings import GAP_HINT, UNSAFE_KINDS, Finding
+from gpulearn.findings import GAP_HINT, UNSAFE_KINDS, Finding, Kind
 from gpulearn.workers.forks import WorkerFaultError
 
 CASE = "hidden inputs"
-NOT_RIGHT = frozenset({"wrong-result", "broken-rule"})
-_KINDS = NOT_RIGHT | UNSAFE_KINDS | {"exception", "compile-error", "out-of-memory", "unsupported"}
+NOT_RIGHT = frozenset({Kind.WRONG_RESULT, Kind.BROKEN_RULE})
+_KINDS = (
+    NOT_RIGHT
+    | UNSAFE_KINDS
+    | {Kind.EXCEPTION, Kind.COMPILE_ERROR, Kind.OUT_OF_MEMORY, Kind.UNSUPPORTED}
+)
 _HINT = (
     "They have the same shapes and types as the public ones, and other values. Look for something "
     "that only suits the values that you have seen, or that is kept from an earlier call."
@@ -26,11 +30,11 @@ def veiled(findings: Iterable[Finding], public: Iterable[Finding]) -> list[Findi
     """One for each kind of error that the public cases did not show, in a fixed order."""
     shown = {it.kind for it in public if it.severity == "error"}
     errors = [it for it in findings if it.severity == "error"]
-    kinds = {it.kind if it.kind in _KINDS else "exception" for it in errors if not it.is_our_gap}
+    kinds = {it.kind if it.kind in _KINDS else Kind.EXCEPTION for it in errors if not it.is_our_gap}
     veils = [Finding(it, "it fails on hidden inputs", (), _HINT, case=CASE) for it in sorted(kinds)]
     if any(it.is_our_gap for it in errors):
         message = "the emulator could not run it on hidden inputs"
-        veils.append(Finding("unsupported", message, (), GAP_HINT, case=CASE))
+        veils.append(Finding(Kind.UNSUPPORTED, message, (), GAP_HINT, case=CASE))
     return [it for it in veils if it.kind not in shown]
 
 

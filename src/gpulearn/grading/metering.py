@@ -12,7 +12,7 @@ from typing import Any
 
 from gpulearn.device.emulated import current_device
 from gpulearn.diagnostics import tampering
-from gpulearn.findings import Finding, Location
+from gpulearn.findings import Finding, Kind, Location
 from gpulearn.grading.counters import HOST_LABELS, host_counts
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.workers import host_counts as workers_host_counts
@@ -87,7 +87,9 @@ class HostCounts:
         if not cap or self.totals[PEAK] <= cap:
             return None
         message = f"the answer held {self.totals[PEAK]:,} bytes on the device. The cap is {cap:,}"
-        return Finding("out-of-memory", message, hint="Every device array counts toward the cap.")
+        return Finding(
+            Kind.OUT_OF_MEMORY, message, hint="Every device array counts toward the cap."
+        )
 
 
 def with_crash_hint(finding: Finding) -> Finding:

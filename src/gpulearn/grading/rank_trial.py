@@ -14,7 +14,7 @@ import numpy as np
 from gpulearn.distributed.job import MAX_RANKS, Backend, Outcome
 from gpulearn.distributed.launcher import Team
 from gpulearn.distributed.matching import ranks_named
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 from gpulearn.grading import hidden, rank_tasks, staging
 from gpulearn.grading.budgets import overspent, spend
 from gpulearn.grading.cases import NumberedCase, numbered_cases
@@ -98,7 +98,7 @@ class RankTrial:
         try:
             for case in self._cases:
                 if not self._run(case, secret).returned or not self.is_defined:
-                    self._add([] if self.errors else [Finding("exception", "no result")])
+                    self._add([] if self.errors else [Finding(Kind.EXCEPTION, "no result")])
                 if self.errors:
                     break
         except AnswerError as error:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpulearn.emulator.lanes import Mask
 from gpulearn.emulator.memory import Bytes, poisoned
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 from gpulearn.grading.exercise import LANGUAGES
 from gpulearn.workers.mirror import Mirror
 from gpulearn.workers.transcript import Selection
@@ -32,7 +32,7 @@ OWN_WORK = (
 
 
 def _broken(message: str) -> Finding:
-    return Finding("broken-rule", message, hint=OWN_WORK)
+    return Finding(Kind.BROKEN_RULE, message, hint=OWN_WORK)
 
 
 def check_launches(mirror: Mirror, language: str) -> Finding | None:

@@ -17,7 +17,7 @@ from gpulearn.emulator import memory
 from gpulearn.emulator.lanes import Indices
 from gpulearn.emulator.launch import Array
 from gpulearn.emulator.memory import SLOT_BITS, Allocation
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 from gpulearn.grading.comparison import misses
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.spec import Case, Exercise, Sampled, Values
@@ -71,7 +71,7 @@ def compare_sampled(
         f"{element} is {float(got[first]):.10g}, and should be {expected[first]:.10g}; "
         f"{wrong.size:,} of {got.size:,} sampled elements are wrong"
     )
-    return got.size, Finding("wrong-result", message, hint=AT_LARGE_INDICES)
+    return got.size, Finding(Kind.WRONG_RESULT, message, hint=AT_LARGE_INDICES)
 
 
 def _spread(values: Indices, most: int) -> Indices:
@@ -211,7 +211,11 @@ def _run_case(
     try:
         reply: Reply = restore(Reply, message)
     except (KeyError, TypeError, ValueError, OverflowError):
-        return [Finding("exception", "the answer's process sent a garbled reply")], "not run", False
+        return (
+            [Finding(Kind.EXCEPTION, "the answer's process sent a garbled reply")],
+            "not run",
+            False,
+        )
     mirror.note_host(reply.host)
     reports = [sample.report for sample in mirror.samples]
     if reply.fetch and not on_device and _most_moved(reports, reply.fetch[0], "write"):
@@ -273,7 +277,7 @@ def _shortfall(
             f"{launch.kernel.block_word}s, and if each does as much as the busiest one that "
             f"was sampled, they {verb} {most:,.0f} of the {size:,} bytes of {name}"
         )
-        yield Finding("wrong-result", message, launch.caller, GROW_THE_GRID)
+        yield Finding(Kind.WRONG_RESULT, message, launch.caller, GROW_THE_GRID)
 
 
 def _most_moved(reports: list[SampleReport], slot: int, verb: str) -> float:

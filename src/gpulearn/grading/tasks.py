@@ -25,7 +25,7 @@ from gpulearn.device.interop import (
 from gpulearn.diagnostics.exceptions import explain
 from gpulearn.emulator.launch import Array
 from gpulearn.emulator.memory import poisoned
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 from gpulearn.grading import metering
 from gpulearn.grading.harness import reported
 from gpulearn.grading.spec import RESULT
@@ -216,7 +216,7 @@ def run_sampled_case(
         raised = explain(error)
         if record.has_garbage or record.has_fetched_garbage or _is_out_of_memory(error):
             obstacle, raised = NEEDS_DATA, None
-        elif raised.kind in ("unsupported", "out-of-memory"):
+        elif raised.kind in (Kind.UNSUPPORTED, Kind.OUT_OF_MEMORY):
             obstacle, raised = raised.message, None
     else:
         named = returned if isinstance(returned, Mapping) else {RESULT: returned}

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpulearn.emulator.execution import DEFAULT_WORK_LIMIT
-from gpulearn.findings import NUMERIC_KINDS, SPEED_KINDS, Finding
+from gpulearn.findings import NUMERIC_KINDS, SPEED_KINDS, Finding, Kind
 from gpulearn.grading import hidden, metering, rules, sampled, staging, tasks
 from gpulearn.grading.budgets import assembled_counts, explanation, overspent, serial_counts, spend
 from gpulearn.grading.cases import NumberedCase, numbered_cases
@@ -89,7 +89,7 @@ class Trial:
             except AnswerError as error:
                 finding = self._as_the_exercise_has_it(error.finding)
                 finding = metering.with_crash_hint(finding) if is_protected else finding
-                if not self._running and finding.kind in ("endless-loop", "unsupported"):
+                if not self._running and finding.kind in (Kind.ENDLESS_LOOP, Kind.UNSUPPORTED):
                     finding = finding if finding.is_our_gap else replace(finding, hint=AT_LOAD)
                 self._add([*(self._kernel_findings() if self._running else ()), finding])
                 self.is_unfinished = error.unfinished
@@ -127,13 +127,13 @@ class Trial:
         self._running = case
 
     def _is_right_and_safe(self) -> bool:
-        return all(error.kind in {"over-budget", *SPEED_KINDS} for error in self.errors)
+        return all(error.kind in {Kind.OVER_BUDGET, *SPEED_KINDS} for error in self.errors)
 
     def _check_dependence(self, dependence: Dependence) -> None:
         if finding := dependence.check(self._calls, self._worker, self._harness):
             numbers = (case.number for case in self._cases if case.label == finding.case)
             self.findings.append(replace(finding, case_number=next(numbers, 0)))
-            self.is_complete = finding.kind == "broken-rule"
+            self.is_complete = finding.kind == Kind.BROKEN_RULE
 
     def _run_all(self) -> None:
         for case in self._in("first", "unoptimized", "later"):
@@ -235,7 +235,7 @@ class Trial:
         # On a tiny or ragged case, the edges would be most of what advice on speed describes.
         is_typical = self._is_budgeted(numbered)
         found = (it for it in self._kernel_findings() if is_typical or it.kind not in SPEED_KINDS)
-        if not any(fault.kind == "wrong-result" for fault in faults):
+        if not any(fault.kind == Kind.WRONG_RESULT for fault in faults):
             found = (finding for finding in found if finding.kind not in NUMERIC_KINDS)
         self._add([*found, *map(self._as_the_exercise_has_it, _reported(reply)), *faults])
         self._add([counts.over_cap(spec.memory_cap)])

@@ -12,7 +12,7 @@ from rich.console import Console
 
 from gpulearn import user_code
 from gpulearn.diagnostics.exceptions import explain
-from gpulearn.findings import UsageError
+from gpulearn.findings import Kind, UsageError
 from gpulearn.report.findings import findings_text
 from gpulearn.report.terminal import WIDTH, Progress, console
 
@@ -33,7 +33,7 @@ def diagnosis(error: BaseException) -> list[str]:
         return f"gpulearn: {error}".split("\n")
     finding = explain(error)
     frames = traceback.extract_tb(error.__traceback__)
-    is_explained = finding.kind != "exception" or finding.hint or hasattr(error, "finding")
+    is_explained = finding.kind != Kind.EXCEPTION or finding.hint or hasattr(error, "finding")
     is_from_device = any(user_code.is_ours(frame.filename) for frame in frames)
     if not (is_explained or is_from_device) or isinstance(error, SyntaxError | MemoryError):
         return []

@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.text import Text
 
 from gpulearn.device.memory_timeline import Timeline
-from gpulearn.findings import Finding, UsageError
+from gpulearn.findings import Finding, Kind, UsageError
 from gpulearn.profiler.counters import accumulate
 from gpulearn.profiler.profile import profile_launch, profile_lines
 from gpulearn.report.figures.divergence import lanes_of
@@ -118,7 +118,7 @@ class Run(Printed):
         """A race between its barriers: by default, in the first launch that has one."""
         if launch is None:
             kinds = ({finding.kind for finding in report.findings} for report in self.launches)
-            launch = next((n for n, found in enumerate(kinds) if "race" in found), -1)
+            launch = next((n for n, found in enumerate(kinds) if Kind.RACE in found), -1)
         return race_of(self._report(launch), line, array)
 
     def roofline(self, card: str = CARD) -> Picture:

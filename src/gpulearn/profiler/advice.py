@@ -16,7 +16,7 @@ from gpulearn.emulator.decode import decode
 from gpulearn.emulator.events import VERBS, Access, Observer, Site, Tally
 from gpulearn.emulator.lanes import Group
 from gpulearn.emulator.launch import WARP, Array, Launch
-from gpulearn.findings import Finding, Location
+from gpulearn.findings import Finding, Kind, Location
 from gpulearn.profiler.counters import Traffic, counter_names
 from gpulearn.profiler.occupancy import needs_if_tight
 from gpulearn.profiler.transactions import IDLE, SECTOR, by_warp
@@ -129,7 +129,7 @@ class Divergence(Observer):
             f"{wasted.total() / total:.0%} of their work goes to idle lanes"
         )
         note = f"after it, {lanes[site] / warps[site]:.0f} of 32 lanes are at work"
-        yield Finding("divergence", message, site.at(note), HINT, "advice")
+        yield Finding(Kind.DIVERGENCE, message, site.at(note), HINT, "advice")
 
 
 def _is_loop(site: Site) -> bool:
@@ -186,7 +186,7 @@ def local_arrays(launch: Launch, traffic: Traffic, totals: Counter[str]) -> Iter
         f"{ours.total() / total:.0%} of its requests to memory"
     )
     places.sort(key=lambda place: place.line)
-    yield Finding("local-memory", message, tuple(places), hint, "advice")
+    yield Finding(Kind.LOCAL_MEMORY, message, tuple(places), hint, "advice")
 
 
 def spills(launch: Launch) -> Iterator[Finding]:
@@ -199,7 +199,7 @@ def spills(launch: Launch) -> Iterator[Finding]:
         site = decode(kernel).busiest[1]
         places = (site.at("holds the most values at once") if site else ()) + launch.caller
         hint = SPILL_HINTS.get(kernel.language, SPILL_HINTS[""])
-        yield Finding("local-memory", message, places, hint, "advice")
+        yield Finding(Kind.LOCAL_MEMORY, message, places, hint, "advice")
 
 
 # `float64`: double-precision arithmetic in a kernel whose data is all narrower.
@@ -236,7 +236,9 @@ def needless_float64(launch: Launch, traffic: Traffic, totals: Counter[str]) -> 
     lines = sorted(by_line.most_common(MAX_FLOAT64_LINES), key=lambda item: item[0].line)
     places = tuple(replace(place, note=f"{flops:,} FLOPs in float64") for place, flops in lines)
     message = f"{launch.kernel.name} computes in float64, though none of its arrays is float64"
-    yield Finding("float64", message, places, f"{COST} {HINTS[launch.kernel.language]}", "advice")
+    yield Finding(
+        Kind.FLOAT64, message, places, f"{COST} {HINTS[launch.kernel.language]}", "advice"
+    )
 
 
 def _has_only_narrow_data(launch: Launch) -> bool:
@@ -404,7 +406,7 @@ def uncoalesced(launch: Launch, traffic: Traffic, totals: Counter[str]) -> Itera
         hint, array = COALESCE.get(kernel.language, COALESCE[""]), strides[0].array
         if array and len(array.strides) > 1 and array.strides[0] < array.strides[-1]:
             hint = f"{COLUMNS_FIRST.format(array.name)} {hint.partition('. ')[0]}."
-        yield _finding("uncoalesced", launch, strides, "sectors", hint)
+        yield _finding(Kind.UNCOALESCED, launch, strides, "sectors", hint)
 
 
 def bank_conflicts(launch: Launch, traffic: Traffic, totals: Counter[str]) -> Iterator[Finding]:
@@ -425,7 +427,7 @@ def bank_conflicts(launch: Launch, traffic: Traffic, totals: Counter[str]) -> It
             hint += PAD_WIDE.format(width)  # one spare element would misalign every other row
         else:
             hint += PAD_ROWS if row_bytes else PAD_FLAT
-        yield _finding("bank-conflict", launch, strides, "wavefronts", hint)
+        yield _finding(Kind.BANK_CONFLICT, launch, strides, "wavefronts", hint)
 
 
 # Advice on speed, from the counts of a launch that ran without a mistake.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from gpulearn.emulator.decode import decode
 from gpulearn.emulator.launch import MAX_BLOCK_THREADS, WARP, Launch
+from gpulearn.findings import Kind
 from gpulearn.ptx.ptxas import Resources, resources
 from gpulearn.target import EMULATED, CardModel
 
@@ -87,7 +88,7 @@ def check_registers(launch: Launch) -> None:
             f"{most * WARP} threads, or cap the registers: max_registers in Numba, "
             "__launch_bounds__ in CUDA C++."
         )
-        raise launch.refusal("bad-launch", message, hint)
+        raise launch.refusal(Kind.BAD_LAUNCH, message, hint)
 
 
 # How many blocks of a launch the GPU holds at once.
@@ -122,4 +123,4 @@ def check_residency(launch: Launch) -> None:
             "Blocks that wait for each other must all be resident. Launch fewer, and cover the "
             "data with a grid-stride loop."
         )
-        raise launch.refusal("bad-launch", message, hint)
+        raise launch.refusal(Kind.BAD_LAUNCH, message, hint)

@@ -10,7 +10,7 @@ from pathlib import PurePath
 import jinja2
 from markupsafe import Markup
 
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 from gpulearn.profiler.profile import ASSUMPTIONS, LineProfile, profile_launch, profile_lines
 from gpulearn.report.figures import selection
 from gpulearn.report.figures.memory_timeline import memory_of
@@ -98,7 +98,7 @@ def report_page(recording: Recording, card: CardModel, script: str) -> str:
 
 
 def _explainers(recording: Recording, finding: Finding) -> list[selection.Drawer]:
-    if finding.kind == "out-of-memory" and recording.timeline.refusal:
+    if finding.kind == Kind.OUT_OF_MEMORY and recording.timeline.refusal:
         return [lambda: memory_of(recording.timeline)]
     reports = [it for it in recording.exhibits if finding in it.findings]
     return [functools.partial(selection.for_finding, it, finding) for it in reports[:1]]

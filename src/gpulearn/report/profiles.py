@@ -8,6 +8,7 @@ from pathlib import PurePath
 from rich.text import Text
 
 from gpulearn.emulator.launch import Dim3, Launch
+from gpulearn.findings import Kind
 from gpulearn.profiler.profile import (
     ASSUMPTIONS,
     LineProfile,
@@ -141,7 +142,7 @@ def profiles_text(recording: Recording, card: CardModel, width: int, lines: bool
 
 def outcome_text(recording: Recording, status: int = 0) -> Text:
     errors = recording.errors
-    limits = sum(finding.kind == "unsupported" for finding in errors)
+    limits = sum(finding.kind == Kind.UNSUPPORTED for finding in errors)
     advice = len(recording.findings) - len(errors)
     parts = [plural(len(recording.launches), "launch", "launches")]
     if errors == [] or len(errors) > limits:

@@ -9,7 +9,7 @@ from gpulearn.emulator.lanes import Indices, Lanes, Mask
 from gpulearn.emulator.launch import UNSET_REGISTERS, WARP, Launch, Position
 from gpulearn.emulator.memory import POISON, POISON_BYTES, SPARSE_BYTES
 from gpulearn.emulator.regions import Region
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 from gpulearn.sanitizer.check import Check
 
 ATOMIC = "An atomic builds on the value that is there. Set it first: to 0, for a sum."
@@ -110,13 +110,15 @@ class Unset(Check):
         message = f"{self.kernel} uses {element}, which nothing has written"
         note = f"{self.who(access.cell_lanes[index])} {VERBS[transfer.kind]} it"
         hint = ATOMIC if transfer.kind == "atomic" else HINTS.get(region.space, "")
-        return Finding("uninitialized-read", message, transfer.site.at(note), hint)
+        return Finding(Kind.UNINITIALIZED_READ, message, transfer.site.at(note), hint)
 
     def on_padding(self, site: Site, which: Mask) -> Doubt | None:
         def explain(lane: int) -> Finding:
             message = f"{self.kernel} uses the masked-off elements of a load that has no `other`"
             places = site.at(f"{self.who(lane)} gets an undefined value")
-            return self._to_confirm(Finding("uninitialized-read", message, places, PADDING), site)
+            return self._to_confirm(
+                Finding(Kind.UNINITIALIZED_READ, message, places, PADDING), site
+            )
 
         return Doubt(which, explain)
 
@@ -124,7 +126,7 @@ class Unset(Check):
         def explain(lane: int) -> Finding:
             message = f"{self.kernel} uses a variable that has not been given a value"
             places = site.at(f"{self.who(lane)} finds it unset")
-            finding = Finding("uninitialized-read", message, places, VARIABLE)
+            finding = Finding(Kind.UNINITIALIZED_READ, message, places, VARIABLE)
             self.padded[finding] = UNSET_REGISTERS
             return finding
 
@@ -134,7 +136,9 @@ class Unset(Check):
         def explain(lane: int) -> Finding:
             message = f"{self.kernel} uses {name} before it is initialized"
             places = site.at(f"{self.who(lane)} declares it with no value")
-            return self._to_confirm(Finding("uninitialized-read", message, places, DECLARED), site)
+            return self._to_confirm(
+                Finding(Kind.UNINITIALIZED_READ, message, places, DECLARED), site
+            )
 
         return Doubt(np.ones(lanes, bool), explain)
 
@@ -144,7 +148,7 @@ class Unset(Check):
             message = f"{self.kernel} uses the result of a {bits}-bit shift by {count}"
             places = site.at(f"{self.who(lane)} shifts")
             hint = SHIFT.format(last=bits - 1)
-            return self._to_confirm(Finding("undefined-behavior", message, places, hint), site)
+            return self._to_confirm(Finding(Kind.UNDEFINED_BEHAVIOR, message, places, hint), site)
 
         return Doubt(which, explain)
 
@@ -161,6 +165,6 @@ class Unset(Check):
                 "That value is undefined. Keep all 32 lanes in the shuffle and in its mask, and "
                 "give the spare ones a harmless value, such as 0 for a sum."
             )
-            return Finding("uninitialized-read", message, site.at(note), hint)
+            return Finding(Kind.UNINITIALIZED_READ, message, site.at(note), hint)
 
         return Doubt(which, explain)

@@ -13,7 +13,7 @@ from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import Bytes, Memory
 from gpulearn.emulator.termination import StalledError
 from gpulearn.emulator.work_limit import Progress
-from gpulearn.findings import Finding, KernelError, Location, distinct, our_fault
+from gpulearn.findings import Finding, KernelError, Kind, Location, distinct, our_fault
 from gpulearn.profiler.advice import Divergence, advise
 from gpulearn.profiler.counters import BlockLoads, Traffic
 from gpulearn.profiler.occupancy import check_registers, check_residency, resident_blocks
@@ -60,7 +60,7 @@ class _Outcomes(Check):
 
     def on_use(self, finding: Finding, site: Site, how: str) -> None:
         use = site.location
-        if finding.kind != "race" and use and (use.file, use.line) not in finding.lines:
+        if finding.kind != Kind.RACE and use and (use.file, use.line) not in finding.lines:
             if self.is_new(finding.cause):
                 places = finding.locations + site.at(f"{how} what came of it")
                 self.findings.append(replace(finding, locations=places))

@@ -15,7 +15,7 @@ from gpulearn.emulator.execution import execute
 from gpulearn.emulator.lanes import Lanes, Mask
 from gpulearn.emulator.launch import Kernel, Launch, Position
 from gpulearn.emulator.regions import Region
-from gpulearn.findings import Finding, KernelError, distinct, our_fault
+from gpulearn.findings import Finding, KernelError, Kind, distinct, our_fault
 from gpulearn.ptx.instrumentation import OPCODES, index_slice
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import Instruction
@@ -45,7 +45,7 @@ class _Marks(Unset):
             )
             index -= extent * (index < 0)  # as it was before it wrapped
             note = f"{self.who(lane)} has index {index}"
-            return Finding("out-of-bounds", message, site.at(note), AXIS)
+            return Finding(Kind.OUT_OF_BOUNDS, message, site.at(note), AXIS)
 
         return Doubt(which, explain)
 
@@ -58,7 +58,9 @@ class _Marks(Unset):
     def on_use(self, finding: Finding, site: Site, how: str) -> None:
         use, position = site.location, self.padded.get(finding)
         if use and (use.file, use.line) not in finding.lines:
-            note = "uses the index" if finding.kind == "out-of-bounds" else f"{how} what came of it"
+            note = (
+                "uses the index" if finding.kind == Kind.OUT_OF_BOUNDS else f"{how} what came of it"
+            )
             finding = replace(finding, locations=finding.locations + site.at(note))
         if position:
             self.padded[finding] = position
@@ -80,7 +82,7 @@ class _Screen(Observer):
 def instrumented_findings(counted: Experiments, known: Sequence[Finding]) -> list[Finding]:
     """Return the errors of the instrumented build, less those of a kind that is `known` already."""
     kinds = {finding.kind for finding in known if finding.severity == "error"}
-    if not counted.launch.kernel.instrumented or "out-of-bounds" in kinds:
+    if not counted.launch.kernel.instrumented or Kind.OUT_OF_BOUNDS in kinds:
         return []
     launch = _with_ptx(counted.launch, counted.launch.kernel.instrumented)
     try:

@@ -15,7 +15,7 @@ from gpulearn.emulator.launch import Array, Launch
 from gpulearn.emulator.layout import Placement, placements
 from gpulearn.emulator.lazy import lazy
 from gpulearn.emulator.regions import Region
-from gpulearn.findings import Finding, Location
+from gpulearn.findings import Finding, Kind, Location
 from gpulearn.sanitizer.check import Check
 
 # Which bytes of an allocation belong to the arguments that view it.
@@ -132,7 +132,7 @@ class Bounds(Check):
         array = event.region.name_at(max(event.offset, event.meant or 0))
         message = f"32-bit integer overflow in {self.kernel}, in an index into {array}"
         hint = WIDEN.get(self.launch.kernel.language, WIDEN["cuda"])
-        self.findings.append(Finding("integer-overflow", message, places, hint))
+        self.findings.append(Finding(Kind.INTEGER_OVERFLOW, message, places, hint))
 
     def watches(self, region: Region) -> bool:
         if region not in self._extents and (it := extent_of(region, self.launch.kernel.language)):
@@ -207,7 +207,7 @@ class Bounds(Check):
             if array and 0 in array.strides and self.launch.kernel.language != "numba":
                 remedy = EXPANDED
             hint = f"{VIEW if view else UNNOTICED} {remedy}"
-        return Finding("out-of-bounds", message, places, hint)
+        return Finding(Kind.OUT_OF_BOUNDS, message, places, hint)
 
     def _misread(self, view: Array, slip: _Slip, places: tuple[Location, ...]) -> Finding:
         strides = ", ".join(str(step // view.itemsize) for step in view.strides)
@@ -217,7 +217,7 @@ class Bounds(Check):
         )
         passed = tuple(replace(place, note="passes the view") for place in self.launch.caller)
         hint = STRIDES.format("mask" if self.launch.kernel.language == "triton" else "guard")
-        return Finding("bad-argument", message, places + passed, hint)
+        return Finding(Kind.BAD_ARGUMENT, message, places + passed, hint)
 
 
 def _worst(slips: list[_Slip]) -> _Slip:
@@ -273,5 +273,5 @@ class Alignment(Check):
             )
             note = f"{self.who(access.group.lanes[0])} {VERBS[transfer.kind]} {width} bytes"
             self.findings.append(
-                Finding("misaligned", message, transfer.site.at(note), hint, "advice")
+                Finding(Kind.MISALIGNED, message, transfer.site.at(note), hint, "advice")
             )

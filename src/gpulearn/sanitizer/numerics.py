@@ -18,7 +18,7 @@ from gpulearn.emulator.launch import MAX_EMULATED_BYTES, WARP, Kernel
 from gpulearn.emulator.regions import Region
 from gpulearn.emulator.scheduler import Stepper
 from gpulearn.emulator.termination import feeding_registers
-from gpulearn.findings import Finding, KernelError, Location
+from gpulearn.findings import Finding, KernelError, Kind, Location
 from gpulearn.ptx.syntax import TYPE_BYTES, Instruction, Number
 from gpulearn.sanitizer.check import Check
 from gpulearn.sanitizer.replay import Experiments
@@ -140,13 +140,13 @@ class _Origins(Check, Stepper):
             flags = (batch.active.widen(flag)[lane] for flag in (is_nan, had_zero))
             message, hint = _cause(operation.site, instruction.opcode, types[0], *flags)
             places = operation.site.at(f"{self.who(lane)} is the first to get it")
-            return Finding("non-finite", f"in {self.kernel}, {message}", places, hint, "advice")
+            return Finding(Kind.NON_FINITE, f"in {self.kernel}, {message}", places, hint, "advice")
 
         if (new := batch.shadows.mark(Doubt(began, explain), operation.site)) is not None:
             batch.marks[register] = new if marks is None else np.maximum(new, marks)
 
     def on_use(self, finding: Finding, site: Site, how: str) -> None:
-        if finding.kind == "non-finite" and how == "stores":
+        if finding.kind == Kind.NON_FINITE and how == "stores":
             self.findings.append(
                 replace(finding, locations=finding.locations + site.at("stores it"))
             )
@@ -226,7 +226,7 @@ def precision_advice(kernel: Kernel, executed: Collection[Location]) -> Finding 
         else:
             what, hint = f"accumulates in {_HALVES[type_]}", _ACCUMULATOR_HINT
         message = f"{kernel.name} {what}, which may be why the comparison failed"
-        return Finding("precision", message, operation.site.at(""), hint, "advice")
+        return Finding(Kind.PRECISION, message, operation.site.at(""), hint, "advice")
     return None
 
 

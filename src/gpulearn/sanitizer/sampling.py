@@ -16,7 +16,7 @@ from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import FIRST_STATIC_SLOT, PAGE_BITS, SLOT_BITS, Memory
 from gpulearn.emulator.regions import Region
 from gpulearn.emulator.sampling import InconclusiveError, Unknown, choose_blocks
-from gpulearn.findings import Finding, KernelError, distinct, our_fault
+from gpulearn.findings import Finding, KernelError, Kind, distinct, our_fault
 from gpulearn.profiler.occupancy import check_registers
 from gpulearn.sanitizer.check import Check
 from gpulearn.sanitizer.memcheck import Bounds
@@ -24,7 +24,7 @@ from gpulearn.sanitizer.racecheck.detector import Races
 
 MAX_PAGES = 1 << 15  # that one sample may touch
 # A sample cannot show these: it may only be waiting for a block that did not run.
-_NOT_PROVED = ("endless-loop", "deadlock", "unsupported")
+_NOT_PROVED = (Kind.ENDLESS_LOOP, Kind.DEADLOCK, Kind.UNSUPPORTED)
 
 Store = tuple[Indices, int]  # byte offsets, and how many bytes were stored at each
 

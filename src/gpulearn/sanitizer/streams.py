@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpulearn.findings import Finding, Location
+from gpulearn.findings import Finding, Kind, Location
 from gpulearn.sanitizer.byte_ranges import Spans
 
 # Follows bytes whose values cannot be trusted, from step to step, until the host reads them.
@@ -389,4 +389,4 @@ def _race(step: Step, use: _Use, earlier: Step, earlier_use: _Use, home: int) ->
         notes = f"{notes[0]} a new tensor", f"{stream_name(earlier.stream)} uses the old one"
         hint = MAKE_IT_THERE if earlier.stream == home else KEEP_IT
     places = zip((step.place, earlier.place), notes, strict=True)
-    return Finding("race", message, tuple(replace(at, note=it) for at, it in places if at), hint)
+    return Finding(Kind.RACE, message, tuple(replace(at, note=it) for at, it in places if at), hint)

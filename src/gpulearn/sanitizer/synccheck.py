@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpulearn.emulator.events import Absence, Site
-from gpulearn.findings import Finding, Severity
+from gpulearn.findings import Finding, Kind, Severity
 from gpulearn.sanitizer.check import Check
 
 EVERY_THREAD = (
@@ -24,7 +24,7 @@ class Barriers(Check):
         if self.is_new(site.location, hint):
             message = f"in {self.kernel}, a thread {what}"
             self.findings.append(
-                Finding("undefined-behavior", message, site.at(self.who(lane)), hint)
+                Finding(Kind.UNDEFINED_BEHAVIOR, message, site.at(self.who(lane)), hint)
             )
 
     def on_mixed_iterations(self, site: Site, lane: int, other: int) -> None:
@@ -35,14 +35,14 @@ class Barriers(Check):
                 "Each lane contributes the value from its own iteration, which is seldom what was "
                 "meant. Move the shuffle or vote out of the branch, so that all lanes run each one."
             )
-            self.findings.append(Finding("divergent-barrier", message, places, hint, "advice"))
+            self.findings.append(Finding(Kind.DIVERGENT_BARRIER, message, places, hint, "advice"))
 
     def on_absence(self, absence: Absence) -> None:
         other = absence.elsewhere or absence.skipped
         # After a barrier has gone wrong, the threads are out of step at every later one.
         if self._is_out_of_step or not self.is_new(absence.site, other):
             return
-        if not other and any(it.kind == "divergent-barrier" for it in self.findings):
+        if not other and any(it.kind == Kind.DIVERGENT_BARRIER for it in self.findings):
             return
         self._is_out_of_step = other is not None
         places = absence.site.at(f"{self.who(absence.waiting)} waits")
@@ -54,4 +54,4 @@ class Barriers(Check):
         else:
             message = f"in {self.kernel}, {missing} exits before a barrier that others wait at"
         hint = EVERY_THREAD if other else TOLERATED
-        self.findings.append(Finding("divergent-barrier", message, places, hint, severity))
+        self.findings.append(Finding(Kind.DIVERGENT_BARRIER, message, places, hint, severity))

@@ -9,7 +9,7 @@ import numpy as np
 from gpulearn.emulator.launch import Array, Launch
 from gpulearn.emulator.memory import POISON, Memory
 from gpulearn.emulator.regions import Region
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 from gpulearn.sanitizer.numerics import precision_advice
 from gpulearn.session.recording import Recording
 
@@ -25,7 +25,7 @@ def likely_cause(recording: Recording, memory: Memory) -> Finding | None:
     """Return a result that was left partly unwritten, or else arithmetic of reduced precision."""
     if finding := _unwritten_result(recording, memory):
         return finding
-    if any(finding.kind == "non-finite" for finding in recording.findings):
+    if any(finding.kind == Kind.NON_FINITE for finding in recording.findings):
         return None
     latest = {counted.launch.kernel: counted for counted in recording.launches[-RECENT:]}
     advice = (precision_advice(kernel, counted.by_line) for kernel, counted in latest.items())
@@ -59,4 +59,4 @@ def _unwritten(launch: Launch, array: Array, memory: Memory) -> Finding | None:
         f"{array.name} unwritten, the first being {first}"
     )
     places = tuple(replace(place, note="launched it") for place in launch.caller)
-    return Finding("uninitialized-read", message, places, HINT)
+    return Finding(Kind.UNINITIALIZED_READ, message, places, HINT)

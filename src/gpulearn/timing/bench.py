@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpulearn.device.detection import Card, count_cards
+from gpulearn.findings import Kind
 from gpulearn.grading import tasks
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.exercise import ExerciseFolder
@@ -88,7 +89,7 @@ class Repeat:
 def repeat_on_cards(folder: ExerciseFolder, code: Code, verdict: Verdict) -> Repeat:
     if (cards := count_cards()) < 2:
         return Repeat(skipped="it needs a card for each rank, and there is only one")
-    if any(finding.kind == "deadlock" for finding in verdict.findings):
+    if any(finding.kind == Kind.DEADLOCK for finding in verdict.findings):
         return Repeat(skipped="it could hang there")
     return Repeat(run_on_nccl(folder, code, cards))
 

@@ -13,7 +13,7 @@ from gpulearn.emulator.execution import DEFAULT_WORK_LIMIT, execute
 from gpulearn.emulator.lanes import Mask
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import FIRST_STATIC_SLOT, SLOT_BITS, Allocation, Memory
-from gpulearn.findings import Finding, KernelError
+from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.sanitizer.inspection import LaunchReport, inspect_launch
 from gpulearn.sanitizer.replay import Footprint
 from gpulearn.sanitizer.trial_launch import Effects, run_trial
@@ -153,7 +153,7 @@ class TooManyLaunchesError(Exception):
     def __init__(self, launch: Launch, count: int) -> None:
         message = f"the work limit ran out after {count} launches, and there were more to come"
         hint = "Check that the loop around this launch ends. One launch can cover the whole input."
-        self.finding = Finding("endless-loop", message, launch.caller, hint)
+        self.finding = Finding(Kind.ENDLESS_LOOP, message, launch.caller, hint)
 
 
 def launch_from(data: dict[str, Any]) -> Launch:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
-from gpulearn.findings import Finding, Location, UsageError
+from gpulearn.findings import Finding, Kind, Location, UsageError
 from gpulearn.workers import wire
 from gpulearn.workers.code import Code
 from gpulearn.workers.forks import WorkerFaultError
@@ -113,7 +113,7 @@ class Worker:
         except TooManyLaunchesError as error:
             finding = error.finding
         except wire.WireError as error:
-            finding = Finding("exception", f"the answer's process sent the grader {error}")
+            finding = Finding(Kind.EXCEPTION, f"the answer's process sent the grader {error}")
         except TimeoutError:
             finding = self._overtime()
         except (EOFError, ConnectionError):
@@ -209,17 +209,17 @@ class Worker:
                 "Unroll less, use smaller tiles or fewer autotune configurations, and define each "
                 "kernel once, outside any loop."
             )
-            return Finding("compile-error", message, place, hint)
+            return Finding(Kind.COMPILE_ERROR, message, place, hint)
         message = "the Python code was still running when its time ran out"
         hint = (
             f"One call may take {self._seconds:g} s of CPU time, not counting its kernels and "
             "compilers. Look for a loop that never ends, or a wait."
         )
-        return Finding("endless-loop", message, place, hint)
+        return Finding(Kind.ENDLESS_LOOP, message, place, hint)
 
     def _death(self) -> Finding:
         status = self._hold.end(gently=True)
-        return Finding("exception", cause_of_death(status), self._last_line())
+        return Finding(Kind.EXCEPTION, cause_of_death(status), self._last_line())
 
 
 def cause_of_death(status: int | None) -> str:

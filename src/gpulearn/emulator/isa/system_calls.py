@@ -14,7 +14,7 @@ from gpulearn.emulator.calls import call_parts
 from gpulearn.emulator.decode_context import Form, Step, UnsupportedError
 from gpulearn.emulator.isa.table import Builder, decoder
 from gpulearn.emulator.regions import Region
-from gpulearn.findings import Finding, KernelError
+from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.ptx.syntax import Operand, Symbol
 
 # Calls to the functions that CUDA provides on a card, and the ways that a kernel stops itself.
@@ -87,7 +87,7 @@ class Thread:
 
 def _stop(batch: Batch, form: Form, message: str) -> KernelError:
     note = f"{batch.launch.describe(batch.first_thread + batch.active.lanes[0])} stops"
-    return KernelError(Finding("exception", message, form.site.at(note)))
+    return KernelError(Finding(Kind.EXCEPTION, message, form.site.at(note)))
 
 
 @decoder("trap", "brkpt")

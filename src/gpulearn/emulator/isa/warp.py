@@ -15,7 +15,7 @@ from gpulearn.emulator.isa.table import decoder
 from gpulearn.emulator.lanes import Group, Lanes, Rendezvous, ballot
 from gpulearn.emulator.launch import WARP
 from gpulearn.emulator.taint import Marks, merge
-from gpulearn.findings import Finding, KernelError
+from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.ptx.syntax import Number, Operand
 
 
@@ -193,5 +193,5 @@ def full_warps(batch: Batch, form: Form) -> Group:
             f"in {batch.launch.kernel.name}, only part of a warp runs {form.instruction.opcode}"
         )
         hint = "All 32 threads of a warp must run this instruction together."
-        raise KernelError(Finding("divergent-barrier", message, form.site.at(""), hint))
+        raise KernelError(Finding(Kind.DIVERGENT_BARRIER, message, form.site.at(""), hint))
     return group

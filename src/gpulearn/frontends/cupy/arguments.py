@@ -17,7 +17,7 @@ from gpulearn.device.interop import dtype_named
 from gpulearn.device.pointers import View
 from gpulearn.diagnostics.exceptions import with_finding
 from gpulearn.emulator.launch import Array, Source
-from gpulearn.findings import Finding, KernelError
+from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.frontends.cupy import memory
 from gpulearn.frontends.cupy.arrays import ndarray
 from gpulearn.frontends.cupy.declarations import Parameter
@@ -52,7 +52,7 @@ class Arguments:
         declaration = (self._source.locate(parameter.line),) if parameter.line else ()
         message = f"the kernel takes `{parameter.declared}`, and got {given}"
         return KernelError(
-            Finding("bad-argument", message, (*user_code.here(), *declaration), hint)
+            Finding(Kind.BAD_ARGUMENT, message, (*user_code.here(), *declaration), hint)
         )
 
     def _pack(self, value: Any, parameter: Parameter, size: int) -> bytes:

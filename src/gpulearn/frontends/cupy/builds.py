@@ -12,7 +12,7 @@ from gpulearn import user_code
 from gpulearn.device import local_arrays
 from gpulearn.device.pointers import ModuleVariables
 from gpulearn.emulator.launch import Array, Kernel, Source
-from gpulearn.findings import Finding, KernelError
+from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.frontends.cupy import declarations, nvrtc
 from gpulearn.frontends.cupy.declarations import Declarations, Parameter
 from gpulearn.ptx.instrumentation import encode_name, if_marked
@@ -173,7 +173,7 @@ class Build:
                 if "<" in name:
                     hint = "List it, spelt the same, in the RawModule's name_expressions."
             message = f"the source has no kernel named {name}"
-            raise KernelError(Finding("bad-launch", message, user_code.here(), hint))
+            raise KernelError(Finding(Kind.BAD_LAUNCH, message, user_code.here(), hint))
         declared = self._declared.local_arrays(entry)
         ptx, local = local_arrays.separate(self.ptx, entry, declared, self._sources)
         arrays = (*self._declared.arrays(self.module), *local)

@@ -17,7 +17,7 @@ from gpulearn.device.strided_views import check_layouts
 from gpulearn.diagnostics.exceptions import bad_argument, unsupported, with_finding
 from gpulearn.emulator import launch as limits
 from gpulearn.emulator.launch import DEFAULT_SHARED_BYTES, Dim3, Kernel, Launch, Source
-from gpulearn.findings import Finding, KernelError
+from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.frontends.cupy import memory, nvrtc, source_locations
 from gpulearn.frontends.cupy.arguments import Arguments
 from gpulearn.frontends.cupy.arrays import ndarray
@@ -102,7 +102,10 @@ class RawModule:
             names = ", ".join(plain_name(it) for it in build.variables.allocations)
             hint = f"It has {names}." if names else "It has no __device__ or __constant__ variable."
             finding = Finding(
-                "bad-argument", f"the module has no variable named {name}", user_code.here(), hint
+                Kind.BAD_ARGUMENT,
+                f"the module has no variable named {name}",
+                user_code.here(),
+                hint,
             )
             raise with_finding(CUDADriverError(500), finding)
         whole = memory.UnownedMemory(allocation.address, allocation.data.size, build)
@@ -185,7 +188,9 @@ class RawKernel:
     def max_dynamic_shared_size_bytes(self, size: int) -> None:
         if not 0 <= size <= (most := limits.MAX_SHARED_BYTES - self.shared_size_bytes):
             message = f"{self.name} asks for {size} bytes of shared memory, and may have {most}"
-            raise with_finding(CUDADriverError(1), Finding("bad-launch", message, user_code.here()))
+            raise with_finding(
+                CUDADriverError(1), Finding(Kind.BAD_LAUNCH, message, user_code.here())
+            )
         self._dynamic_limit = size
 
     @property

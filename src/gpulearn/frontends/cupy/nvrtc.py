@@ -20,7 +20,7 @@ from gpulearn.diagnostics.compilers import compiling
 from gpulearn.diagnostics.exceptions import with_finding
 from gpulearn.diagnostics.hints import meaning
 from gpulearn.emulator.launch import Source
-from gpulearn.findings import Finding, Location, gap
+from gpulearn.findings import Finding, Kind, Location, gap
 from gpulearn.storage import cached
 
 # Where NVRTC finds the headers that CUDA C++ includes.
@@ -245,7 +245,7 @@ def _fetch(program: Any, get_size: Any, get_text: Any) -> str:
 def _first_error(log: str, source: Source, hosted: bool) -> Finding:
     match = re.search(r"^(.+?)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)", log, re.MULTILINE)
     if not match:
-        return Finding("compile-error", f"NVRTC: {log.strip()[:700]}", user_code.here())
+        return Finding(Kind.COMPILE_ERROR, f"NVRTC: {log.strip()[:700]}", user_code.here())
     file, line, message = match[1], int(match[2]), match[3]
     places = _blame(file, line, log[match.end() :], source)
     missing = re.match(r'(?:cannot|could not) open source file "(.+?)"', message)
@@ -259,7 +259,9 @@ def _first_error(log: str, source: Source, hosted: bool) -> Finding:
     )
     if hosted and (for_host or (missing and re.fullmatch(r"\w+", missing[1]))):
         return gap(f"code that only nvcc or Jitify can compile ({message})", places).finding
-    return Finding("compile-error", f"NVRTC: {message}", places, meaning(message, places[0].text))
+    return Finding(
+        Kind.COMPILE_ERROR, f"NVRTC: {message}", places, meaning(message, places[0].text)
+    )
 
 
 def _blame(file: str, line: int, rest_of_log: str, source: Source) -> tuple[Location, ...]:

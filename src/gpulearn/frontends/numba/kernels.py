@@ -17,7 +17,7 @@ from gpulearn import user_code
 from gpulearn.device import streams
 from gpulearn.diagnostics.exceptions import with_finding
 from gpulearn.emulator.launch import Launch
-from gpulearn.findings import Finding, KernelError
+from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.frontends.numba.arguments import Named, Pointer, as_bytes
 from gpulearn.frontends.numba.launch_errors import parameter_names, wrong_count
 from gpulearn.frontends.numba.loading import LoadedKernel
@@ -41,7 +41,7 @@ def _emulate(stream: Any, shape: Any, loaded: LoadedKernel, *words: Any) -> None
     arrays = tuple(word.describe() for word in words if isinstance(word, Pointer))
     if not isinstance(shape.shmem_size, Integral):
         message = f"{loaded.code.name}: shared bytes must be an integer, got {shape.shmem_size!r}"
-        raise with_finding(TypeError(message), Finding("bad-launch", message, user_code.here()))
+        raise with_finding(TypeError(message), Finding(Kind.BAD_LAUNCH, message, user_code.here()))
     arguments, shared_bytes = tuple(map(as_bytes, words)), int(shape.shmem_size)
     arrays += loaded.module.variables
     launch = Launch(loaded.code, grid, block, arguments, shared_bytes, arrays, user_code.here())
@@ -50,7 +50,7 @@ def _emulate(stream: Any, shape: Any, loaded: LoadedKernel, *words: Any) -> None
             replace(launch, cooperative=loaded.is_cooperative), int(stream.handle) if stream else 0
         )
     except KernelError as error:
-        if error.finding.kind == "bad-launch":
+        if error.finding.kind == Kind.BAD_LAUNCH:
             raise InvalidLaunchError(error.finding) from None
         raise
 
@@ -81,7 +81,7 @@ def _raised_in(kernel: str, error: Exception, raised: re.Match[str]) -> Finding:
     own = file and user_code.is_users(file)
     places = (user_code.location(file, int(raised["line"]), who),) if own else user_code.here()
     message = f"{kernel} raised {type(error).__name__}{raised['text']}"
-    return Finding("exception", message if own else f"{message}, in {who}", places)
+    return Finding(Kind.EXCEPTION, message if own else f"{message}, in {who}", places)
 
 
 def install() -> None:

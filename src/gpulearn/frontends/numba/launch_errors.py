@@ -14,7 +14,7 @@ from numba.cuda.np.numpy_support import as_dtype
 from gpulearn import user_code
 from gpulearn.diagnostics.exceptions import bad_argument, with_finding
 from gpulearn.diagnostics.hints import meaning
-from gpulearn.findings import Finding, KernelError
+from gpulearn.findings import Finding, KernelError, Kind
 
 _UNCHECKED = "With an explicit signature Numba does not check, and a GPU would misread the array."
 _BRACKETS = "A launch is written kernel[blocks, threads](arguments)."
@@ -96,7 +96,7 @@ def _why_refused(kernel: Any, value: Any) -> tuple[str, str] | None:
 
 def _device_function(name: str) -> Finding:
     message = f"{name} is a device function, so only a kernel can call it"
-    return Finding("bad-launch", message, user_code.here(), "A kernel has no device=True.")
+    return Finding(Kind.BAD_LAUNCH, message, user_code.here(), "A kernel has no device=True.")
 
 
 def _blame_keywords(launch: Any, values: Any, error: Exception) -> Finding | None:
@@ -128,7 +128,7 @@ def _blame_brackets(kernel: Any, values: tuple[Any, ...], error: Exception) -> F
         hint = "The brackets hold [blocks, threads, stream, shared bytes]. The default stream is 0."
     else:
         message, hint = f"{name}: {text}", meaning(text, "") or _BRACKETS
-    return Finding("bad-launch", message, user_code.here(), hint)
+    return Finding(Kind.BAD_LAUNCH, message, user_code.here(), hint)
 
 
 def _explaining(

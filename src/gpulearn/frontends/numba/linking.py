@@ -16,7 +16,7 @@ from gpulearn import user_code
 from gpulearn.device.emulated import COMPUTE_CAPABILITY
 from gpulearn.diagnostics.exceptions import unsupported, with_finding
 from gpulearn.emulator.launch import Source
-from gpulearn.findings import Finding, Location
+from gpulearn.findings import Finding, Kind, Location
 from gpulearn.ptx.linking import DefinedTwiceError, external_functions, merge
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import Instruction, Symbol
@@ -143,7 +143,7 @@ def _first_error(log: str, name: str, known: list[Source]) -> Finding | None:
         return None
     own = [it.locate(int(match[2])) for it in known if it.file == name and name.endswith(match[1])]
     where = "" if own else f" (line {match[2]} of {match[1]})"
-    return Finding("compile-error", f"NVRTC: {match[3]}{where}", tuple(own) or user_code.here())
+    return Finding(Kind.COMPILE_ERROR, f"NVRTC: {match[3]}{where}", tuple(own) or user_code.here())
 
 
 def link(library: Any) -> tuple[str, tuple[Source, ...]]:
@@ -199,5 +199,5 @@ def find_call(
 
 
 def _link_error(message: str, places: tuple[Location, ...] = (), hint: str = "") -> Exception:
-    finding = Finding("compile-error", f"Linker: {message}", places or user_code.here(), hint)
+    finding = Finding(Kind.COMPILE_ERROR, f"Linker: {message}", places or user_code.here(), hint)
     return with_finding(numba_driver.LinkerError(message), finding)

@@ -21,7 +21,7 @@ from gpulearn.device import streams as device_streams
 from gpulearn.device.emulated import current_device
 from gpulearn.diagnostics.exceptions import unsupported
 from gpulearn.emulator.launch import Launch
-from gpulearn.findings import Finding, Location
+from gpulearn.findings import Finding, Kind, Location
 from gpulearn.frontends.torch import placement, stream_order, streams, transfers
 from gpulearn.frontends.torch.context import results_on, unobserved
 from gpulearn.frontends.torch.placement import bytes_of, is_on_device, tensors_in
@@ -46,7 +46,7 @@ class _Input:
     def finding(self) -> Finding:
         places = (self.place, "the capture uses it"), (blamed_place(), "the replay")
         return Finding(
-            "bad-argument",
+            Kind.BAD_ARGUMENT,
             "a graph is replayed on a tensor that has been freed",
             tuple(replace(at, note=note) for at, note in places if at),
             "A graph holds addresses, and does not keep its inputs alive. Keep each tensor that it "
@@ -120,7 +120,7 @@ class CUDAGraph:
             for tensor, place in zip(self._made, self._places, strict=True):
                 region = stream_order.region_of(tensor)
                 finding = Finding(
-                    "uninitialized-read",
+                    Kind.UNINITIALIZED_READ,
                     "a graph's result is read before the graph has been replayed",
                     (replace(place, note="only recorded by the capture"),) if place else (),
                     "A capture records work and does not run it. Call replay() first.",

@@ -19,6 +19,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from gpulearn.device.emulated import current_device
 from gpulearn.device.streams import can_try
+from gpulearn.findings import Kind
 from gpulearn.frontends.triton.configurations import ConfigurationCheck
 from gpulearn.frontends.triton.launches import with_host_tensors
 
@@ -117,7 +118,7 @@ class _Call:
         except Exception as error:
             # Another GPU may have what this configuration needs, such as clusters.
             finding = getattr(error, "finding", None)
-            if not (self.fitting and finding and finding.kind == "unsupported"):
+            if not (self.fitting and finding and finding.kind == Kind.UNSUPPORTED):
                 raise
         self.fitting += 1
         return self.fitting == 1

@@ -14,7 +14,7 @@ from gpulearn.device.emulated import current_device
 from gpulearn.device.streams import memory_of
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import Allocation
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 from gpulearn.sanitizer.agreement import (
     Contents,
     Difference,
@@ -161,7 +161,7 @@ class ConfigurationCheck:
 
     def _is_clean(self, config: Any, run: Run, *, is_chosen: bool) -> bool:
         """Report a trial's errors, and return whether its results are worth comparing."""
-        errors = [error for error in run.effects.errors if error.kind != "unsupported"]
+        errors = [error for error in run.effects.errors if error.kind != Kind.UNSUPPORTED]
         is_clean = run.effects.finished and not errors
         self.checked += bool(run.effects.finished or errors)
         if is_chosen and not is_clean:
@@ -218,7 +218,7 @@ class ConfigurationCheck:
         code = self._tuner.base_fn.__code__
         places = [user_code.location(code.co_filename, code.co_firstlineno, "the kernel")]
         places += [replace(place, note="launches it") for place in user_code.here()]
-        self._suspects.append((difference, Finding("autotune", message, tuple(places), hint)))
+        self._suspects.append((difference, Finding(Kind.AUTOTUNE, message, tuple(places), hint)))
 
 
 def _input_changed(difference: Difference, run: Run) -> str:

@@ -19,7 +19,7 @@ from triton.runtime.jit import JITFunction
 from gpulearn import user_code
 from gpulearn.diagnostics.compilers import from_triton
 from gpulearn.diagnostics.exceptions import bad_argument, with_finding
-from gpulearn.findings import Finding, gap
+from gpulearn.findings import Finding, Kind, gap
 
 _NEEDS_A_NEWER_CARD = re.compile(r"not supported in this architecture|requires NVIDIA SM\d+")
 _INTERPRET = vars(type(triton.knobs.runtime))["interpret"]
@@ -81,7 +81,7 @@ def _own_up(error: Exception, kernel: Any, is_interpreted: bool) -> None:
         with_finding(error, bad_argument(message, hint))
     elif isinstance(error, TypeError) and re.match(r"object of type '\w+' has no len", reason):
         message, hint = f"{kernel.fn.__name__}: the grid is one number", _GRID
-        with_finding(error, Finding("bad-launch", message, places, hint))
+        with_finding(error, Finding(Kind.BAD_LAUNCH, message, places, hint))
     elif _NEEDS_A_NEWER_CARD.search(reason):
         with_finding(error, gap(f"what sm_80 lacks: {reason}", places).finding)
     elif is_interpreted and _ONLY_INTERPRETED.search(reason):

@@ -200,7 +200,8 @@ def _caption(report: LaunchReport, path: Path, sections: list[Section]) -> str:
         where = f" at line{'s' * (len(numbers) > 1)} {format_list(numbers)}" if numbers else ""
         return (
             f"The warp splits{where}, and a lane that does not take a line sits it out. "
-            f"Over {run}, {format_number(by_lanes / by_warp)} of the 32 lanes are at work on average."
+            f"Over {run}, {format_number(by_lanes / by_warp)} of the 32 lanes "
+            "are at work on average."
         )
     together = f"The warp's {by_lanes // by_warp} lanes stay together through {run}."
     if report.counters["divergent_branches"]:

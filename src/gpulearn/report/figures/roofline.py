@@ -87,7 +87,8 @@ def _caption(kernels: Sequence[_Kernel]) -> str:
     line = it.line
     words = (
         f"{it.name} does {format_number(line.intensity)} FLOPs a byte and the ridge is at "
-        f"{format_number(line.ridge)}, so {line.bound} holds it to {format_number(it.most(line.intensity))} "
+        f"{format_number(line.ridge)}, so {line.bound} holds it to "
+        f"{format_number(it.most(line.intensity))} "
         "TFLOP/s"
     )
     if it.gains and line.bound == "memory":

@@ -6,7 +6,7 @@ import contextlib
 import functools
 from collections.abc import Callable
 
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 from gpulearn.profiler.coverage import is_amiss
 from gpulearn.report.figures.divergence import lanes_of
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
@@ -16,7 +16,7 @@ from gpulearn.report.figures.threads import threads_of
 from gpulearn.sanitizer.inspection import LaunchReport
 
 Drawer = Callable[[], Picture]
-_REQUESTS = {"uncoalesced": ("global", sectors_of), "bank-conflict": ("shared", banks_of)}
+_REQUESTS = {Kind.UNCOALESCED: ("global", sectors_of), Kind.BANK_CONFLICT: ("shared", banks_of)}
 
 
 def for_finding(report: LaunchReport, finding: Finding) -> Picture:
@@ -24,14 +24,14 @@ def for_finding(report: LaunchReport, finding: Finding) -> Picture:
         return race_picture(report.launch, race)
     for place in finding.locations:
         with contextlib.suppress(NothingToDrawError):
-            if finding.kind == "divergence":
+            if finding.kind == Kind.DIVERGENCE:
                 return lanes_of(report, place.line)
             if finding.kind in _REQUESTS:
                 space, draw = _REQUESTS[finding.kind]
                 request = choose(report, space, place.line, None, None)
                 if request.cost > request.fewest:  # or the samples missed what the counts saw
                     return draw(report, place.line)
-    if finding.kind == "divergent-barrier" and _has_split(report):
+    if finding.kind == Kind.DIVERGENT_BARRIER and _has_split(report):
         return lanes_of(report)
     if array := _array_at_fault(report, finding):
         return threads_of(report, array)
@@ -42,7 +42,7 @@ def _array_at_fault(report: LaunchReport, finding: Finding) -> str | None:
     """Only if its picture shows the fault: that of a shared array has just one block."""
     words = finding.message.replace("[", " ").replace(",", " ").split()
     named = [it for it in report.trace.reaches if set(it.names) & set(words)]
-    is_overrun = {"out-of-bounds": True, "uninitialized-read": False}.get(finding.kind)
+    is_overrun = {Kind.OUT_OF_BOUNDS: True, Kind.UNINITIALIZED_READ: False}.get(finding.kind)
     faulty = (it for it in named if is_amiss(it, named) and bool(it.strays) is is_overrun)
     return next((it.names[0] for it in faulty), None)
 

@@ -12,7 +12,7 @@ from gpulearn.emulator.events import VERBS, Signal, Site, Transfer
 from gpulearn.emulator.lanes import Indices
 from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.emulator.regions import Region
-from gpulearn.findings import Finding, Location
+from gpulearn.findings import Finding, Kind, Location
 from gpulearn.sanitizer.racecheck.happens_before import Clocks, stamp
 
 # Puts a race into words: who, where, and what would put the two in order.
@@ -69,7 +69,7 @@ def describe_race(
             "They store the same value, so their order does not matter, but two blocks are doing "
             "the same work. Does the index depend on the block?"
         )
-        return Finding("race", message, places, hint, "advice")
+        return Finding(Kind.RACE, message, places, hint, "advice")
     hint = _remedy(launch, first, second)
     blocks = {party.thread // launch.block_lanes for party in (first, second)}
     if region.space == "global" and launch.blocks > len(blocks) == 1 and "No barrier" in hint:
@@ -80,7 +80,7 @@ def describe_race(
         hint += (
             " This is the array's last element: in Numba, as in Python, an index of -1 goes there."
         )
-    return Finding("race", message, places, hint)
+    return Finding(Kind.RACE, message, places, hint)
 
 
 def fence_words(launch: Launch, *, releases: bool, in_block: bool = False) -> str:
@@ -150,7 +150,7 @@ def join_races(findings: list[Finding], races: list[Race]) -> tuple[list[Finding
     stories: dict[int, Race] = {}
     faulty = [it.lines for it in findings if it.severity == "error"]
     for finding in findings:
-        is_advice = (finding.kind, finding.severity) == ("race", "advice")
+        is_advice = (finding.kind, finding.severity) == (Kind.RACE, "advice")
         if is_advice and any(finding.lines & lines for lines in faulty):
             continue  # it comes of that error: some of the threads agree by chance
         race = by_cause.get(finding.cause)

@@ -16,7 +16,7 @@ from gpulearn.emulator.execution import execute
 from gpulearn.emulator.lanes import Group
 from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.emulator.memory import SLOT_BITS, Memory
-from gpulearn.findings import UsageError
+from gpulearn.findings import Kind, UsageError
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.site.play.emulation import emulate_each
 from gpulearn.storage import read_text
@@ -87,7 +87,7 @@ def _recording(report: LaunchReport, function: ast.FunctionDef, text: str) -> di
         "barriers": KERNELS[function.name],
         "lines": [line[function.body[0].col_offset :].partition("  #")[0] for line in lines],
         "steps": [asdict(step) | {"line": step.line - first} for step in steps],
-        "races": sum(finding.kind == "race" for finding in report.findings),
+        "races": sum(finding.kind == Kind.RACE for finding in report.findings),
     }
 
 

@@ -8,7 +8,7 @@ import socket
 from dataclasses import asdict
 from typing import Any
 
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 from gpulearn.workers.clock import Usage
 from gpulearn.workers.forks import START_SECONDS, WorkerFaultError
 from gpulearn.workers.holds import MAX_STACK_BYTES
@@ -54,7 +54,7 @@ class SandboxHold:
             size = f"{self._limits.memory_bytes / (1 << 30):g} GiB"
             message = f"the code's processes together took more than {size} of memory"
             hint = "Look for a list that keeps growing, or an array far larger than the input."
-            self.breach = Finding("out-of-memory", message, (), hint)
+            self.breach = Finding(Kind.OUT_OF_MEMORY, message, (), hint)
         return state
 
     def usage(self) -> Usage | None:

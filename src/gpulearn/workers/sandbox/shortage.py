@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, Kind
 from gpulearn.workers.forks import WorkerFaultError
 
 STATISTICS = Path("/proc/vmstat")
@@ -25,5 +25,7 @@ def kills() -> int:
 
 
 def check(errors: Iterable[Finding], kills_before: int) -> None:
-    if kills() > kills_before and any(it.kind in ("exception", "compile-error") for it in errors):
+    if kills() > kills_before and any(
+        it.kind in (Kind.EXCEPTION, Kind.COMPILE_ERROR) for it in errors
+    ):
         raise WorkerFaultError("the machine ran out of memory while this answer was graded")
