@@ -20,7 +20,7 @@ from typing import NamedTuple
 from pygments.lexers import CudaLexer
 from pygments.token import Comment, Literal, Name, Text
 
-from gpulearn.submission.salvage import UNPARSABLE
+from gpulearn.submission.parsing import UNPARSABLE
 from gpulearn.workers.code import Code
 
 # benchmarks/similarity.py measures what these four values catch, and what they flag wrongly.
