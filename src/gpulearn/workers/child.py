@@ -12,7 +12,6 @@ import socket
 import sys
 import warnings
 import weakref
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,6 @@ from gpulearn.sanitizer.trial_launch import Effects
 from gpulearn.workers import host_counts, wire
 
 MAX_DATA_BYTES = 8 << 30
-STACK_FILE = "stack"
 SYNC_ALL_BELOW = 32 << 20
 
 
@@ -113,7 +111,7 @@ def _format_warning(message: object, category: type, *where: object, **more: obj
     return f"{category.__name__}: {without_colours(str(message))}\n"
 
 
-def _confine(output: int, folder: str, emulated: bool, stack: int | None) -> None:
+def _confine(output: int, folder: str, emulated: bool, stack: int) -> None:
     os.setsid()
     os.chdir(folder)
     os.dup2(output, 1)
@@ -126,14 +124,11 @@ def _confine(output: int, folder: str, emulated: bool, stack: int | None) -> Non
         resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
     warnings.formatwarning = _format_warning
     # On a crash, or when the grader asks, write down which line was running.
-    stack = stack or os.open(Path(STACK_FILE), os.O_WRONLY | os.O_CREAT)
     faulthandler.enable(stack)
     faulthandler.register(signal.SIGUSR1, stack)
 
 
-def serve(
-    descriptor: int, output: int, folder: str, emulated: bool, stack: int | None = None
-) -> None:
+def serve(descriptor: int, output: int, folder: str, emulated: bool, stack: int) -> None:
     """Run tasks, each named as `module:function`, until the grader closes the channel."""
     _confine(output, folder, emulated, stack)
     channel = _Channel(descriptor)

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpulearn import platforms
+from gpulearn.workers import other_user
 
 IN_WORKER = "GPULEARN_IN_WORKER"
 START_SECONDS = 300  # a first import from a cold disk can be this slow
@@ -82,8 +83,14 @@ class WarmParent:
             raise WorkerFaultError(f"the worker could not start: {reply['error']}")
         return reply
 
-    def fork(self, language: str, folder: str, channel: int, output: int) -> int:
-        return int(self._ask({"language": language, "folder": folder}, (channel, output))["pid"])
+    def fork(self, language: str, folder: str, descriptors: Sequence[int]) -> int:
+        """Start a child with its channel, its output and a file for its stack. Return its pid."""
+        return int(self._ask({"language": language, "folder": folder}, descriptors)["pid"])
+
+    def ask_for_stack(self) -> None:
+        """Have the child write its stack. It may be another user's, which only root can signal."""
+        with contextlib.suppress(WorkerFaultError):
+            self._ask({"stack": True})
 
     def end_child(self, *, gently: bool) -> int | None:
         """The child's exit status, negative for a signal. None if the parent has gone too."""
@@ -97,8 +104,9 @@ class WarmParent:
         self._control.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
-        self._process.kill()
-        self._process.wait()
+        with contextlib.suppress(PermissionError):  # it is root's, and this process no longer is
+            self._process.kill()
+            self._process.wait()
 
 
 _parents: dict[tuple[int, bool], WarmParent] = {}
@@ -110,5 +118,7 @@ def warm_parent(emulated: bool) -> WarmParent:
     if key not in _parents or not _parents[key].is_alive:
         if obstacle := platforms.obstacle():
             raise WorkerFaultError(obstacle)
+        if other_user.VARIABLE in os.environ and os.geteuid() != 0:
+            raise WorkerFaultError("the fork server has died, and only root can start another")
         _parents[key] = WarmParent(emulated)
     return _parents[key]

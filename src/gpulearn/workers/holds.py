@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import signal
+import os
 import tempfile
 from pathlib import Path
 from typing import Protocol
@@ -11,7 +11,6 @@ from typing import Protocol
 import psutil
 
 from gpulearn.findings import Finding
-from gpulearn.workers.child import STACK_FILE
 from gpulearn.workers.clock import Stopwatch, Usage, is_busy
 from gpulearn.workers.forks import warm_parent
 
@@ -52,7 +51,8 @@ class PlainHold:
         with contextlib.ExitStack() as stack:
             folder = tempfile.TemporaryDirectory(prefix="gpulearn-", ignore_cleanup_errors=True)
             self._folder = stack.enter_context(folder)
-            pid = self._parent.fork(language, self._folder, channel, output)
+            self._stack = stack.enter_context(tempfile.TemporaryFile()).fileno()
+            pid = self._parent.fork(language, self._folder, (channel, output, self._stack))
             self._process, self._running = psutil.Process(pid), True
             self._cleanup = stack.pop_all()
 
@@ -68,11 +68,10 @@ class PlainHold:
         return self._watch.read(it.pid for it in family)
 
     def ask_for_stack(self) -> None:
-        with contextlib.suppress(psutil.Error):
-            self._process.send_signal(signal.SIGUSR1)
+        self._parent.ask_for_stack()
 
     def stack(self) -> str:
-        return read_stack(Path(self._folder, STACK_FILE))
+        return os.pread(self._stack, MAX_STACK_BYTES, 0).decode(errors="replace")
 
     def end(self, *, gently: bool) -> int | None:
         running, self._running = self._running, False

@@ -31,22 +31,24 @@ def _end_descendants(pid: int | None) -> int | None:
                 process.kill()
         ended, code = os.wait()
         status = os.waitstatus_to_exitcode(code) if ended == pid else status
+    other_user.remove_leftovers()
     return status
 
 
-def _fork(control: socket.socket, channel: int, output: int, folder: str, emulated: bool) -> int:
+def _fork(control: socket.socket, descriptors: list[int], folder: str, emulated: bool) -> int:
+    channel, output, stack = descriptors
     sys.stdout.flush()
     pid = os.fork()
     if pid == 0:
         try:
             control.close()
-            other_user.become_if_asked(folder)  # first, since it clears the death signal
+            folder = other_user.become_if_asked(folder)  # first, since it clears the death signal
             prctl.ask(prctl.SET_PDEATHSIG, signal.SIGKILL)
-            child.serve(channel, output, folder, emulated)
+            child.serve(channel, output, folder, emulated, stack)
         finally:
             os._exit(1)
-    os.close(channel)
-    os.close(output)
+    for descriptor in descriptors:
+        os.close(descriptor)
     return pid
 
 
@@ -63,19 +65,24 @@ def serve(control: socket.socket, emulated: bool) -> None:
     warm: set[str] = set()
     pid = None
     try:
-        while (received := socket.recv_fds(control, 1 << 16, 2))[0]:
+        while (received := socket.recv_fds(control, 1 << 16, 3))[0]:
             request, descriptors = json.loads(received[0]), received[1]
             reply: dict[str, Any]
             if "end" in request:
                 if request["end"] == "gently" and pid:
                     _wait_briefly(pid)
                 reply = {"status": _end_descendants(pid)}
+                pid = None
+            elif "stack" in request:
+                if pid:  # it has not been reaped, so the number is still its own
+                    os.kill(pid, signal.SIGUSR1)
+                reply = {}
             else:
                 if emulated and request["language"] not in warm:
                     import_hooks.warm_up(request["language"])
                     warm.add(request["language"])
                     gc.freeze()  # or each child's first collection would copy every page
-                pid = _fork(control, descriptors[0], descriptors[1], request["folder"], emulated)
+                pid = _fork(control, descriptors, request["folder"], emulated)
                 reply = {"pid": pid}
             control.send(json.dumps(reply).encode())
     except Exception:
