@@ -30,7 +30,7 @@ from gpulearn.classroom.flags import Matches
 from gpulearn.classroom.records import Found, Student, Work
 from gpulearn.course import catalogue
 from gpulearn.grading.answers import own_code
-from gpulearn.grading.folder import ExerciseFolder
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.workers.code import Chunk
 
 SEEDS, STUDENTS = 3, 300

@@ -14,8 +14,8 @@ from gpulearn.classroom.marking import candidates
 from gpulearn.classroom.records import Work
 from gpulearn.classroom.similarity import Fingerprints, Line
 from gpulearn.grading.answers import own_code, read_answer
-from gpulearn.grading.folder import ExerciseFolder
-from gpulearn.submission.salvage import UNPARSABLE
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.submission.parsing import UNPARSABLE
 from gpulearn.workers.code import Code
 
 MAX_NAMED = 5
