@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from gpulearn import user_code
+from gpulearn.storage import write_atomically
 from gpulearn.workers.modules import OwnModules
 
 
@@ -19,15 +20,17 @@ class Chunk:
     """The whole text is kept, so that line numbers stay true. `statements` is None for all.
 
     With a `module`, it is a file of the learner's own, and runs only when that name is imported.
+    With `is_data`, it is not Python: `file` is its path in the folder where the code runs.
     """
 
     file: str
     text: str
     statements: Sequence[int] | None = None
     module: str = ""
+    is_data: bool = False
 
     def tree(self) -> ast.Module:
-        tree = ast.parse(self.text, self.file)
+        tree = ast.parse("" if self.is_data else self.text, self.file)
         if self.statements is not None:
             tree.body = [tree.body[index] for index in self.statements]
         return tree
@@ -43,9 +46,20 @@ def run(chunks: Sequence[dict[str, Any]], name: str, *, is_answer: bool = True) 
     """
     module = sys.modules[name] = ModuleType(name)
     code = [Chunk(**fields) for fields in chunks]
+    has_data = any(chunk.is_data for chunk in code)
+    for chunk in code:
+        if chunk.is_data:
+            write_atomically(Path(chunk.file), chunk.text)
+            user_code.register(chunk.file, chunk.text, is_answer=is_answer)
+    code = [chunk for chunk in code if not chunk.is_data]
+    if has_data:  # so that `Path(__file__).with_name("add.cu")` finds it
+        module.__file__ = str(Path(f"{name}.py").absolute())
 
     def fill(own: ModuleType) -> None:
-        _run([it for it in code if it.module == own.__name__], own, is_answer=is_answer)
+        parts = [chunk for chunk in code if chunk.module == own.__name__]
+        if has_data and parts:
+            own.__file__ = str(Path(parts[0].file).absolute())
+        _run(parts, own, is_answer=is_answer)
 
     if names := {it.module for it in code if it.module}:
         sys.meta_path.insert(0, OwnModules(names, fill))  # as the files beside a script come first
