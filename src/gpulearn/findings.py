@@ -1,18 +1,25 @@
-"""What a check found: the one vocabulary that every layer reports in."""
+"""Findings: what every check reports, and the one rule for when two of them are duplicates."""
 
 from __future__ import annotations
 
 import traceback
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from pathlib import PurePath
 from typing import Any, Literal
 
+import msgspec
+
 Severity = Literal["error", "advice"]
 
 
 class Kind(StrEnum):
-    """The kinds of finding. docs/guides/findings.md has a section for each."""
+    """The kinds of finding. docs/guides/findings.md has a section for each.
+
+    An exercise's harness may report a kind of its own, so `Kind("any-text")` is a `Kind` too. To
+    ask whether a kind is one of those listed here, use `kind in set(Kind)`.
+    """
 
     OUT_OF_BOUNDS = "out-of-bounds"
     RACE = "race"
@@ -41,8 +48,18 @@ class Kind(StrEnum):
     FLOAT64 = "float64"
     LOCAL_MEMORY = "local-memory"
 
+    __repr__ = str.__repr__
 
-# Kinds that can corrupt memory or hang a card. An answer with one of them never goes to a GPU.
+    @classmethod
+    def _missing_(cls, value: object) -> Kind | None:
+        if not isinstance(value, str):
+            return None
+        custom = str.__new__(cls, value)
+        custom._name_ = custom._value_ = value
+        return custom
+
+
+# Kinds that can corrupt memory or hang a GPU. An answer with one of them never runs on a GPU.
 UNSAFE_KINDS = frozenset(
     {
         Kind.OUT_OF_BOUNDS,
@@ -50,10 +67,16 @@ UNSAFE_KINDS = frozenset(
         Kind.RACE,
         Kind.DIVERGENT_BARRIER,
         Kind.UNINITIALIZED_READ,
+        Kind.ENDLESS_LOOP,
+        Kind.DEADLOCK,
+        Kind.BAD_LAUNCH,
+        Kind.BAD_ARGUMENT,
+        Kind.INTEGER_OVERFLOW,
+        Kind.UNDEFINED_BEHAVIOR,
+        Kind.AUTOTUNE,
     }
-    | {Kind.ENDLESS_LOOP, Kind.DEADLOCK, Kind.BAD_LAUNCH, Kind.BAD_ARGUMENT}
-    | {Kind.INTEGER_OVERFLOW, Kind.UNDEFINED_BEHAVIOR, Kind.AUTOTUNE}
 )
+INCORRECT_KINDS = frozenset({Kind.WRONG_RESULT, Kind.BROKEN_RULE})  # the answer is not right
 NUMERIC_KINDS = frozenset({Kind.NON_FINITE, Kind.PRECISION})  # advice that explains wrong numbers
 SPEED_KINDS = frozenset(
     {Kind.UNCOALESCED, Kind.BANK_CONFLICT, Kind.DIVERGENCE, Kind.FLOAT64, Kind.LOCAL_MEMORY}
@@ -74,78 +97,117 @@ class Location:
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Location:
-        return cls(str(data["file"]), int(data["line"]), str(data["note"]), str(data["text"]))
+        """Rebuild a location from its fields, or raise `ValueError`."""
+        return msgspec.convert(data, cls)
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One cause: what happened (`message`), where, and what to look at (`hint`)."""
+    """One problem: what happened (`message`), where, and what to look at (`hint`)."""
 
-    kind: str
+    kind: Kind
     message: str
     locations: tuple[Location, ...] = ()
     hint: str = ""
     severity: Severity = "error"
     case: str = ""  # in grading, the inputs that showed it
     case_number: int = 0  # which `check --case` takes; 0 for none
+    is_our_fault: bool = False  # gpulearn failed or lacks a feature, and the code may be right
 
-    @property
-    def is_our_gap(self) -> bool:
-        return self.hint == GAP_HINT
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "kind", Kind(self.kind))  # a harness may pass plain text
 
     @property
     def lines(self) -> frozenset[tuple[str, int]]:
+        """The file and line number of each location."""
         return frozenset((place.file, place.line) for place in self.locations)
-
-    def repeats(self, known: Finding) -> bool:
-        """Whether it says nothing new. Another launch may meet one cause on fewer lines."""
-        if (self.kind, self.severity) != (known.kind, known.severity) or not self.lines:
-            return self.cause == known.cause
-        overlaps = self.severity == "advice" and bool(self.lines & known.lines)
-        return overlaps or self.lines <= known.lines
 
     @property
     def cause(self) -> tuple[object, ...]:
-        """Equal for findings that one edit would mend, whichever thread or case met them."""
+        """A key shared by findings that one edit would fix, whichever thread or case met them."""
+        if self.kind in INCORRECT_KINDS:  # each case words these anew
+            return self.kind, self.severity
+        if self.kind == Kind.OVER_BUDGET:  # one line can exceed several budgets
+            return self.kind, self.severity, self.message
         return self.kind, self.severity, self.lines or self.message
 
+    def repeats(self, known: Finding) -> bool:
+        """Whether it is a duplicate of `known`."""
+        return not FindingSet([known]).add(self)
+
     def to_json(self) -> dict[str, Any]:
+        """Return the finding as JSON data."""
         return {**asdict(self), "locations": [asdict(place) for place in self.locations]}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Finding:
-        places = tuple(map(Location.from_json, data["locations"]))
-        severity: Severity = "advice" if data["severity"] == "advice" else "error"
-        return cls(str(data["kind"]), str(data["message"]), places, str(data["hint"]), severity)
+        """Rebuild a finding from what `to_json` returned, or raise `ValueError`."""
+        return msgspec.convert(data, cls)
+
+
+class FindingSet:
+    """Findings in the order of their arrival, without duplicates.
+
+    A finding is a duplicate if an earlier one has the same `cause`. Advice is also a duplicate if
+    it shares a line with earlier advice of its kind, since each launch may name other lines.
+    """
+
+    def __init__(self, findings: Iterable[Finding] = ()) -> None:
+        self._by_cause: dict[object, Finding] = {}
+        self._advised_lines: set[tuple[Kind, tuple[str, int]]] = set()
+        for finding in findings:
+            self.add(finding)
+
+    def add(self, finding: Finding) -> bool:
+        """Keep the finding unless it is a duplicate, and return whether it was kept."""
+        if (cause := finding.cause) in self._by_cause:
+            return False
+        if finding.severity == "advice":
+            lines = {(finding.kind, line) for line in finding.lines}
+            if lines & self._advised_lines:
+                return False
+            self._advised_lines |= lines
+        self._by_cause[cause] = finding
+        return True
+
+    def __iter__(self) -> Iterator[Finding]:
+        return iter(self._by_cause.values())
+
+    def __len__(self) -> int:
+        return len(self._by_cause)
+
+
+def distinct(findings: Iterable[Finding]) -> list[Finding]:
+    """Return the findings in order, without duplicates."""
+    return list(FindingSet(findings))
+
+
+def errors_in(findings: Iterable[Finding]) -> list[Finding]:
+    """Return the findings that are errors, and not advice."""
+    return [finding for finding in findings if finding.severity == "error"]
 
 
 def gap(what: str, locations: tuple[Location, ...] = ()) -> KernelError:
-    """The error for something that a GPU can do and the emulator cannot."""
+    """Return the error to raise for something that a GPU can do and the emulator cannot."""
     message = f"the emulator does not support {what}"
-    return KernelError(Finding(Kind.UNSUPPORTED, message, locations, GAP_HINT))
+    return KernelError(Finding(Kind.UNSUPPORTED, message, locations, GAP_HINT, is_our_fault=True))
 
 
 def our_fault(error: BaseException, during: str, locations: tuple[Location, ...] = ()) -> Finding:
-    """For an exception that gpulearn's own code did not mean to raise."""
+    """Return the finding for an exception that gpulearn's own code did not mean to raise."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     where = f"{PurePath(frame.filename).name}, line {frame.lineno}"
     message = f"gpulearn itself failed {during} ({type(error).__name__}: {error}; {where})"
-    return Finding(Kind.UNSUPPORTED, message, locations, GAP_HINT)
-
-
-def distinct(findings: list[Finding]) -> list[Finding]:
-    """The first finding for each cause, in order."""
-    first: dict[tuple[object, ...], Finding] = {}
-    for finding in findings:
-        first.setdefault(finding.cause, finding)
-    return list(first.values())
+    return Finding(Kind.UNSUPPORTED, message, locations, GAP_HINT, is_our_fault=True)
 
 
 class KernelError(RuntimeError):
     """Raised at a launch for what would stop the kernel on a GPU, or cannot be emulated."""
 
     def __init__(self, finding: Finding) -> None:
-        places = "".join(f"\n  {at.file}:{at.line}  {at.note}" for at in finding.locations)
+        places = "".join(
+            f"\n  {place.file}:{place.line}  {place.note}" for place in finding.locations
+        )
         super().__init__(f"{finding.kind}: {finding.message}{places}\n{finding.hint}".rstrip())
         self.finding = finding
 

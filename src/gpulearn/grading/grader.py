@@ -12,7 +12,7 @@ from collections.abc import Set
 from dataclasses import replace
 from pathlib import Path
 
-from gpulearn.findings import SPEED_KINDS, UNSAFE_KINDS, Finding, Kind, UsageError
+from gpulearn.findings import SPEED_KINDS, UNSAFE_KINDS, Finding, Kind, UsageError, distinct
 from gpulearn.grading import disks, hidden
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.cases import NumberedCase
@@ -184,7 +184,7 @@ def _judge(folder: ExerciseFolder, code: Code, trial: Trial | RankTrial) -> Verd
             note=note,
             output_by_case=tuple(trial.output_by_case),
         )
-    if errors and all(finding.is_our_gap for finding in errors):
+    if errors and all(finding.is_our_fault for finding in errors):
         status = "grader-error"
     elif errors and is_stub(code, folder.outline):
         status, note = "not-attempted", UNCHANGED
@@ -195,7 +195,7 @@ def _judge(folder: ExerciseFolder, code: Code, trial: Trial | RankTrial) -> Verd
     return Verdict(
         folder.id,
         status,
-        _one_for_each_cause(trial.findings),
+        _ordered(trial.findings),
         right=unless(hidden.NOT_RIGHT, trial.is_complete),
         safe=unless(UNSAFE_KINDS, trial.is_complete),
         # Advice on speed is an error only where the exercise says that it must be heeded.
@@ -212,13 +212,7 @@ def _judge(folder: ExerciseFolder, code: Code, trial: Trial | RankTrial) -> Verd
     )
 
 
-def _one_for_each_cause(findings: list[Finding]) -> tuple[Finding, ...]:
-    """Every case words wrong numbers or a broken rule anew, so the first stands for all."""
-    first: dict[object, Finding] = {}
-    for finding in findings:
-        is_by_case = finding.kind in (Kind.WRONG_RESULT, Kind.BROKEN_RULE)
-        key = finding.kind if is_by_case else finding.cause
-        if finding.severity == "advice" and any(map(finding.repeats, first.values())):
-            continue
-        first.setdefault(finding.message if finding.kind == Kind.OVER_BUDGET else key, finding)
-    return tuple(sorted(first.values(), key=lambda it: (it.severity != "error", not it.locations)))
+def _ordered(findings: list[Finding]) -> tuple[Finding, ...]:
+    return tuple(
+        sorted(distinct(findings), key=lambda it: (it.severity != "error", not it.locations))
+    )

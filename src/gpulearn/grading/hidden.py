@@ -30,16 +30,18 @@ def veiled(findings: Iterable[Finding], public: Iterable[Finding]) -> list[Findi
     """One for each kind of error that the public cases did not show, in a fixed order."""
     shown = {it.kind for it in public if it.severity == "error"}
     errors = [it for it in findings if it.severity == "error"]
-    kinds = {it.kind if it.kind in _KINDS else Kind.EXCEPTION for it in errors if not it.is_our_gap}
+    kinds = {
+        it.kind if it.kind in _KINDS else Kind.EXCEPTION for it in errors if not it.is_our_fault
+    }
     veils = [Finding(it, "it fails on hidden inputs", (), _HINT, case=CASE) for it in sorted(kinds)]
-    if any(it.is_our_gap for it in errors):
+    if any(it.is_our_fault for it in errors):
         message = "the emulator could not run it on hidden inputs"
-        veils.append(Finding(Kind.UNSUPPORTED, message, (), GAP_HINT, case=CASE))
+        veils.append(Finding(Kind.UNSUPPORTED, message, (), GAP_HINT, case=CASE, is_our_fault=True))
     return [it for it in veils if it.kind not in shown]
 
 
 def bears_on_right_or_safe(finding: Finding) -> bool:
-    return finding.kind in _KINDS or finding.is_our_gap
+    return finding.kind in _KINDS or finding.is_our_fault
 
 
 @contextlib.contextmanager

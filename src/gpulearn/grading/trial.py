@@ -90,7 +90,7 @@ class Trial:
                 finding = self._as_the_exercise_has_it(error.finding)
                 finding = metering.with_crash_hint(finding) if is_protected else finding
                 if not self._running and finding.kind in (Kind.ENDLESS_LOOP, Kind.UNSUPPORTED):
-                    finding = finding if finding.is_our_gap else replace(finding, hint=AT_LOAD)
+                    finding = finding if finding.is_our_fault else replace(finding, hint=AT_LOAD)
                 self._add([*(self._kernel_findings() if self._running else ()), finding])
                 self.is_unfinished = error.unfinished
             self._turn_to(None)
@@ -144,7 +144,7 @@ class Trial:
                 counts, is_right = self._run(case)
             except AnswerError as error:
                 # Unoptimised code keeps parts of the toolkit's headers that nothing uses.
-                if case.stage == "unoptimized" and error.finding.is_our_gap:
+                if case.stage == "unoptimized" and error.finding.is_our_fault:
                     continue
                 raise
             if self._is_budgeted(case):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, get_args
 
+import msgspec
+
 from gpulearn.findings import Finding, Location, UsageError
 
 # The outcome of grading one answer.
@@ -75,31 +77,15 @@ class Verdict:
                 raise ValueError(f"its format is {data['format']!r}, which needs a newer gpulearn")
             if data["status"] not in get_args(Status):
                 raise ValueError(f"there is no status {data['status']!r}")
-            findings = (
-                replace(
-                    Finding.from_json(one), case=one["case"], case_number=one.get("case_number", 0)
-                )
-                for one in data["findings"]
-            )
-            return cls(
-                data["exercise"],
-                data["status"],
-                tuple(findings),
-                data["right"],
-                data["safe"],
-                data["within_budget"],
-                tuple(Spending(**it) for it in data["budgets"]),
-                dict(data["counters"]),
-                data["output"],
-                data["note"],
-                tuple(data.get("remarks", ())),
-                tuple(data.get("sampled", ())),
-                tuple(Spending(**fields) for fields in data.get("unjudged_budgets", ())),
-                tuple(CaseOutput(**fields) for fields in data.get("output_by_case", ())),
-                data.get("only_case"),
-            )
+            findings = [_migrated(finding) for finding in data["findings"]]
+            return msgspec.convert(data | {"findings": findings}, cls)
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(f"this verdict cannot be read: {error}") from None
+
+
+def _migrated(finding: dict[str, Any]) -> dict[str, Any]:
+    """Give `is_our_fault` to a finding that was stored by 0.1.0, where only its hint told."""
+    return {"is_our_fault": finding["hint"].startswith("This is a gap in the emulator,")} | finding
 
 
 # Cuts a verdict down to a size, and to characters, that any store or page can take.
