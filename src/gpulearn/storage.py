@@ -1,17 +1,15 @@
-"""Files: reading them as people save them, writing them atomically, and the compile cache."""
+"""Reads text files, writes files atomically, and keeps the compile cache."""
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import errno
 import hashlib
-import importlib.util
 import os
 import re
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import platformdirs
@@ -23,6 +21,11 @@ _PACKAGE = Path(__file__).resolve().parent
 CONTENT = _PACKAGE / "content" if (_PACKAGE / "content").is_dir() else _PACKAGE.parent.parent
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 PROBE_BYTES = 8 << 20  # more than a compiler's files for one kernel
+ENCODINGS = ("utf-8", "windows-1252")  # of a file with no byte-order mark
+ANY_BYTES = "iso-8859-1"  # every byte is valid in it
+_CODING_LINE = re.compile(  # PEP 263
+    rb"\A(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n?|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
+)
 
 
 @contextlib.contextmanager
@@ -37,7 +40,7 @@ def _draft(path: Path, content: str | bytes) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """Readers see the old content or the new, never a part."""
+    """Write a file so that readers see the old content or the new, never a part."""
     with _draft(path, content) as draft:
         draft.replace(path)
 
@@ -51,6 +54,7 @@ def write_if_missing(path: Path, content: str | bytes) -> bool:
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
+    """Return the content of a file of at most `limit` bytes, or raise UsageError."""
     try:
         if not path.is_file():
             raise UsageError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
@@ -61,33 +65,39 @@ def read_bytes(path: Path, limit: int) -> bytes:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
 
-def decode_source(data: bytes, name: object) -> str:
-    """Decode Python source as Python does, by its `coding:` line, or else as any other text."""
-    with contextlib.suppress(SyntaxError, UnicodeError, LookupError):
-        data = importlib.util.decode_source(re.sub(rb"\r\n?", b"\n", data)).encode()
-    return decoded(data, name)
+def decode(data: bytes, encodings: Sequence[str] = ENCODINGS) -> tuple[str, str]:
+    """Return the text and its encoding: that of a byte-order mark, or else the first that fits.
+
+    If none fits, the encoding is ANY_BYTES. Nothing is guessed from letter frequencies, which
+    misreads short files.
+    """
+    from bs4 import UnicodeDammit
+
+    result = UnicodeDammit(data, user_encodings=[*encodings, ANY_BYTES])
+    return result.unicode_markup or "", result.original_encoding or ENCODINGS[0]
 
 
-def read_text(path: Path, limit: int = 1 << 20) -> str:
-    """Text as editors really save it: with a byte-order mark, CRLF, UTF-16 or Windows-1252."""
-    return decoded(read_bytes(path, limit), path)
-
-
-def decoded(data: bytes, name: object) -> str:
-    """`read_text`, for bytes that are already in hand."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
+def decode_text(data: bytes, name: object, encodings: Sequence[str] = ENCODINGS) -> str:
+    """Return the text of a file's bytes, with Unix line endings. An error mentions `name`."""
+    text, _ = decode(data, encodings)
     if "\0" in text:
         raise UsageError(f"{name} is not a text file")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def decode_source(data: bytes, name: object) -> str:
+    """Return the text of Python source, whose `coding:` line may name its encoding."""
+    declared = [match[1].decode() for match in _CODING_LINE.finditer(data[:1000])]
+    return decode_text(data, name, [*declared, *ENCODINGS])
+
+
+def read_text(path: Path, limit: int = 1 << 20) -> str:
+    """Return the text of a file of at most `limit` bytes."""
+    return decode_text(read_bytes(path, limit), path)
+
+
 def cache_folder() -> Path:
+    """Return the folder of the compile cache."""
     return Path(os.environ.get("GPULEARN_CACHE") or platformdirs.user_cache_dir("gpulearn"))
 
 
@@ -114,12 +124,13 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
-def cached(shelf: str, key: object, make: Callable[[], str]) -> str:
-    """`make()`, kept on disk under `repr(key)`. A damaged or unwritable cache only costs time.
+def cached(namespace: str, key: object, make: Callable[[], str]) -> str:
+    """Return `make()`, cached on disk under `repr(key)`.
 
-    Nothing is kept while the temporary folder is full, since a compiler may have failed for that.
+    A damaged or unwritable cache only costs time. Nothing is stored while the temporary folder is
+    full, since a compiler may have failed for that reason.
     """
-    path = cache_folder() / shelf / _digest(repr(key))
+    path = cache_folder() / namespace / _digest(repr(key))
     with contextlib.suppress(OSError, UnicodeError):
         checksum, _, text = path.read_bytes().decode().partition("\n")
         if checksum == _digest(text):
