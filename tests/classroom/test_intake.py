@@ -61,8 +61,8 @@ def test_canvas_goes_by_id_and_a_later_upload_replaces_an_earlier(hand_in, tmp_p
     files = {
         "quillida_101_99_hw.py": answer("old"),
         "quillida_LATE_101_100_hw-1.py": answer("new"),
-        "marriedname_102_7_a.py": answer("a"),
-        "marriedname_102_8_b.py": answer("b"),
+        "mullerzoe_102_7_a.py": answer("a"),
+        "mullerzoe_102_8_b.py": answer("b"),
         "voan_104_9_3_4_hw.ipynb": notebook(answer(4)),
         "gonegus_999_5_hw.py": answer(5),
     }
@@ -107,7 +107,7 @@ def test_a_checkpoint_counts_only_if_it_is_all_there_is(tmp_path):
 
 def test_a_file_that_we_may_not_open_is_a_doubt_and_never_a_zero(tmp_path, monkeypatch):
     def denied(path):
-        raise PermissionError("denied")
+        raise PermissionError(13, "denied")
 
     monkeypatch.setattr("gpulearn.classroom.archives._open", denied)
     (doubt,) = works_in(written(tmp_path, {"an.py": answer(1)}))["an"].doubts

@@ -5,8 +5,12 @@ from datetime import UTC, datetime
 import pytest
 from support.handins import CANVAS, MOODLE, roster_of
 
-from gpulearn.classroom.dates import moment
+from gpulearn.classroom.dates import read_times
 from gpulearn.findings import UsageError
+
+
+def moment(text):
+    return read_times([text]).get(text)
 
 
 @pytest.mark.parametrize(
@@ -36,13 +40,16 @@ def test_a_moodle_worksheet_is_read_in_any_language(tmp_path):
     first, second = roster_of(tmp_path, MOODLE).enrolments
     assert (first.platform_id, first.submitted) == ("11", datetime(2026, 10, 5, 14, 3))
     assert "iq@example.org" in first.student.aliases
-    assert (second.student.name, second.submitted, second.remark) == ("Zoë Müller", None, "")
+    assert (second.student.name, second.submitted, second.time_doubt) == ("Zoë Müller", None, "")
 
 
-def test_an_uncertain_moodle_date_is_remarked_on_and_not_used(tmp_path):
-    first, _ = roster_of(tmp_path, MOODLE.replace("Montag", "Dienstag")).enrolments
+@pytest.mark.parametrize(
+    "content", [MOODLE.replace("Oktober", "Brumaire"), "name,submitted\nA,05/10/2026 14:03\n"]
+)
+def test_an_uncertain_time_is_a_doubt_and_is_not_used(content, tmp_path):
+    first = roster_of(tmp_path, content).enrolments[0]
     assert first.submitted is None
-    assert "could not be read for certain" in first.remark
+    assert "14:03', is not certain" in first.time_doubt
 
 
 @pytest.mark.parametrize(
@@ -83,7 +90,7 @@ def test_one_date_settles_the_order_of_its_column(tmp_path):
         ("Ida Quill\nAn Vo\n", "no header row"),
         ("name,id\n", "lists no students"),
         ("name,id\nIda,7\nAn,7\n", "lines 2 and 3"),
-        ("name,submitted\nIda,05/10/2026 14:03\n", "line 2: '05/10/2026 14:03'"),
+        ("name,id,group\nA,7,x\nA,7,y\n", "one student in two groups"),
         (CANVAS.replace("101", "1.01E+15"), "may have rounded"),
     ],
     ids=range(5),

@@ -24,7 +24,7 @@ def test_every_dialect_gives_the_same_rows(encoding, gap, end, tmp_path):
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        (b"PK\x03\x04", "Save it as CSV"),
+        (b"PK\x03\x04", "Save the table as CSV"),
         (b"a,b\n1,2", "no header row with `student`"),
         (b"student,score\nVo,7,5\n", "line 2: there are more cells"),
         (b'student,score\n"Vo,7\nQuill,8\n', "line 2: a quote is never closed"),

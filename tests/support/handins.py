@@ -1,5 +1,6 @@
 """Builds what students hand in. Every name in these tests is invented."""
 
+import csv
 import io
 import json
 import zipfile
@@ -65,6 +66,7 @@ def results(work):
     return [result(it) for it in (found, *found.rivals) if it.code]
 
 
+MODIFIED = "Last modified (submission)"
 CANVAS = (
     "Student,ID,SIS User ID,SIS Login ID,Section,Week 2 (70),Week 3 (71),Current Score\r\n"
     ",,,,,,Manual Posting,\r\n"
@@ -83,3 +85,20 @@ MOODLE = (
     '"Montag, 5. Oktober 2026, 14:03",-,"Gut, ""sehr""\ngut"\n'
     'Teilnehmer/in12,"Zoë Müller",zm@example.org,"Keine Abgabe","3,00","100,00",Ja,-,-,\n'
 )
+
+
+def worksheet(*rows):
+    """Return a Moodle worksheet for Student A (participant 201), Student B (202) and so on.
+
+    Each row gives the cells that differ from those of a student who submitted nothing.
+    """
+    given = {header for row in rows for header in row}
+    dates = ["Allow submissions from", "Due date", "Cut-off date"] if "Due date" in given else []
+    headers = ["Identifier", "Full name", "Status", *dates, *({"Group"} & given), "Grade"]
+    headers += ["Maximum Grade", "Grade can be changed", MODIFIED, "Last modified (grade)"]
+    writer = csv.DictWriter(output := io.StringIO(), headers)
+    writer.writeheader()
+    for index, row in enumerate(rows):
+        who = {"Identifier": f"Participant {201 + index}", "Full name": f"Student {'ABCD'[index]}"}
+        writer.writerow(who | {"Status": "No submission", "Maximum Grade": 10, MODIFIED: "-"} | row)
+    return output.getvalue()

@@ -1,4 +1,4 @@
-"""An assignment's deadline, its late policy and its extensions, as the TOML file gives them."""
+"""Reads an assignment's deadline, late policy and extensions from its TOML file."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ MOST_DAYS = 3660
 
 @dataclass(frozen=True)
 class Policy:
-    """Percentages are of the score earned. Work later than `max_days` earns nothing."""
+    """A late policy. Percentages are of the score earned. Work past `max_days` earns nothing."""
 
     percent: float = 0
     percent_per_day: float = 0
@@ -24,6 +24,7 @@ class Policy:
     grace_minutes: int = 0
 
     def factor(self, days: int) -> float:
+        """Return what the score is multiplied by, for work that is this late."""
         if days <= 0:
             return 1
         if self.max_days is not None and days > self.max_days:
@@ -33,15 +34,17 @@ class Policy:
 
 @dataclass(frozen=True)
 class Deadline:
-    """`extensions` and `days_late` are by whatever the instructor called each student."""
+    """When work is due. `extensions` and `days_late` are by the instructor's name for a student."""
 
     due: datetime
     policy: Policy = Policy()
     extensions: dict[str, datetime] = field(default_factory=dict)
     days_late: dict[str, int] = field(default_factory=dict)
+    lists_late_work: bool = False  # there is a [days_late] table, even if it is empty
 
 
 def spoken(moment: datetime) -> str:
+    """Return a time as people write it."""
     return f"{moment:%a} {moment.day} {moment:%b %Y, %H:%M %Z}"
 
 
@@ -50,9 +53,11 @@ def _zone(name: str) -> tzinfo:
     if "/" in name or name == "UTC":
         with contextlib.suppress(zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
             return zoneinfo.ZoneInfo(name)
-    zones = sorted(it for it in zoneinfo.available_timezones() if "/" in it or it == "UTC")
+    zones = sorted(zone for zone in zoneinfo.available_timezones() if "/" in zone or zone == "UTC")
     city = "/" + name.replace(" ", "_").casefold()
-    advice = next((f" Did you mean {it}?" for it in zones if it.casefold().endswith(city)), "")
+    advice = next(
+        (f" Did you mean {zone}?" for zone in zones if zone.casefold().endswith(city)), ""
+    )
     advice = advice or suggestion(name, zones) or " Name a place, such as America/New_York."
     raise UsageError(f"{name!r:.60} is not a place's time zone.{advice}")
 
@@ -116,6 +121,7 @@ def _extension(table: Table, name: str, due: datetime, zone: tzinfo | None) -> d
 
 
 def read_deadline(top: Table) -> Deadline | None:
+    """Return the deadline that the file's top table gives, if it gives one."""
     zone = _zone(top.text("time_zone")) if "time_zone" in top else None
     if "deadline" not in top:
         for key in ("late", "extensions", "days_late"):
@@ -129,4 +135,5 @@ def read_deadline(top: Table) -> Deadline | None:
         _policy(top.values.get("late", {})),
         {name: _extension(extensions, name, due, zone) for name in extensions.values},
         {name: days_late.whole(name, MOST_DAYS) for name in days_late.values},
+        "days_late" in top,
     )

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from gpulearn.classroom.archives import RefusedError
 from gpulearn.classroom.layouts import Upload
+from gpulearn.classroom.needs import unmet_need
 from gpulearn.classroom.records import Found, Student, Work
-from gpulearn.classroom.sources import Source, Sources, sources_in
+from gpulearn.classroom.sources import Source, Sources, Unreadable, sources_in
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import ExerciseFolder
@@ -21,9 +22,9 @@ from gpulearn.submission.normal_form import normalize
 from gpulearn.submission.slicing import Program
 from gpulearn.workspace.answers import course_outlines
 
-MOST_VERSIONS = 4
-MOST_LISTED = 5
-# How far a version counts as an answer. Only those of the best standing are considered.
+MAX_VERSIONS = 4
+MAX_LISTED = 5
+# How far a version counts as an answer. Only those of the best rank are considered.
 ATTEMPT, LAST_RESORT, STUB, IMPORTED = range(4)
 
 
@@ -37,7 +38,7 @@ class _Version:
         return normalize(self.answer.code).digest
 
     @property
-    def standing(self) -> int:
+    def rank(self) -> int:
         if self.answer.is_imported:
             return IMPORTED
         return (
@@ -46,65 +47,86 @@ class _Version:
 
 
 def work_in(uploads: Sequence[Upload], student: Student, folders: Sequence[ExerciseFolder]) -> Work:
-    """Never raises. A fault that is not the student's is a doubt, so that it is never a zero."""
+    """Return the answers in the uploads.
+
+    It never raises. A fault that is not the student's becomes a doubt, so that it is never a zero.
+    """
     try:
-        return _work_in(uploads, student, folders)
+        sources = sources_in(uploads, [folder.entry for folder in folders])
+        with warnings.catch_warnings(action="ignore"):  # grading reports the likes of a bad escape
+            work = _work_in(sources, student, folders)
+        return replace(work, documents=tuple(sources.documents))
+    except RefusedError as error:
+        return _without_answers(Work(student, state="refused", reason=str(error)), folders)
     except Exception as error:
         doubt = f"gpulearn could not read the submission ({type(error).__name__}: {error})."
         return _without_answers(Work(student, doubts=(doubt,)), folders)
 
 
-def _work_in(
-    uploads: Sequence[Upload], student: Student, folders: Sequence[ExerciseFolder]
-) -> Work:
-    try:
-        sources = sources_in(uploads, [it.entry for it in folders])
-    except RefusedError as error:
-        return _without_answers(Work(student, state="refused", reason=str(error)), folders)
-    if not sources.readable:
-        if not (reasons := [reason for reason, _ in sources.unreadable]) and sources.others:
-            reasons = [f"There is no notebook or Python file, only {_listed(sources.others)}"]
-        work = Work(student, state="refused", reason=f"{_listed(reasons, '; ')}.")
-        nothing = Work(student, state="missing", reason="Nothing was handed in.")
-        return _without_answers(work if reasons else nothing, folders)
-    with warnings.catch_warnings(action="ignore"):  # grading reports the likes of a bad escape
+def _work_in(sources: Sources, student: Student, folders: Sequence[ExerciseFolder]) -> Work:
+    if sources.readable:
         return _with_answers(sources, student, folders)
+    if reasons := [file.reason for file in sources.unreadable]:
+        reason = f"{_listed(reasons, '; ')}."
+        is_our_limit = any(file.is_our_limit for file in sources.unreadable)
+        doubts = ("It may hold answers.",) if is_our_limit else ()
+        work = Work(student, state="refused", reason=reason, doubts=doubts)
+    elif sources.others:
+        reason = f"There is no notebook or Python file, only {_listed(sources.others)}."
+        work = Work(student, state="refused", reason=reason)
+    else:
+        work = Work(student, state="missing", reason="Nothing was handed in.")
+    return _without_answers(work, folders)
 
 
-def _listed(names: Sequence[str], gap: str = ", ") -> str:
-    more = f" and {len(names) - MOST_LISTED:,} more" * (len(names) > MOST_LISTED)
-    return gap.join(it if len(it) < 300 else f"…{it[-300:]}" for it in names[:MOST_LISTED]) + more
+def _listed(names: Sequence[str], separator: str = ", ") -> str:
+    more = f" and {len(names) - MAX_LISTED:,} more" if names[MAX_LISTED:] else ""
+    shown = (name if len(name) < 300 else f"…{name[-300:]}" for name in names[:MAX_LISTED])
+    return separator.join(shown) + more
 
 
 def _without_answers(work: Work, folders: Sequence[ExerciseFolder]) -> Work:
-    return replace(work, answers={it.id: Found(reason=work.reason) for it in folders})
+    return replace(work, answers={folder.id: Found(reason=work.reason) for folder in folders})
 
 
 def _with_answers(sources: Sources, student: Student, folders: Sequence[ExerciseFolder]) -> Work:
     answers, doubts, remarks = {}, [], []
     for folder in folders:
         versions, superseded = _current(_versions(sources, folder, folders))
-        remarks += [f"{it} was replaced by a later upload." for it in superseded]
-        if len(versions) > MOST_VERSIONS:
+        remarks += [f"{name} was replaced by a later upload." for name in superseded]
+        if len(versions) > MAX_VERSIONS:
             names = _listed([version.source.name for version in versions])
             doubts.append(f"{folder.id} has {len(versions)} different versions: {names}.")
-        graded = versions[:MOST_VERSIONS]
+        graded = versions[:MAX_VERSIONS]
         first, *rivals = [
-            Found(version.answer.code, version.source.name) for version in graded
-        ] or [Found(reason=f"No file defines `{folder.entry}`.")]
+            Found(
+                version.answer.code,
+                version.source.name,
+                doubt=unmet_need(version.answer.code, sources.others),
+            )
+            for version in graded
+        ] or [Found(reason=_why_absent(sources, folder.entry))]
         remarks += [
             f"{version.source.name} defines `{place.name}` again below its check of {folder.id} "
             f"({place.cell}, line {place.line}). The answer was graded as it stood at the check."
             for version in graded
-            for place in version.answer.redefined[:MOST_LISTED]
+            for place in version.answer.redefined[:MAX_LISTED]
         ]
         answers[folder.id] = replace(first, rivals=tuple(rivals))
-    for is_doubt, notes in ((True, doubts), (False, remarks)):
-        reasons = [reason for reason, has_answer in sources.unreadable if has_answer == is_doubt]
-        notes += [f"{_listed(list(dict.fromkeys(reasons)), '; ')}."] * bool(reasons)
-    if sources.others and not all(it.code for it in answers.values()):
-        remarks.append(f"Not read, since they are not code: {_listed(sources.others)}.")
+    for has_answer, notes in ((True, doubts), (False, remarks)):
+        files = (file for file in sources.unreadable if bool(file.entries) == has_answer)
+        if reasons := list(dict.fromkeys(file.reason for file in files)):
+            notes.append(f"{_listed(reasons, '; ')}.")
+    if sources.others and not all(found.code for found in answers.values()):
+        remarks.append(
+            f"Not searched for answers, since they are not Python: {_listed(sources.others)}."
+        )
     return Work(student, answers, doubts=tuple(doubts), remarks=tuple(dict.fromkeys(remarks)))
+
+
+def _why_absent(sources: Sources, entry: str) -> str:
+    reasons = [file.reason for file in sources.unreadable if entry in file.entries]
+    return f"{_listed(reasons, '; ')}." if reasons else f"No file defines `{entry}`."
 
 
 def _versions(
@@ -119,7 +141,8 @@ def _versions(
                     _Version(source, extract_answer(program, folder.outline, others, modules))
                 )
             except UsageError as error:
-                sources.unreadable.append((f"{source.name} was not read: {error}", True))
+                reason = f"{source.name} was not read: {error}"
+                sources.unreadable.append(Unreadable(reason, (folder.entry,)))
     return [
         version
         for version in versions
@@ -128,25 +151,26 @@ def _versions(
 
 
 def _current(versions: list[_Version]) -> tuple[list[_Version], list[str]]:
-    """The distinct versions that may be meant, and the names of those that Canvas replaced."""
-    best = min((it.standing for it in versions), default=IMPORTED)
-    versions = [it for it in versions if it.standing == best]
+    """Return the distinct versions that may be meant, and the files that Canvas replaced."""
+    best = min((version.rank for version in versions), default=IMPORTED)
+    versions = [version for version in versions if version.rank == best]
     latest: dict[str, int] = {}
-    for upload in (it.source.upload for it in versions):
+    for upload in (version.source.upload for version in versions):
         latest[upload.series] = max(upload.attachment, latest.get(upload.series, 0))
     distinct, superseded = dict[object, _Version](), []
-    for it in versions:
-        if 0 < it.source.upload.attachment < latest[it.source.upload.series]:
-            superseded.append(it.source.upload.node.name)
+    for version in versions:
+        upload = version.source.upload
+        if 0 < upload.attachment < latest[upload.series]:
+            superseded.append(upload.node.name)
         else:
-            distinct.setdefault(it.digest if best < STUB else None, it)
+            distinct.setdefault(version.digest if best < STUB else None, version)
     return list(distinct.values()), superseded
 
 
 def _is_the_courses(version: _Version, folder: ExerciseFolder) -> bool:
     """Whether it is a lesson's own function of the same name, in a workspace."""
     notebooks = (lesson.notebook for lesson in catalogue.lessons().values())
-    return version.standing != STUB and any(
+    return version.rank != STUB and any(
         version.digest == _digest_in_lesson(notebook, folder)
         for notebook in notebooks
         if notebook.name == version.source.path[-1]

@@ -1,53 +1,85 @@
-"""Shares out a folder or zip of submissions among the students, so that nothing goes unreported."""
+"""Distributes a folder or archive of submissions among the students, so that nothing is lost."""
 
 from __future__ import annotations
 
 import contextlib
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from pathlib import Path
 
-from gpulearn.classroom.archives import Node, in_zip, on_disk
+from gpulearn.classroom.archives import Node, RefusedError, on_disk, open_class_archive
 from gpulearn.classroom.finding import work_in
 from gpulearn.classroom.layouts import Upload, upload_of
-from gpulearn.classroom.matching import Directory, Match
+from gpulearn.classroom.matching import Match
+from gpulearn.classroom.owners import Owners
 from gpulearn.classroom.records import Student, Work
-from gpulearn.classroom.roster import Roster
+from gpulearn.classroom.roster import Enrolment, Roster
 from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import ExerciseFolder
 
-MOST_NAMED = 5
+MAX_NAMED = 5
+MAX_WRAPPERS = 4
+MAX_TEAM = 8  # a larger group may be a section, so one member's file is not credited to it
 _WRAPPER = re.compile(r"submissions|abgaben", re.IGNORECASE)
+_TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".toml", ".secret")
+
+# A student may read these, so they name no file of anyone else's.
+_PERHAPS = "A submission that could not be matched to anyone for certain may be this student's."
+_LOST = "The roster has a time of submission, but the work is not among the submissions."
+_UNKNOWN_GROUP = (
+    "Some submissions seem to be group work, and this student's group is not known. Give the "
+    "groups with --groups."
+)
+_UNSHARED = "Others in the group submitted under their own names, and this student did not."
+_DEFAULT_GROUP = "Moodle gives all students who are in no group this one submission."
 
 
 @dataclass
 class Submission:
-    """One student's uploads. None of them is opened until `read`."""
+    """One student's uploads, which may be their group's. None of them is opened until `read`.
+
+    `enrolment` is None if there is no roster, or if the uploads match nobody on it.
+    """
 
     student: Student
     folders: Sequence[ExerciseFolder]
+    enrolment: Enrolment | None = None
     uploads: list[Upload] = field(default_factory=list)
+    group: str = ""
     doubts: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
-    submitted: datetime | None = None
+    roster_has_times: bool = False
 
     def read(self) -> Work:
+        """Return the answers in the uploads, with what the roster and the platform say of them."""
         work = work_in(self.uploads, self.student, self.folders)
+        entry = self.enrolment or Enrolment(self.student, ())
+        is_from_canvas = any(
+            upload.platform == "canvas" for upload in self.uploads
+        )  # it marks late
+        lacks_time = bool(self.uploads) and not (entry.submitted or is_from_canvas)
+        time_doubt = entry.time_doubt
+        if lacks_time and self.roster_has_times and not time_doubt:
+            time_doubt = "the roster has no time of submission for this work"
+        remarks = [f"In the roster, {entry.time_doubt}."] if entry.time_doubt else []
         return replace(
             work,
             doubts=(*self.doubts, *work.doubts),
-            remarks=(*self.remarks, *work.remarks),
-            submitted=self.submitted,
-            is_marked_late=any(it.is_late for it in self.uploads),
+            remarks=(*self.remarks, *remarks, *work.remarks),
+            submitted=entry.submitted,
+            due=entry.due,
+            time_doubt=time_doubt,
+            is_untimed=lacks_time and not self.roster_has_times,
+            is_marked_late=any(upload.is_late for upload in self.uploads),
+            group=self.group,
+            upload_names=tuple(upload.listed_as for upload in self.uploads),
         )
 
 
 def read_work(path: Path, student: Student, folders: Sequence[ExerciseFolder]) -> Work:
-    """One student's file, folder or zip."""
+    """Return the answers in one student's file, folder or archive."""
     node = on_disk(path, "" if path.is_dir() and not path.is_symlink() else None)
     return work_in([Upload(node)] if path.exists() or path.is_symlink() else [], student, folders)
 
@@ -56,170 +88,239 @@ def read_work(path: Path, student: Student, folders: Sequence[ExerciseFolder]) -
 def take_in(
     path: Path, roster: Roster | None, folders: Sequence[ExerciseFolder]
 ) -> Iterator[Sequence[Submission]]:
-    """A submission for everyone on the roster, and then for everything that matches nobody."""
+    """Yield a submission for everyone on the roster, and then for all that matches nobody."""
     if not path.exists():
         raise UsageError(f"{path} does not exist")
-    directory = Directory(roster.students if roster else ())
+    owners = Owners(roster)
     with contextlib.ExitStack() as stack:
         top = on_disk(path.resolve())
-        nodes = _unwrapped(_inside(top, stack), top, directory, folders, stack)
-        nodes = [it for node in nodes for it in _export_in(node) or [node]]
-        own = roster and roster.sheet.path.resolve()
-        uploads = [upload_of(it) for it in nodes if not (own and it.path == own)]
+        nodes = _unwrapped(_inside(top, stack), top, owners, folders, stack)
+        nodes = [inner for node in nodes for inner in _export_in(node) or [node]]
+        tables = (roster.sheet.path, roster.groups_file) if roster else ()
+        own = {table.resolve() for table in tables if table}
+        uploads = [owners.upload_of(node) for node in nodes if node.path not in own]
         if not uploads:
             raise UsageError(f"{path} holds no submissions.")
-        yield _shared_out(uploads, roster, directory, folders)
+        yield _distributed(uploads, roster, owners, folders)
 
 
 def _inside(node: Node, stack: contextlib.ExitStack) -> list[Node]:
     try:
-        if node.children:
-            nodes = node.children()
-        else:
-            nodes = in_zip(stack.enter_context(zipfile.ZipFile(node.path or "")))
+        nodes = node.children() if node.children else open_class_archive(node, stack)
     except OSError as error:
         raise UsageError(f"cannot read {node.path}: {error.strerror}") from None
-    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+    except RefusedError as error:
         raise UsageError(
-            f"{node.path} is neither a folder nor a whole zip. If it is a download, fetch it "
-            "again. To grade one student's file, put it in a folder."
+            f"{node.path} is neither a folder nor a whole zip, tar or 7z archive that can be read. "
+            f"{error} If it is a download, fetch it again. To grade one student's file, put it in "
+            "a folder."
         ) from None
-    return [it for it in nodes if not it.is_litter]
+    return [inner for inner in nodes if not inner.is_litter]
 
 
 def _unwrapped(
     nodes: list[Node],
     top: Node,
-    directory: Directory,
+    owners: Owners,
     folders: Sequence[ExerciseFolder],
     stack: contextlib.ExitStack,
 ) -> list[Node]:
-    """Looks inside a lone folder or zip, if that holds the class and not one student's work."""
-    own_names = {"exercises", "lessons", *(it.path.name for it in folders)}
-    for _ in range(4):
-        holders = [it for it in nodes if it.children or (it.is_zip and it.path)]
-        others = [it for it in nodes if it not in holders]
-        is_alone = all(it.fault or it.name.lower().endswith((".csv", ".toml")) for it in others)
-        if len(holders) != 1 or not is_alone:
-            break
-        outer = upload_of(holders[0])
-        if outer.platform != "plain" or directory.find(outer.label).student:
+    """Return what a lone folder or archive holds, if that is the class and not one submission."""
+
+    def is_submission(upload: Upload) -> bool:
+        return upload.platform != "plain" or owners.knows(upload.label)
+
+    own_names = {"exercises", "lessons", *(folder.path.name for folder in folders)}
+    for _ in range(MAX_WRAPPERS):
+        holders = [node for node in nodes if node.children or (node.is_archive and node.path)]
+        others = [node for node in nodes if node not in holders]
+        is_alone = all(node.fault or node.name.lower().endswith(_TABLES) for node in others)
+        if len(holders) != 1 or not is_alone or is_submission(outer := upload_of(holders[0])):
             break
         try:
             inner = _inside(holders[0], stack)
         except UsageError:
             break
-        uploads = [upload_of(it) for it in inner]
-        is_class = any(it.platform != "plain" or directory.find(it.label).student for it in uploads)
+        uploads = [upload_of(node) for node in inner]
         is_named_so = _WRAPPER.search(outer.label) or f"{outer.label}.zip" == top.name
         is_zipped_folder = not top.children and len(inner) > 1
-        is_one_students = any(it.label in own_names for it in uploads)
-        if not (is_class or ((is_named_so or is_zipped_folder) and not is_one_students)):
+        is_one_students = any(upload.label in own_names for upload in uploads)
+        looks_like_class = (is_named_so or is_zipped_folder) and not is_one_students
+        if not (looks_like_class or any(map(is_submission, uploads))):
             break
-        nodes = inner + [it for it in others if it.fault]
+        nodes = inner + [node for node in others if node.fault]
     return nodes
 
 
 def _export_in(node: Node) -> list[Node]:
-    """What a folder holds, if that is a platform's export, such as one section's."""
+    """Return what a folder holds, if that is a platform's export, such as one section's."""
     if not node.children or upload_of(node).platform != "plain":
         return []
     try:
-        inner = [it for it in node.children() if not it.is_litter]
+        inner = [child for child in node.children() if not child.is_litter]
     except OSError:
         return []
-    return inner if len({upload_of(it).platform_id for it in inner} - {""}) > 1 else []
+    return inner if len({upload_of(child).platform_id for child in inner} - {""}) > 1 else []
 
 
-def _match(upload: Upload, roster: Roster, directory: Directory, ids: dict[str, Student]) -> Match:
-    if upload.platform == "plain":
-        return directory.find(upload.label)
-    if upload.platform == roster.platform and upload.platform_id in ids:
-        return Match(ids[upload.platform_id])
-    match = directory.find(upload.label)
-    named = (match.student,) if match.student else match.candidates
-    if upload.platform == roster.platform:  # a namesake who left, or another assignment's export
-        return Match(None, named)
-    # On any other roster, the same number may be an id of another kind.
-    numbered = directory.by_id(upload.platform_id)
-    if len(numbered) == 1 and (numbered[0] in named or not directory.by_name(upload.label)):
-        return Match(numbered[0])
-    return Match(None, (*numbered, *named)) if numbered else match
-
-
-def _shared_out(
-    uploads: list[Upload],
+def _distributed(
+    uploads: Sequence[Upload],
     roster: Roster | None,
-    directory: Directory,
+    owners: Owners,
     folders: Sequence[ExerciseFolder],
 ) -> list[Submission]:
-    groups: dict[tuple[str, str], list[Upload]] = {}
-    for it in uploads:
-        groups.setdefault((it.platform, it.platform_id or it.label.casefold()), []).append(it)
-    enrolments = roster.enrolments if roster else ()
-    ids = {it.platform_id: it.student for it in enrolments}
-    matches = {
-        key: _match(group[0], roster, directory, ids) if roster else Match()
-        for key, group in groups.items()
-    }
-    accounts = Counter((key[0], it.student) for key, it in matches.items() if key[0] != "plain")
+    by_sender: dict[tuple[str, str], list[Upload]] = {}
+    for upload in uploads:
+        sender = upload.platform, upload.platform_id or upload.label.casefold()
+        by_sender.setdefault(sender, []).append(upload)
+    batches = list(by_sender.values())
+    if not roster:
+        students = _stray_students(batches, [], owners)
+        return [
+            Submission(student, folders, None, batch)
+            for student, batch in zip(students, batches, strict=True)
+        ]
+
+    matches = owners.matches([batch[0] for batch in batches])
+    _check_anonymity(batches, matches, roster)
     enrolled = {
-        it.student: Submission(
-            it.student, folders, remarks=[it.remark] * bool(it.remark), submitted=it.submitted
+        entry.student: Submission(
+            entry.student,
+            folders,
+            entry,
+            doubts=[entry.doubt] if entry.doubt else [],
+            roster_has_times=roster.has_times,
         )
-        for it in enrolments
+        for entry in roster.enrolments
     }
+    of_groups: dict[str, list[Upload]] = {}
     strays = []
-    for key, group in groups.items():
-        match = matches[key]
-        if match.student and accounts[key[0], match.student] > 1:  # two accounts of one name
-            match = Match(None, (match.student,))
-        if match.student:
-            enrolled[match.student].uploads += group
+    for batch, match in zip(batches, matches, strict=True):
+        if match.group:
+            of_groups.setdefault(match.group, []).extend(batch)
+        elif match.student:
+            submission = enrolled[match.student]
+            submission.uploads += batch
             if match.is_loose:
-                remark = f"{group[0].listed_as} was matched by part of its name."
-                enrolled[match.student].remarks.append(remark)
+                submission.remarks.append(f"{batch[0].listed_as} was matched by part of its name.")
+            if match.may_be_group:
+                submission.remarks.append(f"{batch[0].listed_as} was matched by its id alone.")
         else:
-            strays.append((group, match.candidates))
-    submissions = list(enrolled.values())
-    for student, (group, candidates) in zip(_named(strays, enrolled), strays, strict=True):
-        doubts = [_whose(group[0], candidates)] if roster else []
-        submissions.append(Submission(student, folders, group, doubts))
-        for candidate in (enrolled[it] for it in candidates):
-            if not candidate.uploads and not candidate.doubts:  # so that they get no zero
-                candidate.doubts.append(_PERHAPS)
-    for submission in enrolled.values():
-        if submission.submitted and not submission.uploads and not submission.doubts:
+            strays.append((batch, match.candidates))
+    for group, members in owners.groups.members.items():
+        _share(group, [enrolled[student] for student in members], of_groups.get(group, []))
+
+    _doubt_absences(enrolled, roster, batches, matches)
+    students = _stray_students([batch for batch, _ in strays], roster.students, owners)
+    unmatched = [
+        Submission(student, folders, None, batch, doubts=[_whose(batch[0], candidates)])
+        for student, (batch, candidates) in zip(students, strays, strict=True)
+    ]
+    return [*enrolled.values(), *unmatched]
+
+
+def _check_anonymity(
+    batches: Sequence[list[Upload]], matches: Sequence[Match], roster: Roster
+) -> None:
+    pairs = zip(batches, matches, strict=True)
+    anonymous = [(batch[0], match) for batch, match in pairs if batch[0].is_anonymous]
+    if anonymous and not any(match.student for _, match in anonymous):
+        raise UsageError(
+            f"Canvas is grading this assignment anonymously, so {anonymous[0][0].listed_as} and "
+            f"the like cannot be matched with {roster.sheet.path}. Turn anonymous grading off and "
+            "download the submissions again, add an `anonymous id` column, or leave out --roster."
+        )
+
+
+def _share(group: str, members: Sequence[Submission], uploads: Sequence[Upload]) -> None:
+    """Give a group's work to its members. `uploads` are those that are named after the group."""
+    senders = [member for member in members if member.uploads]
+    if not uploads and len(members) > MAX_TEAM:
+        shared = []
+    else:
+        for member in members:
+            member.group = group
+        is_one_submission = bool(uploads) or len(senders) == 1
+        own = [upload for member in senders for upload in member.uploads]
+        shared = [*uploads, *own] if is_one_submission else []
+    if not shared:
+        for member in members:
+            if senders and not member.uploads:
+                member.doubts.append(_UNSHARED)
+        return
+
+    # In a plain roster, only the member who submitted may have a time.
+    entries = [member.enrolment for member in members if member.enrolment]
+    times = [entry.submitted for entry in entries if entry.submitted]
+    latest = max(times, key=lambda time: time.timestamp(), default=None)
+    time_doubt = next(
+        (entry.time_doubt for entry in entries if not entry.submitted and entry.time_doubt), ""
+    )
+    if len(set(times)) > 1:
+        time_doubt = time_doubt or "the group's members have different times of submission"
+    is_default_group = any(
+        upload.platform == "moodle" and not upload.platform_id for upload in shared
+    )
+    for member, entry in zip(members, entries, strict=True):
+        if not (uploads or member.uploads):
+            member.remarks.append(
+                f"This is the work that {senders[0].student.key} submitted for {group}."
+            )
+        if is_default_group and len(members) > 1:
+            member.doubts.append(_DEFAULT_GROUP)
+        member.uploads = shared
+        member.enrolment = replace(
+            entry, submitted=latest, time_doubt=entry.time_doubt or time_doubt
+        )
+
+
+def _doubt_absences(
+    enrolled: dict[Student, Submission],
+    roster: Roster,
+    batches: Sequence[list[Upload]],
+    matches: Sequence[Match],
+) -> None:
+    """Keep a zero from each student who has no uploads, but may have submitted all the same."""
+    candidates = {student for match in matches for student in match.candidates}
+    pairs = zip(batches, matches, strict=True)
+    from_platform = [match for batch, match in pairs if batch[0].platform != "plain"]
+    unknown = sum(not (match.student or match.group or match.candidates) for match in from_platform)
+    may_be_groups = any(match.may_be_group for match in matches) or 2 * unknown > len(from_platform)
+    for student, submission in enrolled.items():
+        if submission.uploads or submission.doubts:
+            continue
+        if student in candidates:
+            submission.doubts.append(_PERHAPS)
+        elif may_be_groups or student in roster.ungrouped:
+            submission.doubts.append(_UNKNOWN_GROUP)
+        elif submission.enrolment and submission.enrolment.has_submitted:
             submission.doubts.append(_LOST)
-    return submissions
-
-
-# A student may read this, so it names no file of anyone else's.
-_PERHAPS = "A submission that could not be matched to anyone for certain may be this student's."
-_LOST = "The roster has a time of submission, but the work is not among the submissions."
 
 
 def _whose(upload: Upload, candidates: Sequence[Student]) -> str:
     if not candidates:
         return f"{upload.listed_as} matches nobody on the roster."
-    names = " or ".join(it.key for it in candidates[:MOST_NAMED])
+    keys = list(dict.fromkeys(student.key for student in candidates))
+    names = " or ".join(keys[:MAX_NAMED]) + (" or others" if keys[MAX_NAMED:] else "")
     return (
-        f"{upload.listed_as} matches nobody on the roster for certain. It may be from {names}"
-        f"{' or others' * (len(candidates) > MOST_NAMED)}. Rename it with the student's id."
+        f"{upload.listed_as} matches nobody on the roster for certain. It may be from {names}. "
+        "Rename it with the student's id, or the group's name."
     )
 
 
-def _named(
-    strays: Sequence[tuple[list[Upload], object]], enrolled: dict[Student, Submission]
+def _stray_students(
+    batches: Sequence[list[Upload]], enrolled: Sequence[Student], owners: Owners
 ) -> Iterator[Student]:
-    """A student for each group of uploads, called what their files are called."""
-    taken = {it.key.casefold() for it in enrolled}
-    counts = Counter(group[0].label.casefold() for group, _ in strays)
-    for (first, *_), _ in strays:
-        key = first.label
-        if first.platform_id and (counts[key.casefold()] > 1 or key.casefold() in taken):
-            key += f" ({first.platform_id})"
+    """Yield a student for each batch of uploads, named after its files."""
+    taken = {student.key.casefold() for student in enrolled}
+    counts = Counter(batch[0].label.casefold() for batch in batches)
+    for first, *_ in batches:
+        key, number = first.label, first.platform_id
+        if number and (counts[key.casefold()] > 1 or key.casefold() in taken):
+            key += f" ({number})"
         while key.casefold() in taken:
             key += " (unmatched)"
         taken.add(key.casefold())
-        yield Student(key, first.label, (first.platform_id,) * bool(first.platform_id))
+        if owners.directory.by_id(number):  # it must not inherit that student's manual grades
+            number = ""
+        yield Student(key, first.label, (number,) if number else (), number)

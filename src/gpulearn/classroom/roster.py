@@ -1,19 +1,26 @@
-"""Who is in the class: a plain list, Canvas's gradebook or Moodle's grading worksheet."""
+"""Reads who is in the class: from a plain list, Canvas's gradebook or Moodle's worksheet."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from gpulearn.classroom import dates
+from gpulearn.classroom.dates import read_times
+from gpulearn.classroom.matching import Directory, is_garbled
 from gpulearn.classroom.records import Student
 from gpulearn.classroom.sheets import Record, Sheet, as_typed, read_sheet
-from gpulearn.classroom.worksheet import Worksheet, modified_columns, worksheet_of
+from gpulearn.classroom.worksheet import (
+    Worksheet,
+    extension_in,
+    modified_columns,
+    unfinished,
+    worksheet_of,
+)
 from gpulearn.findings import UsageError
 
 Platform = Literal["plain", "canvas", "moodle"]
@@ -21,157 +28,308 @@ Platform = Literal["plain", "canvas", "moodle"]
 _NAMES = ("name", "full name", "student name", "student")
 _FIRST_NAMES = ("first name", "given name", "forename")
 _LAST_NAMES = ("last name", "surname", "family name")
-_NUMBERS = ("id", "student id", "student number", "id number", "sid", "user id", "sis user id")
+_NUMBERS = ("canvas user id", "id", "student id", "student number", "id number", "sid", "user id")
 _LOGINS = ("login", "login id", "sis login id", "username", "netid", "email", "email address")
-_IDS = _NUMBERS + _LOGINS
+_IDS = (*_NUMBERS, "sis user id", *_LOGINS, "anonymous id")
+_GROUPS = ("group name", "team name", "team", "project group", "group", "groups")
+_DUE_DATES = ("extension", "extended until", "due date", "due", "deadline")
+_TIME = re.compile(
+    r"submi(t|ss)|time ?stamp|(turned|handed) in|received|uploaded|completion time|last modified"
+    r"|abgabe|zeitstempel|horodat|marca temporal"
+)
+_NOT_A_TIME = re.compile(r"\b(id|count|number|files?|url|link|status|type|by|due|deadline|grade)\b")
+_BLANKS = ("", "-", "–", "—", "n/a", "na", "none", "no", "no group", "yes", "true", "false")
 _ADDRESS = re.compile(r"[^\s@]+@[^\s@]+")
-_TIMES = ("submitted", "submitted at", "submission time")
 
 
 @dataclass(frozen=True)
 class Enrolment:
-    """A student's row. `platform_id` is the number that the platform puts in their files' names."""
+    """What the roster says of a student. `platform_id` is the number in their files' names.
+
+    `time_doubt` says why `submitted` or `due` is uncertain. The instructor must resolve a `doubt`.
+    """
 
     student: Student
     lines: tuple[int, ...]
     platform_id: str = ""
+    group: str = ""
     submitted: datetime | None = None
-    remark: str = ""
+    due: datetime | None = None
+    time_doubt: str = ""
+    doubt: str = ""
+    has_submitted: bool = False  # there is a time of submission, even if it cannot be read
 
 
 @dataclass(frozen=True)
 class Roster:
+    """The class. `ungrouped` may be in a group, since a row of `groups_file` matches nobody."""
+
     platform: Platform
     sheet: Sheet
     enrolments: tuple[Enrolment, ...]
+    has_times: bool = False
+    groups_file: Path | None = None
+    ungrouped: tuple[Student, ...] = ()
 
     @property
     def students(self) -> tuple[Student, ...]:
-        return tuple(it.student for it in self.enrolments)
+        return tuple(enrolment.student for enrolment in self.enrolments)
 
 
 @dataclass(frozen=True)
 class _Listed:
+    """One row, with its times as they are written."""
+
     row: Record
     name: str
     aliases: tuple[str, ...]
     platform_id: str = ""
+    group: str = ""
+    times: tuple[str, ...] = ()
+    due: str = ""
+    doubt: str = ""
 
 
-def read_roster(path: Path) -> Roster:
+def read_roster(path: Path, *, encoding: str | None = None, groups: Path | None = None) -> Roster:
+    """Return the class that a table lists. `groups` is another table, with each student's group."""
     wanted = "a column for `name`, `student`, `first name` and `last name`, `id` or `email`"
-    sheet = read_sheet(path, _likeness, wanted)
-    platform: Platform = "plain"
-    times = next(iter(_columns(sheet.headers, _TIMES)), None)
+    sheet = read_sheet(path, _likeness, wanted, encoding)
+    platform: Platform
     if worksheet := worksheet_of(sheet):
-        platform, times = "moodle", worksheet.submitted
-        listed = list(_from_moodle(sheet, worksheet))
+        platform, listed = "moodle", list(_from_moodle(sheet, worksheet))
     elif _is_canvas(sheet):
         platform, listed = "canvas", list(_from_canvas(sheet))
     else:
-        listed = list(_from_list(sheet))
+        platform, listed = "plain", _from_plain(sheet)
     if not listed:
         raise UsageError(f"{path} lists no students.")
-    return Roster(platform, sheet, tuple(_enrolments(sheet, platform, listed, times)))
+    _check_encoding(sheet, listed)
+    has_times = any(entry.times for entry in listed)
+    roster = Roster(platform, sheet, tuple(_enrolments(sheet, listed)), has_times)
+    return _with_groups(roster, read_roster(groups, encoding=encoding)) if groups else roster
+
+
+def points_possible(sheet: Sheet) -> Record | None:
+    """Return Canvas's row of maximum points."""
+    return next((row for row in sheet.rows if "points possible" in map(str.lower, row.cells)), None)
 
 
 def _columns(headers: Sequence[str], names: Sequence[str]) -> list[int]:
-    bare = [re.sub(r"\W", "", it) for it in headers]
-    return [bare.index(name) for it in names if (name := it.replace(" ", "")) in bare]
+    bare = [re.sub(r"\W", "", header) for header in headers]
+    wanted = (name.replace(" ", "") for name in names)
+    return [bare.index(name) for name in wanted if name in bare]
+
+
+def _column(headers: Sequence[str], names: Sequence[str]) -> int | None:
+    return next(iter(_columns(headers, names)), None)
 
 
 def _likeness(headers: list[str]) -> int:
     known = _columns(headers, _NAMES + _FIRST_NAMES + _LAST_NAMES + _IDS)
-    return len(known) + 2 * bool(modified_columns(headers) and len(headers) > 5)
-
-
-def points_possible(sheet: Sheet) -> Record | None:
-    """Canvas's row of maxima."""
-    return next((row for row in sheet.rows if "points possible" in map(str.lower, row.cells)), None)
+    return len(known) + (2 if modified_columns(headers) and len(headers) > 5 else 0)
 
 
 def _is_canvas(sheet: Sheet) -> bool:
     headers = set(sheet.headers)
-    has_assignment = any(re.search(r" \(\d+\)$", it) for it in headers)
+    has_assignment = any(re.search(r" \(\d+\)$", header) for header in headers)
     is_gradebook = has_assignment or "sis login id" in headers or points_possible(sheet)
     return bool({"id", "section"} <= headers and is_gradebook)
 
 
-def _from_list(sheet: Sheet, rows: Sequence[Record] | None = None) -> Iterator[_Listed]:
+def _filled(cell: str) -> str:
+    return "" if cell.lower() in _BLANKS else " ".join(as_typed(cell).split())
+
+
+def _people(sheet: Sheet, rows: Sequence[Record]) -> Iterator[_Listed]:
+    """Yield the name and ids in each row."""
     headers = sheet.headers
     halves = _columns(headers, _FIRST_NAMES)[:1] + _columns(headers, _LAST_NAMES)[:1]
     whole = _columns(headers, _NAMES)
     names = halves if len(halves) == 2 or not whole else whole[:1]
     if len(halves) == 1 and whole:  # "Name" beside "Surname", or beside "First name"
         names = sorted(whole[:1] + halves)
-    ids = _columns(headers, _IDS) + [it for it in whole if it not in names]
-    for row in sheet.rows if rows is None else rows:
-        aliases = tuple(dict.fromkeys(_whole(as_typed(row[it])) for it in ids if row[it]))
-        name = " ".join(" ".join(as_typed(row[it]) for it in names).split())
+    ids = _columns(headers, _IDS) + [column for column in whole if column not in names]
+    for row in rows:
+        filled = (as_typed(row[column]) for column in ids if row[column].strip("-–—"))
+        aliases = tuple(dict.fromkeys(map(_whole, filled)))
+        name = " ".join(" ".join(as_typed(row[column]) for column in names).split())
         if not (name or aliases):
             raise UsageError(f"{sheet.path}, line {row.line}: there is neither a name nor an id.")
         if aliases or name.lower().rstrip(":") not in ("total", "average", "mean"):
-            yield _Listed(row, name or aliases[0], aliases)
+            yield _Listed(row, name, aliases)
 
 
 def _whole(text: str) -> str:
-    """An id as it was before a spreadsheet took it for a quantity."""
-    found = re.fullmatch(r"(\d+|[1-9]\d{0,2}(?:[,. ]\d{3})+)(?:[.,]00?)?", text)
-    return re.sub(r"\D", "", found[1]) if found else text
+    """Return an id as it was before a spreadsheet formatted it as a quantity."""
+    match = re.fullmatch(r"(\d+|[1-9]\d{0,2}(?:[,. ]\d{3})+)(?:[.,]00?)?", text)
+    return re.sub(r"\D", "", match[1]) if match else text
+
+
+def _from_plain(sheet: Sheet) -> list[_Listed]:
+    group, times = _column(sheet.headers, _GROUPS), _time_columns(sheet)
+    dues = _columns(sheet.headers, _DUE_DATES)
+    spellings: dict[str, str] = {}
+    listed = []
+    for entry in _people(sheet, sheet.rows):
+        row, name = entry.row, _whole(_filled(entry.row[group]))
+        texts = (" ".join(_filled(row[column]) for column in parts).strip() for parts in times)
+        due = next(filter(None, (_filled(row[column]) for column in dues)), "")
+        name = spellings.setdefault(name.casefold(), name)
+        listed.append(replace(entry, group=name, times=tuple(texts), due=due))
+    return listed
+
+
+def _time_columns(sheet: Sheet) -> list[list[int]]:
+    """Return the columns of each time of submission. A date and its time of day may be apart."""
+    named = [
+        column
+        for column, header in enumerate(sheet.headers)
+        if _TIME.search(header) and not _NOT_A_TIME.search(header)
+    ]
+    for columns in (named, _columns(sheet.headers, ("date time", "date and time", "date", "time"))):
+        filled = [column for column in columns if any(_filled(row[column]) for row in sheet.rows)]
+        clocks = [
+            column
+            for column in filled
+            if all(
+                re.fullmatch(r"[\d:]*\s*([ap]m)?", _filled(row[column]).lower())
+                for row in sheet.rows
+            )
+        ]
+        if dates := [column for column in filled if column not in clocks]:
+            clock = [column for column in clocks if any(":" in row[column] for row in sheet.rows)]
+            return [[column, *clock[:1]] for column in dates]
+    return [[column] for column in named]
 
 
 def _from_canvas(sheet: Sheet) -> Iterator[_Listed]:
-    column = sheet.headers.index("id")
-    login = next(iter(_columns(sheet.headers, ["sis login id"])), None)
-    for it in _from_list(sheet, [row for row in sheet.rows if row[column]]):
-        if not (user := _whole(it.row[column])).isdecimal():
+    column, login = sheet.headers.index("id"), _column(sheet.headers, ["sis login id"])
+    group = _column(sheet.headers, _GROUPS)  # Canvas writes none, but the instructor may add one
+    for entry in _people(sheet, [row for row in sheet.rows if row[column]]):
+        if not (user := _whole(entry.row[column])).isdecimal():
             raise UsageError(
-                f"{sheet.path}, line {it.row.line}: {user!r} is not a Canvas ID. A spreadsheet "
+                f"{sheet.path}, line {entry.row.line}: {user!r} is not a Canvas ID. A spreadsheet "
                 "may have rounded it. Export the gradebook again."
             )
-        is_test = sorted(re.findall(r"\w+", it.name.lower())) == ["student", "test"]
-        if not (is_test and re.fullmatch("[0-9a-f]{32,}|", it.row[login])):
-            yield _Listed(it.row, it.name, it.aliases, user)
+        is_test = sorted(re.findall(r"\w+", entry.name.lower())) == ["student", "test"]
+        if not (is_test and re.fullmatch("[0-9a-f]{32,}|", entry.row[login])):
+            yield replace(entry, platform_id=user, group=_filled(entry.row[group]))
 
 
 def _from_moodle(sheet: Sheet, worksheet: Worksheet) -> Iterator[_Listed]:
     known = set(_columns(sheet.headers, _IDS)) - {worksheet.identifier}
-    for row in (it for it in sheet.rows if any(it.cells[1:])):
+    rows = [row for row in sheet.rows if any(row.cells[1:])]
+    statuses = [row[worksheet.status] for row in rows]
+    has_time = [worksheet.submitted is None or _filled(row[worksheet.submitted]) for row in rows]
+    drafts = unfinished([status for status, time in zip(statuses, has_time, strict=True) if time])
+    for row, status in zip(rows, statuses, strict=True):
         identifier = row[worksheet.identifier]
         participant = re.sub(r"\D", "", identifier)
-        ids = [it for n, it in enumerate(row.cells) if n in known or _ADDRESS.fullmatch(it[:200])]
-        name = " ".join(as_typed(row[worksheet.name]).split()) or identifier
-        yield _Listed(row, name, (participant, identifier, *filter(None, ids)), participant)
+        ids = [
+            cell
+            for column, cell in enumerate(row.cells)
+            if cell and (column in known or _ADDRESS.fullmatch(cell[:200]))
+        ]
+        yield _Listed(
+            row,
+            " ".join(as_typed(row[worksheet.name]).split()) or identifier,
+            (participant, identifier, *ids),
+            participant,
+            as_typed(row[worksheet.group]),
+            () if worksheet.submitted is None else (_filled(row[worksheet.submitted]),),
+            extension_in(status) or _filled(row[worksheet.due]),  # as Moodle ranks them
+            f"Moodle's status is {drafts[status]!r}, so this may not be the final work."
+            if status in drafts
+            else "",
+        )
 
 
-def _enrolments(
-    sheet: Sheet, platform: Platform, listed: list[_Listed], column: int | None
-) -> Iterator[Enrolment]:
-    """`column` has the times of submission."""
-    people: dict[object, list[_Listed]] = {}
-    for it in listed:  # someone in two sections may be listed twice
-        same = people.setdefault(it.aliases[0].casefold() if it.aliases else it.row.line, [])
-        if same and same[0].name != it.name:
+def _check_encoding(sheet: Sheet, listed: Sequence[_Listed]) -> None:
+    for entry in listed if sheet.is_encoding_assumed else ():
+        if is_garbled(entry.name):
             raise UsageError(
-                f"{sheet.path}: lines {same[0].row.line} and {it.row.line} give two students "
-                f"the same id, {it.aliases[0]!r}."
+                f"{sheet.path}, line {entry.row.line}: the file is not UTF-8, and in Windows-1252 "
+                f"this name reads {entry.name!r}. Save the file as CSV in UTF-8, or name its "
+                "encoding: for example --encoding windows-1250, or windows-1252 if that is right."
             )
-        same.append(it)
-    order = dates.order_of(it.row[column] for it in listed)
-    namesakes, seen = Counter(same[0].name.casefold() for same in people.values()), Counter[str]()
-    for same in people.values():
-        first, key = same[0], same[0].name
-        seen[key.casefold()] += 1
-        if namesakes[key.casefold()] > 1:
-            key += f" ({first.aliases[0] if first.aliases else seen[key.casefold()]})"
-        text, remark = first.row[column], ""
-        submitted = dates.moment(text, order)
-        if submitted is None and text.lower() not in ("", "-", "n/a", "yes", "no"):
-            if platform != "moodle":
-                raise UsageError(
-                    f"{sheet.path}, line {first.row.line}: {text!r} is not a date and time that "
-                    "can be read for certain. Write it like 2026-10-05 14:30."
-                )
-            remark = f"The time of submission, {text!r}, could not be read for certain."
-        student, lines = Student(key, first.name, first.aliases), tuple(it.row.line for it in same)
-        yield Enrolment(student, lines, first.platform_id, submitted, remark)
+
+
+def _enrolments(sheet: Sheet, listed: Sequence[_Listed]) -> Iterator[Enrolment]:
+    people: dict[object, list[_Listed]] = {}
+    for entry in listed:  # a student in two sections, or who submitted twice, has two rows
+        rows = people.setdefault(
+            entry.aliases[0].casefold() if entry.aliases else entry.row.line, []
+        )
+        for other in rows:
+            where = f"{sheet.path}: lines {other.row.line} and {entry.row.line}"
+            if entry.name and other.name and entry.name != other.name:
+                raise UsageError(f"{where} give two students the same id, {entry.aliases[0]!r}.")
+            if entry.group and other.group and entry.group != other.group:
+                raise UsageError(f"{where} put one student in two groups.")
+        rows.append(entry)
+    times = read_times(text for entry in listed for text in (*entry.times, entry.due))
+    names = [max(entry.name for entry in rows) or rows[0].aliases[0] for rows in people.values()]
+    namesakes, seen = Counter(map(str.casefold, names)), Counter[str]()
+    for name, rows in zip(names, people.values(), strict=True):
+        first, key = rows[0], name
+        stable_id = first.platform_id or (first.aliases[0] if first.aliases else "")
+        seen[name.casefold()] += 1
+        if namesakes[name.casefold()] > 1:
+            key += f" ({stable_id or seen[name.casefold()]})"
+        yield Enrolment(
+            Student(key, name, first.aliases, stable_id),
+            tuple(entry.row.line for entry in rows),
+            first.platform_id,
+            max(entry.group for entry in rows),
+            *_timing(rows, times),
+            first.doubt,
+            any(re.search(r"\d", text) for entry in rows for text in entry.times),
+        )
+
+
+def _timing(
+    rows: Sequence[_Listed], times: Mapping[str, datetime]
+) -> tuple[datetime | None, datetime | None, str]:
+    """Return a student's latest time of submission, their own due date, and any doubt of them."""
+    texts = {text for entry in rows for text in entry.times if text}
+    due = next((entry.due for entry in rows if entry.due), "")
+    if unread := sorted(texts - times.keys()):
+        return None, times.get(due), f"the time of submission, {unread[0]!r}, is not certain"
+    doubt = ""
+    if due and due not in times:
+        doubt = f"the extension or due date, {due!r}, is not certain"
+    elif len(submitted := {times[text] for text in texts}) > 1:
+        doubt = f"the roster has {len(submitted)} times of submission"
+    latest = max((times[text] for text in texts), key=datetime.timestamp, default=None)
+    return latest, times.get(due), doubt
+
+
+def _with_groups(roster: Roster, listing: Roster) -> Roster:
+    """Return the roster, with the groups that `listing` gives its students."""
+    path, directory = listing.sheet.path, Directory(roster.students)
+    if not any(enrolment.group for enrolment in listing.enrolments):
+        raise UsageError(f"{path} names no groups. It needs a column `group` or `group_name`.")
+    groups: dict[Student, str] = {}
+    has_strangers = False
+    for entry in listing.enrolments:
+        where = f"{path}, line {entry.lines[0]}"
+        students = directory.same_as(entry.student)
+        if len(students) > 1:
+            keys = " or ".join(student.key for student in students)
+            raise UsageError(f"{where} may mean {keys}. Give the student's id.")
+        if students and groups.setdefault(students[0], entry.group) != entry.group:
+            raise UsageError(f"{where} puts {students[0].key} in a second group.")
+        has_strangers |= bool(entry.group and not students)
+    if not groups:
+        raise UsageError(f"{path} lists nobody who is in {roster.sheet.path}.")
+    return replace(
+        roster,
+        enrolments=tuple(
+            replace(enrolment, group=groups.get(enrolment.student, ""))
+            for enrolment in roster.enrolments
+        ),
+        groups_file=path,
+        ungrouped=tuple(
+            student for student in roster.students if has_strangers and student not in groups
+        ),
+    )

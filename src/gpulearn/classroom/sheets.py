@@ -1,39 +1,43 @@
-"""Tables as spreadsheets save them: reading one, changing a few cells of it, and writing one."""
+"""Reads tables from CSV files and workbooks, and writes CSV that is safe in a spreadsheet."""
 
 from __future__ import annotations
 
 import codecs
+import contextlib
 import csv
+import functools
 import io
+import math
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpulearn.findings import UsageError
-from gpulearn.storage import read_bytes
+from gpulearn.storage import ANY_BYTES, ENCODINGS, decode, read_bytes
 
 MAX_BYTES = 16 << 20
-MOST_TITLE_ROWS = 50
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
+MAX_TITLE_ROWS = 50
+DELIMITERS = ",;\t|"
+_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# Between them, these locales have the usual decimal marks and thousands separators.
+_NUMBER_LOCALES = {"en": ".", "de_CH": ".", "de": ",", "fr": ","}
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@＝＋－＠]|[\t\r])")
-_NUMBER = re.compile(r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d{1,2})?", re.ASCII)
-_GROUPED = re.compile(r"[+-]?\d{1,3}([., '’])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
 class Record:
-    """A row: the line on which it starts, its text as saved, and its cells."""
+    """A row and the line on which it starts. `original` has its cells as they were saved."""
 
     line: int
-    raw: str
-    cells: tuple[str, ...]
+    original: tuple[str, ...]
+
+    @functools.cached_property
+    def cells(self) -> tuple[str, ...]:
+        """The cells, without padding, invisible characters or Excel's `="..."`."""
+        return tuple(map(_tidy, self.original))
 
     def __getitem__(self, column: int | None) -> str:
         return self.cells[column] if column is not None and column < len(self.cells) else ""
@@ -41,41 +45,47 @@ class Record:
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table. `is_encoding_assumed` if it is not Unicode, and nobody named its encoding."""
+
     path: Path
-    encoding: str  # a byte-order mark is kept apart, in `mark`
-    mark: bytes
-    delimiter: str
     records: tuple[Record, ...]
     header: Record
+    delimiter: str = ","
+    is_encoding_assumed: bool = False
 
-    @property
+    @functools.cached_property
     def headers(self) -> list[str]:
+        """The header's cells, as `heading` spells them."""
         return [heading(cell) for cell in self.header.cells]
 
-    @property
+    @functools.cached_property
     def rows(self) -> list[Record]:
-        """Those below the header, but for empty ones and repeats of the header."""
-        below = (it for it in self.records if it.line > self.header.line)
-        return [it for it in below if any(it.cells) and it.cells != self.header.cells]
+        """The records below the header, except for empty ones and repeats of the header."""
+        below = (record for record in self.records if record.line > self.header.line)
+        return [row for row in below if any(row.cells) and row.cells != self.header.cells]
 
-    def with_cells(self, column: int, values: Mapping[int, str]) -> bytes:
-        """The file as it was saved, byte for byte, but for one cell on each of these lines."""
-        text = "".join(
-            self._changed(it.raw, column, values[it.line]) if it.line in values else it.raw
-            for it in self.records
+    @functools.cached_property
+    def decimal_mark(self) -> str:
+        """The decimal mark of the table's own numbers, or else the one that suits its delimiter."""
+        matches = (
+            re.fullmatch(r"\d+([.,])\d\d?", cell) for row in self.rows for cell in row.cells[2:]
         )
-        return self.mark + text.encode(self.encoding)
+        return next((match[1] for match in matches if match), "," if self.delimiter == ";" else ".")
 
-    def _changed(self, raw: str, column: int, value: str) -> str:
-        body, gap = raw.rstrip("\r\n"), re.escape(self.delimiter)
-        fields = re.findall(rf'{gap}((?: *"(?:[^"]|"")*")?[^{gap}]*)', self.delimiter + body)
-        fields += [""] * (column + 1 - len(fields))
-        is_quoted = self.delimiter in value or fields[column].startswith('"')
-        fields[column] = f'"{value}"' if is_quoted else value
-        return self.delimiter.join(fields) + raw[len(body) :]
+    def with_cells(self, column: int, values: dict[int, str]) -> bytes:
+        """Return the table as CSV in UTF-8, with one cell changed on each of these lines."""
+        writer = csv.writer(output := io.StringIO(), delimiter=self.delimiter)
+        for record in self.records:
+            cells = list(record.original)
+            if record.line in values:
+                cells += [""] * (column + 1 - len(cells))
+                cells[column] = values[record.line]
+            writer.writerow(cells)
+        return output.getvalue().encode()
 
 
 def heading(cell: str) -> str:
+    """Return a header in lower case, with single spaces between its words."""
     return " ".join(cell.lower().replace("_", " ").split())
 
 
@@ -84,62 +94,102 @@ def _tidy(cell: str) -> str:
     return unicodedata.normalize("NFC", cell.replace("\xa0", " ").replace("\r\n", "\n"))
 
 
-def _text(path: Path) -> tuple[str, str, bytes]:
-    data = read_bytes(path, MAX_BYTES)
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        if path.suffix.lower() == ".zip":
-            raise UsageError(f"{path} is a zip, where a CSV file is needed.")
-        raise UsageError(f"{path} is a workbook. Save it as CSV, and give that file.")
-    mark = next((it for it in _MARKS if data.startswith(it)), b"")
-    for encoding in [_MARKS[mark]] if mark else ["utf-8", "cp1252"]:
-        try:
-            text = data[len(mark) :].decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text, encoding, mark
-    raise UsageError(f"{path} is not text in a known encoding. Save it as CSV in UTF-8.")
+def read_sheet(
+    path: Path, likeness: Callable[[list[str]], int], wanted: str, encoding: str | None = None
+) -> Sheet:
+    """Return the table in a CSV file or workbook.
 
-
-def _records(text: str, delimiter: str) -> tuple[Record, ...]:
-    lines = io.StringIO(text, newline="").readlines()
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    records, start = [], 0
-    for cells in reader:
-        raw = "".join(lines[start : reader.line_num])
-        records.append(Record(start + 1, raw, tuple(map(_tidy, cells))))
-        start = reader.line_num
-    return tuple(records)
-
-
-def read_sheet(path: Path, likeness: Callable[[list[str]], int], wanted: str) -> Sheet:
-    """`likeness` says how much a row of lower-case cells looks like the header; 0 is not at all."""
-    text, encoding, mark = _text(path)
-    readings = []
-    for delimiter in ",;\t|":
-        try:
-            records = _records(text, delimiter)
-        except csv.Error:
-            continue
-        top = [it for it in records if any(it.cells)][:MOST_TITLE_ROWS]
-        scores = [likeness([heading(cell) for cell in it.cells]) for it in top]
+    `likeness` scores a row of headings as the header, where 0 rules it out. The best header decides
+    the delimiter, or the workbook's sheet. `wanted` describes the header in an error.
+    """
+    data, text, is_assumed = read_bytes(path, MAX_BYTES), "", False
+    if data.startswith(_WORKBOOK_SIGNATURES):
+        readings = [(records, ",") for records in _workbook_records(path, data)]
+    else:
+        text, is_assumed = _text(path, data, encoding)
+        readings = list(_csv_records(text))
+    candidates = []
+    for records, delimiter in readings:
+        top = [record for record in records if any(record.cells)][:MAX_TITLE_ROWS]
+        scores = [likeness([heading(cell) for cell in record.cells]) for record in top]
         if any(scores):
-            header = top[scores.index(max(scores))]
-            sheet = Sheet(path, encoding, mark, delimiter, records, header)
-            spilt = sum(any(row.cells[len(header.cells) :]) for row in sheet.rows)
-            readings.append(((max(scores), len(header.cells), -spilt), sheet))
-    if not readings:
+            sheet = Sheet(path, records, top[scores.index(max(scores))], delimiter)
+            candidates.append(((max(scores), len(sheet.headers), -len(_too_long(sheet))), sheet))
+    if not candidates:
         raise UsageError(f"{path} has no header row with {wanted}.")
-    sheet = max(readings, key=lambda it: it[0])[1]
-    for row in sheet.rows:
-        if any(row.cells[len(sheet.header.cells) :]):
-            raise UsageError(
-                f"{path}, line {row.line}: there are more cells than headers. "
-                f"Put quotes around a cell that holds {sheet.delimiter!r}."
-            )
-        if row.raw.count('"') % 2 and "\n" in row.raw.rstrip().replace("\r", "\n"):
-            raise UsageError(f"{path}, line {row.line}: a quote is never closed.")
-    return sheet
+    sheet = max(candidates, key=lambda candidate: candidate[0])[1]
+    if text:
+        _check_quoting(sheet, text)
+    return replace(sheet, is_encoding_assumed=is_assumed)
+
+
+def _text(path: Path, data: bytes, encoding: str | None) -> tuple[str, bool]:
+    """Return the file's text, and whether its encoding was only assumed."""
+    try:
+        codec = codecs.lookup(encoding).name if encoding else ENCODINGS[-1]
+    except LookupError:
+        raise UsageError(f"{encoding!r} is not an encoding. One example is windows-1250.") from None
+    text, used = decode(data, ["utf-8", codec])
+    if used == ANY_BYTES or "\0" in text:
+        raise UsageError(
+            f"{path} is not text in UTF-8, UTF-16 or {encoding or 'Windows-1252'}. Save it as CSV "
+            "in UTF-8, or name its encoding with --encoding."
+        )
+    return text, used == codec and not encoding
+
+
+def _csv_records(text: str) -> Iterator[tuple[tuple[Record, ...], str]]:
+    """Yield the records that each delimiter gives. `csv.Sniffer` is misled by title rows."""
+    for delimiter in DELIMITERS:
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
+        )
+        records, start = [], 1
+        with contextlib.suppress(csv.Error):
+            for cells in reader:
+                records.append(Record(start, tuple(cells)))
+                start = reader.line_num + 1
+            yield tuple(records), delimiter
+
+
+def _workbook_records(path: Path, data: bytes) -> Iterator[tuple[Record, ...]]:
+    """Yield the records of each visible sheet."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        for about in workbook.sheets_metadata:
+            if about.visible == SheetVisibleEnum.Visible:
+                rows = workbook.get_sheet_by_name(about.name).to_python(skip_empty_area=False)
+                yield tuple(
+                    Record(line, tuple(map(_cell_text, row))) for line, row in enumerate(rows, 1)
+                )
+    except CalamineError:
+        raise UsageError(
+            f"{path} is a zip, or a damaged or encrypted workbook. Save the table as CSV, and give "
+            "that file."
+        ) from None
+
+
+def _cell_text(value: object) -> str:
+    return figure(value, 9) if isinstance(value, float) else str(value)
+
+
+def _too_long(sheet: Sheet) -> list[Record]:
+    return [row for row in sheet.rows if any(row.cells[len(sheet.headers) :])]
+
+
+def _check_quoting(sheet: Sheet, text: str) -> None:
+    if rows := _too_long(sheet):
+        raise UsageError(
+            f"{sheet.path}, line {rows[0].line}: there are more cells than headers. "
+            f"Put quotes around a cell that holds {sheet.delimiter!r}."
+        )
+    lines = io.StringIO(text.rstrip(), newline="").readlines()
+    ends = [record.line - 1 for record in sheet.records[1:]] + [len(lines)]
+    for record, end in zip(sheet.records, ends, strict=True):
+        if end > record.line and "".join(lines[record.line - 1 : end]).count('"') % 2:
+            raise UsageError(f"{sheet.path}, line {record.line}: a quote is never closed.")
 
 
 def read_table(path: Path, *, needs: Sequence[str]) -> list[dict[str, str]]:
@@ -160,7 +210,7 @@ def read_table(path: Path, *, needs: Sequence[str]) -> list[dict[str, str]]:
 
 
 def as_typed(cell: str) -> str:
-    """Without the apostrophe that kept it from being a formula."""
+    """Return a cell without the apostrophe that kept it from being a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
@@ -174,21 +224,36 @@ def _written(value: object) -> str:
 
 
 def table_text(rows: Sequence[Sequence[object]]) -> str:
-    """CSV in which no text is a formula, whichever delimiter the spreadsheet expects."""
-
-    def quoted(text: str) -> str:
-        return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text
-
-    return "".join(",".join(quoted(_written(it)) for it in row) + "\n" for row in rows)
+    """Return CSV in which no text is a formula, whichever delimiter the spreadsheet expects."""
+    output = io.StringIO()
+    for row in rows:
+        cells = [_written(value) for value in row]
+        could_split = any(re.search("[;\t\r]", cell) for cell in cells)
+        quoting = csv.QUOTE_ALL if could_split else csv.QUOTE_MINIMAL
+        csv.writer(output, lineterminator="\n", quoting=quoting).writerow(cells)
+    return output.getvalue()
 
 
 def figure(value: float, places: int = 2) -> str:
+    """Return a number with at most `places` decimals, and no trailing zeros."""
     return f"{round(value, places) + 0.0:.{places}f}".rstrip("0").rstrip(".")
 
 
-def number(text: str) -> float | None:
-    """None if it is no number. A lone comma or point is the decimal mark."""
+def number(text: str, decimal_mark: str = "") -> float | None:
+    """Return the number that a cell holds, or None if it holds none or is ambiguous.
+
+    `7.125` is ambiguous unless it has the table's `decimal_mark`. `1,000` always is.
+    """
+    from babel.numbers import NumberFormatError, parse_decimal
+
     text = unicodedata.normalize("NFKC", text).strip().replace("−", "-")
-    if grouped := _GROUPED.fullmatch(text):
-        text = text.replace(grouped[1], "")
-    return float(text.replace(",", ".")) if len(text) < 40 and _NUMBER.fullmatch(text) else None
+    if len(text) > 40 or "_" in text:
+        return None
+    readings = {}
+    for locale, mark in _NUMBER_LOCALES.items():
+        with contextlib.suppress(NumberFormatError, ArithmeticError, ValueError):
+            readings[mark] = float(parse_decimal(text, locale, strict=True))
+    values = set(readings.values())
+    if len(values) > 1 and decimal_mark and decimal_mark in text and not text.endswith(",000"):
+        values = {readings[decimal_mark]}
+    return values.pop() if len(values) == 1 and all(map(math.isfinite, values)) else None

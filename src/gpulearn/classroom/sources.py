@@ -1,4 +1,4 @@
-"""The notebooks and Python files among a student's uploads, whatever they are called."""
+"""Reads the notebooks and Python files among a student's uploads, whatever they are called."""
 
 from __future__ import annotations
 
@@ -12,25 +12,27 @@ from pathlib import PurePosixPath
 
 from gpulearn.classroom.archives import Parts, RefusedError, Walk
 from gpulearn.classroom.layouts import Upload
+from gpulearn.classroom.records import Document
 from gpulearn.findings import UsageError
-from gpulearn.storage import decode_source
+from gpulearn.storage import decode, decode_source
 from gpulearn.submission.files import MAX_CODE_BYTES, MAX_NOTEBOOK_BYTES, Cell, notebook_cells
 from gpulearn.submission.modules import FindModule, Module, written_files
 from gpulearn.submission.slicing import Program
 
 MAX_ALL_CODE = 8 << 20
 MAX_JSON_VALUES = 2_000_000
-MOST_PARSED = {"tokens": 200_000, "statements": 5_000, "files": 100}
+MAX_PARSED = {"tokens": 200_000, "statements": 5_000, "files": 100}
 # A verdict is kept under its code's file names, so these say nothing of the student.
 SCRIPT, NOTEBOOK = "answer.py", "notebook"
 
 _RENAMED = re.compile(r"[^.]*|.*\.(txt|json)|.*\.(py|ipynb)\W(?!.*(pdf|html?)$).*", re.DOTALL)
+_OTHER_ARCHIVES = (".rar", ".zst", ".zipx")
 _UNITS = {"tokens": re.compile(r"\w+|\S"), "statements": re.compile(r"^[^\s#]|;", re.MULTILINE)}
 
 
 @dataclass
 class Source:
-    """`is_renamed` if only its content says that it is code."""
+    """A notebook or Python file. `is_renamed` if only its content says that it is code."""
 
     upload: Upload
     path: Parts
@@ -39,21 +41,25 @@ class Source:
 
     @property
     def name(self) -> str:
-        return "/".join(filter(None, self.path))
+        return _shown(self.path)
 
     @property
     def is_last_resort(self) -> bool:
         return self.is_renamed or "-checkpoint." in self.path[-1]
 
     def mentions(self, name: str) -> bool:
+        """Whether the name occurs anywhere in its text."""
         return any(name in text for _, text in self.cells)
 
     @functools.cached_property
     def extent(self) -> Counter[str]:
-        """What parsing it would cost, known without doing so."""
+        """An estimate of what parsing it would cost."""
         texts = [text for _, text in self.cells]
         return Counter(
-            {unit: sum(len(it.findall(text)) for text in texts) for unit, it in _UNITS.items()}
+            {
+                unit: sum(len(pattern.findall(text)) for text in texts)
+                for unit, pattern in _UNITS.items()
+            }
         )
 
     @functools.cached_property
@@ -61,23 +67,35 @@ class Source:
         return Program(self.cells)
 
 
+@dataclass(frozen=True)
+class Unreadable:
+    """Why a file was not read, and the entries that it may define."""
+
+    reason: str
+    entries: tuple[str, ...] = ()
+    is_our_limit: bool = False  # the file may be sound
+
+
 @dataclass
 class Sources:
-    """`unreadable` has a reason for each file, and whether the file seems to hold an answer."""
+    """One student's files. `others` names those that are not Python."""
 
     readable: list[Source] = field(default_factory=list)
-    unreadable: list[tuple[str, bool]] = field(default_factory=list)
+    unreadable: list[Unreadable] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
+    documents: list[Document] = field(default_factory=list)
     _parsed: set[int] = field(default_factory=set)
     _spent: Counter[str] = field(default_factory=Counter)
 
     def program(self, source: Source) -> Program:
-        """Only a file that may matter is parsed, and all of a student's share one limit."""
+        """Return the parsed file. All of a student's files share one limit on parsing."""
         if id(source) not in self._parsed:
             spent = self._spent + source.extent + Counter(files=1)
-            for unit, limit in MOST_PARSED.items():
+            for unit, limit in MAX_PARSED.items():
                 if spent[unit] > limit:
-                    raise UsageError(f"it takes the code past the limit of {limit:,} {unit}")
+                    raise UsageError(
+                        f"it is too long: it takes the code past the limit of {limit:,} {unit}"
+                    )
             self._spent = spent
             self._parsed.add(id(source))
         return source.program
@@ -104,54 +122,72 @@ class Sources:
 
 
 def sources_in(uploads: Sequence[Upload], entries: Sequence[str]) -> Sources:
-    """Raises RefusedError for an archive or a size that rules out the whole submission."""
+    """Return what the uploads hold. An archive or a size that rules them out is a RefusedError."""
     walk, sources, size = Walk(), Sources(), 0
-    files = [(it, *file) for it in uploads for file in walk.files(it.node)]
+    files = [(upload, *file) for upload in uploads for file in walk.files(upload.node)]
     for upload, path, node in files:
-        name, suffix = "/".join(filter(None, path)), PurePosixPath(node.name.lower()).suffix
-        is_named_so = suffix in (".py", ".ipynb")
         if _is_reset_copy(path):
             continue
+        name, suffix = _shown(path), PurePosixPath(node.name.lower()).suffix
+        is_named_so = suffix in (".py", ".ipynb")
+        may_be_code = is_named_so or bool(_RENAMED.fullmatch(node.name.lower()[-200:]))
         if not node.open:
-            sources.unreadable.append((f"{name} is a link or a device, so it is not read", False))
-        elif is_named_so or _RENAMED.fullmatch(node.name.lower()[-200:]):
-            data = walk.read(node, MAX_NOTEBOOK_BYTES)
-            try:
-                found = list(_sources(upload, path, name, data, is_named_so=is_named_so))
-            except UsageError as error:
-                if is_named_so:
-                    has_answer = any(it.encode() in data for it in entries)
-                    sources.unreadable.append((str(error), has_answer))
-                    continue
-                found = []
-            if found and (is_named_so or any(map(found[0].mentions, entries))):
-                sources.readable += found
-                size += sum(len(text) + 50 for _, text in found[0].cells)
-            else:
-                sources.others.append(name)
-            if size > MAX_ALL_CODE:
-                raise RefusedError(
-                    f"It has more than the limit of {MAX_ALL_CODE >> 20} MiB of code."
-                )
+            sources.unreadable.append(
+                Unreadable(f"{name} is a link or a device, so it is not read")
+            )
+            continue
+        if suffix in _OTHER_ARCHIVES:
+            reason = f"{name} is an archive that gpulearn cannot open. Unpack it, and grade again"
+            sources.unreadable.append(Unreadable(reason, tuple(entries), is_our_limit=True))
+            continue
+        if not (may_be_code or suffix == ".md"):
+            sources.others.append(name)
+            continue
+
+        data, found = walk.read(node, MAX_NOTEBOOK_BYTES), list[Source]()
+        try:
+            text = _text(data, name)
+            if is_named_so or suffix in (".md", ".txt"):
+                sources.documents.append(Document(name, text))
+            if may_be_code:
+                found = list(_sources(upload, path, text, is_named_so=is_named_so))
+        except UsageError as error:
+            if is_named_so:
+                content = decode(data)[0]
+                mentioned = tuple(entry for entry in entries if entry in content)
+                sources.unreadable.append(Unreadable(str(error), mentioned))
+                continue
+        if found and (is_named_so or any(map(found[0].mentions, entries))):
+            sources.readable += found
+            size += sum(len(text) + 50 for _, text in found[0].cells)
         else:
             sources.others.append(name)
+        if size > MAX_ALL_CODE:
+            raise RefusedError(f"It has more than the limit of {MAX_ALL_CODE >> 20} MiB of code.")
     return sources
 
 
+def _shown(path: Parts) -> str:
+    return "/".join(filter(None, path))
+
+
 def _is_reset_copy(path: Parts) -> bool:
-    """`gpulearn reset` keeps what it replaces in a workspace's backups."""
+    """Whether it is in the backups that `gpulearn reset` keeps in a workspace."""
     pairs = itertools.pairwise(path)
-    return any(it in (("backups", "exercises"), ("backups", "lessons")) for it in pairs)
+    return any(pair in (("backups", "exercises"), ("backups", "lessons")) for pair in pairs)
 
 
-def _sources(
-    upload: Upload, path: Parts, name: str, data: bytes, *, is_named_so: bool
-) -> Iterator[Source]:
-    """The file, and then the files that its cells write."""
+def _text(data: bytes, name: str) -> str:
     if len(data) > MAX_NOTEBOOK_BYTES:
         raise UsageError(f"{name} is larger than the limit of {MAX_NOTEBOOK_BYTES >> 20} MiB")
     if not (text := decode_source(data, name)).strip():
         raise UsageError(f"{name} is empty")
+    return text
+
+
+def _sources(upload: Upload, path: Parts, text: str, *, is_named_so: bool) -> Iterator[Source]:
+    """Yield the file, and then the Python files that its cells write."""
+    name = _shown(path)
     if re.match(r"\s*<(!doctype|html)", text, re.IGNORECASE):
         raise UsageError(f"{name} is a web page, and not the file that the page showed")
     if not re.match(r'\s*\{\s*"', text):

@@ -1,0 +1,133 @@
+"""Computes how late a submission is, and what that costs. What cannot be known is left open."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, TypeVar
+
+from gpulearn.classroom.assignment import Assignment
+from gpulearn.classroom.deadlines import MOST_DAYS, Deadline, Policy, spoken
+from gpulearn.classroom.records import Lateness, Student, Work
+from gpulearn.findings import UsageError
+from gpulearn.text import plural
+
+if TYPE_CHECKING:
+    from gpulearn.classroom.intake import Submission
+
+Value = TypeVar("Value")
+_UNTIMED = (
+    "[late] needs a time of submission, and there is none: give the roster a `submitted` column, "
+    "or list all late students in [days_late]"
+)
+
+
+def check_names(assignment: Assignment, submissions: Sequence[Submission]) -> list[str]:
+    """Return a warning for each name in [extensions] and [days_late] that matches nobody.
+
+    A name that matches two students, or a student and someone else's group, is refused.
+    """
+    if not (deadline := assignment.deadline):
+        return []
+    enrolled = [entry for entry in submissions if entry.enrolment] or submissions
+    warnings = []
+    for table, names in (("extensions", deadline.extensions), ("days_late", deadline.days_late)):
+        for name in names:
+            key = _name_key(name)
+            students = [entry for entry in enrolled if key in _names(entry.student)]
+            groups = {entry.group for entry in enrolled if key == _name_key(entry.group)}
+            meant = [entry.student.key for entry in students if entry.group not in groups]
+            if len(meant := meant + sorted(groups)) > 1:
+                raise UsageError(
+                    f"{name!r}, in [{table}], matches {' and '.join(meant)}. Name the student by "
+                    "an id, login or address that is only theirs."
+                )
+            if not meant and not any(key in _names(entry.student) for entry in submissions):
+                warnings.append(f"{name}, in [{table}], matches no student or group.")
+    return warnings
+
+
+def lateness(assignment: Assignment, work: Work) -> Lateness:
+    """Return the days by which the work is late, and the factor for its score."""
+    if not (deadline := assignment.deadline):
+        return Lateness(0, 1, "marked late: no penalty") if work.is_marked_late else Lateness()
+    policy = deadline.policy
+    stated = _entries(deadline.days_late, work) if work.days_late is None else [work.days_late]
+    if stated:
+        return _late_by(min(stated), policy, "as the instructor counts")
+    extensions = _entries(deadline.extensions, work)
+    if work.submitted is None:
+        return _without_time(deadline, work, is_extended=bool(extensions or work.due))
+
+    def in_zone(time: datetime) -> datetime:
+        zone = deadline.due.tzinfo
+        return time.astimezone(zone) if time.tzinfo else time.replace(tzinfo=zone)
+
+    submitted, own = in_zone(work.submitted), in_zone(work.due) if work.due else deadline.due
+    due = max([deadline.due, own, *extensions], key=datetime.timestamp)
+    days = _days_after(due, submitted, policy.grace_minutes)
+    if work.time_doubt and policy.factor(days) < 1:
+        return _unknown(work.time_doubt)
+    by_own_date = _days_after(own, submitted, policy.grace_minutes)
+    if not extensions and policy.factor(by_own_date) < policy.factor(days):
+        return _unknown(f"the roster's due date, {spoken(own)}, is before the assignment's")
+    return _late_by(days, policy, f"due {spoken(due)}, submitted {spoken(submitted)}")
+
+
+def _name_key(name: str) -> tuple[str, ...]:
+    """Return the same for "Last, First" and "first last"."""
+    words = re.split(r"[\s,]+", unicodedata.normalize("NFKC", name).casefold())
+    return tuple(sorted(filter(None, words)))
+
+
+def _names(student: Student) -> set[tuple[str, ...]]:
+    return set(map(_name_key, (student.key, student.name, *student.aliases))) - {()}
+
+
+def _entries(table: Mapping[str, Value], work: Work) -> list[Value]:
+    names = _names(work.student) | ({_name_key(work.group)} - {()})
+    return [value for name, value in table.items() if _name_key(name) in names]
+
+
+def _days_after(due: datetime, submitted: datetime, grace_minutes: int) -> int:
+    """Return the days begun since `due`, in local time, so that one may have 23 or 25 hours."""
+    # Platforms show deadlines to the minute, so 23:59:30 is not later than 23:59.
+    submitted = submitted.replace(second=0, microsecond=0)
+    if submitted.astimezone(UTC) - due.astimezone(UTC) <= timedelta(minutes=grace_minutes):
+        return 0
+    return max(1, math.ceil((submitted.astimezone(due.tzinfo) - due) / timedelta(days=1)))
+
+
+def _cost(factor: float) -> str:
+    return "no penalty" if factor == 1 else f"{round(100 * (1 - factor), 4):g}% off"
+
+
+def _late_by(days: int, policy: Policy, detail: str) -> Lateness:
+    if not days:
+        return Lateness()
+    factor = policy.factor(days)
+    return Lateness(days, factor, f"{plural(days, 'day')} late ({detail}): {_cost(factor)}")
+
+
+def _unknown(cause: str) -> Lateness:
+    return Lateness(0, None, f"{cause}: add it to [days_late]")
+
+
+def _without_time(deadline: Deadline, work: Work, *, is_extended: bool) -> Lateness:
+    """Return the lateness if every possible time would give the same factor."""
+    policy = deadline.policy
+    worst = policy.factor(MOST_DAYS + 1)
+    if work.is_marked_late:
+        best = 1 if is_extended or policy.grace_minutes else policy.factor(1)
+        if best == worst:
+            return Lateness(0, best, f"marked late: {_cost(best)}")
+        question = "whether it met the extension" if is_extended else "how late"
+        return _unknown(f"marked late, with no time to tell {question}")
+    if worst < 1 and work.time_doubt:
+        return _unknown(work.time_doubt)
+    if worst < 1 and work.is_untimed and not deadline.lists_late_work:
+        return Lateness(0, None, _UNTIMED)
+    return Lateness()
