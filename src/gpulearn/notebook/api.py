@@ -14,7 +14,7 @@ from gpulearn import user_code
 from gpulearn.device.detection import Card, check_feature, chosen_card
 from gpulearn.device.emulated import Device, current_device
 from gpulearn.device.memory_timeline import Timeline
-from gpulearn.findings import Finding, UsageError, distinct
+from gpulearn.findings import Finding, FindingSet, UsageError, distinct
 from gpulearn.frontends import import_hooks
 from gpulearn.grading import tasks
 from gpulearn.grading.counters import host_counts
@@ -51,8 +51,8 @@ class PrintedVerdict(Verdict, Printed): ...
 
 
 @functools.lru_cache(maxsize=1)
-def _shown_in(cell: object) -> list[Finding]:
-    return []
+def _shown_in(cell: object) -> FindingSet:
+    return FindingSet()
 
 
 def _show_findings(report: LaunchReport) -> None:
@@ -62,8 +62,7 @@ def _show_findings(report: LaunchReport) -> None:
 def _show_once(found: list[Finding]) -> None:
     """Once for each run of a cell, though a loop launches the kernel again and again."""
     known = _shown_in(user_code.running_cell())
-    fresh = [finding for finding in found if not any(map(finding.repeats, known))]
-    known += fresh
+    fresh = [finding for finding in found if known.add(finding)]
     show(*findings_text(fresh, WIDTH))
 
 
