@@ -1,4 +1,4 @@
-"""Commands for those who write exercises and lessons: `verify` and `lessons`."""
+"""Defines the commands for those who write exercises and lessons: `verify` and `lessons`."""
 
 from __future__ import annotations
 
@@ -30,18 +30,23 @@ def verify(
     for outcome in verify_all(catalogue.exercises(directory or catalogue.SOLUTIONS), jobs):
         outcomes.append(outcome)
         mark = plain("problem ", "bold red") if outcome.problems else plain("ok      ", "green")
-        lines = "".join(f"\n          {problem}" for problem in outcome.problems)
-        out.print(mark + plain(outcome.exercise + lines), soft_wrap=True)
-    details = [f"{it.exercise}: {problem}" for it in outcomes for problem in it.problems]
+        lines = "".join(f"\n          {problem}" for problem in outcome.problems + outcome.notes)
+        variants = f" ({outcome.variants:,} variants)" if outcome.variants else ""
+        out.print(mark + plain(outcome.exercise + variants + lines), soft_wrap=True)
+    details = [
+        f"{outcome.exercise}: {problem}" for outcome in outcomes for problem in outcome.problems
+    ]
+    notes = [f"{outcome.exercise}: {note}" for outcome in outcomes for note in outcome.notes]
     counts = {"exercises": len(outcomes)}
     for name in ("solutions", "other_solutions", "wrong_answers"):
         counts[name] = sum(getattr(outcome, name) for outcome in outcomes)
+    counts["with_variants"] = sum(outcome.variants > 0 for outcome in outcomes)
     counts["problems"] = len(details)
     out.print(
         plain(", ".join(f"{name.replace('_', ' ')}: {count}" for name, count in counts.items()))
     )
     if as_json:
-        print_json({**counts, "details": details})
+        print_json({**counts, "details": details, "notes": notes})
     raise typer.Exit(1 if details else 0)
 
 

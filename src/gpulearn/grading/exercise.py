@@ -1,11 +1,14 @@
-"""Loads an exercise's folder: its statement, solution and known answers."""
+"""Loads an exercise's folder: its statement, solution and known answers.
+
+It imports no heavy library, so that commands which only list exercises start quickly.
+"""
 
 from __future__ import annotations
 
 import re
 import runpy
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -17,23 +20,27 @@ from gpulearn.submission.extraction import Outline
 
 if TYPE_CHECKING:
     from gpulearn.grading.spec import Exercise
+    from gpulearn.grading.variants import Variants
+    from gpulearn.workers.code import Code
 
-
-# Makes a solution and its stub from one marked file.
-#
-#     # --- solution
-#     out[i] = a[i] + b[i]
-#     # --- stub
-#     # pass  # your code here
-#     # --- end
-#
-# The stub's lines are comments, so the marked file runs as it is.
-
+PAGE = "exercise.md"
+VARIANTS = "variants"
+LANGUAGES = {"pytorch": "PyTorch", "numba": "Numba", "triton": "Triton", "cuda": "CUDA C++"}
 _MARK = re.compile(r"\s*(?:#|//) --- (solution|stub|end)\s*")
 _FOLLOWS = {"solution": "end", "stub": "solution", "end": "stub"}
 
 
 def render(marked: str, version: Literal["solution", "stub"]) -> str:
+    """Return the solution or the stub of a marked file.
+
+        # --- solution
+        out[i] = a[i] + b[i]
+        # --- stub
+        # pass  # your code here
+        # --- end
+
+    The stub's lines are comments, so the marked file runs as it is.
+    """
     lines, section = [], "end"
     for number, line in enumerate(marked.splitlines(keepends=True), 1):
         if mark := _MARK.fullmatch(line):
@@ -49,14 +56,10 @@ def render(marked: str, version: Literal["solution", "stub"]) -> str:
     return "".join(lines)
 
 
-# One exercise's folder: its prose, solution and known answers. Imports no heavy library.
-
-PAGE = "exercise.md"
-LANGUAGES = {"pytorch": "PyTorch", "numba": "Numba", "triton": "Triton", "cuda": "CUDA C++"}
-
-
 @dataclass(frozen=True)
 class ExerciseFolder:
+    """An exercise in its default form or, if `variant` is a token, as that variant."""
+
     path: Path
     title: str
     lesson: int
@@ -65,11 +68,12 @@ class ExerciseFolder:
     statement: str
     hints: tuple[str, ...]
     explanation: str
-    needs: str | None = None  # a feature without which a card cannot run it
+    needs: str | None = None  # a feature without which a GPU cannot run it
+    variant: str = ""
 
     @classmethod
     def read(cls, path: Path) -> ExerciseFolder:
-        """`exercise.md` is TOML between `+++` lines, the statement, hints and the solution."""
+        """Read `exercise.md`: TOML between `+++` lines, the statement, hints and the solution."""
         page = path / PAGE
         try:
             _, header, body = read_text(page).split("+++\n", 2)
@@ -101,6 +105,9 @@ class ExerciseFolder:
         return f"{self.part}/{self.path.name}"
 
     def code(self, version: Literal["solution", "stub"]) -> str:
+        """Return the reference solution or the starting code."""
+        if self.variant:
+            return self._variant_code(version)
         path = self.path / "solution.py"
         marked = read_text(path)
         try:
@@ -110,11 +117,12 @@ class ExerciseFolder:
 
     @property
     def harness(self) -> str | None:
-        """Code that runs in the child around an entry that takes more than arrays."""
+        """Return the path of the code that wraps an entry which takes more than arrays."""
         path = self.path / "harness.py"
         return str(path) if path.exists() else None
 
     def answers(self, kind: Literal["wrong", "right"]) -> list[Path]:
+        """Return the files of known answers to the default form."""
         return sorted((self.path / kind).glob("*.py"))
 
     @cached_property
@@ -125,10 +133,18 @@ class ExerciseFolder:
 
     @cached_property
     def outline(self) -> Outline:
-        return Outline(self.entry, self.id, self.code("stub"), self.code("solution"))
+        return Outline(self.entry, self.id, self.code("stub"), self.default.code("solution"))
 
     @cached_property
     def spec(self) -> Exercise:
+        if self.variant:
+            try:
+                return self.variants.spec(self.default.spec, self.variant)
+            except UsageError:
+                raise
+            except Exception as error:
+                place = self.path / VARIANTS / "spec.py"
+                raise UsageError(f"{place} fails for variant {self.variant}: {error!r}") from None
         path = self.path / "spec.py"
         try:
             exercise: Exercise = runpy.run_path(str(path))["EXERCISE"]
@@ -137,3 +153,67 @@ class ExerciseFolder:
                 f"{path} must define EXERCISE ({type(error).__name__}: {error})"
             ) from None
         return exercise
+
+    @property
+    def default(self) -> ExerciseFolder:
+        """Return the default form, whose solution sets the budgets of every variant too."""
+        return ExerciseFolder.read(self.path) if self.variant else self
+
+    @property
+    def has_variants(self) -> bool:
+        return (self.path / VARIANTS / "spec.py").is_file()
+
+    @property
+    def has_solution(self) -> bool:
+        """Return whether there is a reference solution. The wheel has none for variants."""
+        return not self.variant or self._template("solution").is_file()
+
+    @cached_property
+    def variants(self) -> Variants:
+        from gpulearn.grading.variants import load_variants
+
+        return load_variants(self.path / VARIANTS / "spec.py")
+
+    def with_variant(self, token: str) -> ExerciseFolder:
+        """Return the variant that a token names. It has no hints and no explanation."""
+        if not self.has_variants:
+            raise UsageError(f"{self.id} has no variants.")
+        if not self.variants.has(token):
+            raise UsageError(
+                f"{token!r:.60} is not a variant of {self.id}. Copy it from your handout again. If "
+                "it is as written there, install the version of gpulearn that your course uses."
+            )
+        return replace(
+            self,
+            title=self.variants.title or self.title,
+            statement=self.variants.render(
+                self.path / VARIANTS / "statement.md.jinja", token
+            ).strip(),
+            hints=(),
+            explanation="",
+            variant=token,
+        )
+
+    def tokens_in(self, code: Code) -> list[str]:
+        """Return the tokens that an answer has kept from the first line of its starting code."""
+        line = re.compile(rf"# Variant ([0-9a-f-]{{6,40}}) of {re.escape(self.id)}\b")
+        return list(dict.fromkeys(token for chunk in code for token in line.findall(chunk.text)))
+
+    def for_check(self, code: Code, token: str | None) -> ExerciseFolder:
+        """Return the variant that a learner names, or else that their code does, or the default."""
+        tokens = [token.strip().lower()] if token is not None else self.tokens_in(code)
+        if tokens[1:]:
+            raise UsageError(
+                f"This code names the variants {' and '.join(tokens)}. Keep only yours."
+            )
+        return self.with_variant(tokens[0]) if tokens else self
+
+    def _template(self, version: str) -> Path:
+        return self.path / VARIANTS / f"{version}.py.jinja"
+
+    def _variant_code(self, version: Literal["solution", "stub"]) -> str:
+        if version == "stub" and not self._template(version).is_file():
+            code = self.default.code("stub")
+        else:
+            code = self.variants.render(self._template(version), self.variant)
+        return f"# Variant {self.variant} of {self.id}. Keep this line.\n{code}"

@@ -21,8 +21,9 @@ from gpulearn.grading.counters import HOST_LABELS, LABELS, RANK_LABELS
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
 from gpulearn.grading.spec import Case, Exercise, Formula, Slip, Tolerance
+from gpulearn.grading.variant_verification import summary, variant_problems
 from gpulearn.grading.verdict import Verdict
-from gpulearn.storage import read_text
+from gpulearn.storage import CONTENT, read_text
 
 HINTS = 3
 FEWEST_WRONG_ANSWERS = 3
@@ -31,16 +32,20 @@ MAX_JOBS = 8  # each holds all four libraries
 
 @dataclass
 class Outcome:
+    """What was checked of one exercise. `variants` counts those that exist."""
+
     exercise: str
     entry: str = ""
     solutions: int = 0
     other_solutions: int = 0
     wrong_answers: int = 0
+    variants: int = 0
+    notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
 def verify_all(folders: Sequence[ExerciseFolder], jobs: int | None = None) -> Iterator[Outcome]:
-    """The emulator runs in the grader's process, so each job is a process with its own parent."""
+    """Verify exercises in order, in several processes, since each runs its own emulator."""
     jobs = min(jobs or min(os.cpu_count() or 1, MAX_JOBS), len(folders))
     paths, entries = [folder.path for folder in folders], Counter[str]()
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
@@ -52,15 +57,27 @@ def verify_all(folders: Sequence[ExerciseFolder], jobs: int | None = None) -> It
 
 
 def verify(path: Path) -> Outcome:
+    """Verify one exercise's design, its known answers and its variants."""
     folder = ExerciseFolder.read(path)
     outcome = Outcome(folder.id)
     try:
         outcome.entry = folder.spec.entry
         outcome.problems += _design_problems(folder)
         _grade_known_answers(folder, outcome)
+        if folder.has_variants:
+            _verify_variants(folder, outcome)
     except UsageError as error:
         outcome.problems.append(str(error))
     return outcome
+
+
+def _verify_variants(folder: ExerciseFolder, outcome: Outcome) -> None:
+    outcome.variants = folder.variants.count
+    outcome.problems += variant_problems(folder)
+    if not folder.with_variant(folder.variants.token(0)).has_solution:
+        message = "its variants have no solution.py.jinja here, so none was solved"
+        is_published = folder.path.is_relative_to(CONTENT.resolve())  # the wheel leaves them out
+        (outcome.notes if is_published else outcome.problems).append(message)
 
 
 def _design_problems(folder: ExerciseFolder) -> Iterator[str]:
@@ -104,21 +121,18 @@ def _differ(values: np.ndarray, expected: np.ndarray, tolerance: Tolerance) -> b
     return values.shape != expected.shape or bool(misses(values, expected, tolerance).any())
 
 
-def _summary(verdict: Verdict) -> str:
-    found = "; ".join(f"{finding.kind}: {finding.message}" for finding in verdict.findings)
-    return f"{verdict.status} ({found or verdict.note or 'no finding'})"
-
-
 def _grade_known_answers(folder: ExerciseFolder, outcome: Outcome) -> None:
     entry = folder.spec.entry
     solutions = {"solution.py": own_code(folder, "solution")}
-    solutions |= {f"right/{it.name}": read_answer(it, entry) for it in folder.answers("right")}
+    solutions |= {
+        f"right/{path.name}": read_answer(path, entry) for path in folder.answers("right")
+    }
     for name, code in solutions.items():
         verdict = grade(folder, code)
-        # A ladder's lower rungs are slow on purpose, so advice on speed is allowed.
-        if not verdict.passed or any(it.kind not in SPEED_KINDS for it in verdict.findings):
+        # The first steps of an optimization are slow on purpose, so advice on speed is allowed.
+        if not verdict.passed or any(found.kind not in SPEED_KINDS for found in verdict.findings):
             outcome.problems.append(
-                f"{name} should pass with no finding, and got {_summary(verdict)}"
+                f"{name} should pass with no finding, and got {summary(verdict)}"
             )
             if verdict.status == "grader-error" and name == "solution.py":
                 return  # nothing else can be graded without it
@@ -127,25 +141,27 @@ def _grade_known_answers(folder: ExerciseFolder, outcome: Outcome) -> None:
             outcome.problems += [f"a sampled case checks nothing: {note}" for note in idle]
     outcome.solutions, outcome.other_solutions = 1, len(solutions) - 1
     if (verdict := grade(folder, own_code(folder, "stub"))).status != "not-attempted":
-        outcome.problems.append(f"the stub should be not-attempted, and got {_summary(verdict)}")
+        outcome.problems.append(f"the stub should be not-attempted, and got {summary(verdict)}")
     for path in folder.answers("wrong"):
         verdict = grade(folder, read_answer(path, entry))
         outcome.wrong_answers += 1
-        if fault := _unstated(verdict, path):
-            outcome.problems.append(f"wrong/{path.name} {fault}, and got {_summary(verdict)}")
+        if fault := _mismatch(verdict, path):
+            outcome.problems.append(f"wrong/{path.name} {fault}, and got {summary(verdict)}")
 
 
-def _unstated(verdict: Verdict, path: Path) -> str:
-    """How a verdict departs from the header (`expect`, `says`, `numbers`) and `<- here` marks."""
+def _mismatch(verdict: Verdict, path: Path) -> str:
+    """Return how a verdict departs from a wrong answer's header and its `<- here` marks."""
     text = read_text(path)
     header = dict(re.findall(r"^# (expect|says|numbers): (.*\S)", text, re.MULTILINE))
     if "expect" not in header:
         return "needs a line `# expect: KIND`"
     kind, says = header["expect"], header.get("says", "")
-    errors = [it for it in verdict.findings if it.severity == "error" and it.kind == kind]
+    errors = [
+        found for found in verdict.findings if found.severity == "error" and found.kind == kind
+    ]
     matching = [finding for finding in errors if says in finding.message]
     if verdict.status != "failed" or not matching:
-        return f"should fail with {kind}" + f" saying {says!r}" * bool(says)
+        return f"should fail with {kind} saying {says!r}" if says else f"should fail with {kind}"
     if header.get("numbers") == "right" and not verdict.right:
         return "should have right numbers"
     marked = {number for number, line in enumerate(text.split("\n"), 1) if "<- here" in line}

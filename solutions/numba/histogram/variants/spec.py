@@ -1,0 +1,33 @@
+import numpy as np
+
+from gpulearn.grading.formulas import evaluate
+from gpulearn.grading.variants import Variants
+
+VALUES = np.arange(256)
+
+
+def changes(variant):
+    bins, keys = evaluate(variant.bin, v=VALUES), evaluate(variant.key, v=VALUES)
+    is_counted = (keys < variant.low) | (keys >= variant.high)
+
+    def expected(pixels):
+        return np.bincount(bins, np.bincount(pixels, minlength=256) * is_counted, 256)
+
+    return {"expected": expected}
+
+
+VARIANTS = Variants(
+    title="Count pixels in hashed bins",
+    choices={
+        "bin": ["({a} * v + {b}) % 256", "({a} * (v ^ {b})) % 256", "(({a} * v) % 256) ^ {b}"],
+        "key": ["v % 128", "v // 2", "v % 100"],
+    },
+    # An odd multiplier gives each value a bin of its own. Black and white are always counted.
+    constants={
+        "a": range(3, 128, 2),
+        "b": range(1, 128),
+        "low": range(5, 25),
+        "high": range(35, 55),
+    },
+    changes=changes,
+)

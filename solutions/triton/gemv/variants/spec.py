@@ -1,0 +1,18 @@
+from gpulearn.grading.formulas import PIECEWISE_CONSTANTS, PIECEWISE_LINEAR, evaluate
+from gpulearn.grading.spec import Tolerance
+from gpulearn.grading.variants import Variants
+
+
+def changes(variant):
+    return {
+        "expected": lambda weight, x: evaluate(variant.f, x=weight @ evaluate(variant.g, x=x)),
+        "tolerance": Tolerance(relative=1e-3, absolute=2e-3),
+    }
+
+
+VARIANTS = Variants(
+    title="A matrix times a vector, with fused activations",
+    choices={"g": ["max(x, 0.0)", "x * abs(x)", "min(x, 0.5)"], "f": PIECEWISE_LINEAR},
+    constants=PIECEWISE_CONSTANTS,
+    changes=changes,
+)
