@@ -10,7 +10,6 @@ from gpulearn.classroom import handout, intake
 from gpulearn.classroom.assignment import Assignment, Task
 from gpulearn.classroom.records import Student
 from gpulearn.classroom.scaffold import scaffold
-from gpulearn.classroom.shapes import shape
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
 from gpulearn.grading.answers import own_code
@@ -18,6 +17,7 @@ from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
 from gpulearn.notebook import samples
 from gpulearn.submission.extraction import is_stub
+from gpulearn.submission.normal_form import normalize
 
 SECRET = "nobody-may-read-this"
 EVERYTHING = Assignment("All", tuple(Task(it, 1) for it in catalogue.exercises()), SECRET)
@@ -74,16 +74,14 @@ def test_intake_finds_every_answer_in_a_filled_in_handout(tmp_path, name):
     work = intake.read_work(tmp_path / name, Student("a", "A"), folders)
     assert [it.id for it in folders if not is_stub(work.answers[it.id].code, it.outline)] == []
 
-    def shape_of(code, folder):
-        return shape([node for chunk in code for node in chunk.tree().body], folder.spec.entry)
-
     fill_in(paths, folders)
     work = intake.read_work(tmp_path / name, Student("a", "A"), folders)
     assert work.doubts == ()
     for folder in folders:
         found = work.answers[folder.id]
         assert found.rivals == (), folder.id
-        assert shape_of(found.code, folder) == shape_of(own_code(folder, "solution"), folder)
+        solution = normalize(own_code(folder, "solution")).definitions
+        assert normalize(found.code).definitions == solution, folder.id
 
 
 @pytest.mark.parametrize("name", ["week.ipynb", "week"])

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import re
 import tomllib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from gpulearn.classroom import deadlines
 from gpulearn.classroom.deadlines import Deadline
+from gpulearn.classroom.questions import read_questions
+from gpulearn.classroom.recipients import Recipient, derive_token, read_recipients, record_path
 from gpulearn.classroom.records import Question
 from gpulearn.classroom.secret import generate_secret, stored_secret
 from gpulearn.classroom.settings import Table
@@ -21,7 +26,17 @@ from gpulearn.storage import read_text
 FORMAT = 1
 DEFAULT_POINTS = 10
 MAX_EXERCISES = 200
-_KEYS = ("format", "title", "instructions", "exercises", "points", "credit", "secret")
+_KEYS = (
+    "format",
+    "title",
+    "instructions",
+    "exercises",
+    "points",
+    "credit",
+    "secret",
+    "variants",
+    "questions",
+)
 _SHARES = ("right", "safe", "within_budget")
 
 
@@ -45,13 +60,17 @@ class Task:
 
     @property
     def is_own(self) -> bool:
-        """Whether it is the instructor's, and so not installed where the students work."""
+        """Return whether it is the instructor's, and so not installed where the students work."""
         return not self.folder.path.is_relative_to(catalogue.SOLUTIONS.resolve())
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """The settings of one assignment. `notices` tell the instructor what reading it did."""
+    """The settings of one assignment.
+
+    `recipients` have been given handouts with variants. `notices` tell the instructor what reading
+    the file did.
+    """
 
     title: str
     tasks: tuple[Task, ...]
@@ -59,6 +78,7 @@ class Assignment:
     deadline: Deadline | None = None
     instructions: str = ""
     questions: tuple[Question, ...] = ()
+    recipients: tuple[Recipient, ...] = field(default=(), repr=False)
     notices: tuple[str, ...] = field(default=(), compare=False)
 
     @property
@@ -99,16 +119,25 @@ def _course_folder(name: str, home: Path) -> ExerciseFolder:
 
 def _task(entry: object, number: int, top: Table, home: Path) -> Task:
     values = {"id": entry} if isinstance(entry, str) else entry
-    table = Table(values, f"exercise {number}", ("id", "path", "points", "credit"))
+    table = Table(values, f"exercise {number}", ("id", "path", "points", "credit", "variants"))
     if ("id" in table) == ("path" in table):
         raise UsageError(f"exercise {number} needs either an `id` or a `path`.")
     key, find = ("id", _course_folder) if "id" in table else ("path", _own_folder)
     points = table.number("points", top.number("points", DEFAULT_POINTS))
-    return Task(find(table.text(key), home), points, _credit(table, _credit(top, None)))
+    folder = find(table.text(key), home)
+    has_variants = table.flag("variants", top.flag("variants") and folder.has_variants)
+    if has_variants and not folder.has_variants:
+        raise UsageError(f"{folder.id} has no variants. {_exercises_with_variants()}")
+    return Task(folder, points, _credit(table, _credit(top, None)), has_variants)
+
+
+def _exercises_with_variants() -> str:
+    ids = (folder.id for folder in catalogue.exercises() if folder.has_variants)
+    return f"Of the course's exercises, these have: {', '.join(ids)}."
 
 
 def _check_distinct(tasks: tuple[Task, ...]) -> None:
-    """Grades go by id, and an answer is found by its entry."""
+    """Refuse two exercises with one id or one entry, by which grades and answers are found."""
     ids, entries = [task.folder.id for task in tasks], dict[str, str]()
     for task in tasks:
         if ids.count(name := task.folder.id) > 1:
@@ -118,16 +147,19 @@ def _check_distinct(tasks: tuple[Task, ...]) -> None:
 
 
 def _check_placement(values: dict[str, Any]) -> None:
-    """In TOML, a key that is added at the end of a file falls into the last table."""
+    """Refuse a top-level key that was added at the end of the file, and so is inside a table."""
     for name in ("credit", "late", "extensions", "days_late"):
         for key in (*_KEYS, "deadline", "time_zone"):
             if isinstance(values.get(name), dict) and key in values[name]:
                 raise UsageError(f"`{key}` is inside [{name}]. Move it above the first table.")
 
 
-def assignment_from(values: dict[str, Any], home: Path) -> Assignment:
+def assignment_from(
+    values: dict[str, Any], home: Path, recipients: Sequence[Mapping[str, Any]] = ()
+) -> Assignment:
+    """Validate an assignment's values, and write nothing. Paths are relative to `home`."""
     if (version := Table(values, "").number("format", FORMAT)) != FORMAT:
-        advice = " Upgrade gpulearn." * (version > FORMAT)
+        advice = " Upgrade gpulearn." if version > FORMAT else ""
         raise UsageError(f"its format is {version:g}, and this gpulearn reads {FORMAT}.{advice}")
     _check_placement(values)
     top = Table(values, "", (*_KEYS, *deadlines.KEYS))
@@ -139,13 +171,24 @@ def assignment_from(values: dict[str, Any], home: Path) -> Assignment:
         raise UsageError("`secret` must be text in quotes.")
     tasks = tuple(_task(entry, number, top, home) for number, entry in enumerate(entries, 1))
     _check_distinct(tasks)
-    if not any(task.points for task in tasks):
+    if top.flag("variants") and not any(task.folder.has_variants for task in tasks):
+        raise UsageError(f"none of its exercises has variants. {_exercises_with_variants()}")
+    questions = read_questions(top, top.number("points", DEFAULT_POINTS))
+    if not any(task.points for task in tasks) and not any(part.points for part in questions):
         raise UsageError("no exercise is worth any points.")
-    deadline = deadlines.read_deadline(top)
-    return Assignment(title, tasks, secret, deadline, top.text("instructions", ""))
+    return Assignment(
+        title,
+        tasks,
+        secret,
+        deadlines.read_deadline(top),
+        top.text("instructions", ""),
+        questions,
+        msgspec.convert(recipients, tuple[Recipient, ...]),
+    )
 
 
 def read_values(path: Path) -> dict[str, Any]:
+    """Parse a TOML file, with advice on the commonest syntax errors."""
     text = read_text(path)
     try:
         return tomllib.loads(text)
@@ -160,13 +203,43 @@ def read_values(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not valid TOML: {error}.{advice}") from None
 
 
+def _starting_over(path: Path) -> str:
+    return f"If no student has those handouts, delete {record_path(path)} and make new ones."
+
+
+def _check_handouts(assignment: Assignment, path: Path) -> None:
+    """Refuse any change that would grade a student against another variant than their handout's."""
+    for task in assignment.tasks:
+        folder = task.folder
+        for recipient in assignment.recipients:
+            if not (token := recipient.tokens.get(folder.id)):
+                continue
+            if not task.has_variants:
+                cause = "`variants` is no longer set for it. Set it again"
+            elif token == derive_token(assignment.secret, recipient.id, folder):
+                continue
+            elif folder.variants.has(token):
+                cause = "the secret, or the number of its variants, has changed since. Restore it"
+            else:
+                cause = "they have changed since. Use the same version of it, and of gpulearn"
+            raise UsageError(
+                f"handouts with variants of {folder.id} were made, and {cause}. "
+                f"{_starting_over(path)}"
+            )
+
+
 def _with_secret(assignment: Assignment, path: Path) -> Assignment:
     if assignment.secret:
         return assignment
     notices = []
     if not stored_secret(path):
+        if assignment.recipients:
+            raise UsageError(
+                f"handouts with variants were made, and their secret is lost. Restore its `secret` "
+                f"or {path.name}.secret. {_starting_over(path)}"
+            )
         notices.append(
-            f"Generated a secret for the hidden cases in {generate_secret(path)}. Keep it with "
+            f"Generated a secret in {generate_secret(path)}. Keep it with "
             "the assignment, and away from students."
         )
     return replace(assignment, secret=stored_secret(path) or "", notices=tuple(notices))
@@ -176,6 +249,9 @@ def read_assignment(path: Path) -> Assignment:
     """Read an assignment's file. If it gives no secret, one is generated and stored beside it."""
     values = read_values(path)
     try:
-        return _with_secret(assignment_from(values, path.parent), path)
+        assignment = replace(assignment_from(values, path.parent), recipients=read_recipients(path))
+        assignment = _with_secret(assignment, path)
+        _check_handouts(assignment, path)
     except (UsageError, OSError, OverflowError) as error:
         raise UsageError(f"{path}: {error}") from None
+    return assignment

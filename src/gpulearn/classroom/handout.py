@@ -1,20 +1,24 @@
-"""What students are given: statements, starting code and checks, as a notebook or as files."""
+"""Builds a handout: statements, starting code and checks, as a notebook or as files."""
 
 from __future__ import annotations
 
 import ast
-import json
 import re
 from pathlib import Path
-from typing import Any
 
+from nbformat import v4, writes
+
+from gpulearn.classroom import questions
 from gpulearn.classroom.assignment import Assignment, Credit, Task
 from gpulearn.classroom.deadlines import Deadline, spoken
 from gpulearn.classroom.outputs import write_new
+from gpulearn.course import colab
 from gpulearn.findings import UsageError
 from gpulearn.notebook.samples import sample_of
 from gpulearn.submission.slicing import select
+from gpulearn.text import plural
 
+NOT_FOLDERS = (".py", ".zip", ".pdf", ".html", ".md", ".toml")
 _SAMPLE_ONLY = (
     "The check for this exercise tries one small case, for right numbers and for safety. Grading "
     "runs more cases, and judges the budgets."
@@ -23,6 +27,10 @@ _NO_CHECK = (
     "This exercise comes with no check. Test it on inputs of your own: the emulator reports "
     "unsafe accesses as your code runs."
 )
+_VARIANTS = (
+    "Each student has their own variant of some exercises, and is graded against it. Follow the "
+    "statements here, and not those in the lessons. A group answers one member's handout."
+)
 _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 
 
@@ -30,43 +38,48 @@ class SharedNameError(UsageError):
     """Two exercises give one name different meanings."""
 
 
-def _count(number: float, noun: str) -> str:
-    return f"{round(number, 2):g} {noun}{'s' * (number != 1)}"
+def _points(points: float) -> str:
+    return plural(int(points) if points == int(points) else round(points, 2), "point")
 
 
 def _late_terms(deadline: Deadline) -> str:
     policy, terms = deadline.policy, [f"Due {spoken(deadline.due)}."]
-    costs = [f"{policy.percent:g}%"] * bool(policy.percent)
-    costs += [f"{policy.percent_per_day:g}% for each day begun"] * bool(policy.percent_per_day)
-    if costs:
+    rates = {"%": policy.percent, "% for each day begun": policy.percent_per_day}
+    if costs := [f"{rate:g}{unit}" for unit, rate in rates.items() if rate]:
         terms.append(f"Late work loses {', and '.join(costs)}.")
     if policy.max_days is not None:
-        how = f"more than {_count(policy.max_days, 'day')} " * bool(policy.max_days)
-        terms.append(f"Work that is {how}late earns nothing.")
+        amount = f"more than {plural(policy.max_days, 'day')} " if policy.max_days else ""
+        terms.append(f"Work that is {amount}late earns nothing.")
     if policy.grace_minutes:
-        terms.append(f"Up to {_count(policy.grace_minutes, 'minute')} late counts as on time.")
+        terms.append(f"Up to {plural(policy.grace_minutes, 'minute')} late counts as on time.")
     return " ".join(terms)
 
 
-def _introduction(assignment: Assignment, how_to: str) -> str:
-    size = f"{_count(len(assignment.tasks), 'exercise')}, {_count(assignment.max_score, 'point')}."
+def _introduction(assignment: Assignment, how_to: str, recipient: str) -> str:
+    size = plural(len(assignment.tasks), "exercise")
+    if assignment.questions:
+        size += f", {plural(len(assignment.questions), 'written question')}"
     due = _late_terms(assignment.deadline) if assignment.deadline else ""
-    hidden = "Grading also tries other values of the same shapes." * bool(assignment.secret)
-    needs = "You need gpulearn installed, and no GPU."
-    paragraphs = [f"# {assignment.title}", f"{size} {due}", assignment.instructions]
-    paragraphs.append(
-        f"{needs} {how_to} Keep the name of each function that is asked for. {hidden}"
-    )
-    return "\n\n".join(it.strip() for it in paragraphs if it)
+    name = re.sub(r"([\\`*_<>\[\]$&~])", r"\\\1", recipient)  # a name is text, and not Markdown
+    paragraphs = [
+        f"# {assignment.title}",
+        f"{size}, {_points(assignment.max_score)}. {due}",
+        f"**This handout is for {name}.** If that is not you, ask for your own." if name else "",
+        _VARIANTS if assignment.has_variants else "",
+        assignment.instructions,
+        f"You need gpulearn installed, and no GPU. {how_to} Keep the name of each function that is "
+        "asked for. Grading also tries other values of the same shapes.",
+    ]
+    return "\n\n".join(paragraph.strip() for paragraph in paragraphs if paragraph)
 
 
 def _worth(points: float, credit: Credit | None) -> str:
     if credit is None:
-        return f"{_count(points, 'point')}, for an answer that is right, safe and within budget."
+        return f"{_points(points)}, for an answer that is right, safe and within budget."
     shares = {"right": credit.right, "safe": credit.safe, "within budget": credit.within_budget}
-    parts = ", ".join(f"{round(points * it, 2):g} for {name}" for name, it in shares.items() if it)
+    parts = (f"{round(points * share, 2):g} for {name}" for name, share in shares.items() if share)
     return (
-        f"{_count(points, 'point')}: {parts}. Points need right numbers, "
+        f"{_points(points)}: {', '.join(parts)}. Points need right numbers, "
         "and more than the starting code achieves."
     )
 
@@ -74,7 +87,7 @@ def _worth(points: float, credit: Credit | None) -> str:
 def _statement(task: Task, sample: str) -> str:
     # A link to a guide or a lesson leads nowhere from a handout.
     text = re.sub(r"\[([^\[\]]+)\]\(\.\./[^)\s]*\)", r"\1", task.folder.statement)
-    remark = (_SAMPLE_ONLY if sample else _NO_CHECK) * task.is_own
+    remark = (_SAMPLE_ONLY if sample else _NO_CHECK) if task.is_own else ""
     return f"{_worth(task.points, task.credit)}\n\n{text}\n\n{remark}".rstrip()
 
 
@@ -88,11 +101,14 @@ def _sample(task: Task) -> str:
 
 
 def _check_names(assignment: Assignment) -> None:
-    """In one notebook, a later exercise's `TILE` would be an earlier one's too."""
+    """Refuse a notebook in which a later exercise would redefine a name, such as `TILE`."""
+    advice = (
+        "Add --files." if assignment.has_variants else "Give --out a folder, to hand out files."
+    )
     cells = [(task.folder.id, task.folder.code("stub")) for task in assignment.tasks]
     for task, own in zip(assignment.tasks, cells, strict=True):
-        known = {ast.dump(it) for it in ast.parse(own[1]).body}
-        for chunk in select(cells, task.folder.spec.entry):
+        known = {ast.dump(node) for node in ast.parse(own[1]).body}
+        for chunk in select(cells, task.folder.entry):
             for node in chunk.tree().body:
                 if ast.dump(node) not in known and not isinstance(
                     node, ast.Import | ast.ImportFrom
@@ -100,39 +116,42 @@ def _check_names(assignment: Assignment) -> None:
                     line = ast.unparse(node).partition("\n")[0][:60]
                     raise SharedNameError(
                         f"{task.folder.id} and {chunk.file} cannot share a notebook: the second's "
-                        f"`{line}` would change the first. Give --out a folder, to hand out files."
+                        f"`{line}` would change the first. {advice}"
                     )
 
 
-def notebook_text(assignment: Assignment) -> str:
+def notebook_text(assignment: Assignment, recipient: str = "") -> str:
+    """Return a handout as a notebook. `recipient` is the name of the student that it is for."""
     _check_names(assignment)
     how_to = (
-        "Run the first cell, fill in each exercise's cell, and run the check below it. Save this "
-        "notebook, and hand it in. The last definition of a name is the one that is graded."
+        "Run the first two cells, fill in each exercise's cell, and run the check below it. Save "
+        "this notebook, and submit it. Keep each answer above its check."
     )
-    sources = [("markdown", _introduction(assignment, how_to))]
-    sources.append(("code", "import gpulearn\n\ngpulearn.setup()"))
+    cells = [
+        v4.new_markdown_cell(_introduction(assignment, how_to, recipient)),
+        colab.notebook_cell(),
+        v4.new_code_cell("import gpulearn\n\ngpulearn.setup()"),
+    ]
     for number, task in enumerate(assignment.tasks, 1):
         folder, sample = task.folder, _sample(task)
-        sources.append(("markdown", f"## {number}. {folder.title}\n\n{_statement(task, sample)}"))
-        sources.append(("code", folder.code("stub").strip()))
+        heading = f"## {number}. {folder.title}"
+        cells.append(v4.new_markdown_cell(f"{heading}\n\n{_statement(task, sample)}"))
+        cells.append(v4.new_code_cell(folder.code("stub").strip()))
         if sample:
-            sources.append(("code", f'gpulearn.check_sample("{sample}")'))
+            cells.append(v4.new_code_cell(f'gpulearn.check_sample("{sample}")'))
         elif not task.is_own:
-            sources.append(("code", f'gpulearn.check("{folder.id}")'))
-    cells: list[dict[str, Any]] = [
-        {"cell_type": kind, "id": f"cell-{number}", "metadata": {}, "source": text.splitlines(True)}
-        | ({"execution_count": None, "outputs": []} if kind == "code" else {})
-        for number, (kind, text) in enumerate(sources, 1)
-    ]
+            option = f', variant="{folder.variant}"' if folder.variant else ""
+            cells.append(v4.new_code_cell(f'gpulearn.check("{folder.id}"{option})'))
+    cells += map(v4.new_markdown_cell, questions.notebook_cells(assignment.questions))
+    for number, cell in enumerate(cells, 1):
+        cell.id = f"cell-{number}"  # not random, so that the same handout has the same bytes
     metadata = {"kernelspec": _KERNEL, "language_info": {"name": "python"}}
-    notebook = {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
-    return json.dumps(notebook, indent=1, ensure_ascii=False) + "\n"
+    return f"{writes(v4.new_notebook(cells=cells, metadata=metadata))}\n"
 
 
 def file_name(task: Task) -> str:
-    """By the entry, which is unique. The prefix keeps it from hiding a library of that name."""
-    return f"answer_{task.folder.spec.entry}.py"
+    """Return the name of an exercise's file. The prefix keeps it from shadowing a library."""
+    return f"answer_{task.folder.entry}.py"
 
 
 def _file_text(task: Task) -> str:
@@ -147,29 +166,40 @@ def _file_text(task: Task) -> str:
     elif task.is_own:
         text += f"\n\nRun:  gpulearn run {name}"
     else:
-        text += f"\n\nCheck:  gpulearn check {folder.id} --file {name}"
+        option = f" --variant {folder.variant}" if folder.variant else ""
+        text += f"\n\nCheck:  gpulearn check {folder.id} --file {name}{option}"
     text = text.replace("\\", "\\\\").replace('"""', "'''")
     return f'"""{text}\n"""\n\n{code}'
 
 
-def file_texts(assignment: Assignment) -> dict[str, str]:
+def file_texts(assignment: Assignment, recipient: str = "") -> dict[str, str]:
+    """Return a handout as files, by name: a README, each exercise, and any written questions."""
     how_to = (
-        "Fill in each file, and check it with the command at its top. Hand in the `.py` files, "
-        "or a zip of them."
+        "Fill in each file, and check it with the command at its top. Submit the files, or a zip "
+        "of them."
     )
-    rows = (
-        f"- `{file_name(it)}`: {it.folder.title} ({_count(it.points, 'point')})\n"
-        for it in assignment.tasks
-    )
-    readme = f"{_introduction(assignment, how_to)}\n\n{''.join(rows)}"
-    return {"README.md": readme} | {file_name(it): _file_text(it) for it in assignment.tasks}
+    files = {file_name(task): _file_text(task) for task in assignment.tasks}
+    rows = [
+        f"- `{file_name(task)}`: {task.folder.title} ({_points(task.points)})\n"
+        for task in assignment.tasks
+    ]
+    if assignment.questions:
+        files[questions.ANSWERS_FILE] = questions.answers_file(assignment.questions)
+        rows.append(f"- `{questions.ANSWERS_FILE}`: the written questions\n")
+    readme = f"{_introduction(assignment, how_to, recipient)}\n\n{''.join(rows)}"
+    return {"README.md": readme} | files
 
 
 def write_handout(assignment: Assignment, out: Path) -> list[Path]:
-    """A notebook if `out` is named as one, or else a folder of files."""
+    """Write the class's one handout: a notebook if `out` is named as one, or else a folder."""
+    if assignment.has_variants:
+        raise UsageError(
+            "This assignment has variants, so each student needs their own handout. Give --roster "
+            "your class list, and --out a folder."
+        )
     if out.suffix.lower() == ".ipynb":
         files = {out: notebook_text(assignment)}
-    elif out.suffix.lower() in (".py", ".zip", ".pdf", ".html", ".md", ".toml"):
+    elif out.suffix.lower() in NOT_FOLDERS:
         raise UsageError(f"A handout is a notebook, named .ipynb, or a folder. {out} is neither.")
     else:
         files = {out / name: text for name, text in file_texts(assignment).items()}

@@ -1,4 +1,4 @@
-"""One answer to grade, as plain data that can go to another process or machine."""
+"""Packs an answer and its exercise as plain data, which another process or machine can grade."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from gpulearn.course import catalogue
 from gpulearn.grading import grader
-from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.grading.exercise import VARIANTS, ExerciseFolder
 from gpulearn.grading.verdict import Verdict
 from gpulearn.storage import cache_folder, write_if_missing
 from gpulearn.workers.code import Code
@@ -20,10 +20,11 @@ from gpulearn.workers.worker import cpu_limit
 
 @dataclass(frozen=True)
 class Job:
-    """`files` is the exercise's folder, since a distant worker may not have it.
+    """One answer to grade.
 
-    `installation` stands for gpulearn's code and the compilers' versions. `seed` is derived from
-    the assignment's secret, which never travels.
+    `files` is the exercise's folder, since a remote worker may not have it. `installation` is a
+    digest of gpulearn's code and the compilers' versions. `seed` is derived from the assignment's
+    secret, which is never sent. `variant` is a token, or is empty for the default form.
     """
 
     exercise: str
@@ -33,10 +34,11 @@ class Job:
     sandboxed: bool
     seconds: float
     installation: str
+    variant: str = ""
 
     @functools.cached_property
     def key(self) -> str:
-        """Equal for jobs that must get the same verdict."""
+        """Return a digest that is equal for jobs that must get the same verdict."""
         return _digest(asdict(self) | {"files": _digest_of_files(self.files)})
 
     def fault(self, note: str) -> Verdict:
@@ -53,9 +55,13 @@ def _digest_of_files(files: tuple[tuple[str, bytes], ...]) -> str:
 
 
 def files_of(folder: ExerciseFolder) -> tuple[tuple[str, bytes], ...]:
-    """All but the known answers, which have no part in a grade."""
-    paths = (it for it in sorted(folder.path.iterdir()) if it.is_file() and it.name[0] != ".")
-    return tuple((path.name, path.read_bytes()) for path in paths)
+    """Return an exercise's files, without the known answers, which have no part in a grade."""
+    paths = sorted([*folder.path.iterdir(), *folder.path.glob(f"{VARIANTS}/*")])
+    return tuple(
+        (path.relative_to(folder.path).as_posix(), path.read_bytes())
+        for path in paths
+        if path.is_file() and not path.name.startswith(".")
+    )
 
 
 def job_for(
@@ -66,13 +72,15 @@ def job_for(
     *,
     sandboxed: bool,
 ) -> Job:
+    """Return the job that grades this code against the folder, which may be a variant."""
     seed = _digest(["hidden cases", secret]) if secret else ""
-    return Job(folder.id, files, code, seed, sandboxed, cpu_limit(), grader.installation_digest())
+    installation = grader.installation_digest()
+    return Job(folder.id, files, code, seed, sandboxed, cpu_limit(), installation, folder.variant)
 
 
 @functools.cache
 def _folder(exercise: str, files: tuple[tuple[str, bytes], ...]) -> ExerciseFolder:
-    """The course's own, if it is that. An instructor's is laid out in the cache."""
+    """Return the course's folder if it has these files, or else a copy of them in the cache."""
     path = catalogue.SOLUTIONS / exercise
     if not (path.is_dir() and files_of(ExerciseFolder.read(path)) == files):
         path = cache_folder() / "exercises" / _digest_of_files(files) / exercise
@@ -82,10 +90,11 @@ def _folder(exercise: str, files: tuple[tuple[str, bytes], ...]) -> ExerciseFold
 
 
 def run(job: Job) -> dict[str, Any]:
-    """The verdict, as JSON. The student's code runs in a child, and never in this process."""
+    """Grade a job, and return the verdict as JSON. The student's code runs in a child process."""
     if job.installation != grader.installation_digest():
         note = "A worker has another version of gpulearn, or of a compiler, than the instructor."
         return job.fault(note).to_json()
     os.environ["GPULEARN_TIME_LIMIT"] = str(job.seconds)
     folder = _folder(job.exercise, job.files)
+    folder = folder.with_variant(job.variant) if job.variant else folder
     return grader.grade(folder, job.code, secret=job.seed, sandboxed=job.sandboxed).to_json()

@@ -1,4 +1,4 @@
-"""A table of an instructor's TOML file. Each refusal names the key, and what was likely meant."""
+"""Validates the tables of a TOML file. Each refusal names the key, and what was likely meant."""
 
 from __future__ import annotations
 
@@ -10,19 +10,23 @@ from gpulearn.findings import UsageError
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    by_folded = {it.casefold(): it for it in known}
+    """Return a sentence that names the nearest known word, or nothing if none is near."""
+    by_folded = {name.casefold(): name for name in known}
     near = difflib.get_close_matches(word[:200].casefold(), by_folded, 1)
     return f" Did you mean {by_folded[near[0]]}?" if near else ""
 
 
 class Table:
-    """`name` is empty for the top of the file. With no `keys`, it may have any."""
+    """Reads typed values from one table, which may have any keys if `keys` is empty.
+
+    `name` is empty for the top of the file.
+    """
 
     def __init__(self, values: object, name: str, keys: Collection[str] = ()) -> None:
         if not isinstance(values, dict):
             raise UsageError(f"{name} must be a table, and is {values!r:.60}.")
         self.values: dict[str, Any] = values
-        self._where = f" in {name}" * bool(name)
+        self._where = f" in {name}" if name else ""
         for key in values:
             if keys and key not in keys:
                 advice = suggestion(key, keys) or f" The keys are {', '.join(keys)}."
@@ -42,6 +46,11 @@ class Table:
         if not isinstance(value, str) or not value.strip():
             raise self.refusal(key, "some text in quotes")
         return value.strip()
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        if not isinstance(value := self.values.get(key, default), bool):
+            raise self.refusal(key, "true or false, without quotes")
+        return value
 
     def number(self, key: str, default: float = 0, most: float = 1_000_000) -> float:
         value = self.values.get(key, default)

@@ -1,4 +1,4 @@
-"""Commands that prepare an assignment: `handout`, `new` and `autograder`."""
+"""Defines the commands that prepare an assignment: `handout`, `new` and `autograder`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from gpulearn.report.terminal import console, plain
 AssignmentFile = Annotated[Path, typer.Argument(help="The assignment's TOML file.")]
 _NEEDS_SANDBOX = (
     "This package grades only in a sandbox, which an ordinary Docker container cannot start. If a "
-    "trial submission says so, read docs/classroom-assignments.md and build it with --no-sandbox."
+    "trial submission says so, read docs/classroom-autograders.md and build it with --no-sandbox."
 )
 _NO_SANDBOX = (
     "With no sandbox, answers run as another user, who cannot read the secret or write the "
@@ -36,13 +36,42 @@ def _say(*lines: str) -> None:
 def handout(
     assignment: AssignmentFile,
     out: Annotated[Path, typer.Option(help="A notebook, named .ipynb, or else a folder of files.")],
+    roster: Annotated[
+        Path | None,
+        typer.Option(help="For variants: the class list. Each student gets a notebook."),
+    ] = None,
+    files: Annotated[
+        bool, typer.Option("--files", help="With --roster: a zip of .py files for each student.")
+    ] = False,
+    canvas_uploads: Annotated[
+        Path | None,
+        typer.Option(help="With --roster: Canvas's zip of earlier uploads, to reply to each."),
+    ] = None,
 ) -> None:
     """Build what students get: statements, starting code and checks, with no solution or secret."""
     from gpulearn.classroom.assignment import read_assignment
+    from gpulearn.classroom.distribution import write_handouts
     from gpulearn.classroom.handout import write_handout
+    from gpulearn.classroom.roster import read_roster
 
+    if not roster and (files or canvas_uploads):
+        raise UsageError("--files and --canvas-uploads need --roster.")
     settings = read_assignment(assignment)
-    _say(*settings.notices, *(f"wrote {path}" for path in write_handout(settings, out)))
+    for notice in settings.notices:
+        _say(notice)
+    if roster:
+        _say(
+            *write_handouts(
+                settings,
+                assignment,
+                read_roster(roster),
+                out,
+                as_files=files,
+                canvas_uploads=canvas_uploads,
+            )
+        )
+    else:
+        _say(*(f"wrote {path}" for path in write_handout(settings, out)))
 
 
 def new(

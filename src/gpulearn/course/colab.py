@@ -1,8 +1,9 @@
-"""A notebook's first cell, which installs gpulearn on Colab and does nothing anywhere else."""
+"""Builds the notebook cell that installs gpulearn on Colab, and does nothing anywhere else."""
 
 from __future__ import annotations
 
 import re
+from typing import Any
 
 from gpulearn.course import catalogue
 from gpulearn.storage import read_text
@@ -30,7 +31,7 @@ _WITHOUT_A_RESTART = """
 
 
 def repository() -> str:
-    """`repo_url` in mkdocs.yml, the one place where the address is set. Empty if it is not."""
+    """Return `repo_url` from mkdocs.yml, the one place where it is set. It may be empty."""
     settings = catalogue.CONTENT / "mkdocs.yml"
     text = read_text(settings) if settings.is_file() else ""
     address = re.search(r"""^repo_url: *["']?(https://[\w./~-]+)""", text, re.MULTILINE)
@@ -41,3 +42,11 @@ def install_cell(address: str) -> str:
     """Return the cell's code. It names no extra: Colab's GPU runtime has CuPy already."""
     from_git = f'    %pip install --quiet "gpulearn @ git+{address}"'
     return _CELL + (from_git if address else _FROM_A_WHEEL) + _WITHOUT_A_RESTART
+
+
+def notebook_cell() -> Any:
+    """Return the cell, folded away, for a lesson or a handout."""
+    from nbformat.v4 import new_code_cell
+
+    metadata = {"tags": [TAG], "jupyter": {"source_hidden": True}}
+    return new_code_cell(install_cell(repository()), metadata=metadata)
