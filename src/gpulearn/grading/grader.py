@@ -16,7 +16,7 @@ from gpulearn.findings import SPEED_KINDS, UNSAFE_KINDS, Finding, Kind, UsageErr
 from gpulearn.grading import disks, hidden
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.cases import NumberedCase
-from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.grading.exercise import VARIANTS, ExerciseFolder
 from gpulearn.grading.rank_trial import RankTrial
 from gpulearn.grading.trial import Reference, Trial
 from gpulearn.grading.verdict import Status, Verdict, trimmed
@@ -53,9 +53,11 @@ def grade(
     try:
         with restrained() if sandboxed else contextlib.nullcontext():
             reference, kills = _reference(folder, sandboxed), shortage.kills()
-            if secret:
+            if secret and not folder.variant:
                 _check_secret(folder, reference, secret, sandboxed)
             trial = _trial(folder, code, reference, secret, sandboxed, only)
+            if folder.variant and folder.has_solution and _fails_only_hidden_cases(trial):
+                _check_secret(folder, reference, secret, sandboxed)  # too slow to do for everyone
             disks.check(trial.errors, is_trusted=not sandboxed)
             if sandboxed:
                 shortage.check(trial.errors, kills)
@@ -132,7 +134,13 @@ def _installed_compilers() -> list[str]:
     return [name for name in names if name.replace("_", "-").startswith(_COMPILERS)]
 
 
+def _fails_only_hidden_cases(trial: Trial | RankTrial) -> bool:
+    return {error.case for error in trial.errors} == {hidden.CASE}
+
+
 def _reference(folder: ExerciseFolder, sandboxed: bool = False) -> Reference:
+    folder = folder.default  # so that all variants have the same budgets
+
     def measure() -> str:
         trial = _trial(folder, own_code(folder, "solution"), None, "", sandboxed)
         if trial.errors or not trial.is_defined:
@@ -146,7 +154,9 @@ def _reference(folder: ExerciseFolder, sandboxed: bool = False) -> Reference:
 
 def _key(folder: ExerciseFolder, sandboxed: bool) -> tuple[object, ...]:
     files = [path.read_bytes() for path in sorted(folder.path.glob("*.py"))]
-    return folder.id, files, installation_digest(), sandboxed
+    if folder.variant:
+        files += [path.read_bytes() for path in sorted(folder.path.glob(f"{VARIANTS}/*.*"))]
+    return folder.id, folder.variant, files, installation_digest(), sandboxed
 
 
 def _check_secret(
@@ -158,7 +168,7 @@ def _check_secret(
         kills = shortage.kills()
         errors = _trial(folder, own_code(folder, "solution"), reference, secret, sandboxed).errors
         shortage.check(errors, kills)
-        if errors and errors[0].case != hidden.CASE:
+        if errors and (folder.variant or errors[0].case != hidden.CASE):
             reason = errors[0].message
             raise WorkerFaultError(f"the reference solution of {folder.id} fails ({reason})")
         if errors:
