@@ -130,7 +130,7 @@ def test_a_hang_that_needs_the_blocks_to_start_apart_is_found():
 
 def test_a_loop_that_is_only_long_is_refused_at_once_and_not_called_endless():
     report, _ = loop("for (i = 0; i < n; i += 1 + zero) sum = sum * 3 + i;", n=2_000_000_000)
-    assert kinds(report) == [("unsupported", "error")] and not report.stopped.is_our_gap
+    assert kinds(report) == [("unsupported", "error")] and not report.stopped.is_our_fault
     assert report.counters["warp_instructions"] < 1000
     share = int(re.search(r"With 1/([\d,]+) of the work", report.stopped.hint)[1].replace(",", ""))
     assert 2_000_000_000 / share * STEP_OVERHEAD < execution.DEFAULT_WORK_LIMIT

@@ -53,7 +53,7 @@ def test_a_format_with_no_meaning_is_printed_as_it_is():
 )
 def test_a_missing_feature_is_refused_by_its_cuda_name(line, header, words):
     (finding,) = run(line, header).findings
-    assert finding.is_our_gap and words in finding.message and blamed(finding) == [line]
+    assert finding.is_our_fault and words in finding.message and blamed(finding) == [line]
 
 
 def test_a_grid_group_serves_for_indices_and_only_its_barrier_needs_a_cooperative_launch():

@@ -102,7 +102,7 @@ def test_an_endless_loop_is_named_with_its_line():
 )
 def test_an_unknown_instruction_or_modifier_is_never_guessed_at(line):
     stopped = emulate(ptx_kernel(line), 1, 1, np.zeros(1, np.int32)).stopped
-    assert stopped.kind == "unsupported" and stopped.is_our_gap
+    assert stopped.kind == "unsupported" and stopped.is_our_fault
     assert line.split()[0] in stopped.message
 
 
