@@ -62,6 +62,10 @@ def check(
         int | None,
         typer.Option(metavar="N", help="Run only this case, and save its inputs. Not a grade."),
     ] = None,
+    variant: Annotated[
+        str | None,
+        typer.Option(metavar="TOKEN", help="From a handout. By default, the file's own."),
+    ] = None,
     as_json: AsJson = False,
     timed: Annotated[
         bool, typer.Option("--time/--no-time", help="On a GPU, time an answer that passes.")
@@ -76,6 +80,8 @@ def check(
     folder = folder or exercise_in(file)
     answer = saved_answer(file, folder)
     remarks += remarks_on(answer, folder, file)
+    folder = folder.for_check(answer.code, variant)
+    option += f" --variant {folder.variant}" if folder.variant else ""
 
     from gpulearn.device.detection import chosen_card
     from gpulearn.workspace.check import check_answer, check_case

@@ -109,10 +109,11 @@ def _card() -> Card | None:
     return _device[0] if _device else chosen_card()
 
 
-def check(exercise: str, *, case: int | None = None) -> Verdict:
+def check(exercise: str, *, case: int | None = None, variant: str | None = None) -> Verdict:
     """Grade what this notebook defines. The answer runs in another process, from its source.
 
     With a `case`, only that one runs, its inputs are saved in a file, and nothing is recorded.
+    `variant` is the token in a class's handout, if it has one.
     """
     display.install()
     folder = exercise_named(str(exercise))
@@ -120,12 +121,14 @@ def check(exercise: str, *, case: int | None = None) -> Verdict:
         return Verdict(folder.id, "not-attempted", note="An answer cannot check itself.")
     running, out = running_answer(folder), console(notebook=True)
     code, remarks = running.answer.code, running.remarks
+    folder = folder.for_check(code, variant)
     if case is not None:
         return PrintedVerdict(**vars(check_case(folder, code, case, out, remarks)[0]))
     too_old = (it for it in _passed_over if not it.runs(folder.language, folder.needs))
     card = _card() or next(too_old, None)
     on_verdict = recorder(folder, running.answer, running.path, from_kernel=running.is_ahead)
-    rerun = f'gpulearn.check("{folder.id}", case={{}})'
+    option = f', variant="{folder.variant}"' if folder.variant else ""
+    rerun = f'gpulearn.check("{folder.id}"{option}, case={{}})'
     verdict, _ = check_answer(folder, code, card, out, on_verdict, remarks, rerun)
     return PrintedVerdict(**vars(verdict))
 

@@ -61,8 +61,7 @@ def assemble(source: Path, *, solved: bool = False) -> Any:
             cell.metadata = {key: cell.metadata[key] for key in cell.metadata.keys() & {"tags"}}
             cells.append(cell)
     first = next((n for n, cell in enumerate(cells) if cell.cell_type == "code"), len(cells))
-    folded_away = {"tags": [colab.TAG], "jupyter": {"source_hidden": True}}
-    cells.insert(first, new_code_cell(colab.install_cell(colab.repository()), metadata=folded_away))
+    cells.insert(first, colab.notebook_cell())
     for number, cell in enumerate(cells, 1):
         cell.id = f"cell-{number}"
     return new_notebook(cells=cells, metadata=METADATA)

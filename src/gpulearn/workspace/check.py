@@ -125,6 +125,8 @@ def check_answer(
     rerun: str = "",
 ) -> tuple[Verdict, dict[str, Any] | None]:
     """Prints as it goes. Returns the verdict, and the GPU's part as JSON if it had one."""
+    if folder.variant:  # progress through the course counts only the default form
+        record, remarks = None, [f"Checked against variant {folder.variant}.", *remarks]
     verdict = replace(grade(folder, code), remarks=tuple(remarks))
     out.print(verdict_text(verdict, out.width, rerun), soft_wrap=True)
     if record and (warning := record(verdict)):  # before the timing, which may be interrupted
