@@ -1,80 +1,223 @@
-"""The GPUs that gpulearn knows: their architecture, limits and rates."""
+"""Describes each GPU that gpulearn can emulate: its architecture, limits and rates.
+
+The limits of each architecture are those of `cuda::arch_traits` in NVIDIA's CCCL. Names, clocks and
+memory sizes are what the driver reports, and rates are the datasheets' peaks. docs/run.md has the
+table and its sources.
+"""
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from gpulearn.findings import UsageError
 
-# Real cards, by their datasheets: the ceilings that a profile is set against.
+# Limits that every supported architecture shares.
+WARP = 32
+MAX_BLOCK_THREADS = 1024
+MAX_BLOCK = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
+REGISTERS_PER_SM = 65536
+MAX_REGISTERS = 255  # for one thread
+DEFAULT_SHARED_BYTES = 48 << 10  # for one block, unless the kernel opts in to more
+CONSTANT_BYTES = 64 << 10
+
+MAX_EMULATED_MEMORY = 8 << 30  # of device memory in use at once, which the host has to hold
+TARGET_VARIABLE = "GPULEARN_TARGET"  # passes a target's key to a child process
 
 
 @dataclass(frozen=True)
-class CardModel:
-    """`tflops` is keyed by counter. Tensor Core rates are dense, and accumulate in float32."""
+class Architecture:
+    """The limits that go with a compute capability, which is written as in `sm_86`.
 
-    name: str
+    `compile_for` is the capability that kernels are compiled for. It is older than `capability`
+    where the compilers would use instructions that are not emulated: FP8 on Ada, and `wgmma` and
+    TMA on Hopper.
+    """
+
     capability: int
+    compile_for: int
+    threads_per_sm: int
+    blocks_per_sm: int
+    shared_bytes_per_sm: int
+    reserved_shared_bytes: int  # that the driver keeps for each block
+    shared_granule: int  # a block's shared memory is rounded up to a multiple of this
+
+    @property
+    def max_shared_bytes(self) -> int:
+        """The most shared memory that a block can opt in to."""
+        return self.shared_bytes_per_sm - self.reserved_shared_bytes
+
+    @property
+    def version(self) -> tuple[int, int]:
+        """The compute capability as (major, minor)."""
+        return divmod(self.capability, 10)
+
+
+@dataclass(frozen=True)
+class Target:
+    """One model of GPU.
+
+    `key` is what `--card` takes, `name` is what profiles show, and `device_name` is what the
+    libraries see. `tflops` is keyed by counter. Tensor Core rates are dense, with FP32
+    accumulation.
+    """
+
+    key: str
+    name: str
+    device_name: str
+    arch: Architecture
     multiprocessors: int
+    memory_bytes: int
+    l2_bytes: int
+    clock_khz: int
+    memory_clock_khz: int
+    memory_bus_bits: int
     bandwidth_gbs: int
-    tflops: Mapping[str, float]
+    tflops: dict[str, float] = field(hash=False)
+
+    @property
+    def capability(self) -> int:
+        """The compute capability, as in `sm_86`."""
+        return self.arch.capability
 
     @property
     def threads_per_sm(self) -> int:
-        return _LIMITS[self.capability][0]
-
-    @property
-    def blocks_per_sm(self) -> int:
-        return _LIMITS[self.capability][1]
-
-    @property
-    def shared_bytes_per_sm(self) -> int:
-        return _LIMITS[self.capability][2] << 10
+        """The most threads that can be resident on one SM."""
+        return self.arch.threads_per_sm
 
 
-# By compute capability: resident threads, resident blocks and KiB of shared memory, for one SM.
-_LIMITS = {
-    75: (1024, 16, 64),
-    80: (2048, 32, 164),
-    86: (1536, 16, 100),
-    89: (1536, 24, 100),
-    90: (2048, 32, 228),
-}
+CardModel = Target
+
+SM_75 = Architecture(75, 75, 1024, 16, 64 << 10, 0, 256)
+SM_80 = Architecture(80, 80, 2048, 32, 164 << 10, 1024, 128)
+SM_86 = Architecture(86, 86, 1536, 16, 100 << 10, 1024, 128)
+SM_89 = Architecture(89, 86, 1536, 24, 100 << 10, 1024, 128)
+SM_90 = Architecture(90, 80, 2048, 32, 228 << 10, 1024, 128)
 
 
-def _rates(f64: float, f32: float, f16: float, *tensor: float) -> dict[str, float]:
-    """`tensor` is for float16, TF32, int8 and float64. A card without one has its plain rate."""
+def _rates(f64: float, f32: float, f16: float, tensor: tuple[float, ...]) -> dict[str, float]:
+    """Return TFLOP/s by counter. `tensor` has the Tensor Core rates for FP16, TF32, INT8 and FP64.
+
+    Where Tensor Cores lack a type, the rate is that of the ordinary cores.
+    """
     plain = {"flops_f64": f64, "flops_f32": f32, "flops_f16": f16, "flops_bf16": f16}
     names = ("tensor_flops", "tensor_flops_tf32", "tensor_flops_int8", "tensor_flops_f64")
     return plain | dict(zip(names, tensor, strict=True))
 
 
-_AMPERE = _rates(9.7, 19.5, 78, 312, 156, 624, 19.5) | {"flops_bf16": 39}
-_HOPPER = _rates(34, 67, 134, 989, 495, 1979, 67)
-CARDS = {
-    "T4": CardModel("T4", 75, 40, 320, _rates(0.25, 8.1, 16.2, 65, 8.1, 130, 0.25)),
-    "L4": CardModel("L4", 89, 58, 300, _rates(0.47, 30.3, 30.3, 121, 60, 242, 0.47)),
-    "RTX3090": CardModel("RTX 3090", 86, 82, 936, _rates(0.56, 35.6, 35.6, 71, 35.6, 284, 0.56)),
-    "RTX4090": CardModel("RTX 4090", 89, 128, 1008, _rates(1.3, 82.6, 82.6, 165, 82.6, 661, 1.3)),
-    "A100": CardModel("A100 SXM 80GB", 80, 108, 2039, _AMPERE),
-    "H100": CardModel("H100 SXM", 90, 132, 3350, _HOPPER),
-    "H200": CardModel("H200 SXM", 90, 132, 4800, _HOPPER),
-}
-EMULATED = CARDS["A100"]  # the card that defines sm_80
+_T4 = Target(
+    key="T4",
+    name="T4",
+    device_name="Tesla T4",
+    arch=SM_75,
+    multiprocessors=40,
+    memory_bytes=14_918 << 20,
+    l2_bytes=4 << 20,
+    clock_khz=1_590_000,
+    memory_clock_khz=5_001_000,
+    memory_bus_bits=256,
+    bandwidth_gbs=320,
+    tflops=_rates(0.25, 8.1, 16.2, tensor=(65, 8.1, 130, 0.25)),
+)
+_L4 = Target(
+    key="L4",
+    name="L4",
+    device_name="NVIDIA L4",
+    arch=SM_89,
+    multiprocessors=58,
+    memory_bytes=22_518 << 20,
+    l2_bytes=48 << 20,
+    clock_khz=2_040_000,
+    memory_clock_khz=6_251_000,
+    memory_bus_bits=192,
+    bandwidth_gbs=300,
+    tflops=_rates(0.47, 30.3, 30.3, tensor=(121, 60, 242, 0.47)),
+)
+_RTX3090 = Target(
+    key="RTX3090",
+    name="RTX 3090",
+    device_name="NVIDIA GeForce RTX 3090",
+    arch=SM_86,
+    multiprocessors=82,
+    memory_bytes=24_265 << 20,
+    l2_bytes=6 << 20,
+    clock_khz=1_695_000,
+    memory_clock_khz=9_751_000,
+    memory_bus_bits=384,
+    bandwidth_gbs=936,
+    tflops=_rates(0.56, 35.6, 35.6, tensor=(71, 35.6, 284, 0.56)),
+)
+_RTX4090 = Target(
+    key="RTX4090",
+    name="RTX 4090",
+    device_name="NVIDIA GeForce RTX 4090",
+    arch=SM_89,
+    multiprocessors=128,
+    memory_bytes=24_081 << 20,
+    l2_bytes=72 << 20,
+    clock_khz=2_520_000,
+    memory_clock_khz=10_501_000,
+    memory_bus_bits=384,
+    bandwidth_gbs=1008,
+    tflops=_rates(1.3, 82.6, 82.6, tensor=(165, 82.6, 661, 1.3)),
+)
+_A100 = Target(
+    key="A100",
+    name="A100 SXM 80GB",
+    device_name="NVIDIA A100-SXM4-80GB",
+    arch=SM_80,
+    multiprocessors=108,
+    memory_bytes=81_051 << 20,
+    l2_bytes=40 << 20,
+    clock_khz=1_410_000,
+    memory_clock_khz=1_593_000,
+    memory_bus_bits=5120,
+    bandwidth_gbs=2039,
+    tflops=_rates(9.7, 19.5, 78, tensor=(312, 156, 624, 19.5)) | {"flops_bf16": 39},
+)
+_H100 = Target(
+    key="H100",
+    name="H100 SXM",
+    device_name="NVIDIA H100 80GB HBM3",
+    arch=SM_90,
+    multiprocessors=132,
+    memory_bytes=81_079 << 20,
+    l2_bytes=50 << 20,
+    clock_khz=1_980_000,
+    memory_clock_khz=2_619_000,
+    memory_bus_bits=5120,
+    bandwidth_gbs=3350,
+    tflops=_rates(34, 67, 134, tensor=(989, 495, 1979, 67)),
+)
+_H200 = replace(
+    _H100,
+    key="H200",
+    name="H200 SXM",
+    device_name="NVIDIA H200",
+    memory_bytes=143_156 << 20,
+    l2_bytes=60 << 20,
+    memory_clock_khz=3_201_000,
+    memory_bus_bits=6016,
+    bandwidth_gbs=4800,
+)
+CARDS = {target.key: target for target in (_T4, _L4, _RTX3090, _RTX4090, _A100, _H100, _H200)}
+
+# The default is an A100 that says that it is emulated, with only the memory that can be emulated.
+EMULATED = replace(_A100, key="", device_name="gpulearn emulator", memory_bytes=MAX_EMULATED_MEMORY)
 
 
-def card_named(name: str) -> CardModel:
-    key = re.sub(r"[\s_-]", "", name).upper()
+def card_named(name: str | None) -> Target:
+    """Return the GPU that a user names, ignoring case and spaces, or the default for None."""
+    if name is None:
+        return EMULATED
+    key = re.sub(r"[\s_-]", "", str(name)).upper()
     if found := CARDS.get(key) or CARDS.get(f"RTX{key}"):
         return found
-    raise UsageError(f"There is no model of a card named {name!r}. Choose from {', '.join(CARDS)}.")
+    raise UsageError(f"There is no model of a GPU named {name!r}. Choose from {', '.join(CARDS)}.")
 
 
-# Facts about an A100 that scripts ask each library for, and that the emulator has no use for.
-
-CLOCK_KHZ = 1_410_000
-MEMORY_CLOCK_KHZ = 1_593_000
-MEMORY_BUS_BITS = 5120
-L2_BYTES = 40 << 20
+def inherited_target() -> Target:
+    """Return the target that the parent process chose for this one, or else the default."""
+    return card_named(os.environ.get(TARGET_VARIABLE) or None)

@@ -34,7 +34,12 @@ def run(
     report: Annotated[Path | None, typer.Option(help="Write the results as JSON.")] = None,
     html: Annotated[Path | None, typer.Option(help="Write a page with pictures.")] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Show each line's counts.")] = False,
-    card: Annotated[str, typer.Option(help="The card for occupancy and the roofline.")] = "A100",
+    card: Annotated[
+        str | None,
+        typer.Option(
+            help="The GPU to emulate, such as T4 or H100. The default is an A100 with 8 GiB."
+        ),
+    ] = None,
     unoptimized: Annotated[
         bool, typer.Option("--unoptimized", help="Build CUDA C++ with -G.")
     ] = False,
@@ -68,7 +73,9 @@ def run(
 
     recording = Recording(show)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the report is written
-    with watch(recording, progress, patience, unoptimized=unoptimized, trace=html is not None):
+    with watch(
+        recording, progress, patience, unoptimized=unoptimized, trace=html is not None, target=model
+    ):
         ending = program.run()
     progress.clear()
     _explain(ending, recording, out, traceback)

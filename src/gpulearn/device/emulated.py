@@ -14,38 +14,31 @@ import numpy as np
 
 from gpulearn import user_code
 from gpulearn.device.oom import UNLABELLED, Label, Ledger, Shortage, with_roles
-from gpulearn.emulator import launch as limits
 from gpulearn.emulator.execution import DEFAULT_WORK_LIMIT
-from gpulearn.emulator.launch import Launch
+from gpulearn.emulator.launch import SMALL_IS_ENOUGH, Launch
 from gpulearn.emulator.memory import Allocation, Memory
-from gpulearn.findings import Finding, KernelError
-from gpulearn.profiler.occupancy import REGISTERS_PER_SM, round_up
+from gpulearn.findings import Finding, KernelError, Kind
+from gpulearn.profiler.occupancy import round_up
 from gpulearn.sanitizer.inspection import LaunchReport, inspect_launch
 from gpulearn.sanitizer.streams import HOST, Clock, Schedule
 from gpulearn.sanitizer.trial_launch import Effects, run_trial
-from gpulearn.target import EMULATED
+from gpulearn.target import (
+    CONSTANT_BYTES,
+    DEFAULT_SHARED_BYTES,
+    EMULATED,
+    MAX_BLOCK,
+    MAX_BLOCK_THREADS,
+    MAX_EMULATED_MEMORY,
+    MAX_GRID,
+    REGISTERS_PER_SM,
+    WARP,
+    Target,
+    inherited_target,
+)
+from gpulearn.text import format_bytes
 
-NAME = "gpulearn emulator"
-COMPUTE_CAPABILITY = (8, 0)
-MULTIPROCESSORS = EMULATED.multiprocessors
-TOTAL_MEMORY = 8 << 30
-# By the names that the driver gives them.
-ATTRIBUTES = {
-    "WARP_SIZE": limits.WARP,
-    "MAX_THREADS_PER_BLOCK": limits.MAX_BLOCK_THREADS,
-    "MAX_THREADS_PER_MULTIPROCESSOR": EMULATED.threads_per_sm,
-    "MAX_BLOCKS_PER_MULTIPROCESSOR": EMULATED.blocks_per_sm,
-    "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": EMULATED.shared_bytes_per_sm,
-    "MAX_REGISTERS_PER_MULTIPROCESSOR": REGISTERS_PER_SM,
-    "MULTIPROCESSOR_COUNT": MULTIPROCESSORS,
-    "MAX_SHARED_MEMORY_PER_BLOCK": limits.DEFAULT_SHARED_BYTES,
-    "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": limits.MAX_SHARED_BYTES,
-    "MAX_REGISTERS_PER_BLOCK": REGISTERS_PER_SM,
-    "SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO": 2,
-    **dict.fromkeys(("KERNEL_EXEC_TIMEOUT", "TCC_DRIVER", "PCI_BUS_ID", "PCI_DEVICE_ID"), 0),
-    **{f"MAX_BLOCK_DIM_{axis}": n for axis, n in zip("XYZ", limits.MAX_BLOCK, strict=True)},
-    **{f"MAX_GRID_DIM_{axis}": n for axis, n in zip("XYZ", limits.MAX_GRID, strict=True)},
-}
+NAME = EMULATED.device_name
+TOTAL_MEMORY = EMULATED.memory_bytes
 GRANULE = 512  # allocators hand out multiples of this
 
 
@@ -58,7 +51,9 @@ class Device:
     runs one, with or without the sanitizer, but counts nothing and leaves memory unchanged.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, target: Target = EMULATED) -> None:
+        self.target = target
+        self.unoptimized = False  # build CUDA C++ with -G, which keeps every access
         self.memory = Memory()
         self.counters: Counter[str] = Counter()
         self.bytes_in_use = 0
@@ -145,12 +140,24 @@ class Device:
 
     @property
     def free_bytes(self) -> int:
-        return TOTAL_MEMORY - self.bytes_in_use
+        return self.target.memory_bytes - self.bytes_in_use
+
+    def check_capacity(self, size: int) -> None:
+        """Refuse an allocation that the GPU has room for, but the emulator does not."""
+        if size <= self.free_bytes and self.bytes_in_use + size > MAX_EMULATED_MEMORY:
+            message = (
+                f"{format_bytes(self.bytes_in_use + size)} of device memory is too much to "
+                f"emulate, though it fits in the {self.target.name}'s "
+                f"{format_bytes(self.target.memory_bytes)}"
+            )
+            hint = f"The limit is {format_bytes(MAX_EMULATED_MEMORY)}. {SMALL_IS_ENOUGH}"
+            raise KernelError(Finding(Kind.UNSUPPORTED, message, user_code.here(), hint))
 
     def claim(self, size: int, owner: object = None) -> bool:
         """Account for an allocation, or return False if the card has no room for it."""
         if size > self.free_bytes:
             return False
+        self.check_capacity(size)
         self.occupy(size, owner)
         return True
 
@@ -169,12 +176,16 @@ class Device:
             listener(-size, owner)
 
     def shortage(
-        self, size: int, limit: int = TOTAL_MEMORY, segment: int = 0, spare: int = 0
+        self, size: int, limit: int | None = None, segment: int = 0, spare: int = 0
     ) -> Shortage:
+        """Return what holds memory now that a request has failed, under a cap or on the GPU."""
+        total = self.target.memory_bytes
+        limit = total if limit is None else limit
         line, holders = user_code.blamed_line(), with_roles(self.ledger.holders())
-        return Shortage(size, line, holders, limit, limit == TOTAL_MEMORY, segment, spare)
+        return Shortage(size, line, holders, limit, limit == total, segment, spare)
 
-    def note_refusal(self, size: int, limit: int = TOTAL_MEMORY, **cache: int) -> Shortage:
+    def note_refusal(self, size: int, limit: int | None = None, **cache: int) -> Shortage:
+        """Tell the listeners that a request has failed, and return the account of it."""
         shortage = self.shortage(size, limit, **cache)
         for listener in self.refusal_listeners:
             listener(size)
@@ -210,10 +221,44 @@ class Device:
             self.schedule.wait(waiter, mark, user_code.blamed_place())
 
 
+def driver_attributes(target: Target) -> dict[str, int]:
+    """Return a GPU's attributes, by the names that follow `CU_DEVICE_ATTRIBUTE_` in the driver."""
+    arch, rates = target.arch, target.tflops
+    return {
+        "WARP_SIZE": WARP,
+        "MAX_THREADS_PER_BLOCK": MAX_BLOCK_THREADS,
+        "MAX_THREADS_PER_MULTIPROCESSOR": arch.threads_per_sm,
+        "MAX_BLOCKS_PER_MULTIPROCESSOR": arch.blocks_per_sm,
+        "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": arch.shared_bytes_per_sm,
+        "MAX_REGISTERS_PER_MULTIPROCESSOR": REGISTERS_PER_SM,
+        "MULTIPROCESSOR_COUNT": target.multiprocessors,
+        "MAX_SHARED_MEMORY_PER_BLOCK": DEFAULT_SHARED_BYTES,
+        "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": arch.max_shared_bytes,
+        "MAX_REGISTERS_PER_BLOCK": REGISTERS_PER_SM,
+        "SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO": round(rates["flops_f32"] / rates["flops_f64"]),
+        **dict.fromkeys(("KERNEL_EXEC_TIMEOUT", "TCC_DRIVER", "PCI_BUS_ID", "PCI_DEVICE_ID"), 0),
+        **{f"MAX_BLOCK_DIM_{axis}": size for axis, size in zip("XYZ", MAX_BLOCK, strict=True)},
+        **{f"MAX_GRID_DIM_{axis}": size for axis, size in zip("XYZ", MAX_GRID, strict=True)},
+        "CLOCK_RATE": target.clock_khz,
+        "MEMORY_CLOCK_RATE": target.memory_clock_khz,
+        "GLOBAL_MEMORY_BUS_WIDTH": target.memory_bus_bits,
+        "L2_CACHE_SIZE": target.l2_bytes,
+        "TOTAL_CONSTANT_MEMORY": CONSTANT_BYTES,
+        "RESERVED_SHARED_MEMORY_PER_BLOCK": arch.reserved_shared_bytes,
+        **dict.fromkeys(("COMPUTE_MODE", "INTEGRATED"), 0),
+        **dict.fromkeys(("UNIFIED_ADDRESSING", "CONCURRENT_KERNELS", "MANAGED_MEMORY"), 1),
+    }
+
+
+def current_target() -> Target:
+    """Return the GPU that this process emulates."""
+    return current_device().target
+
+
 @functools.cache
 def current_device() -> Device:
     """One device for a process, for good: the libraries cache what they compiled and opened."""
-    return Device()
+    return Device(inherited_target())
 
 
 @functools.cache

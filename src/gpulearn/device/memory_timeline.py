@@ -7,9 +7,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from gpulearn import user_code
-from gpulearn.device.emulated import TOTAL_MEMORY, Device
+from gpulearn.device.emulated import Device
 from gpulearn.device.oom import Shortage
 from gpulearn.findings import Location
+from gpulearn.target import EMULATED
 
 MOST_MOMENTS = 512
 MOST_LINES = 200
@@ -50,8 +51,14 @@ class Timeline:
     moments: tuple[Moment, ...] = ()
     stride: int = 1
     events: int = 0
-    limit: int = TOTAL_MEMORY
+    limit: int = EMULATED.memory_bytes
     refusal: Refusal | None = None
+    capacity: int = EMULATED.memory_bytes  # of the GPU
+
+    @property
+    def is_capped(self) -> bool:
+        """Whether `limit` is a cap, and not the size of the GPU's memory."""
+        return self.limit < self.capacity
 
     @property
     def peak(self) -> Moment:
@@ -76,6 +83,7 @@ class Timeline:
             int(data["events"]),
             int(data["limit"]),
             data["refusal"] and refusal(data["refusal"]),
+            int(data["capacity"]),
         )
 
 
@@ -90,7 +98,7 @@ class Recorder:
         self._moments: list[Moment] = []
         self._events, self._stride, self._fullest = 0, 1, 0
         self._refusal: Refusal | None = None
-        self._limit, self._peak = _limit_now(), 0
+        self._limit, self._peak = _limit_now(device), 0
         device.memory_listeners.append(self._on_change)
         device.shortage_listeners.append(self._on_refusal)
 
@@ -108,7 +116,7 @@ class Recorder:
             holder = self._device.ledger.find(owner)
             line = self._live[owner, change] = self._number(holder.line if holder else None)
             if self._device.bytes_in_use > self._peak and not self._refusal:
-                self._limit, self._peak = _limit_now(), self._device.bytes_in_use
+                self._limit, self._peak = _limit_now(self._device), self._device.bytes_in_use
         else:
             line = self._live.pop((owner, -change), 0)
         self._held[line] += change
@@ -146,10 +154,11 @@ class Recorder:
             self._events,
             self._limit,
             self._refusal,
+            self._device.target.memory_bytes,
         )
 
 
-def _limit_now() -> int:
+def _limit_now(device: Device) -> int:
     """PyTorch's cap, if it has one. Asking must not import it."""
     books = sys.modules.get("gpulearn.frontends.torch.allocator")
-    return books.ALLOCATOR.cap if books else TOTAL_MEMORY
+    return books.ALLOCATOR.cap if books else device.target.memory_bytes

@@ -9,14 +9,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gpulearn.findings import Finding, KernelError, Kind, Location
+from gpulearn.ptx.parser import is_debug_build
+from gpulearn.target import (
+    DEFAULT_SHARED_BYTES,
+    EMULATED,
+    MAX_BLOCK,
+    MAX_BLOCK_THREADS,
+    MAX_GRID,
+    Target,
+)
+from gpulearn.target import WARP as WARP
+from gpulearn.text import format_bytes
 
-WARP = 32
 NAMED_BARRIERS = 16  # in a block
-MAX_BLOCK_THREADS = 1024
-MAX_BLOCK = (1024, 1024, 64)
-MAX_GRID = (2**31 - 1, 65535, 65535)
-DEFAULT_SHARED_BYTES = 48 << 10  # for one block, unless the kernel opts in to more
-MAX_SHARED_BYTES = 163 << 10
 MAX_EMULATED_THREADS = 1 << 26
 MAX_EMULATED_BYTES = 1 << 38  # in one array, which must fit in half of its slot of addresses
 SUGGESTED_THREADS = 1 << 20
@@ -103,7 +108,7 @@ class Kernel:
     @functools.cached_property
     def is_for_debugger(self) -> bool:
         """Built with -G, so its speed says nothing about the real thing's."""
-        return bool(re.search(r"^\.target .*\bdebug\b", self.ptx[:2000], re.MULTILINE))
+        return is_debug_build(self.ptx)
 
     def is_users(self, space: str) -> bool:
         """Triton's compiler alone places data in shared memory, so no mistake there is the user's.
@@ -128,6 +133,7 @@ class Launch:
     padding: tuple[tuple[Position, ...], int] = (), 0  # what is undefined, and a byte to fill it
     sample: tuple[int, ...] = ()  # the only blocks to run, by their index in the flattened grid
     cooperative: bool = False  # all its blocks are resident at once, so they may sync as a grid
+    target: Target = EMULATED
 
     @property
     def blocks(self) -> int:
@@ -197,17 +203,7 @@ def check_shape(launch: Launch, thread_bound: int | None, static_shared_bytes: i
             raise launch.refusal(
                 Kind.BAD_LAUNCH, message, "Put the longest side on x, which has most room."
             )
-    shared = static_shared_bytes + launch.shared_bytes
-    allowed = min(launch.shared_limit, MAX_SHARED_BYTES)
-    if launch.shared_bytes < 0 or shared > allowed:
-        message = f"a block asks for {shared} bytes of shared memory, and may have {allowed}"
-        hint = "Use a smaller tile, or work through the data a piece at a time."
-        if launch.kernel.language == "cuda" and 0 < shared <= MAX_SHARED_BYTES:
-            hint += (
-                f" Dynamic shared memory can go up to {MAX_SHARED_BYTES >> 10} KiB on this card, "
-                "if you set the kernel's max_dynamic_shared_size_bytes first."
-            )
-        raise launch.refusal(Kind.BAD_LAUNCH, message, hint)
+    check_shared_memory(launch, static_shared_bytes)
     if launch.emulated_blocks * launch.block_lanes > MAX_EMULATED_THREADS:
         hint = (
             f"The limit is {MAX_EMULATED_THREADS:,} threads, and a launch of "
@@ -215,6 +211,25 @@ def check_shape(launch: Launch, thread_bound: int | None, static_shared_bytes: i
             f"kernel. {SMALL_IS_ENOUGH}"
         )
         raise launch.refusal(Kind.UNSUPPORTED, f"{shape} is too large to emulate", hint)
+
+
+def check_shared_memory(launch: Launch, static_shared_bytes: int) -> None:
+    """Refuse a block that needs more shared memory than the kernel or the GPU allows."""
+    shared, target = static_shared_bytes + launch.shared_bytes, launch.target
+    gpu_limit = target.arch.max_shared_bytes
+    allowed = min(launch.shared_limit, gpu_limit)
+    if launch.shared_bytes >= 0 and shared <= allowed:
+        return
+    message = f"a block asks for {shared} bytes of shared memory, and may have {allowed}"
+    hint = "Use a smaller tile, or work through the data a piece at a time."
+    if allowed == gpu_limit and target != EMULATED:
+        message += f" on the {target.name}"
+    if launch.kernel.language == "cuda" and 0 < shared <= gpu_limit:
+        hint += (
+            f" Dynamic shared memory can go up to {format_bytes(gpu_limit)} on this card, "
+            "if you set the kernel's max_dynamic_shared_size_bytes first."
+        )
+    raise launch.refusal(Kind.BAD_LAUNCH, message, hint)
 
 
 def smaller_grid(launch: Launch, most: int) -> str:

@@ -8,12 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpulearn.emulator.lanes import Indices, Lanes
-from gpulearn.emulator.launch import WARP
+from gpulearn.target import WARP
 
 if TYPE_CHECKING:
     from gpulearn.emulator.batch import Batch
-
-MULTIPROCESSORS = 108  # an A100's. Blocks are dealt to them in turn, which a card need not do.
 
 
 def _coordinate(index: Indices, extent: tuple[int, int, int], axis: int) -> Lanes:
@@ -33,7 +31,9 @@ def _block_index(batch: Batch, axis: int) -> Lanes:
 
 
 def _multiprocessor(batch: Batch) -> Lanes:
-    return np.repeat(batch.grid_indices, batch.launch.block_lanes) % MULTIPROCESSORS
+    """Return each lane's SM. Blocks are assigned round-robin, which a GPU need not do."""
+    launch = batch.launch
+    return np.repeat(batch.grid_indices, launch.block_lanes) % launch.target.multiprocessors
 
 
 def _axis(axis: int) -> dict[str, Callable[[Batch], Lanes | int]]:
@@ -53,9 +53,9 @@ SPECIAL_REGISTERS: dict[str, Callable[[Batch], Lanes | int]] = {
     "WARP_SZ": lambda batch: WARP,
     "%laneid": lambda batch: batch.lane_ids,
     "%warpid": lambda batch: batch.in_block // WARP,
-    "%nwarpid": lambda batch: 64,
+    "%nwarpid": lambda batch: batch.launch.target.threads_per_sm // WARP,
     "%smid": _multiprocessor,
-    "%nsmid": lambda batch: MULTIPROCESSORS,
+    "%nsmid": lambda batch: batch.launch.target.multiprocessors,
     "%lanemask_eq": lambda batch: 1 << batch.lane_ids,
     "%lanemask_lt": lambda batch: (1 << batch.lane_ids) - 1,
     "%lanemask_le": lambda batch: (2 << batch.lane_ids) - 1,

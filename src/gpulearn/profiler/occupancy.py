@@ -1,27 +1,41 @@
-"""Computes how many blocks an SM holds at once, and refuses a launch that does not fit."""
+"""Computes how many blocks an SM holds at once, and refuses a launch that its GPU cannot run.
+
+The rules for occupancy are those of the CUDA toolkit's `cuda_occupancy.h`.
+"""
 
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpulearn.emulator.decode import decode
-from gpulearn.emulator.launch import MAX_BLOCK_THREADS, WARP, Launch
-from gpulearn.findings import Kind
-from gpulearn.ptx.ptxas import Resources, resources
-from gpulearn.target import EMULATED, CardModel
+from gpulearn.emulator.launch import Kernel, Launch, check_shared_memory
+from gpulearn.findings import Finding, KernelError, Kind, Location
+from gpulearn.ptx.parser import parse
+from gpulearn.ptx.ptxas import Resources, missing_feature, resources
+from gpulearn.ptx.syntax import Instruction
+from gpulearn.target import (
+    EMULATED,
+    MAX_BLOCK_THREADS,
+    MAX_REGISTERS,
+    REGISTERS_PER_SM,
+    SM_90,
+    WARP,
+    Target,
+)
 
-# How many blocks one SM can hold at once, by the rules of the toolkit's `cuda_occupancy.h`.
-
-REGISTERS_PER_SM = 65536
-MAX_REGISTERS = 255  # for one thread
-_PARTITIONS = 4  # each has a quarter of the registers, and holds whole warps
+_PARTITIONS = 4  # of an SM: each has a quarter of the registers, and holds whole warps
 _REGISTER_GRANULE = 256
+_REGISTER_CAP = re.compile(r"\.maxnreg|\.minnctapersm")
 
 
 @dataclass(frozen=True)
 class Occupancy:
-    """`share` is of the warps that an SM could hold. `limit` names what keeps more blocks out."""
+    """A kernel's theoretical occupancy.
+
+    `share` is the fraction of an SM's warps that are resident, and `limit` names the resource that
+    keeps more blocks out.
+    """
 
     blocks_per_sm: int
     share: float
@@ -29,94 +43,154 @@ class Occupancy:
 
 
 def round_up(size: int, unit: int) -> int:
+    """Return the least multiple of `unit` that is at least `size`."""
     return -(-size // unit) * unit
 
 
 def warps_that_fit(registers: int) -> int:
-    """In one SM's registers, if each thread has this many."""
+    """Return how many warps fit in one SM's register file, if each thread has this many."""
     per_warp = round_up(max(registers, 1) * WARP, _REGISTER_GRANULE)
     return REGISTERS_PER_SM // _PARTITIONS // per_warp * _PARTITIONS
 
 
-def occupancy(card: CardModel, threads: int, registers: int, shared_bytes: int) -> Occupancy:
-    warps, most_warps = -(-threads // WARP), card.threads_per_sm // WARP
-    # From sm_80, the driver keeps 1 KiB of shared memory for each block.
-    reserved, granule = (1024, 128) if card.capability >= 80 else (0, 256)
-    shared = round_up(shared_bytes + reserved, granule)
+def occupancy(target: Target, threads: int, registers: int, shared_bytes: int) -> Occupancy:
+    """Return the occupancy of blocks with these threads, registers per thread and shared memory."""
+    arch = target.arch
+    warps, max_warps = -(-threads // WARP), arch.threads_per_sm // WARP
+    shared = round_up(shared_bytes + arch.reserved_shared_bytes, arch.shared_granule)
     limits = {
-        "threads": most_warps // warps,
-        "blocks": card.blocks_per_sm,
+        "threads": max_warps // warps,
+        "blocks": arch.blocks_per_sm,
         "registers": warps_that_fit(registers) // warps,
-        "shared memory": card.shared_bytes_per_sm // max(shared, 1),
+        "shared memory": arch.shared_bytes_per_sm // max(shared, 1),
     }
     limit = min(limits, key=limits.__getitem__)
-    return Occupancy(limits[limit], limits[limit] * warps / most_warps, limit)
-
-
-# Asks the assembler about a kernel's registers, but only when they may run short.
-
-_CAPPED = re.compile(r"\.maxnreg|\.minnctapersm")
+    return Occupancy(limits[limit], limits[limit] * warps / max_warps, limit)
 
 
 def needs_if_tight(launch: Launch) -> Resources | None:
-    """Assembling takes far longer than most launches, and most kernels have room to spare."""
+    """Return a kernel's resources, or None if its registers cannot run short.
+
+    Assembling takes far longer than most launches, and most kernels have registers to spare.
+    """
     kernel, program = launch.kernel, decode(launch.kernel)
     threads = max(launch.block_lanes, program.function.max_threads or 0, 1)
     allowed = min(MAX_REGISTERS, REGISTERS_PER_SM // threads)
-    # The assembler holds more than must be live, as it moves loads forward.
-    if 1.5 * program.busiest[0] + 24 < allowed and not _CAPPED.search(kernel.ptx):
+    # ptxas uses more registers than are live in the PTX, because it moves loads forward.
+    if 1.5 * program.busiest[0] + 24 < allowed and not _REGISTER_CAP.search(kernel.ptx):
         return None
-    return resources(kernel.ptx, kernel.entry)
+    return resources(kernel.ptx, kernel.entry, launch.target.capability)
 
 
 def check_registers(launch: Launch) -> None:
-    """Refuse a block whose registers do not fit in one SM, as a card does."""
-    kernel, warps = launch.kernel, launch.block_lanes // WARP
-    if (
-        not warps_that_fit(MAX_REGISTERS) < warps <= MAX_BLOCK_THREADS // WARP
-        or kernel.is_for_debugger
-    ):
+    """Refuse a kernel that the GPU cannot load: for its instructions, or for its registers."""
+    if launch.target != EMULATED:  # the default reports later instructions as `unsupported`
+        _check_module_target(launch)
+        _check_instructions(launch)
+    _check_register_file(launch)
+
+
+def refusal_on(launch: Launch, target: Target) -> Finding | None:
+    """Return why another GPU would refuse a launch that has run, or None if it would not."""
+    if target.arch == launch.target.arch:
+        return None
+    moved, kernel = replace(launch, target=target), launch.kernel
+    try:
+        _check_instructions(moved)
+        _check_register_file(moved)
+        needs = resources(kernel.ptx, kernel.entry, target.capability)
+        check_shared_memory(moved, needs.shared_bytes if needs else 0)
+        check_residency(moved)
+    except KernelError as error:
+        return error.finding
+    return None
+
+
+def _check_module_target(launch: Launch) -> None:
+    """Refuse a PTX file that was compiled for a later architecture."""
+    decode(launch.kernel)  # reports PTX that cannot be parsed
+    needed, target = parse(launch.kernel.ptx).target, launch.target
+    if needed > target.capability:
+        message = f"its PTX is for sm_{needed}, and the {target.name} is sm_{target.capability}"
+        hint = f"Compile it again with -arch=compute_{target.capability}."
+        raise launch.refusal(Kind.COMPILE_ERROR, message, hint)
+
+
+def _check_instructions(launch: Launch) -> None:
+    """Refuse a module with an instruction that the GPU lacks, even one that no thread reaches."""
+    kernel, target = launch.kernel, launch.target
+    if target.arch == SM_90:  # it has every instruction that is emulated
+        return
+    if missing := missing_feature(kernel.ptx, kernel.entry, target.capability):
+        message = (
+            f"{kernel.name} uses {missing.instruction or 'a feature'}, which the {target.name} "
+            f"(sm_{target.capability}) does not have. ptxas: {missing.reason}"
+        )
+        hint = (
+            "Choose a later GPU, or give this one another path. In CUDA C++, test __CUDA_ARCH__ "
+            "with #if: a GPU refuses the whole module, even if no thread reaches the instruction."
+        )
+        locations = _first_use(kernel, missing.instruction) or launch.caller
+        raise KernelError(Finding(Kind.COMPILE_ERROR, message, locations, hint))
+
+
+def _first_use(kernel: Kernel, name: str) -> tuple[Location, ...]:
+    """Return the first of the user's lines that compiled to the named instruction."""
+    sources = {source.ptx_name: source for source in kernel.sources}
+    for function in parse(kernel.ptx).functions.values():
+        for item in function.body:
+            if isinstance(item, Instruction) and item.name == name:
+                for line in item.lines:
+                    if line.file in sources and line.line:
+                        return (sources[line.file].locate_instruction(line.line),)
+    return ()
+
+
+def _check_register_file(launch: Launch) -> None:
+    """Refuse a block whose registers do not fit in one SM."""
+    warps = launch.block_lanes // WARP
+    may_run_short = warps_that_fit(MAX_REGISTERS) < warps <= MAX_BLOCK_THREADS // WARP
+    if not may_run_short or launch.kernel.is_for_debugger:
         return
     needs = needs_if_tight(launch)
-    if needs and (most := warps_that_fit(needs.registers)) < warps:
+    if needs and (max_warps := warps_that_fit(needs.registers)) < warps:
         message = (
             f"{launch.block_threads:,} threads of {needs.registers} registers each need more than "
             f"the {REGISTERS_PER_SM:,} that a block can have"
         )
         hint = (
             'A GPU says "too many resources requested for launch". Use blocks of at most '
-            f"{most * WARP} threads, or cap the registers: max_registers in Numba, "
+            f"{max_warps * WARP} threads, or cap the registers: max_registers in Numba, "
             "__launch_bounds__ in CUDA C++."
         )
         raise launch.refusal(Kind.BAD_LAUNCH, message, hint)
 
 
-# How many blocks of a launch the GPU holds at once.
-
-
 def resident_blocks(launch: Launch, registers: int = 0, static_shared_bytes: int = 0) -> int:
-    """Return the number of resident blocks: an upper bound, unless the resources are given."""
+    """Return how many blocks the GPU holds at once: an upper bound, unless resources are given."""
     shared_bytes = launch.shared_bytes + static_shared_bytes
-    per_sm = occupancy(EMULATED, launch.block_threads, registers, shared_bytes).blocks_per_sm
-    return per_sm * EMULATED.multiprocessors
+    per_sm = occupancy(launch.target, launch.block_threads, registers, shared_bytes).blocks_per_sm
+    return per_sm * launch.target.multiprocessors
 
 
 def exceeded_limit(launch: Launch) -> int | None:
     """Return the most blocks that a cooperative launch may have, if this one has more."""
+    kernel, target = launch.kernel, launch.target
     is_valid = 0 < launch.block_threads <= MAX_BLOCK_THREADS
-    if not (launch.cooperative and is_valid and launch.blocks > EMULATED.multiprocessors):
+    if not (launch.cooperative and is_valid and launch.blocks > target.multiprocessors):
         return None
-    kernel = launch.kernel
-    needs = None if kernel.is_for_debugger else resources(kernel.ptx, kernel.entry)
-    most = resident_blocks(launch, *((needs.registers, needs.shared_bytes) if needs else ()))
-    return most if launch.blocks > most else None
+    needs = (
+        None if kernel.is_for_debugger else resources(kernel.ptx, kernel.entry, target.capability)
+    )
+    limit = resident_blocks(launch, *((needs.registers, needs.shared_bytes) if needs else ()))
+    return limit if launch.blocks > limit else None
 
 
 def check_residency(launch: Launch) -> None:
     """Refuse a cooperative launch whose blocks cannot all run at once, as the driver does."""
-    if most := exceeded_limit(launch):
+    if limit := exceeded_limit(launch):
         message = (
-            f"a cooperative launch of {launch.blocks:,} blocks is over the {most:,} that the GPU "
+            f"a cooperative launch of {launch.blocks:,} blocks is over the {limit:,} that the GPU "
             "can hold at once"
         )
         hint = (

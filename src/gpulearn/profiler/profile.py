@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpulearn.emulator.launch import WARP, Launch
-from gpulearn.findings import Location
+from gpulearn.findings import Finding, Location
 from gpulearn.profiler.counters import SECTOR
-from gpulearn.profiler.occupancy import Occupancy, occupancy
+from gpulearn.profiler.occupancy import Occupancy, occupancy, refusal_on
 from gpulearn.ptx.ptxas import resources
-from gpulearn.target import EMULATED, CardModel
+from gpulearn.target import EMULATED, Target
 
 Counts = Mapping[str, int]
 Bound = Literal["memory", "compute"]
@@ -106,17 +106,17 @@ class Roofline:
         return "compute" if self.intensity_if_cached > self.ridge else "memory"
 
 
-def roofline(counts: Counts, card: CardModel = EMULATED) -> Roofline:
-    flops = {name: counts.get(name, 0) for name in card.tflops}
+def roofline(counts: Counts, target: Target = EMULATED) -> Roofline:
+    flops = {name: counts.get(name, 0) for name in target.tflops}
     flops["tensor_flops"] -= sum(n for name, n in flops.items() if "tensor_flops_" in name)
-    total, cost = sum(flops.values()), sum(n / card.tflops[name] for name, n in flops.items())
+    total, cost = sum(flops.values()), sum(n / target.tflops[name] for name, n in flops.items())
     requested = _global(counts, "sectors") + counts.get("global_atomic_sectors", 0)  # in and out
     return Roofline(
         total,
         requested * SECTOR,
         counts.get("global_distinct_sectors", 0) * SECTOR,
-        total / cost if total else card.tflops["flops_f32"],
-        card.bandwidth_gbs,
+        total / cost if total else target.tflops["flops_f32"],
+        target.bandwidth_gbs,
     )
 
 
@@ -124,25 +124,29 @@ def roofline(counts: Counts, card: CardModel = EMULATED) -> Roofline:
 class Profile:
     """Registers, spills and occupancy are None where ptxas could not give them."""
 
-    card: CardModel
+    target: Target
     registers: int | None
     spill_bytes: int | None
     shared_bytes: int
     occupancy: Occupancy | None
     active_lanes: float
     roofline: Roofline
+    refusal: Finding | None = None  # why this GPU would refuse a launch that ran on another
 
 
-def profile_launch(launch: Launch, counts: Counts, card: CardModel = EMULATED) -> Profile:
-    kernel, capability = launch.kernel, max(card.capability, EMULATED.capability)
-    needs = resources(kernel.ptx, kernel.entry, capability)
+def profile_launch(launch: Launch, counts: Counts, target: Target | None = None) -> Profile:
+    """Return a launch's profile on a GPU: by default, the one that it ran on."""
+    kernel, target = launch.kernel, target or launch.target
+    needs = resources(kernel.ptx, kernel.entry, target.capability)
     shared = launch.shared_bytes + (needs.shared_bytes if needs else 0)
+    threads = max(launch.block_threads, 1)
     return Profile(
-        card,
+        target,
         needs.registers if needs else None,
         needs.spill_bytes if needs else None,
         shared,
-        occupancy(card, max(launch.block_threads, 1), needs.registers, shared) if needs else None,
+        occupancy(target, threads, needs.registers, shared) if needs else None,
         _active_lanes(counts),
-        roofline(counts, card),
+        roofline(counts, target),
+        refusal_on(launch, target),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
-from gpulearn.ptx.parser import parse
+from gpulearn.ptx.parser import is_debug_build, parse
 
 _NAME = r"[\w$]+"
 _FUNCTION = rf"\.(?:func|entry)\s*(?:\([^)]*\))?\s*({_NAME})"
@@ -55,9 +55,10 @@ def merge(modules: Sequence[str]) -> str:
                 body = _without_result(body, function.name)
     versions = re.findall(r"\.version\s+(\d+)\.(\d+)", "".join(modules))
     major, minor = max((int(major), int(minor)) for major, minor in versions)
-    target, options = re.findall(r"\.target\s+(\w+)(.*)", modules[0])[0]
-    # Advice must know of a debug build, but ptxas refuses that option once the sections are gone.
-    target += " // from a debug build" * ("debug" in options)
+    target = f"sm_{max(parse(module).target for module in modules)}"
+    if is_debug_build(modules[0]):
+        # Advice must know of a debug build, but ptxas refuses the option without the sections.
+        target += " // from a debug build"
     return f".version {major}.{minor}\n.target {target}\n.address_size 64\n{body}"
 
 

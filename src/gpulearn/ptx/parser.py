@@ -100,6 +100,7 @@ _STATEMENT = re.compile(
 _HEADER = re.compile(r"\.(entry|func)\s*(?:\(([^)]*)\))?\s*([\w$]+)\s*(?:\(([^)]*)\))?(.*)", re.S)
 _DECLARATION = re.compile(r"((?:\.[\w:]+\s*(?:(?<=align\s)\s*\w+\s*)?)+)([^=]+)(?:=(.*))?", re.S)
 _INSTRUCTION = re.compile(r"(?:@\s*(!?)\s*([\w$%]+)\s+)?([a-z][\w.:]*)(.*)", re.S)
+_TARGET = re.compile(r"^[ \t]*\.target\s+(?:sm|compute)_(\d+)(.*)", re.MULTILINE)
 _SPACES = ("reg", "param", "local", "shared", "const", "global")
 
 _Statement = tuple[str, str, int]  # its kind, its text and its offset
@@ -120,7 +121,14 @@ def parse(text: str) -> Module:
             functions[function.name] = function
         elif kind == "text" and content and not content.startswith(".pragma"):
             variables += _declarations(content)
-    return Module(functions, tuple(variables), tuple(files.values()))
+    target = int(match[1]) if (match := _TARGET.search(text)) else 0
+    return Module(functions, tuple(variables), tuple(files.values()), target)
+
+
+def is_debug_build(text: str) -> bool:
+    """Return whether a module's `.target` directive says that it was built for a debugger."""
+    match = _TARGET.search(text)
+    return match is not None and "debug" in match[2]
 
 
 def statements_only(text: str) -> str:

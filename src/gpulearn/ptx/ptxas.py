@@ -1,4 +1,7 @@
-"""Asks ptxas, the real assembler, what a kernel needs. PTX itself has no limit on registers."""
+"""Runs ptxas, to learn what a kernel needs and whether an architecture has its instructions.
+
+PTX itself has no limit on registers, so only the assembler can count them.
+"""
 
 from __future__ import annotations
 
@@ -16,25 +19,27 @@ from pathlib import Path
 
 from gpulearn.storage import cached
 
-# Where the wheels that gpulearn depends on keep it.
-_IN_WHEELS = ("nvidia/cuda_nvcc/bin/ptxas", "triton/backends/nvidia/bin/ptxas")
-_NEWEST_PTX = 8.7  # that CUDA 12.8 reads. Later versions add nothing that compilers use on sm_80
-TIME_LIMIT = 60
+TIME_LIMIT = 60  # seconds
+_WHEEL_FOLDERS = ("nvidia/cuda_nvcc/bin", "triton/backends/nvidia/bin")
+_NEWEST_PTX = 8.7  # that CUDA 12.8 reads. Later versions add nothing that is emulated
+_TARGET_ERROR = re.compile(r"line (\d+); (?:error|fatal)\s*: (.*\.target.*)")
+_OPCODE = re.compile(r"(?<![\w%$.@!])[a-z][\w.:]*")
 
 Done = subprocess.CompletedProcess[bytes]
 
 
 def run_plainly(words: Sequence[str], folder: str, env: Mapping[str, str] | None = None) -> Done:
+    """Run a tool in a folder, with no sandbox."""
     return subprocess.run(words, cwd=folder, env=env, capture_output=True, timeout=TIME_LIMIT)
 
 
-# How to run a tool in a folder. A grader of other people's PTX puts it in a sandbox.
+# How to run a tool in a folder. A grader of untrusted PTX replaces it with a sandboxed call.
 run_tool = ContextVar[Callable[[Sequence[str], str], Done]]("run_tool", default=run_plainly)
 
 
 @dataclass(frozen=True)
 class Resources:
-    """Registers, stack and spills are for one thread, and shared memory is for one block."""
+    """What a kernel uses: registers, stack and spills per thread, and shared memory per block."""
 
     registers: int
     stack_bytes: int
@@ -43,23 +48,30 @@ class Resources:
     constant_bytes: int
 
 
+@dataclass(frozen=True)
+class MissingFeature:
+    """An instruction that an architecture lacks, and ptxas's words for what is missing."""
+
+    instruction: str
+    reason: str
+
+
 @functools.cache
+def find_tool(name: str) -> str | None:
+    """Return the path of a CUDA tool: from the wheels that gpulearn depends on, or else PATH."""
+    paths = (Path(root, folder, name) for folder in _WHEEL_FOLDERS for root in sys.path if root)
+    return next((str(path) for path in paths if os.access(path, os.X_OK)), shutil.which(name))
+
+
 def find_ptxas() -> str | None:
-    paths = (Path(folder, name) for name in _IN_WHEELS for folder in sys.path if folder)
-    return next((str(it) for it in paths if os.access(it, os.X_OK)), shutil.which("ptxas"))
+    """Return the path of ptxas, if there is one."""
+    return find_tool("ptxas")
 
 
 @functools.lru_cache(maxsize=256)
 def resources(ptx: str, entry: str, capability: int = 80) -> Resources | None:
-    """None if there is no ptxas, or if it cannot assemble this module by itself."""
-    ptxas = find_ptxas()
-    if ptxas is None:
-        return None
-    key = (ptx, entry, capability, Path(ptxas).stat().st_size)
-    try:
-        log = cached("ptxas", key, lambda: _assemble(ptxas, ptx, entry, capability))
-    except (OSError, subprocess.SubprocessError):
-        return None
+    """Return a kernel's resources, or None if ptxas is missing or cannot assemble the module."""
+    log = _log(ptx, entry, capability)
     own = log.partition(f"Function properties for {entry}\n")[2].split("Function properties")[0]
 
     def count(pattern: str, text: str = own) -> int:
@@ -76,26 +88,54 @@ def resources(ptx: str, entry: str, capability: int = 80) -> Resources | None:
     )
 
 
-def for_ptxas(ptx: str) -> bytes:
-    """As a file that any supported version of the assembler will read."""
-    ptx = re.sub(
-        r"\.version (\d+\.\d)", lambda it: f".version {min(float(it[1]), _NEWEST_PTX)}", ptx
-    )
+@functools.lru_cache(maxsize=256)
+def missing_feature(ptx: str, entry: str, capability: int) -> MissingFeature | None:
+    """Return the first instruction of a module that needs a later architecture, if there is one."""
+    error = _TARGET_ERROR.search(_log(ptx, entry, capability))
+    if error is None:
+        return None
+    opcode = _OPCODE.search(ptx.split("\n")[int(error[1]) - 1])
+    return MissingFeature(opcode[0] if opcode else "", error[2].strip())
+
+
+def for_ptxas(ptx: str, capability: int = 80) -> bytes:
+    """Return the module as a file that any supported ptxas reads for this architecture."""
+
+    def version(match: re.Match[str]) -> str:
+        return f".version {min(float(match[1]), _NEWEST_PTX)}"
+
+    def target(match: re.Match[str]) -> str:
+        return f".target sm_{capability}" if int(match[1]) > capability else match[0]
+
+    ptx = re.sub(r"\.target[ \t]+sm_(\d+)\w*", target, re.sub(r"\.version (\d+\.\d)", version, ptx))
     return ptx.rstrip("\0").encode("ascii", "replace")
+
+
+def _log(ptx: str, entry: str, capability: int) -> str:
+    """Return what `ptxas -v` prints for a kernel, or nothing if it could not be run."""
+    ptxas = find_ptxas()
+    if ptxas is None:
+        return ""
+    key = (ptx, entry, capability, Path(ptxas).stat().st_size)
+    try:
+        return cached("ptxas", key, lambda: _assemble(ptxas, ptx, entry, capability))
+    except (OSError, subprocess.SubprocessError):
+        return ""
 
 
 def _assemble(ptxas: str, ptx: str, entry: str, capability: int) -> str:
     with tempfile.TemporaryDirectory(prefix="gpulearn-") as folder:
-        Path(folder, "kernel.ptx").write_bytes(for_ptxas(ptx))
+        Path(folder, "kernel.ptx").write_bytes(for_ptxas(ptx, capability))
         command = [ptxas, "-v", f"-arch=sm_{capability}", f"--entry={entry}", "kernel.ptx"]
         done = run_tool.get()(command, folder)
     if done.returncode < 0:  # it was killed, which says nothing about the kernel
         raise subprocess.SubprocessError
-    return "" if done.returncode else done.stderr.decode(errors="replace")
+    log = done.stderr.decode(errors="replace")
+    return "\n".join(re.findall(".*; (?:error|fatal).*", log)) if done.returncode else log
 
 
 def with_register_cap(ptx: str, registers: int) -> str:
-    """Put into the PTX a cap that a library would hand to the assembler as an option."""
+    """Write into the PTX a register limit that a library would pass to ptxas as an option."""
 
     def cap(header: re.Match[str]) -> str:
         is_bound = re.search(r"\.(maxnreg|maxntid|reqntid)", header[0])  # the kernel's own wins

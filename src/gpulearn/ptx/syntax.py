@@ -122,3 +122,4 @@ class Module:
     functions: dict[str, Function]
     variables: tuple[Variable, ...]
     files: tuple[str, ...]
+    target: int = 0  # the compute capability that `.target` names, as in sm_80

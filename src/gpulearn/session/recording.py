@@ -19,7 +19,7 @@ from gpulearn.profiler.counters import accumulate
 from gpulearn.profiler.profile import ASSUMPTIONS, LineProfile, profile_launch, profile_lines
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.session.subprocesses import emulated_children
-from gpulearn.target import EMULATED, CardModel
+from gpulearn.target import EMULATED, TARGET_VARIABLE, Target
 
 # What is kept of a run: every launch's counts, each finding once, and a few launches whole.
 
@@ -112,16 +112,20 @@ class Ticker(Protocol):
 
 @contextlib.contextmanager
 def watch(
-    recording: Recording, progress: Ticker, patience: int, *, unoptimized: bool, trace: bool
+    recording: Recording,
+    progress: Ticker,
+    patience: int,
+    *,
+    unoptimized: bool,
+    trace: bool,
+    target: Target = EMULATED,
 ) -> Iterator[None]:
     os.environ["GPULEARN_DEVICE"] = "emulator"  # for a script that calls `gpulearn.setup()`
     os.environ.pop("NUMBA_ENABLE_CUDASIM", None)  # the simulator would leave nothing to check
-    import_hooks.install()
-    if unoptimized:
-        from gpulearn.frontends.cupy import nvrtc
-
-        nvrtc.settings.unoptimized = True
+    os.environ[TARGET_VARIABLE] = target.key  # for the processes that the script starts
     device = current_device()
+    device.target, device.unoptimized = target, unoptimized
+    import_hooks.install()
     device.work_limit *= patience
     device.trace, device.progress, device.is_watched = trace, progress, True
     device.listeners += [progress.clear, recording.add_launch]
@@ -141,20 +145,20 @@ def watch(
 FORMAT = 1
 
 
-def report_json(recording: Recording, card: CardModel = EMULATED) -> dict[str, Any]:
+def report_json(recording: Recording, target: Target = EMULATED) -> dict[str, Any]:
     return {
         "format": FORMAT,
-        "launches": [_launch(counted, card) for counted in recording.launches],
+        "launches": [_launch(counted, target) for counted in recording.launches],
         "findings": [finding.to_json() for finding in recording.findings],
         "peak_memory_bytes": recording.peak_memory_bytes,
-        "card": card.name,
+        "card": target.name,
         "assumptions": ASSUMPTIONS,
     }
 
 
-def _launch(counted: Counted, card: CardModel) -> dict[str, Any]:
+def _launch(counted: Counted, target: Target) -> dict[str, Any]:
     launch = counted.launch
-    profile = profile_launch(launch, counted.counters, card)
+    profile = profile_launch(launch, counted.counters, target)
     roofline, occupancy = profile.roofline, profile.occupancy
     return {
         "kernel": launch.kernel.name,

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpulearn import user_code
 from gpulearn.device import streams
+from gpulearn.device.emulated import current_device, current_target
 from gpulearn.diagnostics.exceptions import bad_argument, unsupported, with_finding
 from gpulearn.emulator.launch import Array, Kernel, Launch, Source
 from gpulearn.frontends.cupy import arrays, declarations, nvrtc
@@ -219,7 +220,9 @@ class Call:
     def launch(
         self, source: Source, options: tuple[str, ...], blocks: int, threads: int, stream: Any
     ) -> None:
-        build, kernel = _build(source, options, self.name, nvrtc.settings.unoptimized)
+        build, kernel = _build(
+            source, options, self.name, nvrtc.settings.unoptimized or current_device().unoptimized
+        )
         data, named = [], []
         for parameter, value in self.values.items():
             if isinstance(value, ndarray):
@@ -234,7 +237,9 @@ class Call:
                 data.append(np.array(value).astype(self.dtype(parameter)).tobytes())
         named += build.placed_variables(kernel)
         shape = (blocks, 1, 1), (threads, 1, 1)
-        launch = Launch(kernel, *shape, tuple(data), 0, tuple(named), user_code.here())
+        launch = Launch(
+            kernel, *shape, tuple(data), 0, tuple(named), user_code.here(), target=current_target()
+        )
         streams.submit(launch, stream_of(stream))
 
 

@@ -13,10 +13,10 @@ from typing import Any
 
 from gpulearn import user_code
 from gpulearn.device import streams
+from gpulearn.device.emulated import current_device, current_target
 from gpulearn.device.strided_views import check_layouts
 from gpulearn.diagnostics.exceptions import bad_argument, unsupported, with_finding
-from gpulearn.emulator import launch as limits
-from gpulearn.emulator.launch import DEFAULT_SHARED_BYTES, Dim3, Kernel, Launch, Source
+from gpulearn.emulator.launch import Dim3, Kernel, Launch, Source
 from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.frontends.cupy import memory, nvrtc, source_locations
 from gpulearn.frontends.cupy.arguments import Arguments
@@ -28,6 +28,7 @@ from gpulearn.frontends.cupy.runtime import FUNCTIONS, CUDADriverError
 from gpulearn.frontends.cupy.stream_order import stream_of
 from gpulearn.profiler.occupancy import exceeded_limit, warps_that_fit
 from gpulearn.ptx import ptxas
+from gpulearn.target import DEFAULT_SHARED_BYTES, EMULATED, MAX_BLOCK_THREADS, WARP
 
 # CuPy's treatment of a cooperative launch that has too many blocks.
 
@@ -75,7 +76,7 @@ class RawModule:
 
     @property
     def build(self) -> Build:
-        return self._builds(nvrtc.settings.unoptimized)
+        return self._builds(nvrtc.settings.unoptimized or current_device().unoptimized)
 
     def _build(self, unoptimized: bool) -> Build:
         if self._source is None:
@@ -87,7 +88,7 @@ class RawModule:
         return build_source(self._source, self.options, self.name_expressions, hosted=self._hosted)
 
     def compile(self, log_stream: Any = None) -> None:
-        self._builds(nvrtc.settings.unoptimized)
+        self._builds(nvrtc.settings.unoptimized or current_device().unoptimized)
 
     def get_function(self, name: str) -> RawKernel:
         kernel = RawKernel.__new__(RawKernel)
@@ -115,7 +116,7 @@ class RawModule:
 class RawKernel:
     preferred_shared_memory_carveout = -1
     cache_mode_ca = 0
-    ptx_version = binary_version = 80
+    ptx_version = binary_version = property(lambda self: current_target().capability)
 
     def __init__(
         self,
@@ -164,7 +165,9 @@ class RawKernel:
         return id(self)
 
     def _resources(self) -> ptxas.Resources:
-        found = ptxas.resources(self._kernel().ptx, self._kernel().entry)
+        found = ptxas.resources(
+            self._kernel().ptx, self._kernel().entry, current_target().capability
+        )
         if found is None:
             raise unsupported(f"the attributes of {self.name}, which ptxas could not assemble")
         return found
@@ -177,7 +180,7 @@ class RawKernel:
     @property
     def max_threads_per_block(self) -> int:
         bound = self._module.build.module.functions[self._kernel().entry].max_threads
-        return min(bound or limits.MAX_BLOCK_THREADS, warps_that_fit(self.num_regs) * limits.WARP)
+        return min(bound or MAX_BLOCK_THREADS, warps_that_fit(self.num_regs) * WARP)
 
     @property
     def max_dynamic_shared_size_bytes(self) -> int:
@@ -186,8 +189,11 @@ class RawKernel:
 
     @max_dynamic_shared_size_bytes.setter
     def max_dynamic_shared_size_bytes(self, size: int) -> None:
-        if not 0 <= size <= (most := limits.MAX_SHARED_BYTES - self.shared_size_bytes):
-            message = f"{self.name} asks for {size} bytes of shared memory, and may have {most}"
+        target = current_target()
+        if not 0 <= size <= (limit := target.arch.max_shared_bytes - self.shared_size_bytes):
+            message = f"{self.name} asks for {size} bytes of shared memory, and may have {limit}"
+            if target != EMULATED:
+                message += f" on the {target.name}"
             raise with_finding(
                 CUDADriverError(1), Finding(Kind.BAD_LAUNCH, message, user_code.here())
             )
@@ -225,6 +231,7 @@ class RawKernel:
             user_code.here(),
             DEFAULT_SHARED_BYTES if opted_in is None else opted_in + self.shared_size_bytes,
             cooperative=self.enable_cooperative_groups,
+            target=current_target(),
         )
         check_layouts(launch, arguments.scalars)
         streams.submit(fit_grid(launch), stream_of(stream))

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpulearn.device import pinned_memory, pointers, streams
-from gpulearn.device.emulated import GRANULE, TOTAL_MEMORY, current_device, round_up
+from gpulearn.device.emulated import GRANULE, current_device, current_target, round_up
 from gpulearn.device.oom import with_shortage
 from gpulearn.diagnostics.exceptions import bad_argument
 from gpulearn.emulator.memory import Allocation
@@ -199,7 +199,9 @@ class MemoryPool:
     def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:
         if (size is None) == (fraction is None):
             raise ValueError("size and fraction cannot be both specified, or both left out")
-        self._limit = int(fraction * TOTAL_MEMORY) if fraction is not None else size or 0
+        self._limit = (
+            int(fraction * current_target().memory_bytes) if fraction is not None else size or 0
+        )
 
 
 DEFAULT_POOL = MemoryPool()

@@ -15,7 +15,7 @@ from cuda import pathfinder
 from cuda.bindings import nvrtc
 
 from gpulearn import user_code
-from gpulearn.device.emulated import COMPUTE_CAPABILITY
+from gpulearn.device.emulated import current_device, current_target
 from gpulearn.diagnostics.compilers import compiling
 from gpulearn.diagnostics.exceptions import with_finding
 from gpulearn.diagnostics.hints import meaning
@@ -142,7 +142,7 @@ def how_to_install(header: str) -> str:
 # CUDA C++ to PTX, through NVRTC.
 
 FILE = "/kernel.cu"
-# The target is always sm_80, and the checks need the lines. The rest mean nothing without a linker.
+# The target sets the architecture, and findings need line information. The rest need a linker.
 _DROPPED = re.compile(
     r"--?(arch|gpu-architecture|gencode|generate-code|lineinfo|generate-line-info|dlto)\b"
     r"|-dc$|--device-c$|--?(rdc|relocatable-device-code)\b"
@@ -201,14 +201,25 @@ def compile_to_ptx(
         re.match(r"-I|--?include|--pre-include=(?!gpulearn)", it) for it in flags
     )
     flags += [f"-I{folder}" for folder in folders()]
-    flags.append("-arch=compute_{}{}".format(*COMPUTE_CAPABILITY))
-    flags += ["-ftz=true", "--device-as-default-execution-space"]  # CuPy sets both
+    last_flags = ["-ftz=true", "--device-as-default-execution-space"]  # CuPy sets both
     if not {"-G", "--device-debug"} & set(flags):
-        flags.append("-G" if debug or settings.unoptimized else "-lineinfo")
-    compile_ = functools.partial(_compile, source, flags, expressions, hosted)
-    key = source.text, flags, expressions, version(), in_memory(hosted=hosted)
-    ptx, symbols = json.loads(compile_() if has_headers else cached("nvrtc", key, compile_))
-    return ptx, symbols
+        last_flags.append(
+            "-G" if debug or settings.unoptimized or current_device().unoptimized else "-lineinfo"
+        )
+
+    def compile_for(capability: int) -> tuple[str, dict[str, str]]:
+        all_flags = [*flags, f"-arch=compute_{capability}", *last_flags]
+        compile_ = functools.partial(_compile, source, all_flags, expressions, hosted)
+        key = source.text, all_flags, expressions, version(), in_memory(hosted=hosted)
+        ptx, symbols = json.loads(compile_() if has_headers else cached("nvrtc", key, compile_))
+        return ptx, symbols
+
+    arch = current_target().arch
+    if arch.compile_for < arch.capability:
+        # Source that needs the GPU's own architecture is no mistake of the user's.
+        with contextlib.suppress(CompileException):
+            return compile_for(arch.compile_for)
+    return compile_for(arch.capability)
 
 
 @compiling()

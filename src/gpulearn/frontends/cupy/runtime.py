@@ -5,29 +5,12 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from gpulearn import target
-from gpulearn.device import emulated as card
-from gpulearn.device.emulated import current_device
+from gpulearn.device.emulated import current_device, current_target, driver_attributes
 from gpulearn.diagnostics.exceptions import unsupported
-from gpulearn.emulator import launch as limits
 from gpulearn.frontends.cupy import memory, nvrtc
 from gpulearn.profiler.occupancy import occupancy
-from gpulearn.target import EMULATED
+from gpulearn.target import MAX_BLOCK, MAX_BLOCK_THREADS, MAX_GRID, WARP
 
-# Beyond the limits that all the libraries share: an A100's, which scripts print.
-_DATASHEET = {
-    "ClockRate": target.CLOCK_KHZ,
-    "MemoryClockRate": target.MEMORY_CLOCK_KHZ,
-    "GlobalMemoryBusWidth": target.MEMORY_BUS_BITS,
-    "L2CacheSize": target.L2_BYTES,
-    "TotalConstantMemory": 64 << 10,
-    "ReservedSharedMemoryPerBlock": 1024,
-    "ComputeMode": 0,
-    "Integrated": 0,
-    "UnifiedAddressing": 1,
-    "ConcurrentKernels": 1,
-    "ManagedMemory": 1,
-}
 # `cudaDeviceProp` has other names for some.
 _PROPERTIES = {
     "sharedMemPerBlock": "MaxSharedMemoryPerBlock",
@@ -86,17 +69,18 @@ def _camel(name: str) -> str:
 
 
 def attributes() -> dict[str, Any]:
-    return _Facts({_camel(name): value for name, value in card.ATTRIBUTES.items()} | _DATASHEET)
+    known = driver_attributes(current_target())
+    return _Facts({_camel(name): value for name, value in known.items()})
 
 
 def _properties(device: int) -> dict[str, Any]:
     set_device(device)
-    known = attributes()
+    known, target = attributes(), current_target()
     facts = _Facts((name[0].lower() + name[1:], value) for name, value in known.items())
     facts.update({name: known[attribute] for name, attribute in _PROPERTIES.items()})
-    facts["major"], facts["minor"] = card.COMPUTE_CAPABILITY
-    facts.update(name=card.NAME.encode(), totalGlobalMem=card.TOTAL_MEMORY)
-    facts.update(maxThreadsDim=limits.MAX_BLOCK, maxGridSize=limits.MAX_GRID)
+    facts["major"], facts["minor"] = target.arch.version
+    facts.update(name=target.device_name.encode(), totalGlobalMem=target.memory_bytes)
+    facts.update(maxThreadsDim=MAX_BLOCK, maxGridSize=MAX_GRID)
     return facts
 
 
@@ -106,7 +90,7 @@ def set_device(device: int) -> None:
 
 
 def memory_info() -> tuple[int, int]:
-    return current_device().free_bytes, card.TOTAL_MEMORY
+    return current_device().free_bytes, current_target().memory_bytes
 
 
 def _malloc(size: int, *flags: Any) -> int:
@@ -136,15 +120,15 @@ def _version() -> int:
 def _resident_blocks(func: int, blockSize: int, dynamicSMemSize: int) -> int:
     kernel = FUNCTIONS[func]
     shared = kernel.shared_size_bytes + dynamicSMemSize
-    return occupancy(EMULATED, blockSize, kernel.num_regs, shared).blocks_per_sm
+    return occupancy(current_target(), blockSize, kernel.num_regs, shared).blocks_per_sm
 
 
 def _best_block(func: int, unused: int, dynamicSMemSize: int, blockSizeLimit: int) -> Any:
     """The least grid that fills the card, and the largest block that fills an SM best."""
-    most = min(blockSizeLimit or limits.MAX_BLOCK_THREADS, FUNCTIONS[func].max_threads_per_block)
-    sizes = [most, *range((most - 1) // limits.WARP * limits.WARP, 0, -limits.WARP)]
+    most = min(blockSizeLimit or MAX_BLOCK_THREADS, FUNCTIONS[func].max_threads_per_block)
+    sizes = [most, *range((most - 1) // WARP * WARP, 0, -WARP)]
     size = max(sizes, key=lambda it: it * _resident_blocks(func, it, dynamicSMemSize))
-    return _resident_blocks(func, size, dynamicSMemSize) * card.MULTIPROCESSORS, size
+    return _resident_blocks(func, size, dynamicSMemSize) * current_target().multiprocessors, size
 
 
 RUNTIME = {

@@ -7,9 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any, Self
 
-from gpulearn.device import emulated as card
 from gpulearn.device import streams
-from gpulearn.device.emulated import current_device
+from gpulearn.device.emulated import current_device, current_target, warn_about_times
 from gpulearn.frontends.cupy import runtime
 from gpulearn.frontends.cupy.missing import Partial
 from gpulearn.sanitizer.streams import DEFAULT, HOST, PER_THREAD, Clock, new_stream
@@ -17,7 +16,7 @@ from gpulearn.sanitizer.streams import DEFAULT, HOST, PER_THREAD, Clock, new_str
 
 class Device(Partial):
     _lacking = r"\w+_handle from_pci_bus_id pci_bus_id"
-    compute_capability = "{}{}".format(*card.COMPUTE_CAPABILITY)
+    compute_capability = property(lambda self: str(current_target().capability))
 
     def __init__(self, device: Any = None) -> None:
         self.id = int(device or 0)
@@ -81,7 +80,7 @@ def get_elapsed_time(start_event: Event, end_event: Event) -> float:
     """Milliseconds that the host spent between the two records."""
     if start_event._time is None or end_event._time is None:
         raise runtime.CUDARuntimeError(400)
-    card.warn_about_times()
+    warn_about_times()
     return (end_event._time - start_event._time) * 1000
 
 

@@ -11,6 +11,7 @@ from numba.cuda import debuginfo, dispatcher, lowering
 from numba.cuda.cudadrv import nvvm
 
 from gpulearn import user_code
+from gpulearn.device.emulated import current_target
 from gpulearn.diagnostics.compilers import compiling
 from gpulearn.frontends.numba import array_names
 from gpulearn.storage import cached
@@ -117,6 +118,9 @@ def _cache_on_disk(original: Callable[..., bytes]) -> Callable[..., bytes]:
         if "gen-lto" in options:  # only for listings of linked code, and not text
             modules = [llvm_ir] if isinstance(llvm_ir, str) else llvm_ir
             return original([it.replace(*_VERSION_RULES) for it in modules], **options)
+        arch = current_target().arch
+        if options.get("arch", "").rstrip("af") == f"compute_{arch.capability}":
+            options["arch"] = f"compute_{arch.compile_for}"
         key = (llvm_ir, options, nvvm.NVVM().get_version(), nvvm.NVVM().get_ir_version())
         return cached("nvvm", key, lambda: original(llvm_ir, **options).decode()).encode()
 

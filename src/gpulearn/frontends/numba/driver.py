@@ -22,9 +22,13 @@ from numba.cuda.cudadrv import driver as numba_driver
 from numba.cuda.cudadrv import runtime
 from numba.cuda.memory_management import nrt
 
-from gpulearn.device import emulated as card
 from gpulearn.device import pinned_memory, streams
-from gpulearn.device.emulated import TOTAL_MEMORY, current_device
+from gpulearn.device.emulated import (
+    current_device,
+    current_target,
+    driver_attributes,
+    warn_about_times,
+)
 from gpulearn.diagnostics.exceptions import no_room, unsupported, with_finding
 from gpulearn.emulator.memory import Allocation, Bytes, poisoned
 from gpulearn.sanitizer.streams import HOST, Clock, new_stream
@@ -123,7 +127,7 @@ def _extent(pointer: Any) -> tuple[int, int]:
 
 
 MEMORY_CALLS: dict[str, Callable[..., Any]] = {
-    "cuMemGetInfo": lambda: (current_device().free_bytes, TOTAL_MEMORY),
+    "cuMemGetInfo": lambda: (current_device().free_bytes, current_target().memory_bytes),
     **dict.fromkeys(("cuMemAlloc", "cuMemAllocManaged"), _allocate),
     "cuMemFree": lambda pointer: _owned.pop(int(pointer), None),
     "cuMemHostAlloc": _allocate_locked,
@@ -157,22 +161,11 @@ def install_memory_calls() -> None:
 # The CUDA driver calls that Numba makes, answered by the emulated device.
 
 _CONTEXT = binding.CUcontext(1)
-_ATTRIBUTES = {
-    "COMPUTE_CAPABILITY_MAJOR": card.COMPUTE_CAPABILITY[0],
-    "COMPUTE_CAPABILITY_MINOR": card.COMPUTE_CAPABILITY[1],
-    "TOTAL_CONSTANT_MEMORY": 64 << 10,
-    # An A100's figures. Scripts print them; nothing here runs at that rate.
-    "CLOCK_RATE": 1_410_000,
-    "MEMORY_CLOCK_RATE": 1_593_000,
-    "GLOBAL_MEMORY_BUS_WIDTH": 5120,
-    "L2_CACHE_SIZE": 40 << 20,
+_FEATURES = {  # attributes that only Numba asks for
     "ASYNC_ENGINE_COUNT": 3,
-    **dict.fromkeys(("CAN_MAP_HOST_MEMORY", "MANAGED_MEMORY", "CONCURRENT_MANAGED_ACCESS"), 1),
-    **dict.fromkeys(("UNIFIED_ADDRESSING", "CONCURRENT_KERNELS", "GPU_OVERLAP"), 1),
+    **dict.fromkeys(("CAN_MAP_HOST_MEMORY", "CONCURRENT_MANAGED_ACCESS", "GPU_OVERLAP"), 1),
     "COOPERATIVE_LAUNCH": 1,
-    **dict.fromkeys(("INTEGRATED", "MULTI_GPU_BOARD", "ECC_ENABLED"), 0),
-    **dict.fromkeys(("COMPUTE_MODE", "PCI_DOMAIN_ID"), 0),
-    **card.ATTRIBUTES,
+    **dict.fromkeys(("MULTI_GPU_BOARD", "ECC_ENABLED", "PCI_DOMAIN_ID"), 0),
 }
 _events: dict[int, float] = {}
 _marks: dict[int, Clock] = {}  # how far its stream had got when each event was recorded
@@ -204,9 +197,12 @@ _contexts = _Contexts()
 
 def _attribute(code: Any, device: int) -> int:
     name = code.name.removeprefix("CU_DEVICE_ATTRIBUTE_")
-    if name not in _ATTRIBUTES:
+    major, minor = current_target().arch.version
+    known = driver_attributes(current_target()) | _FEATURES
+    known.update(COMPUTE_CAPABILITY_MAJOR=major, COMPUTE_CAPABILITY_MINOR=minor)
+    if name not in known:
         raise unsupported(f"the device attribute {name}")
-    return _ATTRIBUTES[name]
+    return known[name]
 
 
 def _version() -> int:
@@ -247,7 +243,7 @@ def _elapsed(start: int, end: int) -> float:
     if any(event in _untimed or event not in _events for event in (start, end)):
         code = binding.CUresult.CUDA_ERROR_INVALID_HANDLE
         raise numba_driver.CudaAPIError(code, f"Call to cuEventElapsedTime results in {code.name}")
-    card.warn_about_times()
+    warn_about_times()
     return (_events[end] - _events[start]) * 1000
 
 
@@ -310,8 +306,8 @@ def _find_call(driver: Any, name: str) -> Callable[..., Any]:
 def _open_device(number: int) -> SimpleNamespace:
     return SimpleNamespace(
         device_id=number,
-        compute_capability=card.COMPUTE_CAPABILITY,
-        name=card.NAME,
+        compute_capability=current_target().arch.version,
+        name=current_target().device_name,
         uuid=uuid.UUID(int=0),
         set_current=_contexts.make_current,
         context=SimpleNamespace(handle=_CONTEXT, _handle=_CONTEXT),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from numbers import Integral
 from types import SimpleNamespace
 from typing import Any
@@ -15,6 +14,7 @@ from numba.cuda.memory_management import nrt
 
 from gpulearn import user_code
 from gpulearn.device import streams
+from gpulearn.device.emulated import current_target
 from gpulearn.diagnostics.exceptions import with_finding
 from gpulearn.emulator.launch import Launch
 from gpulearn.findings import Finding, KernelError, Kind
@@ -44,11 +44,19 @@ def _emulate(stream: Any, shape: Any, loaded: LoadedKernel, *words: Any) -> None
         raise with_finding(TypeError(message), Finding(Kind.BAD_LAUNCH, message, user_code.here()))
     arguments, shared_bytes = tuple(map(as_bytes, words)), int(shape.shmem_size)
     arrays += loaded.module.variables
-    launch = Launch(loaded.code, grid, block, arguments, shared_bytes, arrays, user_code.here())
+    launch = Launch(
+        loaded.code,
+        grid,
+        block,
+        arguments,
+        shared_bytes,
+        arrays,
+        user_code.here(),
+        cooperative=loaded.is_cooperative,
+        target=current_target(),
+    )
     try:
-        streams.submit(
-            replace(launch, cooperative=loaded.is_cooperative), int(stream.handle) if stream else 0
-        )
+        streams.submit(launch, int(stream.handle) if stream else 0)
     except KernelError as error:
         if error.finding.kind == Kind.BAD_LAUNCH:
             raise InvalidLaunchError(error.finding) from None

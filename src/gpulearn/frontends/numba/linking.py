@@ -13,7 +13,7 @@ from numba.cuda.cudadrv import nvrtc, runtime
 from numba.cuda.memory_management import nrt
 
 from gpulearn import user_code
-from gpulearn.device.emulated import COMPUTE_CAPABILITY
+from gpulearn.device.emulated import current_target
 from gpulearn.diagnostics.exceptions import unsupported, with_finding
 from gpulearn.emulator.launch import Source
 from gpulearn.findings import Finding, Kind, Location
@@ -30,7 +30,7 @@ from gpulearn.storage import cached
 
 GRID_SYNC_PTX = """
 .version 7.0
-.target sm_80
+.target sm_75
 .address_size 64
 
 .visible .func (.param .b64 handle) cudaCGGetIntrinsicHandle(.param .b32 scope)
@@ -89,7 +89,7 @@ class _Gatherer(numba_driver._Linker):
     """Numba's linker, with its own checks on files, stopped while everything is still PTX."""
 
     def __init__(self) -> None:
-        super().__init__(cc=COMPUTE_CAPABILITY, lto=False)
+        super().__init__(cc=divmod(current_target().arch.compile_for, 10), lto=False)
         self.modules: list[str] = []
         self.sources: list[Source] = []
 

@@ -15,9 +15,10 @@ from numba.cuda.memory_management import nrt
 
 from gpulearn import user_code
 from gpulearn.device import local_arrays
+from gpulearn.device.emulated import current_target
 from gpulearn.device.pointers import ModuleVariables
 from gpulearn.diagnostics.exceptions import unsupported
-from gpulearn.emulator.launch import MAX_BLOCK_THREADS, WARP, Array, Kernel, Source
+from gpulearn.emulator.launch import Array, Kernel, Source
 from gpulearn.frontends.numba import array_names, instrumentation, linking
 from gpulearn.frontends.numba.linking import GRID_SYNC_PTX
 from gpulearn.profiler.occupancy import occupancy, warps_that_fit
@@ -26,7 +27,7 @@ from gpulearn.ptx.linking import merge
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.ptxas import resources, with_register_cap
 from gpulearn.ptx.syntax import PtxError
-from gpulearn.target import EMULATED
+from gpulearn.target import MAX_BLOCK_THREADS, WARP
 
 
 class LoadedModule:
@@ -73,12 +74,12 @@ class LoadedKernel:
     @functools.cached_property
     def most_threads(self) -> int:
         bound = parse(self.code.ptx).functions[self.name].max_threads or MAX_BLOCK_THREADS
-        needs = resources(self.code.ptx, self.name)
+        needs = resources(self.code.ptx, self.name, current_target().capability)
         return min(bound, MAX_BLOCK_THREADS, WARP * warps_that_fit(needs.registers if needs else 1))
 
     @property
     def attrs(self) -> Any:
-        needs = resources(self.code.ptx, self.name)
+        needs = resources(self.code.ptx, self.name, current_target().capability)
         if needs is None:
             raise unsupported("the attributes of a kernel that ptxas cannot assemble")
         return numba_driver.FuncAttr(
@@ -161,7 +162,7 @@ def _blocks_per_multiprocessor(
     needs = func.attrs
     if not 0 < blocksize <= needs.maxthreads:
         return 0
-    return occupancy(EMULATED, blocksize, needs.regs, needs.shared + memsize).blocks_per_sm
+    return occupancy(current_target(), blocksize, needs.regs, needs.shared + memsize).blocks_per_sm
 
 
 def _largest_block(context: Any, func: LoadedKernel, *limits: Any, **more: Any) -> tuple[Any, int]:

@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 
 import torch
 
-from gpulearn import target
-from gpulearn.device import emulated
+from gpulearn.device.emulated import current_device, current_target
 from gpulearn.diagnostics.exceptions import unsupported
 from gpulearn.frontends.torch.allocator import ALLOCATOR
 from gpulearn.frontends.torch.placement import CARD, check_index, names_card
+from gpulearn.target import DEFAULT_SHARED_BYTES, MAX_BLOCK_THREADS, REGISTERS_PER_SM, WARP
 
 # `torch.cuda.FloatTensor` and its kin, which older scripts use to make and to name tensors.
 
@@ -56,31 +56,56 @@ def install_tensor_types() -> None:
 
 @dataclass(frozen=True)
 class DeviceProperties:
-    """The limits are those of compute capability 8.0."""
+    """What `torch.cuda.get_device_properties` returns."""
 
-    name: str = emulated.NAME
-    major: int = emulated.COMPUTE_CAPABILITY[0]
-    minor: int = emulated.COMPUTE_CAPABILITY[1]
-    total_memory: int = emulated.TOTAL_MEMORY
-    multi_processor_count: int = emulated.MULTIPROCESSORS
-    warp_size: int = emulated.ATTRIBUTES["WARP_SIZE"]
-    max_threads_per_block: int = emulated.ATTRIBUTES["MAX_THREADS_PER_BLOCK"]
-    max_threads_per_multi_processor: int = emulated.ATTRIBUTES["MAX_THREADS_PER_MULTIPROCESSOR"]
-    regs_per_multiprocessor: int = 65536
-    shared_memory_per_block: int = emulated.ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK"]
-    shared_memory_per_block_optin: int = emulated.ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]
-    shared_memory_per_multiprocessor: int = 164 << 10
-    L2_cache_size: int = target.L2_BYTES
-    is_integrated: int = 0
-    is_multi_gpu_board: int = 0
-    gcnArchName: str = emulated.NAME
-    clock_rate: int = target.CLOCK_KHZ
-    memory_clock_rate: int = target.MEMORY_CLOCK_KHZ
-    memory_bus_width: int = target.MEMORY_BUS_BITS
+    name: str
+    major: int
+    minor: int
+    total_memory: int
+    multi_processor_count: int
+    warp_size: int
+    max_threads_per_block: int
+    max_threads_per_multi_processor: int
+    regs_per_multiprocessor: int
+    shared_memory_per_block: int
+    shared_memory_per_block_optin: int
+    shared_memory_per_multiprocessor: int
+    L2_cache_size: int
+    is_integrated: int
+    is_multi_gpu_board: int
+    gcnArchName: str
+    clock_rate: int
+    memory_clock_rate: int
+    memory_bus_width: int
     pci_bus_id: int = 0
     pci_device_id: int = 0
     pci_domain_id: int = 0
     uuid: str = "00000000-0000-0000-0000-000000000000"
+
+
+def _properties(index: int) -> DeviceProperties:
+    target = current_target()
+    return DeviceProperties(
+        name=target.device_name,
+        major=target.arch.version[0],
+        minor=target.arch.version[1],
+        total_memory=target.memory_bytes,
+        multi_processor_count=target.multiprocessors,
+        warp_size=WARP,
+        max_threads_per_block=MAX_BLOCK_THREADS,
+        max_threads_per_multi_processor=target.arch.threads_per_sm,
+        regs_per_multiprocessor=REGISTERS_PER_SM,
+        shared_memory_per_block=DEFAULT_SHARED_BYTES,
+        shared_memory_per_block_optin=target.arch.max_shared_bytes,
+        shared_memory_per_multiprocessor=target.arch.shared_bytes_per_sm,
+        L2_cache_size=target.l2_bytes,
+        is_integrated=0,
+        is_multi_gpu_board=0,
+        gcnArchName=target.device_name,
+        clock_rate=target.clock_khz,
+        memory_clock_rate=target.memory_clock_khz,
+        memory_bus_width=target.memory_bus_bits,
+    )
 
 
 class _Runtime:
@@ -114,7 +139,7 @@ def _select(index: int) -> int:
 
 def _memory_info(which: Any = None) -> tuple[int, int]:
     names_card(which)
-    return max(ALLOCATOR.free, 0), emulated.TOTAL_MEMORY
+    return max(ALLOCATOR.free, 0), current_target().memory_bytes
 
 
 def _set_fraction(fraction: float, index: int) -> None:
@@ -128,7 +153,7 @@ def _statistics(index: int) -> dict[str, Any]:
 
 def _synchronize(index: int = 0) -> None:
     check_index(index)
-    emulated.current_device().count_sync()
+    current_device().count_sync()
 
 
 BINDINGS = {
@@ -161,7 +186,7 @@ FUNCTIONS = {
     "device_count": lambda: 1,
     "_exchange_device": _select,
     "_maybe_exchange_device": _select,
-    "_get_device_properties": lambda index: DeviceProperties(),
+    "_get_device_properties": _properties,
     "_cudart": _Runtime(),
     "mem_get_info": _memory_info,
 }

@@ -18,17 +18,17 @@ from triton.language.semantic import TritonSemantic
 from triton.runtime.cache import get_cache_manager
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from gpulearn import target, user_code
-from gpulearn.device import emulated as card
+from gpulearn import user_code
 from gpulearn.device import streams
+from gpulearn.device.emulated import current_target
 from gpulearn.device.interop import dtype_named
 from gpulearn.device.strided_views import check_layouts
 from gpulearn.diagnostics.compilers import compiling
 from gpulearn.diagnostics.exceptions import bad_argument, unsupported, with_finding
-from gpulearn.emulator import launch as limits
 from gpulearn.emulator.launch import Array, Kernel, Launch, Position
 from gpulearn.findings import KernelError
 from gpulearn.ptx.parser import parse, unescape
+from gpulearn.target import MAX_BLOCK_THREADS, REGISTERS_PER_SM, WARP
 
 # Finds, in Triton's own IR, the loads that have a mask and no `other`. PTX does not show that.
 
@@ -218,13 +218,14 @@ class Launcher:
         launch = Launch(
             self.kernel,
             (int(x), int(y), int(z)),
-            (self.metadata.num_warps * limits.WARP, 1, 1),
+            (self.metadata.num_warps * WARP, 1, 1),
             (*arguments, NULL, NULL),  # Triton appends two scratch pointers
             self.metadata.shared,
             tuple(arrays),
             user_code.here(),
-            limits.MAX_SHARED_BYTES,
+            current_target().arch.max_shared_bytes,
             cooperative=self.metadata.launch_cooperative_grid,
+            target=current_target(),
         )
         constants = ((name, getattr(value, "value", value)) for name, _, value in flat)
         check_layouts(launch, [(name, value) for name, value in constants if type(value) is int])
@@ -233,14 +234,15 @@ class Launcher:
 
 class Utilities:
     def get_device_properties(self, device: int) -> dict[str, int]:
+        target = current_target()
         return {
-            "max_shared_mem": limits.MAX_SHARED_BYTES,
-            "max_num_regs": card.ATTRIBUTES["MAX_REGISTERS_PER_BLOCK"],
-            "multiprocessor_count": card.MULTIPROCESSORS,
-            "warpSize": limits.WARP,
-            "sm_clock_rate": target.CLOCK_KHZ,
-            "mem_clock_rate": target.MEMORY_CLOCK_KHZ,
-            "mem_bus_width": target.MEMORY_BUS_BITS,
+            "max_shared_mem": target.arch.max_shared_bytes,
+            "max_num_regs": REGISTERS_PER_SM,
+            "multiprocessor_count": target.multiprocessors,
+            "warpSize": WARP,
+            "sm_clock_rate": target.clock_khz,
+            "mem_clock_rate": target.memory_clock_khz,
+            "mem_bus_width": target.memory_bus_bits,
         }
 
     @compiling()
@@ -252,7 +254,7 @@ class Utilities:
             command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", file.name]
             usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
         registers, stack = map(int, re.findall(r"REG:(\d+) STACK:(\d+)", usage)[0])
-        return name, name, registers, stack // 4, limits.MAX_BLOCK_THREADS
+        return name, name, registers, stack // 4, MAX_BLOCK_THREADS
 
     def unload_module(self, module: str) -> None:
         """Nothing was loaded."""
@@ -266,8 +268,7 @@ class EmulatedDriver:
     utils = Utilities()
 
     def get_current_target(self) -> GPUTarget:
-        major, minor = card.COMPUTE_CAPABILITY
-        return GPUTarget("cuda", major * 10 + minor, limits.WARP)
+        return GPUTarget("cuda", current_target().capability, WARP)
 
     def get_current_device(self) -> int:
         return 0
@@ -276,7 +277,7 @@ class EmulatedDriver:
         return streams.current_stream("torch")
 
     def get_device_capability(self, device: int = 0) -> tuple[int, int]:
-        return card.COMPUTE_CAPABILITY
+        return current_target().arch.version
 
     def get_active_torch_device(self) -> Any:
         return importlib.import_module("torch").device("cuda", 0)

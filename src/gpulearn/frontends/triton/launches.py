@@ -17,11 +17,16 @@ import triton
 from triton.runtime.jit import JITFunction
 
 from gpulearn import user_code
+from gpulearn.device.emulated import current_target
 from gpulearn.diagnostics.compilers import from_triton
 from gpulearn.diagnostics.exceptions import bad_argument, with_finding
-from gpulearn.findings import Finding, Kind, gap
+from gpulearn.findings import Finding, Kind, Location, gap
+from gpulearn.target import EMULATED
 
-_NEEDS_A_NEWER_CARD = re.compile(r"not supported in this architecture|requires NVIDIA SM\d+")
+_NEEDS_A_LATER_GPU = re.compile(
+    r".*(?:not supported in this architecture|requires NVIDIA SM\d+).*"
+    r"|(?:Feature|Instruction|Modifier) '.*(?:requires|not supported on) \.target.*"
+)
 _INTERPRET = vars(type(triton.knobs.runtime))["interpret"]
 _GRID = "A grid is a tuple: kernel[(programs,)](...)."
 _ONLY_INTERPRETED = re.compile(r"f-string|Unsupported function referenced|'breakpoint|pdb")
@@ -82,11 +87,25 @@ def _own_up(error: Exception, kernel: Any, is_interpreted: bool) -> None:
     elif isinstance(error, TypeError) and re.match(r"object of type '\w+' has no len", reason):
         message, hint = f"{kernel.fn.__name__}: the grid is one number", _GRID
         with_finding(error, Finding(Kind.BAD_LAUNCH, message, places, hint))
-    elif _NEEDS_A_NEWER_CARD.search(reason):
-        with_finding(error, gap(f"what sm_80 lacks: {reason}", places).finding)
+    elif lacking := _NEEDS_A_LATER_GPU.search(reason):
+        with_finding(error, _missing_feature(lacking[0], places))
     elif is_interpreted and _ONLY_INTERPRETED.search(reason):
         what = f"Python that only Triton's interpreter can run: {reason}"
         with_finding(error, gap(what, places).finding)
+
+
+def _missing_feature(reason: str, locations: tuple[Location, ...]) -> Finding:
+    """Return the finding for a kernel that needs a later architecture than it was compiled for.
+
+    That is an error in the kernel only if the user chose the GPU, and it was compiled for that GPU.
+    """
+    target = current_target()
+    arch = target.arch
+    if target == EMULATED or arch.compile_for < arch.capability:
+        return gap(f"what sm_{arch.compile_for} lacks: {reason}", locations).finding
+    message = f"Triton cannot compile this for the {target.name} (sm_{arch.capability}): {reason}"
+    hint = "Choose a later GPU, or use a data type or an option that this one has."
+    return Finding(Kind.COMPILE_ERROR, message, locations, hint)
 
 
 def _is_interpreted() -> bool:
