@@ -201,4 +201,4 @@ def test_a_block_whose_registers_do_not_fit_is_refused_with_a_size_that_fits():
 def test_a_fault_in_the_emulator_is_not_blamed_on_the_kernel(monkeypatch):
     monkeypatch.setattr(reports.Footprint, "on_access", lambda self, access: {}["oops"])
     stopped = run("y[i] = x[i];").stopped
-    assert stopped.is_our_gap and "gpulearn itself failed while emulating k" in stopped.message
+    assert stopped.is_our_fault and "gpulearn itself failed while emulating k" in stopped.message

@@ -13,7 +13,7 @@ from gpulearn.device.emulated import current_device
 from gpulearn.device.memory_timeline import Recorder, Timeline
 from gpulearn.emulator.launch import Kernel, Launch
 from gpulearn.emulator.memory import SLOT_BITS
-from gpulearn.findings import Finding, Location
+from gpulearn.findings import Finding, FindingSet, Location
 from gpulearn.frontends import import_hooks
 from gpulearn.profiler.counters import accumulate
 from gpulearn.profiler.profile import ASSUMPTIONS, LineProfile, profile_launch, profile_lines
@@ -57,7 +57,7 @@ class Recording:
         self.peak_memory_bytes = 0
         self.timeline = Timeline()  # empty, unless the run is traced
         self._on_finding = on_finding
-        self._causes: set[object] = set()
+        self._known = FindingSet()
         self._latest: dict[Kernel, Counted] = {}
 
     @property
@@ -66,10 +66,7 @@ class Recording:
 
     def add_finding(self, finding: Finding) -> bool:
         """False if its cause is known already."""
-        if finding.cause in self._causes:
-            return False
-        self._causes.add(finding.cause)
-        if any(finding.repeats(known) for known in self.findings):
+        if not self._known.add(finding):
             return False
         self.findings.append(finding)
         self._on_finding(finding)

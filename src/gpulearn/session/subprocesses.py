@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpulearn.device.emulated import current_device
-from gpulearn.findings import Finding
+from gpulearn.findings import Finding, FindingSet
 from gpulearn.frontends import import_hooks
 
 if TYPE_CHECKING:
     from gpulearn.sanitizer.inspection import LaunchReport
 
 _MAILBOX = "GPULEARN_FINDINGS_FILE"
-_sent: set[object] = set()
+_sent = FindingSet()
 
 
 @contextlib.contextmanager
@@ -58,8 +58,7 @@ def _send_all(report: LaunchReport) -> None:
 
 
 def _send(finding: Finding) -> None:
-    if finding.cause not in _sent and (mailbox := os.environ.get(_MAILBOX)):
-        _sent.add(finding.cause)
+    if (mailbox := os.environ.get(_MAILBOX)) and _sent.add(finding):
         with contextlib.suppress(OSError):  # the run may be over
             descriptor = os.open(mailbox, os.O_WRONLY | os.O_APPEND)
             os.write(descriptor, f"{json.dumps(finding.to_json())}\n".encode())
