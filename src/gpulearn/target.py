@@ -218,6 +218,17 @@ def card_named(name: str | None) -> Target:
     raise UsageError(f"There is no model of a GPU named {name!r}. Choose from {', '.join(CARDS)}.")
 
 
+def architecture_note(target: Target) -> str:
+    """Return a sentence for the user if kernels are not compiled for the GPU's own architecture."""
+    arch = target.arch
+    if arch.compile_for == arch.capability:
+        return ""
+    return (
+        f"Kernels were compiled for sm_{arch.compile_for}, because the instructions that "
+        f"sm_{arch.capability} adds are not emulated. The limits and rates are the {target.name}'s."
+    )
+
+
 def inherited_target() -> Target:
     """Return the target that the parent process chose for this one, or else the default."""
     return card_named(os.environ.get(TARGET_VARIABLE) or None)

@@ -1,4 +1,4 @@
-"""`gpulearn run`: any script, on the emulator."""
+"""`gpulearn run`: runs any script on the emulator, and reports on its kernels."""
 
 from __future__ import annotations
 
@@ -7,24 +7,18 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from gpulearn.findings import Finding, Kind, UsageError
+from gpulearn.findings import Finding, UsageError
 from gpulearn.report.findings import findings_text, pointer_text
-from gpulearn.report.terminal import console, plain
+from gpulearn.report.terminal import console, plain, wrapped
 from gpulearn.storage import write_atomically
-
-if TYPE_CHECKING:
-    from rich.console import Console
-
-    from gpulearn.session.recording import Recording
-    from gpulearn.session.script import Ending
 
 # Whatever follows the script's name is the script's, even if it looks like an option of ours.
 SETTINGS = {"allow_interspersed_args": False}
-MOST_PRINTED = 20
+MAX_PRINTED_FINDINGS = 20
 
 
 def run(
@@ -53,12 +47,13 @@ def run(
     """Run an unmodified Numba, Triton, CuPy or PyTorch script on the emulator, and explain it."""
     from gpulearn.report.profiles import outcome_text, profiles_text
     from gpulearn.report.terminal import Progress
+    from gpulearn.session.diagnosis import diagnose
     from gpulearn.session.recording import Recording, report_json, watch
     from gpulearn.session.script import Script
-    from gpulearn.target import card_named
+    from gpulearn.target import architecture_note, card_named
 
-    model, program = card_named(card), Script(script, arguments or (), is_module=is_module)
-    report, html = _output(report, script, "--report"), _output(html, script, "--html")
+    target, program = card_named(card), Script(script, arguments or (), is_module=is_module)
+    report, html = _output_path(report, script, "--report"), _output_path(html, script, "--html")
     if report and report == html:
         raise UsageError("--report and --html name the same file")
     out, pid = console(stderr=True), os.getpid()
@@ -66,7 +61,7 @@ def run(
     progress = Progress(out)
 
     def show(finding: Finding) -> None:
-        if len(recording.findings) <= MOST_PRINTED:
+        if len(recording.findings) <= MAX_PRINTED_FINDINGS:
             _flush()
             text = findings_text([finding], out.width, name_files=True)[0]
             out.print("", text, "", sep="\n", soft_wrap=True)
@@ -74,26 +69,37 @@ def run(
     recording = Recording(show)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the report is written
     with watch(
-        recording, progress, patience, unoptimized=unoptimized, trace=html is not None, target=model
+        recording,
+        progress,
+        patience,
+        unoptimized=unoptimized,
+        trace=html is not None,
+        target=target,
     ):
         ending = program.run()
     progress.clear()
-    _explain(ending, recording, out, traceback)
-    failed_a_check = ending.status == 1 and isinstance(ending.error, AssertionError | None)
-    if failed_a_check and not recording.errors:
-        _look_further(recording, out, unoptimized)
+    _flush()
+    diagnosis = diagnose(ending, recording, full_traceback=traceback)
+    if diagnosis.traceback:
+        out.print(plain(diagnosis.traceback), soft_wrap=True)
+    if diagnosis.finding:
+        recording.add_finding(diagnosis.finding)
+    if diagnosis.tip:
+        out.print("", plain(diagnosis.tip, "dim"), sep="\n", soft_wrap=True)
     if os.getpid() != pid:  # the script forked, and this is the copy
         raise typer.Exit(ending.status)
     if report:
-        _write(report, json.dumps(report_json(recording, model), indent=1) + "\n")
+        _write(report, json.dumps(report_json(recording, target), indent=1) + "\n")
     if html:
         from gpulearn.report.page import report_page
 
-        _write(html, report_page(recording, model, script))
-    paragraphs = profiles_text(recording, model, out.width, profile)
-    if (unshown := len(recording.findings) - MOST_PRINTED) > 0:
+        _write(html, report_page(recording, target, script))
+    paragraphs = profiles_text(recording, target, out.width, profile)
+    if recording.launches and (note := architecture_note(target)):
+        paragraphs.append(wrapped(plain(note, "dim"), out.width))
+    if (unshown := len(recording.findings) - MAX_PRINTED_FINDINGS) > 0:
         paragraphs.append(plain(f"{unshown:,} more findings were not shown. --report has all."))
-    paragraphs += pointer_text(recording.findings[:MOST_PRINTED])
+    paragraphs += pointer_text(recording.findings[:MAX_PRINTED_FINDINGS])
     for paragraph in [*paragraphs, outcome_text(recording, ending.status)]:
         out.print("", paragraph, sep="\n", soft_wrap=True)
     raise typer.Exit(1 if recording.errors else ending.status)
@@ -104,39 +110,8 @@ def _flush() -> None:
         sys.__stdout__.flush()
 
 
-def _explain(ending: Ending, recording: Recording, out: Console, in_full: bool) -> None:
-    """An exception that has nothing to do with a GPU is shown as Python would show it."""
-    from gpulearn.diagnostics.exceptions import explain
-    from gpulearn.session.script import traceback_text
-
-    _flush()
-    if ending.error is None:
-        return
-    finding = explain(ending.error)
-    is_finding = finding.kind != Kind.EXCEPTION or hasattr(ending.error, "finding")
-    if in_full or not is_finding:
-        hint = "" if is_finding or not finding.hint else f"\n{finding.hint}"
-        out.print(
-            plain(traceback_text(ending.error, with_ours=in_full).rstrip() + hint), soft_wrap=True
-        )
-    if is_finding:
-        recording.add_finding(finding)
-
-
-def _look_further(recording: Recording, out: Console, unoptimized: bool) -> None:
-    """The script found its own result wrong, and no check of ours says why."""
-    from gpulearn.device.emulated import current_device
-    from gpulearn.session.likely_cause import likely_cause
-
-    if finding := likely_cause(recording, current_device().memory):
-        recording.add_finding(finding)
-    if not unoptimized and any(it.language == "cuda" for it in recording.kernels):
-        tip = "If a result was wrong, try --unoptimized. It finds mistakes that compilers hide."
-        out.print("", plain(tip, "dim"), sep="\n", soft_wrap=True)
-
-
-def _output(path: Path | None, script: str, option: str) -> Path | None:
-    """Refused now, not after a long run. It is made absolute, as the script may change folder."""
+def _output_path(path: Path | None, script: str, option: str) -> Path | None:
+    """Check an output path before the run, and make it absolute: the script may change folder."""
     if path is None:
         return None
     if path.exists() and not (path.is_file() or path.is_dir()):  # such as /dev/stdout

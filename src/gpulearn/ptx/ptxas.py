@@ -23,7 +23,7 @@ TIME_LIMIT = 60  # seconds
 _WHEEL_FOLDERS = ("nvidia/cuda_nvcc/bin", "triton/backends/nvidia/bin")
 _NEWEST_PTX = 8.7  # that CUDA 12.8 reads. Later versions add nothing that is emulated
 _TARGET_ERROR = re.compile(r"line (\d+); (?:error|fatal)\s*: (.*\.target.*)")
-_OPCODE = re.compile(r"(?<![\w%$.@!])[a-z][\w.:]*")
+_OPCODE = re.compile(r"(?:^|[;{])\s*(?:@!?[\w%$]+\s+)?([a-z][\w.:]*)")
 
 Done = subprocess.CompletedProcess[bytes]
 
@@ -94,8 +94,11 @@ def missing_feature(ptx: str, entry: str, capability: int) -> MissingFeature | N
     error = _TARGET_ERROR.search(_log(ptx, entry, capability))
     if error is None:
         return None
-    opcode = _OPCODE.search(ptx.split("\n")[int(error[1]) - 1])
-    return MissingFeature(opcode[0] if opcode else "", error[2].strip())
+    opcodes = _OPCODE.findall(ptx.split("\n")[int(error[1]) - 1])
+    # Inline assembly may put several instructions on a line. ptxas quotes a part of the right one.
+    quoted = set(re.findall(r"\w+", " ".join(re.findall(r"'(.*?)'", error[2]))))
+    opcode = max(opcodes, key=lambda name: len(quoted.intersection(name.split("."))), default="")
+    return MissingFeature(opcode, error[2].strip())
 
 
 def for_ptxas(ptx: str, capability: int = 80) -> bytes:

@@ -19,7 +19,7 @@ from gpulearn.profiler.counters import accumulate
 from gpulearn.profiler.profile import ASSUMPTIONS, LineProfile, profile_launch, profile_lines
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.session.subprocesses import emulated_children
-from gpulearn.target import EMULATED, TARGET_VARIABLE, Target
+from gpulearn.target import EMULATED, TARGET_VARIABLE, Target, architecture_note
 
 # What is kept of a run: every launch's counts, each finding once, and a few launches whole.
 
@@ -149,7 +149,7 @@ def report_json(recording: Recording, target: Target = EMULATED) -> dict[str, An
         "findings": [finding.to_json() for finding in recording.findings],
         "peak_memory_bytes": recording.peak_memory_bytes,
         "card": target.name,
-        "assumptions": ASSUMPTIONS,
+        "assumptions": [*ASSUMPTIONS, *filter(None, [architecture_note(target)])],
     }
 
 

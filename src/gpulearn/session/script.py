@@ -83,7 +83,7 @@ class Script:
 
 def _status(code: object) -> int:
     if code is None or isinstance(code, int):
-        return code or 0
+        return int(code or 0)  # unittest exits with a bool
     print(code, file=sys.stderr)
     return 1
 
