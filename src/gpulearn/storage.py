@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import errno
 import hashlib
@@ -71,6 +72,8 @@ def decode(data: bytes, encodings: Sequence[str] = ENCODINGS) -> tuple[str, str]
     If none fits, the encoding is ANY_BYTES. Nothing is guessed from letter frequencies, which
     misreads short files.
     """
+    if data in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE):  # the library takes "" for a failure
+        return "", ENCODINGS[0]
     from bs4 import UnicodeDammit
 
     result = UnicodeDammit(data, user_encodings=[*encodings, ANY_BYTES])

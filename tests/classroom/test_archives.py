@@ -1,13 +1,16 @@
 """A bad archive is refused for its student alone, and nothing outside it is read or written."""
 
+import io
 import os
 import stat
 import struct
+import tarfile
 import tracemalloc
 import zipfile
 
+import py7zr
 import pytest
-from support.handins import answer, results, works_in, written, zipped
+from support.handins import ADD, answer, results, works_in, written, zipped
 
 from gpulearn.classroom import archives
 
@@ -54,13 +57,13 @@ def test_it_is_refused_with_its_cause_for_that_student_only(kind, tmp_path):
     works = works_in(root / "class.zip")
     assert (works["an"].state, results(works["an"]), results(works["bo"])) == ("refused", [], [1])
     assert said in works["an"].reason
-    assert [it.name for it in tmp_path.rglob("*")] == ["class.zip"]
+    assert [path.name for path in tmp_path.rglob("*")] == ["class.zip"]
 
 
 def test_an_escape_from_the_class_zip_falls_on_its_own_folder(tmp_path):
     files = {"an/../../x.py": "", "an/a.py": answer(1), "bo/a.py": answer(2), "../y.py": answer(3)}
     works = works_in(written(tmp_path, {"c.zip": zipped(files)}) / "c.zip")
-    assert {key: it.state for key, it in works.items()} == {
+    assert {key: work.state for key, work in works.items()} == {
         "../y": "refused",
         "an": "refused",
         "bo": "present",
@@ -91,5 +94,73 @@ def test_links_and_pipes_in_a_folder_are_never_opened(tmp_path):
     (root / "di.py").symlink_to("an/a.py")
     os.mkfifo(root / "ed.py")
     works = works_in(root)
-    assert [results(it) for it in works.values()] == [[1], [2], [], [], []]
-    assert all("is a link" in works[it].reason for it in ("cy", "di", "ed"))
+    assert [results(work) for work in works.values()] == [[1], [2], [], [], []]
+    assert all("is a link" in works[key].reason for key in ("cy", "di", "ed"))
+
+
+def tarred(files, mode="w:gz"):
+    with tarfile.open(fileobj=(content := io.BytesIO()), mode=mode) as archive:
+        for name, text in files.items():
+            info = tarfile.TarInfo(name)
+            if text is None:
+                info.type, info.linkname = tarfile.SYMTYPE, "python3"
+            else:
+                info.size = len(text)
+            archive.addfile(info, io.BytesIO((text or "").encode()))
+    return content.getvalue()
+
+
+def seven_zipped(files, password=None):
+    with py7zr.SevenZipFile(content := io.BytesIO(), "w", password=password) as archive:
+        for name, text in files.items():
+            archive.writestr(text, name)
+    return content.getvalue()
+
+
+FORMATS = {
+    "tar.gz": tarred,
+    "tgz": lambda files: tarred(files, "w"),  # a browser may have unpacked it
+    "tar.bz2": lambda files: tarred(files, "w:bz2"),
+    "tar.xz": lambda files: tarred(files, "w:xz"),
+    "7z": seven_zipped,
+}
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_other_archives_are_read_for_a_student_and_for_the_class(suffix, tmp_path):
+    data = FORMATS[suffix]({"./an/größe/a.py": answer(1), "bo/a.py": answer(1), "bo/empty.txt": ""})
+    root = written(tmp_path, {f"cy.{suffix}": data, f"di.{suffix}": data[:100]})
+    works = works_in(root)
+    assert (results(works["cy"]), works["di"].state) == ([1], "refused")
+    assert works_in(root / f"cy.{suffix}")["an"].answers[ADD.id].source == "an/größe/a.py"
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "said"),
+    [
+        ("an.tar.gz", lambda: tarred({"a.py": "#" * 200_000}), "unpacks to more"),
+        ("an.7z", lambda: seven_zipped({"a.py": "#" * 200_000}), "unpacks to more"),
+        ("an.tar.gz", lambda: tarred({"../a.py": ""}), "leads out"),
+        ("an.tar.gz", lambda: tarred({"a.py": None}), "symbolic link"),
+        ("an.7z", lambda: seven_zipped({"a.py": "1"}, "secret"), "encrypted"),
+    ],
+)
+def test_other_archives_have_the_same_limits(name, make, said, tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "MAX_BYTES", 100_000)
+    assert said in works_in(written(tmp_path, {name: make(), "bo.py": ""}))["an"].reason
+
+
+@pytest.mark.parametrize("folder", ["venv", "my-env"])
+@pytest.mark.parametrize("name", ["an.zip", "an.tar.gz"])
+def test_a_virtual_environment_counts_for_nothing(name, folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "MAX_FILES", 10)
+    files = {f"{folder}/lib/{number}.py": answer(2) for number in range(12)}
+    files |= {f"{folder}/pyvenv.cfg": "", "a.py": answer(1)}
+    data = zipped(files) if name == "an.zip" else tarred(files | {f"{folder}/bin/python": None})
+    assert results(works_in(written(tmp_path, {name: data, "bo.py": ""}))["an"]) == [1]
+
+
+def test_an_archive_that_cannot_be_opened_is_for_the_instructor(tmp_path):
+    work = works_in(written(tmp_path, {"an.rar": b"Rar!"}))["an"]
+    assert work.doubts
+    assert "an.rar is an archive that gpulearn cannot open" in work.reason

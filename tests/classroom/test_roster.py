@@ -3,9 +3,10 @@
 from datetime import UTC, datetime
 
 import pytest
-from support.handins import CANVAS, MOODLE, roster_of
+from support.handins import CANVAS, MOODLE, roster_of, zipped
 
 from gpulearn.classroom.dates import read_times
+from gpulearn.classroom.roster import read_roster
 from gpulearn.findings import UsageError
 
 
@@ -32,7 +33,7 @@ def test_one_column_of_names_may_hold_commas(tmp_path):
 
 
 def test_canvas_rows_that_are_not_students_are_left_out_and_namesakes_differ(tmp_path):
-    keys = [it.key for it in roster_of(tmp_path, CANVAS).students]
+    keys = [student.key for student in roster_of(tmp_path, CANVAS).students]
     assert keys == ["Quill, Ida", "Müller, Zoë", "Vo, An (103)", "Vo, An (104)"]
 
 
@@ -81,7 +82,11 @@ def test_a_zone_is_kept_and_what_is_uncertain_is_not_read():
 
 def test_one_date_settles_the_order_of_its_column(tmp_path):
     roster = roster_of(tmp_path, "name,submitted\nA,05/10/2026 14:03\nB,25/10/2026 9:00\nC,\n")
-    assert [it.submitted and it.submitted.month for it in roster.enrolments] == [10, 10, None]
+    assert [entry.submitted and entry.submitted.month for entry in roster.enrolments] == [
+        10,
+        10,
+        None,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -98,3 +103,75 @@ def test_one_date_settles_the_order_of_its_column(tmp_path):
 def test_a_roster_that_could_be_misread_is_refused(content, said, tmp_path):
     with pytest.raises(UsageError, match=said):
         roster_of(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [
+        *(
+            (word, "cp1250")
+            for word in ("Łódź", "Přerov", "Poznań", "Győr", "Čakovec", "Timişoara")
+        ),
+        ("Омск", "cp1251"),
+        ("Αθήνα", "cp1253"),
+        ("Muğla", "cp1254"),
+        ("北京", "gbk"),
+    ],
+)
+def test_a_name_in_another_encoding_is_never_misread(word, encoding, tmp_path):
+    content = f"name\nStudent A\nStudent {word}\n".encode(encoding)
+    with pytest.raises(UsageError, match="--encoding"):
+        roster_of(tmp_path, content)
+    roster = read_roster(tmp_path / "roster.csv", encoding=encoding)
+    assert roster.students[1].name == f"Student {word}"
+
+
+def test_western_names_in_windows_1252_need_no_option(tmp_path):
+    names = ["Coruña", "Genève", "Tromsø", "Århus", "São Luís", "Conceição", "Gießen", "Besançon"]
+    roster = roster_of(tmp_path, "\n".join(["name", *names]).encode("cp1252"))
+    assert [student.name for student in roster.students] == names
+
+
+@pytest.mark.parametrize(
+    ("encoding", "said"), [("klingon", "not an encoding"), ("ascii", "not text")]
+)
+def test_a_wrong_encoding_is_refused(encoding, said, tmp_path):
+    (path := tmp_path / "a.csv").write_bytes(b"name\nGen\xe8ve")
+    with pytest.raises(UsageError, match=said):
+        read_roster(path, encoding=encoding)
+
+
+def test_a_row_may_have_an_id_and_no_name(tmp_path):
+    roster = roster_of(tmp_path, "name,id\n,7\nStudent B,8\n,8\n,9\nStudent C,-\nStudent D,-\n")
+    assert [(student.key, student.id) for student in roster.students] == [
+        ("7", "7"),
+        ("Student B", "8"),
+        ("9", "9"),
+        ("Student C", ""),
+        ("Student D", ""),
+    ]
+
+
+def test_a_workbook_is_read_like_its_csv(tmp_path):
+    def cell(kind, value):
+        if kind == "string":
+            text = f"<text:p>{value}</text:p>"
+            return f'<table:table-cell office:value-type="string">{text}</table:table-cell>'
+        attribute = "date-value" if kind == "date" else "value"
+        return f'<table:table-cell office:value-type="{kind}" office:{attribute}="{value}"/>'
+
+    def table(name, *rows):
+        body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+        return f'<table:table table:name="{name}">{body}</table:table>'
+
+    header = "".join(cell("string", text) for text in ("Name", "ID", "Submitted"))
+    row = cell("string", "Student Ł") + cell("float", 20417) + cell("date", "2026-10-05T14:03:00")
+    tables = table("Notes", cell("string", "Week 3")) + table("Class", header, row)
+    files = {
+        "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+        "META-INF/manifest.xml": "<manifest:manifest/>",
+        "content.xml": f"<office:spreadsheet>{tables}</office:spreadsheet>",
+    }
+    (entry,) = roster_of(tmp_path, zipped(files), "roster.ods").enrolments
+    assert (entry.student.name, entry.student.id) == ("Student Ł", "20417")
+    assert entry.submitted == datetime(2026, 10, 5, 14, 3)

@@ -40,7 +40,7 @@ def test_a_table_that_could_be_misread_is_refused(content, said, tmp_path):
 
 def test_text_never_becomes_a_formula_and_comes_back_as_it_was(tmp_path):
     texts = ["=1+1", "+x", "-x", "@x", "'=x", "'t Hart", 'a;=1,"b"\nc', "a\t=1"]
-    text = table_text([["student", "score"], *([it, -1.5] for it in texts)])
+    text = table_text([["student", "score"], *([text, -1.5] for text in texts)])
     assert list(csv.reader(io.StringIO(text)))[1:3] == [
         ["'=1+1", "-1.5"],
         ["'+x", "-1.5"],
@@ -53,3 +53,21 @@ def test_text_never_becomes_a_formula_and_comes_back_as_it_was(tmp_path):
 def test_numbers_have_either_decimal_mark():
     texts = ["7,5", " 7.5 ", "1.000,5", "1,000.5", "-,5", "", "nan", "inf", "1_0", "7,5,1", "1e999"]
     assert list(map(number, texts)) == [7.5, 7.5, 1000.5, 1000.5, -0.5, *[None] * 6]
+
+
+@pytest.mark.parametrize(
+    ("text", "mark", "value"),
+    [
+        *(("1,000", mark, None) for mark in ("", ".", ",")),
+        ("7.125", "", None),
+        ("7.125", ".", 7.125),
+        ("7.125", ",", None),
+        ("7,125", ",", 7.125),
+        ("0,125", "", 0.125),
+        ("1\u202f000,50", "", 1000.5),
+        ("1’000.5", "", 1000.5),
+        ("1,000,000", "", 1e6),
+    ],
+)
+def test_a_number_that_could_be_read_in_two_ways_is_not_read(text, mark, value):
+    assert number(text, mark) == value

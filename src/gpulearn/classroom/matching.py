@@ -22,11 +22,11 @@ _GARBLED = re.compile(
     | (?<![a-z])[^\x00-\x7f]{2,}(?![a-z])           # a word of Cyrillic, Greek or Chinese
     | [^\x00-\x7f]{3} | (?<![a-z])’
     | [ðû]                                          # for ğ, đ, ű and ū
-    | è[aeiouíák] | [aoi]è\b(?<!noè) | [aá]è        # č
+    | è(?:[aeiouíák]|n[iá]) | [aoi]è\b(?<!noè) | [aá]è        # č
     | iæ | æ(?:\b|[cekwz](?<!bæk))                  # ć
-    | ø[aeiouáéíì](?<!møe)(?<!bøe) | [aeiouáíì]ø    # ř
+    | ø[aouáéíì] | \Bø[ei](?<!møe) | [aeiouáíì]ø    # ř
     | ñ(?![aeiouáéíóú]) | [aeiou]ò | œ(?![ui])      # ń, ň and ś
-    | [ìù]\w | õ(?!e) | ã(?![eo]) | ê[bdgkpcz]      # ě, ů, ő, ă and ę
+    | [ìù]\w | õ(?!e) | ã(?![eo])(?<!uã) | ê[bdgkpcz]  # ě, ů, ő, ă and ę
     | [^aeiou]ë\b | ç[^\Waeiouãõ]                   # ė and ē
     """,
     re.VERBOSE,

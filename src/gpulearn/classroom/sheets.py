@@ -21,8 +21,8 @@ MAX_BYTES = 16 << 20
 MAX_TITLE_ROWS = 50
 DELIMITERS = ",;\t|"
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-# Between them, these locales have the usual decimal marks and thousands separators.
-_NUMBER_LOCALES = {"en": ".", "de_CH": ".", "de": ",", "fr": ","}
+_LOCALES = {".": "en", ",": "de"}  # by their decimal marks
+_BLANK_SEPARATOR = re.compile(r"(?<=\d)[ '’](?=\d{3}\b)")  # of thousands
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@＝＋－＠]|[\t\r])")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff]")
 
@@ -156,11 +156,16 @@ def _workbook_records(path: Path, data: bytes) -> Iterator[tuple[Record, ...]]:
     """Yield the records of each visible sheet."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+    has_merges = path.suffix.lower() in (".xlsx", ".xls")  # the library cannot tell for .ods
     try:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
         for about in workbook.sheets_metadata:
             if about.visible == SheetVisibleEnum.Visible:
-                rows = workbook.get_sheet_by_name(about.name).to_python(skip_empty_area=False)
+                sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=has_merges)
+                rows = sheet.to_python(skip_empty_area=False)
+                for (top, column), (bottom, _) in sheet.merged_cell_ranges if has_merges else ():
+                    for row in rows[top + 1 : bottom + 1]:  # a group's name may span its members
+                        row[column : column + 1] = rows[top][column : column + 1]
                 yield tuple(
                     Record(line, tuple(map(_cell_text, row))) for line, row in enumerate(rows, 1)
                 )
@@ -250,9 +255,11 @@ def number(text: str, decimal_mark: str = "") -> float | None:
     if len(text) > 40 or "_" in text:
         return None
     readings = {}
-    for locale, mark in _NUMBER_LOCALES.items():
+    for mark, locale in _LOCALES.items():
         with contextlib.suppress(NumberFormatError, ArithmeticError, ValueError):
-            readings[mark] = float(parse_decimal(text, locale, strict=True))
+            readings[mark] = float(
+                parse_decimal(_BLANK_SEPARATOR.sub("", text), locale, strict=True)
+            )
     values = set(readings.values())
     if len(values) > 1 and decimal_mark and decimal_mark in text and not text.endswith(",000"):
         values = {readings[decimal_mark]}
