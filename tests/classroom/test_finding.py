@@ -19,8 +19,10 @@ from support.handins import (
 
 from gpulearn.classroom.archives import Node
 from gpulearn.classroom.finding import work_in
+from gpulearn.classroom.intake import take_in
 from gpulearn.classroom.layouts import Upload
 from gpulearn.classroom.records import Student
+from gpulearn.course import catalogue
 from gpulearn.grading.grader import grade
 from gpulearn.submission.extraction import is_stub
 from gpulearn.workspace.files import Workspace
@@ -161,7 +163,7 @@ def test_code_says_nothing_of_whose_it_is(tmp_path):
         "cy/cy.ipynb": notebook(MINE),
     }
     an, bo, cy, ida = (
-        it.answers[ADD.id].code for it in works_in(written(tmp_path, files)).values()
+        work.answers[ADD.id].code for work in works_in(written(tmp_path, files)).values()
     )
     assert (ida, bo) == (an, cy)
     assert (ida[0].file, bo[0].file) == ("answer.py", "notebook, cell 1")
@@ -202,7 +204,7 @@ def test_helper_files_and_syntax_errors_reach_the_grader(tmp_path):
         "quillida_1_9_more.ipynb": notebook("%%writefile lib/sizes.py\nTHREADS = 256\nBROKEN = ("),
     }
     works = works_in(written(tmp_path, files))
-    ida, an = (grade(ADD, it.answers[ADD.id].code).findings[0] for it in works.values())
+    ida, an = (grade(ADD, work.answers[ADD.id].code).findings[0] for work in works.values())
     assert (ida.kind, ida.locations[0].file) == ("out-of-bounds", "kernels.py")
     assert an.locations[0].text == "def vector_add(a, b)"
 
@@ -213,3 +215,65 @@ def test_no_nonsense_after_an_answer_hides_it(pieces):
     text = f"{MINE}\nprint(1)\n{''.join(pieces)}\ndef block_sum(x):\n    return 1\n"
     upload = Upload(Node("a.py", open=lambda: io.BytesIO(text.encode())))
     assert results(work_in([upload], Student("a", "a"), [ADD, SUM])) == [1]
+
+
+def test_feedback_on_an_answer_that_is_too_long_says_so(tmp_path):
+    kernel = 'SOURCE = """\n' + "x = x + 1;\n" * 10_000 + '"""\n'
+    work = work_of(tmp_path, {"a.py": kernel + MINE})
+    assert "a.py was not read: it is too long" in work.answers[ADD.id].reason
+    assert work.answers[SUM.id].reason == "No file defines `block_sum`."
+
+
+@pytest.mark.parametrize(
+    ("start", "said"),
+    [
+        ("import not_installed as N", "imports not_installed"),
+        ("from google.colab import drive as N", "imports google.colab"),
+        ("def N():\n    from not_installed.inner import x", "imports not_installed.inner"),
+        ("N = open('/content/add.cu')", "/content/add.cu"),
+        ("N = open('sizes.npy')", "sizes.npy"),
+        ("try:\n    import not_installed as N\nexcept ImportError:\n    N = 1", ""),
+        ("import not_installed\nimport pytest as N", ""),
+        ("from helpers import N", ""),
+        ("N = open('add.cu'), open('forgotten.cu')", ""),
+    ],
+)
+def test_what_the_grader_lacks_is_a_doubt_on_that_answer(start, said, tmp_path):
+    code = f"{start}\ndef vector_add(a, b):\n    return N\n"
+    files = {"a.py": code, "helpers.py": "N = 1", "add.cu": "", "sizes.npy": ""}
+    doubt = work_of(tmp_path, files).answers[ADD.id].doubt
+    assert said in doubt
+    assert bool(doubt) == bool(said)
+
+
+def test_canvas_gives_the_latest_kernel_file_under_its_own_name(tmp_path):
+    files = {"an_1_5_a.py": answer("add.cu"), "an_1_6_add.cu": "old", "an_1_7_add-1.cu": "new"}
+    chunk, _ = works_in(written(tmp_path, files))["an"].answers[ADD.id].code
+    assert (chunk.file, chunk.text) == ("add.cu", "new")
+
+
+def test_documents_are_kept_even_without_code(tmp_path):
+    work = work_of(tmp_path, {"notes.md": "Because…", "a.pdf": "%PDF"})
+    assert (work.state, [document.text for document in work.documents]) == ("refused", ["Because…"])
+
+
+@pytest.mark.slow
+def test_a_kernel_in_its_own_file_is_graded_and_blamed(tmp_path):
+    exercise = catalogue.exercise("cuda/vector_add")
+    start, kernel, host = exercise.code("solution").split('"""')
+    start = start.removesuffix("r") + "{}" + host
+    beside = start.replace("{}", "Path(__file__).with_name('add.cu').read_text()")
+    files = {
+        "an/a.py": f"from pathlib import Path\n{beside}",
+        "an/add.cu": kernel,
+        "bo.ipynb": notebook(
+            "%%writefile add.cu" + kernel.replace("if (i < n) out", "out"),
+            start.replace("{}", "open('add.cu').read()"),
+        ),
+    }
+    with take_in(written(tmp_path, files), None, [exercise]) as submissions:
+        an, bo = (grade(exercise, entry.read().answers[exercise.id].code) for entry in submissions)
+    assert an.passed
+    (finding, *_) = bo.findings
+    assert (finding.kind, finding.locations[0].file) == ("out-of-bounds", "add.cu")
+    assert finding.locations[0].text == "out[i] = sums[k];"

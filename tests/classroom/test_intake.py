@@ -45,7 +45,7 @@ def test_a_file_a_folder_or_a_zip_for_each_student(hand_in):
         ".DS_Store": b"\0",
     }
     works = works_in(hand_in(files))
-    assert {key: results(it) for key, it in works.items()} == {
+    assert {key: results(work) for key, work in works.items()} == {
         "ida": [1],
         "Zoë M": [2],
         "an": [3],
@@ -67,15 +67,15 @@ def test_canvas_goes_by_id_and_a_later_upload_replaces_an_earlier(hand_in, tmp_p
         "gonegus_999_5_hw.py": answer(5),
     }
     works = works_in(hand_in(files), roster_of(tmp_path, CANVAS))
-    assert {key: results(it) for key, it in works.items()} == {
+    assert {key: results(work) for key, work in works.items()} == {
         "Quill, Ida": ["new"],
         "Müller, Zoë": ["a", "b"],
         "Vo, An (103)": [],
         "Vo, An (104)": [4],
         "gonegus": [5],
     }
-    assert [key for key, it in works.items() if it.is_marked_late] == ["Quill, Ida"]
-    assert [key for key, it in works.items() if it.doubts] == ["gonegus"]
+    assert [key for key, work in works.items() if work.is_marked_late] == ["Quill, Ida"]
+    assert [key for key, work in works.items() if work.doubts] == ["gonegus"]
     assert works["Vo, An (103)"].state == "missing"
 
 
@@ -86,13 +86,16 @@ def test_moodle_folders_old_and_new(hand_in, tmp_path):
         "Participant_12_assignsubmission_file_hw.py": answer(2),
     }
     works = works_in(hand_in(files), roster_of(tmp_path, MOODLE))
-    assert {key: results(it) for key, it in works.items()} == {"Ida Quill": [1], "Zoë Müller": [2]}
+    assert {key: results(work) for key, work in works.items()} == {
+        "Ida Quill": [1],
+        "Zoë Müller": [2],
+    }
     assert works["Ida Quill"].submitted.hour == 14
 
 
 def test_sections_exports_may_lie_side_by_side(tmp_path):
     files = {f"{section}/s{n}_{n}_9_a.py": answer(n) for n, section in enumerate("AABB")}
-    assert [results(it) for it in works_in(written(tmp_path, files)).values()] == [
+    assert [results(work) for work in works_in(written(tmp_path, files)).values()] == [
         [0],
         [1],
         [2],
@@ -102,7 +105,7 @@ def test_sections_exports_may_lie_side_by_side(tmp_path):
 
 def test_a_checkpoint_counts_only_if_it_is_all_there_is(tmp_path):
     files = {"an_1_5_a-checkpoint.py": answer(1), "bo.py": answer(2), "bo-checkpoint.py": answer(3)}
-    assert [results(it) for it in works_in(written(tmp_path, files)).values()] == [[1], [2]]
+    assert [results(work) for work in works_in(written(tmp_path, files)).values()] == [[1], [2]]
 
 
 def test_a_file_that_we_may_not_open_is_a_doubt_and_never_a_zero(tmp_path, monkeypatch):
@@ -122,7 +125,7 @@ def test_without_a_roster_namesakes_stay_apart(tmp_path):
 def test_two_accounts_of_one_name_are_not_merged(tmp_path):
     files = {"voan_1_5_a.py": answer(1), "voan_2_6_a.py": answer(2)}
     works = works_in(written(tmp_path / "in", files), roster_of(tmp_path, "name\nAn Vo\n"))
-    assert {key: bool(it.doubts) for key, it in works.items()} == dict.fromkeys(
+    assert {key: bool(work.doubts) for key, work in works.items()} == dict.fromkeys(
         ["An Vo", "voan (1)", "voan (2)"], True
     )
 
@@ -130,7 +133,7 @@ def test_two_accounts_of_one_name_are_not_merged(tmp_path):
 def test_a_file_of_two_namesakes_leaves_both_in_doubt(tmp_path):
     roster = roster_of(tmp_path, "name,id\nAn Vo,1001\nAn Vo,1002\nBo Li,1003\n")
     works = works_in(written(tmp_path / "in", {"An Vo.py": answer(1)}), roster)
-    assert [bool(it.doubts) for it in works.values()] == [True, True, False, True]
+    assert [bool(work.doubts) for work in works.values()] == [True, True, False, True]
     assert "An Vo (1001) or An Vo (1002)" in works["An Vo"].doubts[0]
 
 
@@ -153,7 +156,7 @@ CLASS = [
     ("label", "key"),
     [
         (unicodedata.normalize("NFD", "Müller, Zoë"), "zoe"),
-        *((it, "zoe") for it in ("mullerzoe", "ZoeMueller_hw3", "020417", "zm", "hw3-20417")),
+        *((label, "zoe") for label in ("mullerzoe", "ZoeMueller_hw3", "020417", "zm", "hw3-20417")),
         ("an_vo_s1002", "an2"),
         ("an vo avo", "an2"),
         ("Ida Quill", "ida"),
@@ -180,7 +183,7 @@ def test_a_name_is_known_in_any_order_or_spelling(label, key):
 )
 def test_what_is_uncertain_only_has_candidates(label, keys):
     match = Directory(CLASS).find(label)
-    assert (match.student, {it.key for it in match.candidates}) == (None, keys)
+    assert (match.student, {student.key for student in match.candidates}) == (None, keys)
 
 
 @pytest.mark.parametrize(

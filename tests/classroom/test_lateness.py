@@ -102,8 +102,8 @@ def test_moodles_extensions_and_overrides_count(status, due, factor, tmp_path):
 
 def test_translated_columns_are_found_by_their_place(tmp_path):
     roster = (
-        "Tunniste,Koko nimi,Osoite,Vaihe,Alkaa,Määräaika,Päättyy,Ryhmä,Arvosana,Enintään,Muutettava,"
-        "Muokattu (a),Muokattu (b)\nOsallistuja5,Student A,a@example.org,Lähetetty,,"
+        "Tunniste,Koko nimi,Osoite,Vaihe,Alkaa,Määräaika,Päättyy,Ryhmä,Arvosana,Enintään,"
+        "Muutettava,Muokattu (a),Muokattu (b)\nOsallistuja5,Student A,a@example.org,Lähetetty,,"
         "17. maaliskuuta 2027 23.59,,Sininen,,10,Kyllä,18. maaliskuuta 2027 14.00,-\n"
     )
     assert factor_of(tmp_path, roster, "Sininen_9_assignsubmission_file/a.py") == 0.9

@@ -10,11 +10,11 @@ from gpulearn.classroom.records import Student
 from gpulearn.classroom.roster import read_roster
 from gpulearn.course import catalogue
 
-ADD, SUM = FOLDERS = [catalogue.exercise(it) for it in ("numba/vector_add", "numba/block_sum")]
+ADD, SUM = FOLDERS = [catalogue.exercise(name) for name in ("numba/vector_add", "numba/block_sum")]
 
 
 def notebook(*cells):
-    return json.dumps({"cells": [{"cell_type": "code", "source": it} for it in cells]})
+    return json.dumps({"cells": [{"cell_type": "code", "source": cell} for cell in cells]})
 
 
 def answer(value):
@@ -47,9 +47,9 @@ def roster_of(tmp_path, content, name="roster.csv"):
 
 def works_in(path, roster=None):
     with take_in(path, roster, FOLDERS) as submissions:
-        works = [it.read() for it in submissions]
-    assert len({it.student.key for it in works}) == len(works)
-    return {it.student.key: it for it in works}
+        works = [submission.read() for submission in submissions]
+    assert len({work.student.key for work in works}) == len(works)
+    return {work.student.key: work for work in works}
 
 
 def result(found):
@@ -63,7 +63,7 @@ def result(found):
 def results(work):
     """For the answer to vector_add, and then each rival."""
     found = work.answers[ADD.id]
-    return [result(it) for it in (found, *found.rivals) if it.code]
+    return [result(version) for version in (found, *found.rivals) if version.code]
 
 
 MODIFIED = "Last modified (submission)"

@@ -136,9 +136,9 @@ def _versions(
     for source in sources.readable:
         if source.mentions(folder.entry):
             try:
-                program, modules = sources.program(source), sources.modules_beside(source)
+                program, local = sources.program(source), sources.beside(source)
                 versions.append(
-                    _Version(source, extract_answer(program, folder.outline, others, modules))
+                    _Version(source, extract_answer(program, folder.outline, others, local))
                 )
             except UsageError as error:
                 reason = f"{source.name} was not read: {error}"

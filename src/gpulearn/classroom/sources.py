@@ -6,17 +6,18 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from gpulearn.classroom.archives import Parts, RefusedError, Walk
-from gpulearn.classroom.layouts import Upload
+from gpulearn.classroom.archives import Node, Parts, RefusedError, Walk
+from gpulearn.classroom.layouts import Upload, without_copy_number
 from gpulearn.classroom.records import Document
 from gpulearn.findings import UsageError
-from gpulearn.storage import decode, decode_source
+from gpulearn.storage import decode, decode_source, decode_text
+from gpulearn.submission.data_files import SUFFIXES, DataFiles
 from gpulearn.submission.files import MAX_CODE_BYTES, MAX_NOTEBOOK_BYTES, Cell, notebook_cells
-from gpulearn.submission.modules import FindModule, Module, written_files
+from gpulearn.submission.modules import FindModule, LocalFiles, Module, written_modules
 from gpulearn.submission.slicing import Program
 
 MAX_ALL_CODE = 8 << 20
@@ -84,6 +85,7 @@ class Sources:
     unreadable: list[Unreadable] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
     documents: list[Document] = field(default_factory=list)
+    data_files: list[tuple[Upload, Parts, Callable[[], str]]] = field(default_factory=list)
     _parsed: set[int] = field(default_factory=set)
     _spent: Counter[str] = field(default_factory=Counter)
 
@@ -100,8 +102,20 @@ class Sources:
             self._parsed.add(id(source))
         return source.program
 
-    def modules_beside(self, source: Source) -> FindModule:
-        """Return a finder of the Python files in or below the folder of `source`."""
+    def beside(self, source: Source) -> LocalFiles:
+        """Return the files in or below the folder of `source`."""
+        return LocalFiles(self._modules_beside(source), lambda: self._data_beside(source))
+
+    def _data_beside(self, source: Source) -> DataFiles:
+        folder, files = source.path[:-1], {}
+        for upload, path, read in sorted(self.data_files, key=lambda file: file[0].attachment):
+            if path[: len(folder)] == folder:
+                files[_shown(path[len(folder) :])] = read
+                if upload.attachment and len(path) == 1:  # Canvas may have renamed it add-1.cu
+                    files[without_copy_number(path[0])] = read
+        return files
+
+    def _modules_beside(self, source: Source) -> FindModule:
         folder, modules = source.path[:-1], {}
         for other in sorted(self.readable, key=lambda other: other.upload.attachment):
             is_below = other is not source and other.path[: len(folder)] == folder
@@ -140,6 +154,9 @@ def sources_in(uploads: Sequence[Upload], entries: Sequence[str]) -> Sources:
             reason = f"{name} is an archive that gpulearn cannot open. Unpack it, and grade again"
             sources.unreadable.append(Unreadable(reason, tuple(entries), is_our_limit=True))
             continue
+        if node.name.endswith(SUFFIXES):
+            read = functools.cache(functools.partial(_data_text, walk, node, name))
+            sources.data_files.append((upload, path, read))
         if not (may_be_code or suffix == ".md"):
             sources.others.append(name)
             continue
@@ -185,6 +202,12 @@ def _text(data: bytes, name: str) -> str:
     return text
 
 
+def _data_text(walk: Walk, node: Node, name: str) -> str:
+    if len(data := walk.read(node, MAX_CODE_BYTES)) > MAX_CODE_BYTES:
+        raise UsageError(f"{name} is larger than the limit of {MAX_CODE_BYTES >> 20} MiB")
+    return decode_text(data, name)
+
+
 def _sources(upload: Upload, path: Parts, text: str, *, is_named_so: bool) -> Iterator[Source]:
     """Yield the file, and then the Python files that its cells write."""
     name = _shown(path)
@@ -199,5 +222,5 @@ def _sources(upload: Upload, path: Parts, text: str, *, is_named_so: bool) -> It
         raise UsageError(f"{name} has more than the limit of {MAX_JSON_VALUES:,} values")
     cells = notebook_cells(text, name, NOTEBOOK)
     yield Source(upload, path, cells)
-    for file, cell in written_files(cells):
+    for file, cell in written_modules(cells).items():
         yield Source(upload, (*path[:-1], *file.split("/")), [cell])

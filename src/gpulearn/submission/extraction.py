@@ -12,7 +12,8 @@ import re
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 
-from gpulearn.submission.modules import FindModule, module_code
+from gpulearn.submission.data_files import data_code
+from gpulearn.submission.modules import LocalFiles, module_code
 from gpulearn.submission.normal_form import NormalForm, normalize
 from gpulearn.submission.parsing import UNPARSABLE
 from gpulearn.submission.side_effects import reachable, with_side_effects
@@ -46,7 +47,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Answer:
-    """`code` is what is graded. It is empty if nothing defines the entry."""
+    """An extracted answer. `code` is what is graded, and is empty if nothing defines the entry."""
 
     code: Code = ()
     bindings: Code = ()  # the plain slice, without side effects or the learner's own modules
@@ -65,7 +66,7 @@ def extract_answer(
     program: Program,
     exercise: Outline,
     others: Sequence[Outline] = (),
-    find_module: FindModule | None = None,
+    local: LocalFiles | None = None,
     *,
     may_skip_stub: bool = True,
 ) -> Answer:
@@ -73,10 +74,10 @@ def extract_answer(
 
     `others` are the exercises that the program may hold too.
     """
-    answer = _extract(program, exercise, others, find_module, set())
+    answer = _extract(program, exercise, others, local, set())
     if answer.code and not answer.is_attempt and may_skip_stub:
         copies = _stub_copies(program, exercise)
-        attempt = _extract(program, exercise, others, find_module, copies) if copies else answer
+        attempt = _extract(program, exercise, others, local, copies) if copies else answer
         if attempt.is_attempt:
             return replace(attempt, skips_stub=True)
     return answer
@@ -125,7 +126,7 @@ def _extract(
     program: Program,
     exercise: Outline,
     others: Sequence[Outline],
-    find_module: FindModule | None,
+    local: LocalFiles | None,
     skipped: Set[int],
 ) -> Answer:
     if not (found := landmarks(program, exercise, skipped)):
@@ -142,8 +143,11 @@ def _extract(
     is_untouched = normalize(code).definitions == _stub_form(exercise).definitions
     own = [statements[position] for position in positions]
     binders = [statement for statement in own if entry in statement.binds]
+    if local:
+        code = module_code(program, positions, local.find_module) + code
+        code = data_code(code, program.cells, statements[check].cell, local.data_files) + code
     return Answer(
-        (module_code(program, positions, find_module) if find_module else ()) + code,
+        code,
         program.code(program.needed([entry], without=skipped | later)),
         is_stub=is_untouched and bool(exercise.stub),
         is_imported=all(statement.is_import for statement in binders),

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpulearn.findings import UsageError
@@ -12,6 +14,14 @@ Cell = tuple[str, str]  # its name and its text
 
 MAX_NOTEBOOK_BYTES = 64 << 20  # outputs and pictures included
 MAX_CODE_BYTES = 1 << 20
+# Only a path in or below the working folder.
+_WRITES_FILE = re.compile(
+    r"\s*%%(?:write)?file +(-a +|--append +)?"
+    r"""["']?(?:\./)?((?:[\w-]+/){0,8}\w[\w.-]*)["']? *(?=\n)"""
+)
+_COLAB_WRITES_FILE = re.compile(  # as its .py download has the cell
+    r"^# Commented out IPython magic.*\n(# %%writefile .*\n(?:#(?: .*)?(?:\n|\Z))+)", re.MULTILINE
+)
 
 
 def read_cells(path: Path) -> list[Cell]:
@@ -36,3 +46,19 @@ def notebook_cells(text: str, path: object, name: str) -> list[Cell]:
     if sum(len(source) for _, source in cells) > MAX_CODE_BYTES:
         raise UsageError(f"{path} has more than {MAX_CODE_BYTES >> 20} MiB of code")
     return cells
+
+
+def written_files(cells: Sequence[Cell]) -> Iterator[tuple[str, Cell]]:
+    """Yield the path of each file that a `%%writefile` cell writes, and its content by then.
+
+    The content starts with blank lines, so that its line numbers are the cell's.
+    """
+    contents: dict[str, str] = {}
+    for name, whole in cells:
+        commented = (re.sub(r"(?m)^# ?", "", text) for text in _COLAB_WRITES_FILE.findall(whole))
+        for text in (whole, *commented):
+            if match := _WRITES_FILE.match(text):
+                appends, path = match.groups()
+                start = contents.get(path, "") if appends else "\n" * match[0].count("\n")
+                contents[path] = start + text[match.end() :]
+                yield path, (name, contents[path])

@@ -1,20 +1,18 @@
-"""The learner's own modules that an answer imports, each cut down to what the answer uses."""
+"""Finds the learner's own modules that an answer imports, and slices each to what it uses."""
 
 from __future__ import annotations
 
 import ast
 import functools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpulearn.submission.files import Cell, read_cells
+from gpulearn.submission.data_files import DataFiles, data_files_in
+from gpulearn.submission.files import Cell, read_cells, written_files
 from gpulearn.submission.side_effects import with_side_effects
 from gpulearn.submission.slicing import LIBRARIES, Program
 from gpulearn.workers.code import Chunk, Code
-
-_WRITES_FILE = re.compile(r"\s*%%(?:write)?file +(?:\./)?([\w/]+\.py) *(?=\n)")
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,14 @@ class Module:
 
 
 FindModule = Callable[[str], Module | None]  # by the name that imports it
+
+
+@dataclass(frozen=True)
+class LocalFiles:
+    """The learner's other files, beside or below the answer."""
+
+    find_module: FindModule
+    data_files: Callable[[], DataFiles]
 
 
 def module_code(program: Program, positions: Sequence[int], find_module: FindModule) -> Code:
@@ -40,7 +46,7 @@ def module_code(program: Program, positions: Sequence[int], find_module: FindMod
                 names[name] = names.get(name, set()) | used
                 chosen = with_side_effects(module.program, names[name], set())
                 # It may only pass names on.
-                chosen = chosen or module.program.binders["*"] * bool(used)
+                chosen = chosen or (module.program.binders["*"] if used else [])
                 needs[name] = module, chosen
                 package = name if module.file.endswith("__init__.py") else name.rpartition(".")[0]
                 waiting.append((package, module.program, chosen, frozenset(names[name])))
@@ -51,16 +57,14 @@ def module_code(program: Program, positions: Sequence[int], find_module: FindMod
     )
 
 
-def written_files(cells: Sequence[Cell]) -> Iterator[tuple[str, Cell]]:
-    """Yield the path and the content of each Python file that a `%%writefile` cell writes."""
-    for name, text in cells:
-        if found := _WRITES_FILE.match(text):
-            yield found[1], (name, "\n" * found[0].count("\n") + text[found.end() :])
+def written_modules(cells: Sequence[Cell]) -> dict[str, Cell]:
+    """Return the Python files that `%%writefile` cells write, by their paths."""
+    return {path: cell for path, cell in written_files(cells) if path.endswith(".py")}
 
 
-def modules_in(folder: Path, cells: Sequence[Cell]) -> FindModule:
-    """Return a finder of the modules that the cells write, or else that lie in `folder`."""
-    written = dict(written_files(cells))
+def modules_in(folder: Path, cells: Sequence[Cell]) -> LocalFiles:
+    """Return the files that lie in `folder`. A module that the cells write comes first."""
+    written = written_modules(cells)
 
     @functools.cache
     def find_module(name: str) -> Module | None:
@@ -72,28 +76,28 @@ def modules_in(folder: Path, cells: Sequence[Cell]) -> FindModule:
                 return Module(str(path), Program(read_cells(path)))
         return None
 
-    return find_module
+    return LocalFiles(find_module, functools.partial(data_files_in, folder))
 
 
 def _imports(
     package: str, program: Program, positions: Sequence[int], asked: frozenset[str]
 ) -> Iterator[tuple[str, set[str]]]:
-    """Each module that the statements import, with the names that they may take from it."""
-    roots = (program.statements[it].node for it in positions)
+    """Yield each module that the statements import, with the names that they may take from it."""
+    roots = (program.statements[index].node for index in positions)
     nodes = [node for root in roots if root for node in ast.walk(root)]
-    attributes = {it.attr for it in nodes if isinstance(it, ast.Attribute)} | asked
-    mentioned = {it.id for it in nodes if isinstance(it, ast.Name)} | asked
+    attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)} | asked
+    mentioned = {node.id for node in nodes if isinstance(node, ast.Name)} | asked
     for node in nodes:
         if isinstance(node, ast.Import):
             for alias in node.names:
-                yield from ((it, attributes) for it in _with_parents(alias.name))
+                yield from ((parent, attributes) for parent in _with_parents(alias.name))
         elif isinstance(node, ast.ImportFrom):
             above = package.split(".")[: package.count(".") + 2 - node.level] if node.level else []
             module = ".".join(filter(None, [*above, node.module]))
-            names = {it.name for it in node.names}
-            yield from ((it, set()) for it in _with_parents(module)[:-1])
+            names = {alias.name for alias in node.names}
+            yield from ((parent, set()) for parent in _with_parents(module)[:-1])
             yield module, mentioned if "*" in names else names
-            yield from ((f"{module}.{it}", attributes) for it in sorted(names))
+            yield from ((f"{module}.{word}", attributes) for word in sorted(names))
 
 
 def _with_parents(module: str) -> list[str]:

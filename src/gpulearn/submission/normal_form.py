@@ -1,4 +1,4 @@
-"""The normal form of an answer, which changes with its entry and what that depends on.
+"""Computes an answer's normal form, which changes with its entry and what that depends on.
 
 Comments, docstrings, layout, and the order in which cells were run do not count.
 """
@@ -28,7 +28,7 @@ def digest(*parts: str) -> str:
 
 
 def _cpp_tokens(source: str) -> str:
-    """Only the preprocessor cares where a line ends."""
+    """Return C++ without comments or layout. Only a directive keeps the end of its line."""
     tokens: list[str] = []
     in_directive = False
     for match in _CPP_TOKEN.finditer(source):
@@ -42,14 +42,16 @@ def _cpp_tokens(source: str) -> str:
 
 
 def bare_source(node: ast.AST) -> str:
-    """Its source, without docstrings, or the comments of any CUDA C++ in its strings."""
+    """Return its source, without docstrings, or the comments of any CUDA C++ in its strings."""
     for item in ast.walk(node):
         if isinstance(item, _SCOPES) and ast.get_docstring(item) is not None:
             item.body = item.body[1:] or [ast.Pass()]
         elif isinstance(item, ast.JoinedStr) and _is_cpp(ast.unparse(item)):
             pieces = (
-                str(it.value) if isinstance(it, ast.Constant) else f"({digest(ast.unparse(it))})"
-                for it in item.values
+                str(value.value)
+                if isinstance(value, ast.Constant)
+                else f"({digest(ast.unparse(value))})"
+                for value in item.values
             )
             item.values = [ast.Constant(_cpp_tokens("".join(pieces)))]
         elif isinstance(item, ast.Constant) and isinstance(item.value, str) and _is_cpp(item.value):
@@ -62,24 +64,26 @@ def _is_cpp(text: str) -> bool:
 
 
 def imported(node: ast.Import | ast.ImportFrom) -> dict[str, str]:
-    """Each name that it binds, and to what."""
+    """Return each name that an import binds, and to what."""
     if isinstance(node, ast.ImportFrom):
-        return {it.asname or it.name: f"{node.module}.{it.name}" for it in node.names}
-    packages = ((it, it.name.partition(".")[0]) for it in node.names)
-    return {it.asname or top: it.name if it.asname else top for it, top in packages}
+        return {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
+    packages = ((alias, alias.name.partition(".")[0]) for alias in node.names)
+    return {alias.asname or top: alias.name if alias.asname else top for alias, top in packages}
 
 
 def _subject(node: ast.stmt) -> str:
-    """The name that a statement defines or changes."""
+    """Return the name that a statement defines or changes."""
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return node.name
-    names = (it.id for it in ast.walk(getattr(node, "targets", [node])[0]) if type(it) is ast.Name)
+    names = (
+        name.id for name in ast.walk(getattr(node, "targets", [node])[0]) if type(name) is ast.Name
+    )
     return next(names, "")
 
 
 @dataclass(frozen=True)
 class NormalForm:
-    """`definitions` has the statements that define or change each name, in order."""
+    """Code without its layout. `definitions` has the statements for each name, in order."""
 
     imports: dict[str, str]
     definitions: dict[str, list[str]]
@@ -102,6 +106,9 @@ def normalize(code: Code) -> NormalForm:
     """Return the normal form of extracted code. Code that does not parse is kept as its text."""
     imports: dict[str, str] = {}
     used, by_subject = {"*"}, dict[str, list[str]]()
+    for chunk in code:
+        if chunk.is_data:
+            by_subject[chunk.file] = [_cpp_tokens(chunk.text)]
     try:
         for module, node in ((chunk.module, node) for chunk in code for node in chunk.tree().body):
             prefix = f"{module}." if module else ""

@@ -1,6 +1,6 @@
-"""Saves what is Python in a cell that also holds IPython's syntax, or a syntax error.
+"""Parses a cell that may hold IPython's syntax or syntax errors, and keeps the valid Python.
 
-Whatever is taken out leaves its lines behind, so that line numbers stay true.
+What is removed leaves blank lines, so that line numbers stay correct.
 """
 
 from __future__ import annotations
@@ -43,13 +43,16 @@ class Broken:
 
 @dataclass(frozen=True)
 class Salvaged:
+    """The valid Python of a cell, its statements, and the parts that did not parse."""
+
     text: str
     body: list[ast.stmt]
     broken: list[Broken]
 
 
 def salvage(text: str) -> Salvaged:
-    text = _COLAB_CELL.sub(lambda it: f"{it[1]}\n{re.sub(r'(?m)^# ?', '', it[2])}", text)
+    """Parse a cell, recovering after each syntax error."""
+    text = _COLAB_CELL.sub(lambda match: f"{match[1]}\n{re.sub(r'(?m)^# ?', '', match[2])}", text)
     lines = text.split("\n")
     first = next((index for index, line in enumerate(lines) if line.strip()), 0)
     if lines[first].startswith("%%"):
@@ -77,7 +80,8 @@ class _Splitter:
             if _START.match(line):
                 if not is_decorated:
                     self._starts.append(number)
-                    self._sure_starts += [number] * bool(_SURE_START.match(line))
+                    if _SURE_START.match(line):
+                        self._sure_starts.append(number)
                 is_decorated = line.startswith("@")
 
     def salvaged(self) -> Salvaged:
@@ -100,7 +104,7 @@ class _Splitter:
         return starts[index] if index < len(starts) else len(self._lines)
 
     def _statement(self, start: int) -> tuple[int, BaseException | None]:
-        """Where it ends, and its error. A string or bracket may hold unindented lines."""
+        """Return where it ends, and its error. A string or bracket may hold unindented lines."""
         sure_end = self._after(self._sure_starts, start)
         end = first_end = self._outside_strings(start, self._after(self._starts, start))
         error = self._error(start, end)
@@ -114,7 +118,7 @@ class _Splitter:
         return (sure_end if end > first_end else min(end, sure_end)), error
 
     def _outside_strings(self, start: int, end: int) -> int:
-        """The first start of a statement, from `end` on, that no string covers."""
+        """Return the first start of a statement, from `end` on, that no string covers."""
         position = self._offsets[start]
         while end < len(self._lines):
             if not (found := _STRING.search(self._text, position, self._offsets[end])):
@@ -126,7 +130,7 @@ class _Splitter:
         return end
 
     def _error(self, start: int, end: int) -> BaseException | None:
-        """Blanks magics, but only where Python objects to them, so that strings are safe."""
+        """Return the lines' syntax error. A magic is blanked only where Python rejects it."""
         while True:
             self._spend(_COST_OF_A_PARSE + self._offsets[end] - self._offsets[start])
             try:

@@ -1,4 +1,7 @@
-"""Slices a notebook's cells to the top-level statements that one name depends on."""
+"""Slices a notebook's cells to the top-level statements that one name depends on.
+
+An answer is graded without the plots, scratch work and other exercises around it.
+"""
 
 from __future__ import annotations
 
@@ -18,9 +21,12 @@ from gpulearn.submission.files import Cell
 from gpulearn.submission.parsing import UNPARSABLE, Broken, Salvaged, salvage
 from gpulearn.workers.code import Chunk, Code
 
-# What each top-level statement of a cell binds, uses and changes.
-
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+LIBRARIES = sys.stdlib_module_names | {"cupy", "gpulearn", "numba", "numpy", "torch", "triton"}
+MAX_STEPS = 1_000_000
+_SETS_UP = re.compile("register|add_|set_")  # the methods of a function that change it
+_IMPORT = re.compile(r"^(import |from [\w.]+ import )([\w., ]++)(#.*)?$", re.MULTILINE)
+_OFTEN_SHADOWED = {"abs", "all", "any", "bool", "divmod", "max", "min", "pow", "round", "sum"}
 _RUNS_AT_ONCE = ("listcomp", "setcomp", "dictcomp", "genexpr")
 _DEFINED = re.compile(r"^ {0,3}(?:async +)?(?:[Dd]ef|class) +(\w+)", re.MULTILINE)
 _ASSIGNED = re.compile(r"^(\w+) *=", re.MULTILINE)
@@ -28,7 +34,10 @@ _ASSIGNED = re.compile(r"^(\w+) *=", re.MULTILINE)
 
 @dataclass
 class Statement:
-    """`index` counts those of its cell that parse. One that does not is `broken`."""
+    """A top-level statement, with the names that it binds, uses and changes.
+
+    `index` counts the statements of its cell that parse. One that does not parse is `broken`.
+    """
 
     cell: int
     line: int
@@ -98,18 +107,20 @@ def _describe(cell: int, index: int, node: ast.stmt) -> Statement:
     except UNPARSABLE:  # compiling will raise the same, if the answer needs it
         targets = getattr(node, "targets", [])
         statement.binds = {node.name} if isinstance(node, DEFINITIONS) else set()
-        statement.binds |= {it.id for it in targets if isinstance(it, ast.Name)}
+        statement.binds |= {target.id for target in targets if isinstance(target, ast.Name)}
         return statement
     symbols = table.get_symbols()
-    statement.binds = {it.get_name() for it in symbols if it.is_assigned() or it.is_imported()}
-    statement.uses = {it.get_name() for it in symbols if it.is_referenced()}
+    statement.binds = {
+        symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_imported()
+    }
+    statement.uses = {symbol.get_name() for symbol in symbols if symbol.is_referenced()}
     statement.binds -= _only_in_comprehensions(node)
     scopes = [(scope, True) for scope in table.get_children()]
     while scopes:
         scope, at_once = scopes.pop()
         at_once &= scope.get_type() == "class" or scope.get_name() in _RUNS_AT_ONCE
         names = statement.uses if at_once else statement.uses_when_called
-        names.update(it.get_name() for it in scope.get_symbols() if it.is_global())
+        names.update(symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global())
         scopes += [(inner, at_once) for inner in scope.get_children()]
     for item in top_level(node):
         if isinstance(item, ast.AugAssign):
@@ -126,12 +137,13 @@ def _describe(cell: int, index: int, node: ast.stmt) -> Statement:
 
 
 def statements_of(cell: int, salvaged: Salvaged) -> list[Statement]:
+    """Return a cell's statements in order, including those that do not parse."""
     statements = [_describe(cell, *item) for item in enumerate(salvaged.body)]
     for broken in salvaged.broken:
         # If the answer needs what these lines meant to define, their error is the thing to report.
         names = {*_DEFINED.findall(broken.text), *_ASSIGNED.findall(broken.text)}
         statements.append(Statement(cell, broken.line, broken=broken, binds=names))
-    statements.sort(key=lambda it: it.line)
+    statements.sort(key=lambda statement: statement.line)
     function, is_next = None, False
     for statement in statements:  # a line that lost its indent belongs to the function above
         if function and _is_stray(statement, is_next=is_next):
@@ -147,23 +159,12 @@ def statements_of(cell: int, salvaged: Salvaged) -> list[Statement]:
 
 def _is_stray(statement: Statement, *, is_next: bool) -> bool:
     if statement.node:
-        return any(isinstance(it, ast.Return) for it in top_level(statement.node))
+        return any(isinstance(node, ast.Return) for node in top_level(statement.node))
     return bool(is_next and statement.broken and statement.broken.is_misindented)
 
 
-# Picks out of a notebook's cells the statements that one name depends on.
-#
-# An answer is graded without the plots, scratch work and other exercises around it.
-
-LIBRARIES = sys.stdlib_module_names | {"cupy", "gpulearn", "numba", "numpy", "torch", "triton"}
-MOST_STEPS = 1_000_000
-_SETS_UP = re.compile("register|add_|set_")  # the methods of a function that change it
-_IMPORT = re.compile(r"^(import |from [\w.]+ import )([\w., ]++)(#.*)?$", re.MULTILINE)
-_OFTEN_SHADOWED = {"abs", "all", "any", "bool", "divmod", "max", "min", "pow", "round", "sum"}
-
-
 def select(cells: Sequence[Cell], name: str) -> Code:
-    """The code that defines `name` as the cells, run in order, leave it. Empty if none does."""
+    """Return the code that gives `name` its final value. It is empty if no cell binds the name."""
     program = Program(cells)
     return program.code(program.needed([name]))
 
@@ -172,17 +173,20 @@ class Program:
     """Cells, parsed once. A statement is known by its position in `statements`."""
 
     def __init__(self, cells: Sequence[Cell]) -> None:
+        self.cells = cells
         self.names = [name for name, _ in cells]
-        salvaged = [salvage(_one_by_one(text)) for _, text in cells]
-        self.texts = [it.text for it in salvaged]
-        self.statements = [it for pair in enumerate(salvaged) for it in statements_of(*pair)]
-        self.binders, self._touchers = defaultdict[str, list[int]](list), defaultdict(list)
+        salvaged = [salvage(_split_imports(text)) for _, text in cells]
+        self.texts = [cell.text for cell in salvaged]
+        self.statements = [
+            statement for pair in enumerate(salvaged) for statement in statements_of(*pair)
+        ]
+        self.binders, self._modifiers = defaultdict[str, list[int]](list), defaultdict(list)
         self._steps = 0
         for position, statement in enumerate(self.statements):
             for name in statement.binds:
                 self.binders[name].append(position)
             for name in statement.changes | {name for name, _ in statement.calls}:
-                self._touchers[name].append(position)
+                self._modifiers[name].append(position)
 
     def needed(
         self,
@@ -192,7 +196,7 @@ class Program:
         any_order: bool = False,
         also: Set[int] = frozenset(),
     ) -> list[int]:
-        """The statements that the names need, in the order to run them.
+        """Return the statements that the names need, in the order to run them.
 
         With `any_order`, a name that is used before it is bound brings its first binder forward.
         The statements in `also` are included, with what they need.
@@ -213,7 +217,11 @@ class Program:
             if is_new := (name, before) not in asked:
                 found = self._providers(name, before, without)
                 if any_order and not found and not hasattr(builtins, name):
-                    later = (it for it in self.binders[name] if it > before and it not in without)
+                    later = (
+                        index
+                        for index in self.binders[name]
+                        if index > before and index not in without
+                    )
                     found = list(itertools.islice(later, 1))
                 asked[name, before] = found
             if not (found := asked[name, before]):
@@ -233,20 +241,22 @@ class Program:
         if first:
             for position in self._stars(unbound):
                 first.setdefault(position, set())
-        idle = self._idle_imports(first)
-        return [it for it in _in_order(first) if it not in idle]
+        unused = self._unused_imports(first)
+        return [index for index in _in_order(first) if index not in unused]
 
     def spend(self, steps: int) -> None:
         """Count steps of analysis, which are limited because the code is untrusted."""
         self._steps += steps
-        if self._steps > MOST_STEPS:
+        if self._steps > MAX_STEPS:
             raise UsageError("its statements depend on each other in too many ways to follow")
 
     def _providers(self, name: str, before: int, without: Set[int]) -> list[int]:
-        """The last statement to bind a name, and those that change its value afterwards."""
+        """Return the last statement to bind a name, and those that change its value later."""
         every = self.binders[name]
-        binders = [it for it in every[: bisect.bisect_left(every, before)] if it not in without]
-        self.spend((len(every) + len(self._touchers[name])) // 8)
+        binders = [
+            index for index in every[: bisect.bisect_left(every, before)] if index not in without
+        ]
+        self.spend((len(every) + len(self._modifiers[name])) // 8)
         found = []
         for position in reversed(binders):
             found.append(position)
@@ -255,14 +265,18 @@ class Program:
         if not found:
             return []
         last = self.statements[found[-1]]
-        later = [it for it in self._touchers[name] if found[-1] < it < before and it not in without]
+        later = [
+            index
+            for index in self._modifiers[name]
+            if found[-1] < index < before and index not in without
+        ]
         if _packages(last, name):  # `import a.b` and `import a.c` both bind `a`
-            found += [it for it in binders if _packages(self.statements[it], name)]
-        return found + [it for it in later if _changes(self.statements[it], name, last)]
+            found += [index for index in binders if _packages(self.statements[index], name)]
+        return found + [index for index in later if _changes(self.statements[index], name, last)]
 
     def _stars(self, unbound: Set[str]) -> list[int]:
-        """Each `from … import *`, if a name may have come from one."""
-        is_lacking = any(not hasattr(builtins, it) for it in unbound)
+        """Return each `from … import *`, if a name may have come from one."""
+        is_lacking = any(not hasattr(builtins, name) for name in unbound)
         return [
             position
             for position in self.binders["*"]
@@ -270,63 +284,73 @@ class Program:
             and (is_lacking or unbound & _OFTEN_SHADOWED)
         ]
 
-    def _idle_imports(self, chosen: Collection[int]) -> set[int]:
-        """Each `import a.b` where nothing uses `b`, and a plain `import a` is there too."""
+    def _unused_imports(self, chosen: Collection[int]) -> set[int]:
+        """Return each `import a.b` where nothing uses `b` and there is a plain `import a`."""
         statements = {position: self.statements[position] for position in chosen}
         imported = {
-            position: [it.name.split(".") for it in statement.node.names if not it.asname]
+            position: [alias.name.split(".") for alias in statement.node.names if not alias.asname]
             for position, statement in statements.items()
             if isinstance(statement.node, ast.Import) and len(statement.node.names) == 1
         }
-        plain = {parts[0] for it in imported.values() for parts in it if len(parts) == 1}
+        plain = {parts[0] for paths in imported.values() for parts in paths if len(parts) == 1}
         dotted = {
-            n: it[0][1] for n, it in imported.items() if it and it[0][1:] and it[0][0] in plain
+            n: paths[0][1]
+            for n, paths in imported.items()
+            if paths and paths[0][1:] and paths[0][0] in plain
         }
         nodes = (
-            node for it in statements.values() if dotted and it.node for node in ast.walk(it.node)
+            node
+            for statement in statements.values()
+            if dotted and statement.node
+            for node in ast.walk(statement.node)
         )
         used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
         return {position for position, name in dotted.items() if name not in used}
 
     def code(self, positions: Sequence[int]) -> Code:
-        """If one of the statements does not parse, only that one: its error is the whole story."""
-        statements = [self.statements[it] for it in positions]
-        for it in statements:
-            if it.broken:
-                return (Chunk(self.names[it.cell], "\n" * it.broken.line + it.broken.text),)
+        """Return the statements as chunks, or only the first one that has a syntax error."""
+        statements = [self.statements[index] for index in positions]
+        for statement in statements:
+            if statement.broken:
+                return (
+                    Chunk(
+                        self.names[statement.cell],
+                        "\n" * statement.broken.line + statement.broken.text,
+                    ),
+                )
         futures = defaultdict(list)
-        for it in self.statements:
-            if getattr(it.node, "module", "") == "__future__":
-                futures[it.cell].append(it.index)
+        for statement in self.statements:
+            if getattr(statement.node, "module", "") == "__future__":
+                futures[statement.cell].append(statement.index)
         chunks = []
-        for cell, run in itertools.groupby(statements, lambda it: it.cell):
-            indices = list(dict.fromkeys([*futures[cell], *(it.index for it in run)]))
+        for cell, run in itertools.groupby(statements, lambda statement: statement.cell):
+            indices = list(dict.fromkeys([*futures[cell], *(statement.index for statement in run)]))
             chunks.append(Chunk(self.names[cell], self.texts[cell], indices))
         return tuple(chunks)
 
 
-def _one_by_one(text: str) -> str:
-    """`import a, b` as `import a; import b`, so that an answer can have one without the other."""
+def _split_imports(text: str) -> str:
+    """Rewrite `import a, b` as `import a; import b`, so that a slice can have only one."""
 
     def split(found: re.Match[str]) -> str:
-        names = [it.strip() for it in found[2].split(",")]
+        names = [name.strip() for name in found[2].split(",")]
         modules = names if found[1] == "import " else [found[1].split()[1]]
-        if len(names) == 1 or all(re.split(r"[. ]", it)[0] in LIBRARIES for it in modules):
+        if len(names) == 1 or all(re.split(r"[. ]", module)[0] in LIBRARIES for module in modules):
             return found[0]
-        line = "; ".join(found[1] + it for it in names)
+        line = "; ".join(found[1] + name for name in names)
         try:
             ast.parse(line)
         except SyntaxError:
             return found[0]
         return line
 
-    return _IMPORT.sub(lambda it: split(it) if len(it[0]) < 200 else it[0], text)
+    return _IMPORT.sub(lambda match: split(match) if len(match[0]) < 200 else match[0], text)
 
 
 def _packages(statement: Statement, name: str) -> bool:
     """Whether it binds `name` to the package of that name."""
     aliases = statement.node.names if isinstance(statement.node, ast.Import) else []
-    return any(not it.asname and it.name.partition(".")[0] == name for it in aliases)
+    return any(not alias.asname and alias.name.partition(".")[0] == name for alias in aliases)
 
 
 def _changes(statement: Statement, name: str, binder: Statement) -> bool:
@@ -337,7 +361,7 @@ def _changes(statement: Statement, name: str, binder: Statement) -> bool:
 
 
 def _in_order(first: dict[int, set[int]]) -> list[int]:
-    """By position, except that a statement follows all that must precede it."""
+    """Sort by position, except that a statement follows all that must precede it."""
     placed, seen = dict[int, None](), set[int]()
     stack = sorted(first, reverse=True)
     while stack:
