@@ -9,7 +9,8 @@ from support.commands import python
 from support.kernels import emulate
 
 from gpulearn.findings import UsageError
-from gpulearn.notebook.api import Run, _language_of
+from gpulearn.notebook.api import _language_of
+from gpulearn.notebook.run import Run
 from gpulearn.submission.slicing import select
 
 pytestmark = pytest.mark.emulator

@@ -12,9 +12,8 @@ import gpulearn
 from gpulearn.device.emulated import TOTAL_MEMORY, Device, current_device
 from gpulearn.device.memory_timeline import MOST_MOMENTS, Recorder, Timeline
 from gpulearn.frontends.torch.allocator import ALLOCATOR
-from gpulearn.report.figures import NothingToDrawError
 from gpulearn.report.figures.memory_timeline import memory_of
-from gpulearn.report.figures.picture import NARROW
+from gpulearn.report.figures.picture import NARROW, NothingToDrawError
 
 pytestmark = pytest.mark.emulator
 KIB = 1024

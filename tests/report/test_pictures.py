@@ -17,10 +17,9 @@ from gpulearn.emulator.memory import Memory
 from gpulearn.profiler import counters as profiler_counters
 from gpulearn.profiler.profile import roofline
 from gpulearn.profiler.traces import MOST_STEPS
-from gpulearn.report.figures import NothingToDrawError, threads_picture
 from gpulearn.report.figures.canvas import COLOURS, Label, Shape
 from gpulearn.report.figures.divergence import fold, instruction_counts, lanes_of
-from gpulearn.report.figures.picture import NARROW, WIDE
+from gpulearn.report.figures.picture import NARROW, WIDE, NothingToDrawError
 from gpulearn.report.figures.race import race_of
 from gpulearn.report.figures.requests import banks_of, phases, sectors_of
 from gpulearn.report.figures.roofline import roofline_of
@@ -108,7 +107,7 @@ def test_a_small_launch_has_an_arrow_for_each_access():
     }
     assert counts == {"thread": 12, "access": 24, "touched": 20, "outside": 4}
     assert "2 writes fall outside the 10 elements of out, at indices 10 to 11." in picture.caption
-    assert threads_picture(report).startswith(b"\x89PNG")
+    assert threads_of(report).png.startswith(b"\x89PNG")
 
 
 def test_a_vector_access_touches_each_of_its_elements():
@@ -315,8 +314,10 @@ def test_a_kernel_stands_on_the_roofline_at_both_its_intensities(card):
     assert (line.intensity, line.intensity_if_cached) == (1, 1000)
     texts = [it for it in picture.canvas().items if isinstance(it, Label) and not it.font.bold]
     ticks = {it.text: it.x for it in texts if it.anchor == "middle"}
-    centres = [np.mean(shapes(picture, role)[0].points, axis=0) for role in ("kernel", "cached")]
-    assert [x for x, _ in centres] == pytest.approx([ticks["1"], ticks["1,000"]])
+    markers = [np.array(shapes(picture, role)[0].points)[:, 0] for role in ("kernel", "cached")]
+    assert [(xs.min() + xs.max()) / 2 for xs in markers] == pytest.approx(
+        [ticks["1"], ticks["1,000"]]
+    )
     assert f"memory holds it to {card.bandwidth_gbs / 1000:.3g} TFLOP/s" in picture.caption
     assert f"or to {card.tflops['flops_f32']:g} if" in picture.caption
     assert "not measured speeds" in picture.caption and card.name in picture.title

@@ -32,8 +32,8 @@ EVENTS = [
 
 
 def edges(picture, role, width):
-    found = (it for it in picture.canvas(width).items if isinstance(it, Shape) and it.role == role)
-    return [(it.points[0][0], it.points[1][0]) for it in found]
+    found = (s for s in picture.canvas(width).items if isinstance(s, Shape) and s.role == role)
+    return [(shape.points[0][0], shape.points[1][0]) for shape in found]
 
 
 def test_a_trace_keeps_the_outer_operations_and_ties_each_kernel_to_its_launch():

@@ -23,7 +23,6 @@ from gpulearn.notebook import display, measuring, probes
 from gpulearn.notebook.cells import cells_so_far, note_run, running_answer
 from gpulearn.notebook.display import progress_display
 from gpulearn.notebook.run import Printed, Run, show
-from gpulearn.report.figures.picture import Image as Picture
 from gpulearn.report.findings import findings_text
 from gpulearn.report.terminal import WIDTH, console, plain
 from gpulearn.report.timings import lesson_timing_text
@@ -38,8 +37,6 @@ from gpulearn.workers.worker import AnswerError, Worker
 from gpulearn.workspace.answers import exercise_named
 from gpulearn.workspace.check import check_answer, check_case
 from gpulearn.workspace.progress import recorder
-
-__all__ = ["Picture", "Run", "check", "emulate", "measure", "setup", "timings", "under_tool"]
 
 LANGUAGES = {"triton": "triton", "torch": "pytorch", "numba": "numba", "cupy": "cuda"}
 DEMONSTRATION_WORK = 12_000_000_000  # so that a lesson never waits long

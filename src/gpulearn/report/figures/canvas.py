@@ -67,6 +67,11 @@ class Font:
     bold: bool = False
     mono: bool = False
 
+    @property
+    def middle(self) -> float:
+        """The distance from the baseline up to the middle of a line."""
+        return self.size * 0.35
+
     def width(self, text: str) -> float:
         """A little over what Helvetica and its likes take. The reader's font is not known."""
         return sum(map(self._advance, text)) * self.size
@@ -139,16 +144,15 @@ class Canvas:
     def box(self, x: float, y: float, w: float, h: float, style: Style, role: str = "") -> None:
         self.polygon([(x, y), (x + w, y), (x + w, y + h), (x, y + h)], style, role)
         if style.hatched:
-            pen, pitch = Style(stroke=style.stroke, weight=0.7), 6
-            for k in range(math.floor((x + y) / pitch) + 1, math.ceil((x + y + w + h) / pitch)):
-                reach = k * pitch - x - y
-                low, high = max(reach - h, 0), min(reach, w)
-                self.line([(x + low, y + reach - low), (x + high, y + reach - high)], pen)
+            self.hatch(x, y, w, h, style.stroke)
 
-    def dot(self, at: Point, radius: float, style: Style, role: str = "", sides: int = 20) -> None:
-        turns = [2 * math.pi * side / sides for side in range(sides)]
-        points = [(at[0] + radius * math.cos(it), at[1] + radius * math.sin(it)) for it in turns]
-        self.polygon(points, style, role)
+    def hatch(self, x: float, y: float, w: float, h: float, colour: str) -> None:
+        """Fill a rectangle with diagonal lines."""
+        pen, pitch = Style(stroke=colour, weight=0.7), 6
+        for k in range(math.floor((x + y) / pitch) + 1, math.ceil((x + y + w + h) / pitch)):
+            reach = k * pitch - x - y
+            low, high = max(reach - h, 0), min(reach, w)
+            self.line([(x + low, y + reach - low), (x + high, y + reach - high)], pen)
 
     def arrow(self, start: Point, end: Point, style: Style, role: str = "") -> None:
         length = math.dist(start, end) or 1

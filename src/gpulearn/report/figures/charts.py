@@ -4,38 +4,42 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from gpulearn.findings import UsageError
-from gpulearn.report.figures.canvas import BODY, BOLD, NOTE, SMALL, Canvas, Point, Style
+from gpulearn.report.figures.canvas import BODY, BOLD, NOTE, SMALL, WASTE, Canvas, Point, Style
+from gpulearn.report.figures.labels import format_value, is_plain
 from gpulearn.report.figures.picture import Picture
-from gpulearn.text import format_number
 from gpulearn.timing.traces import Span, Trace, length
 
-# A chart's axis: its ends, its ticks, and where a value lies along it.
+if TYPE_CHECKING:
+    from gpulearn.report.figures.plot import Plot
 
-_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+BAR_STYLES = (
+    Style("blue"),
+    Style("gold", "faint", 0.6),
+    Style("teal", "faint", 0.6, hatched=True),
+    Style("violet", "faint", 0.6),
+    Style("wash", "faint", 0.6, hatched=True),
+)
+BAR_HEIGHT, BAR_PITCH = 16, 18
+
+LINE_STYLES = (("blue", "o"), ("orange", "D"), ("faint", "^"), ("ink", "p"), ("sky", "h"))
+GUIDE_COLORS = ("ink", "orange", "sky", "rule")
+LINE_CHART_HEIGHT = 240
+MAX_MARKERS, MAX_SWEPT_TICKS = 40, 24
+
+HOST_BUSY = Style("sky", "blue", 0.6)
+KERNEL, COPY = Style("blue", "paper", 0.5), Style("violet", "paper", 0.5)
+QUEUED = Style(stroke="faint", weight=0.7)
+ROW_HEIGHT, ROW_GAP, HOST_GAP, MIN_SPAN_WIDTH = 26, 4, 30, 2
+
+Curves = dict[str, list[Point]]
 
 
-def is_plain(value: float) -> bool:
-    """Whether its digits are easy to count."""
-    return value == 0 or 1e-3 <= abs(value) < 1e7
-
-
-def number(value: float) -> str:
-    return (
-        "-" * (value < 0) + (format_number(abs(value)) or "0") if is_plain(value) else _power(value)
-    )
-
-
-def _power(value: float) -> str:
-    digits, power = f"{value:.1e}".split("e")
-    lead = "" if digits == "1.0" else f"{digits.removesuffix('.0')}×"
-    return f"{lead}10{str(int(power)).translate(_RAISED)}"
-
-
-def checked(values: Iterable[object], *, log: bool) -> list[float]:
+def _checked(values: Iterable[object], *, log: bool) -> list[float]:
+    """Return the values as floats. Raises `UsageError` for one that cannot be on the axis."""
     try:
         numbers = [float(value) for value in values]  # type: ignore[arg-type]
     except (TypeError, ValueError) as error:
@@ -48,114 +52,83 @@ def checked(values: Iterable[object], *, log: bool) -> list[float]:
     return numbers
 
 
-@dataclass(frozen=True)
-class Scale:
-    low: float
-    high: float
-    log: bool
-    ticks: Sequence[float]
-
-    @classmethod
-    def over(cls, values: Sequence[float], *, log: bool) -> Scale:
-        """From a round number to a round number. A plain axis includes zero."""
-        if log:
-            first = math.floor(math.log10(min(values)) + 1e-9)
-            last = max(math.ceil(math.log10(max(values)) - 1e-9), first + 1)
-            powers = range(first, last + 1, math.ceil((last - first) / 8))
-            return cls(10.0**first, 10.0**last, True, [10.0**power for power in powers])
-        low, high = min(0, *values), max(0, *values)
-        span = high - low or 1
-        unit = 10.0 ** math.floor(math.log10(span) - 1)
-        step = next(unit * n for n in (2, 5, 10, 20) if span / (unit * n) <= 6)
-        first, last = math.floor(low / step), max(math.ceil(high / step), 1)
-        return cls(first * step, last * step, False, [n * step for n in range(first, last + 1)])
-
-    def label(self, tick: float) -> str:
-        """If one tick of a logarithmic axis needs a power of ten, they all get one."""
-        return _power(tick) if self.log and not all(map(is_plain, self.ticks)) else number(tick)
-
-    def share(self, value: float) -> float:
-        """0 at the low end, and 1 at the high."""
-        if self.log:
-            return math.log(value / self.low) / math.log(self.high / self.low)
-        return (value - self.low) / (self.high - self.low)
-
-
-# A bar chart, with the bars lying down so that long names fit, and each value written out.
-
-STYLES = (
-    Style("blue"),
-    Style("gold", "faint", 0.6),
-    Style("teal", "faint", 0.6, hatched=True),
-    Style("violet", "faint", 0.6),
-    Style("wash", "faint", 0.6, hatched=True),
-)
-BAR = 16
-Series = dict[str, dict[str, float]]
+def _with_zero(values: Sequence[float]) -> tuple[float, float]:
+    """Return the range that a linear axis needs for the values."""
+    return (min(0, *values), max(0, *values)) if any(values) else (0, 1)
 
 
 def bars(
     title: str, series: Mapping[Any, Any], *, unit: str = "", caption: str = "", log: bool = False
 ) -> Picture:
-    """`series` is `{name: {category: value}}`, or for one series just `{category: value}`."""
-    nested = series if all(isinstance(it, Mapping) for it in series.values()) else {"": series}
-    if not 0 < len(nested) <= len(STYLES):
-        raise UsageError(f"A bar chart takes 1 to {len(STYLES)} series.")
+    """Draw a horizontal bar chart, with each value written beside its bar.
+
+    Args:
+        title: The heading.
+        series: `{category: value}`, or `{name: {category: value}}` for up to 5 series.
+        unit: The label of the value axis.
+        caption: Text below the chart, such as the source of the numbers.
+        log: Whether the value axis is logarithmic.
+
+    Example:
+        ```python
+        gpulearn.charts.bars("Sectors loaded", {"naive": 4096, "tiled": 256}, unit="sectors")
+        ```
+    """
+    is_nested = all(isinstance(values, Mapping) for values in series.values())
+    nested = series if is_nested else {"": series}
+    if not 0 < len(nested) <= len(BAR_STYLES):
+        raise UsageError(f"A bar chart takes 1 to {len(BAR_STYLES)} series.")
     data = {
-        str(name): dict(zip(map(str, values), checked(values.values(), log=log), strict=True))
+        str(name): dict(zip(map(str, values), _checked(values.values(), log=log), strict=True))
         for name, values in nested.items()
     }
-    said = (
-        f"{name} {category}: {number(value)}".strip()
+    readings = (
+        f"{name} {category}: {format_value(value)}".strip()
         for name, values in data.items()
         for category, value in values.items()
     )
-    description = f"A bar chart{f', in {unit}' * bool(unit)}. {'; '.join(said)}."
+    description = f"A bar chart{f', in {unit}' if unit else ''}. {'; '.join(readings)}."
     return Picture(title, caption, description, lambda canvas: _draw_bars(canvas, data, unit, log))
 
 
-def _draw_bars(canvas: Canvas, data: Series, unit: str, log: bool) -> None:
-    categories = list(dict.fromkeys(key for values in data.values() for key in values))
-    every = [value for values in data.values() for value in values.values()]
-    scale = Scale.over([*every, min(every) / 1.5] if log else every, log=log)
+def _draw_bars(canvas: Canvas, data: dict[str, dict[str, float]], unit: str, log: bool) -> None:
+    from gpulearn.report.figures.plot import area, plot_on
+
     if len(data) > 1:
-        canvas.key(list(zip(STYLES, data, strict=False)))
+        canvas.key(list(zip(BAR_STYLES, data, strict=False)))
         canvas.y += 4
-    widest = max(map(BODY.width, categories)) + 10
-    above = widest > canvas.room * 0.36  # then each name gets a line of its own
-    left = canvas.left + (6 if above else widest)
-    room = canvas.right - left - max(NOTE.width(number(it)) for it in every) - 8
-    top, rows = canvas.y, []
-    for category in categories:
-        present = [(n, it[category]) for n, it in enumerate(data.values()) if category in it]
-        rows.append((category, canvas.y + 4 + 17 * above, present))
-        canvas.y = rows[-1][1] + len(present) * (BAR + 2) + 5
-    for n, tick in enumerate(scale.ticks):
-        x = left + room * scale.share(tick)
-        canvas.line([(x, top), (x, canvas.y)], Style(stroke="wash"))
-        if n % 2 == 0 or room / len(scale.ticks) > SMALL.width(number(scale.high)) + 4:
-            canvas.text(x, canvas.y + 10, scale.label(tick), SMALL, "middle")
-    base = left + room * (0 if log else scale.share(0))
-    for category, y, present in rows:
-        if above:
-            canvas.text(left, y - 9, category)
-        else:
-            canvas.text(left - 8, y + len(present) * (BAR + 2) / 2 - 1, category, BODY, "end")
-        for row, (n, value) in enumerate(present):
-            ends, at = sorted((base, left + room * scale.share(value))), y + row * (BAR + 2)
-            canvas.box(ends[0], at, max(ends[1] - ends[0], 1), BAR, STYLES[n], "bar")
-            canvas.text(ends[1] + 5, at + BAR / 2, number(value), NOTE.but("ink"))
-    words = ", ".join(filter(None, [unit, "on a logarithmic scale" * log]))
-    canvas.text(left + room / 2, canvas.y + 26, words, NOTE, "middle")
-    canvas.y += 34
-
-
-# A chart of lines and labelled points, on plain or logarithmic axes.
-
-PENS = (("blue", 20), ("orange", 4), ("faint", 3), ("ink", 5), ("sky", 6))  # a marker's sides
-GUIDE = Style(stroke="ink", weight=1.3, dashed=True)
-HEIGHT = 240
-Curves = dict[str, list[Point]]
+    categories = list(dict.fromkeys(key for values in data.values() for key in values))
+    numbers = [value for values in data.values() for value in values.values()]
+    with plot_on(canvas, BAR_PITCH) as plot:
+        axes, names = plot.axes, [plot.fitted(name, indent=12) for name in categories]
+        plot.use_scale("x", log=log)
+        low, high = (min(numbers) / 1.5, max(numbers)) if log else _with_zero(numbers)
+        low, high = axes.set_xlim(axes.xaxis.get_major_locator().view_limits(low, high))
+        base, shortest = (low, 0) if log else (0, (high - low) / canvas.room)
+        names_above = max(map(plot.width, names)) > canvas.room * 0.38
+        y = 4.0  # the y axis counts units of the canvas, downward
+        for category, name in zip(categories, names, strict=True):
+            row = [
+                (style, values[category])
+                for style, values in zip(BAR_STYLES, data.values(), strict=False)
+                if category in values
+            ]
+            if names_above:
+                plot.text(name, (low, y + 8), BODY, in_layout=False)
+                y += BAR_PITCH
+            else:
+                middle = y + len(row) * BAR_PITCH / 2 - 1
+                plot.text(name, (low, middle), BODY, (-8, 0), ha="right")
+            for style, value in row:
+                middle, y = y + BAR_HEIGHT / 2, y + BAR_PITCH
+                size = math.copysign(max(abs(value - base), shortest), value)
+                axes.barh(middle, size, BAR_HEIGHT, base, gid="bar", **area(style))
+                plot.text(format_value(value), (max(value, base), middle), NOTE.but("ink"), (5, 0))
+            y += 9
+        label = ", ".join(filter(None, [unit, "on a logarithmic scale" if log else ""]))
+        axes.set(xlabel=plot.fitted(label), ylim=(y - 4, 0), yticks=[])
+        axes.spines[:].set_visible(False)
+        plot.place(y - 4)
 
 
 def lines(
@@ -169,226 +142,208 @@ def lines(
     guides: Mapping[str, Mapping[Any, float]] | None = None,
     points: Mapping[str, Sequence[float]] | None = None,
 ) -> Picture:
-    """`series` is `{name: {x: y}}`, where an x may be a number or its text. `log` names axes.
+    """Draw a line chart, with optional dashed guides and numbered points.
 
-    `guides` are like series, but are dashed and have no markers: use them for a bound or a
-    prediction. `points` is `{name: (x, y)}`; each is numbered, and named in a key.
+    Args:
+        title: The heading.
+        series: `{name: {x: y}}` for up to 5 series. An x is a number, or a number as text.
+        x: The label of the x axis.
+        y: The label of the y axis.
+        caption: Text below the chart, such as the source of the numbers.
+        log: The logarithmic axes: `"x"`, `"y"` or `"xy"`.
+        guides: Like `series`, but dashed and without markers. Use them for a bound or a prediction.
+        points: `{name: (x, y)}`. Each point is numbered, and named in the legend.
+
+    Example:
+        ```python
+        sectors = {"counted": {1: 4, 2: 8, 4: 16, 8: 32, 16: 32}}
+        gpulearn.charts.lines("One warp's load", sectors, x="stride", y="sectors", log="x")
+        ```
     """
     if set(log) - set("xy"):
         raise UsageError('`log` is "x", "y" or "xy", or left out.')
-    if len(series) > len(PENS):
-        raise UsageError(f"A chart takes at most {len(PENS)} series.")
+    if len(series) > len(LINE_STYLES):
+        raise UsageError(f"A chart takes at most {len(LINE_STYLES)} series.")
 
-    def curves(given: Mapping[Any, Mapping[Any, float]]) -> Curves:
-        return {
-            str(name): sorted(
-                zip(checked(it, log="x" in log), checked(it.values(), log="y" in log), strict=True)
-            )
-            for name, it in given.items()
-        }
+    def curve(values: Mapping[Any, float]) -> list[Point]:
+        xs, ys = _checked(values, log="x" in log), _checked(values.values(), log="y" in log)
+        return sorted(zip(xs, ys, strict=True))
 
-    spots = curves({name: {at[0]: at[1]} for name, at in (points or {}).items()})
-    chart = _Chart(curves(series), curves(guides or {}), spots, x, y, log)
-    checked((at[0] for at in chart.every), log=False)
+    chart = _LineChart(
+        {str(name): curve(values) for name, values in series.items()},
+        {str(name): curve(values) for name, values in (guides or {}).items()},
+        {str(name): curve({at[0]: at[1]})[0] for name, at in (points or {}).items()},
+        {"x": x, "y": y},
+        log,
+    )
+    if not (chart.series or chart.guides or chart.points):
+        raise UsageError("A chart needs at least one value.")
     return Picture(title, caption, chart.description(), chart.draw)
 
 
 @dataclass(frozen=True)
-class _Chart:
+class _LineChart:
+    """The checked arguments of `lines`."""
+
     series: Curves
     guides: Curves
-    spots: Curves
-    x: str
-    y: str
+    points: dict[str, Point]
+    labels: dict[str, str]  # by axis
     log: str
 
-    @property
-    def every(self) -> list[Point]:
-        groups = (self.series, self.guides, self.spots)
-        return [at for group in groups for curve in group.values() for at in curve]
-
     def description(self) -> str:
-        def place(at: Point) -> str:
-            return f"{number(at[1])} at {number(at[0])}"
+        def reading(at: Point) -> str:
+            return f"{format_value(at[1])} at {format_value(at[0])}"
 
-        said = [f"{n} goes from {place(it[0])} to {place(it[-1])}" for n, it in self.series.items()]
-        said += [f"{name} is {place(it[0])}" for name, it in self.spots.items()]
-        return f"A chart of {self.y} against {self.x}. {'; '.join(said)}."
-
-    def _across(self) -> Scale:
-        """A sweep is marked at its own values, which are seldom powers of ten."""
-        values = sorted({at[0] for at in self.every})
-        scale = Scale.over(values, log="x" in self.log)
-        swept = sorted({at[0] for curve in self.series.values() for at in curve})
-        if scale.log and not self.spots and 1 < len(swept) <= 24 and all(map(is_plain, swept)):
-            spare = (values[-1] / values[0]) ** 0.03
-            return replace(scale, low=values[0] / spare, high=values[-1] * spare, ticks=swept)
-        return scale
+        readings = [
+            f"{name} goes from {reading(curve[0])} to {reading(curve[-1])}"
+            for name, curve in self.series.items()
+        ]
+        readings += [f"{name} is {reading(at)}" for name, at in self.points.items()]
+        return f"A chart of {self.labels['y']} against {self.labels['x']}. {'; '.join(readings)}."
 
     def draw(self, canvas: Canvas) -> None:
-        across, up = self._across(), Scale.over([at[1] for at in self.every], log="y" in self.log)
-        canvas.text(canvas.left, canvas.y + 5, self._axis_name("y"), NOTE)
-        left = canvas.left + max(SMALL.width(up.label(tick)) for tick in up.ticks) + 8
-        right, bottom = canvas.right - 12, canvas.y + 22 + HEIGHT
+        from gpulearn.report.figures.plot import dot, pen, plot_on
 
-        def at(point: Point) -> Point:
-            x = left + (right - left) * across.share(point[0])
-            return x, bottom - HEIGHT * up.share(point[1])
+        canvas.paragraph(self._label("y"), NOTE)
+        canvas.y += 4
+        with plot_on(canvas, LINE_CHART_HEIGHT) as plot:
+            axes = plot.axes
+            for axis in "xy":
+                plot.use_scale(axis, log=axis in self.log)
+            for (name, curve), (ink, shape) in zip(self.series.items(), LINE_STYLES, strict=False):
+                style = pen(Style(stroke=ink, weight=1.8)) | {"markeredgewidth": 0, "markersize": 7}
+                marker = shape if len(curve) <= MAX_MARKERS else ""
+                (line,) = axes.plot(*zip(*curve, strict=True), marker=marker, gid="series", **style)
+                plot.add_to_legend(line, name)
+            for index, (name, curve) in enumerate(self.guides.items()):
+                style = pen(Style("", GUIDE_COLORS[index % len(GUIDE_COLORS)], 1.3, dashed=True))
+                (line,) = axes.plot(*zip(*curve, strict=True), gid="guide", **style)
+                plot.add_to_legend(line, name)
+            for number, (name, at) in enumerate(self.points.items(), 1):
+                (line,) = axes.plot(*at, gid="point", **dot(Style("blue", "paper")))
+                plot.label_point(str(number), at)
+                plot.add_to_legend(line, f"{number}: {name}")
+            self._set_limits(plot)
+            axes.set_xlabel(plot.fitted(self._label("x")))
 
-        for tick in up.ticks:
-            y = at((across.low, tick))[1]
-            canvas.line([(left, y), (right, y)], Style(stroke="wash"))
-            canvas.text(left - 5, y, up.label(tick), SMALL, "end")
-        free = 0.0
-        for tick in across.ticks:
-            x, half = at((tick, up.low))[0], SMALL.width(across.label(tick)) / 2
-            if x - half > free:
-                canvas.line([(x, bottom - HEIGHT), (x, bottom)], Style(stroke="wash"))
-                canvas.text(x, bottom + 11, across.label(tick), SMALL, "middle")
-                free = x + half + 6
-        canvas.line([(left, bottom - HEIGHT), (left, bottom), (right, bottom)])
-        canvas.text((left + right) / 2, bottom + 27, self._axis_name("x"), NOTE, "middle")
-        canvas.y = bottom + 40
-        for style, sides, name, curve in self._strokes():
-            _stroke(canvas, [at(point) for point in curve], style, sides)
-            y = canvas.y + 7
-            canvas.line([(canvas.left, y), (canvas.left + 26, y)], style)
-            if sides:
-                canvas.dot((canvas.left + 13, y), 4, Style(style.stroke), sides=sides)
-            canvas.text(canvas.left + 33, y, name, BODY)
-            canvas.y += 17
-        _draw_spots(canvas, {name: at(it[0]) for name, it in self.spots.items()}, bottom)
+    def _label(self, axis: str) -> str:
+        return self.labels[axis] + (" (logarithmic)" if axis in self.log else "")
 
-    def _axis_name(self, axis: str) -> str:
-        return getattr(self, axis) + " (logarithmic)" * (axis in self.log)
-
-    def _strokes(self) -> list[tuple[Style, int, str, list[Point]]]:
-        pens = zip(PENS, self.series.items(), strict=False)
-        strokes = [(Style(stroke=ink, weight=1.8), sides, *it) for (ink, sides), it in pens]
-        inks = ("ink", "orange", "sky", "rule")
-        return strokes + [
-            (replace(GUIDE, stroke=inks[n % len(inks)]), 0, *it)
-            for n, it in enumerate(self.guides.items())
-        ]
-
-
-def _stroke(canvas: Canvas, points: list[Point], style: Style, sides: int) -> None:
-    canvas.line(points, style, "series" if sides else "guide")
-    for point in points if sides and len(points) <= 40 else ():
-        canvas.dot(point, 4, Style(style.stroke), "marker", sides)
-
-
-def _draw_spots(canvas: Canvas, spots: Mapping[str, Point], bottom: float) -> None:
-    taken = list(spots.values())
-    for count, (name, (x, y)) in enumerate(spots.items(), 1):
-        canvas.dot((x, y), 5, Style("blue", "paper"), "point")
-        near = [(x + dx * far, y + dy * far) for far in (1, 2) for dx, dy in _AROUND]
-        clear = (
-            it
-            for it in near
-            if it[1] < bottom - 6
-            and all(abs(it[0] - a) > 10 or abs(it[1] - b) > 10 for a, b in taken)
+    def _set_limits(self, plot: Plot) -> None:
+        """Include 0 on a linear axis, and put a logarithmic sweep's ticks at its own values."""
+        axes = plot.axes
+        xs, ys = _with_zero(axes.dataLim.intervalx), _with_zero(axes.dataLim.intervaly)
+        axes.update_datalim(
+            list(zip(xs, ys, strict=True)), "x" not in self.log, "y" not in self.log
         )
-        taken.append(spot := next(clear, near[0]))
-        canvas.text(*spot, count, BOLD.but("blue"), "middle")
-        canvas.text(canvas.left + 13, canvas.y + 7, count, BOLD.but("blue"), "middle")
-        canvas.text(canvas.left + 33, canvas.y + 7, name, BODY)
-        canvas.y += 17
-
-
-_AROUND = ((8, 13), (-8, 13), (14, 0), (-8, -13), (8, -13), (-14, 0))
-
-
-# A trace along time: a row for what the host did, and under it a row for the device.
-
-LAUNCHING = Style("sky", "blue", 0.6)
-WAITING = Style("sand", "orange", 0.8, hatched=True)
-RUNNING = Style("blue", "paper", 0.5)
-COPYING = Style("violet", "paper", 0.5)
-QUEUED = Style(stroke="faint", weight=0.7)
-ROW, GAP, THINNEST = 26, 30, 2
+        axes.autoscale_view()
+        swept = sorted({x for curve in self.series.values() for x, _ in curve})
+        is_sweep = 1 < len(swept) <= MAX_SWEPT_TICKS and all(map(is_plain, swept))
+        if "x" in self.log and is_sweep and not self.points:
+            low, high = axes.dataLim.intervalx
+            margin = (high / low) ** 0.03
+            axes.set(xticks=swept, xlim=(low / margin, high * margin))
 
 
 def spans(title: str, traces: Mapping[str, Any], *, caption: str = "") -> Picture:
-    """`traces` is what `gpulearn.trace` gave, or `{name: trace}` for several on one time axis."""
+    """Draw a timeline with one row for the host, and one for each stream of the device.
+
+    Args:
+        title: The heading.
+        traces: What `gpulearn.trace` returned, or `{name: trace}` for several on one time axis.
+        caption: Text below the chart, such as the source of the numbers.
+
+    Example:
+        ```python
+        traced = gpulearn.measure("one_step", lambda: gpulearn.trace(step))
+        gpulearn.charts.spans("One step", traced.values, caption=traced.source)
+        ```
+    """
     named: dict[str, Any] = {"": traces} if "host" in traces else dict(traces)
-    is_trace = (isinstance(it, Mapping) and {"host", "device"} <= set(it) for it in named.values())
-    if not (named and all(is_trace) and all(map(length, named.values()))):
+    if not (named and all(map(_is_trace, named.values()))):
         raise UsageError("`spans` draws what `gpulearn.trace` returns, or a dict of those.")
-    said = " ".join(f"{name}: " * bool(name) + _summary(it) for name, it in named.items())
-    description = f"Rows for the host and the device, along time. {said}"
+    summaries = (f"{name}: {_summary(t)}" if name else _summary(t) for name, t in named.items())
+    description = f"Rows for the host and the device, along time. {' '.join(summaries)}"
     return Picture(title, caption, description, lambda canvas: _draw_spans(canvas, named))
 
 
 def busy_share(trace: Trace) -> float:
-    """Of the trace's length. Time in which several streams were at work counts once."""
+    """Return the share of a trace's length in which at least one stream was busy."""
     busy = reached = 0.0
-    for span in sorted(trace["device"], key=lambda it: it["start"]):
+    for span in sorted(trace["device"], key=lambda span: span["start"]):
         busy += max(span["end"] - max(span["start"], reached), 0)
         reached = max(reached, span["end"])
     return busy / length(trace)
 
 
-def _rows(trace: Trace) -> list[str]:
+def _is_trace(value: Any) -> bool:
+    return isinstance(value, Mapping) and {"host", "device"} <= set(value) and bool(length(value))
+
+
+def _device_rows(trace: Trace) -> list[str]:
     streams = max((span.get("stream", 0) for span in trace["device"]), default=0)
     return [f"stream {number + 1}" for number in range(streams)] or ["device"]
 
 
 def _summary(trace: Trace) -> str:
-    return f"The device is busy for {busy_share(trace):.0%} of {number(length(trace))} µs."
+    return f"The device is busy for {busy_share(trace):.0%} of {format_value(length(trace))} µs."
 
 
 def _draw_spans(canvas: Canvas, traces: dict[str, Trace]) -> None:
-    waits = any(span.get("waits") for trace in traces.values() for span in trace["host"])
-    copies = any(len(_rows(it)) > 1 for it in traces.values())  # which are then the point
-    canvas.key(
-        [
-            (LAUNCHING, "host at work"),
-            *[(WAITING, "host waiting")] * waits,
-            (RUNNING, "kernel" if copies else "device at work"),
-            *[(COPYING, "copy")] * copies,
-        ]
-    )
-    longest = max(map(length, traces.values()))
-    left = canvas.left + max(BODY.width(_rows(it)[-1]) for it in traces.values()) + 8
-    pitch = (canvas.right - left) / longest
+    from gpulearn.report.figures.plot import area, pen, plot_on
 
-    def draw_span(span: Span, y: float, style: Style, role: str) -> None:
-        x, width = left + span["start"] * pitch, (span["end"] - span["start"]) * pitch
-        canvas.box(x, y, max(width, THINNEST), ROW, style, role)
-        font = SMALL.but("paper" if style is RUNNING else "ink")
-        if style is WAITING and font.width(span["name"]) + 10 < width:
-            canvas.tag(x + width / 2, y + ROW / 2, span["name"], font)
-        elif style is not WAITING and font.width(span["name"]) < width + 2:
-            canvas.text(x + width / 2, y + ROW / 2, span["name"], font, "middle")
+    has_streams = any(len(_device_rows(trace)) > 1 for trace in traces.values())
+    key = [(HOST_BUSY, "host at work")]
+    if any(span.get("waits") for trace in traces.values() for span in trace["host"]):
+        key.append((WASTE, "host waiting"))
+    key += [(KERNEL, "kernel"), (COPY, "copy")] if has_streams else [(KERNEL, "device at work")]
+    canvas.key(key)
+    canvas.y += 6
+    end = max(map(length, traces.values()))
+    with plot_on(canvas, ROW_HEIGHT) as plot:
+        axes, y = plot.axes, 0  # the y axis counts units of the canvas, downward
+        spans: list[tuple[Span, float, Style, str]] = []
+        for name, trace in traces.items():
+            if name:
+                plot.text(plot.fitted(str(name), 90), (0, y + 8), BOLD, in_layout=False)
+                y += 22
+            rows, host, device = _device_rows(trace), y, y + ROW_HEIGHT + HOST_GAP
+            tops = [device + index * (ROW_HEIGHT + ROW_GAP) for index in range(len(rows))]
+            for label, top in zip(["host", *rows], [host, *tops], strict=True):
+                plot.text(label, (0, top + ROW_HEIGHT / 2), BODY, (-8, 0), ha="right")
+                axes.axhspan(top, top + ROW_HEIGHT, **area(Style("wash")))
+            for span in trace["host"]:
+                style, role = (WASTE, "wait") if span.get("waits") else (HOST_BUSY, "operation")
+                spans.append((span, host, style, role))
+            for span in trace["device"]:
+                style = COPY if span["name"] == "copy" and has_streams else KERNEL
+                spans.append((span, tops[span.get("stream", 1) - 1], style, "kernel"))
+                if len(rows) == 1:  # with more rows, the lines would cross them
+                    times = span.get("queued", span["start"]), span["start"]
+                    axes.plot(times, (host + ROW_HEIGHT, device), gid="queued", **pen(QUEUED))
+            plot.text(_summary(trace), (0, tops[-1] + ROW_HEIGHT + 12), NOTE, in_layout=False)
+            y = tops[-1] + ROW_HEIGHT + 30
+        plot.use_scale("x")
+        axes.set(xlabel="microseconds", xlim=(0, end), ylim=(y - 4, 0), yticks=[])
+        axes.spines["left"].set_visible(False)
+        axes.tick_params("x", bottom=True, gridOn=False)
+        plot.place(y - 4)
+        plot.fit()
+        for span, top_of_row, style, role in spans:
+            _draw_span(plot, span, top_of_row, style, role)
 
-    for name, trace in traces.items():
-        canvas.y += 6
-        if name:
-            canvas.paragraph(name, BOLD)
-        host, device = canvas.y + 4, canvas.y + 4 + ROW + GAP
-        rows = {side: device + row * (ROW + 4) for row, side in enumerate(_rows(trace))}
-        for side, y in {"host": host, **rows}.items():
-            canvas.text(left - 8, y + ROW / 2, side, BODY, "end")
-            canvas.box(left, y, canvas.right - left, ROW, Style("wash"))
-        for span in trace["host"]:
-            style, role = (WAITING, "wait") if span.get("waits") else (LAUNCHING, "operation")
-            draw_span(span, host, style, role)
-        for span in trace["device"]:
-            y = device + (span.get("stream", 1) - 1) * (ROW + 4)
-            draw_span(span, y, COPYING if span["name"] == "copy" and copies else RUNNING, "kernel")
-            asked, began = span.get("queued", span["start"]), span["start"]
-            ends = [(left + asked * pitch, host + ROW), (left + began * pitch, y)]
-            if len(rows) == 1:  # more would be a tangle
-                canvas.line(ends, QUEUED, "queued")
-        foot = max(rows.values()) + ROW
-        canvas.text(left, foot + 12, _summary(trace), NOTE)
-        canvas.y = foot + 24
 
-    canvas.line([(left, canvas.y), (canvas.right, canvas.y)])
-    for tick in Scale.over([0, longest], log=False).ticks:
-        if tick <= longest:
-            canvas.line([(left + tick * pitch, canvas.y), (left + tick * pitch, canvas.y + 4)])
-            canvas.text(left + tick * pitch, canvas.y + 13, number(tick), SMALL, "middle")
-    canvas.text((left + canvas.right) / 2, canvas.y + 29, "microseconds", NOTE, "middle")
-    canvas.y += 36
+def _draw_span(plot: Plot, span: Span, top: float, style: Style, role: str) -> None:
+    """Draw one span, with its name if that fits."""
+    from gpulearn.report.figures.plot import area
+
+    start, duration, name = span["start"], span["end"] - span["start"], plot.fitted(span["name"])
+    time_per_unit = plot.axes.get_xlim()[1] / plot.axes.bbox.width
+    shown = max(duration, MIN_SPAN_WIDTH * time_per_unit)
+    plot.axes.barh(top, shown, ROW_HEIGHT, start, align="edge", gid=role, **area(style))
+    font = SMALL.but("paper" if style is KERNEL else "ink")
+    backing = area(Style("paper")) | {"pad": 2} if style.hatched else None
+    if plot.width(name, font) + (8 if backing else -2) < duration / time_per_unit:
+        middle = start + duration / 2, top + ROW_HEIGHT / 2
+        plot.text(name, middle, font, ha="center", bbox=backing, in_layout=False)

@@ -1,4 +1,4 @@
-"""The pictures' words for threads, lines and sizes."""
+"""Formats the names and numbers in figures."""
 
 from __future__ import annotations
 
@@ -6,7 +6,28 @@ from collections.abc import Sequence
 
 from gpulearn.emulator.launch import WARP, Dim3, Launch
 from gpulearn.findings import Location
-from gpulearn.text import format_list
+from gpulearn.text import format_list, format_number
+
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+def is_plain(value: float) -> bool:
+    """Return whether a value is easy to read without an exponent."""
+    return value == 0 or 1e-3 <= abs(value) < 1e7
+
+
+def format_value(value: float) -> str:
+    """Return a value of any size for a chart: `51,200`, `-2.5` or `3×10⁻⁴`."""
+    if not is_plain(value):
+        return format_power(value)
+    return ("-" if value < 0 else "") + format_number(abs(value))
+
+
+def format_power(value: float) -> str:
+    """Return a value with a power of ten: `10⁻⁷` or `2.5×10⁹`."""
+    digits, power = f"{value:.1e}".split("e")
+    factor = "" if digits == "1.0" else f"{digits.removesuffix('.0')}×"
+    return f"{factor}10{str(int(power)).translate(_SUPERSCRIPTS)}"
 
 
 def spans(numbers: Sequence[int]) -> str:

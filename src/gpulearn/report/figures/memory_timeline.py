@@ -1,9 +1,10 @@
-"""Device memory through a run, in layers by the line that asked for it."""
+"""Draws device memory through a run, in layers by the line that allocated it."""
 
 from __future__ import annotations
 
 import itertools
 from pathlib import PurePath
+from typing import TYPE_CHECKING
 
 from gpulearn.device.emulated import TOTAL_MEMORY
 from gpulearn.device.memory_timeline import Moment, Refusal, Timeline
@@ -13,25 +14,27 @@ from gpulearn.report.figures.canvas import (
     BOLD,
     CODE,
     NOTE,
-    SMALL,
     WASTE,
     Canvas,
-    Point,
     Style,
 )
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
-from gpulearn.text import byte_unit, format_bytes, format_number
+from gpulearn.text import byte_unit, format_bytes
+
+if TYPE_CHECKING:
+    from gpulearn.report.figures.plot import Plot
 
 TONES = ("sky", "gold", "violet", "teal", "mist")  # each layer has a letter as well
 LETTERS = "ABCDE"
-HEIGHT = 210
+HEIGHT, BAR_WIDTH = 210, 9
 LIMIT = Style(stroke="orange", weight=1.6, dashed=True)
 
 
 def memory_of(timeline: Timeline) -> Picture:
+    """Draw the bytes held after each allocation and free, with the peak and any failed request."""
     if not timeline.peak.total and not timeline.refusal:
         raise NothingToDrawError("No device memory was allocated.")
-    chart = _Chart(timeline)
+    chart = _MemoryChart(timeline)
     return Picture(
         "Device memory, in the order of allocations and frees",
         chart.caption(),
@@ -41,22 +44,24 @@ def memory_of(timeline: Timeline) -> Picture:
     )
 
 
-class _Chart:
+class _MemoryChart:
+    """A timeline, with a layer for each of the lines that held the most at the peak."""
+
     def __init__(self, timeline: Timeline) -> None:
         self.timeline, self.peak = timeline, timeline.peak
         held = self.peak.held
         largest = sorted(range(1, len(held)), key=lambda line: -held[line])[: len(TONES)]
         # The steadiest lie lowest, so that weights make a floor and a leak makes a wedge.
-        self.layers = sorted((line for line in largest if held[line] > 0), key=self._unrest)
+        self.layers = sorted((line for line in largest if held[line] > 0), key=self._bytes_freed)
         files = {timeline.lines[line].file for line in self.layers}
         self.name_files = len(files) > 1
 
-    def _unrest(self, line: int) -> tuple[int, int]:
+    def _bytes_freed(self, line: int) -> tuple[int, int]:
         sizes = [self._held(moment, [line]) for moment in self.timeline.moments]
         return sum(max(before - after, 0) for before, after in itertools.pairwise(sizes)), line
 
     def _name(self, place: Location) -> str:
-        return f"{PurePath(place.file).name}, " * self.name_files + f"line {place.line}"
+        return (f"{PurePath(place.file).name}, " if self.name_files else "") + f"line {place.line}"
 
     def caption(self) -> str:
         timeline, peak = self.timeline, self.peak
@@ -71,7 +76,7 @@ class _Chart:
             return (
                 f"Memory ran out when {who} asked for {format_bytes(refusal.size)}, with "
                 f"{format_bytes(refusal.moment.total)} held and {format_bytes(timeline.limit)} "
-                f"allowed.{self._cache_words(refusal)}{blame}"
+                f"allowed.{self._fragmentation_text(refusal)}{blame}"
             )
         limit = "the cap of" if timeline.limit < TOTAL_MEMORY else "the emulated card's"
         share = peak.total / max(timeline.limit, 1)
@@ -80,120 +85,136 @@ class _Chart:
             f"The peak is {size}, which is {used} of {limit} {format_bytes(timeline.limit)}.{blame}"
         )
 
-    def _is_the_caches_doing(self, refusal: Refusal) -> bool:
+    def _is_fragmentation(self, refusal: Refusal) -> bool:
         return bool(refusal.segment) and refusal.moment.total + refusal.size <= self.timeline.limit
 
-    def _cache_words(self, refusal: Refusal) -> str:
-        if not self._is_the_caches_doing(refusal):
+    def _fragmentation_text(self, refusal: Refusal) -> str:
+        if not self._is_fragmentation(refusal):
             return ""
-        spare = f", as the other {format_bytes(refusal.spare)} reserved had no piece large enough"
-        spare *= refusal.spare >= refusal.size
-        return f" It needed a new segment of {format_bytes(refusal.segment)}{spare}."
+        text = f" It needed a new segment of {format_bytes(refusal.segment)}"
+        if refusal.spare >= refusal.size:
+            text += (
+                f", as the other {format_bytes(refusal.spare)} reserved had no piece large enough"
+            )
+        return f"{text}."
 
-    def _wanted(self, refusal: Refusal) -> tuple[int, int]:
-        """Where the refused request would have begun and ended."""
-        if not self._is_the_caches_doing(refusal):
+    def _requested_range(self, refusal: Refusal) -> tuple[int, int]:
+        """Return where the refused request would have begun and ended, in bytes."""
+        if not self._is_fragmentation(refusal):
             return refusal.moment.total, refusal.moment.total + refusal.size
         reserved = refusal.moment.total + refusal.spare
         return reserved, reserved + refusal.segment
 
     def draw(self, canvas: Canvas) -> None:
+        from gpulearn.report.figures.plot import pen, plot_on
+
         timeline, refusal = self.timeline, self.timeline.refusal
         # A limit or a request far above the peak would flatten everything else.
         shows_limit = bool(refusal) or timeline.limit <= 3 * self.peak.total
-        tallest = max(self.peak.total, timeline.limit * shows_limit, 1)
+        tallest = max(self.peak.total, timeline.limit if shows_limit else 0, 1)
         if refusal:
-            tallest = max(tallest, min(self._wanted(refusal)[1], 2 * tallest))
-        self.ceiling = tallest * 1.1
-        self.left, self.right = canvas.left + 34.0, canvas.right - 10.0 * bool(refusal)
-        self.bottom = canvas.y + 30 + HEIGHT
-        self._draw_axes(canvas, tallest)
-        self._draw_layers(canvas)
-        if shows_limit:
-            y = self._y(timeline.limit)
-            canvas.line([(self.left, y), (canvas.right, y)], LIMIT, "limit")
-            name = "cap" if timeline.limit < TOTAL_MEMORY else "all of the card"
-            words = f"{name}: {format_bytes(timeline.limit)}"
-            canvas.text(self.left + 5, y - 9, words, BOLD.but("orange"))
-        self._draw_marks(canvas)
-        canvas.y = self.bottom + 38
+            tallest = max(tallest, min(self._requested_range(refusal)[1], 2 * tallest))
+        unit, unit_name = byte_unit(tallest // 2)
+        canvas.paragraph(f"{unit_name} held", NOTE)
+        with plot_on(canvas, HEIGHT) as plot:
+            for axis in "xy":
+                plot.use_scale(axis)
+            plot.axes.xaxis.grid(False)
+            plot.axes.locator_params("x", integer=True)
+            plot.axes.locator_params("y", nbins=7)
+            right_margin = BAR_WIDTH / (canvas.room - 50) if refusal else 0
+            plot.axes.set(
+                xlabel="allocations and frees, in order (not time)",
+                xlim=(0, max(timeline.events, 1) * (1 + right_margin)),
+                ylim=(0, tallest * 1.1 / unit),
+            )
+            plot.fit()
+            self._draw_layers(plot, unit)
+            if shows_limit:
+                name = "cap" if timeline.limit < TOTAL_MEMORY else "all of the card"
+                label, y = f"{name}: {format_bytes(timeline.limit)}", timeline.limit / unit
+                plot.axes.axhline(y, gid="limit", **pen(LIMIT))
+                plot.text(label, (0, y), BOLD.but("orange"), (BAR_WIDTH + 3, 9))
+            if self.peak.total:
+                self._draw_peak(plot, unit)
+            if refusal:
+                self._draw_refusal(plot, refusal, unit)
+        canvas.y += 8
         self._draw_table(canvas)
-
-    def _x(self, event: float) -> float:
-        return self.left + (self.right - self.left) * event / max(self.timeline.events, 1)
-
-    def _y(self, size: float) -> float:
-        return self.bottom - HEIGHT * min(size / self.ceiling, 1)
-
-    def _draw_axes(self, canvas: Canvas, tallest: int) -> None:
-        unit, name = byte_unit(tallest // 2)
-        steps = (unit * n * 10**power / 10 for power in range(5) for n in (1, 2, 5))
-        step = next(it for it in steps if tallest / it <= 6)
-        canvas.text(canvas.left, canvas.y + 5, f"{name} held", NOTE)
-        for tick in range(int(self.ceiling // step) + 1):
-            y = self._y(tick * step)
-            canvas.line([(self.left, y), (canvas.right, y)], Style(stroke="wash"))
-            canvas.text(self.left - 5, y, format_number(tick * step / unit), SMALL, "end")
-        canvas.text(self.left, self.bottom + 10, 0, SMALL)
-        canvas.text(self.right, self.bottom + 10, f"{self.timeline.events:,}", SMALL, "end")
-        words = "allocations and frees, in order (not time)"
-        canvas.text((self.left + self.right) / 2, self.bottom + 20, words, NOTE, "middle")
 
     def _held(self, moment: Moment, lines: list[int]) -> int:
         return sum(moment.held[line] for line in lines if line < len(moment.held))
 
-    def _outline(self, sizes: list[int]) -> list[Point]:
-        points, stride = [(self.left, self.bottom)], self.timeline.stride
-        for n, size in enumerate(sizes):
-            if abs((y := self._y(size)) - points[-1][1]) > 0.2:
-                points += [(self._x(n * stride), points[-1][1]), (self._x(n * stride), y)]
-        return [*points, (self.right, points[-1][1]), (self.right, self.bottom)]
+    def _draw_layers(self, plot: Plot, unit: int) -> None:
+        from gpulearn.report.figures.plot import area
 
-    def _draw_layers(self, canvas: Canvas) -> None:
-        moments = self.timeline.moments
-        whole = self._outline([it.total for it in moments])
-        canvas.polygon(whole, Style("rule"))
+        moments, stride, axes = self.timeline.moments, self.timeline.stride, plot.axes
+        if not moments:
+            return
+        per_unit = axes.get_ylim()[1] / HEIGHT  # how far the y axis goes in one unit of the canvas
+
+        def fill(sizes: list[float], style: Style, role: str = "") -> None:
+            """Draw a step chart. A step that is too small to see is left out of the SVG."""
+            starts = [0]
+            for index, size in enumerate(sizes):
+                if abs(size - sizes[starts[-1]]) > 0.2 * per_unit:
+                    starts.append(index)
+            edges = [*(index * stride for index in starts), self.timeline.events]
+            axes.stairs(
+                [sizes[index] for index in starts], edges, fill=True, gid=role, **area(style)
+            )
+
+        totals = [moment.total / unit for moment in moments]
         tops = [
-            [self._held(it, self.layers[:count]) for it in moments]
+            [self._held(moment, self.layers[:count]) / unit for moment in moments]
             for count in range(len(self.layers) + 1)
         ]
+        fill(totals, Style("rule"))
         for layer in reversed(range(len(self.layers))):
-            canvas.polygon(
-                self._outline(tops[layer + 1]), Style(TONES[layer], "faint", 0.5), "layer"
-            )
-        canvas.line(whole, Style(stroke="ink", weight=0.9))
-        reach = max(round(7 * len(moments) / (self.right - self.left)), 0)
+            fill(tops[layer + 1], Style(TONES[layer], "faint", 0.5), "layer")
+        fill(totals, Style("", "ink", 0.9))
+        reach = round(7 * len(moments) / axes.bbox.width)  # half a letter's width, in moments
         for layer in range(len(self.layers)):
-            spots = []  # where a letter has most room, above and below
-            for n in range(reach, len(moments) - reach):
-                near = slice(n - reach, n + reach + 1)
-                floor, roof = self._y(max(tops[layer][near])), self._y(min(tops[layer + 1][near]))
-                spots.append(
-                    (round(floor - roof), -abs(n - len(moments) / 2), n, (floor + roof) / 2)
-                )
+            spots = []  # a layer's letter goes where the layer is thickest, near the middle
+            for index in range(reach, len(moments) - reach):
+                near = slice(index - reach, index + reach + 1)
+                floor, roof = max(tops[layer][near]), min(tops[layer + 1][near])
+                thickness, x = round((roof - floor) / per_unit), (index + 0.5) * stride
+                spots.append((thickness, -abs(index - len(moments) / 2), (x, (floor + roof) / 2)))
             if spots and (best := max(spots))[0] >= 11:
-                x = min(self._x((best[2] + 0.5) * self.timeline.stride), self.right - 6)
-                canvas.text(x, best[3], LETTERS[layer], BOLD, "middle")
+                plot.text(LETTERS[layer], best[2], BOLD, ha="center", in_layout=False)
 
-    def _draw_marks(self, canvas: Canvas) -> None:
-        if self.peak.total:
-            x, y = self._x(self.peak.event - 0.5), self._y(self.peak.total)
-            words, top = f"peak: {format_bytes(self.peak.total)}", self.bottom - HEIGHT - 25
-            canvas.line([(x, y), (x, top + 8)], Style(stroke="faint", weight=0.7))
-            canvas.dot((x, y), 4, Style("ink", "paper"), "peak")
-            canvas.text(max(x, self.left + 75), top, words, BOLD, "middle")
-        if refusal := self.timeline.refusal:
-            x, (start, end) = self._x(refusal.moment.event), self._wanted(refusal)
-            floor, roof = self._y(start), min(self._y(end), self._y(start) - 4)
-            if (gap := self._y(refusal.moment.total) - floor) > 0:
-                canvas.box(x, floor, 9, gap, Style("wash", "faint", 0.5), "spare")
-                if gap > 14 and x > self.left + 110:
-                    canvas.text(x - 4, floor + 8, "reserved, unused", NOTE, "end")
-            canvas.box(x, roof, 9, floor - roof, WASTE, "refused")
-            words = f"no room for {format_bytes(end - start)}"
-            half = BOLD.width(words) / 2
-            middle = min(max(x, self.left + 110 + half), canvas.right - half)
-            canvas.tag(middle, roof - 10, words, BOLD.but("orange"))
+    def _draw_peak(self, plot: Plot, unit: int) -> None:
+        from gpulearn.report.figures.plot import dot, pen
+
+        x, y, top = self.peak.event - 0.5, self.peak.total / unit, plot.axes.get_ylim()[1]
+        plot.axes.plot([x, x], [y, top], **pen(Style(stroke="faint", weight=0.7)))
+        plot.axes.plot(x, y, gid="peak", **dot(Style("ink", "paper"), size=8))
+        fifth = int(5 * x / plot.axes.get_xlim()[1])
+        alignment = {0: "left", 4: "right"}.get(fifth, "center")
+        plot.text(f"peak: {format_bytes(self.peak.total)}", (x, top), BOLD, (0, 9), ha=alignment)
+
+    def _draw_refusal(self, plot: Plot, refusal: Refusal, unit: int) -> None:
+        from gpulearn.report.figures.plot import area
+
+        axes, x, held = plot.axes, refusal.moment.event, refusal.moment.total / unit
+        (_, right), (_, top) = axes.get_xlim(), axes.get_ylim()
+        start, end = self._requested_range(refusal)
+        floor, per_unit = min(start / unit, top), right / axes.bbox.width
+        roof = max(min(end / unit, top), floor + 4 * top / HEIGHT)
+        bar = {"width": BAR_WIDTH * per_unit, "align": "edge"}
+        if floor > held:
+            style = area(Style("wash", "faint", 0.5))
+            axes.bar(x, floor - held, bottom=held, gid="spare", **bar, **style)
+            if (floor - held) / top * HEIGHT > 14 and x / per_unit > 110:
+                plot.text("reserved, unused", (x, floor), NOTE, (-4, -8), ha="right")
+        axes.bar(x, roof - floor, bottom=floor, gid="refused", **bar, **area(WASTE))
+        label, font = f"no room for {format_bytes(end - start)}", BOLD.but("orange")
+        # It stays clear of the limit's label, which is at the left.
+        label_end = min(max(x / per_unit, 120 + plot.width(label, font)), axes.bbox.width)
+        backing = area(Style("paper")) | {"pad": 2}
+        at, offset = (label_end * per_unit, min(roof, top * 0.93)), (-4, 9)
+        plot.text(label, at, font, offset, ha="right", bbox=backing)
 
     def _draw_table(self, canvas: Canvas) -> None:
         timeline, peak = self.timeline, self.peak
@@ -203,8 +224,9 @@ class _Chart:
             for n, line in enumerate(self.layers)
         ]
         rest = peak.total - self._held(peak, self.layers)
-        rows = [*[("", "rule", rest, Location("", 0))] * (rest > 0), *reversed(rows)]
-        for letter, tone, size, place in rows:
+        if rest > 0:
+            rows.append(("", "rule", rest, Location("", 0)))
+        for letter, tone, size, place in reversed(rows):
             y = canvas.y + 11
             canvas.box(canvas.left, y - 8, 18, 16, Style(tone, "faint", 0.5))
             canvas.text(canvas.left + 9, y, letter, BOLD, "middle")

@@ -1,4 +1,8 @@
-"""A figure with its caption, as SVG or PNG, for a wide page or a narrow one."""
+"""Renders a figure with its caption as SVG, for a wide page or a narrow one.
+
+The SVG has its own background, so it is legible on any page. Its attributes hold the light colors
+and a style sheet swaps in the dark ones, so it also stays legible where style sheets are stripped.
+"""
 
 from __future__ import annotations
 
@@ -22,11 +26,8 @@ from gpulearn.report.figures.canvas import (
     printable,
 )
 
-# A canvas as SVG.
-#
-# It brings its own background, so it is legible on any page. Its attributes hold the light colours,
-# and a style sheet swaps in the dark ones, so it stays legible where style sheets are stripped.
-
+WIDE, NARROW = 720, 360
+CAPTION = Font(13)
 SANS = "Helvetica,Arial,'Liberation Sans',sans-serif"
 MONO = "Menlo,Consolas,'Liberation Mono',monospace"
 DARK_RULES = (
@@ -44,11 +45,12 @@ def _number(value: float) -> str:
 
 
 def _paint(style: Style) -> str:
-    names = [f"f-{style.fill}"] * bool(style.fill) + [f"s-{style.stroke}"] * bool(style.stroke)
-    paint = f'class="{" ".join(names)}" fill="{COLOURS[style.fill][0] if style.fill else "none"}"'
+    names = {"f": style.fill, "s": style.stroke}
+    classes = " ".join(f"{prefix}-{name}" for prefix, name in names.items() if name)
+    paint = f'class="{classes}" fill="{COLOURS[style.fill][0] if style.fill else "none"}"'
     if style.stroke:
         paint += f' stroke="{COLOURS[style.stroke][0]}" stroke-width="{_number(style.weight)}"'
-    return paint + ' stroke-dasharray="4 3"' * style.dashed
+    return f'{paint} stroke-dasharray="4 3"' if style.dashed else paint
 
 
 def _outline(shape: Shape) -> str:
@@ -57,29 +59,34 @@ def _outline(shape: Shape) -> str:
         f"H{x}" if y == before[1] else f"V{y}" if x == before[0] else f"L{x} {y}"
         for before, (x, y) in itertools.pairwise(points)
     ]
-    return f"M{' '.join(points[0])}{''.join(steps)}{'Z' * shape.closed}"
+    return f"M{' '.join(points[0])}{''.join(steps)}{'Z' if shape.closed else ''}"
 
 
 def _labels(labels: list[Label]) -> str:
     font, anchor = labels[0].font, labels[0].anchor
     attributes = f'{_paint(Style(font.colour))} font-size="{_number(font.size)}"'
-    attributes += f' font-family="{MONO}"' * font.mono + ' font-weight="bold"' * font.bold
-    attributes += f' text-anchor="{anchor}"' * (anchor != "start")
+    if font.mono:
+        attributes += f' font-family="{MONO}"'
+    if font.bold:
+        attributes += ' font-weight="bold"'
+    if anchor != "start":
+        attributes += f' text-anchor="{anchor}"'
     texts = "".join(
-        f'<text x="{_number(it.x)}" y="{_number(it.y + font.size * 0.35)}">{escape(it.text)}</text>'
-        for it in labels
+        f'<text x="{_number(label.x)}" y="{_number(label.y + font.middle)}">'
+        f"{escape(label.text)}</text>"
+        for label in labels
     )
     return f"<g {attributes}>{texts}</g>"
 
 
 def as_svg(canvas: Canvas, alt: str, *, styled: bool = True) -> str:
-    """Unless it is `styled`, the page that holds it must have DARK_RULES."""
+    """Return the canvas as SVG. Unless it is `styled`, its page must include `DARK_RULES`."""
     width, height = canvas.width, round(canvas.y)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" class="gl" width="{width}" height="{height}" '
         f'viewBox="0 0 {width} {height}" font-family="{SANS}" stroke-linejoin="round" role="img" '
         f'aria-label="{escape(printable(alt))}" style="max-width:100%;height:auto">',
-        *[f"<style>{DARK_RULES}</style>"] * styled,
+        f"<style>{DARK_RULES}</style>" if styled else "",
         f'<rect {_paint(Style("paper"))} width="{width}" height="{height}" rx="6"/>',
     ]
     for look, group in itertools.groupby(
@@ -94,34 +101,25 @@ def as_svg(canvas: Canvas, alt: str, *, styled: bool = True) -> str:
     return "".join(parts) + "</svg>"
 
 
-# A picture with its words, which can be laid out for a wide page or a narrow one.
-
-WIDE, NARROW = 720, 360
-CAPTION = Font(13)
-
-
 class NothingToDrawError(UsageError):
-    """The run has nothing of the kind that was asked for."""
-
-
-class Image:
-    """Anything that a notebook can show as a PNG."""
-
-    def __init__(self, png: bytes) -> None:
-        self._png = png
-
-    @property
-    def png(self) -> bytes:
-        return self._png
-
-    def _repr_png_(self) -> bytes:
-        """Jupyter prefers this to SVG in a notebook that it does not trust yet."""
-        return self.png
+    """Raised when a run has nothing of the kind that was asked for."""
 
 
 @dataclass(frozen=True, repr=False)
-class Picture(Image):
-    """`caption` says what the run's numbers show, and `description` what the drawing looks like."""
+class Picture:
+    """A figure with its title and caption. A notebook shows it as the value of a cell.
+
+    Attributes:
+        title: The heading.
+        caption: What the numbers show.
+        description: What the drawing looks like, for a screen reader.
+
+    Example:
+        ```python
+        picture = gpulearn.emulate(launch).sectors()
+        Path("sectors.svg").write_text(picture.svg, encoding="utf-8")
+        ```
+    """
 
     title: str
     caption: str
@@ -130,9 +128,23 @@ class Picture(Image):
 
     @property
     def alt(self) -> str:
+        """The text that replaces the figure for a reader who cannot see it."""
         return f"{self.title}. {self.description} {self.caption}"
 
+    @cached_property
+    def svg(self) -> str:
+        """The figure as SVG, which follows the reader's light or dark theme."""
+        return as_svg(self._wide, self.alt)
+
+    @cached_property
+    def png(self) -> bytes:
+        """The figure as a PNG, in the light theme."""
+        from gpulearn.report.figures.png import as_png  # Matplotlib is slow to import
+
+        return as_png(self._wide)
+
     def canvas(self, width: int = WIDE, *, captioned: bool = True) -> Canvas:
+        """Lay the figure out for a page of that width."""
         canvas = Canvas(width)
         canvas.paragraph(self.title, TITLE)
         canvas.y += 6
@@ -144,18 +156,16 @@ class Picture(Image):
         return canvas
 
     @cached_property
-    def svg(self) -> str:
-        return as_svg(self.canvas(), self.alt)
-
-    @cached_property
-    def png(self) -> bytes:
-        from gpulearn.report.figures.png import as_png  # Matplotlib is slow to import
-
-        return as_png(self.canvas())
+    def _wide(self) -> Canvas:
+        return self.canvas()
 
     def _repr_svg_(self) -> tuple[str, dict[str, Any]]:
-        """The site takes the words, and the layout for phones, from the metadata."""
+        """Return the SVG, with metadata that gives the site its alt text and layout for phones."""
         return self.svg, {"alt": self.alt, "narrow": as_svg(self.canvas(NARROW), self.alt)}
+
+    def _repr_png_(self) -> bytes:
+        """Return the PNG, which Jupyter prefers to SVG in a notebook that it does not trust yet."""
+        return self.png
 
     def __repr__(self) -> str:
         return f"<picture: {self.title}. {self.caption}>"

@@ -3,30 +3,22 @@
 from __future__ import annotations
 
 import io
-import warnings
 
-from matplotlib import style as themes
 from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
 
-from gpulearn.report.figures.canvas import (
-    COLOURS,
-    Canvas,
-    Label,
-)
+from gpulearn.report.figures.canvas import Canvas, Label
+from gpulearn.report.figures.plot import DPI, color, default_settings
 
 SCALE = 1.5
 SANS_SHARE = 0.89  # Matplotlib's own font is this much wider than the one that was allowed for
 _ALIGNMENTS = {"start": "left", "middle": "center", "end": "right"}
 
 
-def _colour(name: str) -> str:
-    return COLOURS[name][0] if name else "none"
-
-
-@themes.context("default")  # whatever the notebook has set for its own plots
+@default_settings()
 def as_png(canvas: Canvas) -> bytes:
-    figure = Figure(figsize=(canvas.width / 72, canvas.y / 72), facecolor=_colour("paper"))
+    """Return the canvas as a PNG."""
+    figure = Figure(figsize=(canvas.width / DPI, canvas.y / DPI), facecolor=color("paper"))
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, canvas.width), ylim=(canvas.y, 0))
     axes.set_axis_off()
     for order, item in enumerate(canvas.items):
@@ -34,9 +26,9 @@ def as_png(canvas: Canvas) -> bytes:
             font = item.font
             axes.text(
                 item.x,
-                item.y + font.size * 0.35,
+                item.y + font.middle,
                 item.text,
-                color=_colour(font.colour),
+                color=color(font.colour),
                 fontsize=font.size * (1 if font.mono else SANS_SHARE),
                 fontfamily="DejaVu Sans Mono" if font.mono else "DejaVu Sans",
                 fontweight="bold" if font.bold else "normal",
@@ -50,15 +42,13 @@ def as_png(canvas: Canvas) -> bytes:
                 Polygon(
                     item.points,
                     closed=item.closed,
-                    facecolor=_colour(style.fill),
-                    edgecolor=_colour(style.stroke),
+                    facecolor=color(style.fill),
+                    edgecolor=color(style.stroke),
                     linewidth=style.weight,
                     linestyle="--" if style.dashed else "-",
                     zorder=order,
                 )
             )
     image = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(image, format="png", dpi=72 * SCALE, metadata={"Software": None})
+    figure.savefig(image, format="png", dpi=DPI * SCALE, metadata={"Software": None})
     return image.getvalue()

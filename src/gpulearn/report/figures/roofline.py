@@ -1,4 +1,4 @@
-"""The roofline of a named card, with each kernel at the most that its intensity allows."""
+"""Draws a GPU's roofline, with each kernel at the ceiling that its arithmetic intensity allows."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpulearn.profiler.profile import Counts, Roofline
-from gpulearn.profiler.profile import roofline as place_of
-from gpulearn.report.figures.canvas import BODY, BOLD, NOTE, SMALL, WORK, Canvas, Point, Style
+from gpulearn.profiler.profile import Counts, Roofline, roofline
+from gpulearn.report.figures.canvas import BODY, BOLD, NOTE, SMALL, Canvas, Style
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.target import CardModel
 from gpulearn.text import format_list, format_number, plural
@@ -22,32 +21,44 @@ ROOFS = {
     "flops_f16": "float16",
     "flops_bf16": "bfloat16",
 }
-ROOF, OTHER_ROOF = Style(stroke="ink", weight=2), Style(stroke="rule", dashed=True)
-CACHED = Style("paper", "blue", 1.6)
+ROOF, UNUSED_ROOF = Style(stroke="ink", weight=2), Style(stroke="rule", dashed=True)
+UNCACHED, CACHED = Style("blue", "paper"), Style("paper", "blue", 1.6)
+HEIGHT, LINE = 250, 12
+# Offsets that keep a point's number off the roof. Numbers of one point are stacked.
+ABOVE = [(-8, 14 + LINE * row) for row in range(3)]
+BELOW = [(9, -14 - LINE * row) for row in range(MOST_KERNELS)]
 
 
 @dataclass(frozen=True)
 class _Kernel:
+    """A kernel's place on the roofline."""
+
     name: str
     line: Roofline
     unit: str  # the arithmetic that sets its roof
 
-    def most(self, intensity: float) -> float:
+    def ceiling(self, intensity: float) -> float:
+        """Return the most TFLOP/s that the GPU allows at an arithmetic intensity."""
         return min(self.line.peak_tflops, intensity * self.line.bandwidth_gbs / 1000)
 
     @property
     def cached(self) -> float:
+        """The arithmetic intensity if each sector is moved only once."""
         return self.line.intensity_if_cached if self.line.bytes_if_cached else self.line.intensity
 
     @property
-    def gains(self) -> bool:
+    def gains_from_cache(self) -> bool:
         return self.cached > 1.05 * self.line.intensity
+
+    @property
+    def is_drawable(self) -> bool:
+        return bool(self.line.flops and self.line.bytes_requested)
 
 
 def roofline_of(kernels: Sequence[tuple[str, Counts]], card: CardModel) -> Picture:
-    """Each kernel is a name and its counters."""
-    every = [_Kernel(name, place_of(counts, card), _unit(counts)) for name, counts in kernels]
-    placed = [it for it in every if it.line.flops and it.line.bytes_requested]
+    """Draw a GPU's roofline with a point for each kernel, which is a name and its counters."""
+    every = [_Kernel(name, roofline(counts, card), _unit(counts)) for name, counts in kernels]
+    placed = [kernel for kernel in every if kernel.is_drawable]
     if not placed:
         raise NothingToDrawError(
             "No kernel did floating-point arithmetic on global memory, so none has a place on a "
@@ -55,8 +66,8 @@ def roofline_of(kernels: Sequence[tuple[str, Counts]], card: CardModel) -> Pictu
         )
     busiest = sorted(range(len(placed)), key=lambda n: -placed[n].line.flops)[:MOST_KERNELS]
     shown, notes = [placed[n] for n in sorted(busiest)], []
-    if off := [it.name for it in every if not (it.line.flops and it.line.bytes_requested)]:
-        notes.append(f"Not drawn, for want of FLOPs or of global memory: {format_list(off)}.")
+    if omitted := [kernel.name for kernel in every if not kernel.is_drawable]:
+        notes.append(f"Not drawn, for want of FLOPs or of global memory: {format_list(omitted)}.")
     if len(placed) > len(shown):
         notes.append(f"Not drawn: {plural(len(placed) - len(shown), 'kernel')} with fewer FLOPs.")
     return Picture(
@@ -69,6 +80,7 @@ def roofline_of(kernels: Sequence[tuple[str, Counts]], card: CardModel) -> Pictu
 
 
 def _unit(counts: Counts) -> str:
+    """Return the name of the one kind of arithmetic that a kernel uses, or "mixed types"."""
     flops = {name: counts.get(name, 0) for name in ROOFS}
     flops["tensor_flops"] -= flops["tensor_flops_tf32"]
     used = [ROOFS[name] for name, count in flops.items() if count]
@@ -76,157 +88,109 @@ def _unit(counts: Counts) -> str:
 
 
 def _caption(kernels: Sequence[_Kernel]) -> str:
-    bound = "These are bounds from the datasheet, and not measured speeds."
+    caveat = "These are bounds from the datasheet, and not measured speeds."
     if len(kernels) > 1:
-        memory = sum(it.line.bound == "memory" for it in kernels)
-        cached = sum(it.cached <= it.line.ridge for it in kernels)
-        change = f" ({cached or 'none'} if the caches catch every re-read)" * (cached != memory)
+        memory = sum(kernel.line.bound == "memory" for kernel in kernels)
+        cached = sum(kernel.cached <= kernel.line.ridge for kernel in kernels)
+        change = (
+            "" if cached == memory else f" ({cached or 'none'} if the caches catch every re-read)"
+        )
         some = {0: "none", len(kernels): "each"}.get(memory, memory)
-        return f"Memory bounds {some} of these {len(kernels)} kernels{change}. {bound}"
-    (it,) = kernels
-    line = it.line
-    words = (
-        f"{it.name} does {format_number(line.intensity)} FLOPs a byte and the ridge is at "
+        return f"Memory bounds {some} of these {len(kernels)} kernels{change}. {caveat}"
+    (kernel,) = kernels
+    line = kernel.line
+    text = (
+        f"{kernel.name} does {format_number(line.intensity)} FLOPs a byte and the ridge is at "
         f"{format_number(line.ridge)}, so {line.bound} holds it to "
-        f"{format_number(it.most(line.intensity))} "
-        "TFLOP/s"
+        f"{format_number(kernel.ceiling(line.intensity))} TFLOP/s"
     )
-    if it.gains and line.bound == "memory":
-        words += f", or to {format_number(it.most(it.cached))} if the caches catch every re-read"
-    return f"{words}. {bound}"
-
-
-@dataclass(frozen=True)
-class _Axes:
-    """The ends of each axis, in pixels and as powers of ten."""
-
-    left: float
-    right: float
-    top: float
-    bottom: float
-    across: tuple[int, int]
-    up: tuple[int, int]
-
-    def at(self, intensity: float, tflops: float) -> Point:
-        x = (math.log10(intensity) - self.across[0]) / (self.across[1] - self.across[0])
-        y = (math.log10(tflops) - self.up[0]) / (self.up[1] - self.up[0])
-        return self.left + x * (self.right - self.left), self.bottom - y * (self.bottom - self.top)
+    if kernel.gains_from_cache and line.bound == "memory":
+        ceiling = format_number(kernel.ceiling(kernel.cached))
+        text += f", or to {ceiling} if the caches catch every re-read"
+    return f"{text}. {caveat}"
 
 
 def _draw(canvas: Canvas, kernels: Sequence[_Kernel], card: CardModel, notes: list[str]) -> None:
+    from gpulearn.report.figures.plot import color, dot, pen, plot_on
+
     slope = card.bandwidth_gbs / 1000
-    roofs = {round(it.line.peak_tflops, 3): it.unit for it in kernels}
-    others = {card.tflops[key]: ROOFS[key] for key in list(ROOFS)[:3]}
-    highest = max(*roofs, *others)
-    least = min(
-        0.2, min(others) / slope, *(min(it.line.intensity, it.line.ridge) for it in kernels)
-    )
-    most = max(highest / slope * 3, *(it.cached * 1.3 for it in kernels))
-    across = math.floor(math.log10(least / 1.3)), math.ceil(math.log10(most))
-    up = math.floor(math.log10(10.0 ** across[0] * slope)), math.ceil(math.log10(highest * 1.05))
-    canvas.text(canvas.left, canvas.y + 5, "TFLOP/s, at most", NOTE)
-    top, gutter = canvas.y + 20, SMALL.width(format_number(10.0 ** min(up[0], -2))) + 12
-    axes = _Axes(
-        canvas.left + gutter,
-        canvas.right - (62 if canvas.is_narrow else 108),
-        top,
-        top + 250,
-        across,
-        up,
-    )
-    _draw_grid(canvas, axes)
-    _draw_roofs(canvas, axes, slope, roofs, others)
-    start, knee = axes.at(10.0 ** across[0], 10.0 ** across[0] * slope), max(roofs)
-    canvas.line([axes.at(knee / slope, knee), axes.at(highest / slope, highest)], OTHER_ROOF)
-    canvas.line([start, axes.at(knee / slope, knee)], ROOF)
-    words = f"memory's {card.bandwidth_gbs:,} GB/s"
-    canvas.text(axes.left + 8, axes.top + 12, f"the slope is {words}", NOTE.but("ink"))
-    _draw_kernels(canvas, axes, kernels)
-    canvas.y = axes.bottom + 42
-    _draw_key(canvas, kernels)
+    used = {round(kernel.line.peak_tflops, 3): kernel.unit for kernel in kernels}
+    others = {card.tflops[key]: ROOFS[key] for key in list(ROOFS)[:3] if card.tflops.get(key)}
+    highest, knee = max([*used, *others]), max(used)
+    intensities = [kernel.line.intensity for kernel in kernels]
+    least = min(0.2, min([*used, *others]) / slope, *intensities) / 1.3
+    most = max(highest / slope * 3, *(kernel.cached * 1.3 for kernel in kernels))
+    canvas.paragraph("TFLOP/s, at most", NOTE)
+    canvas.y += 2
+    with plot_on(canvas, HEIGHT) as plot:
+        axes = plot.axes
+        for axis in "xy":
+            plot.use_scale(axis, log=True)
+        left, right = axes.set_xlim(axes.xaxis.get_major_locator().view_limits(least, most))
+        bottom, top = axes.set_ylim(
+            axes.yaxis.get_major_locator().view_limits(left * slope, highest * 1.05)
+        )
+        axes.set_xlabel("arithmetic intensity, in FLOPs a byte")
+        note = f"the slope is memory's {card.bandwidth_gbs:,} GB/s"
+        plot.text(note, (left, top), NOTE.but("ink"), (8, -12))
+        axes.plot([knee / slope, highest / slope], [knee, highest], **pen(UNUSED_ROOF))
+        axes.plot([left, knee / slope], [left * slope, knee], **pen(ROOF))
+
+        def height_of(tflops: float) -> float:
+            return float(axes.transData.transform((1, tflops))[1])
+
+        roofs = dict(used)  # a roof that no kernel uses is drawn only where there is room
+        for peak, name in others.items():
+            if all(abs(height_of(peak) - height_of(roof)) > LINE for roof in roofs):
+                roofs[peak] = name
+        font, label_height = SMALL if canvas.is_narrow else NOTE, math.inf
+        for peak in sorted(roofs, reverse=True):
+            axes.plot(
+                [peak / slope, right], [peak] * 2, **pen(ROOF if peak in used else UNUSED_ROOF)
+            )
+            label = roofs[peak] if canvas.is_narrow else f"{roofs[peak]}: {format_number(peak)}"
+            label_height = min(height_of(peak), label_height - LINE)
+            offset = 4, label_height - height_of(peak)
+            plot.text(label, (right, peak), font.but("ink") if peak in used else font, offset)
+
+        ceilings = list(map(_Kernel.ceiling, kernels, intensities))
+        axes.vlines(intensities, bottom, ceilings, color("sky"), linewidth=1)
+        (points,) = axes.plot(intensities, ceilings, gid="kernel", zorder=3, **dot(UNCACHED))
+        plot.add_to_legend(points, "with nothing cached")
+        cached = {}
+        for number, kernel in enumerate(kernels, 1):
+            plot.label_point(str(number), (intensities[number - 1], ceilings[number - 1]), ABOVE)
+            if kernel.gains_from_cache:
+                cached[f"{number}′"] = kernel.cached, kernel.ceiling(kernel.cached)
+        if cached:
+            xs, ys = zip(*cached.values(), strict=True)
+            (points,) = axes.plot(xs, ys, gid="cached", **dot(CACHED, "D"))
+            plot.add_to_legend(points, "′ if each sector moved once")
+        for label, at in cached.items():
+            plot.label_point(label, at, BELOW)
+    canvas.y += 6
+    _draw_kernel_list(canvas, kernels)
     for note in notes:
         canvas.paragraph(note, NOTE)
 
 
-def _draw_roofs(
-    canvas: Canvas, axes: _Axes, slope: float, used: dict[float, str], others: dict[float, str]
-) -> None:
-    """Those that no kernel lies under are drawn faintly, where there is room."""
-    roofs = dict(used)
-    for peak, name in others.items():
-        if all(abs(axes.at(1, peak)[1] - axes.at(1, it)[1]) > 12 for it in roofs):
-            roofs[peak] = name
-    floor = 0.0
-    for peak in sorted(roofs, reverse=True):
-        x, y = axes.at(peak / slope, peak)
-        canvas.line([(x, y), (axes.right, y)], ROOF if peak in used else OTHER_ROOF)
-        font = SMALL if canvas.is_narrow else NOTE
-        words = roofs[peak] + f": {format_number(peak)}" * (not canvas.is_narrow)
-        floor = max(y, floor + 12)
-        canvas.text(axes.right + 4, floor, words, font.but("ink") if peak in used else font)
-
-
-def _draw_grid(canvas: Canvas, axes: _Axes) -> None:
-    faint, every = (
-        Style(stroke="wash"),
-        1 + (axes.across[1] - axes.across[0]) // (canvas.width // 60),
-    )
-    for power in range(axes.across[0], axes.across[1] + 1):
-        x, _ = axes.at(10.0**power, 1)
-        canvas.line([(x, axes.top), (x, axes.bottom)], faint)
-        if power % every == 0:
-            canvas.text(x, axes.bottom + 11, format_number(10.0**power), SMALL, "middle")
-    for power in range(axes.up[0], axes.up[1] + 1):
-        _, y = axes.at(1, 10.0**power)
-        canvas.line([(axes.left, y), (axes.right, y)], faint)
-        canvas.text(axes.left - 5, y, format_number(10.0**power), SMALL, "end")
-    canvas.line([(axes.left, axes.top), (axes.left, axes.bottom), (axes.right, axes.bottom)])
-    name = "arithmetic intensity, in FLOPs a byte"
-    canvas.text((axes.left + axes.right) / 2, axes.bottom + 27, name, NOTE, "middle")
-
-
-def _draw_kernels(canvas: Canvas, axes: _Axes, kernels: Sequence[_Kernel]) -> None:
-
-    marks = []
-    for number, it in enumerate(kernels, 1):
-        plain, cached = (axes.at(x, it.most(x)) for x in (it.line.intensity, it.cached))
-        marks.append((number, it, plain, cached))
-        canvas.line([plain, (plain[0], axes.bottom)], Style(stroke="sky"))
-    for _, it, _, cached in marks:
-        if it.gains:
-            canvas.dot(cached, 7, CACHED, "cached", sides=4)
-    taken: list[Point] = []
-    for number, it, plain, cached in marks:
-        canvas.dot(plain, 5, Style("blue", "paper"), "kernel")
-        for (x, y), text in [(plain, str(number))] + [(cached, f"{number}′")] * it.gains:
-            step = 12 if y < axes.top + 110 else -12
-            spot = (x + step * 0.7, y + step * 1.2)
-            while any(abs(spot[0] - a) < 13 and abs(spot[1] - b) < 11 for a, b in taken):
-                spot = (spot[0], spot[1] + step)
-            taken.append(spot)
-            canvas.text(*spot, text, BOLD.but("blue"), "middle")
-
-
-def _draw_key(canvas: Canvas, kernels: Sequence[_Kernel]) -> None:
-    canvas.dot((canvas.left + 6, canvas.y + 7), 5, WORK)
-    canvas.text(canvas.left + 17, canvas.y + 7, "with nothing cached", NOTE)
-    if any(it.gains for it in kernels):
-        canvas.dot((canvas.left + 146, canvas.y + 7), 6, CACHED, sides=4)
-        canvas.text(canvas.left + 158, canvas.y + 7, "′ if each sector moved once", NOTE)
-    canvas.y += 22
-    column = min(max(BODY.width(it.name) for it in kernels) + 16, 260)
-    for number, it in enumerate(kernels, 1):
-        facts = f"{format_number(it.line.intensity)} FLOPs a byte, {it.line.bound}-bound"
-        if it.gains:
-            bound = "compute" if it.cached > it.line.ridge else "memory"
-            facts += f"; {format_number(it.cached)} if cached" + f", {bound}-bound" * (
-                bound != it.line.bound
-            )
+def _draw_kernel_list(canvas: Canvas, kernels: Sequence[_Kernel]) -> None:
+    """Name each numbered point, with its intensity and its bound."""
+    column = min(max(BODY.width(kernel.name) for kernel in kernels) + 16, 260)
+    for number, kernel in enumerate(kernels, 1):
+        line = kernel.line
+        facts = f"{format_number(line.intensity)} FLOPs a byte, {line.bound}-bound"
+        if kernel.gains_from_cache:
+            facts += f"; {format_number(kernel.cached)} if cached"
+            if (bound := "compute" if kernel.cached > line.ridge else "memory") != line.bound:
+                facts += f", {bound}-bound"
         canvas.text(canvas.left + 6, canvas.y + 7, number, BOLD.but("blue"), "middle")
-        room = canvas.room - 17 if canvas.is_narrow else column - 8
-        canvas.text(canvas.left + 17, canvas.y + 7, BODY.cut(it.name, room))
-        canvas.y += 15 * canvas.is_narrow
-        x = canvas.left + 17 + column * (not canvas.is_narrow)
+        x, room = canvas.left + 17.0, canvas.room - 17 if canvas.is_narrow else column - 8
+        canvas.text(x, canvas.y + 7, BODY.cut(kernel.name, room))
+        if canvas.is_narrow:
+            canvas.y += 15
+        else:
+            x += column
         for text in NOTE.wrap(facts, canvas.right - x):
             canvas.text(x, canvas.y + 7, text, NOTE)
             canvas.y += 15
