@@ -16,6 +16,7 @@ from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.storage import cached
+from gpulearn.submission.data_files import names_data_file
 from gpulearn.submission.extraction import Answer, Outline, extract_answer
 from gpulearn.submission.files import Cell, read_cells
 from gpulearn.submission.modules import modules_in
@@ -85,8 +86,8 @@ def identity_in(cells: Sequence[Cell], folder: ExerciseFolder, directory: Path) 
 
     def compute() -> str:
         answer = _in_file(cells, folder, directory)
-        is_alone = not any(chunk.module for chunk in answer.code) and _imports_only_libraries(
-            answer
+        is_alone = _imports_only_libraries(answer) and not (
+            any(chunk.module for chunk in answer.code) or names_data_file(answer.code)
         )
         return json.dumps(astuple(identify(answer)) if is_alone else None)
 
