@@ -27,7 +27,6 @@ from gpulearn.grading.verdict import Verdict
 from gpulearn.report.terminal import plain, wrapped
 from gpulearn.report.verdicts import verdict_text
 from gpulearn.submission.files import read_cells
-from gpulearn.workers.mirror import Mirror
 from gpulearn.workers.worker import Worker
 from gpulearn.workspace import overview
 from gpulearn.workspace import progress as workspace_progress
@@ -41,7 +40,7 @@ from gpulearn.workspace.watch_events import Save, reporting_keys, reporting_save
 TICK_SECONDS = 0.05
 # Grading spends its time in these, waiting for a child or emulating, and unwinds cleanly from them.
 # Elsewhere it may be in the middle of a request to the warm parent, which would have to restart.
-_UNWINDS_CLEANLY = {Worker._read.__code__, Mirror.serve.__code__}
+_UNWINDS_CLEANLY = {Worker.call.__code__}
 
 
 class Superseded(BaseException):
