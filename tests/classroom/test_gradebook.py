@@ -1,77 +1,407 @@
-"""The filled export is the instructor's own file, with only the grades changed."""
+"""What the platform holds after it imports our files, by models of Canvas's and Moodle's source."""
 
+import ast
+import csv
+import io
+import json
+import tarfile
+import zipfile
+from datetime import UTC, datetime, timedelta
+
+import nbformat
 import pytest
-from support.handins import CANVAS, MOODLE, roster_of
+from support.grading_rooms import Room, code
+from support.lms_importers import Canvas, Moodle
 
-from gpulearn.classroom.gradebook import check_export, fill_export
-from gpulearn.classroom.records import Row
+from gpulearn.classroom import gradebook
+from gpulearn.classroom.lms import canvas, moodle
+from gpulearn.classroom.roster import read_roster
 from gpulearn.findings import UsageError
 
+CANVAS = (
+    "Student,ID,SIS User ID,SIS Login ID,Section,Week 2 (70),Week 3 (71),Current Score\r\n"
+    ",,,,,,Manual Posting,\r\n"
+    "    Points Possible,,,,,5.00,20.00,(read only)\r\n"
+    '"A, Student",101,s1,a,"A, B",4.00,,80.00\r\n'
+    '"Bé, Student",102,s2,b,A,,,\r\n'
+    '"C, Student",103,s3,c,A,,,\r\n'
+)
+MOODLE = (
+    "Identifier,Full name,Status,Grade,Maximum Grade,Grade can be changed,"
+    "Last modified (submission),Last modified (grade),Feedback comments\n"
+    "Participant 101,Student A,Submitted for grading,,20.00,Yes,-,-,\n"
+    "Participant 102,Student B,Submitted for grading,,20.00,Yes,-,-,\n"
+    "Participant 103,Student C,No submission,,20.00,Yes,-,-,\n"
+)
+GERMAN = (
+    '\ufeffID,"Vollständiger Name",Status,Bewertung,Bestwertung,"Bewertung kann geändert werden",'
+    '"Zuletzt geändert (Abgabe)","Zuletzt geändert (Bewertung)","Feedback als Kommentar"\n'
+    'Teilnehmer/in101,Student A,Abgegeben,"3,00","15,00",Ja,-,"Montag, 5. März 2018, 14:03",\n'
+    'Teilnehmer/in102,Student B,Abgegeben,,"15,00",Ja,-,-,"<p>Gut, ""sehr""\r\n gut </p>"\n'
+)
+CANVAS_NAMES = {"101": "astudent", "102": "bestudent", "103": "cstudent"}
+MOODLE_NAMES = {"101": "Student A", "102": "Student B", "103": "Student C"}
+FLAT_PENALTY = 'title = "Week 3"\ndeadline = 2027-03-12T12:00:00Z\n[late]\npercent = 25\n'
 
-def filled(tmp_path, content, scores, column=None):
-    roster = roster_of(tmp_path, content)
-    before = roster.sheet.path.read_bytes()
-    pairs = zip(roster.students, scores, strict=True)
-    rows = [Row(student, "graded", "", score, 8, ()) for student, score in pairs]
-    path = fill_export(roster, "week 3", rows, tmp_path, column)
-    assert roster.sheet.path.read_bytes() == before
-    return path and path.read_bytes()
+
+class Course(Room):
+    """A room whose roster comes from a platform, and whose files go back to it."""
+
+    def __init__(self, root, monkeypatch, platform):
+        super().__init__(root, monkeypatch)
+        self.lms = platform
+        self.is_canvas = isinstance(platform, Canvas)
+        self.stored = platform.scores["71"] if self.is_canvas else platform.grades
+        self.download()
+
+    def download(self):
+        self.enroll(self.lms.export())
+
+    def receive(self, user, first="right", label="", file="hw.py", content=None):
+        label = label or (CANVAS_NAMES if self.is_canvas else MOODLE_NAMES)[user]
+        folder = f"{label}_{user}_assignsubmission_file"
+        name = f"{label}_{user}_9{user}_{file}" if self.is_canvas else f"{folder}/{file}"
+        self.put(name, content or "".join(code(first, mark=user)))
+        if self.is_canvas:
+            self.lms.submitted.append(name)
+
+    def enter(self, user, grade):
+        """Change a grade on the platform itself."""
+        self.stored[user] = grade
+        if not self.is_canvas:
+            self.lms.modified[user] = datetime.now(UTC) - timedelta(minutes=5)
+
+    def upload(self, **settings):
+        """Grade, import the file to upload, and check that exactly the previewed grades change."""
+        self.grade(**settings)
+        before, upload = dict(self.stored), self.outcome.upload
+        if upload.grades:
+            self.lms.import_grades(upload.grades.read_bytes())
+        students = {row.student.key: row.student.id for row in self.outcome.rows}
+        previewed = {students[cell.student] for cell in upload.changes}
+        assert {user for user in before if before[user] != self.stored[user]} <= previewed
+        assert all(f"  {cell.student}, {cell.column}: " in self.printed for cell in upload.changes)
+        return list(self.stored.values())
+
+    def key(self, user):
+        return next(row.student.key for row in self.outcome.rows if row.student.id == user)
+
+    def feedback(self):
+        (path,) = self.outcome.upload.feedback
+        assert self.lms.import_feedback(path.read_bytes()) == []
+        return self.lms.attachments if self.is_canvas else self.lms.files
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("marks", [",.", ";,", "\t."])
-def test_canvas_is_scaled_and_unsettled_or_excused_cells_stay(encoding, marks, tmp_path):
-    def saved(text):
-        return ("Week 3\r\n" + text).translate(str.maketrans(",.", marks)).encode(encoding)
-
-    expected = CANVAS.replace("4.00,,", "4.00,17.5,").replace("av2,A,,,", "av2,A,,0,")
-    assert filled(tmp_path, saved(CANVAS), [7, None, 8, 0]) == saved(expected)
+@pytest.fixture
+def open_course(tmp_path, monkeypatch):
+    return lambda platform: Course(tmp_path, monkeypatch, platform)
 
 
-def test_moodle_keeps_its_decimal_comma_and_its_quoting(tmp_path):
-    expected = MOODLE.replace("Abgegeben,,", 'Abgegeben,"87,5",').replace('"3,00"', '"100"')
-    assert filled(tmp_path, MOODLE, [7, 8]) == expected.encode()
+@pytest.fixture(params=["canvas", "moodle"])
+def course(request, open_course):
+    course = open_course(Canvas(CANVAS) if request.param == "canvas" else Moodle(MOODLE))
+    course.receive("101")
+    course.receive("102", first="wrong")
+    return course
+
+
+def test_both_files_import_as_scaled_scores_and_a_fresh_export_then_needs_nothing(course):
+    course.grade()
+    twin = type(course.lms)(course.lms.export())
+    twin.import_grades((course.out / "roster-filled.csv").read_bytes())
+    assert course.upload() == [20, 10, 0]
+    assert list((twin.scores["71"] if course.is_canvas else twin.grades).values()) == [20, 10, 0]
+    course.download()
+    course.grade()
+    assert "The upload changes 0 cells" in course.printed
+    assert not list(course.out.glob("upload/*-grades.csv"))
+
+
+@pytest.mark.parametrize("folder", ["out", "another"])
+@pytest.mark.parametrize("is_fresh", [True, False])
+def test_one_late_student_changes_nobody_elses_grade(course, folder, is_fresh):
+    course.upload()
+    if is_fresh:
+        course.download()
+    course.out, course.submissions = course.root / folder, course.root / "late"
+    course.receive("103", first="wrong")
+    if is_fresh or folder == "out":
+        assert course.upload() == [20, 10, 10]
+    else:  # nothing shows that the class was graded, except the number who are missing
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(gradebook, "MAX_MISSING_IN_ANY_CLASS", 1)
+            assert course.upload() == [20, 10, 10 if course.is_canvas else 0]
+        assert course.is_canvas or "Moodle skips a row that changed after" in course.printed
+        assert "only part of the submissions" in course.printed
+
+
+@pytest.mark.parametrize("overwrite", [(), ("all",)])
+def test_missing_or_refused_work_never_replaces_a_grade(course, overwrite):
+    course.submissions = course.root / "other"
+    course.receive("101")
+    course.receive("102", file="hw.pdf", content="%PDF-1.4")
+    course.enter("102", 9.5)
+    course.enter("103", 9.5)
+    course.download()
+    assert course.upload(overwrite=overwrite) == [20, 9.5, 9.5]
+    assert (course.out / "roster-filled.csv").read_text().count(",9.50,") == 2
+    assert course.printed.count("9.50 stays, not 0") == 2
+
+
+def test_a_grade_from_elsewhere_is_raised_but_lowered_only_on_request(course):
+    course.enter("101", 0)
+    course.enter("102", 15)
+    course.download()
+    course.grade()
+    assert course.upload() == [20, 15, 0]
+    assert "0.00 -> 20 (replaces a grade that did not come from this folder)" in course.printed
+    assert course.upload(overwrite=["102"]) == [20, 10, 0]
+
+
+@pytest.mark.parametrize("entered", [4, 19])
+def test_a_grade_changed_on_the_platform_stays_until_a_new_score_is_typed(course, entered):
+    course.grade()
+    course.edit(course.key("102"), score="6")
+    course.upload()
+    course.enter("102", entered)
+    course.download()
+    course.receive("102")
+    assert course.upload() == [20, entered, 0]
+    assert "since gpulearn's upload file" in course.printed
+    course.edit(course.key("102"), score="7")
+    assert course.upload() == [20, 14, 0]
+
+
+@pytest.mark.parametrize("is_fresh", [True, False])
+def test_corrections_import_even_from_the_old_export(course, is_fresh):
+    course.upload()
+    for score in ("3", "5", "2"):
+        if is_fresh:
+            course.download()
+        course.edit(course.key("102"), score=score)
+        assert course.upload() == [20, 2 * int(score), 0]
+    assert ("download a new export" in course.printed) != is_fresh
+
+
+def test_a_score_that_is_not_settled_leaves_the_cell_alone(course):
+    course.enter("102", 3)
+    course.download()
+    course.receive("102", first="crash")
+    assert course.upload() == [20, 3, 0]
+
+
+def test_a_hand_edit_of_the_filled_export_is_kept(course):
+    course.grade()
+    (course.out / "roster-filled.csv").write_text("mine")
+    course.grade()
+    (copy,) = course.out.glob(".gpulearn/edited/roster-filled-*")
+    assert copy.read_text() == "mine" and str(copy) in course.printed
+
+
+class TestCanvas:
+    def test_a_stale_export_undoes_nothing_in_other_cells(self, open_course):
+        course = open_course(Canvas(CANVAS.replace("s3,c,A,,,", "s3,c,A,,9.50,")))
+        course.receive("101")
+        course.lms.scores["70"].update({"101": 5, "102": 3})
+        course.enter("103", 12)
+        assert course.upload() == [20, 0, 12]
+        assert list(course.lms.scores["70"].values()) == [5, 3, None]
+
+    @pytest.mark.parametrize("cell", ["EX", "N/A", "B+"])
+    def test_a_cell_that_is_no_number_stays(self, open_course, cell):
+        course = open_course(Canvas(CANVAS.replace("4.00,,", f"4.00,{cell},")))
+        course.receive("101")
+        assert course.upload()[0] == cell
+
+    @pytest.mark.parametrize(
+        ("encoding", "marks"), [("utf-8-sig", ",."), ("cp1252", ";,"), ("utf-16", "\t.")]
+    )
+    def test_an_export_that_a_spreadsheet_saved_still_imports(self, open_course, encoding, marks):
+        course = open_course(Canvas(CANVAS))
+        saved = "Week 3\r\n" + CANVAS.replace("20.00", "15.00")
+        course.enroll(saved.translate(str.maketrans(",.", marks)), encoding)
+        course.receive("102", first="wrong")
+        assert course.upload() == [0, 7.5, 0]
+        (twin := Canvas(CANVAS)).import_grades((course.out / "roster-filled.csv").read_bytes())
+        assert twin.scores == course.lms.scores
+
+    def test_its_own_late_policy_is_warned_of_and_never_compounds(self, open_course):
+        course = open_course(Canvas(CANVAS, late_points={"101": 2}))
+        course.set(FLAT_PENALTY)
+        course.receive("101", label="astudent_LATE")
+        assert course.upload()[0] == 13 and "would deduct again" in course.printed
+        course.download()
+        assert course.upload()[0] == 13 and "perhaps by its late policy" in course.printed
+        course.set('title = "Week 3"\n')
+        assert course.upload(overwrite=["101"])[0] == 18
+
+    @pytest.fixture
+    def team(self, open_course):
+        course = open_course(Canvas(CANVAS, groups={"team_1": ["101", "103"]}))
+        course.receive("101", label="team_1")
+        course.groups = course.root / "groups.csv"
+        course.groups.write_text("name,canvas_user_id,group_name\nA,101,Team 1\nC,103,Team 1\n")
+        return course
+
+    def test_a_group_gets_one_grade_and_one_feedback_file(self, team):
+        assert team.upload(groups=team.groups) == [20, 0, 20]
+        assert team.feedback()["101"] == team.lms.attachments["103"]
+
+    def test_members_whose_scores_differ_are_left_to_the_instructor(self, team):
+        team.upload(groups=team.groups)
+        team.download()
+        team.edit(team.key("103"), score="4", comment="PRIVATE")
+        assert team.upload(groups=team.groups) == [20, 0, 20]
+        assert "to the whole group" in team.printed
+        ((_, text),) = team.feedback()["101"]
+        assert b"PRIVATE" not in text and b"of 10" not in text
+
+    def test_one_members_grade_on_the_platform_holds_back_the_group(self, team):
+        team.enter("103", 25)
+        team.download()
+        assert team.upload(groups=team.groups) == [None, 0, 25]
+
+    def test_feedback_opens_as_the_kind_of_file_that_canvas_calls_it(self, open_course):
+        course = open_course(Canvas(CANVAS))
+        cells = [{"cell_type": "code", "source": text} for text in code("wrong")]
+        course.receive("101", file="hw.ipynb", content=json.dumps({"cells": cells}))
+        course.receive("102", first="wrong")
+        course.receive("103", file="hw.pdf", content="%PDF-1.4")
+        course.grade()
+        ((name, notebook),), ((_, script),) = course.feedback().values()
+        nbformat.validate(notebook := nbformat.reads(notebook.decode(), 4))
+        assert name == "hw.ipynb" and "Score: 5 of 10" in notebook.cells[0].source
+        assert not ast.parse(script).body and b"wrong-result" in script
+        assert "cannot take a feedback file back for C, Student" in course.printed
+
+    def test_feedback_for_an_archive_is_an_archive(self):
+        with zipfile.ZipFile(io.BytesIO(canvas.feedback_file("a.ZIP", "page", ""))) as archive:
+            assert archive.read("feedback.html") == b"page"
+        content = io.BytesIO(canvas.feedback_file("a.tar.gz", "page", ""))
+        with tarfile.open(fileobj=content, mode="r:gz") as archive:
+            assert archive.extractfile("feedback.html").read() == b"page"
+
+    @pytest.mark.parametrize("column", ["Week 2 (70)", "week 2", "70"])
+    def test_a_column_may_be_chosen(self, open_course, column):
+        course = open_course(Canvas(CANVAS))
+        course.receive("101")
+        assert course.upload(column=column) == [None] * 3
+        assert course.lms.scores["70"]["101"] == 5
+
+
+class TestMoodle:
+    @pytest.fixture
+    def course(self, open_course):
+        course = open_course(Moodle(MOODLE))
+        course.receive("101")
+        course.receive("102", first="wrong")
+        return course
+
+    def test_a_correction_is_not_skipped_for_the_upload_before_it(self, course):
+        course.grade()
+        an_hour_ago = datetime.now(UTC) - timedelta(hours=1)
+        course.lms.import_grades(course.outcome.upload.grades.read_bytes(), an_hour_ago)
+        course.edit("Student B", score="9")
+        course.edit("Student A", comment="Only the comment is new")
+        course.grade()
+        assert course.lms.import_grades(course.outcome.upload.grades.read_bytes()) == ["103"]
+        assert course.stored["102"] == 18 and "is new" in course.lms.comments["101"]
+
+    def test_a_grade_entered_after_the_download_is_not_replaced(self, course):
+        course.enter("102", 3)
+        course.grade()
+        course.lms.import_grades(course.outcome.upload.grades.read_bytes())
+        assert list(course.stored.values()) == [20, 3, 0]
+
+    def test_a_grade_that_moodle_would_skip_is_reported(self, course):
+        course.enroll(MOODLE.replace("Yes", "No", 1))
+        course.grade()
+        course.edit("Student B", score="11")
+        assert course.upload() == [None, None, 0]
+        assert "locked" in course.printed and "above its maximum of 20" in course.printed
+        assert not course.lms.comments["102"] and not course.outcome.upload.feedback
+
+    def test_a_translated_worksheet_imports_and_keeps_its_comments(self, open_course):
+        names = "ID", "Bewertung", "Bestwertung", "Zuletzt geändert (Bewertung)"
+        course = open_course(Moodle(GERMAN, names=(*names, "Feedback als Kommentar")))
+        comment = course.lms.comments["102"]
+        course.enroll(GERMAN)
+        course.receive("101", first="wrong")
+        course.receive("102")
+        assert course.upload() == [7.5, 15] and course.lms.comments["102"] == comment
+        assert ',"7,5",' in (course.out / "roster-filled.csv").read_text()
+
+    def test_our_comment_is_updated_from_any_folder_unless_someone_edited_it(self, course):
+        course.grade()
+        course.edit("Student A", comment="<b>Good</b> & neat")
+        course.upload()
+        assert "&lt;b&gt;Good&lt;/b&gt; &amp; neat" in course.lms.comments["101"]
+        assert "Score: 5 of 10" in course.lms.comments["102"]
+        edited = course.lms.comments["102"] = course.lms.comments["102"].replace(".", ". Hi!", 1)
+        course.download()
+        course.out = course.root / "another"
+        course.receive("102")
+        assert course.upload() == [20, 20, 0]
+        assert "Good" not in course.lms.comments["101"] and course.lms.comments["102"] == edited
+        with course.outcome.upload.preview.open(newline="") as preview:
+            held = [row["old"] for row in csv.DictReader(preview) if row["uploaded"] == "no"]
+        assert held == [edited]
+
+    @pytest.mark.parametrize("comment", ['<p><img src="a.png"></p>', "Good (gpulearn 123456)"])
+    def test_a_picture_or_a_false_checksum_is_someone_elses_comment(self, comment):
+        assert not moodle.is_replaceable(comment)
+
+    def test_each_student_gets_their_own_page(self, course):
+        course.put("Student C_103_assignsubmission_file_hw.py", "".join(code()))  # without folders
+        course.grade()
+        pages = {user: files[moodle.FEEDBACK_FILE] for user, files in course.feedback().items()}
+        assert {user: page.count(b"Feedback for Student B") for user, page in pages.items()} == {
+            "101": 0,
+            "102": 1,
+            "103": 0,
+        }
+
+    def test_a_groups_page_goes_to_its_members_and_not_to_whoever_has_its_id(self, open_course):
+        worksheet = MOODLE.replace("Status,", "Status,Group,").replace("grading,", "grading,Blue,")
+        worksheet = worksheet.replace("No submission,", "No submission,Red,")
+        course = open_course(Moodle(worksheet, groups={"103": ["101", "102"]}))
+        course.receive("103", label="Blue")
+        assert course.upload() == [20, 20, 0]
+        assert list(course.feedback()) == ["101", "102"]
 
 
 @pytest.mark.parametrize(
     "content",
     [
         "Tunniste,Koko nimi,Tila,Arvosana,Enintään,Vaihe,Muutettava,Muokattu (a),Muokattu (b)\n"
-        "Osallistuja5,Ida Quill,-,GRADE,16.00,-,Kyllä,-,-\n",
-        "Maximum Grade,Grade,Full name,Identifier\n16.00,GRADE,Ida Quill,Participant 5\n",
-        "Week 3 (7),Section,ID,Student\n16.00,,,Points Possible\nGRADE,A,5,Ida Quill\n",
+        "Osallistuja101,Student A,-,GRADE,16.00,-,Kyllä,-,-\n",
+        "Maximum Grade,Grade,Full name,Identifier\n16.00,GRADE,Student A,Participant 101\n",
+        "Week 3 (7),Section,ID,Student\n16.00,,,Points Possible\nGRADE,A,101,Student A\n",
     ],
     ids=["unknown language", "moodle rearranged", "canvas rearranged"],
 )
-def test_columns_are_found_by_name_or_by_place(content, tmp_path):
-    assert (
-        filled(tmp_path, content.replace("GRADE", ""), [7])
-        == content.replace("GRADE", "14").encode()
-    )
-    assert roster_of(tmp_path, content).students[0].name == "Ida Quill"
-
-
-@pytest.mark.parametrize("column", ["Week 2 (70)", "week 2", "70"])
-def test_a_column_may_be_chosen(column, tmp_path):
-    expected = CANVAS.replace('B",4.00', 'B",5').encode()
-    assert filled(tmp_path, CANVAS, [8, None, None, None], column) == expected
-
-
-def test_a_plain_roster_has_nothing_to_fill_in(tmp_path):
-    assert filled(tmp_path, "name\nIda\n", [8]) is None
+def test_columns_are_found_by_name_or_by_place(content, tmp_path, monkeypatch):
+    room = Room(tmp_path, monkeypatch)
+    room.enroll(content.replace("GRADE", ""))
+    room.submit("Student A", first="wrong")
+    room.grade()
+    assert room.outcome.upload.filled.read_text() == content.replace("GRADE", "8")
 
 
 @pytest.mark.parametrize(
-    ("content", "column", "said"),
+    ("content", "column", "message"),
     [
         (CANVAS.replace("Week 3", "Lab"), None, r"no column for 'Week 3'.*'Lab \(71\)'"),
         (CANVAS.replace("Week 2", "Week 3"), None, "several columns"),
-        (MOODLE.replace('"100,00"', "gut"), None, "on a scale"),
-        (MOODLE, "Status", "go in 'Bewertung'"),
-        ("name\nIda\n", "Week 3", "neither a Canvas"),
+        (CANVAS.replace("    Points Possible,,,,,5.00,20.00,(read only)", ""), None, "no Points"),
+        (CANVAS.replace("20.00", ""), None, "no Points Possible"),
+        (GERMAN.replace('"15,00"', "gut"), None, "on a scale"),
+        (GERMAN, "Status", "go in 'Bewertung'"),
+        ("name\nStudent A\n", "Week 3", "neither a Canvas"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
-def test_a_column_is_never_guessed(content, column, said, tmp_path):
-    with pytest.raises(UsageError, match=said):
-        check_export(roster_of(tmp_path, content), "Week 3", column)
+def test_a_column_or_a_scale_is_never_guessed(content, column, message, tmp_path):
+    (path := tmp_path / "roster.csv").write_text(content)
+    with pytest.raises(UsageError, match=message):
+        gradebook.open_export(read_roster(path), "Week 3", column)

@@ -28,14 +28,16 @@ def test_the_worked_example_gives_the_grades_that_it_shows(tmp_path):
     environment = os.environ | {"GPULEARN_DEVICE": "emulator"}
     subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, check=True)
     columns, _, *shown = rows_under("student")
-    assert [[row[it] for it in columns] for row in rows_of(tmp_path / "graded")] == shown
+    assert [[row[column] for column in columns] for row in rows_of(tmp_path / "graded")] == shown
 
 
 def test_the_schedule_covers_every_lesson_and_grades_only_what_was_taught():
     taught = []
     for _, lessons, _, graded in rows_under("Week")[2:]:
-        numbers = [int(it) for it in re.findall(r"\d+", lessons)]
+        numbers = [int(number) for number in re.findall(r"\d+", lessons)]
         week = range(numbers[0], numbers[-1] + 1)
-        assert all(catalogue.exercise(it).lesson in week for it in re.findall("`(.*?)`", graded))
+        assert all(
+            catalogue.exercise(name).lesson in week for name in re.findall("`(.*?)`", graded)
+        )
         taught += week
     assert taught == list(range(len(catalogue.lesson_sources())))

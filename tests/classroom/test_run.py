@@ -1,110 +1,54 @@
 """What a run does with faults, doubts and the instructor's edits. The workers are stand-ins."""
 
-import csv
 import errno
 import fcntl
 import json
 import os
 import signal
 import socket
-from collections import Counter, deque
 
 import psutil
 import pytest
-from support.generated_class import rows_of
+from support.grading_rooms import ADD, SUM, Room
 
 from gpulearn.classroom import archives, jobs, run
-from gpulearn.classroom.assignment import read_assignment
 from gpulearn.classroom.cluster import DaskWorkers
+from gpulearn.classroom.flags import Matches
 from gpulearn.classroom.pool import TRIES, LocalWorkers, graded
 from gpulearn.classroom.roster import read_roster
-from gpulearn.cli.grading import _summary, grade
+from gpulearn.cli.grading import grade
 from gpulearn.course import catalogue
-from gpulearn.findings import Finding, UsageError
+from gpulearn.findings import UsageError
 from gpulearn.grading.answers import own_code
-from gpulearn.grading.verdict import Verdict
-
-ADD, SUM = "numba/vector_add", "numba/block_sum"
-
-
-class Scripted:
-    """Gives each answer the verdict that its own text asks for."""
-
-    room = property(lambda self: 1 - len(self.queue))
-
-    def __init__(self):
-        self.queue, self.runs, self.is_mended = deque(), Counter(), False
-
-    def start(self, job):
-        self.queue.append(job)
-
-    def next_done(self):
-        job = self.queue.popleft()
-        text = job.code[0].text
-        self.runs[job.key] += 1
-        if not self.is_mended and ("crash" in text or ("flaky" in text and self.runs[job.key] < 2)):
-            return job, OSError("the disk is on fire")
-        if "wrong" in text:
-            found = (Finding("wrong-result", "no"),)
-            return job, Verdict(job.exercise, "failed", found, False, True).to_json()
-        return job, Verdict(job.exercise, "passed", (), True, True, True).to_json()
-
-    def close(self):
-        pass
-
-
-class Room:
-    def __init__(self, root, workers):
-        self.root, self.out, self.workers = root, root / "out", workers
-        self.set('title = "Week 3"\n')
-
-    def set(self, text):
-        (self.root / "a.toml").write_text(f'exercises = ["{ADD}", "{SUM}"]\npoints = 5\n{text}')
-
-    def hand_in(self, name, first="right", second="right", file="work.py"):
-        (folder := self.root / "in" / name).mkdir(parents=True, exist_ok=True)
-        first = f"def vector_add(a, b):\n    return {first!r}, {name!r}\n"
-        (folder / file).write_text(first)
-        (folder / "sum.py").write_text(f"def block_sum(x, out):\n    return {second!r}, {name!r}\n")
-
-    def grade(self, **settings):
-        assignment = read_assignment(self.root / "a.toml")
-        self.outcome = run.grade_class(
-            assignment, self.root / "in", self.out, run.Settings(**settings)
-        )
-        return {row["student"]: row for row in rows_of(self.out)}
-
-    def save(self, rows, delimiter=",", encoding="utf-8"):
-        with (self.out / "grades.csv").open("w", newline="", encoding=encoding) as sheet:
-            writer = csv.DictWriter(sheet, next(iter(rows.values())), delimiter=delimiter)
-            writer.writeheader()
-            writer.writerows(rows.values())
 
 
 @pytest.fixture
 def room(tmp_path, monkeypatch):
-    workers = Scripted()
-    monkeypatch.setattr(run, "_workers", lambda settings: workers)
-    room = Room(tmp_path, workers)
-    room.hand_in("ada")
-    room.hand_in("007", first="wrong")
+    room = Room(tmp_path, monkeypatch)
+    room.submit("ada")
+    room.submit("007", first="wrong")
     return room
 
 
-def test_a_fault_of_ours_is_tried_again_is_never_a_zero_and_is_mended_by_a_later_run(room):
-    room.hand_in("bo", first="crash")
-    room.hand_in("cy", first="flaky")
+def test_a_fault_of_ours_is_tried_again_is_never_a_zero_and_is_fixed_by_a_later_run(room):
+    room.submit("bo", first="crash")
+    room.submit("cy", first="flaky")
     rows = room.grade()
-    assert [rows["bo"][it] for it in ("status", "score", ADD, SUM)] == ["grader-error", "", "", "5"]
+    assert [rows["bo"][column] for column in ("status", "score", ADD, SUM)] == [
+        "grader-error",
+        "",
+        "",
+        "5",
+    ]
     assert "the disk is on fire" in rows["bo"]["reason"] and rows["cy"]["score"] == "10"
     assert max(room.workers.runs.values()) == TRIES
-    room.workers.is_mended = True
+    room.workers.is_fixed = True
     assert room.grade()["bo"]["score"] == "10" and room.outcome.graded == 1
 
 
 def test_two_versions_are_left_to_the_instructor_only_if_they_earn_differently(room):
-    room.hand_in("ada", first="also right", file="other.py")
-    room.hand_in("007", first="right", file="other.py")
+    room.submit("ada", first="also right", file="other.py")
+    room.submit("007", first="right", file="other.py")
     rows = room.grade()
     assert (rows["ada"]["status"], rows["ada"]["score"]) == ("graded", "10")
     assert (rows["007"]["status"], rows["007"]["score"]) == ("needs-review", "")
@@ -113,7 +57,7 @@ def test_two_versions_are_left_to_the_instructor_only_if_they_earn_differently(r
     )
     rows["007"][ADD] = "4"
     room.save(rows)
-    assert [room.grade()["007"][it] for it in ("status", "score")] == ["graded", "9"]
+    assert [room.grade()["007"][column] for column in ("status", "score")] == ["graded", "9"]
 
 
 def test_new_points_run_nothing_again_and_a_new_secret_runs_everything(room):
@@ -124,7 +68,7 @@ def test_new_points_run_nothing_again_and_a_new_secret_runs_everything(room):
     room.grade()
     assert room.outcome.graded == 4
     assert not any(
-        b"no student knows" in it.read_bytes() for it in room.out.rglob("*") if it.is_file()
+        b"no student knows" in path.read_bytes() for path in room.out.rglob("*") if path.is_file()
     )
 
 
@@ -140,8 +84,8 @@ def test_edits_outlive_regrades_however_the_sheet_was_saved(room, delimiter, enc
     saved = (room.out / "grades.csv").read_bytes()
     room.grade()
     assert room.outcome.kept_copy.read_bytes() == saved
-    room.hand_in("007", first="wrong", second="wrong")
-    room.hand_in("ada", second="wrong")
+    room.submit("007", first="wrong", second="wrong")
+    room.submit("ada", second="wrong")
     rows = room.grade()
     assert (rows["007"]["score"], rows["007"]["comment"]) == ("2.5", "'=très bien; see me")
     assert (rows["ada"]["score"], rows["ada"][SUM]) == ("11", "0")
@@ -154,7 +98,7 @@ def test_edits_outlive_regrades_however_the_sheet_was_saved(room, delimiter, enc
 
 def test_a_copy_that_stayed_open_through_a_regrade_changes_only_what_was_typed_in_it(room):
     stale = room.grade()
-    room.hand_in("007")
+    room.submit("007")
     room.grade()
     stale["ada"]["comment"] = "Good"
     room.save(stale)
@@ -182,17 +126,17 @@ def test_an_edit_that_is_undone_after_a_stopped_run_leaves_no_trace(room, monkey
     assert room.grade()["ada"]["score"] == "10"
 
 
-def test_a_save_while_the_rows_are_worked_out_is_not_lost(room, monkeypatch):
+def test_a_save_while_the_rows_are_computed_is_not_lost(room, monkeypatch):
     rows, row_for = room.grade(), run.row_for
     rows["ada"]["score"] = "3"
-    monkeypatch.setattr(run, "row_for", lambda *it: room.save(rows) or row_for(*it))
+    monkeypatch.setattr(run, "row_for", lambda *args: room.save(rows) or row_for(*args))
     assert room.grade()["ada"]["score"] == "3"
 
 
-@pytest.mark.parametrize("slip", ["sorted apart", "copied"])
-def test_a_row_with_anothers_stamp_changes_nobodys_grade(room, slip):
+@pytest.mark.parametrize("mistake", ["sorted apart", "copied"])
+def test_a_row_with_anothers_stamp_changes_nobodys_grade(room, mistake):
     rows = room.grade()
-    if slip == "copied":
+    if mistake == "copied":
         rows["eve"] = rows["ada"] | {"student": "eve", "score": "1"}
     else:
         rows["ada"]["stamp"], rows["007"]["stamp"] = rows["007"]["stamp"], rows["ada"]["stamp"]
@@ -203,15 +147,11 @@ def test_a_row_with_anothers_stamp_changes_nobodys_grade(room, slip):
 
 def test_edits_that_may_not_do_what_was_meant_are_warned_of(room):
     first = room.grade()
-    room.save({"ada": first["ada"] | {"score": "85"}, "eve": {"student": "eve", "score": "1"}})
+    room.save({"ada": first["ada"] | {"score": "85"}})
     assert room.grade()["ada"]["score"] == "85"
-    added, above = room.outcome.warnings
-    assert "'eve'" in added and "ada 85 under score, which is out of 10" in above
+    assert "ada 85 under score, which is out of 10" in room.printed
     room.save(first)
-    assert room.grade()["ada"]["score"] == "85" and "older than" in room.outcome.warnings[0]
-    (room.root / "in" / "ada").rename(room.root / "in" / "ada quill")
-    room.grade()
-    assert ["ada no longer has a row" in it for it in room.outcome.warnings] == [True]
+    assert room.grade()["ada"]["score"] == "85" and "older than" in room.printed
 
 
 def test_lateness_applies_to_points_given_for_work_that_could_not_be_read(room):
@@ -258,15 +198,15 @@ def test_paths_in_the_wrong_places_are_named(room):
 
 
 def test_work_that_the_roster_dates_but_is_not_there_is_no_zero(room):
-    (path := room.root / "roster.csv").write_text("name,submitted\nbo,2027-03-12 10:00\ncy,\n")
-    rows = room.grade(roster=read_roster(path))
-    assert [rows[it]["status"] for it in ("bo", "cy")] == ["needs-review", "missing"]
+    room.enroll("name,submitted\nbo,2027-03-12 10:00\ncy,\n")
+    rows = room.grade()
+    assert [rows[name]["status"] for name in ("bo", "cy")] == ["needs-review", "missing"]
 
 
 def test_the_summary_names_whoever_was_refused_on_one_line(room):
     (room.root / "in" / "new\nline.pdf").write_text("%PDF-1.4")
     room.grade()
-    assert any(it.startswith("  new line: ") for it in _summary(room.outcome, room.out))
+    assert "\n  new line: " in room.printed
 
 
 def test_a_damaged_verdict_only_costs_running_it_again(room):
@@ -275,7 +215,8 @@ def test_a_damaged_verdict_only_costs_running_it_again(room):
     assert room.grade() == before and room.outcome.graded == 1
 
 
-def test_matching_answers_are_flagged_and_lose_nothing(room):
+def test_matching_answers_are_flagged_and_lose_nothing(room, monkeypatch):
+    monkeypatch.setattr(run, "Matches", Matches)
     folder = catalogue.exercise(SUM)
     own = folder.code("solution").replace("half //= 2", "half = int(half / 2.0 + 0.25) + 0 * t")
     for name, code in [
@@ -283,12 +224,13 @@ def test_matching_answers_are_flagged_and_lose_nothing(room):
         ("007", own),
         ("bo", own.replace("tile", "s")),
     ]:
-        room.hand_in(name)
+        room.submit(name)
         (room.root / "in" / name / "sum.py").write_text(code)
     rows = room.grade()
-    assert {it["score"] for it in rows.values()} == {"10"}
+    assert {row["score"] for row in rows.values()} == {"10"}
     assert rows["ada"]["flags"] == f"{SUM} matches a published solution"
-    assert rows["bo"]["flags"] == f"{SUM} matches the answer of 007"
+    assert rows["bo"]["flags"] == f"{SUM} matches a published solution"
+    assert "Published solution" in (room.out / "similarity.html").read_text()
 
 
 def test_a_folder_that_holds_something_else_is_left_alone(room):
@@ -296,7 +238,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(room):
     (room.out / "grades.csv").write_text("mine")
     with pytest.raises(UsageError, match="not written by gpulearn"):
         room.grade()
-    assert [it.read_text() for it in room.out.iterdir()] == ["mine"]
+    assert [path.read_text() for path in room.out.iterdir()] == ["mine"]
 
 
 def test_another_assignment_a_newer_format_a_second_run_and_a_stranger_are_refused(room):

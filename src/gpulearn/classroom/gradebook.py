@@ -1,95 +1,237 @@
-"""Fills in the grades of the instructor's own Canvas or Moodle export, and changes nothing else."""
+"""Decides which cells of a Canvas or Moodle export an upload changes, and which it must not.
+
+The platform may hold a grade that someone entered or corrected there. To tell such a grade from
+one of gpulearn's, the grading folder remembers each grade that it has offered for upload.
+"""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 
+from gpulearn.classroom import pages
+from gpulearn.classroom.lms import canvas, moodle
+from gpulearn.classroom.lms.export import Export
 from gpulearn.classroom.records import Row
-from gpulearn.classroom.roster import Roster, points_possible
-from gpulearn.classroom.sheets import Sheet, figure, heading, number
+from gpulearn.classroom.roster import Enrolment, Roster
+from gpulearn.classroom.sheets import Record, number
 from gpulearn.classroom.worksheet import worksheet_of
 from gpulearn.findings import UsageError
-from gpulearn.storage import write_atomically
 
-_ASSIGNMENT = re.compile(r"(.*) \((\d+)\)", re.DOTALL)
-
-
-def check_export(roster: Roster, title: str, column: str | None = None) -> None:
-    """Refuse, before any grading, an export that could not be filled in."""
-    if roster.platform != "plain":
-        _grade_column(roster, title, column)
-    elif column:
-        raise UsageError(
-            f"{roster.sheet.path} is neither a Canvas gradebook nor a Moodle grading worksheet, "
-            f"so it has no column {column!r} to fill in."
-        )
+MAX_MISSING_IN_ANY_CLASS = 3
 
 
-def fill_export(
-    roster: Roster, title: str, rows: Sequence[Row], out_dir: Path, column: str | None = None
-) -> Path | None:
-    """Write a filled-in copy. A cell stays as it was if the score is unsettled or excused."""
+@dataclass(frozen=True)
+class Offer:
+    """A grade that the platform held, or that an upload file gave it. `comment` is a digest."""
+
+    grade: str
+    comment: str = ""
+    time: str = ""
+    is_ours: bool = False
+
+
+# By platform id: what an export last showed, and then what has been offered since.
+History = dict[str, list[Offer]]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A cell that the upload changes from `old` to `new`, or would if it were not held back."""
+
+    student: str
+    column: str
+    old: str
+    new: str
+    note: str = ""
+
+
+@dataclass
+class Plan:
+    """What an upload does. `cells` has the new text, by a record's line and then by column."""
+
+    changes: list[Cell] = field(default_factory=list)
+    held: list[Cell] = field(default_factory=list)
+    cells: dict[int, dict[int, str]] = field(default_factory=dict)
+    history: History = field(default_factory=dict)
+    may_be_stale: bool = False  # the export does not show an earlier upload file's grades
+    withheld: set[str] = field(default_factory=set)  # students whose score the platform won't show
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A student's row in the export. `offers` starts at the one that the export shows, if any."""
+
+    enrolment: Enrolment
+    record: Record
+    row: Row
+    old: str
+    new: str
+    offers: list[Offer]
+    is_forced: bool
+    hold: str = ""
+
+    @property
+    def needs_grade(self) -> bool:
+        """Whether the platform has another grade, or may have, from an upload since the export."""
+        possible = {self.old, *(offer.grade for offer in self.offers)}
+        return bool(self.new) and possible != {self.new}
+
+
+def open_export(roster: Roster, title: str, column: str | None = None) -> Export | None:
+    """Return the export to fill in, or None for a plain roster. Refuse one that cannot be."""
     if roster.platform == "plain":
+        if column:
+            raise UsageError(
+                f"{roster.sheet.path} is neither a Canvas gradebook nor a Moodle grading "
+                f"worksheet, so it has no column {column!r} to fill in."
+            )
         return None
-    sheet, grades = roster.sheet, _grade_column(roster, title, column)
-    records, maxima = {it.line: it for it in sheet.rows}, points_possible(sheet)
-    worksheet = worksheet_of(sheet)
-    by_key, mark, values = {row.student.key: row for row in rows}, _decimal_mark(sheet), {}
+    if worksheet := worksheet_of(roster.sheet):
+        return moodle.open_export(roster.sheet, worksheet, column)
+    return canvas.open_export(roster.sheet, column or title)
+
+
+def plan_upload(
+    export: Export,
+    roster: Roster,
+    rows: Sequence[Row],
+    history: History,
+    overwrite: Collection[str] = (),
+) -> Plan:
+    """Return the upload's changes. `overwrite` has the students whose grades it may replace."""
+    by_key = {row.student.key: row for row in rows}
+    records = {record.line: record for record in export.sheet.rows}
+    missing = sum(by_key[student.key].status == "missing" for student in roster.students)
+    is_partial = missing > max(MAX_MISSING_IN_ANY_CLASS, len(roster.students) / 2)
+    entries = []
     for enrolment in roster.enrolments:
-        if (row := by_key.get(enrolment.student.key)) is None or row.score is None:
-            continue
-        for record in (records[line] for line in enrolment.lines):
-            old = record[grades].upper()
-            if old == "EX" or (old == "N/A" and row.status == "missing"):  # Canvas's "not assigned"
-                continue
-            stated = record[worksheet.maximum] if worksheet else maxima and maxima[grades]
-            maximum = number(stated or "")
-            scale = maximum / row.max_score if maximum and row.max_score else 1
-            values[record.line] = figure(row.score * scale).replace(".", mark)
-    path = out_dir / f"{sheet.path.stem}-filled{sheet.path.suffix}"
-    write_atomically(path, sheet.with_cells(grades, values))
-    return path
+        record, row = records[enrolment.lines[0]], by_key[enrolment.student.key]
+        earlier = history.get(enrolment.platform_id, [])
+        old = export.stored_grade(record)
+        new = "" if row.score is None else export.scaled(record, row.score, row.max_score)
+        offers = _since_export(earlier, old, _stored_comment(export, record))
+        entry = _Entry(enrolment, record, row, old, new, offers, row.student.key in overwrite)
+        entries.append(replace(entry, hold=_reason_to_hold(export, entry, earlier, is_partial)))
+    if export.grades_whole_groups:
+        entries = _with_whole_groups(entries)
+    plan = Plan(history=dict(history))
+    for entry in entries:
+        if entry.hold or not entry.new:
+            _hold(plan, export, entry)
+        else:
+            _send(plan, export, entry)
+    return plan
 
 
-def _decimal_mark(sheet: Sheet) -> str:
-    """That of the file's own numbers, or else the one that goes with its delimiter."""
-    cells = (cell for row in sheet.rows for cell in row.cells[2:])
-    marks = (found[1] for it in cells if (found := re.fullmatch(r"\d+([.,])\d\d?", it)))
-    return next(marks, "," if sheet.delimiter == ";" else ".")
+def _stored_comment(export: Export, record: Record) -> str:
+    if isinstance(export, moodle.MoodleExport):
+        return moodle.comment_digest(record[export.columns.comments])
+    return ""
 
 
-def _grade_column(roster: Roster, title: str, column: str | None) -> int:
-    sheet = roster.sheet
-    if not (worksheet := worksheet_of(sheet)):
-        return _canvas_column(sheet, column or title)
-    if worksheet.grade is None or worksheet.maximum is None:
-        raise UsageError(
-            f"{sheet.path} has no maximum grade, so the assignment may be graded on a scale. "
-            "Set its grade type to Point in Moodle, and download the worksheet again."
-        )
-    if column and heading(column) != sheet.headers[worksheet.grade]:
-        grade = sheet.header[worksheet.grade]
-        raise UsageError(f"The grades of {sheet.path} go in {grade!r}, and not in {column!r}.")
-    return worksheet.grade
+def _since_export(history: list[Offer], grade: str, comment: str) -> list[Offer]:
+    """Return the history from the offer that the export shows, or [] if it shows none of them."""
+    same_grade = [index for index, offer in enumerate(history) if offer.grade == grade]
+    same_comment = [index for index in same_grade if history[index].comment == comment]
+    return history[(same_comment or same_grade)[0] :] if same_grade else []
 
 
-def _canvas_column(sheet: Sheet, wanted: str) -> int:
-    parsed = {n: it for n, text in enumerate(sheet.headers) if (it := _ASSIGNMENT.fullmatch(text))}
-    maxima = points_possible(sheet)
-    # A total for a grading period may end in a year, but it has no maximum of its own.
-    parsed = {n: it for n, it in parsed.items() if not (maxima and maxima[n].startswith("("))}
-    fits = [n for n, it in parsed.items() if heading(wanted) in (it[0], it[1], it[2])]
-    if len(fits) == 1:
-        return fits[0]
-    if not parsed:
-        raise UsageError(
-            f"{sheet.path} has no assignment's column. Publish the assignment in Canvas, and "
-            "export the gradebook again."
-        )
-    choices = ", ".join(repr(sheet.header[n]) for n in fits or parsed)
-    raise UsageError(
-        f"{sheet.path} has {'several columns' if fits else 'no column'} for {wanted!r}. "
-        f"Choose with --column, from: {choices}."
-    )
+def _reason_to_hold(export: Export, entry: _Entry, history: list[Offer], is_partial: bool) -> str:
+    """Return why the student's grade stays out of the upload, or else ""."""
+    row, platform = entry.row, export.platform.title()
+    if not entry.new:
+        offered = [offer.grade for offer in entry.offers[1:]]
+        return f"no score yet, but an earlier upload file had {offered[-1]}" if offered else ""
+    if not entry.needs_grade:
+        return ""
+    if obstacle := export.obstacle(entry.record, float(entry.new)):
+        return obstacle
+    if row.status in ("missing", "refused"):
+        if {entry.old, *(offer.grade for offer in entry.offers)} - {"", "0"}:
+            return f"{row.status} here, and that never replaces a grade"
+        if row.status == "missing" and is_partial and not entry.is_forced:
+            return "most of the class is missing, so this may be only part of the submissions"
+    if entry.is_forced:
+        return ""
+    if history and not entry.offers:
+        if row.is_overridden and entry.new != history[-1].grade:
+            return ""
+        if row.is_marked_late and export.platform == "canvas":
+            return "changed in Canvas since gpulearn's upload file, perhaps by its late policy"
+        return f"changed in {platform} since gpulearn's upload file, or this is an older export"
+    is_ours = bool(entry.offers) and (entry.offers[0].is_ours or history[-1].grade == entry.new)
+    old = number(entry.old, ".")
+    if entry.old and not (is_ours or row.is_overridden) and (old is None or old > float(entry.new)):
+        return f"this would lower a grade in {platform} that did not come from this folder"
+    return ""
+
+
+def _with_whole_groups(entries: list[_Entry]) -> list[_Entry]:
+    """Hold back each group whose members should not all get one grade.
+
+    Canvas gives a member's imported grade to the whole group, except to those who are excused.
+    """
+    outcomes = defaultdict[str, set[str]](set)
+    for entry in entries:
+        if entry.row.group and entry.old.upper() != "EX":
+            outcomes[entry.row.group].add("" if entry.hold else entry.new)
+    reason = "Canvas would give this to the whole group, whose grades differ: enter it there"
+    return [
+        replace(entry, hold=reason)
+        if len(outcomes[entry.row.group]) > 1
+        and entry.needs_grade
+        and not (entry.hold or entry.is_forced)
+        else entry
+        for entry in entries
+    ]
+
+
+def _hold(plan: Plan, export: Export, entry: _Entry) -> None:
+    key = entry.row.student.key
+    plan.withheld.add(key)
+    if entry.hold:
+        column, old = export.sheet.header[export.grade], entry.record[export.grade]
+        plan.held.append(Cell(key, column, old, entry.new, entry.hold))
+
+
+def _send(plan: Plan, export: Export, entry: _Entry) -> None:
+    record, key, header = entry.record, entry.row.student.key, export.sheet.header
+    offers = entry.offers or [Offer(entry.old, _stored_comment(export, record))]
+    cells, notes = {}, defaultdict[int, list[str]](list)
+    if entry.needs_grade:
+        cells[export.grade] = entry.new
+        if entry.old and not offers[0].is_ours:
+            notes[export.grade].append("replaces a grade that did not come from this folder")
+        notes[export.grade].append(export.caution(entry.row))
+    else:
+        offers = [replace(offers[0], is_ours=True), *offers[1:]]
+    comment = _stored_comment(export, record)
+    if isinstance(export, moodle.MoodleExport) and (column := export.columns.comments) is not None:
+        new = moodle.comment_html(pages.feedback_summary(entry.row))
+        possible = {comment, *(offer.comment for offer in offers[1:])}
+        if not moodle.is_replaceable(record[column]):
+            note = "someone wrote or edited this comment"
+            plan.held.append(Cell(key, header[column], record[column], new, note))
+        elif possible != {moodle.comment_digest(new)} and not export.obstacle(record, 0):
+            cells[column], comment = new, moodle.comment_digest(new)
+    if cells:
+        plan.may_be_stale |= len(offers) > 1
+        if (offers[-1].grade, offers[-1].comment) != (entry.new, comment):
+            now = datetime.now(UTC).isoformat(timespec="seconds")
+            offers = [*offers, Offer(entry.new, comment, now, is_ours=True)]
+        is_correction = len(offers) > 2  # of an upload that this export may predate
+        if is_correction:
+            notes[next(iter(cells))].append(
+                f"corrects an earlier upload file, which had {offers[-2].grade}, and replaces any "
+                f"change made in {export.platform.title()} since this export"
+            )
+        for column, date in export.dates(record, offers[-1].time if is_correction else "").items():
+            cells[column], notes[column] = date, ["so that the row is not skipped as out of date"]
+        plan.cells |= dict.fromkeys(entry.enrolment.lines, cells)
+    for column, new in cells.items():
+        note = "; ".join(filter(None, notes[column]))
+        plan.changes.append(Cell(key, header[column], record[column], new, note))
+    plan.history[entry.enrolment.platform_id] = offers

@@ -1,177 +1,231 @@
-"""grades.csv. The instructor may edit it, and a regrade keeps each change.
-
-Every row carries a stamp, under which its cells are remembered as they were written. So an edit is
-known for what it is, even in a copy that stayed open through a later run.
-"""
+"""grades.csv: applies the instructor's edits to a run's results, and writes the file."""
 
 from __future__ import annotations
 
-import copy
-import hashlib
-import json
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from gpulearn.classroom import sheets
-from gpulearn.classroom.marking import COMMENT, SCORE, Overrides
-from gpulearn.classroom.records import Row
-from gpulearn.classroom.store import FORMAT, MOST_BYTES, STATE
-from gpulearn.findings import UsageError
-from gpulearn.storage import read_text, write_atomically, write_if_missing
+from gpulearn.classroom import edits, sheets
+from gpulearn.classroom.assignment import Assignment
+from gpulearn.classroom.edits import OWN_COLUMN, Cells, Edits, EditState
+from gpulearn.classroom.identity import digest, match_students
+from gpulearn.classroom.marking import COMMENT, DAYS_LATE, SCORE, Overrides
+from gpulearn.classroom.records import Row, Work
+from gpulearn.classroom.store import Result, Store
+from gpulearn.storage import write_atomically
 
-NAME, STAMP = "grades.csv", "stamp"
-Cells = dict[str, float | str | None]
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:12]
-
-
-def _editable(row: Row) -> Cells:
-    points = {it.exercise: it.points and round(it.points, 2) for it in row.marks}
-    return {SCORE: row.score, **points, COMMENT: row.comment or None}
+NAME = "grades.csv"
+_STATE_FILE = "edits.json"
+_RECENT_FILES = 20
+_NOT_HERE = "Not on the roster or among the submissions."
+MakeRow = Callable[[Result, Overrides], Row]
 
 
 class Grades:
-    def __init__(self, out: Path) -> None:
-        self.path, self._state = out / NAME, out / STATE / "edits.json"
+    """One run's use of grades.csv: `read`, then `rows`, then `write`."""
+
+    def __init__(self, store: Store, assignment: Assignment) -> None:
+        self.path = store.out / NAME
         self.kept_copy: Path | None = None  # of the file as the instructor saved it
-        self._overrides: dict[str, dict[str, float | str]] = {}
-        self._written: dict[str, tuple[str, Cells]] = {}  # by stamp, the latest last
-        self._files: list[str] = []  # the digest of each file that was written
-        self._listed: list[str] = []  # the students of the last one
-        self._read, self._doubts = b"", list[str]()
-        if self._state.exists():
-            try:
-                saved = json.loads(read_text(self._state, MOST_BYTES))
-                self._overrides, self._written = dict(saved["overrides"]), dict(saved["written"])
-                self._files, self._listed = list(saved["files"]), list(saved.get("listed", ()))
-            except (ValueError, KeyError, TypeError):
-                raise UsageError(
-                    f"{self._state} is damaged, and it held your changes to {NAME}. Keep that "
-                    "file, and grade into another folder."
-                ) from None
-        self._settled = self._overrides
+        self._store, self._assignment = store, assignment
+        self._saved = store.load(_STATE_FILE, EditState) or EditState({}, {}, [])
+        self._edits, self._content = Edits(self._saved), b""
 
-    def overrides(self, student: str) -> Overrides:
-        return self._overrides.get(student, {})
-
-    def _save(self) -> None:
-        state = {"overrides": self._overrides, "written": self._written, "files": self._files}
-        write_atomically(
-            self._state, json.dumps({"format": FORMAT, **state, "listed": self._listed})
-        )
-
-    def _content(self) -> bytes:
-        return self.path.read_bytes() if self.path.exists() else b""
+    @property
+    def warnings(self) -> list[str]:
+        """The edits that may not do what was meant."""
+        return self._edits.warnings
 
     def was_saved_again(self) -> bool:
-        return self._content() != self._read
+        """Return whether the file has changed since `read`."""
+        return self._current_content() != self._content
 
-    def adopt_edits(self) -> None:
-        """A cell that was changed becomes an override, and one that was cleared stops being one.
+    def _current_content(self) -> bytes:
+        return self.path.read_bytes() if self.path.exists() else b""
 
-        Only `write` settles them, so an edit that is undone before then leaves no trace.
-        """
-        self._overrides, self._doubts = copy.deepcopy(self._settled), []
-        self._read = self._content()
-        if not self._read or _digest(self._read) in self._files:
-            return
-        latest = dict(self._written.values())
-        for student, before, line in self._lines(latest):
-            for column, old in before.items():
-                if column.lower() in line:
-                    is_old_copy = old != latest[student].get(column)
-                    self._adopt(student, column, old, line[column.lower()].strip(), is_old_copy)
-        self.kept_copy = self._state.with_name("edited") / f"grades-{_digest(self._read)}.csv"
-        write_if_missing(self.kept_copy, self._read)
-
-    def _lines(self, latest: dict[str, Cells]) -> Iterator[tuple[str, Cells, dict[str, str]]]:
-        """Each row, with whose it is and its cells as they were written."""
-        seen = set()
-        for line in sheets.read_table(self.path, needs=["student", SCORE]):
-            name = line["student"]
-            student, before = self._written.get(line.get(STAMP, "")) or (name, latest.get(name))
-            if before is None:
-                self._doubts.append(
-                    f"The row for {name!r} in {NAME} was dropped: there is no such student. To add "
-                    "one, put them on the roster."
-                )
-                continue
-            if name != student and name in self._listed:
-                raise UsageError(
-                    f"{self.path}: the row of {name} has the {STAMP} of {student}. If only some "
-                    f"columns were sorted, undo that. Otherwise delete the {STAMP} column."
-                )
-            if student in seen:
-                raise UsageError(
-                    f"{self.path} has two rows with the name or {STAMP} of {student}. Delete one."
-                )
-            seen.add(student)
-            yield student, before, line
-
-    def _adopt(
-        self, student: str, column: str, old: float | str | None, text: str, is_old_copy: bool
-    ) -> None:
-        new = (text or None) if column == COMMENT else sheets.number(text)
-        if text and (new is None or (isinstance(new, float) and not 0 <= new < 1e6)):
-            raise UsageError(
-                f"{self.path}: {student} has {text!r} under {column}. Put a number there, from 0 "
-                "up, or clear the cell."
-            )
-        own = self._overrides.setdefault(student, {})
-        if new == old:
-            if is_old_copy and own.get(column, new) != new:  # put back, or never touched?
-                self._doubts.append(
-                    f"{NAME} was saved from a copy older than your change to {column} for "
-                    f"{student}. That change stands. To undo it, open the file afresh."
-                )
-        elif new is None:
-            own.pop(column, None)
+    def read(self) -> None:
+        """Read the edits. Only `write` stores them, so one that is undone first leaves no trace."""
+        self._content, self.kept_copy = self._current_content(), None
+        if not self._content or digest(self._content) in self._saved.files:
+            self._edits = Edits(self._saved)
         else:
-            own[column] = new
+            self._edits = edits.read_edits(self.path, self._saved, self._assignment)
+            self.kept_copy = self._store.keep_copy(self.path, self._content)
 
-    def warnings(self, rows: Sequence[Row]) -> list[str]:
-        """Edits that may not do what was meant. Ask before `write`."""
-        warnings, present = list(self._doubts), {row.student.key for row in rows}
-        for student in self._listed:
-            if student not in present and (own := self.overrides(student)):
-                warnings.append(
-                    f"{student} no longer has a row, so your changes for them ({', '.join(own)}) "
-                    "count for nobody. If they have a new name here, make the changes again."
-                )
-        for row in rows:
-            limits = {SCORE: row.max_score} | {it.exercise: it.max_points for it in row.marks}
-            for column, value in self.overrides(row.student.key).items():
-                if column in limits and float(value) > limits[column]:
-                    warnings.append(
-                        f"You gave {row.student.key} {value:g} under {column}, which is out of "
-                        f"{limits[column]:g}. It counts."
-                    )
-        return warnings
+    def unrecorded_results(self) -> list[Result]:
+        """Return a stand-in for each result that earned points, in a folder that stores none."""
+        results, exercises = [], [task.folder.id for task in self._assignment.tasks]
+        for key, cells in dict(self._saved.written.values()).items():
+            typed = self._saved.overrides.get(key, {})
+            earned = {name: cells.get(name) for name in exercises if name not in typed}
+            if key in self._saved.listed and any(earned.values()):
+                points = ", ".join(f"{name} {value or 0:g}" for name, value in earned.items())
+                doubt = f"The work is not among these submissions. An earlier run gave {points}."
+                work = Work(self._saved.identity(key).student, state="missing", doubts=(doubt,))
+                results.append(Result(work, is_unrecorded=True))
+        return results
 
-    def write(self, rows: Sequence[Row], exercises: Sequence[str]) -> None:
-        table: list[list[object]] = [
-            ["student", "name", SCORE, "max_score", "status", "reason", "days_late", *exercises]
+    def rows(self, results: Sequence[Result], make_row: MakeRow, *, has_roster: bool) -> list[Row]:
+        """Return a row for each result, and for anyone else for whom the instructor typed."""
+        results = [*results, *self._follow_students(results, has_roster)]
+        for result in results:
+            self._adopt_unverified(result, make_row)
+        shared, overrides = self._shared_by_groups(results), self._edits.state.overrides
+        rows = [
+            make_row(result, shared[result.work.group] | overrides.get(result.work.student.key, {}))
+            for result in results
         ]
-        table[0] += ["flags", COMMENT, STAMP]
         for row in rows:
-            key, cells = row.student.key, _editable(row)
-            stamp = "r" + _digest(json.dumps([key, cells]).encode())  # never read as a number
-            self._written.pop(stamp, None)
-            self._written[stamp] = key, cells
-            line: list[object] = [
-                key,
-                row.student.name,
-                row.score,
-                row.max_score,
-                row.status,
-                row.reason,
-            ]
-            line += [row.lateness.days, *(cells[it] for it in exercises), "; ".join(row.flags)]
-            table.append([*line, row.comment, stamp])
+            self._check_overrides(row)
+        return rows
+
+    def _follow_students(self, results: Sequence[Result], has_roster: bool) -> list[Result]:
+        """Move the state to this run's keys, and return results for those who have only edits."""
+        state = self._edits.state
+        stamped = dict(state.written.values())
+        keys = dict.fromkeys([*state.identities, *state.overrides, *stamped])
+        earlier = [state.identity(key) for key in keys]
+        current = {result.work.student.key: result.identity for result in results}
+        moved = match_students(earlier, list(current.values()), has_roster=has_roster)
+        identities, leftovers = dict(current), []
+        for old_key, identity in zip(keys, earlier, strict=True):
+            has_edits = bool(state.overrides.get(old_key))
+            if old_key in moved:
+                if has_edits and moved[old_key] != old_key:
+                    self.warnings.append(f"Your changes for {old_key} moved to {moved[old_key]}.")
+                continue
+            key = old_key
+            while key in identities or (key != old_key and key in keys):
+                key += " (earlier)"
+            moved[old_key], student = key, replace(identity.student, key=key)
+            identities[key] = replace(identity, student=student)
+            if old_key in state.listed and (has_edits or old_key in state.added):
+                # Unless the row was added, what this student's code earned is no longer known.
+                doubts = () if old_key in state.added else (_NOT_HERE,)
+                reason = "" if doubts else _NOT_HERE
+                leftovers.append(Result(Work(student, {}, "missing", reason, doubts)))
+                self.warnings.append(
+                    f"{key} is not on the roster or among the submissions, and keeps a row for "
+                    "what you typed. Delete the row when you no longer need it."
+                )
+            elif has_edits and old_key in self._saved.listed:
+                self.warnings.append(f"The row of {key} was not in {NAME}, so it is left out.")
+        state = replace(
+            state,
+            overrides={moved[key]: dict(cells) for key, cells in state.overrides.items()},
+            written={stamp: (moved[key], cells) for stamp, (key, cells) in state.written.items()},
+            identities=identities,
+            added=[moved[key] for key in state.added if moved[key] not in current],
+        )
+        unverified = {moved[key]: cells for key, cells in self._edits.unverified.items()}
+        self._edits = Edits(state, self.warnings, unverified)
+        return leftovers
+
+    def _adopt_unverified(self, result: Result, make_row: MakeRow) -> None:
+        """Keep each number that nothing vouches for, if it is not what gpulearn computes."""
+        key = result.work.student.key
+        if not (numbers := self._edits.unverified.get(key)):
+            return
+        overrides = self._edits.state.overrides.setdefault(key, {})
+        first = make_row(result, overrides)
+        computed = _numbers(first) | {DAYS_LATE: first.lateness.days}
+        kept = {
+            column: value
+            for column, value in numbers.items()
+            if column != SCORE and value != computed.get(column, value)
+        }
+        totals = first.score, make_row(result, overrides | kept).score
+        if SCORE in numbers and numbers[SCORE] not in totals:
+            kept[SCORE] = numbers[SCORE]
+        overrides |= kept
+        if kept:
+            self.warnings.append(
+                f"In {NAME}, {key} differs from gpulearn's result under {', '.join(kept)}. That is "
+                "kept as your change. If it is not yours, clear the cell."
+            )
+
+    def _shared_by_groups(self, results: Sequence[Result]) -> Mapping[str, dict[str, float | str]]:
+        """Return what was typed for one member and holds for a group, unless members disagree."""
+        columns = [DAYS_LATE, *(question.id for question in self._assignment.questions)]
+        typed = defaultdict[tuple[str, str], set[float | str]](set)
+        for work in (result.work for result in results if result.work.group):
+            overrides = self._edits.state.overrides.get(work.student.key, {})
+            for column in overrides.keys() & columns:
+                typed[work.group, column].add(overrides[column])
+        shared = defaultdict[str, dict[str, float | str]](dict)
+        for (group, column), values in typed.items():
+            if len(values) == 1:
+                shared[group][column] = values.pop()
+        return shared
+
+    def _check_overrides(self, row: Row) -> None:
+        limits = {SCORE: row.max_score} | {mark.exercise: mark.max_points for mark in row.marks}
+        limits |= {mark.question.id: mark.question.points for mark in row.written}
+        key = row.student.key
+        for column, value in self._edits.state.overrides.get(key, {}).items():
+            if isinstance(value, str) or column == DAYS_LATE:
+                continue
+            if column not in limits:
+                self.warnings.append(
+                    f"You gave {key} {value:g} under {column}, which is not in the assignment. It "
+                    "counts again if you put that back."
+                )
+            elif value > limits[column]:
+                self.warnings.append(
+                    f"You gave {key} {value:g} under {column}, which is out of "
+                    f"{limits[column]:g}. It counts."
+                )
+
+    def write(self, rows: Sequence[Row]) -> None:
+        """Write the file, and store the edits that were read from it."""
+        state, columns = self._edits.state, edits.all_columns(self._assignment)
+        header = [*columns[:-1], *state.own_columns, edits.STAMP]
+        table: list[Sequence[object]] = [[name.removeprefix(OWN_COLUMN) for name in header]]
+        for row in rows:
+            key = row.student.key
+            overrides, numbers = state.overrides.get(key, {}), _numbers(row)
+            cells = numbers | _descriptions(row)
+            cells |= {name: overrides.get(name) for name in state.own_columns}
+            computed = [name for name in numbers if name not in overrides]
+            stamp = edits.stamp_for(state.identity(key), cells, computed)
+            state.written.pop(stamp, None)
+            state.written[stamp] = key, cells
+            table.append([*(_for_sheet(name, cells[name]) for name in header[:-1]), stamp])
         content = sheets.table_text(table).encode()
-        self._files = [*self._files[-20:], _digest(content)]
-        self._settled, self._listed = self._overrides, [row.student.key for row in rows]
-        self._save()  # first, so that a kill between the two leaves nothing that looks edited
+        state.files = [*state.files[-_RECENT_FILES:], digest(content)]
+        state.listed, state.columns = [row.student.key for row in rows], columns
+        # First, so that a kill between the two leaves nothing that looks edited.
+        self._store.save(_STATE_FILE, state)
         write_atomically(self.path, content)
+
+
+def _numbers(row: Row) -> Cells:
+    """Return the numbers that the instructor may edit."""
+    points = {mark.exercise: mark.points for mark in row.marks}
+    points |= {mark.question.id: mark.points for mark in row.written}
+    # An unknown count is blank, so that typing 0 is an edit.
+    is_counted = row.lateness.days or row.lateness.factor == 1
+    days = row.lateness.days if is_counted else None
+    rounded = {name: value and round(value, 2) for name, value in points.items()}
+    return {SCORE: row.score, DAYS_LATE: days, **rounded}
+
+
+def _descriptions(row: Row) -> Cells:
+    return {
+        edits.STUDENT: row.student.key,
+        edits.NAME: row.student.name,
+        "max_score": float(row.max_score),
+        edits.STATUS: row.status,
+        "reason": row.reason,
+        "flags": "; ".join(row.flags),
+        COMMENT: row.comment or None,
+    }
+
+
+def _for_sheet(column: str, value: float | str | None) -> float | str | None:
+    """Keep a negative number in the instructor's column from being escaped as a formula."""
+    if column.startswith(OWN_COLUMN) and isinstance(value, str) and value.startswith("-"):
+        return sheets.number(value) or value
+    return value

@@ -1,4 +1,4 @@
-"""From a student's verdicts to their row. What is in doubt is left blank, and says why."""
+"""Builds a student's row from their verdicts. What is in doubt is left blank, with the reason."""
 
 from __future__ import annotations
 
@@ -7,75 +7,27 @@ from dataclasses import replace
 
 from gpulearn.classroom import scoring
 from gpulearn.classroom.assignment import Assignment, Task
-from gpulearn.classroom.records import Found, Lateness, Mark, Row, RowStatus, Work
+from gpulearn.classroom.lateness import lateness
+from gpulearn.classroom.records import (
+    Document,
+    Found,
+    Lateness,
+    Mark,
+    Question,
+    Row,
+    RowStatus,
+    Work,
+    WrittenMark,
+)
 from gpulearn.grading.verdict import Verdict
 
-SCORE, COMMENT = "score", "comment"
-Overrides = Mapping[str, float | str]  # one student's, by an exercise's id, SCORE or COMMENT
+SCORE, COMMENT, DAYS_LATE = "score", "comment", "days_late"
+Overrides = Mapping[str, float | str]  # what the instructor typed for one student, by column
 
 
 def candidates(found: Found) -> list[Found]:
-    """The versions of an answer that are to be graded."""
-    return [it for it in (found, *found.rivals) if it.code]
-
-
-def _summary(verdict: Verdict) -> str:
-    errors = dict.fromkeys(it.kind for it in verdict.findings if it.severity == "error")
-    if verdict.status == "grader-error":
-        causes = (it.strip() for it in (verdict.note, *(it.message for it in verdict.findings)))
-        cause = next(filter(None, causes), "no reason was given")
-        return f"could not be graded: {cause.splitlines()[-1][:200]}"
-    return ", ".join(errors) if verdict.status == "failed" else verdict.status.replace("-", " ")
-
-
-def _mark(task: Task, found: Found, verdicts: Sequence[Verdict]) -> Mark:
-    def mark(
-        points: float | None, reason: str, verdict: Verdict | None = None, source: str = ""
-    ) -> Mark:
-        folder = task.folder
-        about = folder.id, folder.title, points, task.points
-        return Mark(*about, verdict, source, reason, lesson=folder.lesson)
-
-    graded = list(zip(candidates(found), verdicts, strict=True))
-    if not graded:
-        return mark(0, found.reason or "no answer was found")
-    for version, verdict in graded:
-        if verdict.status == "grader-error":
-            return mark(None, _summary(verdict), verdict, version.source)
-        if version.doubt and not verdict.passed:
-            return mark(None, version.doubt, verdict, version.source)
-    points = [scoring.points_for(task, verdict) for verdict in verdicts]
-    version, verdict = graded[points.index(max(points))]
-    if len(set(points)) == 1:  # so it does not matter which version was meant
-        return mark(points[0], _summary(verdict), verdict, version.source)
-    each = (f"{it.source} earns {earned:g}" for (it, _), earned in zip(graded, points, strict=True))
-    return mark(None, f"there are several versions: {', '.join(each)}", verdict, version.source)
-
-
-def _overridden(mark: Mark, overrides: Overrides) -> Mark:
-    if mark.exercise not in overrides:
-        return mark
-    return replace(mark, points=float(overrides[mark.exercise]), is_overridden=True)
-
-
-def _state(work: Work, marks: Sequence[Mark], lateness: Lateness) -> tuple[RowStatus, list[str]]:
-    """The status, and its reasons."""
-    unsettled = [it for it in marks if it.points is None]
-    reasons = [f"{it.exercise}: {it.reason}" for it in unsettled] + list(work.doubts)
-    if any(it.verdict and it.verdict.status == "grader-error" for it in unsettled):
-        return "grader-error", reasons
-    if lateness.factor is None and any(it.points != 0 for it in marks):
-        reasons.append(lateness.reason)
-    if reasons:
-        return "needs-review", [work.reason, *reasons]
-    if work.state != "present" and not any(it.is_overridden for it in marks):
-        return work.state, [work.reason or "nothing was handed in"]
-    short = [
-        f"{it.exercise}: {'set by the instructor' if it.is_overridden else it.reason}"
-        for it in marks
-        if it.is_overridden or not (it.verdict and it.verdict.passed)
-    ]
-    return "graded", [*(short or ["every exercise passed"]), lateness.reason]
+    """Return the versions of an answer that are to be graded."""
+    return [version for version in (found, *found.rivals) if version.code]
 
 
 def row_for(
@@ -83,22 +35,37 @@ def row_for(
     work: Work,
     verdicts: Mapping[str, Sequence[Verdict]],
     overrides: Overrides | None = None,
+    written_answers: Mapping[str, tuple[Document, ...]] | None = None,
 ) -> Row:
-    """`verdicts` has, for each exercise's id, one for each of its `candidates`."""
+    """Return a student's row.
+
+    `verdicts` has, for each exercise's id, one verdict for each of its `candidates`.
+    """
     overrides, absent = overrides or {}, Found(reason=work.reason)
-    marks = tuple(
-        _overridden(
-            _mark(task, work.answers.get(task.folder.id, absent), verdicts.get(task.folder.id, ())),
-            overrides,
-        )
-        for task in assignment.tasks
+    marks = []
+    for task in assignment.tasks:
+        name = task.folder.id
+        mark = _mark(task, work.answers.get(name, absent), verdicts.get(name, ()))
+        if name in overrides:
+            mark = replace(mark, points=float(overrides[name]), is_overridden=True)
+        marks.append(mark)
+    written = [
+        _written_mark(question, work, overrides, written_answers or {})
+        for question in assignment.questions
+    ]
+    if DAYS_LATE in overrides:
+        work = replace(work, days_late=int(overrides[DAYS_LATE]))
+    has_points = (
+        work.state == "present"
+        or any(mark.is_overridden for mark in marks)
+        or any(question.id in overrides for question in assignment.questions)
     )
-    has_points = work.state == "present" or any(it.is_overridden for it in marks)
-    lateness = scoring.lateness(assignment, work) if has_points else Lateness()
-    status, reasons = _state(work, marks, lateness)
+    late = lateness(assignment, work) if has_points or DAYS_LATE in overrides else Lateness()
+    status, reasons = _status(work, marks, written, late, has_points)
     score = None
     if status not in ("needs-review", "grader-error"):
-        score = round(sum(it.points or 0 for it in marks) * (lateness.factor or 0), 2)
+        points = [mark.points for mark in marks] + [mark.points for mark in written]
+        score = round(sum(filter(None, points)) * (late.factor or 0), 2)
     if SCORE in overrides:
         status, score = "graded", float(overrides[SCORE])
         reasons.insert(0, "the score was set by the instructor")
@@ -108,9 +75,85 @@ def row_for(
         "; ".join(filter(None, reasons)),
         score,
         assignment.max_score,
-        marks,
-        lateness,
+        tuple(marks),
+        late,
         remarks=work.remarks,
         comment=str(overrides.get(COMMENT, "")),
         is_overridden=SCORE in overrides,
+        written=tuple(written),
+        group=work.group,
+        upload_names=work.upload_names,
+        is_marked_late=work.is_marked_late,
     )
+
+
+def _summary(verdict: Verdict) -> str:
+    if verdict.status == "grader-error":
+        causes = [verdict.note, *(finding.message for finding in verdict.findings)]
+        cause = next(filter(None, map(str.strip, causes)), "no reason was given")
+        return f"could not be graded: {cause.splitlines()[-1][:200]}"
+    if verdict.status != "failed":
+        return verdict.status.replace("-", " ")
+    errors = (finding.kind for finding in verdict.findings if finding.severity == "error")
+    return ", ".join(dict.fromkeys(errors))
+
+
+def _mark(task: Task, found: Found, verdicts: Sequence[Verdict]) -> Mark:
+    folder = task.folder
+    blank = Mark(folder.id, folder.title, None, task.points, lesson=folder.lesson)
+    marks = []
+    for version, verdict in zip(candidates(found), verdicts, strict=True):
+        mark = replace(blank, verdict=verdict, source=version.source, reason=_summary(verdict))
+        if verdict.status == "grader-error":
+            return mark
+        if version.doubt and not verdict.passed:
+            return replace(mark, reason=version.doubt)
+        marks.append(replace(mark, points=scoring.points_for(task, verdict)))
+    if not marks:
+        return replace(blank, points=0, reason=found.reason or "no answer was found")
+    best = max(marks, key=lambda mark: mark.points or 0)
+    if all(mark.points == best.points for mark in marks):  # whichever version was meant
+        return best
+    earnings = ", ".join(f"{mark.source} earns {mark.points:g}" for mark in marks)
+    return replace(best, points=None, reason=f"there are several versions: {earnings}")
+
+
+def _written_mark(
+    question: Question,
+    work: Work,
+    overrides: Overrides,
+    answers: Mapping[str, tuple[Document, ...]],
+) -> WrittenMark:
+    """Return a question's mark. An answer that was not found may be in a PDF, so it is no zero."""
+    points = 0 if work.state == "missing" and not work.doubts else None
+    typed = float(overrides[question.id]) if question.id in overrides else points
+    return WrittenMark(question, answers.get(question.id, ()), typed)
+
+
+def _status(
+    work: Work,
+    marks: Sequence[Mark],
+    written: Sequence[WrittenMark],
+    late: Lateness,
+    has_points: bool,
+) -> tuple[RowStatus, list[str]]:
+    """Return the status, and its reasons."""
+    unsettled = [mark for mark in marks if mark.points is None]
+    reasons = [f"{mark.exercise}: {mark.reason}" for mark in unsettled] + list(work.doubts)
+    if unmarked := [mark.question.id for mark in written if mark.points is None]:
+        reasons.append(f"not marked yet: {', '.join(unmarked)}")
+    if any(mark.verdict and mark.verdict.status == "grader-error" for mark in unsettled):
+        return "grader-error", reasons
+    points = [mark.points for mark in marks] + [mark.points for mark in written]
+    if late.factor is None and any(value != 0 for value in points):
+        reasons.append(late.reason)
+    if reasons:
+        return "needs-review", [work.reason, *reasons]
+    if work.state != "present" and not has_points:
+        return work.state, [work.reason or "nothing was handed in"]
+    shortfalls = [
+        f"{mark.exercise}: {'set by the instructor' if mark.is_overridden else mark.reason}"
+        for mark in marks
+        if mark.is_overridden or not (mark.verdict and mark.verdict.passed)
+    ]
+    return "graded", [*(shortfalls or ["every exercise passed"]), late.reason]

@@ -1,4 +1,4 @@
-"""The class's mistakes on one exercise, grouped by cause, and what the course says of each kind."""
+"""Groups a class's mistakes on an exercise by cause, and finds what the course says of each."""
 
 from __future__ import annotations
 
@@ -10,71 +10,76 @@ from dataclasses import dataclass, field
 
 from gpulearn.classroom.records import Mark, Student
 from gpulearn.course import catalogue, guides
-from gpulearn.findings import SPEED_KINDS, UNSAFE_KINDS, Finding, UsageError
+from gpulearn.findings import SPEED_KINDS, UNSAFE_KINDS, Finding, Kind, UsageError
 
-MOST_CAUSES = 20  # of one kind
-ALIKE = 0.8
+MAX_CAUSES = 20  # of one kind
+MIN_SIMILARITY = 0.8
 # For these, the hint is general, and it is the message that tells one cause from another.
-_TOLD_BY_MESSAGE = ("broken-rule", "compile-error", "unsupported")
+_TOLD_BY_MESSAGE = (Kind.BROKEN_RULE, Kind.COMPILE_ERROR, Kind.UNSUPPORTED)
 
 
 @dataclass
 class Mistake:
+    """One cause of a finding, and the students whose answers have it."""
+
     example: Finding
     words: tuple[str, ...]
     students: list[Student] = field(default_factory=list)
 
 
 def _cause(finding: Finding) -> tuple[str, ...]:
-    """Its words, without the numbers and names that differ from one student to the next."""
-    if finding.kind == "exception":
+    """Return a finding's words, without the numbers and names that differ between students."""
+    if finding.kind == Kind.EXCEPTION:
         return tuple(re.findall(r"^\w+(?=:|$)", finding.message) or ["the process ended"])
     text = finding.hint
-    if finding.kind in _TOLD_BY_MESSAGE or (not text and finding.kind != "wrong-result"):
+    if finding.kind in _TOLD_BY_MESSAGE or (not text and finding.kind != Kind.WRONG_RESULT):
         text = finding.message
-    if finding.kind == "over-budget":  # one word may be all that tells two budgets apart
+    if finding.kind == Kind.OVER_BUDGET:  # one word may be all that tells two budgets apart
         return (re.sub(r"[\d,.]+", "", finding.message.partition(", where")[0]),)
     return tuple(re.findall(r"\b[a-z]+\b", re.sub(r"`[^`]*`|'\w+'", "", text[:400].lower())))
 
 
 def commonest(marks: Sequence[tuple[Student, Mark]]) -> list[Mistake]:
-    """Errors before advice. A student counts once for each cause, on however many lines."""
+    """Return the mistakes, errors and common ones first. A student counts once for each cause."""
     by_kind: dict[tuple[str, str], list[Mistake]] = {}
     for student, mark in marks:
         is_attempt = mark.verdict and mark.verdict.status in ("passed", "failed")
         for finding in mark.verdict.findings if mark.verdict and is_attempt else ():
             known, words = by_kind.setdefault((finding.kind, finding.severity), []), _cause(finding)
-            scores = [difflib.SequenceMatcher(None, it.words, words).ratio() for it in known]
-            if max(scores, default=0) < ALIKE and len(known) < MOST_CAUSES:
+            scores = [difflib.SequenceMatcher(None, other.words, words).ratio() for other in known]
+            if max(scores, default=0) < MIN_SIMILARITY and len(known) < MAX_CAUSES:
                 known.append(Mistake(finding, words))
                 scores.append(1)
             if (mistake := known[scores.index(max(scores))]).students[-1:] != [student]:
                 mistake.students.append(student)
-    every = (it for known in by_kind.values() for it in known)
-    return sorted(every, key=lambda it: (it.example.severity != "error", -len(it.students)))
+    return sorted(
+        (mistake for known in by_kind.values() for mistake in known),
+        key=lambda mistake: (mistake.example.severity != "error", -len(mistake.students)),
+    )
 
 
 @functools.cache
 def summary(kind: str) -> str:
+    """Return the guide's one line on a kind of finding."""
     return guides.summaries().get(kind, kind).removeprefix("Advice: ")
 
 
 @functools.cache
 def background(kind: str) -> list[str]:
-    """The guide's opening on a kind. Its worked example is left out: it may solve an exercise."""
+    """Return the guide's opening on a kind, without its example, which may solve an exercise."""
     try:
         paragraphs = guides.explanation(kind).split("\n\n")[1:]
     except UsageError:
         return []
-    kept = paragraphs[:1] + [it for it in paragraphs[1:3] if it.startswith("**On a GPU")]
-    return [" ".join(it.replace("**", "").split()) for it in kept if not it.endswith(":")]
+    kept = paragraphs[:1] + [text for text in paragraphs[1:3] if text.startswith("**On a GPU")]
+    return [" ".join(text.replace("**", "").split()) for text in kept if not text.endswith(":")]
 
 
 @functools.cache
 def lesson_for(own: int | None, kind: str) -> str:
-    """The latest that teaches this kind and is not still to come, or else the exercise's `own`."""
+    """Return the latest lesson that teaches a kind, up to the exercise's `own`, or else that."""
     text = guides.explanation(kind) if kind in UNSAFE_KINDS | SPEED_KINDS else ""
-    cited = (int(it) for it in re.findall(r"[Ll]essons? (\d+)", text))
-    number = max((it for it in cited if own is None or it <= own), default=own)
+    cited = map(int, re.findall(r"[Ll]essons? (\d+)", text))
+    number = max((lesson for lesson in cited if own is None or lesson <= own), default=own)
     lesson = catalogue.lessons().get(-1 if number is None else number)
     return f"lesson {lesson.number}, {lesson.title}" if lesson else ""

@@ -1,8 +1,10 @@
-"""Writes what is built for an instructor, and never over a file that differs from it."""
+"""Builds zips, and writes files for an instructor without replacing any that differ."""
 
 from __future__ import annotations
 
+import io
 import os
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,9 +12,22 @@ from gpulearn.findings import UsageError
 from gpulearn.storage import write_if_missing
 
 
+def zipped(files: Mapping[str, bytes]) -> bytes:
+    """Return a zip of the files, which is the same every time. Scripts are made executable."""
+    with zipfile.ZipFile(output := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            entry = zipfile.ZipInfo(name.encode(errors="replace").decode())
+            entry.external_attr = (0o100755 if content.startswith(b"#!") else 0o100644) << 16
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+    return output.getvalue()
+
+
 def write_new(files: Mapping[Path, str | bytes]) -> None:
-    """If one is in the way, none is written. Shell scripts are made executable."""
-    contents = {path: it.encode() if isinstance(it, str) else it for path, it in files.items()}
+    """Write all the files, or none if one is in the way. Shell scripts are made executable."""
+    contents = {
+        path: content.encode() if isinstance(content, str) else content
+        for path, content in files.items()
+    }
     try:
         for path, content in contents.items():
             if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == content):

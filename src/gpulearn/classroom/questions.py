@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from gpulearn.classroom.records import Document, Question
 from gpulearn.classroom.settings import Table
 from gpulearn.findings import UsageError
+from gpulearn.text import plural
 
 ANSWERS_FILE = "answers.md"
 MAX_QUESTIONS = 50
@@ -21,7 +22,7 @@ PLACEHOLDER = "*Replace this line with your answer, and keep the line above it.*
 # A question's id is its column in grades.csv, so it cannot be one of these.
 _RESERVED_IDS = (
     *("student", "name", "score", "max_score", "status", "reason", "days_late"),
-    *("flags", "comment", "manual", "stamp"),
+    *("flags", "comment", "stamp"),
 )
 _ID = r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}"
 _HEADING = re.compile(rf"#[# ]*Question ({_ID})(?: \([^()]*\))?[:.]?(.*)", re.IGNORECASE)
@@ -50,7 +51,9 @@ def notebook_cells(questions: Sequence[Question]) -> list[str]:
     """Return the Markdown cells that end a handout: each question, and a cell for its answer."""
     cells = []
     for question in questions:
-        worth = "1 point" if question.points == 1 else f"{question.points:g} points"
+        worth = plural(
+            int(question.points) if question.points % 1 == 0 else question.points, "point"
+        )
         cells.append(f"## Question {question.id} ({worth})\n\n{question.prompt}")
         cells.append(f"**Your answer to {question.id}:**\n\n{PLACEHOLDER}")
     return cells

@@ -4,34 +4,47 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-import fcntl
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpulearn.classroom import gradebook, jobs, pages, scoring
+from gpulearn.classroom import gradebook, jobs, pages
 from gpulearn.classroom.assignment import Assignment
+from gpulearn.classroom.carryover import carry_over
 from gpulearn.classroom.flags import Matches
 from gpulearn.classroom.grades import Grades
 from gpulearn.classroom.intake import Submission, take_in
 from gpulearn.classroom.jobs import Job
-from gpulearn.classroom.marking import candidates, row_for
+from gpulearn.classroom.lateness import check_names
+from gpulearn.classroom.lms.upload import UploadFiles, write_upload
+from gpulearn.classroom.marking import Overrides, candidates, row_for
 from gpulearn.classroom.pool import LocalWorkers, Workers, default_count, graded, may_be_passing
+from gpulearn.classroom.questions import find_answers
 from gpulearn.classroom.records import Found, Row, Student, Work
 from gpulearn.classroom.roster import Roster
-from gpulearn.classroom.store import Store
+from gpulearn.classroom.store import Result, Store
+from gpulearn.classroom.variants import personalize, require_handouts
 from gpulearn.findings import UsageError
 from gpulearn.grading.verdict import Verdict
+from gpulearn.text import format_list
 from gpulearn.workers import sandbox
 from gpulearn.workers.code import Chunk
 
 Progress = Callable[[int, int], None]  # gets the students done, and how many there are
-_GRADED = (Chunk("", ""),)  # stands for code that is no longer needed
+EVERYONE = "all"
+_RESULTS_FILE = "results.json"
+_DISCARDED = (Chunk("", ""),)  # stands for code that is no longer needed
+_NO_VERDICT = "No verdict is stored, and the work is not among these submissions."
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`regrade` names students whose stored verdicts are not to be used."""
+    """The options of a run.
+
+    `regrade` names students whose stored results are not to be used, and `overwrite` those whose
+    grades on the platform may be replaced.
+    """
 
     roster: Roster | None = None
     column: str | None = None
@@ -39,100 +52,132 @@ class Settings:
     scheduler: str | None = None
     sandboxed: bool = True
     regrade: Collection[str] = ()
+    overwrite: Collection[str] = ()
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`graded` answers were run this time, and `reused` had a verdict already."""
+    """What a run did. `graded` answers were run this time, and `reused` had a verdict already."""
 
     rows: list[Row]
     graded: int
     reused: int
-    export: Path | None = None
-    kept_copy: Path | None = None
-    warnings: list[str] = field(default_factory=list)
+    upload: UploadFiles
+    kept_copy: Path | None
+    warnings: list[str]
 
 
-class _Class:
-    """Reads each submission just before its jobs are wanted, and then lets go of its code."""
+class _Grader:
+    """Reads each submission just before its jobs are needed, and then discards its code."""
 
     def __init__(
         self, assignment: Assignment, store: Store, settings: Settings, progress: Progress
     ) -> None:
         self._assignment, self._store, self._settings = assignment, store, settings
         self._progress, self._total = progress, 0
-        self._files = {it.folder.id: jobs.files_of(it.folder) for it in assignment.tasks}
-        self._works: list[tuple[Work, dict[str, list[str]]]] = []  # with the keys of their jobs
+        self._files = {task.folder.id: jobs.files_of(task.folder) for task in assignment.tasks}
+        self._results: list[Result] = []
         self._verdicts: dict[str, Verdict] = {}
         self._started: set[str] = set()
-        self._waiting: list[set[str]] = []  # for each student who is not done, the jobs to come
-        self._matches, self.graded, self.reused = Matches(assignment), 0, 0
+        self._waiting: list[set[str]] = []  # for each student who is not done, their jobs
+        self.matches, self.graded, self.reused = Matches(assignment), 0, 0
 
-    def jobs(self, submissions: Sequence[Submission], again: Collection[str]) -> Iterator[Job]:
-        self._total = len(submissions)
+    def jobs(self, submissions: Sequence[Submission], regrade: Collection[str]) -> Iterator[Job]:
+        """Yield each job that has no verdict yet."""
+        self._total, members = len(submissions), defaultdict(list)
         for submission in submissions:
-            work, fresh = submission.read(), list[Job]()
-            self._matches.add(work)
-            keys: dict[str, list[str]] = {}
-            for job in self._jobs_of(work):
+            members[submission.group].append(submission.student)
+        for submission in submissions:
+            authors = members[submission.group] if submission.group else [submission.student]
+            own = personalize(self._assignment, submission.read(), authors)
+            self.matches.add(own.work)
+            keys, new_jobs = dict[str, list[str]](), []
+            for job in self._jobs_of(own.assignment, own.work):
                 keys.setdefault(job.exercise, []).append(job.key)
-                stored = None if work.student.key in again else self._store.get(job.key)
-                if stored or job.key in self._started:  # two students may hand in the same
-                    self._verdicts |= {job.key: stored} if stored else {}
+                stored = None if submission.student.key in regrade else self._store.get(job.key)
+                if stored:
+                    self._verdicts[job.key] = stored
+                if stored or job.key in self._started:  # two students may submit the same code
                     self.reused += 1
                 else:
                     self._started.add(job.key)
-                    fresh.append(job)
-            self._works.append((_without_code(work), keys))
-            self._waiting.append({it for each in keys.values() for it in each})
-            self._report()
-            yield from fresh
+                    new_jobs.append(job)
+            written = find_answers(self._assignment.questions, own.work.documents)
+            self._results.append(Result(_without_code(own.work), keys, written, own.flags))
+            self._waiting.append(self._results[-1].job_keys)
+            self._report_progress()
+            yield from new_jobs
 
-    def _jobs_of(self, work: Work) -> Iterator[Job]:
-        secret, sandboxed = self._assignment.secret, self._settings.sandboxed
-        for task in self._assignment.tasks:
+    def _jobs_of(self, assignment: Assignment, work: Work) -> Iterator[Job]:
+        secret, sandboxed = assignment.secret, self._settings.sandboxed
+        for task in assignment.tasks:
             files = self._files[task.folder.id]
             for found in candidates(work.answers.get(task.folder.id, Found())):
                 yield jobs.job_for(task.folder, files, found.code, secret, sandboxed=sandboxed)
 
-    def note(self, job: Job, verdict: Verdict) -> None:
+    def record(self, job: Job, verdict: Verdict) -> None:
+        """Take a job's verdict."""
         if not may_be_passing(verdict):  # a fault of ours is tried again by the next run
             self._store.put(job.key, verdict)
         self._verdicts[job.key] = verdict
         self.graded += 1
-        self._report()
+        self._report_progress()
 
-    def _report(self) -> None:
-        self._waiting = [it for it in self._waiting if not all(map(self._verdicts.get, it))]
-        self._progress(len(self._works) - len(self._waiting), self._total)
+    def _report_progress(self) -> None:
+        self._waiting = [keys for keys in self._waiting if not keys <= self._verdicts.keys()]
+        self._progress(len(self._results) - len(self._waiting), self._total)
 
-    def rows(self, grades: Grades) -> Iterator[Row]:
-        for work, keys in self._works:
-            verdicts = {name: [self._verdicts[key] for key in each] for name, each in keys.items()}
-            row = row_for(self._assignment, work, verdicts, grades.overrides(work.student.key))
-            yield replace(row, flags=self._matches.flags(work.student.key))
+    def results(self) -> list[Result]:
+        """Return each submission's result, once all have been read."""
+        return [
+            replace(result, flags=(*result.flags, *self.matches.flags(result.work.student.key)))
+            for result in self._results
+        ]
+
+    def row(self, result: Result, overrides: Overrides) -> Row:
+        """Return the row for a result of this run, or of an earlier one."""
+        verdicts = {
+            exercise: [self._verdict(exercise, key) for key in keys]
+            for exercise, keys in result.jobs.items()
+        }
+        row = row_for(self._assignment, result.work, verdicts, overrides, result.written)
+        return replace(row, flags=result.flags)
+
+    def _verdict(self, exercise: str, key: str) -> Verdict:
+        verdict = self._verdicts.get(key) or self._store.get(key)
+        return verdict or Verdict(exercise, "grader-error", note=_NO_VERDICT)
 
 
 def _without_code(work: Work) -> Work:
-    def bare(found: Found) -> Found:
-        rivals = tuple(map(bare, found.rivals))
-        return replace(found, code=found.code and _GRADED, rivals=rivals)
+    def discard(found: Found) -> Found:
+        rivals = tuple(map(discard, found.rivals))
+        return replace(found, code=found.code and _DISCARDED, rivals=rivals)
 
-    return replace(work, answers={name: bare(it) for name, it in work.answers.items()})
+    answers = {exercise: discard(found) for exercise, found in work.answers.items()}
+    return replace(work, answers=answers, documents=())
 
 
-def _named(names: Collection[str], students: Sequence[Student]) -> set[str]:
-    """The keys of the students that these names mean."""
-    known: dict[str, set[str]] = {}
+def _keys_of(names: Collection[str], students: Sequence[Student], action: str) -> set[str]:
+    """Return the keys of the students with these names, ids or addresses."""
+    known = defaultdict[str, set[str]](set)
     for student in students:
         for name in (student.key, student.name, *student.aliases):
-            known.setdefault(name.casefold(), set()).add(student.key)
+            known[name.casefold()].add(student.key)
     for name in names:
         if name.casefold() not in known:
             near = difflib.get_close_matches(name.casefold(), known, 1)
             advice = f" Did you mean {min(known[near[0]])}?" if near else ""
-            raise UsageError(f"There is no student {name!r} to regrade.{advice}")
+            raise UsageError(f"There is no student {name!r} to {action}.{advice}")
     return {key for name in names for key in known[name.casefold()]}
+
+
+def _keys_to_overwrite(names: Collection[str], students: Sequence[Student]) -> set[str]:
+    if EVERYONE in names:
+        return {student.key for student in students}
+    for name in names:
+        if len(keys := _keys_of([name], students, "overwrite")) > 1:
+            raise UsageError(f"{name!r} matches {format_list(sorted(keys))}. Give an id instead.")
+    return _keys_of(names, students, "overwrite")
 
 
 def _workers(settings: Settings) -> Workers:
@@ -148,14 +193,14 @@ def _workers(settings: Settings) -> Workers:
     return LocalWorkers(settings.workers or default_count())
 
 
-@contextlib.contextmanager
-def _alone_in(store: Store) -> Iterator[None]:
-    with (store.root / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"Another run is grading into {store.root.parent}.") from None
-        yield
+def _check_paths(submissions: Path, out: Path, settings: Settings) -> None:
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"{out} is a file, and --out needs a folder.")
+    if out.resolve().is_relative_to(submissions.resolve()):
+        raise UsageError(f"{out} is inside the submissions, and would be read as a student.")
+    if settings.sandboxed:
+        for path in filter(sandbox.is_visible, (submissions, out)):
+            raise UsageError(f"{path} lies among the libraries, where students' code can read it.")
 
 
 def grade_class(
@@ -165,50 +210,46 @@ def grade_class(
     settings: Settings | None = None,
     progress: Progress = lambda done, total: None,
 ) -> Outcome:
-    """All that can be refused is refused before the first answer runs."""
+    """Grade the submissions into `out`. Whatever can be refused is refused before any code runs."""
     settings = settings or Settings()
-    if out.exists() and not out.is_dir():
-        raise UsageError(f"{out} is a file, and --out needs a folder.")
-    if out.resolve().is_relative_to(submissions.resolve()):
-        raise UsageError(f"{out} is inside the submissions, and would be read as a student.")
-    if settings.sandboxed:
-        for path in filter(sandbox.is_visible, (submissions, out)):
-            raise UsageError(f"{path} lies among the libraries, where students' code can read it.")
-    if settings.roster:
-        gradebook.check_export(settings.roster, assignment.title, settings.column)
+    title, roster = assignment.title, settings.roster
+    _check_paths(submissions, out, settings)
+    require_handouts(assignment)
+    export = gradebook.open_export(roster, title, settings.column) if roster else None
     folders = [task.folder for task in assignment.tasks]
     with contextlib.ExitStack() as stack:
-        handed_in = stack.enter_context(take_in(submissions, settings.roster, folders))
-        students = [it.student for it in handed_in]
-        again = _named(settings.regrade, students)
+        submitted = stack.enter_context(take_in(submissions, roster, folders))
+        students = [submission.student for submission in submitted]
+        warnings = check_names(assignment, submitted)
+        overwrite = _keys_to_overwrite(settings.overwrite, students)
         workers = stack.enter_context(contextlib.closing(_workers(settings)))
-        store = Store.open(out, assignment.title)
-        stack.enter_context(_alone_in(store))
-        grades, group = Grades(out), _Class(assignment, store, settings, progress)
-        grades.adopt_edits()
-        for job, verdict in graded(group.jobs(handed_in, again), workers):
-            group.note(job, verdict)
+        store = Store.open(out, title)
+        stack.enter_context(store.locked())
+        earlier = store.load(_RESULTS_FILE, list[Result])
+        known = [*students, *(result.work.student for result in earlier or ())]
+        regrade = _keys_of(settings.regrade, known, "regrade")
+        grades, grader = Grades(store, assignment), _Grader(assignment, store, settings, progress)
+        grades.read()
+        for job, verdict in graded(grader.jobs(submitted, regrade), workers):
+            grader.record(job, verdict)
 
-        rows = list(group.rows(grades))
+        earlier = grades.unrecorded_results() if earlier is None else earlier
+        results, carried = carry_over(assignment, grader.results(), earlier, regrade, roster)
+        rows = grades.rows(results, grader.row, has_roster=bool(roster))
         while grades.was_saved_again():
-            grades.adopt_edits()
-            rows = list(group.rows(grades))
-        warnings = grades.warnings(rows)
-        grades.write(rows, [folder.id for folder in folders])
-        pages.write_feedback(out, assignment.title, rows)
-        pages.write_report(out, assignment.title, rows)
-        export = None
-        if roster := settings.roster:
-            export = gradebook.fill_export(roster, assignment.title, rows, out, settings.column)
-    if export and roster:
-        enrolled = set(roster.students)
-        warnings += [
-            f"{row.student.key} is not on the roster, so their score is not in {export.name}."
-            for row in rows
-            if row.score is not None and row.student not in enrolled
-        ]
-    warnings += [
-        f"{name}, in [extensions] or [days_late], matches no student or more than one."
-        for name in scoring.unknown_names(assignment, students)
-    ]
-    return Outcome(rows, group.graded, group.reused, export, grades.kept_copy, warnings)
+            grades.read()
+            rows = grades.rows(results, grader.row, has_roster=bool(roster))
+        store.save(_RESULTS_FILE, results)
+        grades.write(rows)
+        pages.write_feedback(out, title, rows)
+        pages.write_report(out, title, rows, grader.matches.pairs())
+        upload = write_upload(
+            store, title, rows, roster, export, overwrite=overwrite, carried_over=carried
+        )
+    if carried:
+        warnings.append(
+            f"Not among these submissions, so kept from an earlier run: {format_list(carried, 10)}."
+            " To forget a student's earlier work, add --regrade STUDENT."
+        )
+    warnings += [*grades.warnings, *upload.warnings]
+    return Outcome(rows, grader.graded, grader.reused, upload, grades.kept_copy, warnings)

@@ -1,4 +1,4 @@
-"""`grade`: a whole class."""
+"""The `grade` command, which grades a whole class."""
 
 from __future__ import annotations
 
@@ -10,46 +10,81 @@ import typer
 
 from gpulearn.findings import UsageError
 from gpulearn.report.terminal import console, plain
+from gpulearn.text import plural
 
 if TYPE_CHECKING:
+    from gpulearn.classroom.gradebook import Cell
+    from gpulearn.classroom.lms.upload import UploadFiles
     from gpulearn.classroom.records import Row
     from gpulearn.classroom.run import Outcome
 
-MOST_LISTED = 10
+MAX_LISTED = 10
+MAX_CELL_WIDTH = 60
 
 
 def _listed(heading: str, rows: list[Row]) -> list[str]:
-    lines = [f"  {row.student.key}: {row.reason[:200]}" for row in rows[:MOST_LISTED]]
-    lines += [f"  and {len(rows) - MOST_LISTED} more"] * (len(rows) > MOST_LISTED)
+    lines = [f"  {row.student.key}: {row.reason[:200]}" for row in rows[:MAX_LISTED]]
+    if len(rows) > MAX_LISTED:
+        lines.append(f"  and {len(rows) - MAX_LISTED} more")
     return ["", heading, *lines] if rows else []
 
 
+def _cell_line(cell: Cell, relation: str) -> str:
+    old, new = (
+        f"{text[:MAX_CELL_WIDTH]}…" if len(text) > MAX_CELL_WIDTH else text or "blank"
+        for text in (cell.old, cell.new)
+    )
+    note = f" ({cell.note})" if cell.note else ""
+    return f"  {cell.student}, {cell.column}: {old}{relation}{new}{note}"
+
+
+def _preview(upload: UploadFiles) -> list[str]:
+    """Return a line for every cell that the upload changes, and for every one that it spares."""
+    if not upload.preview:
+        return []
+    lines = [f"The upload changes {plural(len(upload.changes), 'cell')}."]
+    lines += [_cell_line(cell, " -> ") for cell in upload.changes]
+    if upload.held:
+        lines += ["", f"It leaves {plural(len(upload.held), 'cell')} as the platform has them."]
+        lines += [_cell_line(cell, " stays, not ") for cell in upload.held]
+        lines.append("To replace a grade that was entered there, add --overwrite STUDENT.")
+    return [*lines, "", *upload.advice, ""] if upload.advice else [*lines, ""]
+
+
 def _summary(outcome: Outcome, out: Path) -> list[str]:
-    rows, statuses = outcome.rows, Counter(row.status for row in outcome.rows)
+    rows, upload = outcome.rows, outcome.upload
+    statuses = Counter(row.status for row in rows)
     counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
     lines = [
-        f"{len(rows)} student{'s' * (len(rows) != 1)}: {counts}.",
+        *_preview(upload),
+        f"{plural(len(rows), 'student')}: {counts}.",
         f"Answers run: {outcome.graded}. Verdicts known already: {outcome.reused}.",
         *outcome.warnings,
     ]
     if flagged := sum(bool(row.flags) for row in rows):
         lines.append(f"Flagged for a matching answer, with no penalty: {flagged}.")
     lines += _listed(
-        "These get 0, since nothing that they handed in could be read:",
+        "These get 0, since nothing that they submitted could be read:",
         [row for row in rows if row.status == "refused"],
     )
     lines += _listed(
         "These have no score yet. Settle each in grades.csv, and run this again:",
         [row for row in rows if row.score is None],
     )
-    files = {"Report": out / "report.html", "Grades": out / "grades.csv"}
-    files |= {"Feedback": out / "feedback"} | (
-        {"To upload": outcome.export} if outcome.export else {}
-    )
-    lines += ["", *(f"{name + ':':11}{path}" for name, path in files.items())]
+    files = [
+        ("Report", out / "report.html"),
+        ("To mark", out / "written.html" if rows and rows[0].written else None),
+        ("Grades", out / "grades.csv"),
+        ("Feedback", out / "feedback"),
+        ("Filled in", upload.filled),
+        ("Preview", upload.preview),
+        ("To upload", upload.grades),
+        *(("Then" if upload.grades else "To upload", path) for path in upload.feedback),
+    ]
+    lines += ["", *(f"{name + ':':11}{path}" for name, path in files if path)]
     if outcome.kept_copy:
         lines.append(f"Your changes to grades.csv were read. As you saved it: {outcome.kept_copy}")
-    return [line.replace("\n", " ") for line in lines]  # a file's name may hold one
+    return [" ".join(line.splitlines()) for line in lines]  # a name or a cell may hold a newline
 
 
 def grade(
@@ -61,6 +96,23 @@ def grade(
     ] = None,
     column: Annotated[
         str | None, typer.Option(help="The export's column for this assignment.")
+    ] = None,
+    groups: Annotated[
+        Path | None,
+        typer.Option(
+            help="A list of students and their groups, such as a Canvas group set export."
+        ),
+    ] = None,
+    encoding: Annotated[
+        str | None,
+        typer.Option(help="The encoding of the roster and groups file, such as windows-1250."),
+    ] = None,
+    overwrite: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="STUDENT",
+            help="Replace the grade that the platform has for them, or for `all`.",
+        ),
     ] = None,
     jobs: Annotated[
         int | None, typer.Option("--jobs", "-j", min=1, help="Workers. By default, one a core.")
@@ -88,28 +140,31 @@ def grade(
         raise UsageError(f"The assignment comes first: gpulearn grade {submissions} {assignment}")
     if column and not roster:
         raise UsageError("--column names a column of the export that --roster gives.")
+    for option, value in (("groups", groups), ("encoding", encoding), ("overwrite", overwrite)):
+        if value and not roster:
+            raise UsageError(f"--{option} needs --roster.")
     if jobs and scheduler:
         raise UsageError("With --scheduler, the cluster decides the workers. Leave out --jobs.")
     if sandbox and is_visible(assignment):
         raise UsageError(
             f"{assignment} lies among the libraries, where students' code can read it."
         )
-    task = read_assignment(assignment)
-    settings = Settings(
-        read_roster(roster) if roster else None, column, jobs, scheduler, sandbox, regrade or ()
-    )
-    errors = console(stderr=True)
+    terms, errors = read_assignment(assignment), console(stderr=True)
+    for notice in terms.notices:
+        errors.print(plain(notice), soft_wrap=True)
+    students = read_roster(roster, encoding=encoding, groups=groups) if roster else None
+    settings = Settings(students, column, jobs, scheduler, sandbox, regrade or (), overwrite or ())
     columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
     bar = progress.Progress("Students", *columns, console=errors, disable=not errors.is_terminal)
     line = bar.add_task("", total=None)
     try:
         with bar:
             outcome = grade_class(
-                task,
+                terms,
                 submissions,
                 out,
                 settings,
-                lambda n, of: bar.update(line, completed=n, total=of),
+                lambda done, total: bar.update(line, completed=done, total=total),
             )
     except KeyboardInterrupt:
         errors.print(plain("Stopped. Run the same command again to go on from here."))

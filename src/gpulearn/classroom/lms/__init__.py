@@ -1,0 +1,1 @@
+"""What goes back to a learning management system: grades, comments and feedback files."""

@@ -1,0 +1,131 @@
+"""Writes the files that go back to the platform, and the preview of what they change."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpulearn.classroom import gradebook
+from gpulearn.classroom.gradebook import Cell, History, Plan
+from gpulearn.classroom.identity import digest
+from gpulearn.classroom.lms.export import Export
+from gpulearn.classroom.lms.feedback import feedback_zips
+from gpulearn.classroom.records import Row
+from gpulearn.classroom.roster import Roster
+from gpulearn.classroom.sheets import table_text
+from gpulearn.classroom.store import Store
+from gpulearn.storage import write_atomically
+
+FOLDER = "upload"
+_STATE_FILE = "uploads.json"
+_STALE = (
+    "This export does not show the grades of an earlier upload file. If you uploaded that, "
+    "download a new export and run this again, so that changes made on the platform since then "
+    "are seen and kept."
+)
+
+
+@dataclass
+class _State:
+    histories: dict[str, History] = field(default_factory=dict)  # by platform and column
+    files: dict[str, str] = field(default_factory=dict)  # the digest of each, by its path
+
+
+@dataclass
+class UploadFiles:
+    """The files for the platform. There is no file of `grades` if no cell changes."""
+
+    changes: list[Cell] = field(default_factory=list)
+    held: list[Cell] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+    grades: Path | None = None
+    filled: Path | None = None
+    preview: Path | None = None
+    feedback: list[Path] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def write_upload(
+    store: Store,
+    title: str,
+    rows: Sequence[Row],
+    roster: Roster | None,
+    export: Export | None,
+    *,
+    overwrite: Collection[str] = (),
+    carried_over: Collection[str] = (),
+) -> UploadFiles:
+    """Write this run's files, and remove an earlier run's, so that none is uploaded by mistake.
+
+    Feedback is left out for `carried_over` students, because Canvas would post it a second time.
+    """
+    state, folder = store.load(_STATE_FILE, _State) or _State(), store.out / FOLDER
+    upload, contents = UploadFiles(), dict[Path, bytes]()
+    withheld = {row.student.key for row in rows if row.score is None} | set(carried_over)
+    if roster and export:
+        column = export.sheet.headers[export.grade].rpartition(" ")[2]  # Canvas's id for it
+        scope = f"canvas {column}" if export.platform == "canvas" else export.platform
+        plan = gradebook.plan_upload(
+            export, roster, rows, state.histories.get(scope, {}), overwrite
+        )
+        state.histories[scope] = plan.history
+        withheld |= plan.withheld
+        upload.changes, upload.held = plan.changes, plan.held
+        upload.filled = store.out / f"{export.sheet.path.stem}-filled.csv"
+        upload.preview = folder / "preview.csv"
+        contents = {upload.filled: export.whole_copy(plan.cells), upload.preview: _preview(plan)}
+        if plan.cells:
+            upload.grades = folder / f"{export.platform}-grades.csv"
+            contents[upload.grades] = export.changed_rows(plan.cells)
+            upload.advice = [export.instructions, *([_STALE] if plan.may_be_stale else [])]
+        enrolled = {student.key for student in roster.students}
+        upload.warnings += [
+            f"{row.student.key} is not on the roster, so their score is not in the upload."
+            for row in rows
+            if row.score is not None and row.student.key not in enrolled
+        ]
+    zips, left_out = feedback_zips(title, rows, withheld)
+    for platform, content in zips.items():
+        upload.feedback.append(folder / f"{platform}-feedback.zip")
+        contents[upload.feedback[-1]] = content
+    if left_out:
+        upload.warnings.append(
+            f"The platform cannot take a feedback file back for {', '.join(left_out)}. Send their "
+            "pages in the feedback folder yourself."
+        )
+    upload.warnings += _replace_files(store, state, contents, roster)
+    return upload
+
+
+def _preview(plan: Plan) -> bytes:
+    table = [["student", "column", "old", "new", "uploaded", "note"]]
+    for answer, cells in (("yes", plan.changes), ("no", plan.held)):
+        table += [
+            [cell.student, cell.column, cell.old, cell.new, answer, cell.note] for cell in cells
+        ]
+    return table_text(table).encode()
+
+
+def _replace_files(
+    store: Store, state: _State, contents: dict[Path, bytes], roster: Roster | None
+) -> list[str]:
+    """Write the files and the state. Return a warning for each file that someone had edited."""
+    warnings, digests = [], {store.out / name: value for name, value in state.files.items()}
+    for path in filter(Path.is_file, dict.fromkeys([*digests, *contents])):
+        content = path.read_bytes()
+        is_edited = digest(content) != digests.get(path) and content != contents.get(path)
+        is_roster = roster and path.samefile(roster.sheet.path)
+        if path not in contents and not (is_edited or is_roster):
+            path.unlink()
+        elif path in contents and is_edited:
+            copy = store.keep_copy(path, content)
+            if path in digests:
+                warnings.append(f"{path} had been edited, and was written again. Yours is {copy}.")
+    state.files = {
+        str(path.relative_to(store.out)): digest(data) for path, data in contents.items()
+    }
+    store.save(_STATE_FILE, state)
+    for path, content in contents.items():
+        write_atomically(path, content)
+    return warnings
