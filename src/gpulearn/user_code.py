@@ -14,7 +14,7 @@ from typing import Any
 from gpulearn.emulator.launch import Source
 from gpulearn.findings import Location
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).parent
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"]
 registered: list[str] = []  # the files of an answer, which need not be on disk
 _scripts: set[str] = set()  # that the user asked to run, wherever they lie

@@ -15,7 +15,12 @@ from gpulearn.diagnostics.hints import NO_DRIVER, meaning
 from gpulearn.findings import Finding, KernelError, Kind, gap, our_fault
 
 MAX_MESSAGE = 700
-_CORE = {"ptx", "emulator", "analysis"}  # which raise nothing on purpose but a KernelError
+_CORE = {
+    "ptx",
+    "emulator",
+    "profiler",
+    "sanitizer",
+}  # which raise nothing on purpose but a KernelError
 
 
 def without_colours(text: str) -> str:

@@ -25,7 +25,6 @@ def install() -> None:
     for part in (
         driver,
         compiler,
-        compiler,
         instrumentation,
         array_names,
         loading,
@@ -34,6 +33,7 @@ def install() -> None:
         kernels,
     ):
         part.install()
+    compiler.install_disk_cache()
 
 
 def warm_up() -> None:
