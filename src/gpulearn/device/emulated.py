@@ -73,6 +73,10 @@ class Device:
         self.work_limit, self.trace = DEFAULT_WORK_LIMIT, False
         self.is_watched = False  # by `gpulearn run`, which shows the findings
         self.is_redirected = False
+        # Hooks that the frontends register, so that this layer need not import them.
+        self.current_streams: dict[str, Callable[[], int]] = {}  # by library
+        self.memory_cap: Callable[[], int] = lambda: self.target.memory_bytes
+        self.tensor_roles: Callable[[], Mapping[int, str]] = dict  # by the id of the storage
         self.lock = threading.RLock()  # the host's threads take turns
 
     def watch(self, on_finding: Callable[[Finding], object]) -> None:
@@ -181,7 +185,10 @@ class Device:
         """Return what holds memory now that a request has failed, under a cap or on the GPU."""
         total = self.target.memory_bytes
         limit = total if limit is None else limit
-        line, holders = user_code.blamed_line(), with_roles(self.ledger.holders())
+        line, holders = (
+            user_code.blamed_line(),
+            with_roles(self.ledger.holders(), self.tensor_roles),
+        )
         return Shortage(size, line, holders, limit, limit == total, segment, spare)
 
     def note_refusal(self, size: int, limit: int | None = None, **cache: int) -> Shortage:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -98,7 +97,7 @@ class Recorder:
         self._moments: list[Moment] = []
         self._events, self._stride, self._fullest = 0, 1, 0
         self._refusal: Refusal | None = None
-        self._limit, self._peak = _limit_now(device), 0
+        self._limit, self._peak = device.memory_cap(), 0
         device.memory_listeners.append(self._on_change)
         device.shortage_listeners.append(self._on_refusal)
 
@@ -116,7 +115,7 @@ class Recorder:
             holder = self._device.ledger.find(owner)
             line = self._live[owner, change] = self._number(holder.line if holder else None)
             if self._device.bytes_in_use > self._peak and not self._refusal:
-                self._limit, self._peak = _limit_now(self._device), self._device.bytes_in_use
+                self._limit, self._peak = self._device.memory_cap(), self._device.bytes_in_use
         else:
             line = self._live.pop((owner, -change), 0)
         self._held[line] += change
@@ -156,9 +155,3 @@ class Recorder:
             self._refusal,
             self._device.target.memory_bytes,
         )
-
-
-def _limit_now(device: Device) -> int:
-    """PyTorch's cap, if it has one. Asking must not import it."""
-    books = sys.modules.get("gpulearn.frontends.torch.allocator")
-    return books.ALLOCATOR.cap if books else device.target.memory_bytes

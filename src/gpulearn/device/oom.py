@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
@@ -142,12 +142,15 @@ def size_name(size: int) -> str:
     return f"{value:,.{1 if power else 0}f} {unit}"
 
 
-def with_roles(holders: tuple[Holder, ...]) -> tuple[Holder, ...]:
-    """Call it before raising: unwinding frees a total that only `sum` holds, and its graph too."""
-    found = {}
-    if any(holder.label.storage for holder in holders):
-        found = importlib.import_module("gpulearn.device.tensor_roles").census()
-    return tuple(it._replace(role=found.get(it.label.storage, (None, ""))[1]) for it in holders)
+def with_roles(
+    holders: tuple[Holder, ...], find_roles: Callable[[], Mapping[int, str]] = dict
+) -> tuple[Holder, ...]:
+    """Return the holders, each with its tensor's role.
+
+    Call it before raising: unwinding frees a total that only `sum` holds, and its graph too.
+    """
+    roles = find_roles() if any(holder.label.storage for holder in holders) else {}
+    return tuple(holder._replace(role=roles.get(holder.label.storage, "")) for holder in holders)
 
 
 def _roles(holders: tuple[Holder, ...]) -> list[str]:

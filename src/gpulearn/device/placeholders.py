@@ -6,9 +6,7 @@ records what the host has done that a real run might have done differently.
 
 from __future__ import annotations
 
-import importlib
-import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,6 +75,7 @@ class HostRecord:
 
 
 _records: list[HostRecord] = []
+activation_hooks: list[Callable[[], None]] = []  # each makes one library support placeholders
 
 
 def is_active() -> bool:
@@ -91,8 +90,8 @@ def activate() -> HostRecord:
     """Start a new record. From the first call on, this process's large arrays are placeholders."""
     if not _records:
         _replace_device_memory()
-        if "cupy" in sys.modules:
-            importlib.import_module("gpulearn.frontends.cupy.placeholders").install()
+        for install in activation_hooks:
+            install()
     _records[:] = [HostRecord()]
     return record()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -71,13 +70,8 @@ def can_try(allocations: Iterable[Allocation]) -> bool:
 
 def current_stream(library: str) -> int:
     """Return the handle of the current stream of "torch" or "cupy"."""
-    if library == "torch" and (
-        ordering := sys.modules.get("gpulearn.frontends.torch.stream_order")
-    ):
-        return int(ordering.stream_for_work())
-    if library == "cupy" and (streams := sys.modules.get("gpulearn.frontends.cupy.streams")):
-        return int(streams.get_current_stream().ptr)
-    return DEFAULT
+    find = current_device().current_streams.get(library)
+    return int(find()) if find else DEFAULT
 
 
 def wait_for_producer(array: object, stream: int) -> None:

@@ -74,3 +74,8 @@ def census() -> dict[int, tuple[Tensor, str]]:
             for role, members in kinds.items()
             for tensor in filter(has_own_storage, members)
         }
+
+
+def roles_by_storage() -> dict[int, str]:
+    """Return the role of each live storage, by its id."""
+    return {storage: role for storage, (_, role) in census().items()}

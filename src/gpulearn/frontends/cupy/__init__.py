@@ -8,7 +8,9 @@ from __future__ import annotations
 import functools
 import sys
 
-from gpulearn.frontends.cupy import namespace, nvrtc, source_locations
+from gpulearn.device.emulated import current_device
+from gpulearn.device.placeholders import activation_hooks
+from gpulearn.frontends.cupy import namespace, nvrtc, placeholders, source_locations, streams
 
 
 @functools.cache
@@ -16,7 +18,10 @@ def install() -> None:
     """Fill the module that `import cupy` gave, which may be the real one, imported earlier."""
     namespace.populate(sys.modules["cupy"])
     source_locations.watch_files()
+    current_device().current_streams["cupy"] = lambda: streams.get_current_stream().ptr
+    activation_hooks.append(placeholders.install)
 
 
 def warm_up() -> None:
+    """Load NVRTC."""
     nvrtc.version()

@@ -97,7 +97,7 @@ def _cuda() -> ModuleType:
     }
     stream = _picked(streams, "Event ExternalStream Stream get_current_stream get_elapsed_time")
     device = {"Device": streams.Device, "get_device_id": lambda: 0}
-    device["get_compute_capability"] = lambda: streams.Device.compute_capability
+    device["get_compute_capability"] = lambda: streams.Device().compute_capability
     ranges = dict.fromkeys(("RangePush", "RangePushC", "RangePop", "Mark", "MarkC"), nothing)
     parts: dict[str, tuple[dict[str, Any], str]] = {
         "memory": (device_memory, _CUDA_LACKING),

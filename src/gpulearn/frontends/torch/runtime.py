@@ -10,9 +10,11 @@ from typing import Any, NoReturn
 import torch
 
 from gpulearn.device.emulated import current_device, current_target
+from gpulearn.device.tensor_roles import roles_by_storage
 from gpulearn.diagnostics.exceptions import unsupported
 from gpulearn.frontends.torch.allocator import ALLOCATOR
 from gpulearn.frontends.torch.placement import CARD, check_index, names_card
+from gpulearn.frontends.torch.stream_order import stream_for_work
 from gpulearn.target import DEFAULT_SHARED_BYTES, MAX_BLOCK_THREADS, REGISTERS_PER_SM, WARP
 
 # `torch.cuda.FloatTensor` and its kin, which older scripts use to make and to name tensors.
@@ -200,6 +202,10 @@ FUNCTIONS |= {name: _refusal(f"torch.cuda's {name}") for name in _LACKING.split(
 
 
 def install() -> None:
+    """Replace PyTorch's bindings to the driver, and register PyTorch's hooks with the device."""
+    device = current_device()
+    device.current_streams["torch"] = stream_for_work
+    device.memory_cap, device.tensor_roles = lambda: ALLOCATOR.cap, roles_by_storage
     for name, binding in BINDINGS.items():
         setattr(torch._C, name, binding)
     for name, function in FUNCTIONS.items():
