@@ -16,7 +16,7 @@ DUE = f"{SMALLEST}deadline = 2027-03-12 23:59:00\n{PARIS}"
 def test_the_smallest_assignment_is_all_or_nothing(tmp_path):
     made = read(tmp_path, SMALLEST)
     assert (made.title, made.max_score, made.deadline) == ("Week 3", 20, None)
-    assert [(it.folder.id, it.credit) for it in made.tasks] == [
+    assert [(task.folder.id, task.credit) for task in made.tasks] == [
         ("numba/vector_add", None),
         ("numba/block_sum", None),
     ]
@@ -61,7 +61,7 @@ def test_an_exercise_may_have_points_and_credit_of_its_own(tmp_path):
     made = read(
         tmp_path, f'title = "T"\npoints = 4\nsecret = "zq"\nexercises = [{entries}]\n{CREDIT}'
     )
-    assert [(it.folder.id, it.points, it.credit, it.is_own) for it in made.tasks] == [
+    assert [(task.folder.id, task.points, task.credit, task.is_own) for task in made.tasks] == [
         ("numba/blur", 4, Credit(0.5, 0.3, 0.2), False),
         ("numba/stencil", 2.5, None, False),
         ("mine/double", 4, Credit(0.5, 0.3, 0.2), True),
@@ -96,7 +96,10 @@ def test_a_deadline_is_a_moment(tmp_path, lines, in_utc):
         (SMALLEST + "format = 2\nnovelty = 1", "Upgrade gpulearn"),
         (SMALLEST + "secret = 12", "in quotes"),
         (SMALLEST + "points = 0", "worth any points"),
-        *((SMALLEST + f"points = {it}", "must be a number") for it in ("-1", "nan", "true", '"3"')),
+        *(
+            (SMALLEST + f"points = {text}", "must be a number")
+            for text in ("-1", "nan", "true", '"3"')
+        ),
         (SMALLEST + "points = " + "9" * 400, "points"),
         ('title = "T"\nexercises = []', "a list of"),
         ('title = "T"\nexercises = [3]', "exercise 1 must be a table"),

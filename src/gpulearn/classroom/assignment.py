@@ -42,7 +42,7 @@ _SHARES = ("right", "safe", "within_budget")
 
 @dataclass(frozen=True)
 class Credit:
-    """The shares of an exercise's points, which add up to 1."""
+    """The shares of an exercise's points for partial credit, which add up to 1."""
 
     right: float
     safe: float

@@ -1,4 +1,4 @@
-"""A new exercise that works as it stands, for an instructor to rewrite."""
+"""Writes a new exercise that passes `verify`, for an instructor to rewrite."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _TAKEN = {
 _MISTAKES = {
     "numba": [
         ("no_shift", "wrong-result", " + float32(1)", ""),
-        ("no_guard", "out-of-bounds", "i < out.size", "i >= 0"),
+        ("no_bounds_check", "out-of-bounds", "i < out.size", "i >= 0"),
         ("one_block", "wrong-result", "[blocks, 256]", "[1, 256]"),
     ],
     "triton": [
@@ -42,7 +42,7 @@ _MISTAKES = {
     ],
     "cuda": [
         ("no_shift", "wrong-result", " + 1", ""),
-        ("no_guard", "out-of-bounds", "if (i < n) ", ""),
+        ("no_bounds_check", "out-of-bounds", "if (i < n) ", ""),
         ("one_block", "wrong-result", "(blocks,)", "(1,)"),
     ],
     "pytorch": [
@@ -82,11 +82,12 @@ def _fields(entry: str, language: str) -> dict[str, str]:
         "limit": "load at most 1.5 times the global memory sectors that the reference does",
         "names": "output, uniform, within",
         "output": ", out=output(length)",
-        "budget": 'within(1.5, "global_load_sectors", "Give neighbours adjacent elements.")',
+        "budget": 'within(1.5, "global_load_sectors", "Coalesce the loads.")',
     }
 
 
 def scaffold(path: Path, language: str) -> list[Path]:
+    """Write an exercise into a new folder, and return its files."""
     if language not in LANGUAGES:
         known = ", ".join(LANGUAGES)
         raise UsageError(f"The language is one of {known}.{suggestion(language, LANGUAGES)}")

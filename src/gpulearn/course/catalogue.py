@@ -20,7 +20,7 @@ GUIDES = CONTENT / "docs" / "guides"
 
 
 def exercises(root: Path = SOLUTIONS) -> list[ExerciseFolder]:
-    """In the order of the course. `root` is one exercise's folder, or is up to three above them."""
+    """Return the exercises in course order. `root` is one's folder, or is up to 3 levels above."""
     if not root.is_dir():
         raise UsageError(f"{root} is not a folder")
     pages = (page for depth in range(4) for page in root.glob("*/" * depth + PAGE))
@@ -45,37 +45,36 @@ def exercise(name: str) -> ExerciseFolder:
 
 
 def _near_misses(name: str, ids: list[str]) -> list[str]:
-    """For a slip of the fingers, a name without its part, a piece of one, or a file's path."""
+    """Return the ids nearest to a typo, a name without its part, a fragment or a file's path."""
     words = re.sub(r"[-\s]+", "_", name[:200].strip().lower()).replace("\\", "/").split("/")
     typed = "/".join(words[-2:]).removesuffix(".py")
     short = typed.rpartition("/")[2]
-    names = {it: it.partition("/")[2] for it in ids}
+    names = {known: known.partition("/")[2] for known in ids}
     alike = difflib.get_close_matches(short, set(names.values()), cutoff=0.75)
     guesses = (
-        [it for it in ids if it == typed],
-        [it for it in ids if names[it] == short],
+        [known for known in ids if known == typed],
+        [known for known in ids if names[known] == short],
         difflib.get_close_matches(typed, ids, n=1, cutoff=0.9),
-        [it for it in ids if len(typed) > 2 and typed in it],
-        [it for close in alike for it in ids if names[it] == close],
+        [known for known in ids if len(typed) > 2 and typed in known],
+        [known for close in alike for known in ids if names[known] == close],
         difflib.get_close_matches(typed, ids),
     )
     return next(filter(None, guesses), [])[:4]
 
 
 def lesson_sources(root: Path = LESSONS) -> list[Path]:
+    """Return the lessons' source files, in order."""
     return sorted(root.glob("*/[0-9]*.py"))
 
 
 def guides() -> list[Path]:
+    """Return the guides' Markdown files."""
     return sorted(GUIDES.glob("*.md"))
-
-
-# The course's lessons and parts by name.
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """`notebook` is relative to a workspace, and to the course's content."""
+    """A lesson. `notebook` is relative to a workspace, and to the course's content."""
 
     number: int
     title: str
@@ -85,7 +84,7 @@ class Lesson:
 
 @functools.cache
 def lessons() -> dict[int, Lesson]:
-    """By number. A source whose notebook has not been built yet is left out."""
+    """Return the lessons by number, leaving out any whose notebook has not been built."""
     found = {}
     for source in lesson_sources():
         heading = re.search(r"^# # Lesson (\d+): (.*)", read_text(source), re.MULTILINE)
@@ -98,4 +97,5 @@ def lessons() -> dict[int, Lesson]:
 
 
 def part_name(part: str) -> str:
+    """Return the display name of a part of the course, such as `CUDA C++` for `cuda`."""
     return LANGUAGES.get(part, part.capitalize())

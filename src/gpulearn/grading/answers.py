@@ -1,4 +1,4 @@
-"""An exercise's known answers as code: its solution, its stub, and its right and wrong files."""
+"""Reads an exercise's known answers: its solution, its stub, and its right and wrong files."""
 
 from __future__ import annotations
 

@@ -15,7 +15,10 @@ _SUFFIXES = {"unoptimized": ", built with -G", "sampled": ", sampled"}
 
 @dataclass(frozen=True)
 class NumberedCase:
-    """`number` counts from 1. `index` seeds its values, or is its place among the sampled cases."""
+    """A public case, with its `number` from 1.
+
+    `index` seeds its values, or is its position among the sampled cases.
+    """
 
     number: int
     stage: Stage
@@ -27,6 +30,7 @@ class NumberedCase:
         return f"{self.case}{_SUFFIXES.get(self.stage, '')}"
 
     def arguments(self, exercise: str, secret: str = "") -> dict[str, Any]:
+        """Draw the public values, or with a secret the hidden ones."""
         return self.case.make(exercise, self.index, self.stage == "unoptimized", secret=secret)
 
 

@@ -1,4 +1,4 @@
-"""The vocabulary of an exercise's `spec.py`: cases, tolerances, budgets and a benchmark."""
+"""Defines the vocabulary of an exercise's `spec.py`: cases, tolerances, budgets and a benchmark."""
 
 from __future__ import annotations
 
@@ -14,13 +14,14 @@ import numpy as np
 from gpulearn.device.interop import dtype_named
 from gpulearn.emulator.memory import poison
 
+RESULT = "result"  # the name of a result that is returned by itself
 Side = Literal["host", "device"]
 Formula = Callable[..., Any]  # from a case's inputs to the result, or to a dict of named results
 
 
 @dataclass(frozen=True)
 class Values:
-    """An array argument. `draw` is None for an output, which arrives full of poison."""
+    """An array argument. `draw` is None for an output, which starts uninitialized."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -31,6 +32,7 @@ class Values:
         return math.prod(self.shape) * dtype_named(self.dtype).itemsize
 
     def make(self, generator: np.random.Generator) -> np.ndarray:
+        """Draw the array, or fill an output with the word that marks uninitialized memory."""
         if self.draw:
             return np.ascontiguousarray(self.draw(generator, self.shape), dtype_named(self.dtype))
         values = np.empty(self.shape, dtype_named(self.dtype))
@@ -39,21 +41,24 @@ class Values:
 
 
 def normal(*shape: int, mean: float = 0, spread: float = 1, dtype: str = "float32") -> Values:
+    """Return an input with normally distributed values, whose standard deviation is `spread`."""
     return Values(
         shape, dtype, lambda rng, size: rng.standard_normal(size, np.float32) * spread + mean
     )
 
 
 def uniform(*shape: int, low: float = 0, high: float = 1, dtype: str = "float32") -> Values:
+    """Return an input with uniformly distributed values."""
     return Values(shape, dtype, lambda rng, size: rng.random(size, np.float32) * (high - low) + low)
 
 
 def integers(*shape: int, low: int = 0, high: int, dtype: str = "int32") -> Values:
-    """From `low` up to, and not including, `high`."""
+    """Return an input of integers from `low` up to, and not including, `high`."""
     return Values(shape, dtype, lambda rng, size: rng.integers(low, high, size))
 
 
 def output(*shape: int, dtype: str = "float32") -> Values:
+    """Return an array that the answer must write."""
     return Values(shape, dtype, None)
 
 
@@ -71,18 +76,17 @@ class Case:
         return self.named(f"{self}, unaligned: {starts} of a longer array")
 
     def named(self, name: str) -> Case:
-        """For an entry whose harness turns these arguments into something else."""
+        """Set the name that messages use, where the arguments' shapes would not describe it."""
         self._name = name
         return self
 
     @property
     def outputs(self) -> list[str]:
-        return [
-            name for name, it in self.arguments.items() if isinstance(it, Values) and not it.draw
-        ]
+        arguments = self.arguments.items()
+        return [name for name, value in arguments if isinstance(value, Values) and not value.draw]
 
     def make(self, *seed: object, secret: str = "") -> dict[str, Any]:
-        """With a secret, the seed is too wide to be found from the values by trying each one."""
+        """Draw the arguments. With a secret, the seed is too wide to be found by brute force."""
         wide = int.from_bytes(hashlib.sha256(repr((secret, seed)).encode()).digest())
         generator = np.random.default_rng(wide if secret else zlib.crc32(repr(seed).encode()))
         return {
@@ -92,10 +96,10 @@ class Case:
 
     def __str__(self) -> str:
         return self._name or ", ".join(
-            f"{name}[{' × '.join(map(str, it.shape))}]"
-            if isinstance(it, Values)
-            else f"{name}={it}"
-            for name, it in self.arguments.items()
+            f"{name}[{' × '.join(map(str, value.shape))}]"
+            if isinstance(value, Values)
+            else f"{name}={value}"
+            for name, value in self.arguments.items()
         )
 
 
@@ -127,7 +131,7 @@ class Sampled:
 
 @dataclass(frozen=True)
 class Tolerance:
-    """An element is right if `|got - expected| <= absolute + relative * |expected|`."""
+    """The error that is allowed: `|got - expected| <= absolute + relative * |expected|`."""
 
     relative: float
     absolute: float = 0
@@ -146,15 +150,17 @@ class Budget:
 
 
 def within(factor: float, counter: str, hint: str) -> Budget:
+    """Return an upper bound that is a multiple of the reference's count."""
     return Budget(counter, factor, hint)
 
 
 def at_least(factor: float, counter: str, hint: str) -> Budget:
+    """Return a lower bound that is a multiple of the reference's count."""
     return Budget(counter, factor, hint, is_floor=True)
 
 
 def at_most(limit: int, counter: str, hint: str, *, names_line: bool = True) -> Budget:
-    """A bound that is a fixed number, for a count that the reference keeps at or near zero.
+    """Return a fixed upper bound, for a count that the reference keeps at or near zero.
 
     Turn `names_line` off where finding the costly line is the exercise.
     """
@@ -162,7 +168,7 @@ def at_most(limit: int, counter: str, hint: str, *, names_line: bool = True) -> 
 
 
 def no_fewer_than(limit: int, counter: str, hint: str) -> Budget:
-    """A floor that is a fixed number, however far above it the reference is."""
+    """Return a fixed lower bound, however far above it the reference is."""
     return Budget(counter, limit, hint, is_floor=True, is_fixed=True)
 
 
@@ -216,7 +222,7 @@ class Ranks:
     """Makes an exercise run on `torch.distributed` processes, as many as each case's `ranks`.
 
     `deal(rank, **arguments)` gives one rank's arguments, by name and in order. Every rank must
-    return what `library(dist, **dealt)` does there, which is itself held to `expected`.
+    return what `library(dist, **those)` does there, which is itself held to `expected`.
     """
 
     deal: Callable[..., dict[str, Any]]
@@ -225,10 +231,11 @@ class Ranks:
 
 @dataclass(frozen=True)
 class Exercise:
-    """`expected` takes the inputs, as float64, and gives the result or a dict of named results.
+    """Everything that an answer is graded on.
 
+    `expected` takes the inputs, as float64, and gives the result or a dict of named results.
     The result is what `entry` returns, or what it leaves in the case's `output` argument. The first
-    case should be small and ragged: messages come from it, and CUDA C++ runs it unoptimised too.
+    case should be small and irregular: messages come from it, and CUDA C++ runs it with -G too.
     Budgets are measured on the last. `large_case` catches a launch that only suits small inputs; it
     runs once all else has passed, and then the `sampled` cases do, at the largest sizes that the
     statement allows. `if_wrong` is the hint for wrong numbers with no known cause.
@@ -263,7 +270,7 @@ class Exercise:
 
     @property
     def later_cases(self) -> list[Case]:
-        """The cases that run in full only once `cases` have passed, to keep a failure quick."""
+        """Return the cases that run only once `cases` have passed, to keep a failure quick."""
         return [*self.extra_cases, *filter(None, [self.large_case])]
 
     def dtype_of(self, name: str) -> str:
@@ -282,6 +289,7 @@ class Exercise:
     def results_for(
         self, case: Case, arguments: dict[str, Any], formula: Formula | None = None
     ) -> dict[str, np.ndarray]:
+        """Return what `expected`, or another formula, gives for these arguments, by name."""
         inputs = {
             name: value.astype(np.float64) if is_floating(value) else value
             for name, value in arguments.items()
@@ -292,8 +300,6 @@ class Exercise:
         return {name: np.asarray(values) for name, values in named.items()}
 
 
-RESULT = "result"
-
-
 def is_floating(value: object) -> bool:
+    """Return whether the value is an array of any floating type, including bfloat16."""
     return isinstance(value, np.ndarray) and "float" in value.dtype.name
