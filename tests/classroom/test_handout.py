@@ -10,7 +10,7 @@ from gpulearn.classroom import handout, intake
 from gpulearn.classroom.assignment import Assignment, Task
 from gpulearn.classroom.records import Student
 from gpulearn.classroom.scaffold import scaffold
-from gpulearn.course import catalogue
+from gpulearn.course import catalogue, colab
 from gpulearn.findings import UsageError
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.exercise import ExerciseFolder
@@ -20,7 +20,7 @@ from gpulearn.submission.extraction import is_stub
 from gpulearn.submission.normal_form import normalize
 
 SECRET = "nobody-may-read-this"
-EVERYTHING = Assignment("All", tuple(Task(it, 1) for it in catalogue.exercises()), SECRET)
+EVERYTHING = Assignment("All", tuple(Task(folder, 1) for folder in catalogue.exercises()), SECRET)
 OWN = f'title = "T"\nsecret = "{SECRET}"\nexercises = [{{path = "mine/double"}}]\n'
 
 
@@ -36,7 +36,7 @@ def fill_in(paths, folders):
     for path in paths:
         text = path.read_text()
         if path.suffix == ".ipynb":
-            solved = {it.code("stub").strip(): it.code("solution") for it in folders}
+            solved = {folder.code("stub").strip(): folder.code("solution") for folder in folders}
             notebook = json.loads(text)
             for cell in notebook["cells"]:
                 cell["source"] = solved.get("".join(cell["source"]), cell["source"])
@@ -62,17 +62,19 @@ def test_no_handout_holds_a_solution_a_hint_or_the_secret(tmp_path, name):
         withheld = lines(folder.code("solution")) - lines(folder.code("stub"))
         assert withheld, folder.id
         assert not (withheld - lines(folder.statement)) & lines(text), folder.id
-        assert not any(it in text for it in (*folder.hints, folder.explanation)), folder.id
+        assert not any(prose in text for prose in (*folder.hints, folder.explanation)), folder.id
         assert folder.code("stub").strip() in text
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["all.ipynb", "all"])
 def test_intake_finds_every_answer_in_a_filled_in_handout(tmp_path, name):
-    folders = [it.folder for it in EVERYTHING.tasks]
+    folders = [task.folder for task in EVERYTHING.tasks]
     paths = handout.write_handout(EVERYTHING, tmp_path / name)
     work = intake.read_work(tmp_path / name, Student("a", "A"), folders)
-    assert [it.id for it in folders if not is_stub(work.answers[it.id].code, it.outline)] == []
+    assert [
+        folder.id for folder in folders if not is_stub(work.answers[folder.id].code, folder.outline)
+    ] == []
 
     fill_in(paths, folders)
     work = intake.read_work(tmp_path / name, Student("a", "A"), folders)
@@ -88,10 +90,12 @@ def test_intake_finds_every_answer_in_a_filled_in_handout(tmp_path, name):
 def test_a_filled_in_handout_passes(tmp_path, name):
     scaffold(tmp_path / "mine/double", "numba")
     assignment = read(tmp_path, OWN.replace("[{", '["numba/vector_add", {'))
-    folders = [it.folder for it in assignment.tasks]
+    folders = [task.folder for task in assignment.tasks]
     fill_in(handout.write_handout(assignment, tmp_path / name), folders)
     work = intake.read_work(tmp_path / name, Student("a", "A"), folders)
-    assert [grade(it, work.answers[it.id].code, SECRET).status for it in folders] == ["passed"] * 2
+    assert [grade(folder, work.answers[folder.id].code, SECRET).status for folder in folders] == [
+        "passed"
+    ] * 2
 
 
 def test_a_notebook_is_valid_and_states_the_terms(tmp_path):
@@ -140,7 +144,7 @@ def test_an_instructors_exercise_is_checked_without_its_folder(tmp_path):
         handout.write_handout(assignment, tmp_path / "w"),
     )
     carried = repr(samples.unpacked(re.search(r'check_sample\("(.*)"', path.read_text())[1]))
-    assert not any(it in carried for it in (SECRET, "cuda.grid", "lambda"))
+    assert not any(text in carried for text in (SECRET, "cuda.grid", "lambda"))
     fill_in([path], [folder])
     (tmp_path / "mine").rename(tmp_path / "gone")
     assert "mine/double: passed" in python(path).stdout
@@ -159,3 +163,18 @@ def test_an_exercise_with_a_harness_says_that_it_has_no_check(tmp_path):
 def test_a_damaged_sample_is_refused():
     with pytest.raises(UsageError, match="damaged"):
         samples.check_sample("eJw")
+
+
+def test_a_notebook_installs_gpulearn_on_colab_before_it_imports_it():
+    cells = nbformat.reads(handout.notebook_text(Assignment("T", EVERYTHING.tasks[:1])), 4).cells
+    install, setup, *_ = (cell.source for cell in cells if cell.cell_type == "code")
+    assert (install, "gpulearn.setup()" in setup) == (colab.install_cell(colab.repository()), True)
+
+
+def test_written_questions_end_a_handout_and_count_in_its_points(tmp_path):
+    assignment = read(
+        tmp_path, f'{SMALLEST}[[questions]]\nid = "why"\nprompt = "Why?"\npoints = 2.5'
+    )
+    cells = nbformat.reads(handout.notebook_text(assignment), 4).cells
+    assert "2 exercises, 1 written question, 22.5 points" in cells[0].source
+    assert "Why?" in cells[-2].source and "Why?" in handout.file_texts(assignment)["answers.md"]

@@ -25,7 +25,8 @@ def test_no_two_exercises_share_an_entry():
 
 
 def copy_of_exercise(target):
-    return shutil.copytree(catalogue.SOLUTIONS / "cuda/vector_add", target)
+    source = catalogue.SOLUTIONS / "cuda/vector_add"
+    return shutil.copytree(source, target, ignore=shutil.ignore_patterns("variants"))
 
 
 @pytest.mark.slow

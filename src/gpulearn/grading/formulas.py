@@ -7,15 +7,13 @@ author, never from a student.
 
 from __future__ import annotations
 
-import functools
-import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-_CALL = re.compile(r"\b(?:abs|min|max|sqrt|exp|erf|sigmoid)(?=\()")
+_CALL = re.compile(r"\b(?:abs|min|max|sqrt|exp|sigmoid)(?=\()")
 _DECIMAL = re.compile(r"\b\d+\.\d+\b")
 
 
@@ -38,20 +36,12 @@ PIECEWISE_CONSTANTS = {
 }
 
 
-@functools.cache
-def _erf_table() -> tuple[np.ndarray, np.ndarray]:
-    """NumPy has no erf. Linear interpolation between these points is within 1e-8 of it."""
-    points = np.linspace(-6, 6, 1 << 16)
-    return points, np.array([math.erf(point) for point in points])
-
-
 _NUMPY = {
     "abs": np.abs,
     "min": np.minimum,
     "max": np.maximum,
     "sqrt": np.sqrt,
     "exp": np.exp,
-    "erf": lambda x: np.interp(x, *_erf_table()),
     "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
 }
 

@@ -21,7 +21,7 @@ VARIANTS = Variants(
         "z": ["{p} * x + {q} * bias", "{p} * x - {q} * bias", "{p} * x - {q} * abs(bias)"],
         "activation": [
             "z * sigmoid({r} * z - {s})",
-            "0.5 * z * (1.0 + erf({r} * z - {s}))",
+            "z * exp(min({r} * z - {s}, 0.0))",
             "z * min(max({r} * z + {s}, 0.0), 1.0)",
         ],
     },
