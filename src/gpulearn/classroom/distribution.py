@@ -12,8 +12,7 @@ from pathlib import Path
 
 from gpulearn.classroom import handout
 from gpulearn.classroom.assignment import Assignment
-from gpulearn.classroom.outputs import write_new
-from gpulearn.classroom.platforms.wheel import zipped
+from gpulearn.classroom.outputs import write_new, zipped
 from gpulearn.classroom.recipients import Recipient, record_path, write_recipients
 from gpulearn.classroom.roster import Roster
 from gpulearn.classroom.sheets import table_text

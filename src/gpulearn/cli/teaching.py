@@ -47,6 +47,9 @@ def handout(
         Path | None,
         typer.Option(help="With --roster: Canvas's zip of earlier uploads, to reply to each."),
     ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="The roster's encoding, such as windows-1250.")
+    ] = None,
 ) -> None:
     """Build what students get: statements, starting code and checks, with no solution or secret."""
     from gpulearn.classroom.assignment import read_assignment
@@ -54,24 +57,19 @@ def handout(
     from gpulearn.classroom.handout import write_handout
     from gpulearn.classroom.roster import read_roster
 
-    if not roster and (files or canvas_uploads):
-        raise UsageError("--files and --canvas-uploads need --roster.")
+    if not roster and (files or canvas_uploads or encoding):
+        raise UsageError("--files, --canvas-uploads and --encoding need --roster.")
     settings = read_assignment(assignment)
     for notice in settings.notices:
         _say(notice)
     if roster:
-        _say(
-            *write_handouts(
-                settings,
-                assignment,
-                read_roster(roster),
-                out,
-                as_files=files,
-                canvas_uploads=canvas_uploads,
-            )
+        students = read_roster(roster, encoding=encoding)
+        lines = write_handouts(
+            settings, assignment, students, out, as_files=files, canvas_uploads=canvas_uploads
         )
     else:
-        _say(*(f"wrote {path}" for path in write_handout(settings, out)))
+        lines = [f"wrote {path}" for path in write_handout(settings, out)]
+    _say(*lines)
 
 
 def new(
