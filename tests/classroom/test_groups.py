@@ -192,3 +192,10 @@ def test_a_misspelled_member_in_the_groups_file_gets_no_zero(tmp_path):
 def test_a_groups_file_that_could_be_misread_is_refused(groups, said, tmp_path):
     with pytest.raises(UsageError, match=said):
         with_groups(tmp_path, GRADEBOOK, groups)
+
+
+def test_a_typed_group_may_vary_in_spelling_and_a_placeholder_is_no_group(tmp_path):
+    typed = ["Team 1", "team-1", "Team1.", "1.1", "11", "NaN", "solo"]
+    rows = "".join(f"s{number},{group}\n" for number, group in enumerate(typed))
+    roster = roster_of(tmp_path, f"```\nid,group\n{rows}```\n")
+    assert [entry.group for entry in roster.enrolments] == [*["Team 1"] * 3, "1.1", "11", "", ""]

@@ -85,6 +85,7 @@ def test_a_late_mark_with_no_time_is_settled_only_if_every_time_would_agree(
         ("Remis pour évaluation - Prolongation jusqu'au : vendredi 19 mars 2027, 23:59", "", 1),
         ("評定のため提出 - 次の日時まで延長が許可されました: 2027年 3月 19日(金曜日) 23:59", "", 1),
         (f"{SUBMITTED} - Extension granted until: 19 Brumaire 2027, 11:59 PM", "", None),
+        (f"{SUBMITTED} \u2013 Extension granted until: 19 March 2027, 11:59 PM", "", 1),
         (SUBMITTED, "Friday, 19 March 2027, 11:59 PM", 1),
         (SUBMITTED, "Friday, 12 March 2027, 11:59 PM", 0.4),
         (SUBMITTED, "Wednesday, 10 March 2027, 11:59 PM", None),

@@ -128,8 +128,10 @@ class Owners:
         if group and parts[: len(group)] == group:  # Moodle 3 names each copy `Group-Full Name`
             parts = parts[len(group) :]
         name = "".join(parts)
-        is_anonymous = name == "participant" or any(
-            name and "".join(words(alias)).startswith(name) for alias in student.aliases[1:2]
+        # In anonymous marking, the label is the word before the number in the identifier.
+        identifiers = {"".join(words(alias)) for alias in student.aliases}
+        is_anonymous = name == "participant" or (
+            self._platform == "moodle" and name + student.id in identifiers
         )
         if is_anonymous or is_name_of(name, student):
             return True

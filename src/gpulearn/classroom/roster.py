@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -38,7 +39,8 @@ _TIME = re.compile(
     r"|abgabe|zeitstempel|horodat|marca temporal"
 )
 _NOT_A_TIME = re.compile(r"\b(id|count|number|files?|url|link|status|type|by|due|deadline|grade)\b")
-_BLANKS = ("", "-", "–", "—", "n/a", "na", "none", "no", "no group", "yes", "true", "false")
+_BLANKS = {"", "-", "–", "—", "?", "n/a", "#n/a", "na", "nan", "null", "none", "tbd", "unassigned"}
+_BLANKS |= {"no group", "no team", "individual", "solo", "alone", "no", "yes", "true", "false"}
 _ADDRESS = re.compile(r"[^\s@]+@[^\s@]+")
 
 
@@ -150,6 +152,8 @@ def _people(sheet: Sheet, rows: Sequence[Record]) -> Iterator[_Listed]:
         names = sorted(whole[:1] + halves)
     ids = _columns(headers, _IDS) + [column for column in whole if column not in names]
     for row in rows:
+        if not re.search(r"\w", "".join(row.cells)):  # a rule, or a code fence
+            continue
         filled = (as_typed(row[column]) for column in ids if row[column].strip("-–—"))
         aliases = tuple(dict.fromkeys(map(_whole, filled)))
         name = " ".join(" ".join(as_typed(row[column]) for column in names).split())
@@ -174,9 +178,15 @@ def _from_plain(sheet: Sheet) -> list[_Listed]:
         row, name = entry.row, _whole(_filled(entry.row[group]))
         texts = (" ".join(_filled(row[column]) for column in parts).strip() for parts in times)
         due = next(filter(None, (_filled(row[column]) for column in dues)), "")
-        name = spellings.setdefault(name.casefold(), name)
+        name = spellings.setdefault(_group_key(name), name)
         listed.append(replace(entry, group=name, times=tuple(texts), due=due))
     return listed
+
+
+def _group_key(name: str) -> str:
+    """Return the same for `Team 1`, `team-1` and `Team1`, but not for `1.1` and `11`."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"(?<!\d)[\s_.-]+|[\s_.-]+(?!\d)", "", folded) or folded
 
 
 def _time_columns(sheet: Sheet) -> list[list[int]]:

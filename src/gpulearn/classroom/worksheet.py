@@ -127,7 +127,7 @@ def _status_column(sheet: Sheet, grade: int) -> int | None:
 
 
 def _parts(status: str) -> list[str]:
-    return re.split(r" +-(?: +|$)", status)
+    return re.split(r" +[-–—](?: +|$)|\n", status)
 
 
 def extension_in(status: str) -> str:
@@ -136,7 +136,7 @@ def extension_in(status: str) -> str:
     In every language it is the last part, and the only one with a year: `Label: DATE`.
     """
     parts = _parts(status)
-    dated = [index for index, part in enumerate(parts) if index and _HAS_YEAR.search(part)]
+    dated = [index for index, part in enumerate(parts) if _HAS_YEAR.search(part)]
     text = " ".join(filter(None, parts[dated[0] :])) if dated else ""
     return re.sub(r"^\D*[:：]\s*", "", text)
 
