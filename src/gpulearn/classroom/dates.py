@@ -10,7 +10,7 @@ from datetime import datetime, timezone
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from dateparser.date import DateDataParser
+    from dateparser.date import DateDataParser  # type: ignore[import-untyped]
 
 YEARS = range(2000, 2100)  # any other is from another calendar
 _AMBIGUOUS_ZONES = {"AST", "BST", "CDT", "CST", "GST", "IST"}

@@ -113,7 +113,7 @@ def _late_by(days: int, policy: Policy, detail: str) -> Lateness:
 
 
 def _unknown(cause: str) -> Lateness:
-    return Lateness(0, None, f"{cause}: add it to [days_late]")
+    return Lateness(0, None, f"{cause}: fill in days_late in grades.csv")
 
 
 def _without_time(deadline: Deadline, work: Work, *, is_extended: bool) -> Lateness:

@@ -214,9 +214,8 @@ class Groups:
                 continue  # "team 1 2" is not team 12
             bare = re.sub("^(?:group|team)", "", run)
             is_short = len(run) < 3 or run.isdigit()
-            if groups := (not is_short and self._names.get(run)) or (
-                bare != run and self._names.get(bare)
-            ):
+            named = [] if is_short else self._names.get(run, [])
+            if groups := named or (self._names.get(bare, []) if bare != run else []):
                 found[start, end] = groups
         spans = _longest(found)
         covered = {index for start, end in spans for index in range(start, end)}

@@ -72,17 +72,6 @@ class Sheet:
         )
         return next((match[1] for match in matches if match), "," if self.delimiter == ";" else ".")
 
-    def with_cells(self, column: int, values: dict[int, str]) -> bytes:
-        """Return the table as CSV in UTF-8, with one cell changed on each of these lines."""
-        writer = csv.writer(output := io.StringIO(), delimiter=self.delimiter)
-        for record in self.records:
-            cells = list(record.original)
-            if record.line in values:
-                cells += [""] * (column + 1 - len(cells))
-                cells[column] = values[record.line]
-            writer.writerow(cells)
-        return output.getvalue().encode()
-
 
 def heading(cell: str) -> str:
     """Return a header in lower case, with single spaces between its words."""
@@ -197,23 +186,6 @@ def _check_quoting(sheet: Sheet, text: str) -> None:
             raise UsageError(f"{sheet.path}, line {record.line}: a quote is never closed.")
 
 
-def read_table(path: Path, *, needs: Sequence[str]) -> list[dict[str, str]]:
-    """Each row by its lower-case headers. The header is the first row that has all of `needs`."""
-
-    def likeness(cells: list[str]) -> int:
-        return int({heading(it) for it in needs} <= set(cells))
-
-    sheet = read_sheet(path, likeness, " and ".join(f"`{it}`" for it in needs))
-    spelt = {heading(it): it for it in needs}
-    names = [spelt.get(heading(it), it.lower()) for it in sheet.header.cells]
-    if twice := [it for it in needs if names.count(it) > 1]:
-        raise UsageError(f"{path} has two columns called `{twice[0]}`.")
-    return [
-        {name: as_typed(row[column]) for column, name in enumerate(names) if name}
-        for row in sheet.rows
-    ]
-
-
 def as_typed(cell: str) -> str:
     """Return a cell without the apostrophe that kept it from being a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
@@ -234,8 +206,9 @@ def table_text(rows: Sequence[Sequence[object]]) -> str:
     for row in rows:
         cells = [_written(value) for value in row]
         could_split = any(re.search("[;\t\r]", cell) for cell in cells)
-        quoting = csv.QUOTE_ALL if could_split else csv.QUOTE_MINIMAL
-        csv.writer(output, lineterminator="\n", quoting=quoting).writerow(cells)
+        csv.writer(
+            output, lineterminator="\n", quoting=csv.QUOTE_ALL if could_split else csv.QUOTE_MINIMAL
+        ).writerow(cells)
     return output.getvalue()
 
 
