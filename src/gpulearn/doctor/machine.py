@@ -104,7 +104,7 @@ def import_errors(packages: list[str]) -> dict[str, str]:
 
 def compiler_errors() -> dict[str, str]:
     """Compile a small kernel with each compiler, and return the errors of those that fail."""
-    start = "from gpulearn.course import compilers"
+    start = "from gpulearn.doctor import compilers"
     statements = {name: f"{start}; compilers.{trial}()" for name, trial in TRIALS.items()}
     return _errors(statements, kept=":300")  # a compiler's first error is the one that matters
 
