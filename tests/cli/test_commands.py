@@ -25,7 +25,7 @@ def test_help_and_list_import_no_heavy_library(arguments):
 
 
 def test_list_as_json():
-    listed = {it["id"]: it for it in json.loads(gpulearn("list", "--json").stdout)}
+    listed = {row["id"]: row for row in json.loads(gpulearn("list", "--json").stdout)}
     assert listed["numba/vector_add"] == {
         "id": "numba/vector_add",
         "part": "numba",

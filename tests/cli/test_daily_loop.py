@@ -28,7 +28,7 @@ def said(*arguments):
 
 
 def hints_in(*arguments):
-    return [int(it) for it in re.findall(r"Hint (\d) of 3", said("hint", *arguments))]
+    return [int(number) for number in re.findall(r"Hint (\d) of 3", said("hint", *arguments))]
 
 
 def test_progress_is_shown_without_a_heavy_library(workspace):
@@ -41,7 +41,7 @@ def test_progress_is_shown_without_a_heavy_library(workspace):
     assert re.search(r"CUDA C\+\+ +1 of \d+ +21 ●··", result.stdout)
     assert "Next: cuda/wrong_arguments" in result.stdout
     assert "21 #.." in gpulearn(PYTHONIOENCODING="ascii").stdout
-    states = {it["id"]: it["state"] for it in json.loads(said("list", "--json"))}
+    states = {row["id"]: row["state"] for row in json.loads(said("list", "--json"))}
     assert (states[ADD], states["cuda/reduce"]) == ("passed", "not-started")
 
 
@@ -77,7 +77,7 @@ def test_reset_keeps_every_copy(workspace):
         said("hint", ADD)
         copies += re.findall(r"kept in (.*)\.", said("reset", ADD))
         assert path.read_text() == starting_file(FOLDER)
-    assert [Path(it).read_bytes() for it in copies] == versions
+    assert [Path(copy).read_bytes() for copy in copies] == versions
     assert standing(workspace, ADD).state == "not-started" and hints_in(ADD) == [1]
 
 

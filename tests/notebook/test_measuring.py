@@ -10,7 +10,7 @@ from gpulearn.findings import UsageError
 from gpulearn.notebook import measuring
 from gpulearn.timing import record
 
-OLD, NEW = (Card(name, it, 1 << 30, "1", (13, 0)) for name, it in [("T4", (7, 5)), ("L4", (8, 9))])
+OLD, NEW = (Card(name, fields, 1 << 30, "1", (13, 0)) for name, fields in [("T4", (7, 5)), ("L4", (8, 9))])
 
 
 @pytest.fixture(autouse=True)
@@ -52,7 +52,7 @@ def test_a_card_that_runs_out_of_memory_falls_back_to_the_record(capsys):
 
 
 def test_figures_that_nobody_measured_cannot_be_read():
-    for read in (lambda it: it["kernel"], dict, list, lambda it: it.items()):
+    for read in (lambda times: times["kernel"], dict, list, lambda times: times.items()):
         with pytest.raises(UsageError, match="none was recorded as 'new'"):
             read(measuring.timed("new", dict, "host", None).milliseconds)
 

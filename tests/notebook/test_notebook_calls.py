@@ -38,7 +38,7 @@ def test_without_a_gpu(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("source", catalogue.lesson_sources(), ids=lambda it: it.stem)
+@pytest.mark.parametrize("source", catalogue.lesson_sources(), ids=lambda path: path.stem)
 def test_a_lessons_code_runs_on_a_gpu(source):
     result = python(source, GPULEARN_DEVICE="gpu")
     assert (result.returncode, result.stderr) == (0, "")

@@ -119,7 +119,7 @@ def test_progress_shows_to_a_reader_and_is_left_in_no_output(tmp_path):
         assert reply["content"]["status"] == "ok", reply["content"]
         outputs = [messages.get() for _ in range(messages.qsize())]
         return [
-            (it["msg_type"], it["content"]["data"]) for it in outputs if "display" in it["msg_type"]
+            (output["msg_type"], output["content"]["data"]) for output in outputs if "display" in output["msg_type"]
         ]
 
     try:

@@ -14,14 +14,14 @@ from gpulearn.report.figures.picture import NARROW, WIDE
 
 
 def shapes(picture, role, width=WIDE):
-    return [it for it in picture.canvas(width).items if isinstance(it, Shape) and it.role == role]
+    return [item for item in picture.canvas(width).items if isinstance(item, Shape) and item.role == role]
 
 
 @pytest.mark.parametrize("width", [WIDE, NARROW])
 def test_a_bars_length_is_in_proportion_to_its_value(width):
     picture = charts.bars("t", {"FP32": {512: 10, 1024: 30}, "TF32": {512: 20, 1024: 120}})
-    lengths = [it.points[1][0] - it.points[0][0] for it in shapes(picture, "bar", width)]
-    assert [it / lengths[0] for it in lengths] == pytest.approx([1, 2, 3, 12])
+    lengths = [bar.points[1][0] - bar.points[0][0] for bar in shapes(picture, "bar", width)]
+    assert [length / lengths[0] for length in lengths] == pytest.approx([1, 2, 3, 12])
     assert "TF32 1024: 120" in picture.alt
 
 
@@ -57,7 +57,7 @@ def test_everything_lies_on_the_canvas(values, log):
 
 
 def test_numbers_are_written_for_reading():
-    written = [format_value(it) for it in (0, 0.0123, -2.5, 51_200, 3e-4, 1e-7, 2.54e9)]
+    written = [format_value(value) for value in (0, 0.0123, -2.5, 51_200, 3e-4, 1e-7, 2.54e9)]
     assert written == ["0", "0.0123", "-2.5", "51,200", "3×10⁻⁴", "10⁻⁷", "2.5×10⁹"]
 
 

@@ -58,8 +58,8 @@ def page_of(*reports, findings=(), script="script.py"):
 
 def test_findings_come_first_each_with_its_picture_and_no_picture_comes_twice():
     page = page_of(report := launched(TRANSPOSE.replace("    y[", "    __syncthreads();\n    y[")))
-    assert [it.kind for it in report.findings] == ["bank-conflict"]
-    assert [it.split()[0] for it in page.pictures] == ["Banks:", "Which", "Sectors:", "The"]
+    assert [finding.kind for finding in report.findings] == ["bank-conflict"]
+    assert [picture.split()[0] for picture in page.pictures] == ["Banks:", "Which", "Sectors:", "The"]
     assert "More: gpulearn explain bank-conflict" in page.text
     assert page_of(launched()).pictures[0].startswith("A race for tile")
     assert f"{report.counters['shared_load_wavefronts']:,} (32)" in page.text
@@ -68,8 +68,8 @@ def test_findings_come_first_each_with_its_picture_and_no_picture_comes_twice():
 
 def test_a_users_text_stays_text_and_nothing_is_fetched():
     kernel = from_cuda(TRANSPOSE.replace(";\n", f"; // {HOSTILE}\n"))
-    sources = tuple(replace(it, file="<img>.py") for it in kernel.sources)
-    arrays = tuple(replace(it, name=HOSTILE) for it in kernel.arrays)
+    sources = tuple(replace(source, file="<img>.py") for source in kernel.sources)
+    arrays = tuple(replace(array, name=HOSTILE) for array in kernel.arrays)
     finding = Finding(HOSTILE, HOSTILE, (Location("<img>", 1, HOSTILE, HOSTILE),), HOSTILE)
     report = launched(replace(kernel, name=HOSTILE, sources=sources, arrays=arrays))
     page = page_of(report, findings=[finding], script="<img>.py")

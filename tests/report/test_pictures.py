@@ -82,15 +82,15 @@ def gathered(type_, stride):
 
 
 def labels(picture, width=WIDE):
-    return [it.text for it in picture.canvas(width).items if isinstance(it, Label)]
+    return [item.text for item in picture.canvas(width).items if isinstance(item, Label)]
 
 
 def shapes(picture, role):
-    return [it for it in picture.canvas().items if isinstance(it, Shape) and it.role == role]
+    return [item for item in picture.canvas().items if isinstance(item, Shape) and item.role == role]
 
 
 def reach(report, name, kind):
-    return next(it for it in report.trace.reaches if name in it.names and it.kind == kind)
+    return next(reach for reach in report.trace.reaches if name in reach.names and reach.kind == kind)
 
 
 def test_nothing_is_traced_unless_it_is_asked_for():
@@ -227,7 +227,7 @@ def test_the_wavefronts_drawn_are_those_counted(type_, stride):
 @settings(max_examples=300)
 @given(
     st.sampled_from([1, 2, 4, 8, 16]),
-    st.lists(st.integers(-8, 70), min_size=32, max_size=32).filter(lambda it: max(it) >= 0),
+    st.lists(st.integers(-8, 70), min_size=32, max_size=32).filter(lambda lanes: max(lanes) >= 0),
     st.sampled_from([31, 30, 29]),
 )
 def test_each_lane_is_served_once_in_as_many_wavefronts_as_are_counted(width, items, pairing):
@@ -280,14 +280,14 @@ def test_a_long_loop_keeps_a_bounded_trace_and_says_so():
     source = TRIANGLE.replace("? 3", "? 5000").replace("x[j]", "x[j % 32]")
     report = traced(source, 1, 32, zeros(32), zeros(32), 32)
     assert len(report.trace.paths[0].masks) == MOST_STEPS
-    assert max(len(it.samples) for it in report.trace.requests) < 30
+    assert max(len(requests.samples) for requests in report.trace.requests) < 30
     assert "through its first" in lanes_of(report).caption
 
 
 def test_a_race_lies_between_the_barriers_around_it():
     picture = race_of(traced(REUSE, 1, 64, zeros(128)))
-    texts = [it for it in labels(picture) if re.match(r"(no )?barrier|line \d:", it)]
-    assert [it[:15].strip() for it in texts] == [
+    texts = [text for text in labels(picture) if re.match(r"(no )?barrier|line \d:", text)]
+    assert [label[:15].strip() for label in texts] == [
         "barrier, line 4",
         "line 5: out[thr",
         "no barrier here",
@@ -312,8 +312,8 @@ def test_a_kernel_stands_on_the_roofline_at_both_its_intensities(card):
     counts = {"flops_f32": 32_000, "global_load_sectors": 1000, "global_distinct_sectors": 1}
     line, picture = roofline(counts, card), roofline_of([("k", counts)], card)
     assert (line.intensity, line.intensity_if_cached) == (1, 1000)
-    texts = [it for it in picture.canvas().items if isinstance(it, Label) and not it.font.bold]
-    ticks = {it.text: it.x for it in texts if it.anchor == "middle"}
+    texts = [item for item in picture.canvas().items if isinstance(item, Label) and not item.font.bold]
+    ticks = {label.text: label.x for label in texts if label.anchor == "middle"}
     markers = [np.array(shapes(picture, role)[0].points)[:, 0] for role in ("kernel", "cached")]
     assert [(xs.min() + xs.max()) / 2 for xs in markers] == pytest.approx(
         [ticks["1"], ticks["1,000"]]
@@ -332,7 +332,7 @@ def every_picture(name="k"):
     def named(source):
         kernel = from_cuda(source.replace(";\n", f"; // {name}\n"))
         return replace(
-            kernel, name=name, arrays=tuple(replace(it, name=name) for it in kernel.arrays)
+            kernel, name=name, arrays=tuple(replace(array, name=name) for array in kernel.arrays)
         )
 
     counts = {"flops_f64": 10**9, "global_load_sectors": 7, "global_distinct_sectors": 3}

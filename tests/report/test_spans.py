@@ -79,7 +79,7 @@ def test_anything_but_a_trace_is_refused(traces):
 
 
 def test_each_stream_gets_a_row_and_overlapping_work_counts_once():
-    events = [it for it in EVENTS if it.get("cat") not in ("kernel", "gpu_memcpy")]
+    events = [record for record in EVENTS if record.get("cat") not in ("kernel", "gpu_memcpy")]
     for stream, kind, start, launch in [(7, "kernel", 50, 1), (21, "gpu_memcpy", 100, 2)]:
         events.append(
             event(kind, "work", start, 100) | {"args": {"correlation": launch, "stream": stream}}
@@ -88,5 +88,5 @@ def test_each_stream_gets_a_row_and_overlapping_work_counts_once():
     assert [span["stream"] for span in trace["device"]] == [1, 2]
     picture = gpulearn.charts.spans("Two streams", trace)
     assert "busy for 75%" in picture.description
-    shapes = [it for it in picture.canvas().items if isinstance(it, Shape) and it.role == "kernel"]
+    shapes = [item for item in picture.canvas().items if isinstance(item, Shape) and item.role == "kernel"]
     assert shapes[0].points[2][1] < shapes[1].points[0][1]

@@ -39,20 +39,20 @@ def cells_of(lesson):
 
 
 def prose_of(lesson):
-    return ["".join(it["source"]) for it in cells_of(lesson) if it["cell_type"] == "markdown"]
+    return ["".join(cell["source"]) for cell in cells_of(lesson) if cell["cell_type"] == "markdown"]
 
 
 def test_every_link_and_anchor_leads_somewhere(pages, built_site):
     anchors = {
-        url: Counter(it["id"] for it in page.find_all(id=True)) for url, page in pages.items()
+        url: Counter(tag["id"] for tag in page.find_all(id=True)) for url, page in pages.items()
     }
     links = [
         (url, tag.name, tag.get("href") or tag["src"])
         for url, page in pages.items()
-        for tag in page.find_all(lambda it: it.get("href") or it.get("src"))
+        for tag in page.find_all(lambda tag: tag.get("href") or tag.get("src"))
     ]
     index = json.loads((built_site / "search/search_index.json").read_text())
-    links += [("", "a", it["location"]) for it in index["docs"]]
+    links += [("", "a", document["location"]) for document in index["docs"]]
 
     def is_sound(url, tag, link):
         parts = urlsplit(link)
@@ -71,9 +71,9 @@ def test_every_lesson_is_a_page_with_all_its_cells_and_pictures(pages):
     assert len(LESSONS) == len(catalogue.lesson_sources())
     for lesson in LESSONS:
         article, cells = pages[lesson.url].article, cells_of(lesson)
-        code = ["".join(it["source"]).strip() for it in cells if it["cell_type"] == "code"]
+        code = ["".join(cell["source"]).strip() for cell in cells if cell["cell_type"] == "code"]
         assert "google.colab" in code[0]  # which the page leaves out
-        assert [it.get_text().strip() for it in article.select(".cell")] == code[1:]
+        assert [cell.get_text().strip() for cell in article.select(".cell")] == code[1:]
         outputs = [output for cell in cells for output in cell.get("outputs", ())]
         assert len(article.select(".output, img.wide")) == len(outputs)
         assert len(article.select("img.narrow[width]")) == len(article.select("img.wide[width]"))
@@ -86,18 +86,18 @@ def test_the_site_reads_a_lessons_markdown_as_commonmark_does(pages):
         expected = BeautifulSoup("".join(map(reader.render, prose_of(lesson))), "html.parser")
         for tag in ("li", "td", "h2", "h3"):
             found = pages[lesson.url].article.find_all(tag)
-            found = [it for it in found if not it.find_parent(class_="play")]
+            found = [block for block in found if not block.find_parent(class_="play")]
             assert len(found) == len(expected.find_all(tag)), (lesson.number, tag)
 
 
 def test_every_prediction_hides_its_answer_and_not_its_code(pages):
     for lesson in LESSONS:
         article = pages[lesson.url].article
-        asked = [it for it in prose_of(lesson) if not it.startswith("### Exercise")]
+        asked = [text for text in prose_of(lesson) if not text.startswith("### Exercise")]
         questions = [
-            it
-            for it in article.select(".predict")
-            if not it.find_previous(["h1", "h2", "h3"]).get_text().startswith("Exercise")
+            block
+            for block in article.select(".predict")
+            if not block.find_previous(["h1", "h2", "h3"]).get_text().startswith("Exercise")
         ]
         assert len(questions) == "".join(asked).count("**Predict:**") > 0
         for question in questions:
@@ -110,7 +110,7 @@ def test_every_prediction_hides_its_answer_and_not_its_code(pages):
 
 def test_every_exercise_has_its_hints_and_solution_folded(pages):
     for lesson in LESSONS:
-        labels = Counter(it.get_text() for it in pages[lesson.url].select("details > summary"))
+        labels = Counter(summary.get_text() for summary in pages[lesson.url].select("details > summary"))
         assert labels["Hint 1"] == labels["Hint 3"] == labels["Solution"] == lesson.exercises
 
 
@@ -128,10 +128,10 @@ def test_the_home_page_shows_a_verdict_and_the_whole_path(pages):
     assert "right: yes    safe: no" in verdict and "race: in tiled_kernel" in verdict
     blamed = dict(re.findall(r"  line (\d+) .*\n +(.*)", verdict))
     marked = {
-        it.span.get_text(): it.get_text().lstrip("0123456789") for it in page.select(".named")
+        line.span.get_text(): line.get_text().lstrip("0123456789") for line in page.select(".named")
     }
     assert blamed == {number: line.strip() for number, line in marked.items()} != {}
-    assert [it["href"] for it in page.select(".path a")] == [it.url for it in LESSONS]
+    assert [link["href"] for link in page.select(".path a")] == [lesson.url for lesson in LESSONS]
     assert f"{len(catalogue.exercises())} graded exercises" in page.get_text()
     assert len(page.select(".gallery img[alt]")) == 3
 
@@ -171,7 +171,7 @@ def test_the_repositorys_address_brings_its_links(tmp_path, monkeypatch):
     )
     build(config)
     page = BeautifulSoup((tmp_path / LESSONS[0].url / "index.html").read_text(), "html.parser")
-    links = {it.get_text().strip(): it["href"] for it in page.select(".lesson-bar a")}
+    links = {link.get_text().strip(): link["href"] for link in page.select(".lesson-bar a")}
     file = "an-owner/a-course/blob/main/lessons/0_start/00_ten_minutes"
     assert links["Open in Colab"] == f"https://colab.research.google.com/github/{file}.ipynb"
     assert links["Source"] == f"https://github.com/{file}.py"

@@ -28,7 +28,7 @@ def page_of(*blocks):
 
 def words_by_depth(*blocks):
     lesson_pages.fold_predictions(page := page_of(*blocks))
-    last_words = ((it.split()[-1], it) for it in page.strings if it.strip())
+    last_words = ((string.split()[-1], string) for string in page.strings if string.strip())
     return " ".join(
         f"{len(text.find_parents('details'))}:{word}"
         for word, text in last_words

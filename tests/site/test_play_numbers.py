@@ -31,9 +31,9 @@ def lanes_of(report, array, kind="read"):
     """For each of the trace's samples of an array: its warp, and each lane's element."""
     return [
         (warp, (offsets // 4).tolist())
-        for it in report.trace.requests
-        if it.kind == kind and it.region.name_at(0) == array
-        for warp, offsets in it.samples
+        for requests in report.trace.requests
+        if requests.kind == kind and requests.region.name_at(0) == array
+        for warp, offsets in requests.samples
     ]
 
 
@@ -52,14 +52,14 @@ def emulated_grid(traced, data, block):
     blocks = tuple(-(-n // side) for n, side in zip(data, block, strict=True))
     who = cuda.to_device(np.zeros((blocks[1] * block[1], blocks[0] * block[0], 5), np.int32))
     sign_in[blocks, block](who, cuda.device_array(data[::-1], np.int32))
-    first = next(it for it in traced[-1].touches if it.array == "who")
+    first = next(touch for touch in traced[-1].touches if touch.array == "who")
     warps = np.full(who.shape[:2], -1)
     warps.flat[first.elements // 5] = first.threads // 32
     return who.copy_to_host(), warps, traced[-1].launch
 
 
 def places(player, selector):
-    return {tuple(map(int, it.split(",")))[::-1] for it in player.drawn(selector, "data-at")}
+    return {tuple(map(int, place.split(",")))[::-1] for place in player.drawn(selector, "data-at")}
 
 
 def assert_shows_thread(player, emulated, row, col, *, is_flat):
@@ -131,7 +131,7 @@ def test_sectors_agree_with_the_emulator_at_every_stride(page, traced):
             player.set(stride=stride)
             pick[1, 32](x, start, stride, out)
             counters, [(_, words)] = traced[-1].counters, lanes_of(traced[-1], "x")
-            sectors, fewest = (counters[f"global_load_{it}sectors"] for it in ("", "fewest_"))
+            sectors, fewest = (counters[f"global_load_{prefix}sectors"] for prefix in ("", "fewest_"))
             assert player.readout.startswith(f"{sectors} sector")
             moved = player.numbers("# bytes move, and the warp uses # of")
             assert moved == [32 * sectors, 4 * len(set(words))]
@@ -160,15 +160,15 @@ def test_banks_agree_with_the_emulator_for_the_read_that_the_page_names(page, tr
     for cols, padding, pattern in settings:
         player.set(pattern=pattern, cols=cols, padding=padding)
         indices = eval(re.search(r"tile\[(.*?)\]", player.readout)[1], {"lane": np.arange(32)})
-        on_device = [cuda.to_device(np.broadcast_to(it, 32).copy()) for it in indices]
+        on_device = [cuda.to_device(np.broadcast_to(index, 32).copy()) for index in indices]
         read_both[1, 32](cuda.to_device(np.zeros((32, cols + padding), "f")), *on_device, out)
         report = traced[-1]
         [(_, words)], wavefronts = (
             lanes_of(report, "words"),
             report.counters["shared_load_wavefronts"],
         )
-        line = next(it for at, it in report.by_line.items() if "table[row, col]" in at.text)
-        assert not [it for it in report.findings if it.severity == "error"]
+        line = next(counts for at, counts in report.by_line.items() if "table[row, col]" in at.text)
+        assert not [finding for finding in report.findings if finding.severity == "error"]
         assert player.readout.startswith(f"{wavefronts} wavefront")
         assert player.numbers("would take # sector") == [line["global_load_sectors"]]
         assert drawn_words(player, "sectors") == set(words)
@@ -180,8 +180,8 @@ def test_banks_agree_with_the_emulator_for_the_read_that_the_page_names(page, tr
 def lesson_kernels(tmp_path):
     """The text of lesson 11's functions, and the functions, for a ring of two warps."""
     text = (catalogue.CONTENT / race.LESSON).read_text()
-    functions = [it for it in ast.parse(text).body if isinstance(it, ast.FunctionDef)]
-    texts = {it.name: ast.unparse(it) for it in functions}
+    functions = [node for node in ast.parse(text).body if isinstance(node, ast.FunctionDef)]
+    texts = {node.name: ast.unparse(node) for node in functions}
     parts = [
         "from numba import cuda, float32",
         "CELLS = 64",
@@ -221,7 +221,7 @@ def test_some_order_goes_wrong_just_where_the_emulator_finds_a_race(
     (texts, kernels), player = lesson_kernels, Player(page, "race")
     rings = cuda.to_device(np.ones((1, 64), np.float32))
     kernels[kernel][1, 64](rings, 2, cuda.device_array_like(rings))
-    races = [it for it in traced[-1].findings if it.kind == "race"]
+    races = [finding for finding in traced[-1].findings if finding.kind == "race"]
     across = {  # reads of what the other warp writes
         (32 * warp + lane, place)
         for warp, places in lanes_of(traced[-1], "tile")
@@ -230,8 +230,8 @@ def test_some_order_goes_wrong_just_where_the_emulator_finds_a_race(
     }
     player.set(kernel=kernel)
     lines = player.root.locator(".play-listing code").all_text_contents()
-    assert lines == [it.strip() for it in texts[kernel].splitlines()][-len(lines) :]
-    assert {place.text for it in races for place in it.locations} <= set(lines)
+    assert lines == [line.strip() for line in texts[kernel].splitlines()][-len(lines) :]
+    assert {place.text for race in races for place in race.locations} <= set(lines)
     said = " ".join(every_step(player))
     wrong = {(int(t), int(at)) for t, at in re.findall(r"Thread (\d+) reads tile\[(\d+)\]", said)}
     assert len(across) == 4 and wrong == (across if races else set())
@@ -253,7 +253,7 @@ def counted_by_pytorch(function, *shapes):
     inputs = [torch.empty(shape, device="meta") for shape in shapes]
     with FlopCounterMode(display=False) as counter:
         result = function(*inputs)
-    return [counter.get_total_flops(), sum(it.nbytes for it in [*inputs, result])]
+    return [counter.get_total_flops(), sum(tensor.nbytes for tensor in [*inputs, result])]
 
 
 def test_the_roofline_agrees_with_the_profile_for_every_card_and_kernel(page):
@@ -262,7 +262,7 @@ def test_the_roofline_agrees_with_the_profile_for_every_card_and_kernel(page):
     for batch in (1, 8, 32, 128, 512):
         counts[f"layer_{batch}"] = counted_by_pytorch(torch.matmul, (batch, 4096), (4096, 4096))
     counts["convolution"] = counted_by_pytorch(
-        lambda *it: torch.conv2d(*it, stride=2, padding=1), (32, 128, 64, 64), (128, 128, 3, 3)
+        lambda *pair: torch.conv2d(*pair, stride=2, padding=1), (32, 128, 64, 64), (128, 128, 3, 3)
     )
     assert player.drawn("[name=kernel] option", "value") == list(counts)
     for (card, model), other in zip(CARDS.items(), np.roll([*CARDS], -1).tolist(), strict=True):
@@ -272,7 +272,7 @@ def test_the_roofline_agrees_with_the_profile_for_every_card_and_kernel(page):
             counters = {"flops_f32": flops, "global_load_sectors": moved // 32}
             ours, theirs = roofline(counters, model), roofline(counters, CARDS[other])
             best, rival = (
-                it.peak_tflops * min(it.intensity / it.ridge, 1) for it in (ours, theirs)
+                side.peak_tflops * min(side.intensity / side.ridge, 1) for side in (ours, theirs)
             )
             assert player.numbers("Counted: # FLOPs and # bytes") == [flops, moved]
             assert player.readout.lower().startswith(f"{ours.bound}-bound")

@@ -76,13 +76,13 @@ def test_any_text_has_a_fingerprint(text):
 
 
 def test_entries_are_read_without_running_the_specs():
-    assert all(it.entry == it.spec.entry for it in catalogue.exercises())
+    assert all(exercise.entry == exercise.spec.entry for exercise in catalogue.exercises())
 
 
 @pytest.mark.slow
 def test_each_exercise_is_the_same_in_its_lesson_as_in_its_file():
     """Or an untouched exercise would count as started, and a lesson's prose could undo a pass."""
-    taught = [it for it in catalogue.exercises() if it.lesson in lessons()]
+    taught = [exercise for exercise in catalogue.exercises() if exercise.lesson in lessons()]
     assert len(taught) > 60
     for folder in taught:
         cells = read_cells(catalogue.CONTENT / lessons()[folder.lesson].notebook)

@@ -49,7 +49,7 @@ def test_saving_again_as_windows_does_changes_nothing(workspace, encoding):
     untouched = workspace.answer(catalogue.exercise(NEXT))
     for each in (path, untouched):
         each.write_text(each.read_text(), encoding, newline="\r\n")
-    assert [standing(workspace, it).state for it in (ADD, NEXT)] == ["passed", "not-started"]
+    assert [standing(workspace, name).state for name in (ADD, NEXT)] == ["passed", "not-started"]
 
 
 @pytest.mark.parametrize("status", ["grader-error", "not-attempted"])
@@ -129,7 +129,7 @@ def test_a_damaged_record_blocks_nothing_and_is_set_aside(workspace, text):
     assert Progress(workspace).is_damaged
     assert record(ADD, path, "passed") == ""
     assert standing(workspace, ADD).passed and not Progress(workspace).is_damaged
-    assert [it.read_text() for it in workspace.root.glob(".gpulearn/*damaged*")] == [text]
+    assert [path.read_text() for path in workspace.root.glob(".gpulearn/*damaged*")] == [text]
 
 
 def test_a_newer_record_is_refused_and_left_alone(workspace):

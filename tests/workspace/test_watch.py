@@ -78,7 +78,7 @@ def test_a_sitting_at_a_terminal(workspace):
         assert "Traceback" not in terminal.before
         assert termios.tcgetattr(terminal.child_fd)[3] & termios.ECHO
         assert terminal.wait() == 0
-    assert len(processes) == 2 and not any(it.is_running() for it in processes)
+    assert len(processes) == 2 and not any(process.is_running() for process in processes)
 
 
 def test_without_a_terminal_it_keeps_a_plain_log_until_it_is_ended(workspace):
@@ -93,4 +93,4 @@ def test_without_a_terminal_it_keeps_a_plain_log_until_it_is_ended(workspace):
         finally:
             watcher.terminate()
     assert f"{ADD}: passed" in log and "\x1b" not in log
-    assert len(processes) == 2 and not any(it.is_running() for it in processes)
+    assert len(processes) == 2 and not any(process.is_running() for process in processes)

@@ -23,7 +23,7 @@ def test_a_save_by_renaming_with_an_editors_other_files(answer, tmp_path):
     answer.with_name(".#a.py").symlink_to("nowhere")
     assert files.scan() == []
     answer.write_text("x = 2")
-    assert [(it.path, it.cells[0][1]) for it in files.scan()] == [(answer, "x = 2")]
+    assert [(save.path, save.cells[0][1]) for save in files.scan()] == [(answer, "x = 2")]
     answer.write_text("x = 2")
     assert files.scan() == []
 
@@ -40,7 +40,7 @@ def test_a_notebooks_outputs_and_half_a_notebook(tmp_path):
     path.write_text(text("x = 2", [])[:20])
     assert "not a readable Jupyter notebook" in files.scan()[0].problem
     path.write_text(text("x = 2", []))
-    assert [(it.before[0][1], it.cells[0][1]) for it in files.scan()] == [("x = 1", "x = 2")]
+    assert [(save.before[0][1], save.cells[0][1]) for save in files.scan()] == [("x = 1", "x = 2")]
 
 
 def test_saves_are_seen_where_the_system_gives_no_events(answer, tmp_path, monkeypatch):

@@ -16,17 +16,17 @@ from gpulearn.workspace.progress import Progress
 
 def test_every_link_in_a_workspace_leads_to_one_of_its_files(tmp_path):
     Workspace(tmp_path).fill()
-    pages = {it: it.read_text() for it in tmp_path.glob("docs/guides/*.md")}
+    pages = {path: path.read_text() for path in tmp_path.glob("docs/guides/*.md")}
     for notebook in tmp_path.glob("lessons/*/*.ipynb"):
         cells = json.loads(notebook.read_text())["cells"]
-        prose = (it["source"] for it in cells if it["cell_type"] == "markdown")
+        prose = (cell["source"] for cell in cells if cell["cell_type"] == "markdown")
         pages[notebook] = "\n".join(map("".join, prose))
     links = [
         page.parent / target
         for page, text in pages.items()
         for target in re.findall(r"\]\(([\w./-]+\.(?:md|ipynb))[#)]", text)
     ]
-    assert len(links) > 20 and [it for it in links if not it.is_file()] == []
+    assert len(links) > 20 and [link for link in links if not link.is_file()] == []
 
 
 def test_a_workspace_with_one_lesson_keeps_its_work_and_gains_the_rest(tmp_path):
@@ -59,10 +59,10 @@ def released(tmp_path):
 def test_a_released_workspace_opens_whole_and_is_brought_up_to_date(released, monkeypatch):
     mine = released.root / "exercises/numba/vector_add.py"
     mine.write_text(work := mine.read_text() + "# my answer\n")
-    states = {name: it.state for name, it in Progress(released).standings.items()}
-    assert {name for name, it in states.items() if it != "not-started"} == {"numba/vector_add"}
+    states = {name: standing.state for name, standing in Progress(released).standings.items()}
+    assert {name for name, state in states.items() if state != "not-started"} == {"numba/vector_add"}
 
-    before = {released.name_of(it) for it in released.root.glob("[!.]*/*/*")}
+    before = {released.name_of(path) for path in released.root.glob("[!.]*/*/*")}
     newer = {name: text + "\n" for name, text in workspace_files.all_files().items()}
     monkeypatch.setattr(workspace_files, "all_files", lambda: newer)
     changes = released.update()

@@ -45,7 +45,7 @@ def bench(
     from gpulearn.workspace.check import answer_to_time
 
     folders = [exercise_named(name) for name in names or ()]
-    folders = folders or [it for it in catalogue.exercises() if it.spec.benchmark]
+    folders = folders or [folder for folder in catalogue.exercises() if folder.spec.benchmark]
     card, workspace = chosen_card(), Workspace.around(Path.cwd())
     out, notices = console(), console(stderr=as_json)
     out.quiet = as_json

@@ -39,20 +39,20 @@ def _row(parameter: Any) -> str:
 def _as_text(words: str) -> str:
     """Help is Markdown, where a `<` or a `|` outside code is meant as it stands."""
     pieces = words.split("`")
-    pieces[::2] = (html.escape(it, quote=False).replace("|", "&#124;") for it in pieces[::2])
+    pieces[::2] = (html.escape(piece, quote=False).replace("|", "&#124;") for piece in pieces[::2])
     return "`".join(pieces)
 
 
 def _sections(command: Any, name: str) -> Iterator[str]:
-    parameters = [it for it in command.params if not getattr(it, "hidden", False)]
+    parameters = [parameter for parameter in command.params if not getattr(parameter, "hidden", False)]
     children = getattr(command, "commands", {})
     usage = [name, *["[OPTION]..."] * any(map(_is_option, parameters))]
-    usage += [_spelling(it) for it in parameters if not _is_option(it)]
+    usage += [_spelling(parameter) for parameter in parameters if not _is_option(parameter)]
     usage += ["[COMMAND]" if command.invoke_without_command else "COMMAND"] if children else []
     yield f"{'###' if name.count(' ') > 1 else '##'} {name}"
     yield f"```text\n{' '.join(usage)}\n```"
     yield _as_text(inspect.cleandoc(command.help or ""))
-    if described := [it for it in parameters if it.help or _is_option(it)]:
+    if described := [parameter for parameter in parameters if parameter.help or _is_option(parameter)]:
         yield "\n".join(["| Takes | Meaning |", "|---|---|", *map(_row, described)])
     for child_name, child in children.items():
         if not child.hidden:

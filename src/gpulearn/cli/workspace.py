@@ -89,9 +89,9 @@ def list_exercises(as_json: AsJson = False) -> None:
         )
         return
     rows = [["lesson", "id", "language", "title", "state" if standings else ""]]
-    for it in folders:
-        state = state_words(standings[it.id]) if standings else ""
-        rows.append([str(it.lesson), it.id, LANGUAGES[it.language], it.title, state])
+    for folder in folders:
+        state = state_words(standings[folder.id]) if standings else ""
+        rows.append([str(folder.lesson), folder.id, LANGUAGES[folder.language], folder.title, state])
     console().print(table(rows, left=5), soft_wrap=True)
 
 
@@ -108,7 +108,7 @@ def reset(
         text = files.starting_file(folder)
     elif notebook:
         path, text = notebook, files.starting_notebook(lessons()[folder.lesson].notebook)
-        folders[:0] = (it for it in catalogue.exercises() if it.lesson == folder.lesson)
+        folders[:0] = (other for other in catalogue.exercises() if other.lesson == folder.lesson)
     else:
         raise UsageError(f"{folder.id} has no lesson.")
     copy = workspace.restore(path, text)

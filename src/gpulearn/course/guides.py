@@ -33,7 +33,7 @@ def explanation(kind: str) -> str:
     sections = dict(_SECTION.findall(_guide()))
     name = re.sub(r"[\s_]+", "-", kind.strip(" :,").lower())  # as pasted from a message
     if name not in sections:
-        near = [it for it in sections if name and (name in it or it in name)]
+        near = [known for known in sections if name and (name in known or known in name)]
         near = near or difflib.get_close_matches(name, sections)
         advice = f"Did you mean {' or '.join(near)}?" if near else "`gpulearn explain` lists them."
         raise UsageError(f"There is no kind of finding called {kind!r}. {advice}")
@@ -62,7 +62,7 @@ class Entry:
 def entries(page: Path = PAGE) -> list[Entry]:
     """In the order of the page. What comes before the first letter is its introduction."""
     sections = _LETTER.split(read_text(page))[1:]
-    paragraphs = (" ".join(it.split()) for text in sections for it in re.split(r"\n\s*\n", text))
+    paragraphs = (" ".join(lines.split()) for text in sections for lines in re.split(r"\n\s*\n", text))
     return [_entry(paragraph, page) for paragraph in paragraphs if paragraph]
 
 

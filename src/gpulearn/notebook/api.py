@@ -121,7 +121,7 @@ def check(exercise: str, *, case: int | None = None, variant: str | None = None)
     folder = folder.for_check(code, variant)
     if case is not None:
         return PrintedVerdict(**vars(check_case(folder, code, case, out, remarks)[0]))
-    too_old = (it for it in _passed_over if not it.runs(folder.language, folder.needs))
+    too_old = (old for old in _passed_over if not old.runs(folder.language, folder.needs))
     card = _card() or next(too_old, None)
     on_verdict = recorder(folder, running.answer, running.path, from_kernel=running.is_ahead)
     option = f', variant="{folder.variant}"' if folder.variant else ""
@@ -136,10 +136,10 @@ def _language_of(code: Code) -> str:
     for chunk in code:
         with contextlib.suppress(SyntaxError):  # which the child will report
             nodes += ast.walk(chunk.tree())
-    modules = [it.name for node in nodes if isinstance(node, ast.Import) for it in node.names]
+    modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
     packages = {module.partition(".")[0] for module in modules}
-    return next((it for package, it in LANGUAGES.items() if package in packages), "numba")
+    return next((language for package, language in LANGUAGES.items() if package in packages), "numba")
 
 
 def _timeline(worker: Worker) -> Timeline:

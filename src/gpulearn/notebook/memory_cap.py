@@ -55,12 +55,12 @@ def memory_cap(mebibytes: float | None = None) -> Iterator[None]:
 
 def _since(shortage: Shortage, first: int, extra: int | None) -> Shortage:
     """A card cannot tell which lines made the earlier tensors, so the emulator forgets them."""
-    earlier = [it._replace(line=None) for it in shortage.holders if it.serial < first]
-    later = [it for it in shortage.holders if it.serial >= first]
+    earlier = [holder._replace(line=None) for holder in shortage.holders if holder.serial < first]
+    later = [holder for holder in shortage.holders if holder.serial >= first]
     if extra is None:  # there is no cap, or it was a lower one that refused
         return replace(shortage, holders=(*earlier, *later))
     # Gaps among the earlier tensors are left out with them, or they would pass for the cause.
-    spare = min(shortage.spare, max(extra - sum(it.size for it in later), 0))
+    spare = min(shortage.spare, max(extra - sum(holder.size for holder in later), 0))
     return replace(shortage, holders=tuple(later), limit=extra, spare=spare, is_extra=True)
 
 

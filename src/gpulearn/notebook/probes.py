@@ -27,7 +27,7 @@ def watch_streams() -> None:
 def stream_order() -> dict[str, Any]:
     schedule = current_device().schedule
     assert schedule is not None
-    return schedule.order.to_json() | {"findings": [it.to_json() for it in _races]}
+    return schedule.order.to_json() | {"findings": [race.to_json() for race in _races]}
 
 
 def host_counters() -> dict[str, int]:

@@ -155,10 +155,10 @@ class Run(Printed):
         if not reports or reports[0].stopped:
             raise UsageError("Only a launch that ran to its end has a profile.")
         paragraphs = [plain(f"On the {model.name}, by its datasheet:")]
-        for it in reports:
-            profile = profile_launch(it.launch, it.counters, model)
-            paragraphs.append(launch_text(it.launch, profile, WIDTH))
-            paragraphs.append(lines_text(profile_lines(it.by_line), WIDTH))
+        for report in reports:
+            profile = profile_launch(report.launch, report.counters, model)
+            paragraphs.append(launch_text(report.launch, profile, WIDTH))
+            paragraphs.append(lines_text(profile_lines(report.by_line), WIDTH))
         show(*paragraphs, *[assumptions_text(WIDTH)] * assumptions)
 
     def save_page(self, path: str | PathLike[str], *, card: str = CARD) -> None:

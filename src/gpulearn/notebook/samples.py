@@ -59,12 +59,12 @@ class _Sample(ExerciseFolder):
             return Values(value.shape, value.dtype.name, draw)
 
         return Exercise(
-            cases=[Case(**{name: argument(name, it) for name, it in self.data["given"].items()})],
+            cases=[Case(**{name: argument(name, value) for name, value in self.data["given"].items()})],
             expected=lambda **inputs: self.data["expected"],
             tolerance=Tolerance(**self.data["tolerance"]),
             results={
-                name: Result(**{**it, "tolerance": Tolerance(**it["tolerance"])})
-                for name, it in self.data["results"].items()
+                name: Result(**{**fields, "tolerance": Tolerance(**fields["tolerance"])})
+                for name, fields in self.data["results"].items()
             },
             **self.data["rules"],
         )
@@ -86,8 +86,8 @@ def sample_of(folder: ExerciseFolder) -> str:
         "expected": spec.results_for(case, given),
         "tolerance": asdict(spec.tolerance),
         "results": {
-            name: asdict(replace(it, tolerance=spec.tolerance_of(name)))
-            for name, it in spec.results.items()
+            name: asdict(replace(result, tolerance=spec.tolerance_of(name)))
+            for name, result in spec.results.items()
         },
         "rules": {name: getattr(spec, name) for name in _RULES},
     }

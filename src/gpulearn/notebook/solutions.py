@@ -35,7 +35,7 @@ class Choice:
     whose: str
 
     def load(self) -> Callable[..., Any]:
-        return _load(self.folder.id, self.folder.spec.entry, [asdict(it) for it in self.code])
+        return _load(self.folder.id, self.folder.spec.entry, [asdict(chunk) for chunk in self.code])
 
 
 def _load(exercise: str, entry: str, chunks: list[dict[str, Any]]) -> Callable[..., Any]:
@@ -73,13 +73,13 @@ def choose(folder: ExerciseFolder, workspace: Workspace | None) -> Choice:
 
 
 def loaded(choices: Sequence[Choice]) -> SimpleNamespace:
-    return SimpleNamespace(**{it.folder.spec.entry: it.load() for it in choices})
+    return SimpleNamespace(**{choice.folder.spec.entry: choice.load() for choice in choices})
 
 
 def references(*exercises: str) -> SimpleNamespace:
     if lent and lent.keys() >= set(exercises):  # in a sandbox, which has no solutions to read
-        return SimpleNamespace(**{lent[it][0]: _load(it, *lent[it]) for it in exercises})
-    return loaded([reference(catalogue.exercise(it)) for it in exercises])
+        return SimpleNamespace(**{lent[name][0]: _load(name, *lent[name]) for name in exercises})
+    return loaded([reference(catalogue.exercise(name)) for name in exercises])
 
 
 def answers(*exercises: str) -> SimpleNamespace:
@@ -90,7 +90,7 @@ def answers(*exercises: str) -> SimpleNamespace:
     if IN_WORKER in os.environ:  # a child cannot grade
         return references(*exercises)
     workspace = Workspace.around(Path.cwd())
-    choices = [choose(catalogue.exercise(it), workspace) for it in exercises]
-    width = max((len(it.folder.id) for it in choices), default=0)
-    show(plain("\n").join(plain(f"{it.folder.id:{width}}  {it.whose}") for it in choices))
+    choices = [choose(catalogue.exercise(name), workspace) for name in exercises]
+    width = max((len(choice.folder.id) for choice in choices), default=0)
+    show(plain("\n").join(plain(f"{choice.folder.id:{width}}  {choice.whose}") for choice in choices))
     return loaded(choices)

@@ -56,9 +56,9 @@ class _Figures:
         for drawer in drawers:
             try:
                 picture = drawer()
-                canvases = (picture.canvas(it, captioned=False) for it in (WIDE, NARROW))
+                canvases = (picture.canvas(width, captioned=False) for width in (WIDE, NARROW))
                 alt = f"{picture.title}. {picture.description}"
-                layouts = (Markup(as_svg(it, alt, styled=False)) for it in canvases)
+                layouts = (Markup(as_svg(canvas, alt, styled=False)) for canvas in canvases)
                 if (figure := _Figure(picture.caption, *layouts)) not in self._shown:
                     self._shown.add(figure)
                     figures.append(figure)
@@ -72,16 +72,16 @@ class _Figures:
 
 def report_page(recording: Recording, card: CardModel, script: str) -> str:
     figures = _Figures()
-    findings = sorted(recording.findings, key=lambda it: it.severity != "error")[:MOST_FINDINGS]
+    findings = sorted(recording.findings, key=lambda finding: finding.severity != "error")[:MOST_FINDINGS]
     explained = [
-        (it, figures.of(*_explainers(recording, it)) if number < MOST_ILLUSTRATED else [])
-        for number, it in enumerate(findings)
+        (finding, figures.of(*_explainers(recording, finding)) if number < MOST_ILLUSTRATED else [])
+        for number, finding in enumerate(findings)
     ]
     every = list(recording.kernels.values())
     busiest = sorted(range(len(every)), key=lambda n: -every[n].counters["warp_instructions"])
     kernels = [_kernel(recording, every[n], card, figures) for n in sorted(busiest[:MOST_KERNELS])]
-    finished = [it.largest for it in every if it.largest.finished]
-    placed = [(it.launch.kernel.name, it.counters) for it in finished]
+    finished = [totals.largest for totals in every if totals.largest.finished]
+    placed = [(counted.launch.kernel.name, counted.counters) for counted in finished]
     return _template().render(
         script=PurePath(script).name or script,
         outcome=outcome_text(recording).plain.removeprefix("gpulearn: "),
@@ -100,8 +100,8 @@ def report_page(recording: Recording, card: CardModel, script: str) -> str:
 def _explainers(recording: Recording, finding: Finding) -> list[selection.Drawer]:
     if finding.kind == Kind.OUT_OF_MEMORY and recording.timeline.refusal:
         return [lambda: memory_of(recording.timeline)]
-    reports = [it for it in recording.exhibits if finding in it.findings]
-    return [functools.partial(selection.for_finding, it, finding) for it in reports[:1]]
+    reports = [report for report in recording.exhibits if finding in report.findings]
+    return [functools.partial(selection.for_finding, report, finding) for report in reports[:1]]
 
 
 def _kernel(
@@ -114,8 +114,8 @@ def _kernel(
         facts = [resource_words(profile), bound_words(profile)]
     elif not counted.counters["warp_instructions"]:
         facts = ["This launch was refused, so nothing ran."]
-    exhibits = [it for it in recording.exhibits if it.launch.kernel == launch.kernel]
-    exhibit = next((it for it in exhibits if it.launch is launch), next(iter(exhibits), None))
+    exhibits = [report for report in recording.exhibits if report.launch.kernel == launch.kernel]
+    exhibit = next((report for report in exhibits if report.launch is launch), next(iter(exhibits), None))
     note = "" if exhibit else "There are too many kernels to keep a trace of this one for pictures."
     if exhibit and exhibit.launch is not launch:
         note = f"The pictures are of its first launch: {shape_words(exhibit.launch)}."

@@ -105,7 +105,7 @@ def lines_text(lines: Sequence[LineProfile], width: int) -> Text:
         return plain("  The kernel has no line information.", "dim")
     numbers = sum(max(map(len, column)) + 3 for column in zip(*rows, strict=True))
     room = max(width - 2 - (numbers - max(len(row[1]) for row in rows) - 3), 24)
-    cut = [(n, it if len(it) <= room else it[: room - 1] + "…", *rest) for n, it, *rest in rows]
+    cut = [(n, source if len(source) <= room else source[: room - 1] + "…", *rest) for n, source, *rest in rows]
     return table(cut, left=2)
 
 
@@ -121,7 +121,7 @@ MOST_KERNELS = 6  # unless the lines are asked for
 def profiles_text(recording: Recording, card: CardModel, width: int, lines: bool) -> list[Text]:
     kernels = [totals for totals in recording.kernels.values() if totals.largest.finished]
     if not lines:  # the figures of a build for a debugger would only mislead
-        kernels = [it for it in kernels if not it.largest.launch.kernel.is_for_debugger]
+        kernels = [totals for totals in kernels if not totals.largest.launch.kernel.is_for_debugger]
     busiest = sorted(kernels, key=lambda totals: -totals.counters["warp_instructions"])
     shown = kernels if lines or len(kernels) <= MOST_KERNELS else busiest[:MOST_KERNELS]
     if not shown:

@@ -56,15 +56,15 @@ def timings_markdown(timings: Sequence[Timing]) -> str:
         "| Exercise, size and card | Reference | Library | Speed against it | Of the copy rate |",
         "|---|--:|---|--:|--:|",
     ]
-    for it in timings:
-        share = "" if it.flops or it.share_of_copy < 0.1 else f"{it.share_of_copy:.0%}"
+    for timing in timings:
+        share = "" if timing.flops or timing.share_of_copy < 0.1 else f"{timing.share_of_copy:.0%}"
         lines.append(
-            f"| `{it.exercise}`<br>{it.case}; {it.card.removeprefix('NVIDIA ').split()[0]} "
-            f"| {_milliseconds(it.reference_ms)} "
-            f"| {it.library}: {_milliseconds(it.library_ms)} "
-            f"| {it.library_ms / it.reference_ms:.2f}× | {share} |"
+            f"| `{timing.exercise}`<br>{timing.case}; {timing.card.removeprefix('NVIDIA ').split()[0]} "
+            f"| {_milliseconds(timing.reference_ms)} "
+            f"| {timing.library}: {_milliseconds(timing.library_ms)} "
+            f"| {timing.library_ms / timing.reference_ms:.2f}× | {share} |"
         )
-    runs = {(it.card, it.date, ", ".join(map(" ".join, it.versions.items()))) for it in timings}
+    runs = {(timing.card, timing.date, ", ".join(map(" ".join, timing.versions.items()))) for timing in timings}
     lines += [
         "",
         *(f"Measured on an {card} on {date}, with {used}." for card, date, used in sorted(runs)),

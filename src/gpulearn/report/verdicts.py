@@ -41,7 +41,7 @@ def verdict_text(verdict: Verdict, width: int, rerun: str = "") -> Text:
         "within budget": verdict.within_budget,
     }
     if any(answer is not None for answer in questions.values()):
-        answers = (plain(f"{name}: ") + plain(*_ANSWERS[it]) for name, it in questions.items())
+        answers = (plain(f"{name}: ") + plain(*_ANSWERS[answer]) for name, answer in questions.items())
         head += Text("\n  ") + Text("    ").join(answers)
     paragraphs = [head, *([wrapped(plain(verdict.note), width)] if verdict.note else [])]
     was_lucky = verdict.right and verdict.safe is False
@@ -91,20 +91,20 @@ def printed_text(verdict: Verdict) -> Text:
 def _budgets(budgets: Sequence[Spending]) -> Text:
     rows = [
         (
-            label(it.counter),
-            f"{it.used:,}",
-            f"{it.reference:,}",
-            f"{'≥' if it.is_floor else '≤'} {it.limit:,}",
-            "" if it.is_met else "missed",
+            label(budget.counter),
+            f"{budget.used:,}",
+            f"{budget.reference:,}",
+            f"{'≥' if budget.is_floor else '≤'} {budget.limit:,}",
+            "" if budget.is_met else "missed",
         )
-        for it in budgets
+        for budget in budgets
     ]
     return table([("", "yours", "reference", "budget", ""), *rows])
 
 
 def counters_table(columns: Mapping[str, Mapping[str, int]], counters: Sequence[str]) -> Text:
     rows = [
-        (label(name), *(f"{it.get(name, 0):,}" for it in columns.values())) for name in counters
+        (label(name), *(f"{counts.get(name, 0):,}" for counts in columns.values())) for name in counters
     ]
     return table([("", *columns), *rows])
 

@@ -58,11 +58,11 @@ def gallery(lessons: list[LessonPage]) -> list[Exhibit]:
     """From the lessons' stored outputs, which the tests hold against the emulator."""
     exhibits = []
     for number, title, caption in GALLERY:
-        lesson = next(it for it in lessons if it.number == number)
+        lesson = next(page for page in lessons if page.number == number)
         cells = json.loads((catalogue.CONTENT / lesson.notebook).read_bytes())["cells"]
         outputs = (output for cell in cells for output in cell.get("outputs", ()))
         pictures = (output.get("metadata", {}).get(SVG, {}) for output in outputs)
-        picture = next((it for it in pictures if it.get("alt", "").startswith(title)), None)
+        picture = next((facts for facts in pictures if facts.get("alt", "").startswith(title)), None)
         if picture is None:
             raise UsageError(f"The home page needs a picture {title!r} from lesson {number}.")
         exhibits.append(Exhibit(lesson, caption, picture["alt"], picture["narrow"].encode()))

@@ -61,7 +61,7 @@ GLOSSARY = "guides/glossary.md"
 def on_config(config: Any) -> Any:
     """Put each part's lessons in the navigation, under their own headings."""
     parts = [
-        {part: [{f"{it.number}. {it.title}": it.source} for it in lessons]}
+        {part: [{f"{lesson.number}. {lesson.title}": lesson.source} for lesson in lessons]}
         for part, lessons in by_part(lesson_pages()).items()
     ]
     config.nav.insert(1, {"Lessons": parts})
@@ -111,11 +111,11 @@ def _finished(html: str, page: Any, config: Any, files: Any) -> str:
         return home.fill(html, lessons, config.repo_url)
     soup = BeautifulSoup(html, "html.parser")
     formulas.typeset(soup)
-    if lesson := next((it for it in lessons if it.source == source), None):
+    if lesson := next((lesson for lesson in lessons if lesson.source == source), None):
         page.meta["lesson"] = lesson  # for theme/main.html
         site_lesson_pages.fold_predictions(soup)
     if source == GLOSSARY:
-        urls = {it.number: get_relative_url(it.url, page.url) for it in lessons}
+        urls = {lesson.number: get_relative_url(lesson.url, page.url) for lesson in lessons}
         terms.mark_entries(soup, guides.entries(), urls)
     elif lesson or source.startswith("guides/"):
         url = files.get_file_from_path(GLOSSARY).url_relative_to(page.file)

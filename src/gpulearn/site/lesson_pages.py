@@ -62,13 +62,13 @@ def lesson_pages() -> list[LessonPage]:
     exercises = Counter(folder.lesson for folder in catalogue.exercises())
     return [
         LessonPage(
-            it.number,
-            it.title,
-            PARTS[it.notebook.parent.name.partition("_")[2]],
-            it.notebook,
-            exercises[it.number],
+            lesson.number,
+            lesson.title,
+            PARTS[lesson.notebook.parent.name.partition("_")[2]],
+            lesson.notebook,
+            exercises[lesson.number],
         )
-        for it in catalogue.lessons().values()
+        for lesson in catalogue.lessons().values()
     ]
 
 

@@ -45,7 +45,7 @@ def mark_entries(page: BeautifulSoup, entries: Sequence[Entry], lessons: Mapping
 
 def _spellings(entries: Sequence[Entry]) -> dict[str, Entry]:
     """With plurals and capitals. A term's own name wins over another's form."""
-    names = [(form, it) for it in entries for form in it.forms] + [(it.term, it) for it in entries]
+    names = [(form, entry) for entry in entries for form in entry.forms] + [(entry.term, entry) for entry in entries]
     return {
         spelling + ending: entry
         for ending in ("es", "s", "")
@@ -75,10 +75,10 @@ def link_terms(
     """Only in running text: never in code, a heading, a table, a link or a formula."""
     spellings = _spellings(entries)
     longest_first = sorted(spellings, key=len, reverse=True)
-    choices = "|".join(re.escape(it).replace(r"\ ", r"\s+") for it in longest_first)
+    choices = "|".join(re.escape(spelling).replace(r"\ ", r"\s+") for spelling in longest_first)
     pattern = re.compile(rf"(?<![\w./-])(?:{choices})(?![\w/-])")
     linked, in_paragraph = set[Entry](), Counter[int]()
-    for text in [it for it in page.descendants if type(it) is NavigableString]:
+    for text in [node for node in page.descendants if type(node) is NavigableString]:
         holder = text.parent or page
         paragraph: Tag | None = holder
         while paragraph is not None and paragraph.name in _INLINE:

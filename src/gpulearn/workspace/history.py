@@ -54,7 +54,7 @@ class Logbook:
 
 def _checked(kind: Any, fields: Any) -> Any:
     value, default = kind(**fields), kind()
-    if any(type(it) is not type(getattr(default, name)) for name, it in vars(value).items()):
+    if any(type(stored) is not type(getattr(default, name)) for name, stored in vars(value).items()):
         raise TypeError(f"not a {kind.__name__}")
     return value
 
@@ -78,7 +78,7 @@ def read(root: Path) -> Logbook:
     for name, fields in items:
         try:
             entry = _checked(Entry, fields)
-            entry.checks = {place: _checked(Checks, it) for place, it in entry.checks.items()}
+            entry.checks = {place: _checked(Checks, checks) for place, checks in entry.checks.items()}
             book.entries[name] = entry
         except TypeError:
             book.is_damaged = True
@@ -101,7 +101,7 @@ def visiting(root: Path, exercise: str) -> Iterator[Entry]:
                 # A copy, so that the record is still there if the disk fills up next.
                 aside = path.with_suffix(f".damaged-{entry.visited_at}.json")
                 write_atomically(aside, path.read_bytes())
-            entries = {name: asdict(it) for name, it in book.entries.items()}
+            entries = {name: asdict(other) for name, other in book.entries.items()}
             stored = {"format": FORMAT, "exercises": entries}
             write_atomically(path, json.dumps(stored, indent=1, sort_keys=True) + "\n")
     except Timeout:

@@ -43,7 +43,7 @@ def state_words(standing: Standing) -> str:
 
 
 def tally(standings: Sequence[Standing]) -> str:
-    return f"{sum(it.passed for it in standings)} of {len(standings)}"
+    return f"{sum(standing.passed for standing in standings)} of {len(standings)}"
 
 
 def _part_of(standing: Standing) -> str:
@@ -57,8 +57,8 @@ def _parts(standings: Sequence[Standing], out: Console) -> list[Text]:
         group = list(members)
         lines.append(plain(f"  {part:9}", "bold") + plain(f"{tally(group):>8} "))
         indent = len(lines[-1])
-        for number, exercises in itertools.groupby(group, lambda it: it.folder.lesson):
-            marks = Text().join(_mark(it.state, out) for it in exercises)
+        for number, exercises in itertools.groupby(group, lambda standing: standing.folder.lesson):
+            marks = Text().join(_mark(standing.state, out) for standing in exercises)
             if len(lines[-1]) + 5 + len(marks) > out.width:
                 lines.append(plain(" " * indent))
             lines[-1] += plain(f"  {number:2} ", "dim") + marks
@@ -67,12 +67,12 @@ def _parts(standings: Sequence[Standing], out: Console) -> list[Text]:
 
 def _lesson(standings: Sequence[Standing], number: int, out: Console) -> list[Text]:
     title = f": {lesson.title}" if (lesson := lessons().get(number)) else ""
-    members = [it for it in standings if it.folder.lesson == number]
-    width = max(len(it.folder.id) for it in members)
+    members = [standing for standing in standings if standing.folder.lesson == number]
+    width = max(len(standing.folder.id) for standing in members)
     lines = [plain(f"Lesson {number}{title}", "bold")]
-    for it in members:
-        words = plain(f" {it.folder.id:{width}}   {state_words(it)}".rstrip())
-        lines.append(plain("  ") + _mark(it.state, out) + words)
+    for standing in members:
+        words = plain(f" {standing.folder.id:{width}}   {state_words(standing)}".rstrip())
+        lines.append(plain("  ") + _mark(standing.state, out) + words)
     return lines
 
 
@@ -83,7 +83,7 @@ def heading(folder: ExerciseFolder, word: str) -> Text:
 def places(workspace: Workspace, standing: Standing) -> list[Path]:
     """Where the learner is working, or else where they might."""
     both = workspace.answer(standing.folder), workspace.notebook(standing.folder)
-    return [standing.path] if standing.path else [it for it in both if it]
+    return [standing.path] if standing.path else [path for path in both if path]
 
 
 def _next_step(workspace: Workspace, standing: Standing) -> list[Text]:
@@ -104,14 +104,14 @@ def _next_step(workspace: Workspace, standing: Standing) -> list[Text]:
 def overview_text(progress: Progress, out: Console) -> Text:
     standings, step = list(progress.standings.values()), progress.next_step()
     paragraphs = [[plain(f"{tally(standings)} exercises passed", "bold")], _parts(standings, out)]
-    states = [it for it in MARKS if MARKS[it][3] and any(one.state == it for one in standings)]
+    states = [state for state in MARKS if MARKS[state][3] and any(one.state == state for one in standings)]
     if states:
-        key = Text("   ").join(_mark(it, out) + plain(f" {MARKS[it][3]}", "dim") for it in states)
+        key = Text("   ").join(_mark(state, out) + plain(f" {MARKS[state][3]}", "dim") for state in states)
         paragraphs.append([plain("  ") + key])
     if step:
         paragraphs.append(_lesson(standings, step.folder.lesson, out))
     paragraphs.append(_next_step(progress.workspace, step) if step else [plain(FINISHED, "green")])
-    unsaved = dict.fromkeys(it.path for it in standings if it.passed and it.unsaved and it.path)
+    unsaved = dict.fromkeys(standing.path for standing in standings if standing.passed and standing.unsaved and standing.path)
     notes = [
         f"Save {shown(path)}: an answer that passed is not in its file yet." for path in unsaved
     ]
@@ -128,7 +128,7 @@ def hint_markdown(folder: ExerciseFolder, number: int, more: str) -> str:
     """One hint, or all of them again for a number past the last. `more` says how to go on."""
     count = len(folder.hints)
     numbers = [number] if number <= count else range(1, count + 1)
-    hints = [f"**Hint {it} of {count}.** {folder.hints[it - 1]}" for it in numbers]
+    hints = [f"**Hint {shown_number} of {count}.** {folder.hints[shown_number - 1]}" for shown_number in numbers]
     more = more if number < count else f"`gpulearn solution {folder.id}`"
     return "\n\n".join([*hints, f"More: {more}"])
 

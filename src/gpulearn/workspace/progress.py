@@ -145,8 +145,8 @@ class Progress:
 
     def _standing(self, folder: ExerciseFolder, entry: history.Entry) -> Standing:
         file, notebook = self.workspace.answer(folder), self.workspace.notebook(folder)
-        checked = {self.workspace.root / name: it for name, it in entry.checks.items()}
-        passes = {it.passed for it in checked.values() if it.passed}
+        checked = {self.workspace.root / name: checks for name, checks in entry.checks.items()}
+        passes = {checks.passed for checks in checked.values() if checks.passed}
         found: list[Standing] = []
         attempts: list[Path] = []
         active_at = entry.visited_at
@@ -176,11 +176,11 @@ class Progress:
     def after(self, folder: ExerciseFolder) -> Standing | None:
         """The first exercise after this one that has not passed, going round to the start."""
         standings, index = list(self.standings.values()), list(self.standings).index(folder.id) + 1
-        return next((it for it in standings[index:] + standings[:index] if not it.passed), None)
+        return next((standing for standing in standings[index:] + standings[:index] if not standing.passed), None)
 
     def next_step(self) -> Standing | None:
         """What the learner last turned to, or what follows it. None if all have passed."""
-        last = max(self.standings.values(), key=lambda it: (it.active_at, not it.passed))
+        last = max(self.standings.values(), key=lambda standing: (standing.active_at, not standing.passed))
         return self.after(last.folder) if last.passed else last
 
     def saved_last(self) -> Standing:

@@ -48,7 +48,7 @@ class Superseded(BaseException):
 
 
 def _may_unwind(frame: FrameType | None) -> bool:
-    running = [it.f_code for it, _ in traceback.walk_stack(frame)] if frame else []
+    running = [caller.f_code for caller, _ in traceback.walk_stack(frame)] if frame else []
     is_importing = any("importlib" in code.co_filename for code in running)
     return not is_importing and not _UNWINDS_CLEANLY.isdisjoint(running)
 
@@ -221,7 +221,7 @@ class Session:
             for folder in self._folders:
                 if save.path == self._workspace.notebook(folder) and _has_changed(folder, save):
                     self._queue(folder, save.path)
-        elif owner := next((it for it in self._folders if self._is_file_of(it, save)), None):
+        elif owner := next((folder for folder in self._folders if self._is_file_of(folder, save)), None):
             # `start` and `reset` write files too.
             if owner.id == self._current.id or self._workspace.is_edited(owner):
                 self._queue(owner, save.path)
@@ -236,8 +236,8 @@ class Session:
     def _is_outdated(self, path: Path | None, *, but: Sequence[Path | None] = ()) -> bool:
         """Whether the learner has moved on, or saved `path` again. None stands for any file."""
         self._collect()
-        saved = [it.path for it in self._events if isinstance(it, Save)]
-        return "n" in self._events or any(path in (it, None) and it not in but for it in saved)
+        saved = [event.path for event in self._events if isinstance(event, Save)]
+        return "n" in self._events or any(path in (file, None) and file not in but for file in saved)
 
     def _prepare(self, folder: ExerciseFolder) -> None:
         """A save of this exercise would need all of this anyway, so it does not interrupt."""

@@ -58,7 +58,7 @@ def _theirs(model: Any, prompt: list[int], *, compiled: bool) -> Start:
 
         def step() -> None:
             made = decode(state[0], state[1], cache)
-            state[:] = [it.clone() for it in made] if compiled else made  # a replay reuses its own
+            state[:] = [tensor.clone() for tensor in made] if compiled else made  # a replay reuses its own
 
         return step
 
@@ -91,7 +91,7 @@ def tokens_per_second(original: Any, ops: Any) -> dict[str, float]:
             "your kernels, in a graph": _ours(ours, prompt, graph=True),
         }
         rounds = [{name: _rate(start) for name, start in starts.items()} for _ in range(ROUNDS + 1)]
-    return {name: statistics.median(it[name] for it in rounds[1:]) for name in starts}
+    return {name: statistics.median(rates[name] for rates in rounds[1:]) for name in starts}
 
 
 def kernel_times(replay: Step, repeats: int = 10) -> dict[str, dict[str, float]]:

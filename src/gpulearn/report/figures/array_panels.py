@@ -163,7 +163,7 @@ class Panel:
         for block, run in itertools.groupby(blocks):
             span, y = len(list(run)) * width, canvas.y
             names = (block_name(self.launch, block), f"b{_short(block, self.launch.grid)}")
-            name = next((it for it in names if SMALL.width(it) <= span - 2), "")
+            name = next((candidate for candidate in names if SMALL.width(candidate) <= span - 2), "")
             if block >= 0 and name:
                 canvas.line(
                     [(x + 2, y), (x + 2, y + 3), (x + span - 2, y + 3), (x + span - 2, y)], GUIDE
@@ -209,11 +209,11 @@ class Panel:
     def _mark(self, frame: _Frame, rows: range, columns: range, band: float) -> tuple[float, float]:
         reach = self.reach
         x, right = (
-            self._place(it, reach.columns, frame.x, frame.w, band)
-            for it in (columns.start, columns.stop)
+            self._place(column, reach.columns, frame.x, frame.w, band)
+            for column in (columns.start, columns.stop)
         )
         y, bottom = (
-            self._place(it, reach.rows, frame.y, frame.h, band) for it in (rows.start, rows.stop)
+            self._place(row, reach.rows, frame.y, frame.h, band) for row in (rows.start, rows.stop)
         )
         self.canvas.box(x, y, max(right - x, 4), max(bottom - y, 4), FRAME)
         return x, right
@@ -299,8 +299,8 @@ def draw_maps(canvas: Canvas, launch: Launch, reaches: Sequence[Reach]) -> None:
     tones = f" (the tone changes with the {team(launch)})" * (launch.blocks > 1)
     entries = [(Style(TONES[0], "rule", 0.6), "touched" + tones)]
     entries += [(WORK, "by the very first thread")] * (canvas.count("first") > 0)
-    entries += [(UNUSED, "untouched")] * any(it.touched < it.size for it in reaches)
-    canvas.key(entries + [(TROUBLE, "outside the array")] * any(it.strays for it in reaches))
+    entries += [(UNUSED, "untouched")] * any(reach.touched < reach.size for reach in reaches)
+    canvas.key(entries + [(TROUBLE, "outside the array")] * any(reach.strays for reach in reaches))
     block, thread = AXES[axes_of(launch.grid) - 1], AXES[axes_of(launch.block) - 1]
     words = f"On the whole array, numbers are blocks{block}. "
     words += f"In the close-up of the framed part, they are threads{thread}."
@@ -309,7 +309,7 @@ def draw_maps(canvas: Canvas, launch: Launch, reaches: Sequence[Reach]) -> None:
     if is_triton:
         words = "Each array is shown whole, and its framed part close up. "
         words += f"The numbers in it are programs{block}."
-    words += " A + stands for others as well." * any(it.contested for it in reaches)
+    words += " A + stands for others as well." * any(reach.contested for reach in reaches)
     words += " Where it is partly filled, some elements were skipped." * (
         canvas.count("partly") > 0
     )

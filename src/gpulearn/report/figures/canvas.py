@@ -133,7 +133,7 @@ class Canvas:
         self.items: list[Shape | Label] = []
 
     def count(self, role: str) -> int:
-        return sum(isinstance(it, Shape) and it.role == role for it in self.items)
+        return sum(isinstance(item, Shape) and item.role == role for item in self.items)
 
     def polygon(self, points: Sequence[Point], style: Style, role: str = "") -> None:
         self.items.append(Shape(tuple(points), style, True, role))

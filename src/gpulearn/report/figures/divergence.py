@@ -80,13 +80,13 @@ class _Steps:
 
     @cached_property
     def deeds(self) -> frozenset[Location | None]:
-        return frozenset().union(*(it.deeds for it in set(self.path.stretches)))
+        return frozenset().union(*(stretch.deeds for stretch in set(self.path.stretches)))
 
     @cached_property
     def homes(self) -> dict[Location | None, Stretch]:
         """Where each line first comes."""
         in_order = list(dict.fromkeys(self.path.stretches))
-        return {line: it for it in reversed(in_order) for line in it.lines}
+        return {line: stretch for stretch in reversed(in_order) for line in stretch.lines}
 
     def summed(self, start: int, stop: int) -> list[Band]:
         """A band for each stretch, however often it came. Like neighbours are joined."""
@@ -99,23 +99,23 @@ class _Steps:
             steps.setdefault(stretch, []).append(step)
         bands = []
         for _, alike in itertools.groupby(
-            order, lambda it: (len(steps[it]), self.lanes[steps[it]].sum(axis=0).tolist())
+            order, lambda seen: (len(steps[seen]), self.lanes[steps[seen]].sum(axis=0).tolist())
         ):
             stretches = list(alike)
-            own, count = steps[stretches[0]], sum(it.instructions for it in stretches)
+            own, count = steps[stretches[0]], sum(each.instructions for each in stretches)
             by_lane = self.lanes[own].sum(axis=0)
             bands.append(Band(self._lines(stretches), count, len(own), by_lane, self.live[own[0]]))
         return bands
 
     def _lines(self, stretches: list[Stretch]) -> list[Location | None]:
         """Leaves out the lines that the compiler only prepared for, or came back to, here."""
-        has_deeds = any(it.deeds for it in stretches)
+        has_deeds = any(each.deeds for each in stretches)
         lines = [
             line
-            for it in stretches
-            for line in it.lines
-            if line in it.deeds
-            or (line not in self.deeds and (self.homes[line] is it or not has_deeds))
+            for each in stretches
+            for line in each.lines
+            if line in each.deeds
+            or (line not in self.deeds and (self.homes[line] is each or not has_deeds))
         ]
         return list(dict.fromkeys(lines))
 
@@ -175,21 +175,21 @@ def _chosen(report: LaunchReport, line: int | None, warp: int | None) -> Path:
     if not paths:
         raise NothingToDrawError(f"No warp was traced in {name}.")
     if warp is not None:
-        kept = spans([it.warp for it in paths])
-        if not (paths := [it for it in paths if it.warp == warp]):
+        kept = spans([path.warp for path in paths])
+        if not (paths := [path for path in paths if path.warp == warp]):
             raise NothingToDrawError(f"Warp {warp} of {name} was not traced. These were: {kept}.")
     if line is not None:
-        known = sorted({at.line for it in paths for at in it.splits if at})
-        if not (paths := [it for it in paths if line in (at and at.line for at in it.splits)]):
+        known = sorted({at.line for path in paths for at in path.splits if at})
+        if not (paths := [path for path in paths if line in (at and at.line for at in path.splits)]):
             others = f" Lines with a split: {format_list(known, 12)}." if known else ""
             raise NothingToDrawError(f"No traced warp of {name} splits at line {line}.{others}")
-    return max(paths, key=lambda it: (it.idle, bool(it.splits)))
+    return max(paths, key=lambda path: (path.idle, bool(path.splits)))
 
 
 def instruction_counts(sections: list[Section]) -> tuple[int, int]:
     """What the warp ran, and what its lanes ran between them."""
     bands = [(band, band.instructions) for section in sections for band in section.bands]
-    return sum(it.runs * n for it, n in bands), sum(int(it.by_lane.sum()) * n for it, n in bands)
+    return sum(band.runs * n for band, n in bands), sum(int(band.by_lane.sum()) * n for band, n in bands)
 
 
 def _caption(report: LaunchReport, path: Path, sections: list[Section]) -> str:
@@ -286,7 +286,7 @@ def _draw(canvas: Canvas, kernel: Kernel, sections: list[Section], line: int | N
     notes = ["A cell that is partly filled worked in that share of the runs."] * (
         canvas.count("partly") > 0
     )
-    packs = ", and may pack several turns of a loop into one" * any(it.section.turns for it in rows)
+    packs = ", and may pack several turns of a loop into one" * any(row.section.turns for row in rows)
     notes.append(f"This is the compiled code: the compiler moves work between lines{packs}.")
     canvas.paragraph(" ".join(notes), NOTE)
 

@@ -90,14 +90,14 @@ def as_svg(canvas: Canvas, alt: str, *, styled: bool = True) -> str:
         f'<rect {_paint(Style("paper"))} width="{width}" height="{height}" rx="6"/>',
     ]
     for look, group in itertools.groupby(
-        canvas.items, lambda it: it.style if isinstance(it, Shape) else (it.font, it.anchor)
+        canvas.items, lambda item: item.style if isinstance(item, Shape) else (item.font, item.anchor)
     ):
         items = list(group)
         if isinstance(look, Style):
-            outlines = "".join(_outline(it) for it in items if isinstance(it, Shape))
+            outlines = "".join(_outline(item) for item in items if isinstance(item, Shape))
             parts.append(f'<path {_paint(look)} d="{outlines}"/>')
         else:
-            parts.append(_labels([it for it in items if isinstance(it, Label)]))
+            parts.append(_labels([item for item in items if isinstance(item, Label)]))
     return "".join(parts) + "</svg>"
 
 

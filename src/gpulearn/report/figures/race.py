@@ -21,13 +21,13 @@ MISSING = Style(stroke="orange", weight=2, dashed=True)
 
 
 def race_behind(report: LaunchReport, finding: Finding) -> Race | None:
-    return next((it for it in report.races if it.finding.cause == finding.cause), None)
+    return next((race for race in report.races if race.finding.cause == finding.cause), None)
 
 
 def race_of(report: LaunchReport, line: int | None = None, array: str | None = None) -> Picture:
     """The first race that is an error, or the first on `line` or in `array`."""
-    findings = sorted(report.findings, key=lambda it: it.severity != "error")
-    races = [found for it in findings if (found := race_behind(report, it))]
+    findings = sorted(report.findings, key=lambda finding: finding.severity != "error")
+    races = [found for finding in findings if (found := race_behind(report, finding))]
     name = report.launch.kernel.name
     if not races:
         raise NothingToDrawError(f"No race was found in {name}.")
@@ -35,8 +35,8 @@ def race_of(report: LaunchReport, line: int | None = None, array: str | None = N
         is_there = line is None or any(at.line == line for at in found.finding.locations)
         if is_there and (array is None or array in found.element.replace("[", " ").split()):
             return race_picture(report.launch, found)
-    lines = format_list(sorted(at.line for it in races for at in it.finding.locations), 12)
-    places = format_list(it.element for it in races)
+    lines = format_list(sorted(at.line for race in races for at in race.finding.locations), 12)
+    places = format_list(race.element for race in races)
     raise NothingToDrawError(
         f"{name} has no such race. Its races are at {places}, on lines {lines}."
     )
@@ -75,8 +75,8 @@ class _Scene:
     def caption(self) -> str:
         race, describe = self.race, self.launch.describe
         first, second = race.first, race.second
-        names = [describe(it.thread).partition(", thread") for it in (first, second)]
-        one, other = (f"thread{it[2]}" + f" of {it[0]}" * self._are_apart for it in names)
+        names = [describe(party.thread).partition(", thread") for party in (first, second)]
+        one, other = (f"thread{name[2]}" + f" of {name[0]}" * self._are_apart for name in names)
         one = one if self._are_apart else f"in {names[0][0]}, {one}"
         other = "the same thread" if first.thread == second.thread else other
         deeds = (
@@ -95,8 +95,8 @@ class _Scene:
         return f"{deeds} No barrier lies between the two, so either may come first."
 
     def _passages(self, party: Party, after: float, before: float) -> list[Passage]:
-        own = (it for it in self.race.barriers if it.block == self._block(party))
-        return sorted((it for it in own if after < it.time < before), key=lambda it: it.time)
+        own = (passage for passage in self.race.barriers if passage.block == self._block(party))
+        return sorted((passage for passage in own if after < passage.time < before), key=lambda passage: passage.time)
 
     def draw(self, canvas: Canvas) -> None:
         parties, gutter = (self.race.first, self.race.second), 22
@@ -108,9 +108,9 @@ class _Scene:
             canvas.text(x + width / 2, canvas.y + 23, block, NOTE, "middle")
         top, behind = canvas.y + 34, len(canvas.items)
         canvas.y = top + STEP
-        first, second = (it.time for it in parties)
+        first, second = (party.time for party in parties)
         end = float("inf")
-        self._barriers(canvas, lefts, width, [(0, it.time) for it in parties], slice(-1, None))
+        self._barriers(canvas, lefts, width, [(0, party.time) for party in parties], slice(-1, None))
         opens = canvas.y - STEP
         self._card(canvas, parties[0], lefts[0], width)
         if not self._are_apart:
@@ -118,7 +118,7 @@ class _Scene:
         self._gap(canvas, lefts, width)
         self._card(canvas, parties[1], lefts[1], width)
         closes = canvas.y
-        after = [(it.time if self._are_apart else second, end) for it in parties]
+        after = [(party.time if self._are_apart else second, end) for party in parties]
         self._barriers(canvas, lefts, width, after, slice(1))
         front, canvas.items = canvas.items[behind:], canvas.items[:behind]
         if not self._are_apart:
@@ -159,8 +159,8 @@ class _Scene:
         place, is_read = party.transfer.site.location, party.transfer.kind == "read"
         deed = BOLD.wrap(f"{self._verb(party)} {self.race.element}", width - 28)
         source = f"line {place.line}: {place.text}" if place else "(no line information)"
-        rows = [(it, BOLD) for it in deed[:2]] + [
-            (it, CODE) for it in CODE.wrap(source, width - 28)[:3]
+        rows = [(line, BOLD) for line in deed[:2]] + [
+            (line, CODE) for line in CODE.wrap(source, width - 28)[:3]
         ]
         height = 12 + 16 * len(rows)
         style = Style("mist", "blue", 1.2) if is_read else Style("sky", "blue", 2.4)

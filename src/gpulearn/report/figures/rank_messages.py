@@ -19,10 +19,10 @@ Place = Callable[[float, float], Point]  # from a rank and a step
 
 
 def messages_of(outcome: Outcome) -> Picture:
-    every = [it for it in outcome.exchanges if it.first.kind not in WITHOUT_DATA or not it.is_ready]
+    every = [exchange for exchange in outcome.exchanges if exchange.first.kind not in WITHOUT_DATA or not exchange.is_ready]
     if not every:
         raise NothingToDrawError("No rank sent anything, so there is nothing to draw.")
-    shown = [it for it in every if it.step < MOST_STEPS]
+    shown = [exchange for exchange in every if exchange.step < MOST_STEPS]
     sent = [counts["rank_bytes"] for counts in outcome.traffic]
     who = "Each rank sent" if len(set(sent)) == 1 else "No rank sent more than"
     if sent.count(max(sent)) == 1 < len(sent):
@@ -31,19 +31,19 @@ def messages_of(outcome: Outcome) -> Picture:
     caption = caption if outcome.steps else "Nothing was sent."
     if _wrapping(shown, len(sent)):
         caption += " An arrow that leaves at one side comes back at the other."
-    if not all(it.is_ready for it in shown):
+    if not all(exchange.is_ready for exchange in shown):
         caption += " A dashed call never met a call that matched it."
     if len(shown) < len(every):
         caption += f" The first {MOST_STEPS} steps are shown."
     description = "A line for each rank, with time going down, and an arrow for each message."
     return Picture(
-        "Who sent what to whom", caption, description, lambda it: _draw(it, shown, len(sent))
+        "Who sent what to whom", caption, description, lambda canvas: _draw(canvas, shown, len(sent))
     )
 
 
 def _wrapping(exchanges: list[Exchange], ranks: int) -> dict[tuple[int, ...], int]:
     """In a ring, the pairs that close it, and where their receiver would be if the row went on."""
-    pairs = {it.first.members for it in exchanges if it.first.is_message}
+    pairs = {exchange.first.members for exchange in exchanges if exchange.first.is_message}
     if ranks < 3 or not any(
         pairs >= {(n, (n + way) % ranks) for n in range(ranks)} for way in (1, -1)
     ):
@@ -53,7 +53,7 @@ def _wrapping(exchanges: list[Exchange], ranks: int) -> dict[tuple[int, ...], in
 
 
 def _draw(canvas: Canvas, exchanges: list[Exchange], ranks: int) -> None:
-    steps = max(it.step for it in exchanges) + 1
+    steps = max(exchange.step for exchange in exchanges) + 1
     left, top = canvas.left + NOTE.width("step 16") + 8, canvas.y + 22
     pitch = min((canvas.right - left) / ranks, 190)
 
@@ -69,7 +69,7 @@ def _draw(canvas: Canvas, exchanges: list[Exchange], ranks: int) -> None:
         name = f"rank {rank}" if BOLD.width("rank 0") < pitch - 4 else rank
         canvas.text(at(rank, 0)[0], top - 11, name, BOLD, "middle")
         canvas.line([at(rank, 0), at(rank, steps)], Style(stroke="faint", weight=1.2))
-    messages = [it for it in exchanges if it.first.is_message]
+    messages = [exchange for exchange in exchanges if exchange.first.is_message]
     beyond = _wrapping(exchanges, ranks)
     for exchange in messages:
         (source, target), step = exchange.first.members, exchange.step
@@ -99,7 +99,7 @@ def _label(
     pitch: float,
 ) -> None:
     """Near the rank that made the call. A part of a tensor keeps its colour as it travels."""
-    parts = list(dict.fromkeys(it.first.part for it in messages if it.first.part))
+    parts = list(dict.fromkeys(message.first.part for message in messages if message.first.part))
     taken = Counter[tuple[int, int, bool]]()
     for exchange in messages:
         call, (source, target) = exchange.first, exchange.first.members

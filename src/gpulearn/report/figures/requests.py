@@ -50,7 +50,7 @@ def phases(starts: dict[int, int], width: int) -> list[Phase]:
     unit = max(width, WORD)
     items = {lane: start // unit for lane, start in starts.items()}
     size = BANKS * WORD // unit
-    if any(all(items.get(lane ^ bit, it) == it for lane, it in items.items()) for bit in (1, 2)):
+    if any(all(items.get(lane ^ bit, item) == item for lane, item in items.items()) for bit in (1, 2)):
         size = min(2 * size, WARP)
     found = []
     for lanes in (range(first, first + size) for first in range(0, WARP, size)):
@@ -112,38 +112,38 @@ def choose(
     report: LaunchReport, space: str, line: int | None, array: str | None, warp: int | None
 ) -> Request:
     name = report.launch.kernel.name
-    lines = [it for it in report.trace.requests if it.region.space == space]
-    found = [Request(it, *sample) for it in lines for sample in it.samples]
+    lines = [requests for requests in report.trace.requests if requests.region.space == space]
+    found = [Request(requests, *sample) for requests in lines for sample in requests.samples]
     if not found:
         raise NothingToDrawError(f"No access to {space} memory was traced in {name}.")
     if line is not None:
-        known = format_list(sorted(it.location.line for it in lines if it.location), 12) or "none"
+        known = format_list(sorted(requests.location.line for requests in lines if requests.location), 12) or "none"
         if not (
-            found := [it for it in found if it.line.location and it.line.location.line == line]
+            found := [request for request in found if request.line.location and request.line.location.line == line]
         ):
             message = f"Line {line} of {name} makes no access to {space} memory. These do: {known}."
             raise NothingToDrawError(message)
     if array is not None:
-        known = format_list((it.array for it in found), 12)
-        named = [it for it in found if it.array == array]
-        aliased = [it for it in found if any(a.name == array for a in it.line.region.arrays)]
+        known = format_list((request.array for request in found), 12)
+        named = [request for request in found if request.array == array]
+        aliased = [request for request in found if any(a.name == array for a in request.line.region.arrays)]
         if not (found := named or aliased):
             raise NothingToDrawError(f"No {space} array there is named {array!r}. Try {known}.")
     if warp is not None:
-        known = spans([it.warp for it in found])
-        if not (found := [it for it in found if it.warp == warp]):
+        known = spans([request.warp for request in found])
+        if not (found := [request for request in found if request.warp == warp]):
             raise NothingToDrawError(f"No such request of warp {warp} was traced. Try {known}.")
     by_line: dict[int, list[Request]] = {}
     for request in found:
         by_line.setdefault(id(request.line), []).append(request)
 
     def waste(samples: list[Request]) -> tuple[float, float]:
-        excess = np.mean([it.cost - it.fewest for it in samples])
+        excess = np.mean([sample.cost - sample.fewest for sample in samples])
         count = samples[0].line.count
-        return float(excess * count), float(np.mean([it.cost for it in samples]) * count)
+        return float(excess * count), float(np.mean([sample.cost for sample in samples]) * count)
 
     samples = max(by_line.values(), key=waste)
-    return max(samples, key=lambda it: (it.cost - it.fewest, len(it.active)))
+    return max(samples, key=lambda sample: (sample.cost - sample.fewest, len(sample.active)))
 
 
 def draw_lanes(canvas: Canvas, request: Request, left: float, pitch: float) -> None:
@@ -188,8 +188,8 @@ def banks_of(
 
 
 def _banks_caption(request: Request, dealt: list[Phase]) -> str:
-    total, width = sum(len(it.wavefronts) for it in dealt), request.line.width
-    worst = max(dealt, key=lambda it: len(it.wavefronts))
+    total, width = sum(len(phase.wavefronts) for phase in dealt), request.line.width
+    worst = max(dealt, key=lambda phase: len(phase.wavefronts))
     takes = f"This access takes {plural(total, 'wavefront')}"
     if len(dealt) > 1:
         takes = (
@@ -197,11 +197,11 @@ def _banks_caption(request: Request, dealt: list[Phase]) -> str:
             f"one takes {total} wavefronts"
         )
     if len(worst.wavefronts) == 1:
-        shares = any(len(it) > 1 for phase in dealt for it in phase.wavefronts[0].values())
+        shares = any(len(lanes) > 1 for phase in dealt for lanes in phase.wavefronts[0].values())
         why = "Lanes that want the same word get it together" if shares else "No two lanes meet"
         return f"{takes}. {why}{'' if shares else ' in a bank'}, so there is no conflict."
     bank = min(worst.wavefronts[-1])
-    first, second = (request.active[it[bank][0]] for it in worst.wavefronts[:2])
+    first, second = (request.active[wavefront[bank][0]] for wavefront in worst.wavefronts[:2])
     element = request.line.region.element
     return (
         f"{takes}, where {len(dealt)} would do. A bank serves one word at a time, and bank {bank} "
@@ -225,7 +225,7 @@ def _draw_banks(canvas: Canvas, request: Request, dealt: list[Phase]) -> None:
     if not canvas.is_narrow:
         canvas.text(left - 6, canvas.y + 8, "bank", SMALL, "end")
     canvas.y += 17
-    total, number = sum(len(it.wavefronts) for it in dealt), 0
+    total, number = sum(len(phase.wavefronts) for phase in dealt), 0
     height = 20 if total <= 8 else 12
     for phase in dealt:
         for turn, wavefront in enumerate(phase.wavefronts):

@@ -41,10 +41,10 @@ def for_finding(report: LaunchReport, finding: Finding) -> Picture:
 def _array_at_fault(report: LaunchReport, finding: Finding) -> str | None:
     """Only if its picture shows the fault: that of a shared array has just one block."""
     words = finding.message.replace("[", " ").replace(",", " ").split()
-    named = [it for it in report.trace.reaches if set(it.names) & set(words)]
+    named = [reach for reach in report.trace.reaches if set(reach.names) & set(words)]
     is_overrun = {Kind.OUT_OF_BOUNDS: True, Kind.UNINITIALIZED_READ: False}.get(finding.kind)
-    faulty = (it for it in named if is_amiss(it, named) and bool(it.strays) is is_overrun)
-    return next((it.names[0] for it in faulty), None)
+    faulty = (reach for reach in named if is_amiss(reach, named) and bool(reach.strays) is is_overrun)
+    return next((reach.names[0] for reach in faulty), None)
 
 
 def _has_split(report: LaunchReport) -> bool:

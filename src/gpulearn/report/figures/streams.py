@@ -20,8 +20,8 @@ def slots(steps: list[Step]) -> list[int]:
     placed: list[int] = []
     for step in steps:
         earlier = list(zip(steps, placed, strict=False))
-        slot = max((at + 1 for it, at in earlier if it.ends_by(step.clock)), default=0)
-        taken = {at for it, at in earlier if it.kind == step.kind}
+        slot = max((at + 1 for other, at in earlier if other.ends_by(step.clock)), default=0)
+        taken = {at for other, at in earlier if other.kind == step.kind}
         while slot in taken:
             slot += 1
         placed.append(slot)
@@ -33,9 +33,9 @@ def streams_of(order: Order) -> Picture:
         raise NothingToDrawError(
             "PyTorch queued no work on the device, so there is nothing to draw."
         )
-    shown = sorted({it.stream for it in order.steps[:MOST_STEPS]})[:MOST_STREAMS]
+    shown = sorted({step.stream for step in order.steps[:MOST_STEPS]})[:MOST_STREAMS]
     steps = order.steps[:MOST_STEPS]
-    steps = steps[: next((n for n, it in enumerate(steps) if it.stream not in shown), None)]
+    steps = steps[: next((n for n, step in enumerate(steps) if step.stream not in shown), None)]
     placed, racing = slots(steps), set(order.racing)
     count = f"{len(steps)} steps" if len(steps) > 1 else "One step"
     count = count if len(steps) == len(order.steps) else f"The first {count}"
@@ -64,13 +64,13 @@ def _waits_of(steps: list[Step], position: int) -> list[int]:
 
 def _draw(canvas: Canvas, steps: list[Step], placed: list[int], racing: set[int]) -> None:
     kinds = [
-        (style, kind) for kind, style in STYLES.items() if any(it.kind == kind for it in steps)
+        (style, kind) for kind, style in STYLES.items() if any(step.kind == kind for step in steps)
     ]
     canvas.key([*kinds, *[(TROUBLE, "in a race")] * bool(racing)])
-    streams = sorted({it.stream for it in steps})
+    streams = sorted({step.stream for step in steps})
     left = canvas.left + BODY.width("stream 8") + 8
     pitch = min((canvas.right - left) / (max(placed) + 1), 110)
-    tops = {it: canvas.y + 8 + row * (ROW + GAP) for row, it in enumerate(streams)}
+    tops = {stream: canvas.y + 8 + row * (ROW + GAP) for row, stream in enumerate(streams)}
     for stream, y in tops.items():
         name = "default" if stream == DEFAULT else f"stream {stream}"
         canvas.text(left - 8, y + ROW / 2, name, BODY, "end")

@@ -39,12 +39,12 @@ class Arrows:
         is_flat = axes_of(launch.grid) == axes_of(launch.block) == 1 and team(launch) == "block"
         is_small = launch.blocks * launch.block_threads <= MOST_THREADS and are_all(report.touches)
         if not (
-            is_flat and is_small and all(it.is_plain and it.space == "global" for it in reaches)
+            is_flat and is_small and all(reach.is_plain and reach.space == "global" for reach in reaches)
         ):
             return None
-        reads = [it for it in reaches if it.kind == "read"]
-        writes = [it for it in reaches if it.kind != "read"]
-        sides = [{_links(report, it) for it in side} or {frozenset()} for side in (reads, writes)]
+        reads = [reach for reach in reaches if reach.kind == "read"]
+        writes = [reach for reach in reaches if reach.kind != "read"]
+        sides = [{_links(report, reach) for reach in side} or {frozenset()} for side in (reads, writes)]
         if any(len(side) > 1 or len(min(side)) > MOST_ARROWS for side in sides):
             return None
         return cls(launch, reads, writes, *map(min, sides))
@@ -53,7 +53,7 @@ class Arrows:
     def _columns(self) -> range:
         ends = [element for _, element in self.inward | self.outward]
         ends += [0, self.launch.blocks * self.launch.block_threads - 1]
-        ends += [it.size - 1 for it in (*self.reads, *self.writes)]
+        ends += [reach.size - 1 for reach in (*self.reads, *self.writes)]
         return range(min(ends), max(ends) + 1)
 
     def _gutter(self, canvas: Canvas) -> float:
@@ -77,7 +77,7 @@ class Arrows:
         for reach in self.writes:
             rows.array(reach, self.outward)
         entries = [(Style(TONES[0], "rule"), "at work, or touched"), (UNUSED, "idle, or untouched")]
-        has_strays = any(it.strays for it in (*self.reads, *self.writes))
+        has_strays = any(reach.strays for reach in (*self.reads, *self.writes))
         canvas.y += 4
         canvas.key(entries + [(TROUBLE, "outside the array")] * has_strays)
 
@@ -141,7 +141,7 @@ class _Rows:
 
     def arrows(self, pairs: list[tuple[int, int]], arrays: Sequence[Reach], side: int) -> None:
         """Each pair is a column above and one below. `side` says which of them is the element."""
-        top, size = self.canvas.y - 2, min(it.size for it in arrays)
+        top, size = self.canvas.y - 2, min(reach.size for reach in arrays)
         for pair in sorted(pairs):
             is_inside = 0 <= pair[side] < size
             style = Style(stroke="faint") if is_inside else Style("", "orange", 1.4, dashed=True)
@@ -167,8 +167,8 @@ def threads_of(report: LaunchReport, array: str | None = None) -> Picture:
             draw_maps(canvas, launch, reaches)
 
     who = "program" if team(launch) == "program" else "thread"
-    others = [it for it in report.trace.reaches if it.space == "global" and not array]
-    unshown = [it.names[0] for it in others if all(it is not shown for shown in reaches)]
+    others = [reach for reach in report.trace.reaches if reach.space == "global" and not array]
+    unshown = [other.names[0] for other in others if all(other is not shown for shown in reaches)]
     scene = _scene(launch, reaches) + (f" (not drawn: {format_list(unshown)})" if unshown else "")
     scene += ", until the launch stopped" if report.stopped else ""
     return Picture(
@@ -187,30 +187,30 @@ def _interest(reach: Reach) -> tuple[bool, ...]:
 def _chosen(report: LaunchReport, array: str | None) -> list[Reach]:
     known, name = report.trace.reaches, report.launch.kernel.name
     if array:
-        found = [it for it in known if array in it.names]
+        found = [reach for reach in known if array in reach.names]
     else:
-        found = [it for it in known if it.space == "global" or it.strays] or known
+        found = [reach for reach in known if reach.space == "global" or reach.strays] or known
     if not known:
         raise NothingToDrawError(f"No access to an array was traced in {name}.")
     if not found:
-        names = format_list((it for reach in known for it in reach.names), 12)
+        names = format_list((alias for reach in known for alias in reach.names), 12)
         raise NothingToDrawError(f"{name} touched no array named {array!r}. It touched {names}.")
     best = sorted(range(len(found)), key=lambda n: _interest(found[n]))[:MOST_PANELS]
-    order = {it.name: position for position, it in enumerate(report.launch.arrays)}
+    order = {argument.name: position for position, argument in enumerate(report.launch.arrays)}
     return sorted(
         (found[n] for n in best),
-        key=lambda it: (it.kind != "read", order.get(it.names[0], len(order)), it.names, it.kind),
+        key=lambda reach: (reach.kind != "read", order.get(reach.names[0], len(order)), reach.names, reach.kind),
     )
 
 
 def _scene(launch: Launch, reaches: Sequence[Reach]) -> str:
-    is_shared = all(it.space == "shared" for it in reaches)
+    is_shared = all(reach.space == "shared" for reach in reaches)
     is_one = launch.blocks == 1 or is_shared
     verbs = {"read": "read{} from", "write": "write{} to", "atomic": "update{}"}
     deeds = [
         f"{verb.format('s' * is_one)} {format_list(names)}"
         for kind, verb in verbs.items()
-        if (names := [it.names[0] for it in reaches if it.kind == kind])
+        if (names := [reach.names[0] for reach in reaches if reach.kind == kind])
     ]
     actors = block_name(launch, reaches[0].block) if is_shared else shape_words(launch)
     if team(launch) == "program":
@@ -230,7 +230,7 @@ def _lesson(who: str, reach: Reach, others: Sequence[Reach]) -> str:
         falls = "falls" if reach.strays == 1 else "fall"
         extent = plural(reach.size, "element")
         return f"{plural(reach.strays, noun)} {falls} outside the {extent} of {name}, at {place}."
-    if unset := [it for it in others if it.names == reach.names and is_amiss(it, list(others))]:
+    if unset := [other for other in others if other.names == reach.names and is_amiss(other, list(others))]:
         written = "none" if reach.kind == "read" else f"only {reach.touched:,}"
         return f"It reads {plural(unset[0].touched, 'element')} of {name}, and writes {written}."
     several = f"{done} by more than one {who}"

@@ -99,15 +99,15 @@ def recordings() -> list[dict[str, Any]]:
 @functools.lru_cache(1)  # `mkdocs serve` records them again only when the lesson changes
 def _recordings(text: str) -> list[dict[str, Any]]:
     body = ast.parse(text).body
-    places = {it.name: n for n, it in enumerate(body) if isinstance(it, ast.FunctionDef)}
-    functions = {it.name: it for it in body if isinstance(it, ast.FunctionDef)}
+    places = {node.name: n for n, node in enumerate(body) if isinstance(node, ast.FunctionDef)}
+    functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
     wanted = ("mix", *KERNELS)
     if missing := [name for name in wanted if name not in functions]:
         raise UsageError(f"The race to step through needs {', '.join(missing)} from {LESSON}.")
     code = (
         Chunk("setting.py", _SETTING),
         Chunk("lesson.py", text, [places[name] for name in wanted]),
-        Chunk("launches.py", "".join(_LAUNCH.format(kernel=it, turns=TURNS) for it in KERNELS)),
+        Chunk("launches.py", "".join(_LAUNCH.format(kernel=name, turns=TURNS) for name in KERNELS)),
     )
     runs = emulate_each("numba", code, [f"launch_{name}" for name in KERNELS])
-    return [_recording(runs[f"launch_{it}"].launches[0], functions[it], text) for it in KERNELS]
+    return [_recording(runs[f"launch_{name}"].launches[0], functions[name], text) for name in KERNELS]
