@@ -9,7 +9,7 @@ import torch
 from support.commands import python
 
 import gpulearn
-from gpulearn.device.emulated import TOTAL_MEMORY, Device, current_device
+from gpulearn.device.emulated import Device, current_device
 from gpulearn.device.memory_timeline import MOST_MOMENTS, Recorder, Timeline
 from gpulearn.frontends.torch.allocator import ALLOCATOR
 from gpulearn.report.figures.memory_timeline import memory_of
@@ -104,7 +104,7 @@ def test_a_request_that_only_the_cache_refused_is_drawn_above_the_unused_reserve
 def test_a_first_allocation_that_does_not_fit_can_be_drawn():
     device = Device()
     recorder = Recorder(device)
-    assert device.allocate(100 * TOTAL_MEMORY) is None
+    assert device.allocate(100 * device.target.memory_bytes) is None
     picture = memory_of(recorder.finish())
     assert "asked for 800 GiB, with 0 bytes held" in picture.caption
     assert picture.canvas().count("refused") == 1
@@ -113,12 +113,3 @@ def test_a_first_allocation_that_does_not_fit_can_be_drawn():
 def test_a_run_with_no_memory_has_no_picture():
     with pytest.raises(NothingToDrawError):
         memory_of(Recorder(Device()).finish())
-
-
-def test_a_device_says_whether_a_claim_fitted_and_what_size_it_refused():
-    device, refused = Device(), []
-    device.refusal_listeners.append(refused.append)
-    assert device.claim(KIB) is True and device.claim(TOTAL_MEMORY) is False
-    assert device.allocate(TOTAL_MEMORY) is None and refused == [TOTAL_MEMORY]
-    device.release(KIB)
-    assert device.bytes_in_use == 0 and not device.ledger.holders()

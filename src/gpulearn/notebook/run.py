@@ -10,8 +10,9 @@ from pathlib import Path
 from rich.text import Text
 
 from gpulearn.device.memory_timeline import Timeline
-from gpulearn.findings import Finding, Kind, UsageError
+from gpulearn.findings import Finding, Kind, UsageError, distinct
 from gpulearn.profiler.counters import accumulate
+from gpulearn.profiler.occupancy import refusal_on
 from gpulearn.profiler.profile import profile_launch, profile_lines
 from gpulearn.report.figures.divergence import lanes_of
 from gpulearn.report.figures.memory_timeline import memory_of
@@ -21,16 +22,15 @@ from gpulearn.report.figures.requests import banks_of, sectors_of
 from gpulearn.report.figures.roofline import roofline_of
 from gpulearn.report.figures.streams import streams_of
 from gpulearn.report.figures.threads import threads_of
+from gpulearn.report.findings import findings_text
 from gpulearn.report.profiles import assumptions_text, launch_text, lines_text
 from gpulearn.report.terminal import WIDTH, console, plain
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.sanitizer.streams import Order
 from gpulearn.session.recording import Recording
 from gpulearn.storage import write_atomically
-from gpulearn.target import card_named
+from gpulearn.target import EMULATED, Target, card_named
 from gpulearn.text import plural
-
-CARD = "A100"
 
 
 class Printed:
@@ -57,6 +57,7 @@ class Run(Printed):
     name: str = "run"
     host_counters: dict[str, int] = field(default_factory=dict, repr=False)
     order: Order = field(default_factory=Order, repr=False)
+    target: Target = field(default=EMULATED, repr=False)  # the GPU that it ran on
 
     @property
     def counters(self) -> Counter[str]:
@@ -121,7 +122,7 @@ class Run(Printed):
             launch = next((n for n, found in enumerate(kinds) if Kind.RACE in found), -1)
         return race_of(self._report(launch), line, array)
 
-    def roofline(self, card: str = CARD) -> Picture:
+    def roofline(self, card: str | None = None) -> Picture:
         """Each launch's place on a card's roofline. Launches with equal counts share a point."""
         reports = self._distinct()
         names = Counter(report.launch.kernel.name for report in reports.values())
@@ -129,7 +130,9 @@ class Run(Printed):
         for number, report in reports.items():
             name = report.launch.kernel.name
             kernels.append((name + f" (launch {number})" * (names[name] > 1), report.counters))
-        return roofline_of(kernels, card_named(card))
+        target = self._target(card)
+        show(*findings_text(self._refusals(target), WIDTH))
+        return roofline_of(kernels, target)
 
     def memory(self) -> Picture:
         """Device memory through the run, and the lines that held it at the peak."""
@@ -139,6 +142,14 @@ class Run(Printed):
         """PyTorch's copies and kernels on each stream, and which must wait for which."""
         return streams_of(self.order)
 
+    def _target(self, card: str | None) -> Target:
+        return self.target if card is None else card_named(card)
+
+    def _refusals(self, target: Target) -> list[Finding]:
+        """Return why that GPU would refuse launches of this run."""
+        found = (refusal_on(report.launch, target) for report in self._distinct().values())
+        return distinct(filter(None, found))
+
     def _distinct(self) -> dict[int, LaunchReport]:
         first: dict[object, int] = {}
         for number, report in enumerate(self.launches):
@@ -147,10 +158,10 @@ class Run(Printed):
         return {number: self.launches[number] for number in first.values()}
 
     def profile(
-        self, launch: int | str | None = None, *, card: str = CARD, assumptions: bool = True
+        self, launch: int | str | None = None, *, card: str | None = None, assumptions: bool = True
     ) -> None:
         """Print the counts of each source line, and what bounds the launch on a card."""
-        model = card_named(card)
+        model = self._target(card)
         reports = list(self._distinct().values()) if launch is None else [self._report(launch)]
         if not reports or reports[0].stopped:
             raise UsageError("Only a launch that ran to its end has a profile.")
@@ -161,7 +172,7 @@ class Run(Printed):
             paragraphs.append(lines_text(profile_lines(report.by_line), WIDTH))
         show(*paragraphs, *[assumptions_text(WIDTH)] * assumptions)
 
-    def save_page(self, path: str | PathLike[str], *, card: str = CARD) -> None:
+    def save_page(self, path: str | PathLike[str], *, card: str | None = None) -> None:
         """Write the page that `gpulearn run --html` writes."""
         from gpulearn.report.page import report_page  # Jinja is not needed until now
 
@@ -171,9 +182,10 @@ class Run(Printed):
         recording.timeline = self.timeline
         for report in self.launches:
             recording.add_launch(report)
-        for finding in self.findings:
+        target = self._target(card)
+        for finding in self.findings + self._refusals(target):
             recording.add_finding(finding)
-        page = report_page(recording, card_named(card), self.name)
+        page = report_page(recording, target, self.name)
         try:
             write_atomically(Path(path), page.encode(errors="replace"))
         except OSError as error:

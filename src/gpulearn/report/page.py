@@ -19,7 +19,7 @@ from gpulearn.report.figures.roofline import roofline_of
 from gpulearn.report.profiles import bound_words, outcome_text, resource_words, shape_words
 from gpulearn.report.terminal import plain
 from gpulearn.session.recording import KernelTotals, Recording
-from gpulearn.target import CardModel
+from gpulearn.target import Target
 from gpulearn.text import plural
 
 MOST_FINDINGS, MOST_ILLUSTRATED, MOST_KERNELS, MOST_LINES = 100, 20, 30, 200
@@ -70,7 +70,7 @@ class _Figures:
         return figures
 
 
-def report_page(recording: Recording, card: CardModel, script: str) -> str:
+def report_page(recording: Recording, card: Target, script: str) -> str:
     figures = _Figures()
     findings = sorted(recording.findings, key=lambda finding: finding.severity != "error")[:MOST_FINDINGS]
     explained = [
@@ -104,9 +104,7 @@ def _explainers(recording: Recording, finding: Finding) -> list[selection.Drawer
     return [functools.partial(selection.for_finding, report, finding) for report in reports[:1]]
 
 
-def _kernel(
-    recording: Recording, totals: KernelTotals, card: CardModel, figures: _Figures
-) -> _Kernel:
+def _kernel(recording: Recording, totals: KernelTotals, card: Target, figures: _Figures) -> _Kernel:
     counted, launch = totals.largest, totals.largest.launch
     facts = ["This launch was stopped, so its counts are those up to that point."]
     if counted.finished:

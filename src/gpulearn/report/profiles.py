@@ -19,7 +19,7 @@ from gpulearn.profiler.profile import (
 from gpulearn.report.terminal import plain, table, wrapped
 from gpulearn.session.recording import Recording
 from gpulearn.session.script import INTERRUPTED
-from gpulearn.target import CardModel
+from gpulearn.target import Target
 from gpulearn.text import plural
 
 # Profiles as text: a few lines for a launch, and a table of its source lines.
@@ -41,6 +41,8 @@ def _figure(value: float) -> str:
 
 
 def resource_words(profile: Profile) -> str:
+    if profile.refusal:
+        return f"This GPU would refuse the launch: {profile.refusal.message}."
     if profile.occupancy is None:
         return "Registers and occupancy are not known: ptxas could not assemble this kernel."
     uses = f"{profile.registers} registers a thread"
@@ -118,7 +120,7 @@ def assumptions_text(width: int) -> Text:
 MOST_KERNELS = 6  # unless the lines are asked for
 
 
-def profiles_text(recording: Recording, card: CardModel, width: int, lines: bool) -> list[Text]:
+def profiles_text(recording: Recording, card: Target, width: int, lines: bool) -> list[Text]:
     kernels = [totals for totals in recording.kernels.values() if totals.largest.finished]
     if not lines:  # the figures of a build for a debugger would only mislead
         kernels = [totals for totals in kernels if not totals.largest.launch.kernel.is_for_debugger]

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from rich.text import Text
 
-from gpulearn.device.oom import size_name
 from gpulearn.distributed.job import Outcome
 from gpulearn.grading.counters import label
 from gpulearn.grading.verdict import CaseOutput, Spending, Verdict
 from gpulearn.report.findings import findings_text
 from gpulearn.report.terminal import plain, table, wrapped
+from gpulearn.text import format_bytes
 from gpulearn.timing.bench import Repeat
 
 # A verdict as text.
@@ -113,7 +113,7 @@ def counters_table(columns: Mapping[str, Mapping[str, int]], counters: Sequence[
 
 
 def peak_sentence(card: str, cap: int, peak: int | None, *, passed: bool) -> str:
-    start = f"On the {card}, under a real cap of {size_name(cap)},"
+    start = f"On the {card}, under a real cap of {format_bytes(cap)},"
     if peak is None and passed:
         return (
             f"{start} it ran out. Your grade stands: it counts the bytes that tensors take, and a "
@@ -121,7 +121,7 @@ def peak_sentence(card: str, cap: int, peak: int | None, *, passed: bool) -> str
         )
     if peak is None:
         return f"{start} it ran out of memory too."
-    words = f"{start} it fits, with a peak of {size_name(peak)}."
+    words = f"{start} it fits, with a peak of {format_bytes(peak)}."
     return words + " The grade is the emulator's, which is the same everywhere." * (not passed)
 
 

@@ -14,7 +14,7 @@ import torch
 
 from gpulearn.course.gpt2.model import Model
 from gpulearn.course.gpt2.weights import library, weights_of
-from gpulearn.device.emulated import NAME as EMULATOR
+from gpulearn.device.emulated import current_target
 from gpulearn.findings import UsageError
 
 PROMPT, STEPS, ROUNDS = 128, 64, 5
@@ -23,7 +23,10 @@ Start = Callable[[], Step]  # does the prefill, and returns what writes each fur
 
 
 def _require_a_card() -> None:
-    if not torch.cuda.is_available() or torch.cuda.get_device_name() == EMULATOR:
+    if (
+        not torch.cuda.is_available()
+        or torch.cuda.get_device_name() == current_target().device_name
+    ):
         raise UsageError("A speed can only be measured on a GPU.")
 
 

@@ -6,7 +6,6 @@ import itertools
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from gpulearn.device.emulated import TOTAL_MEMORY
 from gpulearn.device.memory_timeline import Moment, Refusal, Timeline
 from gpulearn.findings import Location
 from gpulearn.report.figures.canvas import (
@@ -78,7 +77,7 @@ class _MemoryChart:
                 f"{format_bytes(refusal.moment.total)} held and {format_bytes(timeline.limit)} "
                 f"allowed.{self._fragmentation_text(refusal)}{blame}"
             )
-        limit = "the cap of" if timeline.limit < TOTAL_MEMORY else "the emulated card's"
+        limit = "the cap of" if timeline.is_capped else "the emulated card's"
         share = peak.total / max(timeline.limit, 1)
         used = f"{share:.0%}" if share >= 0.01 else "under 1%"
         return (
@@ -131,7 +130,7 @@ class _MemoryChart:
             plot.fit()
             self._draw_layers(plot, unit)
             if shows_limit:
-                name = "cap" if timeline.limit < TOTAL_MEMORY else "all of the card"
+                name = "cap" if timeline.is_capped else "all of the card"
                 label, y = f"{name}: {format_bytes(timeline.limit)}", timeline.limit / unit
                 plot.axes.axhline(y, gid="limit", **pen(LIMIT))
                 plot.text(label, (0, y), BOLD.but("orange"), (BAR_WIDTH + 3, 9))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gpulearn.profiler.profile import Counts, Roofline, roofline
 from gpulearn.report.figures.canvas import BODY, BOLD, NOTE, SMALL, Canvas, Style
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
-from gpulearn.target import CardModel
+from gpulearn.target import Target
 from gpulearn.text import format_list, format_number, plural
 
 MOST_KERNELS = 8
@@ -55,7 +55,7 @@ class _Kernel:
         return bool(self.line.flops and self.line.bytes_requested)
 
 
-def roofline_of(kernels: Sequence[tuple[str, Counts]], card: CardModel) -> Picture:
+def roofline_of(kernels: Sequence[tuple[str, Counts]], card: Target) -> Picture:
     """Draw a GPU's roofline with a point for each kernel, which is a name and its counters."""
     every = [_Kernel(name, roofline(counts, card), _unit(counts)) for name, counts in kernels]
     placed = [kernel for kernel in every if kernel.is_drawable]
@@ -110,7 +110,7 @@ def _caption(kernels: Sequence[_Kernel]) -> str:
     return f"{text}. {caveat}"
 
 
-def _draw(canvas: Canvas, kernels: Sequence[_Kernel], card: CardModel, notes: list[str]) -> None:
+def _draw(canvas: Canvas, kernels: Sequence[_Kernel], card: Target, notes: list[str]) -> None:
     from gpulearn.report.figures.plot import color, dot, pen, plot_on
 
     slope = card.bandwidth_gbs / 1000
