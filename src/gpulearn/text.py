@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 
 
 def plural(count: float, noun: str, many: str = "") -> str:
     """Return the count with its noun, as in `1,024 threads`. `many` is an irregular plural."""
-    return f"{count:,} {noun if count == 1 else many or noun + 's'}"
+    return f"{count:,} {inflect(count, noun, many)}"
+
+
+def inflect(count: float, noun: str, many: str = "") -> str:
+    """Return the form of the noun that goes with the count, without the count."""
+    return noun if count == 1 else many or noun + "s"
+
+
+def format_shape(shape: Sequence[int], noun: str) -> str:
+    """Return the extents with their noun, as in `16 × 16 threads`."""
+    return f"{' × '.join(f'{extent:,}' for extent in shape)} {inflect(math.prod(shape), noun)}"
 
 
 def format_list(items: Iterable[object], limit: int = 4) -> str:

@@ -12,7 +12,9 @@ def test_every_command_and_option_is_listed():
     for name, command in typer.main.get_command(main.app).commands.items():
         section = page.partition(f"\n## gpulearn {name}\n")[2].partition("\n## ")[0]
         assert bool(section) != command.hidden, name
-        flags = [option for p in command.params if not p.hidden for option in p.opts if option[0] == "-"]
+        flags = [
+            option for p in command.params if not p.hidden for option in p.opts if option[0] == "-"
+        ]
         assert [flag for flag in flags if section and flag not in section] == []
 
 

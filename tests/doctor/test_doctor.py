@@ -150,7 +150,9 @@ def test_the_fixes_for_torch_and_cupy_agree(card):
 
 def test_the_guide_and_the_doctor_know_the_same_mismatches():
     machines = [replace(HEALTHY, **change) for change, _, _ in FAULTS + SURPRISES]
-    named = {problem.section for machine in machines for problem in diagnose(machine) + remarks(machine)}
+    named = {
+        problem.section for machine in machines for problem in diagnose(machine) + remarks(machine)
+    }
     mismatches = GUIDE.split("## When versions do not match")[1]
     assert set(re.findall(r"^### (.+)", mismatches, re.MULTILINE)) <= named
     assert named <= set(re.findall(r"^#+ (.+)", GUIDE, re.MULTILINE))

@@ -10,7 +10,9 @@ from gpulearn.findings import UsageError
 from gpulearn.notebook import measuring
 from gpulearn.timing import record
 
-OLD, NEW = (Card(name, fields, 1 << 30, "1", (13, 0)) for name, fields in [("T4", (7, 5)), ("L4", (8, 9))])
+OLD, NEW = (
+    Card(name, fields, 1 << 30, "1", (13, 0)) for name, fields in [("T4", (7, 5)), ("L4", (8, 9))]
+)
 
 
 @pytest.fixture(autouse=True)

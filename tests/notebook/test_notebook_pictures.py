@@ -119,7 +119,9 @@ def test_progress_shows_to_a_reader_and_is_left_in_no_output(tmp_path):
         assert reply["content"]["status"] == "ok", reply["content"]
         outputs = [messages.get() for _ in range(messages.qsize())]
         return [
-            (output["msg_type"], output["content"]["data"]) for output in outputs if "display" in output["msg_type"]
+            (output["msg_type"], output["content"]["data"])
+            for output in outputs
+            if "display" in output["msg_type"]
         ]
 
     try:

@@ -49,7 +49,9 @@ def test_a_deadlock_is_shown_and_drawn(capsys):
 
 def test_the_arrow_that_closes_a_ring_goes_round_the_back():
     picture = gpulearn.on_ranks(ring, 3).picture()
-    arrows = [item.points for item in picture.canvas().items if getattr(item, "role", "") == "stalled"]
+    arrows = [
+        item.points for item in picture.canvas().items if getattr(item, "role", "") == "stalled"
+    ]
     assert len(arrows) == 3 and all(start[0] < end[0] for start, end in arrows)
     assert "comes back at the other" in picture.caption
 

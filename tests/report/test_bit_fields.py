@@ -30,7 +30,9 @@ def test_tf32_rounds_ties_to_even(tie, even):
 def test_every_bit_is_drawn_in_order_and_on_the_page(width):
     items = charts.bit_fields(5.3).canvas(width).items
     boxes = [item for item in items if isinstance(item, Shape) and item.role == "bit"]
-    digits = "".join(item.text for item in items if isinstance(item, Label) and item.text in ("0", "1"))
+    digits = "".join(
+        item.text for item in items if isinstance(item, Label) and item.text in ("0", "1")
+    )
     assert len(boxes) == len(digits) == 32 + 19 + 16 + 16 + 8 + 8
     assert int(digits[:32], 2) == 0x40A9999A
     assert all(0 < x < width for box in boxes for x, _ in box.points)

@@ -14,7 +14,11 @@ from gpulearn.report.figures.picture import NARROW, WIDE
 
 
 def shapes(picture, role, width=WIDE):
-    return [item for item in picture.canvas(width).items if isinstance(item, Shape) and item.role == role]
+    return [
+        item
+        for item in picture.canvas(width).items
+        if isinstance(item, Shape) and item.role == role
+    ]
 
 
 @pytest.mark.parametrize("width", [WIDE, NARROW])

@@ -59,7 +59,12 @@ def page_of(*reports, findings=(), script="script.py"):
 def test_findings_come_first_each_with_its_picture_and_no_picture_comes_twice():
     page = page_of(report := launched(TRANSPOSE.replace("    y[", "    __syncthreads();\n    y[")))
     assert [finding.kind for finding in report.findings] == ["bank-conflict"]
-    assert [picture.split()[0] for picture in page.pictures] == ["Banks:", "Which", "Sectors:", "The"]
+    assert [picture.split()[0] for picture in page.pictures] == [
+        "Banks:",
+        "Which",
+        "Sectors:",
+        "The",
+    ]
     assert "More: gpulearn explain bank-conflict" in page.text
     assert page_of(launched()).pictures[0].startswith("A race for tile")
     assert f"{report.counters['shared_load_wavefronts']:,} (32)" in page.text

@@ -86,16 +86,20 @@ def labels(picture, width=WIDE):
 
 
 def shapes(picture, role):
-    return [item for item in picture.canvas().items if isinstance(item, Shape) and item.role == role]
+    return [
+        item for item in picture.canvas().items if isinstance(item, Shape) and item.role == role
+    ]
 
 
 def reach(report, name, kind):
-    return next(reach for reach in report.trace.reaches if name in reach.names and reach.kind == kind)
+    return next(
+        reach for reach in report.trace.reaches if name in reach.names and reach.kind == kind
+    )
 
 
 def test_nothing_is_traced_unless_it_is_asked_for():
     report = emulate(COPY, 1, 4, zeros(4), zeros(4), 4, 1, 0)
-    assert not (report.touches or report.trace.reaches or report.trace.paths)
+    assert not (report.trace.touches or report.trace.reaches or report.trace.paths)
     with pytest.raises(NothingToDrawError):
         threads_of(report)
 
@@ -312,7 +316,9 @@ def test_a_kernel_stands_on_the_roofline_at_both_its_intensities(card):
     counts = {"flops_f32": 32_000, "global_load_sectors": 1000, "global_distinct_sectors": 1}
     line, picture = roofline(counts, card), roofline_of([("k", counts)], card)
     assert (line.intensity, line.intensity_if_cached) == (1, 1000)
-    texts = [item for item in picture.canvas().items if isinstance(item, Label) and not item.font.bold]
+    texts = [
+        item for item in picture.canvas().items if isinstance(item, Label) and not item.font.bold
+    ]
     ticks = {label.text: label.x for label in texts if label.anchor == "middle"}
     markers = [np.array(shapes(picture, role)[0].points)[:, 0] for role in ("kernel", "cached")]
     assert [(xs.min() + xs.max()) / 2 for xs in markers] == pytest.approx(

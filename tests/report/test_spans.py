@@ -88,5 +88,7 @@ def test_each_stream_gets_a_row_and_overlapping_work_counts_once():
     assert [span["stream"] for span in trace["device"]] == [1, 2]
     picture = gpulearn.charts.spans("Two streams", trace)
     assert "busy for 75%" in picture.description
-    shapes = [item for item in picture.canvas().items if isinstance(item, Shape) and item.role == "kernel"]
+    shapes = [
+        item for item in picture.canvas().items if isinstance(item, Shape) and item.role == "kernel"
+    ]
     assert shapes[0].points[2][1] < shapes[1].points[0][1]

@@ -110,7 +110,9 @@ def test_every_prediction_hides_its_answer_and_not_its_code(pages):
 
 def test_every_exercise_has_its_hints_and_solution_folded(pages):
     for lesson in LESSONS:
-        labels = Counter(summary.get_text() for summary in pages[lesson.url].select("details > summary"))
+        labels = Counter(
+            summary.get_text() for summary in pages[lesson.url].select("details > summary")
+        )
         assert labels["Hint 1"] == labels["Hint 3"] == labels["Solution"] == lesson.exercises
 
 

@@ -52,7 +52,7 @@ def emulated_grid(traced, data, block):
     blocks = tuple(-(-n // side) for n, side in zip(data, block, strict=True))
     who = cuda.to_device(np.zeros((blocks[1] * block[1], blocks[0] * block[0], 5), np.int32))
     sign_in[blocks, block](who, cuda.device_array(data[::-1], np.int32))
-    first = next(touch for touch in traced[-1].touches if touch.array == "who")
+    first = next(touch for touch in traced[-1].trace.touches if touch.array == "who")
     warps = np.full(who.shape[:2], -1)
     warps.flat[first.elements // 5] = first.threads // 32
     return who.copy_to_host(), warps, traced[-1].launch
@@ -131,7 +131,9 @@ def test_sectors_agree_with_the_emulator_at_every_stride(page, traced):
             player.set(stride=stride)
             pick[1, 32](x, start, stride, out)
             counters, [(_, words)] = traced[-1].counters, lanes_of(traced[-1], "x")
-            sectors, fewest = (counters[f"global_load_{prefix}sectors"] for prefix in ("", "fewest_"))
+            sectors, fewest = (
+                counters[f"global_load_{prefix}sectors"] for prefix in ("", "fewest_")
+            )
             assert player.readout.startswith(f"{sectors} sector")
             moved = player.numbers("# bytes move, and the warp uses # of")
             assert moved == [32 * sectors, 4 * len(set(words))]

@@ -45,7 +45,9 @@ def test_a_hint_opens_alone(page):
 def test_a_prediction_keeps_its_answer_until_asked(new_page, has_scripts):
     page = new_page(java_script_enabled=has_scripts, viewport=PHONE)
     page.goto(FIRST)
-    answer = [page.get_by_text(words) for words in ("race: in mirror_in_place", "the kernel is broken")]
+    answer = [
+        page.get_by_text(words) for words in ("race: in mirror_in_place", "the kernel is broken")
+    ]
     expect(page.locator(".cell", has_text="def mirror_in_place")).to_be_visible()
     assert [part.is_visible() for part in answer] == [False, False]
     page.get_by_text("Show what happens").press("Enter")
@@ -58,7 +60,8 @@ def test_a_prediction_keeps_its_answer_until_asked(new_page, has_scripts):
 def test_the_choice_to_unfold_holds_for_every_lesson(page):
     def still_folded():
         return {
-            summary.split()[0] for summary in page.locator("details:not([open]) > summary").all_inner_texts()
+            summary.split()[0]
+            for summary in page.locator("details:not([open]) > summary").all_inner_texts()
         }
 
     page.goto(FIRST)

@@ -60,7 +60,9 @@ def test_a_released_workspace_opens_whole_and_is_brought_up_to_date(released, mo
     mine = released.root / "exercises/numba/vector_add.py"
     mine.write_text(work := mine.read_text() + "# my answer\n")
     states = {name: standing.state for name, standing in Progress(released).standings.items()}
-    assert {name for name, state in states.items() if state != "not-started"} == {"numba/vector_add"}
+    assert {name for name, state in states.items() if state != "not-started"} == {
+        "numba/vector_add"
+    }
 
     before = {released.name_of(path) for path in released.root.glob("[!.]*/*/*")}
     newer = {name: text + "\n" for name, text in workspace_files.all_files().items()}

@@ -44,15 +44,19 @@ def _as_text(words: str) -> str:
 
 
 def _sections(command: Any, name: str) -> Iterator[str]:
-    parameters = [parameter for parameter in command.params if not getattr(parameter, "hidden", False)]
+    parameters = [
+        parameter for parameter in command.params if not getattr(parameter, "hidden", False)
+    ]
     children = getattr(command, "commands", {})
-    usage = [name, *["[OPTION]..."] * any(map(_is_option, parameters))]
+    usage = [name, "[OPTION]..."] if any(map(_is_option, parameters)) else [name]
     usage += [_spelling(parameter) for parameter in parameters if not _is_option(parameter)]
     usage += ["[COMMAND]" if command.invoke_without_command else "COMMAND"] if children else []
     yield f"{'###' if name.count(' ') > 1 else '##'} {name}"
     yield f"```text\n{' '.join(usage)}\n```"
     yield _as_text(inspect.cleandoc(command.help or ""))
-    if described := [parameter for parameter in parameters if parameter.help or _is_option(parameter)]:
+    if described := [
+        parameter for parameter in parameters if parameter.help or _is_option(parameter)
+    ]:
         yield "\n".join(["| Takes | Meaning |", "|---|---|", *map(_row, described)])
     for child_name, child in children.items():
         if not child.hidden:

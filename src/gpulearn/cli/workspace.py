@@ -18,6 +18,7 @@ from gpulearn.course.catalogue import lessons
 from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import LANGUAGES
 from gpulearn.report.terminal import console, plain, table
+from gpulearn.text import plural
 from gpulearn.workspace import files, progress
 from gpulearn.workspace.answers import exercise_named
 from gpulearn.workspace.files import Workspace
@@ -51,23 +52,22 @@ def where_next() -> None:
 def start(directory: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Make a workspace, or bring one up to date. A file that you have edited is left alone."""
     changes = Workspace(directory).update()
-    added, updated, kept = map(len, (changes.added, changes.updated, changes.kept))
-    _say(
-        f"Added {added} file{'s' * (added != 1)} to {directory}"
-        + f", updated {updated} that you had not edited" * bool(updated)
-        + f", and left {kept} as they were" * bool(kept)
-        + ".\n"
-    )
+    summary = f"Added {plural(len(changes.added), 'file')} to {directory}"
+    if changes.updated:
+        summary += f", updated {len(changes.updated)} that you had not edited"
+    if changes.kept:
+        summary += f", and left {len(changes.kept)} as they were"
+    _say(f"{summary}.\n")
     if outdated := changes.outdated:
-        _say(
-            "The course has newer versions of these, which you have edited:",
-            *(f"  {name}" for name in outdated[:MOST_NAMED]),
-            *[f"  and {len(outdated) - MOST_NAMED} more"] * (len(outdated) > MOST_NAMED),
-            "`gpulearn reset ID` fetches an exercise's, or with --lesson its notebook.",
-            "It keeps a copy of yours.\n",
-        )
+        _say("The course has newer versions of these, which you have edited:")
+        _say(*(f"  {name}" for name in outdated[:MOST_NAMED]))
+        if len(outdated) > MOST_NAMED:
+            _say(f"  and {len(outdated) - MOST_NAMED} more")
+        _say("`gpulearn reset ID` fetches an exercise's, or with --lesson its notebook.")
+        _say("It keeps a copy of yours.\n")
+    if directory.resolve() != Path.cwd():
+        _say(f"  cd {shlex.quote(str(directory))}")
     _say(
-        *[f"  cd {shlex.quote(str(directory))}"] * (directory.resolve() != Path.cwd()),
         "  gpulearn lab     opens the next lesson in JupyterLab",
         "  gpulearn watch   grades an exercise each time that you save it, in any editor",
         "  gpulearn         shows how far you are, and what comes next",
@@ -91,7 +91,9 @@ def list_exercises(as_json: AsJson = False) -> None:
     rows = [["lesson", "id", "language", "title", "state" if standings else ""]]
     for folder in folders:
         state = state_words(standings[folder.id]) if standings else ""
-        rows.append([str(folder.lesson), folder.id, LANGUAGES[folder.language], folder.title, state])
+        rows.append(
+            [str(folder.lesson), folder.id, LANGUAGES[folder.language], folder.title, state]
+        )
     console().print(table(rows, left=5), soft_wrap=True)
 
 

@@ -62,7 +62,9 @@ class Entry:
 def entries(page: Path = PAGE) -> list[Entry]:
     """In the order of the page. What comes before the first letter is its introduction."""
     sections = _LETTER.split(read_text(page))[1:]
-    paragraphs = (" ".join(lines.split()) for text in sections for lines in re.split(r"\n\s*\n", text))
+    paragraphs = (
+        " ".join(lines.split()) for text in sections for lines in re.split(r"\n\s*\n", text)
+    )
     return [_entry(paragraph, page) for paragraph in paragraphs if paragraph]
 
 

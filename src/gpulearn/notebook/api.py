@@ -139,7 +139,9 @@ def _language_of(code: Code) -> str:
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
     packages = {module.partition(".")[0] for module in modules}
-    return next((language for package, language in LANGUAGES.items() if package in packages), "numba")
+    return next(
+        (language for package, language in LANGUAGES.items() if package in packages), "numba"
+    )
 
 
 def _timeline(worker: Worker) -> Timeline:

@@ -51,8 +51,9 @@ def on_ranks(function: Callable[[], Any], ranks: int) -> RanksRun:
                 outcome = team.run(rank_tasks.call_plainly, [{"entry": name}] * ranks)
             except AnswerError as error:
                 outcome.findings.append(error.finding)
-    paragraphs = [plain(outcome.output)] * bool(outcome.output)
-    paragraphs += [traffic_text(outcome)] * bool(outcome.steps)
+    paragraphs = [plain(outcome.output)] if outcome.output else []
+    if outcome.steps:
+        paragraphs.append(traffic_text(outcome))
     show(*paragraphs, *findings_text(outcome.findings, WIDTH))
     sent = [counts["rank_bytes"] for counts in outcome.traffic]
     return RanksRun(outcome.findings, sent, outcome.steps, outcome)

@@ -129,7 +129,8 @@ class Run(Printed):
         kernels = []
         for number, report in reports.items():
             name = report.launch.kernel.name
-            kernels.append((name + f" (launch {number})" * (names[name] > 1), report.counters))
+            label = f"{name} (launch {number})" if names[name] > 1 else name
+            kernels.append((label, report.counters))
         target = self._target(card)
         show(*findings_text(self._refusals(target), WIDTH))
         return roofline_of(kernels, target)
@@ -170,7 +171,9 @@ class Run(Printed):
             profile = profile_launch(report.launch, report.counters, model)
             paragraphs.append(launch_text(report.launch, profile, WIDTH))
             paragraphs.append(lines_text(profile_lines(report.by_line), WIDTH))
-        show(*paragraphs, *[assumptions_text(WIDTH)] * assumptions)
+        if assumptions:
+            paragraphs.append(assumptions_text(WIDTH))
+        show(*paragraphs)
 
     def save_page(self, path: str | PathLike[str], *, card: str | None = None) -> None:
         """Write the page that `gpulearn run --html` writes."""

@@ -59,7 +59,9 @@ class _Sample(ExerciseFolder):
             return Values(value.shape, value.dtype.name, draw)
 
         return Exercise(
-            cases=[Case(**{name: argument(name, value) for name, value in self.data["given"].items()})],
+            cases=[
+                Case(**{name: argument(name, value) for name, value in self.data["given"].items()})
+            ],
             expected=lambda **inputs: self.data["expected"],
             tolerance=Tolerance(**self.data["tolerance"]),
             results={

@@ -92,5 +92,7 @@ def answers(*exercises: str) -> SimpleNamespace:
     workspace = Workspace.around(Path.cwd())
     choices = [choose(catalogue.exercise(name), workspace) for name in exercises]
     width = max((len(choice.folder.id) for choice in choices), default=0)
-    show(plain("\n").join(plain(f"{choice.folder.id:{width}}  {choice.whose}") for choice in choices))
+    show(
+        plain("\n").join(plain(f"{choice.folder.id:{width}}  {choice.whose}") for choice in choices)
+    )
     return loaded(choices)

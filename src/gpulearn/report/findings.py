@@ -22,7 +22,7 @@ def _heading(finding: Finding) -> Text:
 def _places(finding: Finding, name_files: bool) -> list[Text]:
     lines = []
     for place in finding.locations:
-        where = f"{PurePath(place.file).name}, " * name_files + f"line {place.line}"
+        where = (f"{PurePath(place.file).name}, " if name_files else "") + f"line {place.line}"
         lines.append(plain(f"  {where}", "cyan") + plain(f"  {place.note}".rstrip()))
         if place.text:
             lines.append(plain(f"      {place.text[:200]}"))

@@ -72,7 +72,9 @@ class _Figures:
 
 def report_page(recording: Recording, card: Target, script: str) -> str:
     figures = _Figures()
-    findings = sorted(recording.findings, key=lambda finding: finding.severity != "error")[:MOST_FINDINGS]
+    findings = sorted(recording.findings, key=lambda finding: finding.severity != "error")[
+        :MOST_FINDINGS
+    ]
     explained = [
         (finding, figures.of(*_explainers(recording, finding)) if number < MOST_ILLUSTRATED else [])
         for number, finding in enumerate(findings)
@@ -113,14 +115,16 @@ def _kernel(recording: Recording, totals: KernelTotals, card: Target, figures: _
     elif not counted.counters["warp_instructions"]:
         facts = ["This launch was refused, so nothing ran."]
     exhibits = [report for report in recording.exhibits if report.launch.kernel == launch.kernel]
-    exhibit = next((report for report in exhibits if report.launch is launch), next(iter(exhibits), None))
+    exhibit = next(
+        (report for report in exhibits if report.launch is launch), next(iter(exhibits), None)
+    )
     note = "" if exhibit else "There are too many kernels to keep a trace of this one for pictures."
     if exhibit and exhibit.launch is not launch:
         note = f"The pictures are of its first launch: {shape_words(exhibit.launch)}."
     lines = profile_lines(counted.by_line)
     if counted.finished and not lines:
         facts.append("The kernel has no line information.")
-    which = f", in the largest of {totals.launches:,} launches" * (totals.launches > 1)
+    which = f", in the largest of {totals.launches:,} launches" if totals.launches > 1 else ""
     return _Kernel(
         launch.kernel.name,
         shape_words(launch) + which,

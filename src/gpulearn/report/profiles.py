@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from rich.text import Text
 
-from gpulearn.emulator.launch import Dim3, Launch
+from gpulearn.emulator.launch import Launch
 from gpulearn.findings import Kind
 from gpulearn.profiler.profile import (
     ASSUMPTIONS,
@@ -16,24 +16,19 @@ from gpulearn.profiler.profile import (
     profile_launch,
     profile_lines,
 )
+from gpulearn.report.figures.labels import axes_of
 from gpulearn.report.terminal import plain, table, wrapped
 from gpulearn.session.recording import Recording
 from gpulearn.session.script import INTERRUPTED
 from gpulearn.target import Target
-from gpulearn.text import plural
+from gpulearn.text import format_shape, plural
 
-# Profiles as text: a few lines for a launch, and a table of its source lines.
-
-
-def extent(sizes: Dim3) -> str:
-    used = 3 if sizes[2] != 1 else 2 if sizes[1] != 1 else 1
-    return " × ".join(f"{size:,}" for size in sizes[:used])
+MOST_KERNELS = 6  # unless the lines are asked for
 
 
 def shape_words(launch: Launch) -> str:
-    unit = launch.kernel.block_word
-    blocks = f"{extent(launch.grid)} {unit}{'s' * (launch.blocks != 1)}"
-    return f"{blocks} of {extent(launch.block)} thread{'s' * (launch.block_threads != 1)}"
+    grid, block = (extent[: axes_of(extent)] for extent in (launch.grid, launch.block))
+    return f"{format_shape(grid, launch.kernel.block_word)} of {format_shape(block, 'thread')}"
 
 
 def _figure(value: float) -> str:
@@ -89,7 +84,7 @@ def line_rows(lines: Sequence[LineProfile]) -> list[tuple[str, ...]]:
         place = line.location
         rows.append(
             (
-                f"{PurePath(place.file).name}:" * name_files + str(place.line),
+                f"{PurePath(place.file).name}:{place.line}" if name_files else str(place.line),
                 place.text,
                 _against(line.sectors, line.fewest_sectors),
                 _against(line.wavefronts, line.fewest_wavefronts),
@@ -107,17 +102,15 @@ def lines_text(lines: Sequence[LineProfile], width: int) -> Text:
         return plain("  The kernel has no line information.", "dim")
     numbers = sum(max(map(len, column)) + 3 for column in zip(*rows, strict=True))
     room = max(width - 2 - (numbers - max(len(row[1]) for row in rows) - 3), 24)
-    cut = [(n, source if len(source) <= room else source[: room - 1] + "…", *rest) for n, source, *rest in rows]
+    cut = [
+        (n, source if len(source) <= room else source[: room - 1] + "…", *rest)
+        for n, source, *rest in rows
+    ]
     return table(cut, left=2)
 
 
 def assumptions_text(width: int) -> Text:
     return wrapped(plain("The model: " + " ".join(ASSUMPTIONS), "dim"), width)
-
-
-# The end of `gpulearn run`, as text: each kernel's profile, and what was found.
-
-MOST_KERNELS = 6  # unless the lines are asked for
 
 
 def profiles_text(recording: Recording, card: Target, width: int, lines: bool) -> list[Text]:
@@ -137,7 +130,7 @@ def profiles_text(recording: Recording, card: Target, width: int, lines: bool) -
             paragraphs.append(lines_text(profile_lines(totals.largest.by_line), width))
     if lines:
         return [*paragraphs, assumptions_text(width)]
-    more = f"{plural(len(kernels) - len(shown), 'more kernel')}, " * (shown is not kernels)
+    more = f"{plural(len(kernels) - len(shown), 'more kernel')}, " if shown is not kernels else ""
     pointer = f"--profile shows {more}each line's counts, and what this model assumes."
     return [*paragraphs, wrapped(plain(pointer, "dim"), width)]
 

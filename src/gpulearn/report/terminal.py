@@ -52,7 +52,8 @@ def table(rows: Sequence[Sequence[str]], left: int = 1, *, heading: bool = True)
         for row in rows
     )
     return Text("\n").join(
-        plain(f"  {line}".rstrip(), "dim" * (heading and not n)) for n, line in enumerate(lines)
+        plain(f"  {line}".rstrip(), "dim" if heading and index == 0 else "")
+        for index, line in enumerate(lines)
     )
 
 

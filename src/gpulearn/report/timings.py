@@ -64,7 +64,10 @@ def timings_markdown(timings: Sequence[Timing]) -> str:
             f"| {timing.library}: {_milliseconds(timing.library_ms)} "
             f"| {timing.library_ms / timing.reference_ms:.2f}× | {share} |"
         )
-    runs = {(timing.card, timing.date, ", ".join(map(" ".join, timing.versions.items()))) for timing in timings}
+    runs = {
+        (timing.card, timing.date, ", ".join(map(" ".join, timing.versions.items())))
+        for timing in timings
+    }
     lines += [
         "",
         *(f"Measured on an {card} on {date}, with {used}." for card, date, used in sorted(runs)),

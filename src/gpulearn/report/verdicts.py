@@ -41,7 +41,9 @@ def verdict_text(verdict: Verdict, width: int, rerun: str = "") -> Text:
         "within budget": verdict.within_budget,
     }
     if any(answer is not None for answer in questions.values()):
-        answers = (plain(f"{name}: ") + plain(*_ANSWERS[answer]) for name, answer in questions.items())
+        answers = (
+            plain(f"{name}: ") + plain(*_ANSWERS[answer]) for name, answer in questions.items()
+        )
         head += Text("\n  ") + Text("    ").join(answers)
     paragraphs = [head, *([wrapped(plain(verdict.note), width)] if verdict.note else [])]
     was_lucky = verdict.right and verdict.safe is False
@@ -104,7 +106,8 @@ def _budgets(budgets: Sequence[Spending]) -> Text:
 
 def counters_table(columns: Mapping[str, Mapping[str, int]], counters: Sequence[str]) -> Text:
     rows = [
-        (label(name), *(f"{counts.get(name, 0):,}" for counts in columns.values())) for name in counters
+        (label(name), *(f"{counts.get(name, 0):,}" for counts in columns.values()))
+        for name in counters
     ]
     return table([("", *columns), *rows])
 
@@ -122,7 +125,9 @@ def peak_sentence(card: str, cap: int, peak: int | None, *, passed: bool) -> str
     if peak is None:
         return f"{start} it ran out of memory too."
     words = f"{start} it fits, with a peak of {format_bytes(peak)}."
-    return words + " The grade is the emulator's, which is the same everywhere." * (not passed)
+    return (
+        words if passed else f"{words} The grade is the emulator's, which is the same everywhere."
+    )
 
 
 # The traffic between ranks, and their run on several cards, as text.

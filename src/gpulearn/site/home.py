@@ -62,7 +62,9 @@ def gallery(lessons: list[LessonPage]) -> list[Exhibit]:
         cells = json.loads((catalogue.CONTENT / lesson.notebook).read_bytes())["cells"]
         outputs = (output for cell in cells for output in cell.get("outputs", ()))
         pictures = (output.get("metadata", {}).get(SVG, {}) for output in outputs)
-        picture = next((facts for facts in pictures if facts.get("alt", "").startswith(title)), None)
+        picture = next(
+            (facts for facts in pictures if facts.get("alt", "").startswith(title)), None
+        )
         if picture is None:
             raise UsageError(f"The home page needs a picture {title!r} from lesson {number}.")
         exhibits.append(Exhibit(lesson, caption, picture["alt"], picture["narrow"].encode()))

@@ -45,7 +45,9 @@ def mark_entries(page: BeautifulSoup, entries: Sequence[Entry], lessons: Mapping
 
 def _spellings(entries: Sequence[Entry]) -> dict[str, Entry]:
     """With plurals and capitals. A term's own name wins over another's form."""
-    names = [(form, entry) for entry in entries for form in entry.forms] + [(entry.term, entry) for entry in entries]
+    names = [(form, entry) for entry in entries for form in entry.forms] + [
+        (entry.term, entry) for entry in entries
+    ]
     return {
         spelling + ending: entry
         for ending in ("es", "s", "")

@@ -91,7 +91,9 @@ class Workspace:
 
     @classmethod
     def around(cls, folder: Path) -> Workspace | None:
-        root = next((parent for parent in (folder, *folder.parents) if (parent / MARKER).is_file()), None)
+        root = next(
+            (parent for parent in (folder, *folder.parents) if (parent / MARKER).is_file()), None
+        )
         return cls(root)._readable() if root else None
 
     def _readable(self) -> Workspace:
@@ -159,7 +161,9 @@ class Workspace:
         """The exercise whose file was saved last, or else the first."""
         folders = catalogue.exercises()
         edited = filter(self.is_edited, folders)
-        return max(edited, key=lambda folder: self.answer(folder).stat().st_mtime_ns, default=folders[0])
+        return max(
+            edited, key=lambda folder: self.answer(folder).stat().st_mtime_ns, default=folders[0]
+        )
 
     def fill(self) -> tuple[int, int]:
         """`update`, which returns how many files were added, and how many were there."""
@@ -214,7 +218,11 @@ class Workspace:
         content, folder = path.read_bytes(), self.root / BACKUPS / self.name_of(path.parent)
         folder.mkdir(parents=True, exist_ok=True)
         pattern = re.compile(rf"{re.escape(path.stem)}\.(\d+){re.escape(path.suffix)}")
-        taken = (int(found[1]) for sibling in folder.iterdir() if (found := pattern.fullmatch(sibling.name)))
+        taken = (
+            int(found[1])
+            for sibling in folder.iterdir()
+            if (found := pattern.fullmatch(sibling.name))
+        )
         number = max(taken, default=0)
         while True:
             copy = folder / f"{path.stem}.{(number := number + 1)}{path.suffix}"

@@ -54,7 +54,9 @@ class Logbook:
 
 def _checked(kind: Any, fields: Any) -> Any:
     value, default = kind(**fields), kind()
-    if any(type(stored) is not type(getattr(default, name)) for name, stored in vars(value).items()):
+    if any(
+        type(stored) is not type(getattr(default, name)) for name, stored in vars(value).items()
+    ):
         raise TypeError(f"not a {kind.__name__}")
     return value
 
@@ -78,7 +80,9 @@ def read(root: Path) -> Logbook:
     for name, fields in items:
         try:
             entry = _checked(Entry, fields)
-            entry.checks = {place: _checked(Checks, checks) for place, checks in entry.checks.items()}
+            entry.checks = {
+                place: _checked(Checks, checks) for place, checks in entry.checks.items()
+            }
             book.entries[name] = entry
         except TypeError:
             book.is_damaged = True

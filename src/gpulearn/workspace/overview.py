@@ -39,7 +39,8 @@ def _mark(state: State, out: Console) -> Text:
 
 
 def state_words(standing: Standing) -> str:
-    return MARKS[standing.state][3] + ", in a notebook that is not saved" * standing.unsaved
+    meaning = MARKS[standing.state][3]
+    return f"{meaning}, in a notebook that is not saved" if standing.unsaved else meaning
 
 
 def tally(standings: Sequence[Standing]) -> str:
@@ -104,14 +105,22 @@ def _next_step(workspace: Workspace, standing: Standing) -> list[Text]:
 def overview_text(progress: Progress, out: Console) -> Text:
     standings, step = list(progress.standings.values()), progress.next_step()
     paragraphs = [[plain(f"{tally(standings)} exercises passed", "bold")], _parts(standings, out)]
-    states = [state for state in MARKS if MARKS[state][3] and any(one.state == state for one in standings)]
+    states = [
+        state for state in MARKS if MARKS[state][3] and any(one.state == state for one in standings)
+    ]
     if states:
-        key = Text("   ").join(_mark(state, out) + plain(f" {MARKS[state][3]}", "dim") for state in states)
+        key = Text("   ").join(
+            _mark(state, out) + plain(f" {MARKS[state][3]}", "dim") for state in states
+        )
         paragraphs.append([plain("  ") + key])
     if step:
         paragraphs.append(_lesson(standings, step.folder.lesson, out))
     paragraphs.append(_next_step(progress.workspace, step) if step else [plain(FINISHED, "green")])
-    unsaved = dict.fromkeys(standing.path for standing in standings if standing.passed and standing.unsaved and standing.path)
+    unsaved = dict.fromkeys(
+        standing.path
+        for standing in standings
+        if standing.passed and standing.unsaved and standing.path
+    )
     notes = [
         f"Save {shown(path)}: an answer that passed is not in its file yet." for path in unsaved
     ]
@@ -128,7 +137,10 @@ def hint_markdown(folder: ExerciseFolder, number: int, more: str) -> str:
     """One hint, or all of them again for a number past the last. `more` says how to go on."""
     count = len(folder.hints)
     numbers = [number] if number <= count else range(1, count + 1)
-    hints = [f"**Hint {shown_number} of {count}.** {folder.hints[shown_number - 1]}" for shown_number in numbers]
+    hints = [
+        f"**Hint {shown_number} of {count}.** {folder.hints[shown_number - 1]}"
+        for shown_number in numbers
+    ]
     more = more if number < count else f"`gpulearn solution {folder.id}`"
     return "\n\n".join([*hints, f"More: {more}"])
 

@@ -160,7 +160,8 @@ class Progress:
                 is_tried = cells is not None and self.workspace.is_edited(folder)
             else:
                 is_tried = identity.is_attempt or bool(answers & passes)
-            attempts += [path] * is_tried
+            if is_tried:
+                attempts.append(path)
             # A notebook is saved for many reasons, so its time says little once it was checked.
             if is_tried and (path == file or path not in checked):
                 active_at = max(active_at, saved_at(path))
@@ -176,11 +177,16 @@ class Progress:
     def after(self, folder: ExerciseFolder) -> Standing | None:
         """The first exercise after this one that has not passed, going round to the start."""
         standings, index = list(self.standings.values()), list(self.standings).index(folder.id) + 1
-        return next((standing for standing in standings[index:] + standings[:index] if not standing.passed), None)
+        return next(
+            (standing for standing in standings[index:] + standings[:index] if not standing.passed),
+            None,
+        )
 
     def next_step(self) -> Standing | None:
         """What the learner last turned to, or what follows it. None if all have passed."""
-        last = max(self.standings.values(), key=lambda standing: (standing.active_at, not standing.passed))
+        last = max(
+            self.standings.values(), key=lambda standing: (standing.active_at, not standing.passed)
+        )
         return self.after(last.folder) if last.passed else last
 
     def saved_last(self) -> Standing:

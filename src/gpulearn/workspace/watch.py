@@ -221,7 +221,9 @@ class Session:
             for folder in self._folders:
                 if save.path == self._workspace.notebook(folder) and _has_changed(folder, save):
                     self._queue(folder, save.path)
-        elif owner := next((folder for folder in self._folders if self._is_file_of(folder, save)), None):
+        elif owner := next(
+            (folder for folder in self._folders if self._is_file_of(folder, save)), None
+        ):
             # `start` and `reset` write files too.
             if owner.id == self._current.id or self._workspace.is_edited(owner):
                 self._queue(owner, save.path)
@@ -237,7 +239,9 @@ class Session:
         """Whether the learner has moved on, or saved `path` again. None stands for any file."""
         self._collect()
         saved = [event.path for event in self._events if isinstance(event, Save)]
-        return "n" in self._events or any(path in (file, None) and file not in but for file in saved)
+        return "n" in self._events or any(
+            path in (file, None) and file not in but for file in saved
+        )
 
     def _prepare(self, folder: ExerciseFolder) -> None:
         """A save of this exercise would need all of this anyway, so it does not interrupt."""

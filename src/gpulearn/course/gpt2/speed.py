@@ -61,7 +61,9 @@ def _theirs(model: Any, prompt: list[int], *, compiled: bool) -> Start:
 
         def step() -> None:
             made = decode(state[0], state[1], cache)
-            state[:] = [tensor.clone() for tensor in made] if compiled else made  # a replay reuses its own
+            state[:] = (
+                [tensor.clone() for tensor in made] if compiled else made
+            )  # a replay reuses its own
 
         return step
 

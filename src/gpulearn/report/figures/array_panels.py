@@ -22,6 +22,7 @@ from gpulearn.report.figures.canvas import (
     Style,
 )
 from gpulearn.report.figures.labels import axes_of, block_name, coordinates, team
+from gpulearn.text import format_shape
 
 # Joins a table's equal cells into rectangles, so that each is drawn and named once.
 
@@ -84,10 +85,11 @@ class Panel:
     def draw(self) -> None:
         canvas, reach = self.canvas, self.reach
         name = BOLD.cut(" = ".join(reach.names), canvas.room / 3) + f", {PARTICIPLES[reach.kind]}"
-        facts = " × ".join(f"{n:,}" for n in reach.shape) + " element" + "s" * (reach.size > 1)
+        facts = format_shape(reach.shape, "element")
         if not self.is_flat and reach.shape != (reach.rows, reach.columns):
             facts += f", as {reach.rows:,} × {reach.columns:,}"
-        facts += f", shared, in {block_name(self.launch, reach.block)}" * (reach.space == "shared")
+        if reach.space == "shared":
+            facts += f", shared, in {block_name(self.launch, reach.block)}"
         if not self.is_sharp and not canvas.is_narrow:
             facts += f", with {team(self.launch)}s too close together to show"
         canvas.text(canvas.left, canvas.y + 8, name, BOLD)
@@ -127,18 +129,20 @@ class Panel:
         thread = int(window.lowest[at])
         block, lane = divmod(thread, launch.block_lanes)
         text = _short(block, launch.grid) if self.is_triton else _short(lane, launch.block)
-        return thread, "" if thread == NOBODY else text + "+" * (thread != int(window.highest[at]))
+        if thread != window.highest[at]:
+            text += "+"
+        return thread, "" if thread == NOBODY else text
 
     def _cell_width(self) -> float:
         launch, reach = self.launch, self.reach
         extent = launch.grid if self.is_triton else launch.block
-        widest = _short(int(np.prod(extent)) - 1, extent) + "+" * bool(reach.contested)
+        widest = _short(int(np.prod(extent)) - 1, extent) + ("+" if reach.contested else "")
         index = f"{-abs(reach.focus[1]) - 32}"
         return max(INSIDE.width(widest) + 7, SMALL.width(index) + 7, 26)
 
     def _draw_flat(self) -> None:
         canvas, reach = self.canvas, self.reach
-        before, after = (2 * STRAY_BAND * side for side in (self.before, self.after))
+        before, after = (2 * STRAY_BAND if side else 0 for side in (self.before, self.after))
         frame = _Frame(canvas.left + before, canvas.y, canvas.room - before - after, 22)
         self._whole(frame)
         for x, width in ((canvas.left, before), (frame.x + frame.w, after)):
@@ -163,7 +167,9 @@ class Panel:
         for block, run in itertools.groupby(blocks):
             span, y = len(list(run)) * width, canvas.y
             names = (block_name(self.launch, block), f"b{_short(block, self.launch.grid)}")
-            name = next((candidate for candidate in names if SMALL.width(candidate) <= span - 2), "")
+            name = next(
+                (candidate for candidate in names if SMALL.width(candidate) <= span - 2), ""
+            )
             if block >= 0 and name:
                 canvas.line(
                     [(x + 2, y), (x + 2, y + 3), (x + span - 2, y + 3), (x + span - 2, y)], GUIDE
@@ -177,12 +183,12 @@ class Panel:
         room = canvas.room if canvas.is_narrow else 290
         scale = min(room / reach.columns, 190 / reach.rows, 36)
         w, h = max(reach.columns * scale, 90), max(reach.rows * scale, 60)
-        frame = _Frame(canvas.left, canvas.y + STRAY_BAND * self.before + 2, w, h)
+        frame = _Frame(canvas.left, canvas.y + (STRAY_BAND if self.before else 0) + 2, w, h)
         self._whole(frame)
         for y, is_there in ((frame.y - STRAY_BAND, self.before), (frame.y + h, self.after)):
             if is_there:
                 canvas.box(frame.x, y, w, STRAY_BAND, TROUBLE, "strays")
-        bottom = frame.y + h + STRAY_BAND * self.after
+        bottom = frame.y + h + (STRAY_BAND if self.after else 0)
         limits = self.first // reach.columns, self.last // reach.columns
         rows = _around(reach.focus[0], 6 if canvas.is_narrow else MOST_ROWS, *limits)
         gutter = max(SMALL.width(str(row)) for row in rows) + 6
@@ -219,12 +225,8 @@ class Panel:
         return x, right
 
     def _whole(self, frame: _Frame) -> None:
-        canvas, reach, patch, lanes = (
-            self.canvas,
-            self.reach,
-            self.reach.overview,
-            self.launch.block_lanes,
-        )
+        canvas, reach = self.canvas, self.reach
+        patch, lanes = reach.overview, self.launch.block_lanes
         dy, dx = frame.h * patch.step[0] / reach.rows, frame.w * patch.step[1] / reach.columns
 
         def area(top: int, left: int, bottom: int, right: int) -> tuple[float, float, float, float]:
@@ -233,7 +235,7 @@ class Panel:
 
         canvas.box(frame.x, frame.y, frame.w, frame.h, Style("wash"))
         is_sharp = self.is_sharp
-        blocks = patch.lowest // lanes * is_sharp
+        blocks = patch.lowest // lanes if is_sharp else np.zeros_like(patch.lowest)
         fill = np.where(patch.share % 1, np.clip(np.round(patch.share, 1), 0.2, 0.8), patch.share)
         rim = np.where(fill % 1, np.arange(len(fill))[:, None], 0)  # these do not join downward
         labels = []
@@ -242,12 +244,14 @@ class Panel:
             (x, y, w, h), corner = area(*place), place[:2]
             if share := float(fill[corner]):
                 style = Style(self._tone(int(blocks[corner]) * lanes))
-                canvas.box(x, y + h * (1 - share), w, h * share, style, "partly" * (share < 1))
+                canvas.box(
+                    x, y + h * (1 - share), w, h * share, style, "partly" if share < 1 else ""
+                )
                 cells = np.s_[place[0] : place[2], place[1] : place[3]]
                 highest = patch.highest[cells][~patch.mixed[cells]].max(initial=0) // lanes
-                text = _short(int(blocks[corner]), self.launch.grid) + "+" * bool(
-                    highest > blocks[corner]
-                )
+                text = _short(int(blocks[corner]), self.launch.grid)
+                if highest > blocks[corner]:
+                    text += "+"
                 if is_sharp and INSIDE.width(text) + 3 < w and h >= 11:
                     named = f"{team(self.launch)} {text}"
                     text = named if INSIDE.width(named) + 8 < w else text
@@ -268,7 +272,7 @@ class Panel:
         for (m, row), (n, column) in itertools.product(enumerate(rows), enumerate(columns)):
             thread, text = self._who(row, column)
             if not (0 <= row < reach.rows and 0 <= column < reach.columns):
-                style, role = TROUBLE, "outside" * (thread != NOBODY)
+                style, role = TROUBLE, "" if thread == NOBODY else "outside"
             elif thread == NOBODY:
                 style, role = UNUSED, "untouched"
             elif thread == 0 and not self.is_triton:
@@ -296,22 +300,28 @@ def draw_maps(canvas: Canvas, launch: Launch, reaches: Sequence[Reach]) -> None:
     for panel in panels:
         panel.draw()
     is_triton = team(launch) == "program"
-    tones = f" (the tone changes with the {team(launch)})" * (launch.blocks > 1)
-    entries = [(Style(TONES[0], "rule", 0.6), "touched" + tones)]
-    entries += [(WORK, "by the very first thread")] * (canvas.count("first") > 0)
-    entries += [(UNUSED, "untouched")] * any(reach.touched < reach.size for reach in reaches)
-    canvas.key(entries + [(TROUBLE, "outside the array")] * any(reach.strays for reach in reaches))
+    tones = f" (the tone changes with the {team(launch)})" if launch.blocks > 1 else ""
+    key = [(Style(TONES[0], "rule", 0.6), "touched" + tones)]
+    if canvas.count("first"):
+        key.append((WORK, "by the very first thread"))
+    if any(reach.touched < reach.size for reach in reaches):
+        key.append((UNUSED, "untouched"))
+    if any(reach.strays for reach in reaches):
+        key.append((TROUBLE, "outside the array"))
+    canvas.key(key)
     block, thread = AXES[axes_of(launch.grid) - 1], AXES[axes_of(launch.block) - 1]
-    words = f"On the whole array, numbers are blocks{block}. "
-    words += f"In the close-up of the framed part, they are threads{thread}."
-    if all(panel.is_in_full for panel in panels):
-        words = f"The numbers are threads{thread}."
     if is_triton:
-        words = "Each array is shown whole, and its framed part close up. "
-        words += f"The numbers in it are programs{block}."
-    words += " A + stands for others as well." * any(reach.contested for reach in reaches)
-    words += " Where it is partly filled, some elements were skipped." * (
-        canvas.count("partly") > 0
-    )
-    words += " What lies outside is not to scale." * (canvas.count("strays") > 0)
-    canvas.paragraph(words, NOTE)
+        note = "Each array is shown whole, and its framed part close up. "
+        note += f"The numbers in it are programs{block}."
+    elif all(panel.is_in_full for panel in panels):
+        note = f"The numbers are threads{thread}."
+    else:
+        note = f"On the whole array, numbers are blocks{block}. "
+        note += f"In the close-up of the framed part, they are threads{thread}."
+    if any(reach.contested for reach in reaches):
+        note += " A + stands for others as well."
+    if canvas.count("partly"):
+        note += " Where it is partly filled, some elements were skipped."
+    if canvas.count("strays"):
+        note += " What lies outside is not to scale."
+    canvas.paragraph(note, NOTE)

@@ -77,7 +77,8 @@ def _draw(canvas: Canvas, rows: Sequence[Stored]) -> None:
         middle = canvas.y + HEIGHT / 2
         canvas.text(canvas.left, middle, row.name, BOLD)
         canvas.text(canvas.right, middle, f"{row.value:.8g}", CODE, "end")
-        canvas.y += (HEIGHT - 2) * canvas.is_narrow
+        if canvas.is_narrow:
+            canvas.y += HEIGHT - 2
         _draw_field(canvas, left, pitch, row.sign, SIGN)
         _draw_field(canvas, point - len(row.exponent) * pitch, pitch, row.exponent, EXPONENT)
         _draw_field(canvas, point + GAP, pitch, row.mantissa, MANTISSA)

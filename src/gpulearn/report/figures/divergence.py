@@ -16,7 +16,7 @@ from gpulearn.report.figures.canvas import CODE, NOTE, SMALL, WORK, Canvas, Styl
 from gpulearn.report.figures.labels import capital, spans, warp_name
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.sanitizer.inspection import LaunchReport
-from gpulearn.text import format_list, format_number
+from gpulearn.text import format_list, format_number, inflect
 
 # Turns a warp's path into rows of source lines, with its loops folded.
 
@@ -180,7 +180,9 @@ def _chosen(report: LaunchReport, line: int | None, warp: int | None) -> Path:
             raise NothingToDrawError(f"Warp {warp} of {name} was not traced. These were: {kept}.")
     if line is not None:
         known = sorted({at.line for path in paths for at in path.splits if at})
-        if not (paths := [path for path in paths if line in (at and at.line for at in path.splits)]):
+        if not (
+            paths := [path for path in paths if line in (at and at.line for at in path.splits)]
+        ):
             others = f" Lines with a split: {format_list(known, 12)}." if known else ""
             raise NothingToDrawError(f"No traced warp of {name} splits at line {line}.{others}")
     return max(paths, key=lambda path: (path.idle, bool(path.splits)))
@@ -189,7 +191,9 @@ def _chosen(report: LaunchReport, line: int | None, warp: int | None) -> Path:
 def instruction_counts(sections: list[Section]) -> tuple[int, int]:
     """What the warp ran, and what its lanes ran between them."""
     bands = [(band, band.instructions) for section in sections for band in section.bands]
-    return sum(band.runs * n for band, n in bands), sum(int(band.by_lane.sum()) * n for band, n in bands)
+    return sum(band.runs * n for band, n in bands), sum(
+        int(band.by_lane.sum()) * n for band, n in bands
+    )
 
 
 def _caption(report: LaunchReport, path: Path, sections: list[Section]) -> str:
@@ -197,7 +201,7 @@ def _caption(report: LaunchReport, path: Path, sections: list[Section]) -> str:
     run = f"its {'' if path.is_whole else 'first '}{by_warp:,} instructions"
     if path.splits:
         numbers = sorted({at.line for at in path.splits if at})
-        where = f" at line{'s' * (len(numbers) > 1)} {format_list(numbers)}" if numbers else ""
+        where = f" at {inflect(len(numbers), 'line')} {format_list(numbers)}" if numbers else ""
         return (
             f"The warp splits{where}, and a lane that does not take a line sits it out. "
             f"Over {run}, {format_number(by_lanes / by_warp)} of the 32 lanes "
@@ -267,7 +271,8 @@ def _draw(canvas: Canvas, kernel: Kernel, sections: list[Section], line: int | N
         canvas.paragraph(f"… {before:,} rows come before these", NOTE)
     section = None
     for row, indent in zip(rows, indents, strict=True):
-        canvas.y += 5 * (row.section is not section)
+        if row.section is not section:
+            canvas.y += 5
         top = canvas.y
         if row.section is not section and row.section.turns:
             canvas.text(canvas.left + 8, top + 7, _heading(row.section), NOTE.but("blue"))
@@ -280,13 +285,17 @@ def _draw(canvas: Canvas, kernel: Kernel, sections: list[Section], line: int | N
             canvas.line([(canvas.left + 1, top), (canvas.left + 1, canvas.y)], Style("", "blue", 2))
     if after:
         canvas.paragraph(f"… and {after:,} more rows", NOTE)
-    entries = [(WORK, "at work")]
-    entries += [(replace(WAITING, hatched=True), "waits")] * (canvas.count("waiting") > 0)
-    canvas.key(entries + [(GONE, "has finished")] * (canvas.count("gone") > 0))
-    notes = ["A cell that is partly filled worked in that share of the runs."] * (
-        canvas.count("partly") > 0
-    )
-    packs = ", and may pack several turns of a loop into one" * any(row.section.turns for row in rows)
+    key = [(WORK, "at work")]
+    if canvas.count("waiting"):
+        key.append((replace(WAITING, hatched=True), "waits"))
+    if canvas.count("gone"):
+        key.append((GONE, "has finished"))
+    canvas.key(key)
+    notes = []
+    if canvas.count("partly"):
+        notes.append("A cell that is partly filled worked in that share of the runs.")
+    has_loop = any(row.section.turns for row in rows)
+    packs = ", and may pack several turns of a loop into one" if has_loop else ""
     notes.append(f"This is the compiled code: the compiler moves work between lines{packs}.")
     canvas.paragraph(" ".join(notes), NOTE)
 
@@ -301,7 +310,8 @@ def _draw_source(canvas: Canvas, row: _Row, indent: int, cells_left: float) -> N
         canvas.text(x, y, CODE.cut(row.place.text, room), CODE)
     else:
         canvas.text(x, y, "(no line information)", NOTE)
-    canvas.y += 15 * canvas.is_narrow
+    if canvas.is_narrow:
+        canvas.y += 15
 
 
 def _draw_cells(canvas: Canvas, band: Band, left: float, pitch: float) -> None:

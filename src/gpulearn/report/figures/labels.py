@@ -43,7 +43,7 @@ def team(launch: Launch) -> str:
 
 
 def axes_of(extent: Dim3) -> int:
-    return 3 if extent[2] > 1 else 2 if extent[1] > 1 else 1
+    return 3 if extent[2] != 1 else 2 if extent[1] != 1 else 1
 
 
 def coordinates(index: int, extent: Dim3) -> tuple[int, ...]:

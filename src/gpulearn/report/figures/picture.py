@@ -90,7 +90,8 @@ def as_svg(canvas: Canvas, alt: str, *, styled: bool = True) -> str:
         f'<rect {_paint(Style("paper"))} width="{width}" height="{height}" rx="6"/>',
     ]
     for look, group in itertools.groupby(
-        canvas.items, lambda item: item.style if isinstance(item, Shape) else (item.font, item.anchor)
+        canvas.items,
+        lambda item: item.style if isinstance(item, Shape) else (item.font, item.anchor),
     ):
         items = list(group)
         if isinstance(look, Style):

@@ -76,8 +76,11 @@ class _Scene:
         race, describe = self.race, self.launch.describe
         first, second = race.first, race.second
         names = [describe(party.thread).partition(", thread") for party in (first, second)]
-        one, other = (f"thread{name[2]}" + f" of {name[0]}" * self._are_apart for name in names)
-        one = one if self._are_apart else f"in {names[0][0]}, {one}"
+        one, other = (f"thread{thread}" for _, _, thread in names)
+        if self._are_apart:
+            one, other = f"{one} of {names[0][0]}", f"{other} of {names[1][0]}"
+        else:
+            one = f"in {names[0][0]}, {one}"
         other = "the same thread" if first.thread == second.thread else other
         deeds = (
             f"{capital(one)} {self._verb(first)} {race.element} at "
@@ -96,7 +99,10 @@ class _Scene:
 
     def _passages(self, party: Party, after: float, before: float) -> list[Passage]:
         own = (passage for passage in self.race.barriers if passage.block == self._block(party))
-        return sorted((passage for passage in own if after < passage.time < before), key=lambda passage: passage.time)
+        return sorted(
+            (passage for passage in own if after < passage.time < before),
+            key=lambda passage: passage.time,
+        )
 
     def draw(self, canvas: Canvas) -> None:
         parties, gutter = (self.race.first, self.race.second), 22
@@ -110,7 +116,9 @@ class _Scene:
         canvas.y = top + STEP
         first, second = (party.time for party in parties)
         end = float("inf")
-        self._barriers(canvas, lefts, width, [(0, party.time) for party in parties], slice(-1, None))
+        self._barriers(
+            canvas, lefts, width, [(0, party.time) for party in parties], slice(-1, None)
+        )
         opens = canvas.y - STEP
         self._card(canvas, parties[0], lefts[0], width)
         if not self._are_apart:

@@ -19,7 +19,11 @@ Place = Callable[[float, float], Point]  # from a rank and a step
 
 
 def messages_of(outcome: Outcome) -> Picture:
-    every = [exchange for exchange in outcome.exchanges if exchange.first.kind not in WITHOUT_DATA or not exchange.is_ready]
+    every = [
+        exchange
+        for exchange in outcome.exchanges
+        if exchange.first.kind not in WITHOUT_DATA or not exchange.is_ready
+    ]
     if not every:
         raise NothingToDrawError("No rank sent anything, so there is nothing to draw.")
     shown = [exchange for exchange in every if exchange.step < MOST_STEPS]
@@ -37,7 +41,10 @@ def messages_of(outcome: Outcome) -> Picture:
         caption += f" The first {MOST_STEPS} steps are shown."
     description = "A line for each rank, with time going down, and an arrow for each message."
     return Picture(
-        "Who sent what to whom", caption, description, lambda canvas: _draw(canvas, shown, len(sent))
+        "Who sent what to whom",
+        caption,
+        description,
+        lambda canvas: _draw(canvas, shown, len(sent)),
     )
 
 

@@ -50,7 +50,9 @@ def phases(starts: dict[int, int], width: int) -> list[Phase]:
     unit = max(width, WORD)
     items = {lane: start // unit for lane, start in starts.items()}
     size = BANKS * WORD // unit
-    if any(all(items.get(lane ^ bit, item) == item for lane, item in items.items()) for bit in (1, 2)):
+    if any(
+        all(items.get(lane ^ bit, item) == item for lane, item in items.items()) for bit in (1, 2)
+    ):
         size = min(2 * size, WARP)
     found = []
     for lanes in (range(first, first + size) for first in range(0, WARP, size)):
@@ -63,7 +65,8 @@ def phases(starts: dict[int, int], width: int) -> list[Phase]:
             if (turn := queue.index(items[lane])) == len(wavefronts):
                 wavefronts.append({})
             wavefronts[turn].setdefault(bank, []).append(lane)
-        found += [Phase(lanes, wavefronts)] * bool(wavefronts)
+        if wavefronts:
+            found.append(Phase(lanes, wavefronts))
     return found
 
 
@@ -117,16 +120,27 @@ def choose(
     if not found:
         raise NothingToDrawError(f"No access to {space} memory was traced in {name}.")
     if line is not None:
-        known = format_list(sorted(requests.location.line for requests in lines if requests.location), 12) or "none"
+        known = (
+            format_list(
+                sorted(requests.location.line for requests in lines if requests.location), 12
+            )
+            or "none"
+        )
         if not (
-            found := [request for request in found if request.line.location and request.line.location.line == line]
+            found := [
+                request
+                for request in found
+                if request.line.location and request.line.location.line == line
+            ]
         ):
             message = f"Line {line} of {name} makes no access to {space} memory. These do: {known}."
             raise NothingToDrawError(message)
     if array is not None:
         known = format_list((request.array for request in found), 12)
         named = [request for request in found if request.array == array]
-        aliased = [request for request in found if any(a.name == array for a in request.line.region.arrays)]
+        aliased = [
+            request for request in found if any(a.name == array for a in request.line.region.arrays)
+        ]
         if not (found := named or aliased):
             raise NothingToDrawError(f"No {space} array there is named {array!r}. Try {known}.")
     if warp is not None:
@@ -161,7 +175,7 @@ def draw_lanes(canvas: Canvas, request: Request, left: float, pitch: float) -> N
     for lane in range(WARP):
         style = Style("sky", "paper") if lane in request.active else UNUSED
         canvas.box(left + lane * pitch, canvas.y, pitch, 18, style, "lane")
-    for lane in range(WARP * is_roomy):
+    for lane in range(WARP if is_roomy else 0):
         font = Font(10) if lane in request.active else SMALL
         canvas.text(left + (lane + 0.5) * pitch, canvas.y + 9, lane, font, "middle")
     canvas.y += 18
@@ -180,7 +194,7 @@ def banks_of(
     dealt = phases(request.active, request.line.width)
     return Picture(
         f"Banks: {request.heading(report.launch)}",
-        MERGED * request.line.is_merged + _banks_caption(request, dealt),
+        (MERGED if request.line.is_merged else "") + _banks_caption(request, dealt),
         "A line joins each of the warp's lanes to one of the 32 banks. Under the banks, each row "
         "is a wavefront, and shows the lanes that it serves.",
         lambda canvas: _draw_banks(canvas, request, dealt),
@@ -239,10 +253,12 @@ def _draw_banks(canvas: Canvas, request: Request, dealt: list[Phase]) -> None:
             canvas.y += height
         canvas.y += 5
     entries = [(WORK, "served at once")]
-    entries += [(TROUBLE, "had to wait for its bank")] * (total > len(dealt))
+    if total > len(dealt):
+        entries.append((TROUBLE, "had to wait for its bank"))
     canvas.key([*entries, (UNUSED, "idle")])
     notes = "Each row is a wavefront. Banks count from the start of the array."
-    notes = "Lanes are above, and banks below. " * canvas.is_narrow + notes
+    if canvas.is_narrow:
+        notes = f"Lanes are above, and banks below. {notes}"
     if span * pitch > 16:
         notes += " A cell names the lane served"
         notes += ", and ×n is n lanes that share a word." if canvas.count("shared") else "."
@@ -310,7 +326,7 @@ def _draw_sectors(canvas: Canvas, request: Request) -> None:
     left, room, width = canvas.left + gutter, canvas.room - gutter, request.line.width
     draw_lanes(canvas, request, left, room / WARP)
     numbers = sorted({start // SECTOR for start in request.active.values()})
-    gaps = (1 + BREAK * (b > a + 1) for a, b in itertools.pairwise(numbers))
+    gaps = (1 + BREAK if b > a + 1 else 1 for a, b in itertools.pairwise(numbers))
     places = list(itertools.accumulate(gaps, initial=0.0))
     size = min(room / (places[-1] + 1), room / 4)
     first = left + (room - size * (places[-1] + 1)) / 2
@@ -343,9 +359,11 @@ def _draw_sectors(canvas: Canvas, request: Request) -> None:
     entries = [(WORK, f"used: {plural(request.used_bytes, 'byte')}")]
     if spare := request.cost * SECTOR - request.used_bytes:
         entries.append((WASTE, f"moved and not used: {plural(spare, 'byte')}"))
-    canvas.key(entries + [(UNUSED, "idle lane")] * (len(request.active) < WARP))
-    breaks = " A gap stands for memory that is skipped." * (places[-1] > len(numbers) - 1)
-    cache = " A cache may keep the unused bytes for a later request." * (spare > 0)
+    if len(request.active) < WARP:
+        entries.append((UNUSED, "idle lane"))
+    canvas.key(entries)
+    breaks = " A gap stands for memory that is skipped." if places[-1] > len(numbers) - 1 else ""
+    cache = " A cache may keep the unused bytes for a later request." if spare else ""
     canvas.paragraph(f"Each frame is a sector, which moves whole.{breaks} {BAR}{cache}", NOTE)
 
 

@@ -43,7 +43,9 @@ def _array_at_fault(report: LaunchReport, finding: Finding) -> str | None:
     words = finding.message.replace("[", " ").replace(",", " ").split()
     named = [reach for reach in report.trace.reaches if set(reach.names) & set(words)]
     is_overrun = {Kind.OUT_OF_BOUNDS: True, Kind.UNINITIALIZED_READ: False}.get(finding.kind)
-    faulty = (reach for reach in named if is_amiss(reach, named) and bool(reach.strays) is is_overrun)
+    faulty = (
+        reach for reach in named if is_amiss(reach, named) and bool(reach.strays) is is_overrun
+    )
     return next((reach.names[0] for reach in faulty), None)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from gpulearn.report.figures.canvas import BODY, NOTE, SMALL, TROUBLE, Canvas, Style
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.sanitizer.streams import DEFAULT, Order, Step
+from gpulearn.text import plural
 
 STYLES = {
     "upload": Style("teal", "paper", 1),
@@ -40,7 +41,7 @@ def streams_of(order: Order) -> Picture:
     count = f"{len(steps)} steps" if len(steps) > 1 else "One step"
     count = count if len(steps) == len(order.steps) else f"The first {count}"
     caption = (
-        f"{count} can be done in {max(placed) + 1} turn{'s' * (max(placed) > 0)}, if all take "
+        f"{count} can be done in {plural(max(placed) + 1, 'turn')}, if all take "
         "equally long. This shows what the program allows, and is no measurement."
     )
     description = "A row for each stream, with its copies and kernels from left to right."
@@ -66,7 +67,7 @@ def _draw(canvas: Canvas, steps: list[Step], placed: list[int], racing: set[int]
     kinds = [
         (style, kind) for kind, style in STYLES.items() if any(step.kind == kind for step in steps)
     ]
-    canvas.key([*kinds, *[(TROUBLE, "in a race")] * bool(racing)])
+    canvas.key([*kinds, (TROUBLE, "in a race")] if racing else kinds)
     streams = sorted({step.stream for step in steps})
     left = canvas.left + BODY.width("stream 8") + 8
     pitch = min((canvas.right - left) / (max(placed) + 1), 110)

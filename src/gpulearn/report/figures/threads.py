@@ -37,14 +37,20 @@ class Arrows:
     def of(cls, report: LaunchReport, reaches: Sequence[Reach]) -> Arrows | None:
         launch = report.launch
         is_flat = axes_of(launch.grid) == axes_of(launch.block) == 1 and team(launch) == "block"
-        is_small = launch.blocks * launch.block_threads <= MOST_THREADS and are_all(report.touches)
+        is_small = launch.blocks * launch.block_threads <= MOST_THREADS and are_all(
+            report.trace.touches
+        )
         if not (
-            is_flat and is_small and all(reach.is_plain and reach.space == "global" for reach in reaches)
+            is_flat
+            and is_small
+            and all(reach.is_plain and reach.space == "global" for reach in reaches)
         ):
             return None
         reads = [reach for reach in reaches if reach.kind == "read"]
         writes = [reach for reach in reaches if reach.kind != "read"]
-        sides = [{_links(report, reach) for reach in side} or {frozenset()} for side in (reads, writes)]
+        sides = [
+            {_links(report, reach) for reach in side} or {frozenset()} for side in (reads, writes)
+        ]
         if any(len(side) > 1 or len(min(side)) > MOST_ARROWS for side in sides):
             return None
         return cls(launch, reads, writes, *map(min, sides))
@@ -77,16 +83,17 @@ class Arrows:
         for reach in self.writes:
             rows.array(reach, self.outward)
         entries = [(Style(TONES[0], "rule"), "at work, or touched"), (UNUSED, "idle, or untouched")]
-        has_strays = any(reach.strays for reach in (*self.reads, *self.writes))
+        if any(reach.strays for reach in (*self.reads, *self.writes)):
+            entries.append((TROUBLE, "outside the array"))
         canvas.y += 4
-        canvas.key(entries + [(TROUBLE, "outside the array")] * has_strays)
+        canvas.key(entries)
 
 
 def _links(report: LaunchReport, reach: Reach) -> Links:
     lanes, size = report.launch.block_lanes, report.launch.block_threads
     return frozenset(
         (thread // lanes * size + thread % lanes, element)
-        for touch in report.touches
+        for touch in report.trace.touches
         if touch.kind == reach.kind and touch.array in reach.names
         for thread, element in zip(touch.threads.tolist(), touch.elements.tolist(), strict=True)
     )
@@ -199,7 +206,12 @@ def _chosen(report: LaunchReport, array: str | None) -> list[Reach]:
     order = {argument.name: position for position, argument in enumerate(report.launch.arrays)}
     return sorted(
         (found[n] for n in best),
-        key=lambda reach: (reach.kind != "read", order.get(reach.names[0], len(order)), reach.names, reach.kind),
+        key=lambda reach: (
+            reach.kind != "read",
+            order.get(reach.names[0], len(order)),
+            reach.names,
+            reach.kind,
+        ),
     )
 
 
@@ -208,7 +220,7 @@ def _scene(launch: Launch, reaches: Sequence[Reach]) -> str:
     is_one = launch.blocks == 1 or is_shared
     verbs = {"read": "read{} from", "write": "write{} to", "atomic": "update{}"}
     deeds = [
-        f"{verb.format('s' * is_one)} {format_list(names)}"
+        f"{verb.format('s' if is_one else '')} {format_list(names)}"
         for kind, verb in verbs.items()
         if (names := [reach.names[0] for reach in reaches if reach.kind == kind])
     ]
@@ -216,8 +228,9 @@ def _scene(launch: Launch, reaches: Sequence[Reach]) -> str:
     if team(launch) == "program":
         actors = actors.partition(" of ")[0]
     needs_comma = len(deeds) > 2 or " and " in "".join(deeds)
-    joined = ", ".join(deeds[:-1]) + (", and " if needs_comma else " and ") * (len(deeds) > 1)
-    return f"{capital(actors)} {joined}{deeds[-1]}"
+    conjunction = ", and " if needs_comma else " and "
+    joined = conjunction.join(filter(None, [", ".join(deeds[:-1]), deeds[-1]]))
+    return f"{capital(actors)} {joined}"
 
 
 def _lesson(who: str, reach: Reach, others: Sequence[Reach]) -> str:
@@ -230,7 +243,9 @@ def _lesson(who: str, reach: Reach, others: Sequence[Reach]) -> str:
         falls = "falls" if reach.strays == 1 else "fall"
         extent = plural(reach.size, "element")
         return f"{plural(reach.strays, noun)} {falls} outside the {extent} of {name}, at {place}."
-    if unset := [other for other in others if other.names == reach.names and is_amiss(other, list(others))]:
+    if unset := [
+        other for other in others if other.names == reach.names and is_amiss(other, list(others))
+    ]:
         written = "none" if reach.kind == "read" else f"only {reach.touched:,}"
         return f"It reads {plural(unset[0].touched, 'element')} of {name}, and writes {written}."
     several = f"{done} by more than one {who}"

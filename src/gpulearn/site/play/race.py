@@ -110,4 +110,6 @@ def _recordings(text: str) -> list[dict[str, Any]]:
         Chunk("launches.py", "".join(_LAUNCH.format(kernel=name, turns=TURNS) for name in KERNELS)),
     )
     runs = emulate_each("numba", code, [f"launch_{name}" for name in KERNELS])
-    return [_recording(runs[f"launch_{name}"].launches[0], functions[name], text) for name in KERNELS]
+    return [
+        _recording(runs[f"launch_{name}"].launches[0], functions[name], text) for name in KERNELS
+    ]

@@ -58,7 +58,10 @@ def convolution():
 _LABELS = {
     "add": ("Add two tensors", "16,384 elements"),
     "polynomial": ("Polynomial of 12 steps", "16,384 elements"),
-    **{f"layer_{batch}": (f"Linear layer, batch of {batch}", "4,096 × 4,096 weights") for batch in BATCHES},
+    **{
+        f"layer_{batch}": (f"Linear layer, batch of {batch}", "4,096 × 4,096 weights")
+        for batch in BATCHES
+    },
     "convolution": ("Convolution", "this lesson's 32 images and 3 × 3 filters"),
 }
 
@@ -66,7 +69,12 @@ _LABELS = {
 def cards() -> list[dict[str, Any]]:
     """With the peak for float32."""
     return [
-        {"id": key, "name": card.name, "gbs": card.bandwidth_gbs, "tflops": card.tflops["flops_f32"]}
+        {
+            "id": key,
+            "name": card.name,
+            "gbs": card.bandwidth_gbs,
+            "tflops": card.tflops["flops_f32"],
+        }
         for key, card in CARDS.items()
     ]
 
