@@ -21,7 +21,9 @@ KIB, MIB = 1 << 10, 1 << 20
 def used():
     """Bytes allocated since the test began, once cuBLAS has taken its workspaces."""
     gc.collect()
-    if torch.cuda.get_device_name() != emulated.NAME:  # an old workspace may pin a large segment
+    if (
+        torch.cuda.get_device_name() != emulated.current_target().device_name
+    ):  # an old workspace may pin a large segment
         torch._C._cuda_clearCublasWorkspaces()
     torch.cuda.empty_cache()
     layer = nn.Linear(8, 8).cuda()

@@ -19,7 +19,10 @@ each_product = pytest.mark.parametrize("product", PRODUCTS.values(), ids=PRODUCT
 
 @pytest.fixture(autouse=True)
 def _allow_tf32():
-    if torch.cuda.get_device_name() != emulated.NAME and torch.cuda.get_device_capability()[0] != 9:
+    if (
+        torch.cuda.get_device_name() != emulated.current_target().device_name
+        and torch.cuda.get_device_capability()[0] != 9
+    ):
         pytest.skip("the rounding is that of an H100")
     before = torch.backends.cuda.matmul.fp32_precision
     torch.backends.cuda.matmul.fp32_precision = "tf32"

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from gpulearn.device.emulated import GRANULE, TOTAL_MEMORY, current_device, round_up
+from gpulearn.device.emulated import GRANULE, current_device, current_target, round_up
 from gpulearn.device.oom import UNLABELLED, Label, with_shortage
 
 # How PyTorch's caching allocator cuts the segments that it gets from the driver into blocks.
@@ -213,8 +213,9 @@ class Allocator:
     def __init__(self) -> None:
         self.stats = Statistics()
         self.fraction = 1.0
-        self.tensor_cap = TOTAL_MEMORY
-        self.addresses = itertools.count(TOTAL_MEMORY, TOTAL_MEMORY)  # of segments to come
+        self.capacity = current_target().memory_bytes
+        self.tensor_cap = self.capacity
+        self.addresses = itertools.count(self.capacity, self.capacity)  # of segments to come
         self._pools = {"small_pool": Pool(GRANULE), "large_pool": Pool(LARGEST_SMALL + 1)}
         self.tensor_bytes = 0
         self._freed: list[Block] = []
@@ -235,7 +236,7 @@ class Allocator:
 
     @property
     def allowed(self) -> int:
-        return int(self.fraction * TOTAL_MEMORY)
+        return int(self.fraction * self.capacity)
 
     @property
     def cap(self) -> int:
@@ -332,7 +333,9 @@ class Allocator:
                     self.stats.events["num_device_free"] += 1
 
     def _require_tensor_room(self, size: int) -> None:
-        if self.tensor_bytes + size > self.tensor_cap and self.tensor_cap < TOTAL_MEMORY:
+        if size <= self.cap - self.tensor_bytes:
+            current_device().check_capacity(size)
+        if self.tensor_bytes + size > self.tensor_cap and self.tensor_cap < self.capacity:
             raise self._refusal(
                 f"Tried to allocate {format_size(size)}. This exercise allows its tensors "
                 f"{format_size(self.tensor_cap)}, and {format_size(self.tensor_bytes)} is "
@@ -347,8 +350,8 @@ class Allocator:
         allowed = f"{format_size(self.allowed)} allowed; " if self.fraction < 1 else ""
         return self._refusal(
             f"Tried to allocate {format_size(segment)}. GPU 0 has a total capacity of "
-            f"{format_size(TOTAL_MEMORY)} of which {format_size(free)} is free. Including "
-            f"non-PyTorch memory, this process has {format_size(TOTAL_MEMORY - free)} memory in "
+            f"{format_size(self.capacity)} of which {format_size(free)} is free. Including "
+            f"non-PyTorch memory, this process has {format_size(self.capacity - free)} memory in "
             f"use. {allowed}Of the allocated memory {format_size(allocated)} is allocated by "
             f"PyTorch, and {format_size(self.reserved - allocated)} is reserved by PyTorch but "
             f"unallocated. {ADVICE}",

@@ -15,9 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from gpulearn import user_code
-from gpulearn.device.emulated import GRANULE, NAME, round_up
+from gpulearn.device.emulated import GRANULE, current_target, round_up
 from gpulearn.device.oom import Label, Ledger, Shortage, shortage_of, with_roles, with_shortage
-from gpulearn.device.tensor_roles import census, has_own_storage
+from gpulearn.device.tensor_roles import census, has_own_storage, roles_by_storage
 from gpulearn.frontends.torch.allocator import segment_for
 from gpulearn.frontends.torch.operator_memory import least_result_bytes
 from gpulearn.frontends.torch.schemas import describe
@@ -53,7 +53,7 @@ def plug_gaps() -> list[Tensor]:
 
 
 def is_emulated() -> bool:
-    return bool(torch.cuda.get_device_name() == NAME)
+    return bool(torch.cuda.get_device_name() == current_target().device_name)
 
 
 def _multiply_in_both_threads() -> None:
@@ -120,7 +120,7 @@ class Watcher(TorchDispatchMode):
         size = size if size and segment_for(size) == segment else segment
         fraction, total = torch.cuda.get_per_process_memory_fraction(), torch.cuda.mem_get_info()[1]
         spare = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-        holders, limit = with_roles(self.ledger.holders()), int(fraction * total)
+        holders, limit = with_roles(self.ledger.holders(), roles_by_storage), int(fraction * total)
         with_shortage(
             error, Shortage(size, self._line(), holders, limit, fraction >= 1, segment, spare)
         )

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gpulearn.device.emulated import current_target
 from gpulearn.device.oom import Label
 from gpulearn.emulator.launch import WARP
 from gpulearn.frontends.torch.allocator import ALLOCATOR
 from gpulearn.frontends.torch.placement import is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import Operator
-from gpulearn.target import EMULATED
 
 # How large an operator's result will be, for those that can make a huge one from small inputs.
 #
@@ -141,7 +141,8 @@ def _partial_sums(given: Arguments, result: Tensor) -> int:
     height = min(_floor_power(down), most // min(_floor_power(across), WARP))
     width = min(_floor_power(across), most // height)
     each, grid = -(-down // height), -(-across // width)
-    full = EMULATED.multiprocessors * (EMULATED.threads_per_sm // (width * height))
+    target = current_target()
+    full = target.multiprocessors * (target.threads_per_sm // (width * height))
     if each < 256 or grid > full:
         return 0
     blocks = max(min(-(-full // grid), -(-each // 16)), -(-each // 256))

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gpulearn.device.emulated import current_target
 from gpulearn.emulator.launch import WARP
 from gpulearn.frontends.torch.placement import is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import Invocation, Operator
@@ -199,6 +200,8 @@ def _round(factor: Tensor) -> Tensor:
 def round_factors(operator: Operator, args: tuple[Any, ...]) -> tuple[Any, ...]:
     positions = FACTORS.get(operator.name)
     if positions is None or torch.backends.cuda.matmul.fp32_precision != "tf32":
+        return args
+    if current_target().capability < 80:  # TF32 came with Ampere
         return args
     left, right = (args[position] for position in positions)
     if left.shape[-2:-1] == (1,) or right.shape[-1:] == (1,):
