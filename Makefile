@@ -8,16 +8,19 @@ LIGHT := .venv/.light
 # The demo takes the light install, unless there is an NVIDIA driver or a full install already.
 FOR_DEMO := $(if $(wildcard .venv/.ready-*)$(shell command -v nvidia-smi),$(READY),$(LIGHT))
 
-.PHONY: demo test quick lint lessons site serve
+.PHONY: demo test test-course quick lint lessons site serve
 
 demo: $(FOR_DEMO)
 	$(BIN)/gpulearn demo
 
 test: lint
-	$(BIN)/pytest -n $(JOBS) --dist worksteal $(PYTEST_FLAGS)
+	$(BIN)/pytest -n $(JOBS) --dist worksteal -m "not course" $(PYTEST_FLAGS)
+
+test-course: $(READY)
+	$(BIN)/pytest -n $(JOBS) --dist worksteal -m course $(PYTEST_FLAGS)
 
 quick: $(READY)
-	$(BIN)/pytest -n $(JOBS) -m "not slow" -q
+	$(BIN)/pytest -n $(JOBS) -m "not slow and not course" -q
 
 lint: $(READY)
 	$(BIN)/ruff check .

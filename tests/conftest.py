@@ -4,6 +4,7 @@ A test that is not marked `emulator` must hold on both, so a run on a card check
 """
 
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -11,6 +12,7 @@ from hypothesis import settings
 from gpulearn.device.detection import chosen_card, find_card
 from gpulearn.frontends import import_hooks
 
+COURSE_TESTS = [Path(__file__).with_name(name) for name in ("course", "site")]
 ON_GPU = os.environ.get("GPULEARN_DEVICE") == "gpu"
 os.environ["GPULEARN_PROGRESS"] = "off"  # in case the checkout lies in a workspace
 
@@ -23,8 +25,11 @@ else:
     import_hooks.install()
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     for item in items:
+        if any(map(item.path.is_relative_to, COURSE_TESTS)):
+            item.add_marker(pytest.mark.course)
         if item.get_closest_marker("gpu") and find_card() is None:
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
         if item.get_closest_marker("emulator") and ON_GPU:
