@@ -159,6 +159,13 @@ def test_names_stay_text_and_never_choose_the_path(tmp_path):
     assert "\n=1+1" not in (tmp_path / "out/handouts.csv").read_text()
 
 
+def test_an_instructors_own_table_is_never_overwritten(tmp_path):
+    (table := tmp_path / "handouts.csv").write_text("mine")
+    with pytest.raises(UsageError, match="is in the way"):
+        hand_out(tmp_path, out=".")
+    assert (table.read_text(), list(tmp_path.glob("*.json"))) == ("mine", [])
+
+
 def test_students_who_share_a_variant_are_named(tmp_path):
     spec = exercise_with_variants(tmp_path) / "variants/spec.py"
     spec.write_text(re.sub(r"0.01, \d+", "0.01, 2", spec.read_text()))

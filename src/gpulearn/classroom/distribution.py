@@ -23,6 +23,7 @@ from gpulearn.text import format_list, plural
 
 STUDENTS = "students"
 INDEX = "handouts.csv"
+_INDEX_HEADER = ("name", "id", "email", "file")
 MOODLE_ZIP = "moodle-handouts.zip"
 CANVAS_ZIP = "canvas-handouts.zip"
 
@@ -90,6 +91,9 @@ def _check_options(
         )
     if out.suffix.lower() in (".ipynb", *handout.NOT_FOLDERS):
         raise UsageError(f"Each student gets a handout, so --out needs a folder, not {out}.")
+    index = out / INDEX
+    if index.exists() and not index.read_bytes().startswith(table_text([_INDEX_HEADER]).encode()):
+        raise UsageError(f"{index} is in the way. Move it, or choose another folder.")
     if canvas_uploads and roster.platform != "canvas":
         raise UsageError("--canvas-uploads needs Canvas's gradebook export as --roster.")
 
@@ -125,7 +129,7 @@ def _index(recipients: Sequence[Recipient], names: Sequence[str]) -> str:
         (known.name, known.id, next((text for text in known.aliases if "@" in text), ""), name)
         for known, name in zip(recipients, names, strict=True)
     ]
-    return table_text([("name", "id", "email", "file"), *rows])
+    return table_text([_INDEX_HEADER, *rows])
 
 
 def _moodle_zip(contents: Mapping[str, bytes], name: str) -> bytes:
