@@ -29,6 +29,8 @@ def test_the_wheel_carries_the_course(tmp_path):
     assert len(list(tmp_path.glob("course/exercises/*/*.py"))) == len(catalogue.exercises())
     assert len(list(tmp_path.glob("course/lessons/*/*.ipynb"))) == len(catalogue.lesson_sources())
     assert len(list(tmp_path.glob("course/docs/guides/*.md"))) == len(catalogue.guides()) > 0
+    templates = {path.name for path in site.rglob("variants/*.jinja")}
+    assert "statement.md.jinja" in templates and "solution.py.jinja" not in templates
     assert "barrier" in run("-m", "gpulearn", "explain", "race")
     assert "Recorded on" in run("-m", "gpulearn", "bench")
     run("-m", "gpulearn", "verify", site / "gpulearn/content/solutions/numba/off_the_end")
