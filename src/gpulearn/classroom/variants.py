@@ -18,6 +18,7 @@ from gpulearn.classroom.records import Found, Student, Work
 from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.submission.extraction import is_stub
+from gpulearn.text import format_list
 
 
 @dataclass(frozen=True)
@@ -109,12 +110,10 @@ def personalize(assignment: Assignment, work: Work, members: Sequence[Student]) 
     members = members or (work.student,)
     matches = (matching_recipients(member, assignment.recipients) for member in members)
     known = [found[0] for found in matches if len(found) == 1]
-    derived = [_tokens(assignment, id_of(member)) for member in members if not known]
+    ids = [recipient.id for recipient in known] or list(map(id_of, members))
     chosen, answers, doubts, flags = {}, dict(work.answers), list[str](), list[str]()
     for folder in (task.folder for task in assignment.tasks if task.has_variants):
-        given = sorted({own.tokens[folder.id] for own in known if folder.id in own.tokens})
-        allowed = given or sorted(tokens[folder.id] for tokens in derived)
-        allowed = allowed or [derive_token(assignment.secret, known[0].id, folder)]
+        allowed = sorted({derive_token(assignment.secret, one, folder) for one in ids})
         found = work.answers.get(folder.id, Found())
         carried = {
             token for version in (found, *found.rivals) for token in folder.tokens_in(version.code)
@@ -125,17 +124,14 @@ def personalize(assignment: Assignment, work: Work, members: Sequence[Student]) 
             continue
         answers[folder.id] = _without_stubs(found, folder.with_variant(chosen[folder.id]))
         owners = {token: _owners(assignment, folder, token) for token in carried - {*allowed}}
-        flags += [
-            f"{folder.id} carries the variant of {' and '.join(names)}: a copy or a mix-up"
-            if names
-            else f"{folder.id} carries the variant {token}, which is nobody's in this class"
-            for token, names in sorted(owners.items())
-        ]
-        if own[1:] or (allowed[1:] and not own):
+        flags += [_flag(folder, token, names) for token, names in sorted(owners.items())]
+        if len(own) == 1:
+            continue
+        if len(allowed) > 1:
             doubts.append(f"{folder.id} does not say which one member's variant it answers")
-        elif not (own or given):
+        elif not any(folder.id in recipient.tokens for recipient in known):
             doubts.append("there is no record of which handout this student was given")
-        elif not own and not all(owners.values()):
+        elif not all(owners.values()):
             doubts.append(f"{folder.id} answers a variant that is not in the record of handouts")
     work = replace(work, answers=answers, doubts=(*work.doubts, *dict.fromkeys(doubts)))
     return Personalized(with_variants(assignment, chosen), work, tuple(flags))
@@ -143,6 +139,12 @@ def personalize(assignment: Assignment, work: Work, members: Sequence[Student]) 
 
 def _owners(assignment: Assignment, folder: ExerciseFolder, token: str) -> list[str]:
     return [known.name for known in assignment.recipients if known.tokens.get(folder.id) == token]
+
+
+def _flag(folder: ExerciseFolder, token: str, owners: Sequence[str]) -> str:
+    if owners:
+        return f"{folder.id} carries the variant of {format_list(owners)}: a copy or a mix-up"
+    return f"{folder.id} carries the variant {token}, which is nobody's in this class"
 
 
 def _without_stubs(found: Found, variant: ExerciseFolder) -> Found:
