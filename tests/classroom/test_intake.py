@@ -22,7 +22,7 @@ from gpulearn.findings import UsageError
 
 
 @pytest.fixture(params=["folder", "zip", "wrapped zip", "folder of a zip"])
-def hand_in(request, tmp_path):
+def submit(request, tmp_path):
     def make(files):
         if request.param == "folder":
             return written(tmp_path / "in", files)
@@ -35,7 +35,7 @@ def hand_in(request, tmp_path):
     return make
 
 
-def test_a_file_a_folder_or_a_zip_for_each_student(hand_in):
+def test_a_file_a_folder_or_a_zip_for_each_student(submit):
     files = {
         "ida.py": answer(1),
         "Zoë M/hw/a.ipynb": notebook(answer(2)),
@@ -44,7 +44,7 @@ def test_a_file_a_folder_or_a_zip_for_each_student(hand_in):
         "bo.pdf": b"%PDF",
         ".DS_Store": b"\0",
     }
-    works = works_in(hand_in(files))
+    works = works_in(submit(files))
     assert {key: results(work) for key, work in works.items()} == {
         "ida": [1],
         "Zoë M": [2],
@@ -57,7 +57,7 @@ def test_a_file_a_folder_or_a_zip_for_each_student(hand_in):
     )
 
 
-def test_canvas_goes_by_id_and_a_later_upload_replaces_an_earlier(hand_in, tmp_path):
+def test_canvas_goes_by_id_and_a_later_upload_replaces_an_earlier(submit, tmp_path):
     files = {
         "quillida_101_99_hw.py": answer("old"),
         "quillida_LATE_101_100_hw-1.py": answer("new"),
@@ -66,7 +66,7 @@ def test_canvas_goes_by_id_and_a_later_upload_replaces_an_earlier(hand_in, tmp_p
         "voan_104_9_3_4_hw.ipynb": notebook(answer(4)),
         "gonegus_999_5_hw.py": answer(5),
     }
-    works = works_in(hand_in(files), roster_of(tmp_path, CANVAS))
+    works = works_in(submit(files), roster_of(tmp_path, CANVAS))
     assert {key: results(work) for key, work in works.items()} == {
         "Quill, Ida": ["new"],
         "Müller, Zoë": ["a", "b"],
@@ -79,13 +79,13 @@ def test_canvas_goes_by_id_and_a_later_upload_replaces_an_earlier(hand_in, tmp_p
     assert works["Vo, An (103)"].state == "missing"
 
 
-def test_moodle_folders_old_and_new(hand_in, tmp_path):
+def test_moodle_folders_old_and_new(submit, tmp_path):
     files = {
         "Ida Quill_11_assignsubmission_file_/a.py": answer(1),
         "Ida Quill_11_assignsubmission_onlinetext/onlinetext.html": "<p>Sorry</p>",
         "Participant_12_assignsubmission_file_hw.py": answer(2),
     }
-    works = works_in(hand_in(files), roster_of(tmp_path, MOODLE))
+    works = works_in(submit(files), roster_of(tmp_path, MOODLE))
     assert {key: results(work) for key, work in works.items()} == {
         "Ida Quill": [1],
         "Zoë Müller": [2],

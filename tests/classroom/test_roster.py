@@ -1,4 +1,4 @@
-"""Who is in the class, and when they handed in."""
+"""Who is in the class, and when they submitted."""
 
 from datetime import UTC, datetime
 
@@ -68,7 +68,7 @@ def test_an_uncertain_time_is_a_doubt_and_is_not_used(content, tmp_path):
         "poniedziałek, 5 października 2026, 14:03",
     ],
 )
-def test_a_time_may_be_spelt_in_many_ways(text):
+def test_a_time_may_be_spelled_in_many_ways(text):
     assert moment(text) == datetime(2026, 10, 5, 14, 3)
 
 

@@ -1,4 +1,4 @@
-"""Builds what students hand in. Every name in these tests is invented."""
+"""Builds what students submit. Every name in these tests is invented."""
 
 import csv
 import io
