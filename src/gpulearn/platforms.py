@@ -1,4 +1,4 @@
-"""Where NVIDIA's compilers run, and what to tell someone who is anywhere else."""
+"""Checks that NVIDIA's compilers can run on this platform, and says what to do if they cannot."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ CONTAINER = (
 
 
 def obstacle() -> str:
-    """Why kernels cannot be compiled here, and what to do. Empty if they can."""
+    """Return why kernels cannot be compiled here and what to do, or "" if they can."""
     system, processor = platform.system(), platform.machine()
     if system == "Linux" and processor in PROCESSORS:
         return ""
@@ -24,5 +24,6 @@ def obstacle() -> str:
 
 
 def require_compilers() -> None:
+    """Raise `UsageError` on a platform where kernels cannot be compiled."""
     if reason := obstacle():
         raise UsageError(reason)

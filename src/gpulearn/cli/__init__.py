@@ -1,1 +1,1 @@
-"""Thin commands. Each imports what it needs as it runs, so `--help` and `list` are instant."""
+"""Defines the commands. Each imports what it needs as it runs, so `--help` and `list` are fast."""

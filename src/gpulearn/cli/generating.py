@@ -1,4 +1,4 @@
-"""`generate`: GPT-2 writes text on the learner's kernels."""
+"""Defines `generate`, which runs GPT-2 on the learner's kernels."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def generate(
     tokens: Annotated[int, typer.Option(min=1, help="How many to write, at most.")] = 20,
     graph: Annotated[bool, typer.Option(help="Replay each step as a CUDA graph.")] = True,
 ) -> None:
-    """Have GPT-2 write text on your kernels, or on the reference where yours does not pass."""
+    """Generate text with GPT-2, using your kernels where they pass and the reference elsewhere."""
     import gpulearn
     from gpulearn.course import gpt2
 

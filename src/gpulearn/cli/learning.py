@@ -1,4 +1,4 @@
-"""Commands on one exercise: `check`, `watch`, `hint`, `solution` and `explain`."""
+"""Defines the commands on one exercise: `check`, `watch`, `hint`, `solution` and `explain`."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def check(
         bool, typer.Option("--time/--no-time", help="On a GPU, time an answer that passes.")
     ] = True,
 ) -> None:
-    """Grade an answer: is it right, is it safe, is it within budget? Exits 0 only if it passed."""
+    """Grade an answer for correctness, safety and budgets. Exits with 0 only if it passes."""
     folder, remarks = exercise_named(name) if name else None, list[str]()
     file = file or answer_file(name or "")
     option = f" --file {shlex.quote(str(file))}" if file else ""
@@ -110,7 +110,7 @@ def _in_hand(workspace: Workspace) -> ExerciseFolder:
 def watch(
     name: Annotated[str | None, optional_id("Where to begin. By default, where you are.")] = None,
 ) -> None:
-    """Grade each answer as you save it, with the libraries kept loaded."""
+    """Grade each answer when you save it. The libraries stay loaded, so verdicts come quickly."""
     folder, workspace = exercise_named(name) if name else None, here()
 
     from gpulearn.device.detection import chosen_card
@@ -155,7 +155,7 @@ def solution(
     name: ExerciseId,
     raw: Annotated[bool, typer.Option("--raw", help="Print only a file that passes.")] = False,
 ) -> None:
-    """Show the reference solution, with its reasoning."""
+    """Show the reference solution, with its explanation."""
     folder = exercise_named(name)
     if raw:
         print(folder.code("solution"), end="")

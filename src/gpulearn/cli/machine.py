@@ -1,4 +1,4 @@
-"""Commands that show what this machine can do: `demo`, `bench` and `doctor`."""
+"""Defines the commands that show what this machine can do: `demo`, `bench` and `doctor`."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def demo() -> None:
-    """Grade a faulty kernel, explain it, and grade the mended one. Needs no GPU."""
+    """Grade a kernel with a data race, explain the race, and grade the fix. Needs no GPU."""
     from gpulearn.course.demo import run_demo
 
     raise typer.Exit(0 if run_demo(console()) else 1)
@@ -36,7 +36,7 @@ def bench(
     as_json: AsJson = False,
     record: Annotated[Path | None, typer.Option(help="Add the times to this JSON record.")] = None,
 ) -> None:
-    """On a GPU, check and time your answers, the reference kernels and the libraries."""
+    """Check and time your answers, the reference kernels and the libraries on a GPU."""
     from gpulearn.device.detection import chosen_card
     from gpulearn.findings import UsageError
     from gpulearn.report.timings import timing_text
@@ -80,7 +80,7 @@ def bench(
 
 
 def doctor() -> None:
-    """Show the card, the driver and the libraries, try each language, and say what to fix."""
+    """Show the GPU, the driver and the libraries, test each language, and say what to fix."""
     with _empty_cache():
         healthy = _examine()
     console().print(plain("\nNothing to fix." if healthy else "\nSomething above needs fixing."))
@@ -145,7 +145,7 @@ def _description(machine: Machine) -> list[tuple[str, str]]:
 
 
 def _failure(folder: ExerciseFolder) -> str:
-    """Why the exercise's solution does not pass here. It is empty if it does."""
+    """Return why the exercise's solution does not pass here, or "" if it does."""
     try:
         from gpulearn.grading.answers import own_code
         from gpulearn.grading.grader import grade

@@ -1,4 +1,4 @@
-"""The `gpulearn` command."""
+"""Assembles the `gpulearn` command."""
 
 from __future__ import annotations
 
@@ -76,6 +76,7 @@ def overview(
 
 
 def main() -> None:
+    """Run the command line. Bad input and a full disk get a message, and no traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has × and ≤
     try:

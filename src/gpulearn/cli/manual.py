@@ -1,4 +1,4 @@
-"""An MkDocs hook: the site's page of commands, made from the program's own definitions."""
+"""Generates the site's page of commands from their definitions. This is an MkDocs hook."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _row(parameter: Any) -> str:
 
 
 def _as_text(words: str) -> str:
-    """Help is Markdown, where a `<` or a `|` outside code is meant as it stands."""
+    """Escape each `<` and `|` that is outside code in a Markdown help text."""
     pieces = words.split("`")
     pieces[::2] = (html.escape(piece, quote=False).replace("|", "&#124;") for piece in pieces[::2])
     return "`".join(pieces)
@@ -64,10 +64,12 @@ def _sections(command: Any, name: str) -> Iterator[str]:
 
 
 def commands_markdown(app: typer.Typer, name: str = "gpulearn") -> str:
+    """Return a section of Markdown for the app and for each of its commands."""
     return "\n\n".join(_sections(typer.main.get_command(app), name))
 
 
 def on_page_markdown(markdown: str, **context: Any) -> str:
+    """Replace a page's marker with the list of commands."""
     if MARK not in markdown:
         return markdown
     return markdown.replace(MARK, "\n" + commands_markdown(main.app))

@@ -1,4 +1,4 @@
-"""Arguments that several commands share."""
+"""Defines the arguments that several commands share."""
 
 from __future__ import annotations
 
@@ -9,20 +9,24 @@ import typer
 
 from gpulearn.course import catalogue
 
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs to read.")]
+
 
 def complete_id(incomplete: str) -> list[str]:
+    """Return the exercise ids that start with the text, for Tab completion."""
     return [folder.id for folder in catalogue.exercises() if folder.id.startswith(incomplete)]
 
 
 def optional_id(description: str, metavar: str = "[ID]") -> Any:
+    """Return a Typer argument for an exercise's id, with Tab completion."""
     return typer.Argument(metavar=metavar, help=description, autocompletion=complete_id)
 
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs to read.")]
 ExerciseId = Annotated[
     str, optional_id("Such as numba/blur, blur, or the path of an answer.", "ID")
 ]
 
 
 def print_json(value: object) -> None:
+    """Print a value as indented JSON."""
     print(json.dumps(value, indent=2))

@@ -1,4 +1,4 @@
-"""Commands on a workspace as a whole: `gpulearn` itself, `start`, `list`, `reset` and `lab`."""
+"""Defines the commands on a whole workspace: `gpulearn`, `start`, `list`, `reset` and `lab`."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ MOST_NAMED = 8
 
 
 def here() -> Workspace:
+    """Return the workspace around the current directory. Raises `UsageError` if there is none."""
     if (workspace := Workspace.around(Path.cwd())) is None:
         raise UsageError(f"{NOT_IN_ONE}.")
     return workspace
@@ -41,6 +42,7 @@ def _say(*lines: str) -> None:
 
 
 def where_next() -> None:
+    """Print the learner's progress and next step, or else how to make a workspace."""
     if workspace := Workspace.around(Path.cwd()):
         out = console()
         out.print(overview_text(Progress(workspace), out), soft_wrap=True)
@@ -50,7 +52,7 @@ def where_next() -> None:
 
 
 def start(directory: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
-    """Make a workspace, or bring one up to date. A file that you have edited is left alone."""
+    """Create a workspace, or update one. Files that you have edited are never changed."""
     changes = Workspace(directory).update()
     summary = f"Added {plural(len(changes.added), 'file')} to {directory}"
     if changes.updated:
@@ -75,7 +77,7 @@ def start(directory: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
 
 def list_exercises(as_json: AsJson = False) -> None:
-    """List the exercises, in the order of the course. In a workspace, with the state of each."""
+    """List the exercises in course order. In a workspace, show the state of each."""
     folders, workspace = catalogue.exercises(), Workspace.around(Path.cwd())
     standings = Progress(workspace).standings if workspace else {}
     if as_json:
@@ -103,7 +105,7 @@ def reset(
         bool, typer.Option("--lesson", help="Reset its lesson's notebook, and not its file.")
     ] = False,
 ) -> None:
-    """Start an exercise again. What it replaces is kept in backups/."""
+    """Restore an exercise's starting code. Your version is kept in backups/."""
     folder, workspace = exercise_named(name), here()
     path, notebook, folders = workspace.answer(folder), workspace.notebook(folder), [folder]
     if not whole_lesson:

@@ -1,1 +1,1 @@
-"""The course's content: its lessons, exercises and guides, the demo, and GPT-2."""
+"""Provides the course's content: its lessons, exercises and guides, the demo, and GPT-2."""

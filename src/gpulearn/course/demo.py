@@ -1,4 +1,4 @@
-"""`gpulearn demo`: a mistake that a GPU lets pass, its mending, and what the kernel saves."""
+"""Runs `gpulearn demo`: a race that a GPU may hide, its fix, and the loads that tiling saves."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ COUNTERS = ("global_load_sectors", "global_store_sectors", "shared_load_wavefron
 
 
 def run_demo(out: Console) -> bool:
-    """Everything shown is graded now. Returns whether it came out as the text says."""
+    """Grade and print each kernel of the demo. Return whether the verdicts match its text."""
     folder = catalogue.exercise("numba/matmul_tiled")
 
     def say(text: str, style: str = "") -> None:

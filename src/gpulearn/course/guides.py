@@ -1,4 +1,7 @@
-"""Reads the guide to findings, and the glossary."""
+"""Reads the guide to findings, which has a section for each kind, and the glossary.
+
+Each paragraph of the glossary is `**term** (forms): Definition. Lesson N.`
+"""
 
 from __future__ import annotations
 
@@ -11,12 +14,15 @@ from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
 from gpulearn.storage import read_text
 
-# Reads the guide to findings, which has a section for each kind.
-
 _SECTION = re.compile(r"^## ([a-z][a-z0-9-]*)\n(.*?)(?=^## |\Z)", re.MULTILINE | re.DOTALL)
 _SUMMARY = re.compile(r"^\| \[`([a-z0-9-]+)`\]\(#\1\) \| (.+?) \|$", re.MULTILINE)
 _COMMENT = re.compile(r"^<!--.*-->\n", re.MULTILINE)
 _LINK = re.compile(r"\[([^\[\]]+)\]\((?:#[\w-]+|[\w./-]+\.(?:md|ipynb)(?:#[\w-]+)?)\)")
+
+PAGE = catalogue.GUIDES / "glossary.md"
+_LETTER = re.compile(r"^## [A-Z] *$", re.MULTILINE)
+_ENTRY = re.compile(r"\*\*(.+?)\*\*(?: \((.+?)\))?: (.+\.) Lesson (\d+)\.")
+_ANY_LINK = re.compile(r"\[([^\[\]]+)\]\([^()]+\)")
 
 
 def _guide() -> str:
@@ -24,12 +30,12 @@ def _guide() -> str:
 
 
 def summaries() -> dict[str, str]:
-    """Each kind of finding, with its line from the guide's table of contents."""
+    """Return each kind of finding, with its line from the guide's table of contents."""
     return dict(_SUMMARY.findall(_guide()))
 
 
 def explanation(kind: str) -> str:
-    """A kind's section as Markdown for a terminal, where a link to another page leads nowhere."""
+    """Return a kind's section as Markdown for a terminal, without links to other pages."""
     sections = dict(_SECTION.findall(_guide()))
     name = re.sub(r"[\s_]+", "-", kind.strip(" :,").lower())  # as pasted from a message
     if name not in sections:
@@ -41,17 +47,9 @@ def explanation(kind: str) -> str:
     return f"# {name}\n\n{text.strip()}"
 
 
-# Reads the glossary, in which each paragraph is `**term** (forms): Definition. Lesson N.`
-
-PAGE = catalogue.GUIDES / "glossary.md"
-_LETTER = re.compile(r"^## [A-Z] *$", re.MULTILINE)
-_ENTRY = re.compile(r"\*\*(.+?)\*\*(?: \((.+?)\))?: (.+\.) Lesson (\d+)\.")
-_ANY_LINK = re.compile(r"\[([^\[\]]+)\]\([^()]+\)")
-
-
 @dataclass(frozen=True)
 class Entry:
-    """All is plain text, without Markdown."""
+    """One term of the glossary, as plain text without Markdown."""
 
     term: str
     forms: tuple[str, ...]  # other names and forms, but not plurals in -s or -es
@@ -60,7 +58,7 @@ class Entry:
 
 
 def entries(page: Path = PAGE) -> list[Entry]:
-    """In the order of the page. What comes before the first letter is its introduction."""
+    """Return the glossary's entries in page order, skipping the text before the first letter."""
     sections = _LETTER.split(read_text(page))[1:]
     paragraphs = (
         " ".join(lines.split()) for text in sections for lines in re.split(r"\n\s*\n", text)

@@ -1,1 +1,1 @@
-"""`gpulearn doctor`: inspects the installation, and names each problem with its fix."""
+"""Implements `gpulearn doctor`: inspects the installation, and names each problem with its fix."""

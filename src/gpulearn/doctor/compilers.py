@@ -1,6 +1,6 @@
-"""A small trial of each of NVIDIA's compilers. `gpulearn doctor` runs each in its own process.
+"""Tests each of NVIDIA's compilers on a small kernel. A test raises if its compiler is broken.
 
-A trial raises if its compiler is missing or broken.
+`gpulearn doctor` runs each test in its own process.
 """
 
 from __future__ import annotations
@@ -20,14 +20,17 @@ def _compile_cpp(text: str) -> None:
 
 
 def try_nvrtc() -> None:
+    """Compile a CUDA C++ kernel that needs no header."""
     _compile_cpp(_KERNEL)
 
 
 def try_headers() -> None:
+    """Compile a CUDA C++ kernel with the headers that the course uses."""
     _compile_cpp("".join(f"#include <{header}>\n" for header in _HEADERS) + _KERNEL)
 
 
 def try_nvvm() -> None:
+    """Compile a Numba kernel."""
     from numba import cuda
 
     def kernel(x: Any) -> None:
@@ -37,6 +40,7 @@ def try_nvvm() -> None:
 
 
 def try_ptxas() -> None:
+    """Assemble an empty kernel."""
     from gpulearn.ptx.ptxas import resources
 
     if resources(_PTX, "kernel") is None:

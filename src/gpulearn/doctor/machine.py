@@ -51,6 +51,8 @@ Unseen = Literal["hidden", "stale-driver", "no-driver"]
 
 @dataclass(frozen=True)
 class Machine:
+    """What is installed on a machine, and which parts of it fail."""
+
     system: str
     python: str
     versions: dict[str, str]  # of the packages that are installed
@@ -63,6 +65,7 @@ class Machine:
 
 
 def inspect_machine() -> Machine:
+    """Return the versions, the GPU and the failures of this machine."""
     names = (*LIBRARIES, *CUPY_WHEELS, *TOOLKIT)
     versions = {name: version for name in names if (version := _version(name))}
     broken = import_errors([name for name in MODULES if name in versions or name == "nvidia-ml-py"])
@@ -98,7 +101,7 @@ def _torch_cuda() -> str | None:
 
 
 def import_errors(packages: list[str]) -> dict[str, str]:
-    """Each is imported in a process of its own, since a broken library may crash."""
+    """Return each package's import error. Each gets its own process, since it may crash."""
     return _errors({name: f"import {MODULES[name]}" for name in packages})
 
 
@@ -140,7 +143,7 @@ def _error(statement: str, kept: str) -> str:
 
 
 def why_unseen() -> Unseen | None:
-    """None if there is no sign of an NVIDIA card."""
+    """Return why an NVIDIA GPU was not found, or None if there is no sign of one."""
     import pynvml
 
     try:
@@ -167,7 +170,7 @@ def _is_nvidia_card(device: Path) -> bool:
 
 
 def missing_tools() -> tuple[str, ...]:
-    """They are looked for where Triton looks."""
+    """Return the tools that Triton needs to build its launchers, and would not find."""
     scheme = sysconfig.get_default_scheme().replace("posix_local", "posix_prefix")
     found = {
         "a C compiler": os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang"),

@@ -33,13 +33,15 @@ UPDATE_DRIVER = "Update the driver, and restart. On Ubuntu: sudo ubuntu-drivers 
 
 @dataclass(frozen=True)
 class Problem:
+    """A fault of the installation, and the command that fixes it."""
+
     what: str
     fix: str
     section: str = ""  # the heading in the Set-up guide
 
 
 def diagnose(machine: Machine) -> list[Problem]:
-    """What stops some part of the course from running."""
+    """Return the problems that stop some part of the course from running."""
     if not machine.system.startswith("Linux"):
         fix = "Open the repository in its dev container.\nOr on Windows, for a GPU: wsl --install"
         section = "Windows" if machine.system.startswith("Windows") else "macOS"
@@ -49,7 +51,7 @@ def diagnose(machine: Machine) -> list[Problem]:
 
 
 def remarks(machine: Machine) -> list[Problem]:
-    """What is allowed, but may surprise."""
+    """Return notes on what is allowed but may be a surprise."""
     return [*_untested(machine), *_unseen_card(machine), *_limits(machine)]
 
 
@@ -58,7 +60,7 @@ def _numbers(version: str | None) -> tuple[int, ...]:
 
 
 def _wanted(package: str) -> str:
-    """As pip's argument, within gpulearn's limits: the newest release may be past them."""
+    """Return pip's argument for a package, within gpulearn's version limits."""
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         for requirement in importlib.metadata.requires("gpulearn") or ():
             if match := re.match(rf"{re.escape(package)}[<>=][^; ]+", requirement):
@@ -87,7 +89,7 @@ def _describe_driver(card: Card) -> str:
 
 
 def _newest_generation(card: Card | None) -> int:
-    """The newest major version of CUDA for this card and driver. None before 12 will do."""
+    """Return the newest major version of CUDA for this GPU and driver: 12 or 13."""
     return 12 if card and (_is_old(card) or card.newest_cuda[0] == 12) else 13
 
 
@@ -96,7 +98,7 @@ def _needs_newer_torch(machine: Machine) -> bool:
 
 
 def _generation(machine: Machine) -> int:
-    """The major version of CUDA to install for: PyTorch's, unless PyTorch must change."""
+    """Return the major version of CUDA to install for: PyTorch's, unless PyTorch must change."""
     keeps_12 = _numbers(machine.torch_cuda)[0] == 12 and not _needs_newer_torch(machine)
     return 12 if keeps_12 else _newest_generation(machine.card)
 
@@ -130,7 +132,7 @@ def _packages(machine: Machine) -> Iterator[Problem]:
 
 
 def _imports(machine: Machine) -> Iterator[Problem]:
-    """Leaves out the failures that follow from another problem."""
+    """Yield the import failures, except those that follow from another problem."""
     versions, broken = machine.versions, machine.broken
     follows = set(CUPY_WHEELS) if len(_cupy_wheels(machine)) > 1 else set()
     if "numpy" in broken or "numpy" not in versions:
@@ -257,7 +259,7 @@ def _untested(machine: Machine) -> Iterator[Problem]:
 
 
 def _unseen_card(machine: Machine) -> Iterator[Problem]:
-    """Doing without the card may be deliberate."""
+    """Yield a note on a GPU that is not used. It is no problem, since that may be deliberate."""
     if machine.unseen == "hidden":
         what = "There is an NVIDIA card, but CUDA_VISIBLE_DEVICES hides it."
         yield Problem(what, "To use it: unset CUDA_VISIBLE_DEVICES", "No GPU is found")

@@ -1,1 +1,1 @@
-"""The functions that notebooks call, which `gpulearn` exports."""
+"""Implements the functions that `gpulearn` exports to notebooks."""

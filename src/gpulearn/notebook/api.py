@@ -1,4 +1,4 @@
-"""What a notebook calls: `setup`, `check`, `emulate`, `timings`, `measure` and `under_tool`."""
+"""Implements `setup`, `check`, `emulate`, `timings`, `measure` and `under_tool`."""
 
 from __future__ import annotations
 
@@ -44,7 +44,8 @@ _device: list[Card | None] = []  # the choice, once it is made
 _passed_over: list[Card] = []  # a card that was too old to be chosen
 
 
-class PrintedVerdict(Verdict, Printed): ...
+class PrintedVerdict(Verdict, Printed):
+    """A verdict that has been printed, so a notebook does not show it again."""
 
 
 @functools.lru_cache(maxsize=1)
@@ -57,7 +58,7 @@ def _show_findings(report: LaunchReport) -> None:
 
 
 def _show_once(found: list[Finding]) -> None:
-    """Once for each run of a cell, though a loop launches the kernel again and again."""
+    """Print each finding once for each run of a cell, even if a loop repeats the launch."""
     known = _shown_in(user_code.running_cell())
     fresh = [finding for finding in found if known.add(finding)]
     show(*findings_text(fresh, WIDTH))
@@ -74,10 +75,22 @@ def _listen(device: Device) -> None:
 
 
 def setup(language: str | None = None, *, needs: str | None = None) -> None:
-    """Choose the GPU or the emulator for this process, for good, and say which.
+    """Choose the GPU or the emulator for the rest of this process, and print the choice.
 
-    Name the `language`, such as "triton", to get the emulator if the card is too old for it.
-    Likewise, `needs` names a feature that the kernels use, such as "cp.async".
+    Call it before importing PyTorch, Numba, Triton or CuPy.
+
+    Args:
+        language: `"pytorch"`, `"numba"`, `"triton"` or `"cuda"`. The emulator is chosen if the GPU
+            is too old for it.
+        needs: A feature that the kernels use, such as `"cp.async"`. The emulator is chosen if the
+            GPU lacks it.
+
+    Example:
+        ```python
+        import gpulearn
+
+        gpulearn.setup("triton")
+        ```
     """
     display.install()
     check_feature(needs)
@@ -107,10 +120,21 @@ def _card() -> Card | None:
 
 
 def check(exercise: str, *, case: int | None = None, variant: str | None = None) -> Verdict:
-    """Grade what this notebook defines. The answer runs in another process, from its source.
+    """Grade the answer that this notebook or script defines, and print the verdict.
 
-    With a `case`, only that one runs, its inputs are saved in a file, and nothing is recorded.
-    `variant` is the token in a class's handout, if it has one.
+    The answer runs from its source in another process. In a workspace, the result is recorded.
+
+    Args:
+        exercise: An id such as `"numba/blur"`, or a short name such as `"blur"`.
+        case: Run only this public case, and save its inputs in a file. This is not a grade.
+        variant: The token in a class's handout, if it has one.
+
+    Example:
+        ```python
+        verdict = gpulearn.check("numba/vector_add")
+        if not verdict.passed:
+            gpulearn.check("numba/vector_add", case=1)
+        ```
     """
     display.install()
     folder = exercise_named(str(exercise))
@@ -131,7 +155,7 @@ def check(exercise: str, *, case: int | None = None, variant: str | None = None)
 
 
 def _language_of(code: Code) -> str:
-    """It only decides what the child has imported in advance, so the slowest library wins."""
+    """Guess the language from the imports. It only decides what the child preloads."""
     nodes: list[ast.AST] = []
     for chunk in code:
         with contextlib.suppress(SyntaxError):  # which the child will report
@@ -167,9 +191,23 @@ def _streams(worker: Worker) -> tuple[Order, list[Finding]]:
 
 
 def emulate(function: Callable[[], Any], language: str | None = None) -> Run:
-    """Call a function of no arguments on the emulator, in another process, even if there is a GPU.
+    """Call a function on the emulator in another process, and print what the checks find.
 
-    So a faulty kernel is safe to try, and every reader sees the same findings and pictures.
+    It uses the emulator even if there is a GPU. So a faulty kernel is safe to try, and every reader
+    sees the same findings and pictures.
+
+    Args:
+        function: A function of no arguments, which a cell defines with `def`.
+        language: The libraries to preload. By default, it is guessed from the imports.
+
+    Example:
+        ```python
+        def launch():
+            add[4, 256](a, b, out)
+
+        run = gpulearn.emulate(launch)
+        run.sectors()
+        ```
     """
     code = select(cells_so_far(), name := getattr(function, "__name__", ""))
     if not code:
@@ -203,10 +241,24 @@ def timings(
     needs: str | None = None,
     quiet: bool = False,
 ) -> record.LessonTiming:
-    """On a GPU, time the calls that `prepare()` returns. Otherwise show the record of `name`.
+    """Time some calls on the GPU and print the times. Without a GPU, print the recorded times.
 
-    The "host" clock times one call and the wait for it. The "device" clock puts CUDA events
-    between calls that are queued back to back. `quiet` prints only where the times came from.
+    Args:
+        name: The name of the recorded times.
+        prepare: Returns `{label: call}`, where a call takes no arguments. It runs only on a GPU.
+        clock: `"host"` times one call and the wait for it. `"device"` puts CUDA events between
+            calls that are queued back to back.
+        needs: A feature, such as `"tf32"`. A GPU that lacks it gets the recorded times.
+        quiet: Print only where the times came from.
+
+    Example:
+        ```python
+        def prepare():
+            x = torch.rand(1 << 26, device="cuda")
+            return {"sum": x.sum, "max": x.max}
+
+        gpulearn.timings("reductions", prepare).milliseconds
+        ```
     """
     timing = measuring.timed(name, prepare, clock, _card_for(needs))
     if timing.card:
@@ -217,9 +269,21 @@ def timings(
 def measure(
     name: str, function: Callable[[], Any], *, needs: str | None = None
 ) -> record.Measurement:
-    """On a GPU, call a function that returns JSON data. Otherwise give the record of `name`.
+    """Call a function on the GPU and return its data. Without a GPU, return the recorded data.
 
-    `needs` is a feature, such as "tf32". A card that lacks it, or the memory, gets the record too.
+    Args:
+        name: The name of the recorded data.
+        function: Takes no arguments, and returns numbers, text, lists or dicts.
+        needs: A feature, such as `"tf32"`. A GPU that lacks it, or has too little memory, gets the
+            recorded data.
+
+    Example:
+        ```python
+        def memory():
+            return {"bytes": torch.cuda.memory_allocated()}
+
+        gpulearn.measure("memory", memory).values["bytes"]
+        ```
     """
     measurement = measuring.measured(name, function, _card_for(needs))
     if measurement.card:
@@ -228,10 +292,19 @@ def measure(
 
 
 def under_tool(command: str, function: Callable[[], Any]) -> str:
-    """Call a function of no arguments on the GPU, in a script under a tool such as "ncu".
+    """Call a function on the GPU under a tool such as `ncu`, and return all that was printed.
 
-    Returns all that was printed. Inside `measure`, a machine that lacks the tool, or the permission
-    to use it, gets the record. Emulate the function first: a kernel that hangs will hang the card.
+    Inside `measure`, a machine that lacks the tool, or the permission to use it, gets the recorded
+    data. Emulate the function first, because a kernel that hangs will hang the GPU.
+
+    Args:
+        command: The tool and its options.
+        function: A function of no arguments, which a cell defines with `def`.
+
+    Example:
+        ```python
+        gpulearn.measure("memcheck", lambda: gpulearn.under_tool("compute-sanitizer", launch))
+        ```
     """
     code = select(cells_so_far(), name := getattr(function, "__name__", ""))
     if not code:

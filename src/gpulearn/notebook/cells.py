@@ -1,4 +1,4 @@
-"""The answer that a notebook's kernel has run, and how it compares with the notebook's file."""
+"""Finds the answer that a notebook's kernel has run, and compares it with the saved notebook."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _ran_at: dict[str, int] = {}  # when each cell's text was last run, in nanosecon
 
 @dataclass(frozen=True)
 class RunningAnswer:
-    """`is_ahead` says that it was run after `path` was saved, so that it stands for the file's."""
+    """An answer from the cells that ran. `is_ahead` means that it ran after `path` was saved."""
 
     answer: Answer
     path: Path | None = None

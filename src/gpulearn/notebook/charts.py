@@ -1,4 +1,4 @@
-"""`gpulearn.charts`: the pictures that a lesson draws from its own figures."""
+"""Draws charts of a lesson's own numbers. This module is `gpulearn.charts`."""
 
 from gpulearn.report.figures.bit_fields import bit_fields
 from gpulearn.report.figures.charts import bars, lines, spans

@@ -16,8 +16,6 @@ from gpulearn.findings import Kind, UsageError
 from gpulearn.report.findings import findings_text
 from gpulearn.report.terminal import WIDTH, Progress, console
 
-# Shows a notebook's reader the diagnosis of an error, in place of the libraries' traceback.
-
 MOST_CALLERS = 4
 
 
@@ -63,11 +61,8 @@ def _show(
         vars(error).pop("_render_traceback_", None)
 
 
-# Shows a long launch's progress after `setup()`, and takes it away again.
-
-
 class _Line(io.TextIOBase):
-    """Stands in for the line of a terminal that `Progress` redraws, as one output of a cell."""
+    """A stream that shows the terminal's redrawn progress line as one output of a cell."""
 
     def __init__(self, shell: Any) -> None:
         self._shell = shell
@@ -89,7 +84,7 @@ class _Line(io.TextIOBase):
 
 
 def progress_display() -> Progress | None:
-    """For a notebook or a terminal. A log gets nothing that the script did not print."""
+    """Return a progress display for a notebook or a terminal, or None for a log."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if hasattr(shell, "get_parent"):
         line = cast(IO[str], _Line(shell))

@@ -1,4 +1,4 @@
-"""A lesson's figures: from the reader's card if it can give them, and else from the record."""
+"""Measures a lesson's numbers on the reader's GPU, or else reads them from the record."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Entry = TypeVar("Entry", LessonTiming, Measurement)
 
 
 class _Unrecorded(dict[str, Any]):
-    """Stands for figures that nobody has measured, and says so to whatever reads them."""
+    """Stands for numbers that nobody has measured. Reading it raises `UsageError`."""
 
     def __init__(self, reason: str) -> None:
         self._reason = reason
@@ -38,6 +38,7 @@ class _Unrecorded(dict[str, Any]):
 
 
 def if_able(card: Card | None, needs: str | None) -> Card | None:
+    """Return the GPU if it has the feature. Otherwise say so, and return None."""
     check_feature(needs)
     if card and needs and not card.runs(None, needs):
         print(f"Your {card.name} has no {FEATURES[needs][0]}.")
@@ -46,6 +47,7 @@ def if_able(card: Card | None, needs: str | None) -> Card | None:
 
 
 def timed(name: str, prepare: Callable[[], Calls], clock: str, card: Card | None) -> LessonTiming:
+    """Return times from the GPU, or else the recorded times."""
     if clock not in CLOCKS:
         raise UsageError(f"The clock is one of {', '.join(CLOCKS)}.")
     fresh = _on(card, lambda: CLOCKS[clock](prepare()), LessonTiming, "lessons", name)
@@ -53,6 +55,7 @@ def timed(name: str, prepare: Callable[[], Calls], clock: str, card: Card | None
 
 
 def measured(name: str, function: Callable[[], Any], card: Card | None) -> Measurement:
+    """Return a function's result on the GPU, or else the recorded result."""
     fresh = _on(card, function, Measurement, "measurements", name)
     return fresh or record.recorded_measurement(name) or _missing(Measurement, "Figures", name)
 
@@ -65,7 +68,7 @@ def _missing(kind: type[Entry], what: str, name: str) -> Entry:
 def _on(
     card: Card | None, take: Callable[[], Any], kind: type[Entry], section: str, name: str
 ) -> Entry | None:
-    """With `GPULEARN_RECORD=FILE`, the entry is added to that record."""
+    """Measure on the GPU if possible. With `GPULEARN_RECORD=FILE`, add the entry to that record."""
     if card is None:
         return None
     try:
@@ -87,7 +90,7 @@ def _on(
 
 
 def _as_recorded(values: Any) -> Any:
-    """So that a lesson gets the same types from a card as from the record: keys become strings."""
+    """Return the values as the record would, with JSON's types: keys become strings."""
     try:
         return json.loads(json.dumps(values, default=lambda value: value.tolist()))
     except (AttributeError, TypeError, ValueError) as error:

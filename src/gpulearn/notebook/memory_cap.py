@@ -1,4 +1,4 @@
-"""`gpulearn.memory_cap`: running out of memory on purpose, and learning what held it."""
+"""Implements `gpulearn.memory_cap`, which runs out of memory on purpose and says what held it."""
 
 from __future__ import annotations
 
@@ -19,10 +19,19 @@ HEADING = "out-of-memory: "
 
 @contextlib.contextmanager
 def memory_cap(mebibytes: float | None = None) -> Iterator[None]:
-    """Let PyTorch reserve only this many more MiB, on a GPU or on the emulator.
+    """Limit how much more memory PyTorch may reserve, on a GPU or on the emulator.
 
-    A `torch.OutOfMemoryError` that passes through gains a note: which tensors held the memory, and
-    which lines made them. With no size there is no cap, and only the note.
+    A `torch.OutOfMemoryError` raised inside gains a note that says which tensors held the memory,
+    and which lines created them.
+
+    Args:
+        mebibytes: The extra memory allowed. Without it there is no cap, and only the note.
+
+    Example:
+        ```python
+        with gpulearn.memory_cap(64):
+            torch.empty(1 << 30, device="cuda")  # raises torch.OutOfMemoryError
+        ```
     """
     import torch
 
@@ -54,7 +63,7 @@ def memory_cap(mebibytes: float | None = None) -> Iterator[None]:
 
 
 def _since(shortage: Shortage, first: int, extra: int | None) -> Shortage:
-    """A card cannot tell which lines made the earlier tensors, so the emulator forgets them."""
+    """Drop the lines that made tensors before the cap began, since a real GPU cannot know them."""
     earlier = [holder._replace(line=None) for holder in shortage.holders if holder.serial < first]
     later = [holder for holder in shortage.holders if holder.serial >= first]
     if extra is None:  # there is no cap, or it was a lower one that refused

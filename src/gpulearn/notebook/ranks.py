@@ -1,4 +1,4 @@
-"""`gpulearn.on_ranks`: runs a notebook's function on several processes, and shows their traffic."""
+"""Implements `gpulearn.on_ranks`, which runs a function on several ranks."""
 
 from __future__ import annotations
 
@@ -25,20 +25,34 @@ from gpulearn.workers.worker import AnswerError
 
 @dataclass(frozen=True)
 class RanksRun(Printed):
+    """The findings and the traffic of a function that ran on several ranks."""
+
     findings: list[Finding]
     bytes_sent: list[int]  # by rank
     steps: int
     _outcome: Outcome = field(repr=False)
 
     def picture(self) -> Picture:
-        """Who sent what to whom, at each step."""
+        """Draw which rank sent what to which, at each step."""
         return messages_of(self._outcome)
 
 
 def on_ranks(function: Callable[[], Any], ranks: int) -> RanksRun:
-    """Call a function of no arguments in several processes, which `torch.distributed` has joined.
+    """Call a function on several ranks of `torch.distributed`, and print their traffic.
 
-    They use gloo and emulated devices even if there are GPUs, so a deadlock is safe to try.
+    The ranks use gloo and emulated devices even if there are GPUs, so a deadlock is safe to try.
+
+    Args:
+        function: A function of no arguments, which a cell defines with `def`.
+        ranks: The number of processes.
+
+    Example:
+        ```python
+        def add_up():
+            torch.distributed.all_reduce(torch.ones(8, device="cuda"))
+
+        gpulearn.on_ranks(add_up, 4).picture()
+        ```
     """
     if type(ranks) is not int or not 1 <= ranks <= MAX_RANKS:
         raise UsageError(f"The number of ranks is a whole number from 1 to {MAX_RANKS}.")

@@ -1,4 +1,4 @@
-"""What `emulate` returns: a run's findings and counts, and each picture of it."""
+"""Defines `Run`, which holds the findings and counters from `emulate` and draws its pictures."""
 
 from __future__ import annotations
 
@@ -34,21 +34,34 @@ from gpulearn.text import plural
 
 
 class Printed:
-    """Its text has been printed, so a notebook need not show it again as the value of a cell."""
+    """A result that has been printed, so a notebook does not show it again as a cell's value."""
 
     def _ipython_display_(self) -> None: ...
 
 
 def show(*paragraphs: Text) -> None:
+    """Print paragraphs as plain text at the fixed width of a notebook."""
     if paragraphs:
         console(notebook=True).print(Text("\n\n").join(paragraphs), soft_wrap=True)
 
 
 @dataclass(frozen=True)
 class Run(Printed):
-    """A picture is of the last launch, and of its worst line and warp, unless others are named.
+    """The launches, findings and counters of a function that `emulate` ran.
 
-    `launch` is an index into `launches`, or a kernel's name. Warps count through the whole grid.
+    A picture shows the last launch, with its worst line and warp, unless you name others:
+
+    - `launch` is an index into `launches`, or a kernel's name.
+    - `line` is a line number, and `array` the name of an array.
+    - `warp` is a warp's index, counting through the whole grid.
+    - `card` names a GPU, such as `"H100"`. By default, it is the one that was emulated.
+
+    Example:
+        ```python
+        run = gpulearn.emulate(launch)
+        print(run.counters["global_load_sectors"])
+        run.banks(array="tile")
+        ```
     """
 
     launches: list[LaunchReport]
@@ -61,7 +74,7 @@ class Run(Printed):
 
     @property
     def counters(self) -> Counter[str]:
-        """Those of all the launches, and the host's copies, syncs and library operations."""
+        """The counters of all launches, with the host's copies, syncs and library operations."""
         total = Counter(self.host_counters)
         for report in self.launches:
             accumulate(total, report.counters)
@@ -82,13 +95,13 @@ class Run(Printed):
         )
 
     def picture(self, launch: int | str = -1, *, array: str | None = None) -> Picture:
-        """Which thread touched which element. Name a shared array to see it for the first block."""
+        """Draw which thread accessed which element. A shared array is drawn for the first block."""
         return threads_of(self._report(launch), array)
 
     def lanes(
         self, launch: int | str = -1, *, line: int | None = None, warp: int | None = None
     ) -> Picture:
-        """A warp's lanes through the kernel's branches and loops."""
+        """Draw a warp's lanes through the kernel's branches and loops."""
         return lanes_of(self._report(launch), line, warp)
 
     def sectors(
@@ -99,7 +112,7 @@ class Run(Printed):
         array: str | None = None,
         warp: int | None = None,
     ) -> Picture:
-        """One warp's request to global memory, and the sectors that it moves."""
+        """Draw one warp's request to global memory, and the sectors that it moves."""
         return sectors_of(self._report(launch), line, array, warp)
 
     def banks(
@@ -110,20 +123,20 @@ class Run(Printed):
         array: str | None = None,
         warp: int | None = None,
     ) -> Picture:
-        """One warp's access to shared memory, and the wavefronts that it takes."""
+        """Draw one warp's access to shared memory, and the wavefronts that it takes."""
         return banks_of(self._report(launch), line, array, warp)
 
     def race(
         self, launch: int | str | None = None, *, line: int | None = None, array: str | None = None
     ) -> Picture:
-        """A race between its barriers: by default, in the first launch that has one."""
+        """Draw a race between its barriers, by default from the first launch that has one."""
         if launch is None:
             kinds = ({finding.kind for finding in report.findings} for report in self.launches)
             launch = next((n for n, found in enumerate(kinds) if Kind.RACE in found), -1)
         return race_of(self._report(launch), line, array)
 
     def roofline(self, card: str | None = None) -> Picture:
-        """Each launch's place on a card's roofline. Launches with equal counts share a point."""
+        """Draw each launch on a GPU's roofline. Launches with equal counters share a point."""
         reports = self._distinct()
         names = Counter(report.launch.kernel.name for report in reports.values())
         kernels = []
@@ -136,11 +149,11 @@ class Run(Printed):
         return roofline_of(kernels, target)
 
     def memory(self) -> Picture:
-        """Device memory through the run, and the lines that held it at the peak."""
+        """Draw device memory through the run, and the lines that held it at the peak."""
         return memory_of(self.timeline)
 
     def streams(self) -> Picture:
-        """PyTorch's copies and kernels on each stream, and which must wait for which."""
+        """Draw PyTorch's copies and kernels on each stream, and which must wait for which."""
         return streams_of(self.order)
 
     def _target(self, card: str | None) -> Target:
@@ -161,7 +174,7 @@ class Run(Printed):
     def profile(
         self, launch: int | str | None = None, *, card: str | None = None, assumptions: bool = True
     ) -> None:
-        """Print the counts of each source line, and what bounds the launch on a card."""
+        """Print the counters of each source line, and what bounds the launch on a GPU."""
         model = self._target(card)
         reports = list(self._distinct().values()) if launch is None else [self._report(launch)]
         if not reports or reports[0].stopped:

@@ -1,4 +1,4 @@
-"""One case of an exercise as data, so that a student can try an answer without its solution."""
+"""Packs one case of an exercise as text, so a student can try an answer without the solution."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _RULES = (
 
 @dataclass(frozen=True)
 class _Sample(ExerciseFolder):
-    """Stands in for a folder that the student does not have."""
+    """An exercise that is made from a sample's data, since the student does not have its folder."""
 
     data: dict[str, Any] = field(default_factory=dict, compare=False)
 
@@ -73,7 +73,7 @@ class _Sample(ExerciseFolder):
 
 
 def sample_of(folder: ExerciseFolder) -> str:
-    """The first case's public values and results. Empty if it needs code too, or is large."""
+    """Return the first case's inputs and results as text, or "" if it is large or needs code."""
     spec, case = folder.spec, folder.spec.cases[0]
     if folder.harness or spec.ranks:
         return ""
@@ -98,6 +98,7 @@ def sample_of(folder: ExerciseFolder) -> str:
 
 
 def unpacked(sample: str) -> dict[str, Any]:
+    """Return the data in a sample. Raises `UsageError` if it is damaged or too new."""
     try:
         data = wire.decode(io.BytesIO(zlib.decompress(base64.b64decode(sample))).read)
     except (ValueError, zlib.error, wire.WireError):
@@ -108,7 +109,16 @@ def unpacked(sample: str) -> dict[str, Any]:
 
 
 def check_sample(sample: str) -> Verdict:
-    """Try what this notebook or script defines on the case that a handout carries."""
+    """Try this notebook's answer on the one case that a handout carries. This is not a grade.
+
+    Args:
+        sample: The encoded case. The handout has the whole call, ready to run.
+
+    Example:
+        ```python
+        gpulearn.check_sample("eJy...")
+        ```
+    """
     data = unpacked(sample)
     folder = _Sample(Path(data["id"]), "", 0, 0, data["language"], "", (), "", data=data)
     if IN_WORKER in os.environ:

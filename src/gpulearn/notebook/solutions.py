@@ -1,4 +1,4 @@
-"""Puts exercises to use: the learner's answer where it passes, and the reference elsewhere."""
+"""Loads exercises' functions: the learner's answer where it passes, and the reference elsewhere."""
 
 from __future__ import annotations
 
@@ -28,13 +28,14 @@ from gpulearn.workspace.files import Workspace
 
 @dataclass(frozen=True)
 class Choice:
-    """`whose` says where the code came from, and why."""
+    """The code chosen for an exercise. `whose` says where it came from, and why."""
 
     folder: ExerciseFolder
     code: Code
     whose: str
 
     def load(self) -> Callable[..., Any]:
+        """Run the code, and return the exercise's function."""
         return _load(self.folder.id, self.folder.spec.entry, [asdict(chunk) for chunk in self.code])
 
 
@@ -44,6 +45,7 @@ def _load(exercise: str, entry: str, chunks: list[dict[str, Any]]) -> Callable[.
 
 
 def reference(folder: ExerciseFolder, why: str = "") -> Choice:
+    """Return the exercise's reference solution. `why` ends the sentence that says so."""
     return Choice(folder, own_code(folder, "solution"), f"the reference{why}")
 
 
@@ -73,19 +75,30 @@ def choose(folder: ExerciseFolder, workspace: Workspace | None) -> Choice:
 
 
 def loaded(choices: Sequence[Choice]) -> SimpleNamespace:
+    """Return a namespace with the function of each choice."""
     return SimpleNamespace(**{choice.folder.spec.entry: choice.load() for choice in choices})
 
 
 def references(*exercises: str) -> SimpleNamespace:
+    """Return a namespace with the reference function of each exercise."""
     if lent and lent.keys() >= set(exercises):  # in a sandbox, which has no solutions to read
         return SimpleNamespace(**{lent[name][0]: _load(name, *lent[name]) for name in exercises})
     return loaded([reference(catalogue.exercise(name)) for name in exercises])
 
 
 def answers(*exercises: str) -> SimpleNamespace:
-    """Each exercise's function, by its name: yours if it passes, or else the reference.
+    """Return each exercise's function by its name: yours if it passes, or else the reference.
 
-    Yours is looked for in this notebook, and then in the workspace. Prints which was taken.
+    It looks for your answer in this notebook and then in the workspace, and prints which it took.
+
+    Args:
+        *exercises: Exercise ids.
+
+    Example:
+        ```python
+        ops = gpulearn.answers("triton/matmul", "triton/layer_norm")
+        ops.matmul(a, b)
+        ```
     """
     if IN_WORKER in os.environ:  # a child cannot grade
         return references(*exercises)

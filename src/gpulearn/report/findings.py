@@ -1,4 +1,4 @@
-"""Findings as text: what happened, on which lines, and what to look at."""
+"""Formats findings as text: what happened, on which lines, and what to look at."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def _places(finding: Finding, name_files: bool) -> list[Text]:
 
 
 def pointer_text(findings: Sequence[Finding]) -> list[Text]:
-    """The command that explains these findings' kinds, if there are any. It is never folded."""
+    """Return the command that explains these findings' kinds, on a line that is never wrapped."""
     kinds = " ".join(dict.fromkeys(finding.kind for finding in findings))
     return [plain(f"More: gpulearn explain {kinds}", "dim")] if kinds else []
 
@@ -38,9 +38,9 @@ def pointer_text(findings: Sequence[Finding]) -> list[Text]:
 def findings_text(
     findings: Sequence[Finding], width: int, *, name_files: bool = False, remark: str = ""
 ) -> list[Text]:
-    """A paragraph for each finding, a remark on them all, and where to read more.
+    """Return a paragraph for each finding, a remark on them all, and where to read more.
 
-    Neighbours with the same hint or case share one copy of it.
+    Neighbors with the same hint or case share one copy of it.
     """
     shown = findings[:MOST_SHOWN]
     name_files |= len({place.file for finding in shown for place in finding.locations}) > 1

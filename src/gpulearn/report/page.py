@@ -1,4 +1,4 @@
-"""A run as one HTML page, which needs no script and no network."""
+"""Renders a run as one HTML page, which needs no script and no network."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ MOST_FINDINGS, MOST_ILLUSTRATED, MOST_KERNELS, MOST_LINES = 100, 20, 30, 200
 
 @dataclass(frozen=True)
 class _Figure:
-    """A picture in both of its layouts. One that could not be drawn has only a caption."""
+    """A picture in both layouts. One that could not be drawn has only a caption."""
 
     caption: str
     wide: Markup | None = None
@@ -36,6 +36,8 @@ class _Figure:
 
 @dataclass(frozen=True)
 class _Kernel:
+    """What the page shows of one kernel."""
+
     name: str
     shape: str
     facts: list[str]
@@ -71,6 +73,7 @@ class _Figures:
 
 
 def report_page(recording: Recording, card: Target, script: str) -> str:
+    """Return the page for a run: its findings, each kernel's profile, and their pictures."""
     figures = _Figures()
     findings = sorted(recording.findings, key=lambda finding: finding.severity != "error")[
         :MOST_FINDINGS

@@ -27,6 +27,7 @@ MOST_KERNELS = 6  # unless the lines are asked for
 
 
 def shape_words(launch: Launch) -> str:
+    """Return a launch's shape, such as `4 blocks of 16 × 16 threads`."""
     grid, block = (extent[: axes_of(extent)] for extent in (launch.grid, launch.block))
     return f"{format_shape(grid, launch.kernel.block_word)} of {format_shape(block, 'thread')}"
 
@@ -36,6 +37,7 @@ def _figure(value: float) -> str:
 
 
 def resource_words(profile: Profile) -> str:
+    """Return a sentence on a kernel's registers, shared memory and occupancy."""
     if profile.refusal:
         return f"This GPU would refuse the launch: {profile.refusal.message}."
     if profile.occupancy is None:
@@ -50,6 +52,7 @@ def resource_words(profile: Profile) -> str:
 
 
 def bound_words(profile: Profile) -> str:
+    """Return a sentence on a kernel's arithmetic intensity, and what bounds it."""
     line = profile.roofline
     if not line.flops:
         moved = f"{line.bytes_requested:,} bytes of global memory"
@@ -66,6 +69,7 @@ def bound_words(profile: Profile) -> str:
 
 
 def launch_text(launch: Launch, profile: Profile, width: int, launches: int = 1) -> Text:
+    """Return a launch's name, shape, resources and bound."""
     which = f", the largest of {launches:,} launches" if launches > 1 else ""
     head = plain(launch.kernel.name, "bold") + plain(f": {shape_words(launch)}{which}")
     facts = (wrapped(plain(words(profile)), width, 2) for words in (resource_words, bound_words))
@@ -77,7 +81,7 @@ def _against(count: int, fewest: int) -> str:
 
 
 def line_rows(lines: Sequence[LineProfile]) -> list[tuple[str, ...]]:
-    """A heading and a row for each line. Columns in which no line has a count are left out."""
+    """Return a heading and a row for each line. Columns with no count are left out."""
     name_files = len({line.location.file for line in lines}) > 1
     rows = [("line", "source", "sectors (fewest)", "wavefronts (fewest)", "lanes", "FLOPs")]
     for line in lines:
@@ -97,6 +101,7 @@ def line_rows(lines: Sequence[LineProfile]) -> list[tuple[str, ...]]:
 
 
 def lines_text(lines: Sequence[LineProfile], width: int) -> Text:
+    """Return a table of each source line's counters, with the source cut to fit."""
     rows = line_rows(lines)
     if not rows:
         return plain("  The kernel has no line information.", "dim")
@@ -110,10 +115,12 @@ def lines_text(lines: Sequence[LineProfile], width: int) -> Text:
 
 
 def assumptions_text(width: int) -> Text:
+    """Return what the profile's model assumes."""
     return wrapped(plain("The model: " + " ".join(ASSUMPTIONS), "dim"), width)
 
 
 def profiles_text(recording: Recording, card: Target, width: int, lines: bool) -> list[Text]:
+    """Return the profile of each kernel in a run. `lines` adds a table of its source lines."""
     kernels = [totals for totals in recording.kernels.values() if totals.largest.finished]
     if not lines:  # the figures of a build for a debugger would only mislead
         kernels = [totals for totals in kernels if not totals.largest.launch.kernel.is_for_debugger]
@@ -136,6 +143,7 @@ def profiles_text(recording: Recording, card: Target, width: int, lines: bool) -
 
 
 def outcome_text(recording: Recording, status: int = 0) -> Text:
+    """Return the last line of `gpulearn run`, which counts the launches and findings."""
     errors = recording.errors
     limits = sum(finding.kind == Kind.UNSUPPORTED for finding in errors)
     advice = len(recording.findings) - len(errors)

@@ -11,19 +11,21 @@ from rich.text import Text
 
 from gpulearn.emulator.launch import Launch
 
-# The console that everything prints to. A user's text is never markup, nor a control sequence.
-
 WIDTH = 88
 TERMINAL_WIDTH = 100
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
+QUIET_SECONDS = 2.0  # a launch that takes less shows nothing
+REDRAW_SECONDS, LOG_SECONDS = 0.2, 10.0
+
 
 def plain(text: object, style: str = "") -> Text:
+    """Return text in one style, with its control characters escaped."""
     return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text)), style)
 
 
 def console(*, stderr: bool = False, notebook: bool = False) -> Console:
-    """In a notebook it writes plain text at a fixed width, so that outputs can be compared."""
+    """Return a console. A notebook's has no color and a fixed width, so its output repeats."""
     if notebook:
         return Console(
             width=WIDTH, force_jupyter=False, color_system=None, markup=False, highlight=False
@@ -34,7 +36,7 @@ def console(*, stderr: bool = False, notebook: bool = False) -> Console:
 
 
 def wrapped(text: Text, width: int, indent: int = 0) -> Text:
-    """Folded at word boundaries, with no padding at the ends of lines."""
+    """Wrap text at word boundaries, with no padding at the ends of lines."""
     lines = text.wrap(Console(), max(width - indent, 20))
     for line in lines:
         line.rstrip()
@@ -42,7 +44,7 @@ def wrapped(text: Text, width: int, indent: int = 0) -> Text:
 
 
 def table(rows: Sequence[Sequence[str]], left: int = 1, *, heading: bool = True) -> Text:
-    """The first `left` columns are text, and the rest numbers."""
+    """Align rows as a table. The first `left` columns are text, and the rest numbers."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = (
         "   ".join(
@@ -57,14 +59,8 @@ def table(rows: Sequence[Sequence[str]], left: int = 1, *, heading: bool = True)
     )
 
 
-# Says that a long run is still going, and how far its launch has got.
-
-QUIET_SECONDS = 2.0  # a launch that takes less shows nothing
-REDRAW_SECONDS, LOG_SECONDS = 0.2, 10.0
-
-
 class Progress:
-    """A terminal gets one line, redrawn and then erased. A log gets a line now and then."""
+    """Shows how far a long launch has got: as one redrawn line in a terminal, or as a log."""
 
     def __init__(self, out: Console, clock: Callable[[], float] = time.monotonic) -> None:
         self._out, self._clock = out, clock
@@ -93,6 +89,7 @@ class Progress:
             self._log(words)
 
     def clear(self, *launch: object) -> None:
+        """Erase the progress line. It is also a launch listener, so it ignores its arguments."""
         if self._is_drawn:
             self._is_drawn = False
             self._write("\r\x1b[K")

@@ -1,4 +1,4 @@
-"""Measured times as text and as Markdown. A recorded time always says that it is one."""
+"""Formats measured times as text and as Markdown. A recorded time always says that it is one."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ def _milliseconds(value: float) -> str:
 
 
 def timing_text(timing: Timing) -> Text:
+    """Return a table of an exercise's times: the answer's, the reference's and the library's."""
+
     def row(name: str, milliseconds: float) -> tuple[str, ...]:
         speed = f"{timing.library_ms / milliseconds:.2f}×"
         if timing.flops:
@@ -47,11 +49,13 @@ def timing_text(timing: Timing) -> Text:
 
 
 def lesson_timing_text(timing: LessonTiming) -> Text:
+    """Return a table of a lesson's times, under their source."""
     rows = [(name, _milliseconds(value)) for name, value in timing.milliseconds.items()]
     return plain(provenance(timing) + "\n") + table([("", "median"), *rows])
 
 
 def timings_markdown(timings: Sequence[Timing]) -> str:
+    """Return the site's table of recorded times."""
     lines = [
         "| Exercise, size and card | Reference | Library | Speed against it | Of the copy rate |",
         "|---|--:|---|--:|--:|",

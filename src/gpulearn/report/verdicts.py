@@ -1,4 +1,4 @@
-"""Formats a verdict as text."""
+"""Formats a verdict as text, with what a real GPU or several ranks add to it."""
 
 from __future__ import annotations
 
@@ -14,8 +14,6 @@ from gpulearn.report.terminal import plain, table, wrapped
 from gpulearn.text import format_bytes
 from gpulearn.timing.bench import Repeat
 
-# A verdict as text.
-
 OUTPUT_LINES = 20  # of the case that failed, or else of the first that printed
 OTHER_OUTPUT_LINES = 3
 ONE_CASE_OUTPUT_LINES = 200
@@ -29,6 +27,12 @@ _ANSWERS = {True: ("yes", "green"), False: ("no", "bold red"), None: ("not known
 ONE_CASE = "Only this case ran, so this is not a grade, and it is not recorded."
 UNJUDGED = "These counts come from wrong results, so they are not judged:"
 LUCKY = "The numbers came out right, as they often will on a GPU. That is luck, and it runs out."
+
+COLUMNS = {
+    "rank_bytes": "bytes sent",
+    "rank_messages": "messages",
+    "rank_collectives": "collectives",
+}
 
 
 def verdict_text(verdict: Verdict, width: int, rerun: str = "") -> Text:
@@ -105,6 +109,7 @@ def _budgets(budgets: Sequence[Spending]) -> Text:
 
 
 def counters_table(columns: Mapping[str, Mapping[str, int]], counters: Sequence[str]) -> Text:
+    """Return a table with a row for each counter, and a column for each answer."""
     rows = [
         (label(name), *(f"{counts.get(name, 0):,}" for counts in columns.values()))
         for name in counters
@@ -112,10 +117,8 @@ def counters_table(columns: Mapping[str, Mapping[str, int]], counters: Sequence[
     return table([("", *columns), *rows])
 
 
-# What a card made of an answer under an exercise's memory cap.
-
-
 def peak_sentence(card: str, cap: int, peak: int | None, *, passed: bool) -> str:
+    """Return how an answer did under a real memory cap. `peak` is None if it ran out."""
     start = f"On the {card}, under a real cap of {format_bytes(cap)},"
     if peak is None and passed:
         return (
@@ -130,16 +133,8 @@ def peak_sentence(card: str, cap: int, peak: int | None, *, passed: bool) -> str
     )
 
 
-# The traffic between ranks, and their run on several cards, as text.
-
-COLUMNS = {
-    "rank_bytes": "bytes sent",
-    "rank_messages": "messages",
-    "rank_collectives": "collectives",
-}
-
-
 def traffic_text(outcome: Outcome) -> Text:
+    """Return a table of the bytes, messages and collectives of each rank."""
     traffic = outcome.traffic
     rows = [
         (heading, *(f"{counts[name]:,}" for counts in traffic))
@@ -150,6 +145,7 @@ def traffic_text(outcome: Outcome) -> Text:
 
 
 def repeat_sentence(repeat: Repeat) -> str:
+    """Return whether an answer was also right on NCCL, or why it was not run there."""
     if not repeat.ranks:
         return f"It was not run on NCCL: {repeat.skipped or 'every case needs more cards'}."
     return f"It is right on NCCL too, in the cases with up to {max(repeat.ranks)} cards."

@@ -12,7 +12,7 @@ from gpulearn.findings import UsageError
 
 
 def typeset(page: BeautifulSoup) -> None:
-    r"""The extension `arithmatex` has left each formula in `\(...\)` or `\[...\]`."""
+    """Replace each formula that the `arithmatex` extension has marked with its MathML."""
     for holder in page.select(".arithmatex"):
         latex = holder.get_text()[2:-2].strip()
         try:

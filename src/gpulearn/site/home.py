@@ -1,4 +1,4 @@
-"""What the home page shows: a verdict graded during the build, pictures, and the learning path."""
+"""Fills in the home page: a verdict graded during the build, pictures, and the learning path."""
 
 from __future__ import annotations
 
@@ -40,6 +40,8 @@ _TEMPLATES = Environment(
 
 @dataclass(frozen=True)
 class Exhibit:
+    """A lesson's picture, as the home page shows it."""
+
     lesson: LessonPage
     caption: str
     alt: str
@@ -55,7 +57,7 @@ class Exhibit:
 
 
 def gallery(lessons: list[LessonPage]) -> list[Exhibit]:
-    """From the lessons' stored outputs, which the tests hold against the emulator."""
+    """Return the home page's pictures, from the lessons' stored outputs."""
     exhibits = []
     for number, title, caption in GALLERY:
         lesson = next(page for page in lessons if page.number == number)
@@ -72,7 +74,7 @@ def gallery(lessons: list[LessonPage]) -> list[Exhibit]:
 
 
 def _coloured(text: Text) -> Markup:
-    """The terminal's styles become classes, so that the stylesheet chooses the shades."""
+    """Return terminal text as HTML. Styles become classes, so the stylesheet sets the colors."""
     pieces = []
     for words, style, _ in text.render(Console()):
         classes = " ".join(f"ansi-{name}" for name in str(style).split()) if style else ""
@@ -116,7 +118,7 @@ def _first_kernel() -> list[Markup]:
 
 
 def fill(page: str, lessons: list[LessonPage], repository: str | None) -> str:
-    """Each `<!-- home: NAME -->` becomes the template of that name."""
+    """Replace each `<!-- home: NAME -->` with the template of that name."""
     facts = {
         "diagnosis": _diagnosis,
         "first_kernel": _first_kernel,

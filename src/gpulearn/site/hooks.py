@@ -1,4 +1,4 @@
-"""MkDocs hooks: lessons become pages, and the markers in other pages become what they stand for."""
+"""Defines the MkDocs hooks, which add the lessons' pages and expand the markers in other pages."""
 
 from __future__ import annotations
 
@@ -20,8 +20,6 @@ from gpulearn.site.lesson_pages import PARTS, SVG, as_markdown, by_part, lesson_
 from gpulearn.timing.record import recorded_exercises
 from gpulearn.workspace import files as workspace_files
 
-# What the page of the Python API lists.
-
 RETURNED = (
     "gpulearn.notebook.run.Run",
     "gpulearn.report.figures.picture.Picture",
@@ -32,9 +30,16 @@ RETURNED = (
 )
 FOR_AUTHORS = ("gpulearn.grading.spec", "gpulearn.grading.harness")
 
+__all__ = ["PARTS", "SVG", "TIMINGS_MARK", "as_markdown"]
+
+TIMINGS_MARK = "<!-- recorded timings -->"
+API_MARK = "<!-- api -->"
+PLAY_MARK = re.compile(r"<!-- play: (\w+) -->")
+GLOSSARY = "guides/glossary.md"
+
 
 def api_markdown() -> str:
-    """Directives for mkdocstrings, which reads the source and imports nothing."""
+    """Return the API page as directives for mkdocstrings, which imports nothing."""
     modules = ("charts", "gpt2")
     sections = {
         "In a notebook": [f"gpulearn.{name}" for name in gpulearn.__all__ if name not in modules],
@@ -48,16 +53,6 @@ def api_markdown() -> str:
     )
 
 
-# MkDocs hooks: lessons become pages, and the marks in other pages become what they stand for.
-
-__all__ = ["PARTS", "SVG", "TIMINGS_MARK", "as_markdown"]
-
-TIMINGS_MARK = "<!-- recorded timings -->"
-API_MARK = "<!-- api -->"
-PLAY_MARK = re.compile(r"<!-- play: (\w+) -->")
-GLOSSARY = "guides/glossary.md"
-
-
 def on_config(config: Any) -> Any:
     """Put each part's lessons in the navigation, under their own headings."""
     parts = [
@@ -69,6 +64,8 @@ def on_config(config: Any) -> Any:
 
 
 def on_files(files: Any, config: Any) -> Any:
+    """Add each lesson's page, notebook and pictures to the site."""
+
     def add(path: str, content: str | bytes) -> None:
         files.append(File.generated(config, path, content=content))
 
@@ -85,6 +82,7 @@ def on_files(files: Any, config: Any) -> Any:
 
 
 def on_page_markdown(markdown: str, **context: Any) -> str:
+    """Point links at the site's pages, and expand the markers that stand for Markdown."""
     # Links are written for a checkout or a workspace, where lessons/ lies beside docs/.
     markdown = markdown.replace("](../../docs/", "](../../")
     markdown = re.sub(r"\]\(((?:\.\./)*)\.\./(lessons/[\w/]+)\.ipynb", r"](\1\2.md", markdown)
@@ -99,6 +97,7 @@ def on_page_markdown(markdown: str, **context: Any) -> str:
 
 
 def on_page_content(html: str, page: Any, config: Any, files: Any) -> str:
+    """Add formulas, folds, glossary links and widgets to a page's HTML."""
     try:
         return _finished(html, page, config, files)
     except UsageError as error:

@@ -14,8 +14,6 @@ from bs4 import BeautifulSoup, Comment, PageElement, Tag
 
 from gpulearn.course import catalogue, colab
 
-# The lessons as the site lists them: in parts, with their pages, exercises and links.
-
 BRANCH = "main"
 PARTS = {
     "start": "Start",
@@ -26,10 +24,15 @@ PARTS = {
     "scale": "Beyond one kernel",
 }
 
+SVG = "image/svg+xml"
+
+LABEL = "Show what happens"
+_HEADING = re.compile("h[1-6]")
+
 
 @dataclass(frozen=True)
 class LessonPage:
-    """`notebook` is its path both in the repository and on the site."""
+    """A lesson as the site lists it. `notebook` is its path in the repository and on the site."""
 
     number: int
     title: str
@@ -46,7 +49,7 @@ class LessonPage:
         return self.notebook.with_suffix("").as_posix() + "/"
 
     def links(self, repository: str | None) -> dict[str, str]:
-        """Addresses by their labels. Their forms are GitHub's, and Colab reads no other host."""
+        """Return the Colab and source URLs by label. They exist only for a repository on GitHub."""
         name = re.fullmatch(r"https://github\.com/([^/]+/[^/]+?)(?:\.git)?/?", repository or "")
         if name is None:
             return {}
@@ -58,6 +61,7 @@ class LessonPage:
 
 
 def lesson_pages() -> list[LessonPage]:
+    """Return the lessons that have a built notebook, in course order."""
     catalogue.lessons.cache_clear()  # `mkdocs serve` builds many times in one process
     exercises = Counter(folder.lesson for folder in catalogue.exercises())
     return [
@@ -73,15 +77,11 @@ def lesson_pages() -> list[LessonPage]:
 
 
 def by_part(lessons: list[LessonPage]) -> dict[str, list[LessonPage]]:
+    """Group lessons by the title of their part."""
     parts: dict[str, list[LessonPage]] = {}
     for lesson in lessons:
         parts.setdefault(lesson.part, []).append(lesson)
     return parts
-
-
-# A lesson's notebook as a page of Markdown, with its outputs and pictures.
-
-SVG = "image/svg+xml"
 
 
 def _fenced(text: str, attributes: str) -> str:
@@ -90,7 +90,7 @@ def _fenced(text: str, attributes: str) -> str:
 
 
 def _images(output: dict[str, Any], stem: str) -> dict[str, bytes]:
-    """One of our pictures has a second layout, for phones."""
+    """Return an output's image files by name. Our pictures have a second layout for phones."""
     data = output.get("data", {})
     if SVG in data:
         layouts = {f"{stem}.svg": data[SVG], f"{stem}_narrow.svg": _facts(output).get("narrow")}
@@ -105,7 +105,7 @@ def _facts(output: dict[str, Any]) -> dict[str, str]:
 
 
 def size_attributes(image: bytes) -> str:
-    """They keep its room while it loads, so that a link to a heading below it lands there."""
+    """Return an SVG's width and height attributes, which keep the page still as it loads."""
     size = re.match(rb'<svg [^>]*?(width="\d+" height="\d+")', image)
     return size[1].decode() if size else ""
 
@@ -121,7 +121,7 @@ def _links(output: dict[str, Any], images: dict[str, bytes]) -> str:
 
 
 def as_markdown(notebook: Path) -> tuple[str, dict[str, bytes]]:
-    """The page, and the pictures that it links to by name."""
+    """Return a notebook as a page of Markdown, and the pictures that it links to by name."""
     parts, pictures = [], dict[str, bytes]()
     for cell in json.loads(notebook.read_text(encoding="utf-8"))["cells"]:
         source = "".join(cell["source"])
@@ -142,17 +142,8 @@ def as_markdown(notebook: Path) -> tuple[str, dict[str, bytes]]:
     return "\n\n".join(parts) + "\n", pictures
 
 
-# Folds away the answer to each prediction in a lesson's page.
-#
-# The answer starts after the code that follows the question. Any of the rest of the section may
-# give it away, so all of that is folded. A second prediction in the section builds on the first,
-# and lies inside its fold.
-
-LABEL = "Show what happens"
-_HEADING = re.compile("h[1-6]")
-
-
 def is_prediction(block: PageElement) -> bool:
+    """Return whether a block asks the reader to predict an output."""
     return isinstance(block, Tag) and block.find("strong", string="Predict:") is not None
 
 
@@ -167,7 +158,12 @@ def _is_cell(block: Tag) -> bool:
 
 
 def fold_predictions(page: BeautifulSoup) -> None:
-    """A prediction in an exercise is left alone, since its answer is the solution."""
+    """Fold away the answer to each prediction in a lesson's page.
+
+    The answer starts after the code that follows the question. The rest of the section may give it
+    away, so all of that is folded. A second prediction in the section lies inside the first one's
+    fold. A prediction in an exercise is left alone, since its answer is the solution.
+    """
     fold: Tag | None = None
     is_asked = has_run = in_exercise = False
     for block in list(page.children):

@@ -33,6 +33,7 @@ CELL_SECONDS = 600
 
 
 def folded(summary: str, text: str) -> str:
+    """Return Markdown that hides the text under a summary."""
     return f"<details>\n<summary>{summary}</summary>\n\n{text}\n\n</details>"
 
 
@@ -49,7 +50,7 @@ def _exercise_cells(folder: ExerciseFolder, solved: bool) -> list[Any]:
 
 
 def assemble(source: Path, *, solved: bool = False) -> Any:
-    """The notebook, without outputs. `solved` fills in the solutions and asserts each check."""
+    """Return the notebook without outputs. `solved` fills in solutions and asserts each check."""
     cells = []
     for cell in jupytext.reads(read_text(source), fmt="py:percent").cells:
         if name := cell.metadata.get("exercise"):
@@ -68,7 +69,7 @@ def assemble(source: Path, *, solved: bool = False) -> Any:
 
 
 def is_stale(source: Path) -> bool:
-    """Whether the notebook's cells differ from its source's. nbval compares the outputs."""
+    """Return whether the notebook's cells differ from its source's. nbval compares the outputs."""
     path = source.with_suffix(".ipynb")
     if not path.exists():
         return True

@@ -27,11 +27,12 @@ _INLINE = ("strong", "em")
 
 
 def anchor(entry: Entry) -> str:
+    """Return the id of an entry on the glossary's page."""
     return "term-" + slugify(entry.term.replace("/", " per "), "-")
 
 
 def mark_entries(page: BeautifulSoup, entries: Sequence[Entry], lessons: Mapping[int, str]) -> None:
-    """On the glossary's own page, give each entry its anchor, and link it to its lesson's URL."""
+    """Give each entry on the glossary's page its anchor, and a link to its lesson."""
     by_term = {entry.term: entry for entry in entries}
     for name in page.select("h2 ~ p > strong:first-child"):
         entry, paragraph = by_term[" ".join(name.get_text().split())], name.parent
@@ -44,7 +45,7 @@ def mark_entries(page: BeautifulSoup, entries: Sequence[Entry], lessons: Mapping
 
 
 def _spellings(entries: Sequence[Entry]) -> dict[str, Entry]:
-    """With plurals and capitals. A term's own name wins over another's form."""
+    """Return the entries by each spelling, plural and capitalized. A term beats another's form."""
     names = [(form, entry) for entry in entries for form in entry.forms] + [
         (entry.term, entry) for entry in entries
     ]
@@ -58,7 +59,11 @@ def _spellings(entries: Sequence[Entry]) -> dict[str, Entry]:
 
 
 def _suits(entry: Entry, words: str, stress: str, lesson: int | None) -> bool:
-    """A lesson explains its own terms. Before that lesson, a plain word is likely just a word."""
+    """Return whether this use of a term should get a link.
+
+    A lesson explains its own terms. Before that lesson, a single plain word is probably not the
+    term.
+    """
     if entry.lesson == lesson or entry.term in TOO_FAMILIAR:
         return False
     word = words.lower()
@@ -74,7 +79,7 @@ def _suits(entry: Entry, words: str, stress: str, lesson: int | None) -> bool:
 def link_terms(
     page: BeautifulSoup, entries: Sequence[Entry], glossary_url: str, lesson: int | None = None
 ) -> None:
-    """Only in running text: never in code, a heading, a table, a link or a formula."""
+    """Link the first use of each term in prose. Code, headings, tables and formulas get none."""
     spellings = _spellings(entries)
     longest_first = sorted(spellings, key=len, reverse=True)
     choices = "|".join(re.escape(spelling).replace(r"\ ", r"\s+") for spelling in longest_first)

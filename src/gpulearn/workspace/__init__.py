@@ -1,1 +1,1 @@
-"""A learner's workspace: its files, answers and progress, and the commands that check them."""
+"""Manages a learner's workspace: its files, answers and progress."""

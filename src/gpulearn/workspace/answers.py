@@ -25,17 +25,15 @@ from gpulearn.submission.parsing import UNPARSABLE
 from gpulearn.submission.slicing import LIBRARIES, Program
 from gpulearn.workers.code import Chunk
 
-# A learner's answer to one of the course's exercises, from a file or from a notebook's kernel.
-
 RULES = 2  # of extraction and normalization. It begins each fingerprint
 MOST_LISTED = 5
 
 
 @dataclass(frozen=True)
 class Identity:
-    """What a workspace's record knows an answer by. It is empty if there is no answer.
+    """The fingerprints by which the progress store knows an answer. Empty if there is no answer.
 
-    A record that release 0.1.0 wrote holds `first_fingerprint`, which ignores side effects.
+    A store that release 0.1.0 wrote holds `first_fingerprint`, which ignores side effects.
     """
 
     fingerprint: str = ""
@@ -49,6 +47,7 @@ class Identity:
 
 @functools.cache
 def course_outlines() -> tuple[Outline, ...]:
+    """Return the id, entry and starting code of every exercise, for extracting answers."""
     return tuple(folder.outline for folder in catalogue.exercises())
 
 
@@ -160,9 +159,6 @@ def _module_texts(directory: Path, packages: Sequence[str], seen: set[str]) -> l
         more = sorted(_packages([tree]))
         texts += [bare_source(tree), *_module_texts(directory, more, seen)]
     return texts
-
-
-# Finds the exercise that a learner means by an id, a short name or a path.
 
 
 def answer_file(name: str) -> Path | None:

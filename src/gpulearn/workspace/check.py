@@ -29,8 +29,6 @@ from gpulearn.workspace.answers import saved_answer
 from gpulearn.workspace.files import Workspace
 from gpulearn.workspace.progress import Recorder
 
-# Saves a public case's inputs and expected result, and shows how to load them.
-
 # For each language: its import, and the expressions for an array on the host and on the device.
 _TORCH = "import numpy, torch", "torch.from_numpy({})", "{}.cuda()"
 _LIBRARIES = {
@@ -43,7 +41,7 @@ _LIBRARIES = {
 
 @dataclass(frozen=True)
 class SavedCase:
-    """`path` is None if the case was not saved, and then `sentence` says why."""
+    """A case in a file. `path` is None if it was not saved, and then `sentence` says why."""
 
     sentence: str
     path: Path | None = None
@@ -78,7 +76,7 @@ def save_case(folder: ExerciseFolder, case: NumberedCase) -> SavedCase:
 
 
 def _is_bfloat16(value: object) -> bool:
-    """NumPy's file format has no such type, and float32 holds each of its values."""
+    """Return whether an array must be saved as float32, since `.npz` files have no bfloat16."""
     return isinstance(value, np.ndarray) and value.dtype.name == "bfloat16"
 
 
@@ -112,9 +110,6 @@ def _loading_lines(
     return [*lines, f"{call}  # compare with {wanted}"]
 
 
-# The whole of a check: the grade from the emulator, and then the card's part if there is a GPU.
-
-
 def check_answer(
     folder: ExerciseFolder,
     code: Code,
@@ -124,7 +119,7 @@ def check_answer(
     remarks: Sequence[str] = (),
     rerun: str = "",
 ) -> tuple[Verdict, dict[str, Any] | None]:
-    """Prints as it goes. Returns the verdict, and the GPU's part as JSON if it had one."""
+    """Grade an answer and print as it goes. Return the verdict, and any GPU results as JSON."""
     if folder.variant:  # progress through the course counts only the default form
         record, remarks = None, [f"Checked against variant {folder.variant}.", *remarks]
     verdict = replace(grade(folder, code), remarks=tuple(remarks))
@@ -181,7 +176,7 @@ def _may_meet_the_real_cap(folder: ExerciseFolder, verdict: Verdict) -> bool:
 
 
 def answer_to_time(folder: ExerciseFolder, workspace: Workspace | None) -> tuple[Code, str]:
-    """The learner's answer if it may go to a GPU, or else why it may not."""
+    """Return the learner's answer if it may run on a GPU, or else the reason that it may not."""
     if workspace is None or not workspace.is_edited(folder):
         return (), ""
     code = saved_answer(workspace.answer(folder), folder).code

@@ -17,21 +17,28 @@ from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.storage import read_text, write_atomically, write_if_missing
 from gpulearn.submission.files import MAX_NOTEBOOK_BYTES
 
-# The files that a workspace is given, and digests by which an unedited one is known again.
+__all__ = ["FORMAT", "MARKER", "Changes", "Workspace", "starting_file"]
+
+MARKER = Path(".gpulearn", "workspace.json")
+DIGESTS = Path(".gpulearn", "files.json")
+BACKUPS = Path("backups")
+FORMAT = 1  # of the marker, and of the digests
 
 
 def answer_name(folder: ExerciseFolder) -> str:
+    """Return the path of an exercise's file within a workspace."""
     return f"exercises/{folder.id}.py"
 
 
 def starting_file(folder: ExerciseFolder) -> str:
+    """Return the text of an exercise's file: its statement, and then its starting code."""
     statement = folder.statement.replace("\\", "\\\\").replace('"""', "'''")
     commands = f"Check:  gpulearn check {folder.id}\nStuck:  gpulearn hint {folder.id}"
     return f'"""{folder.title}\n\n{statement}\n\n{commands}\n"""\n\n{folder.code("stub")}'
 
 
 def starting_notebook(notebook: Path) -> str:
-    """Without its outputs: a reader should predict what a cell prints, and then run it."""
+    """Return a lesson's notebook without outputs, so that the reader can predict them."""
     content = json.loads(read_text(catalogue.CONTENT / notebook, MAX_NOTEBOOK_BYTES))
     for cell in content["cells"]:
         if cell["cell_type"] == "code":
@@ -40,12 +47,12 @@ def starting_notebook(notebook: Path) -> str:
 
 
 def _without_reference_links(guide: Path) -> str:
-    """The reference pages, one folder up, are not in a workspace."""
+    """Return a guide without its links to the reference pages, which a workspace lacks."""
     return re.sub(r"\[([^\[\]]+)\]\(\.\./[\w-]+\.md(?:#[\w-]+)?\)", r"\1", read_text(guide))
 
 
 def all_files() -> dict[str, str]:
-    """The text of each, by its path within a workspace."""
+    """Return the text of every file of a new workspace, by its path."""
     files = {answer_name(folder): starting_file(folder) for folder in catalogue.exercises()}
     for lesson in lessons().values():
         files[lesson.notebook.as_posix()] = starting_notebook(lesson.notebook)
@@ -55,6 +62,7 @@ def all_files() -> dict[str, str]:
 
 
 def digest(text: str) -> str:
+    """Return the hash by which an unedited file is recognized."""
     return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
@@ -65,19 +73,9 @@ def first_release() -> dict[str, str]:
     return digests
 
 
-# A learner's folder: lessons, guides, and a file for each exercise. No edit is ever lost.
-
-__all__ = ["FORMAT", "MARKER", "Changes", "Workspace", "starting_file"]
-
-MARKER = Path(".gpulearn", "workspace.json")
-DIGESTS = Path(".gpulearn", "files.json")
-BACKUPS = Path("backups")
-FORMAT = 1  # of the marker, and of the digests
-
-
 @dataclass
 class Changes:
-    """What `update` did, as paths within the workspace."""
+    """The files that `update` added, updated and kept, as paths within the workspace."""
 
     added: list[str] = field(default_factory=list)
     updated: list[str] = field(default_factory=list)
@@ -87,10 +85,13 @@ class Changes:
 
 @dataclass(frozen=True)
 class Workspace:
+    """A learner's folder, with lessons, guides and a file for each exercise."""
+
     root: Path
 
     @classmethod
     def around(cls, folder: Path) -> Workspace | None:
+        """Return the workspace that holds a directory, if there is one."""
         root = next(
             (parent for parent in (folder, *folder.parents) if (parent / MARKER).is_file()), None
         )
@@ -113,19 +114,21 @@ class Workspace:
         return self
 
     def answer(self, folder: ExerciseFolder) -> Path:
+        """Return the path of an exercise's file."""
         return self.root / answer_name(folder)
 
     def notebook(self, folder: ExerciseFolder) -> Path | None:
-        """That of the exercise's lesson."""
+        """Return the path of the notebook of an exercise's lesson, if it has one."""
         lesson = lessons().get(folder.lesson)
         return self.root / lesson.notebook if lesson else None
 
     def name_of(self, path: Path) -> str:
+        """Return a path relative to the workspace, with forward slashes."""
         return path.relative_to(self.root).as_posix()
 
     @functools.cached_property
     def _digests(self) -> dict[str, str]:
-        """Of each file as it was handed out. Without them, fewer files are known to be unedited."""
+        """The digest of each file as gpulearn wrote it. Empty if they cannot be read."""
         try:
             stored = json.loads(read_text(self.root / DIGESTS))
             is_newer, digests = stored["format"] > FORMAT, dict(stored["files"])
@@ -146,19 +149,20 @@ class Workspace:
             return None
 
     def is_as_handed_out(self, path: Path) -> bool:
-        """Whether a file is provably unedited, whichever release wrote it."""
+        """Return whether a file is exactly as this or an earlier release wrote it."""
         name = self.name_of(path)
         known = self._digests.get(name), first_release().get(name)
         return (now := self._digest_now(path)) is not None and now in known
 
     def is_edited(self, folder: ExerciseFolder) -> bool:
+        """Return whether the learner has changed an exercise's file."""
         path = self.answer(folder)
         if not path.is_file() or self.is_as_handed_out(path):
             return False
         return self._digest_now(path) != digest(starting_file(folder))
 
     def current(self) -> ExerciseFolder:
-        """The exercise whose file was saved last, or else the first."""
+        """Return the exercise whose file was saved last, or else the first exercise."""
         folders = catalogue.exercises()
         edited = filter(self.is_edited, folders)
         return max(
@@ -199,7 +203,7 @@ class Workspace:
         return changes
 
     def restore(self, path: Path, text: str) -> Path | None:
-        """Hand a file out again. Returns the copy of what it held, if that had been edited."""
+        """Overwrite a file with its starting text. Return its backup, if it had been edited."""
         digests, newest = self._digests, digest(text)
         try:
             is_work = path.exists() and self._digest_now(path) != newest
@@ -214,7 +218,7 @@ class Workspace:
         return copy
 
     def _back_up(self, path: Path) -> Path:
-        """Copies are numbered, the newest highest. Creating one fails if it exists."""
+        """Copy a file to the next free number in `backups/`. No backup is ever overwritten."""
         content, folder = path.read_bytes(), self.root / BACKUPS / self.name_of(path.parent)
         folder.mkdir(parents=True, exist_ok=True)
         pattern = re.compile(rf"{re.escape(path.stem)}\.(\d+){re.escape(path.suffix)}")

@@ -1,6 +1,6 @@
-"""The workspace's one record of checks and hints, which notebooks and commands share.
+"""Stores a workspace's checks and hints in one file, which notebooks and commands share.
 
-It holds digests and never an answer, so losing it loses no work.
+The file holds digests and never an answer, so losing it loses no work.
 """
 
 from __future__ import annotations
@@ -25,10 +25,10 @@ _GARBLED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, R
 
 @dataclass
 class Checks:
-    """Of an exercise in one file: the fingerprints of the last answers to pass and to fail.
+    """The fingerprints of the last answers to pass and to fail, for one exercise in one file.
 
-    A notebook checks what its kernel ran, and the file may not hold that yet. Then `unsaved` is
-    that answer, and it stands for the file's for as long as the file's time is `saved_at`.
+    A notebook checks what its kernel ran, which the file may not hold yet. Then `unsaved` is that
+    answer, and it counts as the file's for as long as the file's time is `saved_at`.
     """
 
     passed: str = ""
@@ -39,7 +39,7 @@ class Checks:
 
 @dataclass
 class Entry:
-    """`visited_at` is when the learner last turned to the exercise, in nanoseconds."""
+    """One exercise's checks by file, hints seen, and time of the last visit in nanoseconds."""
 
     checks: dict[str, Checks] = field(default_factory=dict)
     hints: int = 0
@@ -48,6 +48,8 @@ class Entry:
 
 @dataclass
 class Logbook:
+    """The contents of the progress store. `is_damaged` means that some could not be read."""
+
     entries: dict[str, Entry] = field(default_factory=dict)
     is_damaged: bool = False
 
@@ -62,7 +64,7 @@ def _checked(kind: Any, fields: Any) -> Any:
 
 
 def read(root: Path) -> Logbook:
-    """As much as can be read. Only a record from a newer release is refused."""
+    """Return as much of the store as can be read. Only one from a newer release is refused."""
     if not (path := root / PATH).exists():
         return Logbook()
     try:
@@ -91,7 +93,7 @@ def read(root: Path) -> Logbook:
 
 @contextlib.contextmanager
 def visiting(root: Path, exercise: str) -> Iterator[Entry]:
-    """An exercise's entry, to change. Writers take turns, and a damaged record is set aside."""
+    """Yield an exercise's record to change, under a lock. A damaged store is set aside."""
     from filelock import FileLock, Timeout
 
     path = root / PATH

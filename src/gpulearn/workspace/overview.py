@@ -1,4 +1,4 @@
-"""Progress as text: the whole course at a glance, the lesson in hand, and the next step."""
+"""Formats progress as text: the whole course at a glance, the current lesson, and the next step."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ FINISHED = "Every exercise has passed. That is the whole course: well done."
 
 
 def shown(path: Path) -> str:
-    """As the learner would type it, from where they are."""
+    """Return a path as the learner would type it, relative to the current directory."""
     return os.path.relpath(path)
 
 
@@ -39,11 +39,13 @@ def _mark(state: State, out: Console) -> Text:
 
 
 def state_words(standing: Standing) -> str:
+    """Return an exercise's state in words."""
     meaning = MARKS[standing.state][3]
     return f"{meaning}, in a notebook that is not saved" if standing.unsaved else meaning
 
 
 def tally(standings: Sequence[Standing]) -> str:
+    """Return how many have passed, as in `5 of 18`."""
     return f"{sum(standing.passed for standing in standings)} of {len(standings)}"
 
 
@@ -78,11 +80,12 @@ def _lesson(standings: Sequence[Standing], number: int, out: Console) -> list[Te
 
 
 def heading(folder: ExerciseFolder, word: str) -> Text:
+    """Return a line such as `Next: numba/blur, Blur an image`."""
     return plain(f"{word}: {folder.id}", "bold") + plain(f", {folder.title}")
 
 
 def places(workspace: Workspace, standing: Standing) -> list[Path]:
-    """Where the learner is working, or else where they might."""
+    """Return the file that the learner is working in, or else those that they could use."""
     both = workspace.answer(standing.folder), workspace.notebook(standing.folder)
     return [standing.path] if standing.path else [path for path in both if path]
 
@@ -103,6 +106,7 @@ def _next_step(workspace: Workspace, standing: Standing) -> list[Text]:
 
 
 def overview_text(progress: Progress, out: Console) -> Text:
+    """Return what `gpulearn` prints in a workspace."""
     standings, step = list(progress.standings.values()), progress.next_step()
     paragraphs = [[plain(f"{tally(standings)} exercises passed", "bold")], _parts(standings, out)]
     states = [
@@ -134,7 +138,7 @@ def overview_text(progress: Progress, out: Console) -> Text:
 
 
 def hint_markdown(folder: ExerciseFolder, number: int, more: str) -> str:
-    """One hint, or all of them again for a number past the last. `more` says how to go on."""
+    """Return one hint, or all for a number past the last. `more` says how to get the next."""
     count = len(folder.hints)
     numbers = [number] if number <= count else range(1, count + 1)
     hints = [
@@ -146,6 +150,7 @@ def hint_markdown(folder: ExerciseFolder, number: int, more: str) -> str:
 
 
 def print_markdown(text: str, out: Console) -> None:
+    """Print Markdown: rendered in a terminal, and unchanged elsewhere."""
     from rich.markdown import Markdown
 
     out.print(Markdown(text) if out.is_terminal else plain(text), soft_wrap=not out.is_terminal)

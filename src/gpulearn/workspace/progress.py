@@ -1,4 +1,7 @@
-"""Records a learner's checks and hints, and computes their progress from the record."""
+"""Records a learner's checks and hints, and computes their progress from the progress store.
+
+A failure to record never stops a check.
+"""
 
 from __future__ import annotations
 
@@ -19,18 +22,20 @@ from gpulearn.workspace import history
 from gpulearn.workspace.answers import Identity, identify, identity_in
 from gpulearn.workspace.files import Workspace
 
-# Writes verdicts and hints into a workspace's logbook. A failure to do so never stops a check.
-
 SWITCH = "GPULEARN_PROGRESS"  # "off" while lessons are built and tests run
 
 Recorder = Callable[[Verdict], str]  # returns why it could not record, if it could not
 
+State = Literal["passed", "failed", "stale", "started", "not-started"]
+
 
 def is_on() -> bool:
+    """Return whether checks and hints are recorded."""
     return os.environ.get(SWITCH, "").strip().lower() != "off"
 
 
 def saved_at(path: Path) -> int:
+    """Return when a file was last saved, in nanoseconds, or 0 if that is not known."""
     try:
         return path.stat().st_mtime_ns
     except (OSError, ValueError):
@@ -73,14 +78,14 @@ def recorder(
 
 
 def visit(workspace: Workspace, folder: ExerciseFolder) -> None:
-    """Make this the exercise that the learner is on."""
+    """Make this the learner's current exercise."""
     if is_on():
         with contextlib.suppress(UsageError), history.visiting(workspace.root, folder.id):
             pass
 
 
 def forget(workspace: Workspace, folder: ExerciseFolder, path: Path) -> None:
-    """After a reset: the checks of that file, and the hints that were seen."""
+    """Forget a file's checks of an exercise, and the hints that were seen."""
     if is_on():
         with contextlib.suppress(UsageError), history.visiting(workspace.root, folder.id) as entry:
             entry.checks.pop(workspace.name_of(path), None)
@@ -88,7 +93,10 @@ def forget(workspace: Workspace, folder: ExerciseFolder, path: Path) -> None:
 
 
 def take_hint(workspace: Workspace | None, folder: ExerciseFolder, number: int | None) -> int:
-    """`number`, or else that of the first hint not yet seen, which may be one past the last."""
+    """Mark a hint as seen, and return its number. The default is the first unseen one.
+
+    After the last hint, that is one more than the number of hints.
+    """
     chosen = number or 1
     if workspace and is_on():
         with contextlib.suppress(UsageError), history.visiting(workspace.root, folder.id) as entry:
@@ -97,16 +105,11 @@ def take_hint(workspace: Workspace | None, folder: ExerciseFolder, number: int |
     return chosen
 
 
-# Where a learner stands: the logbook, held against the answers as they are now.
-
-State = Literal["passed", "failed", "stale", "started", "not-started"]
-
-
 @dataclass(frozen=True)
 class Standing:
-    """`path` is the file that the state comes from, and `latest` the attempt that was saved last.
+    """An exercise's state. `path` is the file that it comes from, and `latest` the newest attempt.
 
-    `unsaved` says that the state is that of a notebook's cells, which its file does not hold yet.
+    `unsaved` means that the state is that of a notebook's cells, which its file does not hold yet.
     """
 
     folder: ExerciseFolder
@@ -122,7 +125,7 @@ class Standing:
 
 
 class Progress:
-    """As it is at the moment that this is made."""
+    """A snapshot of each exercise's status, from the progress store and the answers as saved."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, book = workspace, history.read(workspace.root)
@@ -134,7 +137,7 @@ class Progress:
         }
 
     def _edited_cells(self, path: Path) -> Sequence[Cell] | None:
-        """None for a file that is missing or as it was handed out. Empty if it is unreadable."""
+        """Return a file's cells: None if it is missing or unedited, empty if unreadable."""
         if path not in self._cells:
             try:
                 is_untouched = not path.is_file() or self.workspace.is_as_handed_out(path)
@@ -175,7 +178,7 @@ class Progress:
         return Standing(folder, best.state, best.path, latest, best.unsaved, active_at)
 
     def after(self, folder: ExerciseFolder) -> Standing | None:
-        """The first exercise after this one that has not passed, going round to the start."""
+        """Return the next exercise that has not passed, wrapping around to the start."""
         standings, index = list(self.standings.values()), list(self.standings).index(folder.id) + 1
         return next(
             (standing for standing in standings[index:] + standings[:index] if not standing.passed),
@@ -183,14 +186,14 @@ class Progress:
         )
 
     def next_step(self) -> Standing | None:
-        """What the learner last turned to, or what follows it. None if all have passed."""
+        """Return the last exercise worked on, or the next if that passed. None if all passed."""
         last = max(
             self.standings.values(), key=lambda standing: (standing.active_at, not standing.passed)
         )
         return self.after(last.folder) if last.passed else last
 
     def saved_last(self) -> Standing:
-        """Of several attempts in one notebook, the one that the learner is on."""
+        """Return the exercise that was saved last. Within one notebook, prefer the current one."""
 
         def recency(standing: Standing) -> tuple[int, bool, int]:
             at = saved_at(standing.latest) if standing.latest else 0
@@ -210,7 +213,7 @@ def _state(
 
 
 def _rank(standing: Standing) -> tuple[bool, bool, int, int]:
-    """A pass wherever it is, and a saved one first. Otherwise the file that was saved last."""
+    """Order statuses: a pass first, and a saved one before an unsaved one. Then the newest file."""
     recency = -saved_at(standing.path) if standing.path else 0
     order = get_args(State).index(standing.state)
     return not standing.passed, standing.passed and standing.unsaved, recency, order

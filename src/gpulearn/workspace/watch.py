@@ -1,4 +1,4 @@
-"""`gpulearn watch`: keeps the libraries loaded, and grades each save."""
+"""Implements `gpulearn watch`, which keeps the libraries loaded and grades each save."""
 
 from __future__ import annotations
 
@@ -35,16 +35,16 @@ from gpulearn.workspace.files import Workspace
 from gpulearn.workspace.progress import Progress, Standing
 from gpulearn.workspace.watch_events import Save, reporting_keys, reporting_saves
 
-# Gives up on a grade that is no longer wanted, without losing the warm parent.
-
 TICK_SECONDS = 0.05
 # Grading spends its time in these, waiting for a child or emulating, and unwinds cleanly from them.
 # Elsewhere it may be in the middle of a request to the warm parent, which would have to restart.
 _UNWINDS_CLEANLY = {Worker.call.__code__}
 
+KEYS = {"h": "hint", "r": "grade again", "n": "skip", "p": "progress", "q": "quit"}
+
 
 class Superseded(BaseException):
-    """Like KeyboardInterrupt, it must not be taken for a fault of the answer or the grader."""
+    """Raised to abandon a grade. It is no `Exception`, so it is never taken for a fault."""
 
 
 def _may_unwind(frame: FrameType | None) -> bool:
@@ -55,7 +55,7 @@ def _may_unwind(frame: FrameType | None) -> bool:
 
 @contextlib.contextmanager
 def interruptible(is_unwanted: Callable[[], bool]) -> Iterator[None]:
-    """Asks `is_unwanted` many times a second, and raises `Superseded` soon after it says yes."""
+    """Poll `is_unwanted` during the block, and raise `Superseded` soon after it is true."""
     is_busy = False
 
     def tick(_: int, frame: FrameType | None) -> None:
@@ -76,13 +76,11 @@ def interruptible(is_unwanted: Callable[[], bool]) -> Iterator[None]:
         signal.signal(signal.SIGALRM, previous)
 
 
-# What `watch` prints. A terminal is cleared for each new verdict; a pipe gets a plain log.
-
-KEYS = {"h": "hint", "r": "grade again", "n": "skip", "p": "progress", "q": "quit"}
-
-
 class Screen:
-    """`card` is the name of the GPU, if there is one."""
+    """Prints what `watch` shows. A terminal is cleared for each verdict, and a pipe gets a log.
+
+    `card` is the name of the GPU, if there is one.
+    """
 
     def __init__(self, workspace: Workspace, out: Console, card: str | None) -> None:
         self._workspace, self._out, self._card = workspace, out, card
@@ -97,21 +95,25 @@ class Screen:
         self._say(wrapped(plain(sentence, style), self._out.width))
 
     def introduce(self, standing: Standing, word: str = "Now") -> None:
+        """Name an exercise, and the files in which to answer it."""
         paths = map(overview.shown, overview.places(self._workspace, standing))
         where = "\n  or   ".join(paths)
         self._say(overview.heading(standing.folder, word) + plain("\n  Edit ") + plain(where))
 
     def loading(self, folder: ExerciseFolder) -> None:
+        """Say that an exercise's libraries are loading."""
         self._was_read = True
         self._note(f"Getting {LANGUAGES[folder.language]} ready. You can start editing.", "dim")
 
     def grading(self, path: Path) -> None:
+        """Say that a file is being graded, on a cleared screen if the last one was read."""
         if self._was_read:
             self._out.clear()
         self._was_read = False
         self._note(f"{time.strftime('%H:%M:%S')}  Grading {overview.shown(path)}", "dim")
 
     def verdict(self, folder: ExerciseFolder, verdict: Verdict, warning: str) -> None:
+        """Print a verdict, and any warning from recording it."""
         self._say(verdict_text(verdict, self._out.width, f"gpulearn check {folder.id} --case {{}}"))
         if warning:
             self._note(warning, "yellow")
@@ -119,18 +121,21 @@ class Screen:
             self._note(f"`gpulearn check {folder.id}` times it on your {self._card}.", "dim")
 
     def problem(self, sentence: str) -> None:
+        """Print why a file could not be graded."""
         self._note(sentence, "red")
 
     def hint(self, folder: ExerciseFolder, number: int) -> None:
+        """Print one hint."""
         self._out.print(overview.heading(folder, "For"), soft_wrap=True)
         overview.print_markdown(overview.hint_markdown(folder, number, "press `h`"), self._out)
         self._out.print()
 
     def overview(self, progress: Progress) -> None:
+        """Print the progress through the course."""
         self._say(overview.overview_text(progress, self._out))
 
     def waiting(self, progress: Progress, folder: ExerciseFolder) -> None:
-        """Said once, however many saves come that change no answer."""
+        """Print the prompt once, however many saves follow that change no answer."""
         self._was_read = True
         if self._is_prompting:
             return
@@ -145,10 +150,9 @@ class Screen:
         self._is_prompting = True
 
 
-# The loop itself: which exercise the learner is on, and what each save and key leads to.
-
-
 class Session:
+    """Tracks the learner's current exercise, and acts on each save and key."""
+
     def __init__(self, workspace: Workspace, folder: ExerciseFolder, screen: Screen) -> None:
         self._root, self._current, self._screen = workspace.root, folder, screen
         self._folders = catalogue.exercises()
@@ -159,10 +163,11 @@ class Session:
 
     @property
     def _workspace(self) -> Workspace:
-        """Read afresh, since `start` or `reset` may have run in another terminal."""
+        """The workspace, read again, since `start` or `reset` may have run in another terminal."""
         return Workspace(self._root)
 
     def run(self) -> None:
+        """Handle saves and keys until the learner quits."""
         with reporting_saves(self._root, self._inbox.put), reporting_keys(self._inbox.put):
             self._turn_to(self._current)
             while True:
@@ -179,7 +184,7 @@ class Session:
                         self._take(self._inbox.get())
 
     def _take(self, event: Save | str) -> None:
-        """Some keys are served at once, even in the middle of a grade."""
+        """Queue an event. The keys for a hint and for quitting act at once, even during a grade."""
         if event == "q":
             raise KeyboardInterrupt
         if event == "h":
@@ -236,7 +241,7 @@ class Session:
         return self._workspace.answer(folder) == save.path
 
     def _is_outdated(self, path: Path | None, *, but: Sequence[Path | None] = ()) -> bool:
-        """Whether the learner has moved on, or saved `path` again. None stands for any file."""
+        """Return whether the learner skipped, or saved `path` again. None means any file."""
         self._collect()
         saved = [event.path for event in self._events if isinstance(event, Save)]
         return "n" in self._events or any(
@@ -244,7 +249,7 @@ class Session:
         )
 
     def _prepare(self, folder: ExerciseFolder) -> None:
-        """A save of this exercise would need all of this anyway, so it does not interrupt."""
+        """Load an exercise's libraries. A save of it needs them too, so it does not interrupt."""
         self._screen.loading(folder)
         own = self._workspace.answer(folder), self._workspace.notebook(folder)
         with contextlib.suppress(Superseded):
@@ -291,7 +296,7 @@ def _has_changed(folder: ExerciseFolder, save: Save) -> bool:
 
 
 def watch(workspace: Workspace, folder: ExerciseFolder, out: Console, card: str | None) -> None:
-    """Until `q`, Ctrl-C or a signal to end. The warm parent ends with this process."""
+    """Watch until `q`, Ctrl-C or a signal to end. The fork server ends with this process."""
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     with contextlib.suppress(KeyboardInterrupt):

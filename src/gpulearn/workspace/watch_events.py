@@ -19,10 +19,11 @@ import watchfiles
 from gpulearn.findings import UsageError
 from gpulearn.submission.files import Cell, read_cells
 
-# Single keys from a terminal, without Enter, or from a pipe.
-
 STDIN = 0
 _ESCAPE = re.compile(r"\x1b(?:[\[O][0-?]*[ -/]*[@-~]|.)?")  # arrows and the like end in a letter
+
+QUIET_MS = 25  # an editor's save is several writes and renames, and is over after this silence
+RESCAN_MS = 500  # some mounts, as from Windows into a container, send no events
 
 
 def _in_the_foreground() -> bool:
@@ -56,7 +57,10 @@ def _without_enter() -> Iterator[None]:
 
 @contextlib.contextmanager
 def reporting_keys(report: Callable[[str], None]) -> Iterator[None]:
-    """`report` is called from another thread. The end of the input ends only the keys."""
+    """Call `report` from another thread with each key, from a terminal or a pipe.
+
+    The end of the input ends only the keys.
+    """
     stop = threading.Event()
 
     def follow() -> None:
@@ -78,15 +82,9 @@ def reporting_keys(report: Callable[[str], None]) -> Iterator[None]:
             stop.set()
 
 
-# Turns what editors do to a workspace's files into one event for each change of code.
-
-QUIET_MS = 25  # an editor's save is several writes and renames, and is over after this silence
-RESCAN_MS = 500  # some mounts, as from Windows into a container, send no events
-
-
 @dataclass(frozen=True)
 class Save:
-    """The code as it was before and is now. `problem` says why the file could not be read."""
+    """A change to a file's code. `problem` says why the file could not be read."""
 
     path: Path
     before: Sequence[Cell]
@@ -95,7 +93,7 @@ class Save:
 
 
 class Files:
-    """An event only says when to look. What counts is whether the code in a file has changed."""
+    """Detects changes to the code in a workspace's files. A file event only says when to look."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -104,6 +102,7 @@ class Files:
         self.scan()
 
     def scan(self) -> list[Save]:
+        """Return a save for each file whose code has changed since the last scan."""
         patterns = "exercises/*/[!.#]*.py", "lessons/*/[!.]*.ipynb"
         paths = sorted(path for pattern in patterns for path in self._root.glob(pattern))
         return [save for path in paths if (save := self._look_at(path))]
@@ -147,7 +146,7 @@ def _wakeups(root: Path, stop: threading.Event) -> Iterator[object]:
 
 @contextlib.contextmanager
 def reporting_saves(root: Path, report: Callable[[Save], None]) -> Iterator[None]:
-    """`report` is called from another thread."""
+    """Call `report` from another thread, once for each change to a file's code."""
     files, stop = Files(root), threading.Event()
 
     def follow() -> None:

@@ -1,4 +1,4 @@
-"""GPT-2 on the course's own kernels."""
+"""Runs GPT-2 on the course's own kernels."""
 
 from gpulearn.course.gpt2.model import KERNELS, Model
 from gpulearn.course.gpt2.speed import kernel_times, tokens_per_second

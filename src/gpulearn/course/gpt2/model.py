@@ -1,4 +1,4 @@
-"""GPT-2's prefill and decoding, on the course's kernels. Lesson 29 shows this code."""
+"""Implements GPT-2's prefill and decoding on the course's kernels. Lesson 29 shows this code."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ KERNELS = (
 
 
 def prefill_block(x: Tensor, layer: Layer, keys: Tensor, values: Tensor, ops: Any) -> Tensor:
-    """`x` is float32, with a row for each token. Fills the start of the block's cache."""
+    """Run one block on `x`, a float32 row for each token, and fill the start of its KV cache."""
     (tokens, width), (heads, _, size) = x.shape, keys.shape
 
     def linear(rows: Tensor, weight: Tensor) -> Tensor:  # rows @ weight.T
@@ -42,10 +42,10 @@ def prefill_block(x: Tensor, layer: Layer, keys: Tensor, values: Tensor, ops: An
 
 
 class Model:
-    """One conversation. `ops` holds the functions of `KERNELS`, by their names.
+    """GPT-2 with the state of one sequence. `ops` holds the functions of `KERNELS` by name.
 
-    All that changes from step to step is on the device: `text`, the cache, and the `position` of
-    the newest token, which has not yet been through the blocks.
+    All state that changes between steps is on the device: `text`, the KV cache, and the `position`
+    of the newest token, which has not yet been through the blocks.
     """
 
     def __init__(self, weights: Weights, ops: Any) -> None:
@@ -57,7 +57,7 @@ class Model:
         self.position = torch.zeros(1, dtype=torch.int32, device="cuda")
 
     def prefill(self, prompt: Sequence[int]) -> Tensor:
-        """Start a new text, and write its next token. Returns the logits that chose it."""
+        """Process a new prompt, and generate the first token. Returns the logits that chose it."""
         self._check(prompt, 1)
         weights, tokens = self.weights, len(prompt)
         self.text[:tokens] = torch.tensor(prompt)
@@ -68,7 +68,7 @@ class Model:
         return self.choose_next(x[-1:])
 
     def step(self) -> Tensor:
-        """Write one more token. The host is told nothing, and so never waits."""
+        """Generate one more token. Nothing is copied to the host, so the host never waits."""
         weights, position = self.weights, self.position
         x = weights.embeddings[self.text[position]] + weights.positions[position]
         for layer, (keys, values) in zip(weights.layers, self.cache, strict=True):
@@ -76,6 +76,7 @@ class Model:
         return self.choose_next(x)
 
     def choose_next(self, x: Tensor) -> Tensor:
+        """Append the most likely token to `text`, and return the logits."""
         weights = self.weights
         normed, _, _ = self.ops.layer_norm(x, weights.norm_weight, weights.norm_bias, weights.eps)
         logits: Tensor = self.ops.gemv(weights.scores, normed[0].half())
@@ -84,7 +85,7 @@ class Model:
         return logits
 
     def capture(self) -> Callable[[], None]:
-        """`step` as a CUDA graph. Take one real step first, to compile its kernels."""
+        """Capture `step` as a CUDA graph, and return its replay. Call `step` first, to compile."""
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             self.step()
@@ -92,7 +93,7 @@ class Model:
         return replay
 
     def generate(self, prompt: Sequence[int], count: int, *, graph: bool = True) -> Iterator[int]:
-        """The likeliest token each time. Handing each one over is a sync."""
+        """Yield `count` tokens by greedy decoding. Reading each token synchronizes the device."""
         self._check(prompt, count)
         return self._written(prompt, count, graph)
 

@@ -1,4 +1,4 @@
-"""How fast GPT-2 decodes on a GPU: on the course's kernels, and in `transformers`."""
+"""Measures how fast GPT-2 decodes on a GPU, on the course's kernels and in `transformers`."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _ours(model: Model, prompt: list[int], *, graph: bool) -> Start:
 
 
 def _theirs(model: Any, prompt: list[int], *, compiled: bool) -> Start:
-    """A bare loop, which is quicker than `generate`: like ours, it never waits for a token."""
+    """Decode with a bare loop. It is faster than `generate`, since it never waits for a token."""
     transformers = library()
     fixed = transformers.StaticCache(config=model.config, max_cache_len=PROMPT + STEPS)
 
@@ -81,9 +81,10 @@ def _rate(start: Start) -> float:
 
 
 def tokens_per_second(original: Any, ops: Any) -> dict[str, float]:
-    """64 tokens after a prompt of 128, in float16. The four take turns, and each gives its median.
+    """Return the decoding speed of `transformers` and of `ops`, each in two ways.
 
-    `original` is the `transformers` model. Compiling it takes about a minute.
+    Each generates 64 tokens after a prompt of 128, in float16. The four are interleaved, and each
+    reports its median. `original` is the `transformers` model; compiling it takes about a minute.
     """
     _require_a_card()
     ours, theirs = Model(weights_of(original), ops), copy.deepcopy(original).half().cuda()
@@ -100,7 +101,7 @@ def tokens_per_second(original: Any, ops: Any) -> dict[str, float]:
 
 
 def kernel_times(replay: Step, repeats: int = 10) -> dict[str, dict[str, float]]:
-    """For each Triton kernel in a call, and PyTorch's together: its launches and microseconds."""
+    """Return the launches and microseconds of each Triton kernel in a call, and of PyTorch's."""
     _require_a_card()
     with torch.profiler.profile(acc_events=True) as profile:
         for _ in range(repeats):

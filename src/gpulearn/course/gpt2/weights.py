@@ -1,4 +1,4 @@
-"""GPT-2 as `transformers` loads it, and its weights as the course's kernels want them."""
+"""Loads GPT-2 with `transformers`, and converts its weights for the course's kernels."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Source = str | PathLike[str]
 
 @dataclass(frozen=True)
 class Layer:
-    """One block. The norms are float32, and the rest float16, with a row for each output."""
+    """The weights of one block. Norms are float32. The rest is float16, with a row per output."""
 
     norm1_weight: Tensor
     norm1_bias: Tensor
@@ -43,7 +43,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Weights:
-    """`scores` is the same tensor as `embeddings`, unless the model keeps the two apart."""
+    """The weights of a model. `scores` is the same tensor as `embeddings` if the two are tied."""
 
     embeddings: Tensor
     positions: Tensor
@@ -56,6 +56,7 @@ class Weights:
 
 
 def library() -> Any:
+    """Import `transformers`, with its logging and progress bars turned off."""
     # In a notebook without widgets, tqdm warns on import about bars that are turned off below.
     warnings.filterwarnings("ignore", "IProgress not found")
     try:
@@ -93,7 +94,7 @@ def _check(config: Any) -> None:
 
 
 def load(source: Source = HUB_NAME) -> Any:
-    """The `transformers` model of that name on the Hugging Face hub, or in that folder."""
+    """Load the `transformers` model of that name on the Hugging Face hub, or in that folder."""
     transformers = library()
     _check(_fetched(transformers.AutoConfig.from_pretrained, source, "a model"))
     loader = transformers.GPT2LMHeadModel.from_pretrained
@@ -106,7 +107,7 @@ def load(source: Source = HUB_NAME) -> Any:
 
 
 def tokenizer(source: Source = HUB_NAME) -> Any:
-    """What turns that model's text into tokens, and back."""
+    """Load the tokenizer of that model."""
     found = _fetched(library().AutoTokenizer.from_pretrained, source, "a tokenizer")
     if not found.encode("a"):  # a folder without its files gives one that knows no token
         raise UsageError(f"{source} has no tokenizer: save one there with save_pretrained.")
@@ -114,7 +115,7 @@ def tokenizer(source: Source = HUB_NAME) -> Any:
 
 
 def seeded(**sizes: int) -> Any:
-    """A `transformers` GPT-2 with random weights. `sizes` are those of its `GPT2Config`."""
+    """Return a `transformers` GPT-2 with seeded random weights. `sizes` go to `GPT2Config`."""
     transformers, generator = library(), np.random.default_rng(0)
     config = transformers.GPT2Config(bos_token_id=None, eos_token_id=None, **sizes)
     with torch.device("meta"):
@@ -129,7 +130,7 @@ def seeded(**sizes: int) -> Any:
 
 
 def weights_of(model: Any) -> Weights:
-    """Copies on the device."""
+    """Copy a `transformers` model's weights to the device, in the layout that the kernels take."""
     _check(model.config)
     body, eps = model.transformer, model.config.layer_norm_epsilon
 

@@ -24,11 +24,18 @@ from gpulearn.report.figures.canvas import (
 from gpulearn.report.figures.labels import axes_of, block_name, coordinates, team
 from gpulearn.text import format_shape
 
-# Joins a table's equal cells into rectangles, so that each is drawn and named once.
+PARTICIPLES = {"read": "read", "write": "written", "atomic": "updated"}
+TONES = ("sky", "mist")  # for neighbouring blocks, as on a chessboard
+FRAME, GUIDE = Style(stroke="ink", weight=1.5), Style(stroke="faint", weight=0.7)
+INSIDE = Font(10)
+STRAY_BAND, CELL_HEIGHT, MOST_ROWS = 12, 22, 8
+LARGEST_IN_FULL = 16  # rows or columns, of a table that one warp works on
+
+AXES = ("", " (x,y)", " (x,y,z)")
 
 
 def rectangles(keys: Sequence[Sequence[object]]) -> list[tuple[int, int, int, int]]:
-    """The top, left, bottom and right of areas of equal keys."""
+    """Merge a table's equal cells into rectangles, each as its top, left, bottom and right."""
     areas: list[list[int]] = []
     above: dict[object, list[int]] = {}
     for top, row in enumerate(keys):
@@ -43,16 +50,6 @@ def rectangles(keys: Sequence[Sequence[object]]) -> list[tuple[int, int, int, in
     return [(top, left, bottom, right) for top, left, bottom, right in areas]
 
 
-# One array of any size: all of it by blocks, and a close-up of single elements by threads.
-
-PARTICIPLES = {"read": "read", "write": "written", "atomic": "updated"}
-TONES = ("sky", "mist")  # for neighbouring blocks, as on a chessboard
-FRAME, GUIDE = Style(stroke="ink", weight=1.5), Style(stroke="faint", weight=0.7)
-INSIDE = Font(10)
-STRAY_BAND, CELL_HEIGHT, MOST_ROWS = 12, 22, 8
-LARGEST_IN_FULL = 16  # rows or columns, of a table that one warp works on
-
-
 def _short(index: int, extent: Dim3) -> str:
     return ",".join(map(str, coordinates(index, extent)))
 
@@ -64,7 +61,7 @@ def _around(focus: int, count: int, first: int, last: int) -> range:
 
 @dataclass(frozen=True)
 class _Frame:
-    """Where the whole array is drawn."""
+    """The rectangle in which the whole array is drawn."""
 
     x: float
     y: float
@@ -73,6 +70,8 @@ class _Frame:
 
 
 class Panel:
+    """One array: an overview of all of it by blocks, and a close-up of elements by threads."""
+
     def __init__(self, canvas: Canvas, launch: Launch, reach: Reach) -> None:
         self.canvas, self.launch, self.reach = canvas, launch, reach
         self.is_flat, self.is_triton = reach.rows == 1, team(launch) == "program"
@@ -83,6 +82,7 @@ class Panel:
         self.first, self.last = min(low, 0), max(high, reach.size - 1)
 
     def draw(self) -> None:
+        """Draw the array's name, its overview and its close-up."""
         canvas, reach = self.canvas, self.reach
         name = BOLD.cut(" = ".join(reach.names), canvas.room / 3) + f", {PARTICIPLES[reach.kind]}"
         facts = format_shape(reach.shape, "element")
@@ -103,7 +103,7 @@ class Panel:
 
     @property
     def is_in_full(self) -> bool:
-        """A lone warp's small table needs no overview: every element can show its lane."""
+        """Whether every element can show its lane, as in a small table that one warp works on."""
         launch, reach = self.launch, self.reach
         if launch.blocks > 1 or launch.block_threads > WARP or self.is_triton:
             return False
@@ -123,7 +123,7 @@ class Panel:
         return TONES[sum(coordinates(thread // self.launch.block_lanes, self.launch.grid)) % 2]
 
     def _who(self, row: int, column: int) -> tuple[int, str]:
-        """The lowest thread at an element of the close-up, and the text of its cell."""
+        """Return the lowest thread at an element of the close-up, and the text of its cell."""
         window, launch = self.reach.window, self.launch
         at = row - window.origin[0], column - window.origin[1]
         thread = int(window.lowest[at])
@@ -207,7 +207,7 @@ class Panel:
         canvas.y = max(bottom, top + CELL_HEIGHT * len(rows))
 
     def _place(self, index: float, count: int, start: float, length: float, band: float) -> float:
-        """What lies outside the array is drawn in a band of its own, and not to scale."""
+        """Return an index's coordinate. Indices out of bounds share a band that is not to scale."""
         if 0 <= index <= count:
             return start + index / count * length
         return start - band if index < 0 else start + length + band
@@ -290,12 +290,8 @@ class Panel:
                 canvas.text(x + width / 2, y + CELL_HEIGHT / 2, text, font, "middle")
 
 
-# A launch of any size: a panel for each array, and the key to them.
-
-AXES = ("", " (x,y)", " (x,y,z)")
-
-
 def draw_maps(canvas: Canvas, launch: Launch, reaches: Sequence[Reach]) -> None:
+    """Draw a panel for each array, and their key."""
     panels = [Panel(canvas, launch, reach) for reach in reaches]
     for panel in panels:
         panel.draw()

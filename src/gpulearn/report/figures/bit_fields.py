@@ -1,4 +1,4 @@
-"""One number in each floating-point format, drawn from the bits that the format keeps of it."""
+"""Draws the bits of one number in each floating-point format."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ HEIGHT, GAP = 22, 4
 
 @dataclass(frozen=True)
 class Stored:
-    """A number as one format holds it."""
+    """A number as one format stores it."""
 
     name: str
     sign: str
@@ -36,13 +36,14 @@ def _stored(name: str, number: np.ndarray, exponent: int, mantissa: int) -> Stor
 
 
 def _nearest_tf32(single: np.ndarray) -> np.ndarray:
-    """TF32 has no type of its own: it is a float32 whose last bits are zero."""
+    """Round to TF32, which is stored as a float32 whose last 13 bits are zero."""
     dropped, bits = WIDEST_MANTISSA - TF32_MANTISSA, int(single.view(np.uint32))
     rounded = round(bits / (1 << dropped)) << dropped
     return single if np.isnan(single) else np.array(rounded, np.uint32).view(np.float32)
 
 
 def in_each_format(number: float) -> list[Stored]:
+    """Return the number rounded to each of the six formats."""
     with np.errstate(over="ignore", invalid="ignore"):
         single = np.array(number).astype(np.float32)
         return [
@@ -56,7 +57,16 @@ def in_each_format(number: float) -> list[Stored]:
 
 
 def bit_fields(number: float) -> Picture:
-    """The sign, exponent and mantissa of `number` in FP32, TF32, FP16, BF16 and both FP8s."""
+    """Draw the sign, exponent and mantissa of a number in FP32, TF32, FP16, BF16 and both FP8s.
+
+    Args:
+        number: The value to round to each format.
+
+    Example:
+        ```python
+        gpulearn.charts.bit_fields(3.14159)
+        ```
+    """
     rows = in_each_format(float(number))
     kept = ", ".join(f"{row.value:.8g} in {row.name}" for row in rows)
     return Picture(
@@ -68,7 +78,7 @@ def bit_fields(number: float) -> Picture:
 
 
 def _draw(canvas: Canvas, rows: Sequence[Stored]) -> None:
-    """On a narrow page, a row's name and value go above its bits."""
+    """Draw a row for each format. On a narrow page, its name and value go above its bits."""
     before, after = (0, 0) if canvas.is_narrow else (72, 104)
     pitch = (canvas.room - before - after - 2 * GAP) / (1 + WIDEST_EXPONENT + WIDEST_MANTISSA)
     left = canvas.left + before

@@ -1,4 +1,4 @@
-"""A drawing as shapes and labels whose colours have names, so that it suits either theme."""
+"""Collects a drawing as shapes and labels. Their colors are names, so it suits either theme."""
 
 from __future__ import annotations
 
@@ -36,6 +36,8 @@ MARGIN = 14
 
 @dataclass(frozen=True)
 class Style:
+    """How a shape is filled and outlined. The colors are keys of `COLORS`, or "" for none."""
+
     fill: str = ""
     stroke: str = ""
     weight: float = 1
@@ -52,7 +54,7 @@ THIN = Style(stroke="rule")
 
 @dataclass(frozen=True)
 class Shape:
-    """`role` says what it stands for, such as a sector."""
+    """A polygon or an open line. `role` says what it stands for, such as a sector."""
 
     points: tuple[Point, ...]
     style: Style
@@ -62,6 +64,8 @@ class Shape:
 
 @dataclass(frozen=True)
 class Font:
+    """The size, color and weight of a label."""
+
     size: float = 12
     colour: str = "ink"
     bold: bool = False
@@ -73,7 +77,7 @@ class Font:
         return self.size * 0.35
 
     def width(self, text: str) -> float:
-        """A little over what Helvetica and its likes take. The reader's font is not known."""
+        """Estimate a text's width, a little over Helvetica's. The reader's font is not known."""
         return sum(map(self._advance, text)) * self.size
 
     def _advance(self, letter: str) -> float:
@@ -85,6 +89,7 @@ class Font:
         return (0.31 if narrow else 0.82 if wide else 0.56) * (1.08 if self.bold else 1)
 
     def cut(self, text: str, room: float) -> str:
+        """Return the text as one printable line, cut short with an ellipsis if it does not fit."""
         text = printable(text[:400])
         if self.width(text) <= room:
             return text
@@ -92,6 +97,7 @@ class Font:
         return text[: sum(end <= room - self.width("…") for end in ends)] + "…"
 
     def wrap(self, text: str, room: float) -> list[str]:
+        """Break the text into lines that fit."""
         lines = [""]
         for word in printable(text).split():
             if lines[-1] and self.width(f"{lines[-1]} {word}") > room:
@@ -100,6 +106,7 @@ class Font:
         return lines
 
     def but(self, colour: str) -> Font:
+        """Return this font in another color."""
         return replace(self, colour=colour)
 
 
@@ -109,7 +116,7 @@ NOTE, SMALL, CODE = Font(11, "faint"), Font(10, "faint"), Font(11, mono=True)
 
 @dataclass(frozen=True)
 class Label:
-    """`y` is the middle of its line."""
+    """One line of text. `y` is the middle of the line."""
 
     x: float
     y: float
@@ -119,12 +126,12 @@ class Label:
 
 
 def printable(text: str) -> str:
-    """Without the characters that XML forbids, or that would reorder what follows them."""
+    """Return the text without characters that XML forbids, or that reorder what follows them."""
     return plain(text).plain.translate({9: " ", 10: " ", 0xFFFE: "?", 0xFFFF: "?"})
 
 
 class Canvas:
-    """Drawn from the top down: `y` is where the next thing goes, and at the end the height."""
+    """A drawing that grows downward. `y` is where the next item goes, and finally the height."""
 
     def __init__(self, width: int) -> None:
         self.width, self.y = width, float(MARGIN)
@@ -133,15 +140,19 @@ class Canvas:
         self.items: list[Shape | Label] = []
 
     def count(self, role: str) -> int:
+        """Return how many shapes have that role."""
         return sum(isinstance(item, Shape) and item.role == role for item in self.items)
 
     def polygon(self, points: Sequence[Point], style: Style, role: str = "") -> None:
+        """Add a closed shape."""
         self.items.append(Shape(tuple(points), style, True, role))
 
     def line(self, points: Sequence[Point], style: Style = THIN, role: str = "") -> None:
+        """Add an open line."""
         self.items.append(Shape(tuple(points), style, False, role))
 
     def box(self, x: float, y: float, w: float, h: float, style: Style, role: str = "") -> None:
+        """Add a rectangle, from its top left corner."""
         self.polygon([(x, y), (x + w, y), (x + w, y + h), (x, y + h)], style, role)
         if style.hatched:
             self.hatch(x, y, w, h, style.stroke)
@@ -155,6 +166,7 @@ class Canvas:
             self.line([(x + low, y + reach - low), (x + high, y + reach - high)], pen)
 
     def arrow(self, start: Point, end: Point, style: Style, role: str = "") -> None:
+        """Add a line with an arrowhead at its end."""
         length = math.dist(start, end) or 1
         dx, dy = ((b - a) / length * (4.5 + style.weight) for a, b in zip(start, end, strict=True))
         x, y = end[0] - dx, end[1] - dy
@@ -165,7 +177,7 @@ class Canvas:
     def text(
         self, x: float, y: float, text: object, font: Font = BODY, anchor: Anchor = "start"
     ) -> None:
-        """It is cut short, or moved in, so that it stays on the canvas."""
+        """Add a label. It is cut short or moved inward, so that it stays on the canvas."""
         text = font.cut(str(text), self.right - x + 8 if anchor == "start" else self.room)
         if anchor == "middle":
             half = font.width(text) / 2 + 3
@@ -173,17 +185,19 @@ class Canvas:
         self.items.append(Label(x, y, text, font, anchor))
 
     def tag(self, x: float, y: float, text: str, font: Font, style: Style | None = None) -> None:
-        """Centred text on a ground of its own, for a place that is busy."""
+        """Add a centered label on its own background, for a busy part of the drawing."""
         w, h = font.width(text) + 8, font.size + 5
         self.box(x - w / 2, y - h / 2, w, h, style or Style("paper"))
         self.text(x, y, text, font, "middle")
 
     def paragraph(self, text: str, font: Font = BODY) -> None:
+        """Add wrapped text at `y`, and move `y` below it."""
         for line in font.wrap(text, self.room):
             self.text(self.left, self.y + font.size * 0.7, line, font)
             self.y += font.size * 1.4
 
     def key(self, entries: Sequence[tuple[Style, str]]) -> None:
+        """Add a legend of swatches at `y`, and move `y` below it."""
         x, self.y = float(self.left), self.y + 6
         for style, words in entries:
             if x > self.left and x + 18 + NOTE.width(words) > self.right:

@@ -18,16 +18,17 @@ from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.text import format_list, format_number, inflect
 
-# Turns a warp's path into rows of source lines, with its loops folded.
-
 ROWS_FOR_A_LOOP = 16
+
+MOST_ROWS = 40
+WAITING, GONE = Style("sand", "orange", 0.6), Style("wash")
 
 
 @dataclass
 class Band:
-    """Lines that the same lanes ran: the warp `runs` times, and each lane `by_lane` times.
+    """Lines that the same lanes ran. The warp ran them `runs` times, and each lane `by_lane` times.
 
-    `live` lanes had work to come when it was first reached.
+    `live` marks the lanes that had not exited when the band was first reached.
     """
 
     lines: list[Location | None]
@@ -43,7 +44,7 @@ class Band:
 
 @dataclass(frozen=True)
 class Section:
-    """Code outside any loop, or some `turns` of a loop that took `of` in all."""
+    """Code outside any loop, or some iterations of a loop that ran `total` in all."""
 
     bands: list[Band]
     turns: range = range(0)
@@ -52,6 +53,7 @@ class Section:
 
 
 def fold(path: Path) -> list[Section]:
+    """Return a warp's path as sections of source lines, with its loops folded."""
     lanes = (path.masks[:, None] >> np.arange(WARP) & 1).astype(np.int64)
     live = np.maximum.accumulate(lanes[::-1])[::-1] > 0
     if not path.is_whole:
@@ -74,6 +76,8 @@ def fold(path: Path) -> list[Section]:
 
 @dataclass(frozen=True)
 class _Steps:
+    """A warp's path, with the active and the live lanes at each step."""
+
     path: Path
     lanes: Indices
     live: Mask
@@ -84,12 +88,12 @@ class _Steps:
 
     @cached_property
     def homes(self) -> dict[Location | None, Stretch]:
-        """Where each line first comes."""
+        """The stretch in which each line first appears."""
         in_order = list(dict.fromkeys(self.path.stretches))
         return {line: stretch for stretch in reversed(in_order) for line in stretch.lines}
 
     def summed(self, start: int, stop: int) -> list[Band]:
-        """A band for each stretch, however often it came. Like neighbours are joined."""
+        """Return a band for each stretch, however often it ran. Equal neighbors are merged."""
         order: list[Stretch] = []
         steps: dict[Stretch, list[int]] = {}
         for step in range(start, stop):
@@ -108,7 +112,7 @@ class _Steps:
         return bands
 
     def _lines(self, stretches: list[Stretch]) -> list[Location | None]:
-        """Leaves out the lines that the compiler only prepared for, or came back to, here."""
+        """Return the stretches' lines, without those that the compiler only moved work from."""
         has_deeds = any(each.deeds for each in stretches)
         lines = [
             line
@@ -120,7 +124,7 @@ class _Steps:
         return list(dict.fromkeys(lines))
 
     def loop(self, start: int, stop: int) -> list[Section]:
-        """Like turns are shown once. If that leaves too many, the later ones are summed."""
+        """Return a loop's sections. Equal iterations are shown once, and the last may be summed."""
         stretches, masks = self.path.stretches, self.path.masks
         edges = [step for step in range(start, stop) if stretches[step] is stretches[start]]
         total, edges = len(edges), [*edges, stop]
@@ -143,14 +147,10 @@ class _Steps:
         return sections
 
 
-# A warp's lanes through a branch: source lines down, in the order run, and 32 lanes across.
-
-MOST_ROWS = 40
-WAITING, GONE = Style("sand", "orange", 0.6), Style("wash")
-
-
 @dataclass(frozen=True)
 class _Row:
+    """One source line of the figure."""
+
     section: Section
     band: Band
     place: Location | None
@@ -158,7 +158,7 @@ class _Row:
 
 
 def lanes_of(report: LaunchReport, line: int | None = None, warp: int | None = None) -> Picture:
-    """The warp that lost most to a branch, or to the one at `line`, or the warp of that number."""
+    """Draw the warp that lost most to a branch, or to the branch at `line`, or warp `warp`."""
     launch, path = report.launch, _chosen(report, line, warp)
     sections = fold(path)
     return Picture(
@@ -189,7 +189,7 @@ def _chosen(report: LaunchReport, line: int | None, warp: int | None) -> Path:
 
 
 def instruction_counts(sections: list[Section]) -> tuple[int, int]:
-    """What the warp ran, and what its lanes ran between them."""
+    """Return the instructions that the warp ran, and those that its lanes ran in total."""
     bands = [(band, band.instructions) for section in sections for band in section.bands]
     return sum(band.runs * n for band, n in bands), sum(
         int(band.by_lane.sum()) * n for band, n in bands
@@ -217,7 +217,7 @@ def _caption(report: LaunchReport, path: Path, sections: list[Section]) -> str:
 
 
 def _rows(sections: list[Section], line: int | None) -> tuple[list[_Row], int, int]:
-    """The rows to draw, and how many were left out before and after them."""
+    """Return the rows to draw, and how many were left out before and after them."""
     rows: list[_Row] = []
     for most in (MOST_ROWS, 5, 3, 2):
         rows = []

@@ -31,7 +31,7 @@ def format_power(value: float) -> str:
 
 
 def spans(numbers: Sequence[int]) -> str:
-    """Such as `0 to 31 and 40`."""
+    """Format numbers as ranges, such as `0 to 31 and 40`."""
     known = set(numbers)
     firsts, lasts = (sorted(n for n in known if n + step not in known) for step in (-1, 1))
     pairs = zip(firsts, lasts, strict=True)
@@ -43,27 +43,33 @@ def team(launch: Launch) -> str:
 
 
 def axes_of(extent: Dim3) -> int:
+    """Return how many dimensions a grid or a block uses."""
     return 3 if extent[2] != 1 else 2 if extent[1] != 1 else 1
 
 
 def coordinates(index: int, extent: Dim3) -> tuple[int, ...]:
+    """Return a linear index as x, y and z, without the unused dimensions."""
     x, y, z = index % extent[0], index // extent[0] % extent[1], index // (extent[0] * extent[1])
     return (x, y, z)[: axes_of(extent)]
 
 
 def block_name(launch: Launch, block: int) -> str:
+    """Return a name such as `block 3` or `program (1, 2)`."""
     place = coordinates(block, launch.grid)
     return f"{team(launch)} {place if len(place) > 1 else block}"
 
 
 def warp_name(launch: Launch, warp: int) -> str:
+    """Return a name such as `warp 1 of block 3`, from a warp's index in the whole grid."""
     block, within = divmod(warp, launch.block_lanes // WARP)
     return f"warp {within} of {block_name(launch, block)}"
 
 
 def line_name(place: Location | None) -> str:
+    """Return a name such as `line 12`."""
     return f"line {place.line}" if place else "an unknown line"
 
 
 def capital(text: str) -> str:
+    """Capitalize the first letter, and leave the rest unchanged."""
     return text[:1].upper() + text[1:]

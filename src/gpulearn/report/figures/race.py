@@ -1,4 +1,4 @@
-"""A race on the barrier timeline: two threads, their accesses, and the order that is missing."""
+"""Draws a race: two threads, their accesses, their barriers, and the barrier that is missing."""
 
 from __future__ import annotations
 
@@ -21,11 +21,12 @@ MISSING = Style(stroke="orange", weight=2, dashed=True)
 
 
 def race_behind(report: LaunchReport, finding: Finding) -> Race | None:
+    """Return the race that a finding reports, if it reports one."""
     return next((race for race in report.races if race.finding.cause == finding.cause), None)
 
 
 def race_of(report: LaunchReport, line: int | None = None, array: str | None = None) -> Picture:
-    """The first race that is an error, or the first on `line` or in `array`."""
+    """Draw the first race that is an error, or the first on `line` or in `array`."""
     findings = sorted(report.findings, key=lambda finding: finding.severity != "error")
     races = [found for finding in findings if (found := race_behind(report, finding))]
     name = report.launch.kernel.name
@@ -43,6 +44,7 @@ def race_of(report: LaunchReport, line: int | None = None, array: str | None = N
 
 
 def race_picture(launch: Launch, found: Race) -> Picture:
+    """Draw one race."""
     scene = _Scene(launch, found)
     return Picture(
         f"A race for {found.element}, in {launch.kernel.name}",
@@ -55,6 +57,8 @@ def race_picture(launch: Launch, found: Race) -> Picture:
 
 @dataclass(frozen=True)
 class _Scene:
+    """Lays out a race as two threads that run down the page."""
+
     launch: Launch
     race: Race
 
@@ -150,7 +154,7 @@ class _Scene:
         times: Sequence[tuple[float, float]],
         which: slice,
     ) -> None:
-        """A block's barrier holds both threads. Threads of two blocks each have their own."""
+        """Draw barriers across both threads, or across each if they are in different blocks."""
         parties, top = (self.race.first, self.race.second), canvas.y
         width = width if self._are_apart else canvas.right - lefts[0]
         for side in range(2 if self._are_apart else 1):

@@ -1,4 +1,4 @@
-"""Who sent what to whom: a line for each rank, and time going down in steps."""
+"""Draws the messages between ranks: a line for each rank, with time going down in steps."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ Place = Callable[[float, float], Point]  # from a rank and a step
 
 
 def messages_of(outcome: Outcome) -> Picture:
+    """Draw the messages and collectives of a distributed run."""
     every = [
         exchange
         for exchange in outcome.exchanges
@@ -49,7 +50,7 @@ def messages_of(outcome: Outcome) -> Picture:
 
 
 def _wrapping(exchanges: list[Exchange], ranks: int) -> dict[tuple[int, ...], int]:
-    """In a ring, the pairs that close it, and where their receiver would be if the row went on."""
+    """Return the pairs that close a ring, each with its receiver's place if the row went on."""
     pairs = {exchange.first.members for exchange in exchanges if exchange.first.is_message}
     if ranks < 3 or not any(
         pairs >= {(n, (n + way) % ranks) for n in range(ranks)} for way in (1, -1)
@@ -105,7 +106,7 @@ def _label(
     at: Place,
     pitch: float,
 ) -> None:
-    """Near the rank that made the call. A part of a tensor keeps its colour as it travels."""
+    """Label each message near the rank that made the call. Each part of a tensor has one color."""
     parts = list(dict.fromkeys(message.first.part for message in messages if message.first.part))
     taken = Counter[tuple[int, int, bool]]()
     for exchange in messages:
@@ -123,7 +124,7 @@ def _label(
 
 
 def _draw_collective(canvas: Canvas, exchange: Exchange, at: Place, pitch: float) -> None:
-    """One band where neighbours take part, and otherwise a box for each rank."""
+    """Draw one band if neighboring ranks take part, or else a box for each rank."""
     ranks = sorted(exchange.calls)
     is_band = exchange.is_ready and ranks[-1] - ranks[0] < len(ranks)
     for low, high in [(ranks[0], ranks[-1])] if is_band else zip(ranks, ranks, strict=True):

@@ -31,22 +31,27 @@ from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.text import format_bytes, format_list, format_number, plural
 
-# Which lanes each wavefront of an access to shared memory serves.
-
 WORD = 4
 Wavefront = dict[int, list[int]]  # the lanes that it serves, by the first bank of their address
+
+BANK_ARROW_LENGTH = 50
+MERGED = "ptxas merges neighboring accesses of this line into one. "
+
+SECTOR_ARROW_LENGTH, HEIGHT = 62, 24
+BAR = "The bar would be full at one sector for each lane."
+BREAK = 0.28  # of a sector's width, wherever memory is skipped
 
 
 @dataclass(frozen=True)
 class Phase:
-    """Lanes that are served together. Every wavefront after their first is a conflict."""
+    """Lanes that are served together. Every wavefront after their first is a bank conflict."""
 
     lanes: range
     wavefronts: list[Wavefront]
 
 
 def phases(starts: dict[int, int], width: int) -> list[Phase]:
-    """Deals the lanes, with their byte offsets, into the wavefronts that `traffic` counts."""
+    """Split the lanes, given with their byte offsets, into the profiler's wavefronts."""
     unit = max(width, WORD)
     items = {lane: start // unit for lane, start in starts.items()}
     size = BANKS * WORD // unit
@@ -70,12 +75,9 @@ def phases(starts: dict[int, int], width: int) -> list[Phase]:
     return found
 
 
-# Picks one warp's request to memory: by default the worst, on the line that wastes most.
-
-
 @dataclass(frozen=True)
 class Request:
-    """`starts` has a byte offset for each lane, or IDLE."""
+    """One warp's request to memory. `starts` has a byte offset for each lane, or `IDLE`."""
 
     line: Requests
     warp: int
@@ -108,12 +110,14 @@ class Request:
         return len(phases(self.active, self.line.width))
 
     def heading(self, launch: Launch) -> str:
+        """Return text such as `warp 0 of block 0 reads x`."""
         return f"{warp_name(launch, self.warp)} {VERBS[self.line.kind]} {self.array}"
 
 
 def choose(
     report: LaunchReport, space: str, line: int | None, array: str | None, warp: int | None
 ) -> Request:
+    """Return the matching request that wastes most, on the line that wastes most."""
     name = report.launch.kernel.name
     lines = [requests for requests in report.trace.requests if requests.region.space == space]
     found = [Request(requests, *sample) for requests in lines for sample in requests.samples]
@@ -161,7 +165,7 @@ def choose(
 
 
 def draw_lanes(canvas: Canvas, request: Request, left: float, pitch: float) -> None:
-    """The request's source line, and under it the warp's lanes."""
+    """Draw the request's source line, and under it the warp's lanes."""
     if place := request.line.location:
         canvas.text(canvas.left, canvas.y + 4, f"line {place.line}: {place.text}", CODE)
         canvas.y += 20
@@ -181,15 +185,10 @@ def draw_lanes(canvas: Canvas, request: Request, left: float, pitch: float) -> N
     canvas.y += 18
 
 
-# One warp's access to shared memory, on the 32 banks, with a row for each wavefront.
-
-BANK_ARROW_LENGTH = 50
-MERGED = "ptxas merges neighboring accesses of this line into one. "
-
-
 def banks_of(
     report: LaunchReport, line: int | None = None, array: str | None = None, warp: int | None = None
 ) -> Picture:
+    """Draw one warp's access to shared memory on the 32 banks, with a row for each wavefront."""
     request = choose(report, "shared", line, array, warp)
     dealt = phases(request.active, request.line.width)
     return Picture(
@@ -276,16 +275,10 @@ def _draw_word(
         canvas.text(x + w / 2, y + h / 2, text, font if is_late else font.but("paper"), "middle")
 
 
-# One warp's request to global memory: its lanes, and the 32-byte sectors that they bring in.
-
-SECTOR_ARROW_LENGTH, HEIGHT = 62, 24
-BAR = "The bar would be full at one sector for each lane."
-BREAK = 0.28  # of a sector's width, wherever memory is skipped
-
-
 def sectors_of(
     report: LaunchReport, line: int | None = None, array: str | None = None, warp: int | None = None
 ) -> Picture:
+    """Draw one warp's request to global memory, and the 32-byte sectors that it moves."""
     request = choose(report, "global", line, array, warp)
     return Picture(
         f"Sectors: {request.heading(report.launch)}",
@@ -368,7 +361,7 @@ def _draw_sectors(canvas: Canvas, request: Request) -> None:
 
 
 def _draw_total(canvas: Canvas, request: Request, left: float, room: float) -> None:
-    """The full width is a sector for each lane, so that two pictures can be compared."""
+    """Draw the bytes moved as a bar. Its full width is a sector per lane, in every picture."""
     y, scale = canvas.y + 8, room / (WARP * SECTOR)
     used, moved = request.used_bytes * scale, request.cost * SECTOR * scale
     canvas.box(left, y, room, 12, Style("wash"))

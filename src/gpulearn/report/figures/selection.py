@@ -1,4 +1,4 @@
-"""Which pictures are worth showing: the one that explains a finding, and those of a launch."""
+"""Chooses the pictures to show: the one that explains a finding, and those of a launch."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ _REQUESTS = {Kind.UNCOALESCED: ("global", sectors_of), Kind.BANK_CONFLICT: ("sha
 
 
 def for_finding(report: LaunchReport, finding: Finding) -> Picture:
+    """Return the picture that explains a finding. Raises `NothingToDrawError` if there is none."""
     if race := race_behind(report, finding):
         return race_picture(report.launch, race)
     for place in finding.locations:
@@ -39,7 +40,7 @@ def for_finding(report: LaunchReport, finding: Finding) -> Picture:
 
 
 def _array_at_fault(report: LaunchReport, finding: Finding) -> str | None:
-    """Only if its picture shows the fault: that of a shared array has just one block."""
+    """Return the array whose picture shows the fault. A shared array's shows only one block."""
     words = finding.message.replace("[", " ").replace(",", " ").split()
     named = [reach for reach in report.trace.reaches if set(reach.names) & set(words)]
     is_overrun = {Kind.OUT_OF_BOUNDS: True, Kind.UNINITIALIZED_READ: False}.get(finding.kind)
@@ -54,7 +55,10 @@ def _has_split(report: LaunchReport) -> bool:
 
 
 def for_launch(report: LaunchReport) -> list[Drawer]:
-    """Triton's compiler, and not its user, decides what lies in which bank."""
+    """Return a function for each picture of a launch.
+
+    Banks are left out for Triton, whose compiler chooses the layout of shared memory.
+    """
     drawers: list[Callable[[LaunchReport], Picture]] = [threads_of, sectors_of]
     drawers += [banks_of] if report.launch.kernel.is_users("shared") else []
     drawers += [lanes_of] if _has_split(report) else []

@@ -1,4 +1,4 @@
-"""The order of queued work: a row for each stream, with each step as early as it may start."""
+"""Draws the order of queued work: a row for each stream, with each step as early as allowed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ ROW, GAP, MOST_STEPS, MOST_STREAMS = 26, 22, 48, 8
 
 
 def slots(steps: list[Step]) -> list[int]:
-    """A card has one engine for each kind of step, and each step is drawn one slot long."""
+    """Return each step's earliest time slot. A GPU has one engine for each kind of step."""
     placed: list[int] = []
     for step in steps:
         earlier = list(zip(steps, placed, strict=False))
@@ -30,6 +30,7 @@ def slots(steps: list[Step]) -> list[int]:
 
 
 def streams_of(order: Order) -> Picture:
+    """Draw the first copies and kernels on each stream, and the waits between them."""
     if not order.steps:
         raise NothingToDrawError(
             "PyTorch queued no work on the device, so there is nothing to draw."
@@ -54,7 +55,7 @@ def streams_of(order: Order) -> Picture:
 
 
 def _waits_of(steps: list[Step], position: int) -> list[int]:
-    """The steps of other streams that this one directly follows."""
+    """Return the steps of other streams that this step directly follows."""
     step = steps[position]
     before = [n for n in range(position) if steps[n].ends_by(step.clock)]
     last = [

@@ -16,16 +16,19 @@ from gpulearn.report.profiles import shape_words
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.text import format_list, plural
 
-# A small launch in one dimension: a row of threads, with arrows from and to their elements.
-
 MOST_THREADS, MOST_ARROWS = 40, 128
 SMALLEST_CELL, LARGEST_CELL, GAP = 17, 42, 46
 Links = frozenset[tuple[int, int]]  # of a thread, counting through the grid, and an element
 
+MOST_PANELS = 4
+
 
 @dataclass(frozen=True)
 class Arrows:
-    """The arrays of one side share their arrows, so threads must use them alike."""
+    """A small 1-D launch as a row of threads, with arrows from and to their elements.
+
+    The arrays of one side share their arrows, so the threads must index them in the same way.
+    """
 
     launch: Launch
     reads: Sequence[Reach]
@@ -35,6 +38,7 @@ class Arrows:
 
     @classmethod
     def of(cls, report: LaunchReport, reaches: Sequence[Reach]) -> Arrows | None:
+        """Return the arrows for a launch, or None if it is too large or irregular for them."""
         launch = report.launch
         is_flat = axes_of(launch.grid) == axes_of(launch.block) == 1 and team(launch) == "block"
         is_small = launch.blocks * launch.block_threads <= MOST_THREADS and are_all(
@@ -66,9 +70,11 @@ class Arrows:
         return 72 if canvas.is_narrow else 92
 
     def fits(self, canvas: Canvas) -> bool:
+        """Return whether every element gets a legible cell."""
         return len(self._columns) * SMALLEST_CELL <= canvas.room - self._gutter(canvas)
 
     def draw(self, canvas: Canvas) -> None:
+        """Draw the arrays that are read, the threads, and the arrays that are written."""
         columns, gutter = self._columns, self._gutter(canvas)
         cell = min((canvas.room - gutter) // len(columns), LARGEST_CELL)
         rows = _Rows(canvas, self.launch, canvas.left + gutter - columns.start * cell, cell)
@@ -101,6 +107,8 @@ def _links(report: LaunchReport, reach: Reach) -> Links:
 
 @dataclass
 class _Rows:
+    """Draws rows of cells on common columns."""
+
     canvas: Canvas
     launch: Launch
     origin: float
@@ -147,7 +155,7 @@ class _Rows:
         canvas.y = top + self.height + 3
 
     def arrows(self, pairs: list[tuple[int, int]], arrays: Sequence[Reach], side: int) -> None:
-        """Each pair is a column above and one below. `side` says which of them is the element."""
+        """Draw an arrow for each pair of columns, upper then lower. `side` indexes the element."""
         top, size = self.canvas.y - 2, min(reach.size for reach in arrays)
         for pair in sorted(pairs):
             is_inside = 0 <= pair[side] < size
@@ -157,13 +165,8 @@ class _Rows:
         self.canvas.y += GAP - 1
 
 
-# Which thread touched which element: chooses the arrays and the form, and sums them up.
-
-MOST_PANELS = 4
-
-
 def threads_of(report: LaunchReport, array: str | None = None) -> Picture:
-    """Every global array, or the one named `array`, which may be in shared memory."""
+    """Draw the accesses to every global array, or to `array`, which may be in shared memory."""
     launch, reaches = report.launch, _chosen(report, array)
     arrows = Arrows.of(report, reaches)
 

@@ -1,4 +1,4 @@
-"""The HTML that takes the place of `<!-- play: NAME -->` in a lesson's page."""
+"""Renders the lessons' interactive widgets. Their scripts are in the theme, under assets/play/."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ from gpulearn.report.figures.canvas import COLOURS
 from gpulearn.site.play.race import recordings
 from gpulearn.site.play.roofline import cards, kernels
 
-# The HTML that takes the place of `<!-- play: NAME -->` in a lesson's page.
-
 NAMES = ("roofline", "grid", "sectors", "race", "banks")
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined
 )
 
+__all__ = ["embed"]
+
 
 def embed(name: str) -> str:
+    """Return the HTML that replaces `<!-- play: NAME -->` in a lesson's page."""
     if name not in NAMES:
         raise UsageError(f"There is nothing to play with named {name!r}. Try {', '.join(NAMES)}.")
     return _TEMPLATES.get_template(f"{name}.html").render(
@@ -27,8 +28,3 @@ def embed(name: str) -> str:
         cards=cards,
         kernels=kernels,
     )
-
-
-# The things to play with on the website. Their scripts are in the theme, under assets/play/.
-
-__all__ = ["embed"]

@@ -35,7 +35,7 @@ def launch_{kernel}():
 
 @dataclass
 class Step:
-    """One turn of one line. For each access to the tile, `places` has every thread's element."""
+    """One run of one line. For each access to the tile, `places` has each thread's element."""
 
     line: int
     kind: str  # "barrier", or a space and an access, such as "shared read"
@@ -43,6 +43,8 @@ class Step:
 
 
 class _Recorder(Observer):
+    """Records a block's accesses and barriers as steps."""
+
     def __init__(self) -> None:
         self.steps: list[Step] = []
 
@@ -68,7 +70,7 @@ class _Recorder(Observer):
 
 
 def _steps(launch: Launch) -> list[Step]:
-    """The arrays may as well hold zeros: no address in these kernels depends on the data."""
+    """Run a launch again on arrays of zeros, and return its steps. No address depends on data."""
     memory, recorder, held = Memory(), _Recorder(), []  # memory frees what nobody holds
     for array in launch.arrays:
         zeros = np.zeros(math.prod(array.shape) * array.itemsize, np.uint8)
@@ -78,7 +80,7 @@ def _steps(launch: Launch) -> list[Step]:
 
 
 def _recording(report: LaunchReport, function: ast.FunctionDef, text: str) -> dict[str, Any]:
-    """The listing starts at the first line that uses memory, and its lines count from 0."""
+    """Return a kernel's listing and steps. Lines count from 0, at the first that uses memory."""
     steps = _steps(report.launch)
     first = min(step.line for step in steps)
     lines = text.splitlines()[first - 1 : function.end_lineno]
@@ -92,7 +94,7 @@ def _recording(report: LaunchReport, function: ast.FunctionDef, text: str) -> di
 
 
 def recordings() -> list[dict[str, Any]]:
-    """One for each of `KERNELS`, on a ring of two warps."""
+    """Return a recording of each of `KERNELS`, on a ring of two warps."""
     return _recordings(read_text(catalogue.CONTENT / LESSON))
 
 

@@ -1,4 +1,4 @@
-"""The cards and the kernels of the roofline to play with. The emulator counts the kernels.
+"""Provides the GPUs and the kernels of the roofline widget. The emulator counts the kernels.
 
 As in lesson 3, bytes are the least that a job could move: each input once, and the result once.
 """
@@ -67,7 +67,7 @@ _LABELS = {
 
 
 def cards() -> list[dict[str, Any]]:
-    """With the peak for float32."""
+    """Return each GPU's bandwidth, and its peak for float32."""
     return [
         {
             "id": key,
@@ -81,6 +81,7 @@ def cards() -> list[dict[str, Any]]:
 
 @functools.cache  # `mkdocs serve` need not count them again at each save
 def kernels() -> list[dict[str, Any]]:
+    """Return each kernel's name, FLOPs and bytes."""
     counts, written = {}, ("add", "polynomial")
     for name, run in emulate_each("numba", (Chunk("kernels.py", _KERNELS),), written).items():
         line = roofline(run.counters)
