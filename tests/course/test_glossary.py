@@ -7,7 +7,7 @@ import jupytext
 import pytest
 
 from gpulearn.course import catalogue, guides
-from gpulearn.course.guides import Entry
+from gpulearn.course.guides import GlossaryEntry
 from gpulearn.findings import UsageError
 
 ENTRIES = guides.entries()
@@ -82,8 +82,8 @@ def test_an_entry_is_read_as_plain_text(tmp_path):
     text = "# G\n\nWords.\n\n## F\n\n**`f`** (`g()`, h): Calls [it](a.md)\n(twice): `x`. Lesson 12."
     page.write_text(text + "\n\n**fog**: Mist. Lesson 0.\n", newline="\r\n")
     assert guides.entries(page) == [
-        Entry("f", ("g()", "h"), "Calls it (twice): x.", 12),
-        Entry("fog", (), "Mist.", 0),
+        GlossaryEntry("f", ("g()", "h"), "Calls it (twice): x.", 12),
+        GlossaryEntry("fog", (), "Mist.", 0),
     ]
 
 

@@ -24,7 +24,7 @@ from gpulearn.course import catalogue, guides
 from gpulearn.findings import NUMERIC_KINDS, SPEED_KINDS, UNSAFE_KINDS, Finding, UsageError
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
-from gpulearn.report.findings import MOST_SHOWN, findings_text
+from gpulearn.report.findings import MAX_SHOWN, findings_text
 from gpulearn.workers.code import Chunk
 
 PAGES = catalogue.guides()
@@ -250,7 +250,7 @@ def test_a_near_miss_gets_a_suggestion(typed, advice):
 
 
 def test_a_group_of_findings_ends_with_one_pointer_to_the_kinds_shown():
-    findings = [Finding("race", "a"), *[Finding("misaligned", "b")] * MOST_SHOWN]
+    findings = [Finding("race", "a"), *[Finding("misaligned", "b")] * MAX_SHOWN]
     paragraphs = findings_text([*findings, Finding("float64", "c")], 88, remark="Luck.")
     ending = [it.plain for it in paragraphs[-2:]]
     assert ending == ["Luck.", "More: gpulearn explain race misaligned"]

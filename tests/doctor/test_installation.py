@@ -87,7 +87,7 @@ def test_why_a_card_is_not_seen(error, device, why, tmp_path, monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlShutdown", lambda: None)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: 1)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert machine.why_unseen() == why
+    assert machine.why_no_gpu() == why
 
 
 def test_tritons_tools_are_looked_for(tmp_path, monkeypatch):

@@ -89,7 +89,10 @@ print(gpulearn.emulate(dies).findings[0].message, "once")
 
 
 def test_the_site_gets_both_layouts_and_alt_text_that_is_not_markdown(run, tmp_path):
-    site, markdown = pytest.importorskip("gpulearn.site.hooks"), pytest.importorskip("markdown")
+    site, markdown = (
+        pytest.importorskip("gpulearn.site.lesson_pages"),
+        pytest.importorskip("markdown"),
+    )
     svg, facts = run.sectors()._repr_svg_()
     facts["alt"] = 'x[0] *y* <b> "z"]'
     outputs = [{"data": {site.SVG: svg}, "metadata": {site.SVG: facts}}, {"data": {}}]

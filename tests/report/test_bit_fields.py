@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gpulearn import charts
 from gpulearn.report.figures.bit_fields import in_each_format
-from gpulearn.report.figures.canvas import Label, Shape
+from gpulearn.report.figures.canvas import Shape, TextLabel
 from gpulearn.report.figures.picture import NARROW, WIDE
 
 
@@ -31,7 +31,7 @@ def test_every_bit_is_drawn_in_order_and_on_the_page(width):
     items = charts.bit_fields(5.3).canvas(width).items
     boxes = [item for item in items if isinstance(item, Shape) and item.role == "bit"]
     digits = "".join(
-        item.text for item in items if isinstance(item, Label) and item.text in ("0", "1")
+        item.text for item in items if isinstance(item, TextLabel) and item.text in ("0", "1")
     )
     assert len(boxes) == len(digits) == 32 + 19 + 16 + 16 + 8 + 8
     assert int(digits[:32], 2) == 0x40A9999A

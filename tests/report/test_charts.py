@@ -8,7 +8,7 @@ from support.commands import python
 
 from gpulearn import charts
 from gpulearn.findings import UsageError
-from gpulearn.report.figures.canvas import Label, Shape
+from gpulearn.report.figures.canvas import Shape, TextLabel
 from gpulearn.report.figures.labels import format_value
 from gpulearn.report.figures.picture import NARROW, WIDE
 
@@ -56,7 +56,7 @@ def test_everything_lies_on_the_canvas(values, log):
     lines = charts.lines("t", {"a": dict(zip(values, values, strict=True))}, x="", y="", log="x")
     for canvas in (bars.canvas(NARROW), lines.canvas(NARROW)):
         for item in canvas.items:
-            for x, y in [(item.x, item.y)] if isinstance(item, Label) else item.points:
+            for x, y in [(item.x, item.y)] if isinstance(item, TextLabel) else item.points:
                 assert 0 <= x <= NARROW and 0 <= y <= canvas.y
 
 
@@ -83,7 +83,7 @@ def test_what_cannot_be_drawn_is_refused(draw, said):
 
 def texts(picture, anchor):
     items = picture.canvas(NARROW).items
-    return [item.text for item in items if isinstance(item, Label) and item.anchor == anchor]
+    return [item.text for item in items if isinstance(item, TextLabel) and item.anchor == anchor]
 
 
 @pytest.mark.parametrize(

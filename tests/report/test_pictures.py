@@ -17,7 +17,7 @@ from gpulearn.emulator.memory import Memory
 from gpulearn.profiler import counters as profiler_counters
 from gpulearn.profiler.profile import roofline
 from gpulearn.profiler.traces import MOST_STEPS
-from gpulearn.report.figures.canvas import COLOURS, Label, Shape
+from gpulearn.report.figures.canvas import COLORS, Shape, TextLabel
 from gpulearn.report.figures.divergence import fold, instruction_counts, lanes_of
 from gpulearn.report.figures.picture import NARROW, WIDE, NothingToDrawError
 from gpulearn.report.figures.race import race_of
@@ -82,7 +82,7 @@ def gathered(type_, stride):
 
 
 def labels(picture, width=WIDE):
-    return [item.text for item in picture.canvas(width).items if isinstance(item, Label)]
+    return [item.text for item in picture.canvas(width).items if isinstance(item, TextLabel)]
 
 
 def shapes(picture, role):
@@ -252,7 +252,7 @@ def test_a_folded_path_holds_every_instruction_that_was_counted():
     sections = fold(report.trace.paths[0])
     counted = report.counters["warp_instructions"], report.counters["thread_instructions"]
     assert instruction_counts(sections) == counted
-    turns = sum(section.bands[0].by_lane for section in sections if section.turns)
+    turns = sum(section.bands[0].by_lane for section in sections if section.iterations)
     assert turns.tolist() == list(range(1, 33))
     assert f"{counted[1] / counted[0]:.3g} of the 32 lanes" in lanes_of(report).caption
 
@@ -317,7 +317,9 @@ def test_a_kernel_stands_on_the_roofline_at_both_its_intensities(card):
     line, picture = roofline(counts, card), roofline_of([("k", counts)], card)
     assert (line.intensity, line.intensity_if_cached) == (1, 1000)
     texts = [
-        item for item in picture.canvas().items if isinstance(item, Label) and not item.font.bold
+        item
+        for item in picture.canvas().items
+        if isinstance(item, TextLabel) and not item.font.bold
     ]
     ticks = {label.text: label.x for label in texts if label.anchor == "middle"}
     markers = [np.array(shapes(picture, role)[0].points)[:, 0] for role in ("kernel", "cached")]
@@ -385,7 +387,7 @@ def test_a_users_text_stays_text_and_a_picture_repeats_itself():
 @pytest.mark.parametrize("theme", [0, 1], ids=["light", "dark"])
 def test_text_has_the_contrast_that_wcag_asks_for(theme):
     def luminance(name):
-        channels = np.frombuffer(bytes.fromhex(COLOURS[name][theme][1:]), np.uint8) / 255
+        channels = np.frombuffer(bytes.fromhex(COLORS[name][theme][1:]), np.uint8) / 255
         linear = np.where(
             channels <= 0.04045, channels / 12.92, ((channels + 0.055) / 1.055) ** 2.4
         )

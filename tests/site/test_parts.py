@@ -4,18 +4,18 @@ import pytest
 from bs4 import BeautifulSoup
 from markdown import markdown
 
-from gpulearn.course.guides import Entry
+from gpulearn.course.guides import GlossaryEntry
 from gpulearn.findings import UsageError
 from gpulearn.site import formulas, lesson_pages, terms
 
 CELL, OUTPUT = '<div class="cell">code</div>', '<div class="output">42</div>'
 ASK = "**Predict:** what?"
 ENTRIES = [
-    Entry("bank", (), 'One of "32" <b>.', 12),
-    Entry("bank conflict", (), "A clash.", 12),
-    Entry("warp", (), "A group.", 9),
-    Entry("fusion", ("fused",), "Joining.", 16),
-    Entry("key", (), "In attention.", 20),
+    GlossaryEntry("bank", (), 'One of "32" <b>.', 12),
+    GlossaryEntry("bank conflict", (), "A clash.", 12),
+    GlossaryEntry("warp", (), "A group.", 9),
+    GlossaryEntry("fusion", ("fused",), "Joining.", 16),
+    GlossaryEntry("key", (), "In attention.", 20),
 ]
 
 

@@ -9,7 +9,7 @@ from support.playing import LESSONS, Player
 
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
-from gpulearn.report.figures.canvas import COLOURS
+from gpulearn.report.figures.canvas import COLORS
 from gpulearn.site.play import NAMES, embed, race
 
 # Whatever reaches past the widget's sides.
@@ -56,7 +56,7 @@ def test_a_lesson_without_its_kernel_is_refused(tmp_path, monkeypatch):
 def test_a_widget_fits_a_dark_phone_at_its_extremes_and_is_labelled(new_page, name):
     player = Player(page := new_page(viewport=PHONE, color_scheme="dark"), name, alone=False)
     root = player.root
-    paper = "rgb({}, {}, {})".format(*bytes.fromhex(COLOURS["paper"][1][1:]))
+    paper = "rgb({}, {}, {})".format(*bytes.fromhex(COLORS["paper"][1][1:]))
     expect(root.locator(".play-body")).to_have_css("background-color", paper)
     expect(root.locator(".play-absent")).to_have_count(0)
     for radio in root.locator("[type=radio]").all() or [None]:

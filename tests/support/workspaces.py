@@ -12,7 +12,7 @@ from gpulearn.workspace.progress import Progress
 
 
 def standing(workspace, exercise):
-    return Progress(Workspace(workspace.root)).standings[exercise]
+    return Progress(Workspace(workspace.root)).statuses[exercise]
 
 
 def record(exercise, path, status, cells=None):

@@ -83,7 +83,7 @@ def test_progress_that_the_first_release_recorded_still_holds(workspace):
     for name, text in files.items():
         (workspace.root / name).write_text(text)
     progress = Progress(workspace)
-    states = {name: found.state for name, found in progress.standings.items() if found.path}
+    states = {name: found.state for name, found in progress.statuses.items() if found.path}
     assert not progress.is_damaged
     assert states == {
         "start/first_kernel": "passed",
@@ -106,7 +106,7 @@ def test_progress_that_the_first_release_recorded_still_holds(workspace):
 def test_a_kernel_agrees_with_its_file_and_says_when_it_cannot(workspace, tmp_path):
     save(path := workspace.notebook(FOLDER), RIGHT, CHECK, "THREADS = 4096")
     state = f"""from gpulearn.workspace.progress import *
-print(Progress(Workspace.around(Path.cwd())).standings["{ADD}"].state)"""
+print(Progress(Workspace.around(Path.cwd())).statuses["{ADD}"].state)"""
     edit = f"(path := Path({str(path)!r})).write_text(path.read_text().replace('256', '2048'));"
     other = solution(ADD, "THREADS = 256", "THREADS = 128")
     cells = ["import gpulearn; gpulearn.setup()", RIGHT, "THREADS = 4096", CHECK]

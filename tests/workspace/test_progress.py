@@ -95,7 +95,7 @@ def test_a_pass_in_one_place_outlasts_a_failure_in_the_other(workspace):
 
 def test_the_next_step_follows_the_learner(workspace):
     def step():
-        return Progress(workspace).next_step().folder.id
+        return Progress(workspace).next_step().exercise.id
 
     assert step() == "start/first_kernel"
     (path := workspace.answer(FOLDER)).write_text(RIGHT)

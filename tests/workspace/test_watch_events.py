@@ -6,7 +6,7 @@ import queue
 import pytest
 import watchfiles
 
-from gpulearn.workspace.watch_events import Files, reporting_saves
+from gpulearn.workspace.watch_events import SaveDetector, reporting_saves
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def answer(tmp_path):
 
 
 def test_a_save_by_renaming_with_an_editors_other_files(answer, tmp_path):
-    files = Files(tmp_path)
+    files = SaveDetector(tmp_path)
     answer.rename(answer.with_name("a.py~"))
     answer.with_name(".a.py.swp").write_bytes(b"\0")
     answer.with_name(".#a.py").symlink_to("nowhere")
@@ -34,7 +34,7 @@ def test_a_notebooks_outputs_and_half_a_notebook(tmp_path):
 
     (path := tmp_path / "lessons/0_start/a.ipynb").parent.mkdir(parents=True)
     path.write_text(text("x = 1", []))
-    files = Files(tmp_path)
+    files = SaveDetector(tmp_path)
     path.write_text(text("x = 1", ["one"]))
     assert files.scan() == []
     path.write_text(text("x = 2", [])[:20])

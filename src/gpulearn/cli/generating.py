@@ -24,20 +24,22 @@ def generate(
     from gpulearn.course import gpt2
 
     gpulearn.setup("triton")
-    original, words = gpt2.load(model), gpt2.tokenizer(model)
+    original, tokenizer = gpt2.load(model), gpt2.tokenizer(model)
     prompt = prompt.encode(errors="replace").decode()  # a shell may pass bytes that are no text
-    text = words.encode(prompt)
-    writer = gpt2.Model(gpt2.weights_of(original), None)
-    written = writer.generate(text, tokens, graph=graph)  # refuses a bad prompt before any grading
-    writer.ops = gpulearn.answers(*gpt2.KERNELS)
+    prompt_ids = tokenizer.encode(prompt)
+    gpt = gpt2.Model(gpt2.weights_of(original), None)
+    generated = gpt.generate(
+        prompt_ids, tokens, graph=graph
+    )  # refuses a bad prompt before any grading
+    gpt.ops = gpulearn.answers(*gpt2.KERNELS)
 
     out, shown, new = console(), "", []
     out.print(plain(f"\n{prompt}", "bold"), end="", soft_wrap=True)
-    for token in written:
-        if token == words.eos_token_id:
+    for token in generated:
+        if token == tokenizer.eos_token_id:
             break
         new.append(token)
-        if not (so_far := words.decode(new)).endswith(UNFINISHED):
+        if not (so_far := tokenizer.decode(new)).endswith(UNFINISHED):
             out.print(plain(so_far[len(shown) :]), end="", soft_wrap=True)
             shown = so_far
-    out.print(plain(words.decode(new)[len(shown) :]), soft_wrap=True)
+    out.print(plain(tokenizer.decode(new)[len(shown) :]), soft_wrap=True)

@@ -9,7 +9,13 @@ from typing import Annotated
 import typer
 
 from gpulearn.cli.options import AsJson, ExerciseId, optional_id, print_json
-from gpulearn.cli.workspace import NOT_IN_ONE, here, list_exercises, start, where_next
+from gpulearn.cli.workspace import (
+    NOT_IN_WORKSPACE,
+    current_workspace,
+    list_exercises,
+    start,
+    where_next,
+)
 from gpulearn.course import guides
 from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import ExerciseFolder
@@ -28,10 +34,10 @@ from gpulearn.workspace.progress import Progress
 
 __all__ = ["check", "explain", "hint", "list_exercises", "solution", "start", "watch", "where_next"]
 
-NO_WORKSPACE = f"{NOT_IN_ONE}, or name your answer with --file."
+NO_WORKSPACE = f"{NOT_IN_WORKSPACE}, or name your answer with --file."
 
 
-def _saved_answer(folder: ExerciseFolder | None) -> tuple[ExerciseFolder, Path, list[str]]:
+def _saved_answer(exercise: ExerciseFolder | None) -> tuple[ExerciseFolder, Path, list[str]]:
     """Return the attempt that was saved last, and a remark if a kernel has checked other code."""
     remarks = []
     if (workspace := Workspace.around(Path.cwd())) is None:
@@ -39,18 +45,18 @@ def _saved_answer(folder: ExerciseFolder | None) -> tuple[ExerciseFolder, Path, 
     try:
         progress = Progress(workspace)
     except UsageError:  # a record from a newer release does not stop a check
-        folder, file = folder or workspace.current(), None
+        exercise, file = exercise or workspace.current(), None
     else:
-        standing = progress.standings[folder.id] if folder else progress.saved_last()
-        folder, file = standing.folder, standing.latest
-        if standing.unsaved and standing.path:
+        status = progress.statuses[exercise.id] if exercise else progress.saved_last()
+        exercise, file = status.exercise, status.latest
+        if status.unsaved and status.path:
             remarks.append(
-                f"The code that was last checked in {standing.path.name} is not saved there. This "
+                f"The code that was last checked in {status.path.name} is not saved there. This "
                 "verdict is on saved code: save the notebook, and check again."
             )
-    if not (file := file or workspace.answer(folder)).exists():
+    if not (file := file or workspace.answer(exercise)).exists():
         raise UsageError(f"{file} does not exist. `gpulearn start` on the workspace adds it.")
-    return folder, file, remarks
+    return exercise, file, remarks
 
 
 def check(
@@ -72,16 +78,16 @@ def check(
     ] = True,
 ) -> None:
     """Grade an answer for correctness, safety and budgets. Exits with 0 only if it passes."""
-    folder, remarks = exercise_named(name) if name else None, list[str]()
+    exercise, remarks = exercise_named(name) if name else None, list[str]()
     file = file or answer_file(name or "")
     option = f" --file {shlex.quote(str(file))}" if file else ""
     if file is None:
-        folder, file, remarks = _saved_answer(folder)
-    folder = folder or exercise_in(file)
-    answer = saved_answer(file, folder)
-    remarks += remarks_on(answer, folder, file)
-    folder = folder.for_check(answer.code, variant)
-    option += f" --variant {folder.variant}" if folder.variant else ""
+        exercise, file, remarks = _saved_answer(exercise)
+    exercise = exercise or exercise_in(file)
+    answer = saved_answer(file, exercise)
+    remarks += remarks_on(answer, exercise, file)
+    exercise = exercise.for_check(answer.code, variant)
+    option += f" --variant {exercise.variant}" if exercise.variant else ""
 
     from gpulearn.device.detection import chosen_card
     from gpulearn.workspace.check import check_answer, check_case
@@ -91,34 +97,34 @@ def check(
     if case is None:
         card, record = (
             chosen_card() if timed else None,
-            workspace_progress.recorder(folder, answer, file),
+            workspace_progress.recorder(exercise, answer, file),
         )
-        rerun = f"gpulearn check {folder.id}{option} --case {{}}"
-        verdict, gpu = check_answer(folder, answer.code, card, out, record, remarks, rerun)
+        rerun = f"gpulearn check {exercise.id}{option} --case {{}}"
+        verdict, gpu = check_answer(exercise, answer.code, card, out, record, remarks, rerun)
     else:
-        verdict, case_file = check_case(folder, answer.code, case, out, remarks)
+        verdict, case_file = check_case(exercise, answer.code, case, out, remarks)
     if as_json:
         print_json({**verdict.to_json(), "gpu": gpu, "case_file": case_file and str(case_file)})
     raise typer.Exit(0 if verdict.passed else 1)
 
 
-def _in_hand(workspace: Workspace) -> ExerciseFolder:
+def _current_exercise(workspace: Workspace) -> ExerciseFolder:
     progress = Progress(workspace)
-    return (progress.next_step() or progress.saved_last()).folder
+    return (progress.next_step() or progress.saved_last()).exercise
 
 
 def watch(
     name: Annotated[str | None, optional_id("Where to begin. By default, where you are.")] = None,
 ) -> None:
     """Grade each answer when you save it. The libraries stay loaded, so verdicts come quickly."""
-    folder, workspace = exercise_named(name) if name else None, here()
+    exercise, workspace = exercise_named(name) if name else None, current_workspace()
 
     from gpulearn.device.detection import chosen_card
     from gpulearn.workspace import watch as workspace_watch
 
     card = chosen_card()
     workspace_watch.watch(
-        workspace, folder or _in_hand(workspace), console(), card.name if card else None
+        workspace, exercise or _current_exercise(workspace), console(), card.name if card else None
     )
 
 
@@ -138,17 +144,17 @@ def hint(
         number, name = int(name), None
     workspace = Workspace.around(Path.cwd())
     if name:
-        folder = exercise_named(name)
+        exercise = exercise_named(name)
     elif workspace:
-        folder = _in_hand(workspace)
+        exercise = _current_exercise(workspace)
     else:
-        raise UsageError(f"{NOT_IN_ONE}, or name the exercise: gpulearn hint ID")
-    if number is not None and not 1 <= number <= len(folder.hints):
-        raise UsageError(f"{folder.id} has hints 1 to {len(folder.hints)}.")
-    chosen = workspace_progress.take_hint(workspace, folder, number)
+        raise UsageError(f"{NOT_IN_WORKSPACE}, or name the exercise: gpulearn hint ID")
+    if number is not None and not 1 <= number <= len(exercise.hints):
+        raise UsageError(f"{exercise.id} has hints 1 to {len(exercise.hints)}.")
+    chosen = workspace_progress.take_hint(workspace, exercise, number)
     if not name:
-        _markdown(f"**{folder.id}**: {folder.title}\n")
-    _markdown(hint_markdown(folder, chosen, f"`gpulearn hint {folder.id} {chosen + 1}`"))
+        _markdown(f"**{exercise.id}**: {exercise.title}\n")
+    _markdown(hint_markdown(exercise, chosen, f"`gpulearn hint {exercise.id} {chosen + 1}`"))
 
 
 def solution(
@@ -156,13 +162,12 @@ def solution(
     raw: Annotated[bool, typer.Option("--raw", help="Print only a file that passes.")] = False,
 ) -> None:
     """Show the reference solution, with its explanation."""
-    folder = exercise_named(name)
+    exercise = exercise_named(name)
     if raw:
-        print(folder.code("solution"), end="")
+        print(exercise.code("solution"), end="")
     else:
-        _markdown(
-            f"# {folder.title}\n\n```python\n{folder.code('solution')}```\n\n{folder.explanation}"
-        )
+        code = f"```python\n{exercise.code('solution')}```"
+        _markdown(f"# {exercise.title}\n\n{code}\n\n{exercise.explanation}")
 
 
 def explain(

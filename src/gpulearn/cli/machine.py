@@ -44,8 +44,10 @@ def bench(
     from gpulearn.timing.record import add_to_record, recorded_exercises
     from gpulearn.workspace.check import answer_to_time
 
-    folders = [exercise_named(name) for name in names or ()]
-    folders = folders or [folder for folder in catalogue.exercises() if folder.spec.benchmark]
+    exercises = [exercise_named(name) for name in names or ()]
+    exercises = exercises or [
+        exercise for exercise in catalogue.exercises() if exercise.spec.benchmark
+    ]
     card, workspace = chosen_card(), Workspace.around(Path.cwd())
     out, notices = console(), console(stderr=as_json)
     out.quiet = as_json
@@ -54,26 +56,26 @@ def bench(
             raise UsageError("There is no GPU here, so there is nothing to record.")
         notices.print(plain("No GPU is in use, so nothing was timed. These are recorded runs.\n"))
     timings, failures = [], 0
-    for folder in folders:
+    for exercise in exercises:
         try:
-            if not folder.spec.benchmark:
+            if not exercise.spec.benchmark:
                 raise timer.BenchError("this exercise has nothing to time")
             if card:
-                answer, note = answer_to_time(folder, workspace)
-                timing = timer.bench(folder, card, answer)
+                answer, note = answer_to_time(exercise, workspace)
+                timing = timer.bench(exercise, card, answer)
                 timing = replace(timing, answer_note=note or timing.answer_note)
-            elif (found := recorded_exercises().get(folder.id)) is None:
+            elif (found := recorded_exercises().get(exercise.id)) is None:
                 raise timer.BenchError("no run was recorded")
             else:
                 timing = found
         except timer.BenchError as error:
-            notices.print(plain(f"{folder.id} was not timed: {error}\n", "yellow"))
+            notices.print(plain(f"{exercise.id} was not timed: {error}\n", "yellow"))
             failures += 1
             continue
         timings.append(timing)
         out.print(timing_text(timing), "", sep="\n", soft_wrap=True)
         if record:
-            add_to_record(record, "exercises", {folder.id: timing})
+            add_to_record(record, "exercises", {exercise.id: timing})
     if as_json:
         print_json([asdict(timing) for timing in timings])
     raise typer.Exit(1 if failures else 0)
@@ -112,9 +114,9 @@ def _examine() -> bool:
             advice = indent(f'{problem.fix}\nSee "{problem.section}" in the Set-up guide.', "  ")
             out.print(plain(label + problem.what, style) + plain(f"\n{advice}\n"), soft_wrap=True)
     healthy = not problems
-    for folder in map(catalogue.exercise, PROBES):
+    for exercise in map(catalogue.exercise, PROBES):
         # Grading imports NumPy into this process, which a broken one could crash.
-        failure = "NumPy cannot be imported" if "numpy" in machine.broken else _failure(folder)
+        failure = "NumPy cannot be imported" if "numpy" in machine.broken else _failure(exercise)
         if problems:  # they say more than a traceback would
             failure = failure.strip().rpartition("\n")[2]
         result = (
@@ -122,7 +124,7 @@ def _examine() -> bool:
             if failure
             else plain("works on the emulator", "green")
         )
-        out.print(plain(f"  {LANGUAGES[folder.language]:<10}") + result, soft_wrap=True)
+        out.print(plain(f"  {LANGUAGES[exercise.language]:<10}") + result, soft_wrap=True)
         healthy &= not failure
     return healthy
 
@@ -144,13 +146,13 @@ def _description(machine: Machine) -> list[tuple[str, str]]:
     return [*rows, *machine.versions.items()]
 
 
-def _failure(folder: ExerciseFolder) -> str:
+def _failure(exercise: ExerciseFolder) -> str:
     """Return why the exercise's solution does not pass here, or "" if it does."""
     try:
         from gpulearn.grading.answers import own_code
         from gpulearn.grading.grader import grade
 
-        verdict = grade(folder, own_code(folder, "solution"))
+        verdict = grade(exercise, own_code(exercise, "solution"))
     except Exception as error:  # the grader needs the very libraries that are in doubt
         return f"{type(error).__name__}: {error}"
     if verdict.passed:

@@ -14,7 +14,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs t
 
 def complete_id(incomplete: str) -> list[str]:
     """Return the exercise ids that start with the text, for Tab completion."""
-    return [folder.id for folder in catalogue.exercises() if folder.id.startswith(incomplete)]
+    return [exercise.id for exercise in catalogue.exercises() if exercise.id.startswith(incomplete)]
 
 
 def optional_id(description: str, metavar: str = "[ID]") -> Any:

@@ -22,22 +22,24 @@ from gpulearn.text import plural
 from gpulearn.workspace import files, progress
 from gpulearn.workspace.answers import exercise_named
 from gpulearn.workspace.files import Workspace
-from gpulearn.workspace.overview import overview_text, shown, state_words
+from gpulearn.workspace.overview import overview_text, relative_path, state_text
 from gpulearn.workspace.progress import Progress
 
-NOT_IN_ONE = "This folder is not in a workspace. Make one with `gpulearn start DIR` and go there"
+NOT_IN_WORKSPACE = (
+    "This folder is not in a workspace. Make one with `gpulearn start DIR` and go there"
+)
 LAB_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
-MOST_NAMED = 8
+MAX_NAMED = 8
 
 
-def here() -> Workspace:
+def current_workspace() -> Workspace:
     """Return the workspace around the current directory. Raises `UsageError` if there is none."""
     if (workspace := Workspace.around(Path.cwd())) is None:
-        raise UsageError(f"{NOT_IN_ONE}.")
+        raise UsageError(f"{NOT_IN_WORKSPACE}.")
     return workspace
 
 
-def _say(*lines: str) -> None:
+def _print_lines(*lines: str) -> None:
     console().print(plain("\n".join(lines)), soft_wrap=True)
 
 
@@ -59,17 +61,17 @@ def start(directory: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
         summary += f", updated {len(changes.updated)} that you had not edited"
     if changes.kept:
         summary += f", and left {len(changes.kept)} as they were"
-    _say(f"{summary}.\n")
+    _print_lines(f"{summary}.\n")
     if outdated := changes.outdated:
-        _say("The course has newer versions of these, which you have edited:")
-        _say(*(f"  {name}" for name in outdated[:MOST_NAMED]))
-        if len(outdated) > MOST_NAMED:
-            _say(f"  and {len(outdated) - MOST_NAMED} more")
-        _say("`gpulearn reset ID` fetches an exercise's, or with --lesson its notebook.")
-        _say("It keeps a copy of yours.\n")
+        _print_lines("The course has newer versions of these, which you have edited:")
+        _print_lines(*(f"  {name}" for name in outdated[:MAX_NAMED]))
+        if len(outdated) > MAX_NAMED:
+            _print_lines(f"  and {len(outdated) - MAX_NAMED} more")
+        _print_lines("`gpulearn reset ID` fetches an exercise's, or with --lesson its notebook.")
+        _print_lines("It keeps a copy of yours.\n")
     if directory.resolve() != Path.cwd():
-        _say(f"  cd {shlex.quote(str(directory))}")
-    _say(
+        _print_lines(f"  cd {shlex.quote(str(directory))}")
+    _print_lines(
         "  gpulearn lab     opens the next lesson in JupyterLab",
         "  gpulearn watch   grades an exercise each time that you save it, in any editor",
         "  gpulearn         shows how far you are, and what comes next",
@@ -78,23 +80,23 @@ def start(directory: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
 
 def list_exercises(as_json: AsJson = False) -> None:
     """List the exercises in course order. In a workspace, show the state of each."""
-    folders, workspace = catalogue.exercises(), Workspace.around(Path.cwd())
-    standings = Progress(workspace).standings if workspace else {}
+    exercises, workspace = catalogue.exercises(), Workspace.around(Path.cwd())
+    statuses = Progress(workspace).statuses if workspace else {}
     if as_json:
         fields = ("id", "part", "lesson", "language", "title")
         print_json(
             [
-                {field: getattr(folder, field) for field in fields}
-                | ({"state": standings[folder.id].state} if standings else {})
-                for folder in folders
+                {field: getattr(exercise, field) for field in fields}
+                | ({"state": statuses[exercise.id].state} if statuses else {})
+                for exercise in exercises
             ]
         )
         return
-    rows = [["lesson", "id", "language", "title", "state" if standings else ""]]
-    for folder in folders:
-        state = state_words(standings[folder.id]) if standings else ""
+    rows = [["lesson", "id", "language", "title", "state" if statuses else ""]]
+    for exercise in exercises:
+        state = state_text(statuses[exercise.id]) if statuses else ""
         rows.append(
-            [str(folder.lesson), folder.id, LANGUAGES[folder.language], folder.title, state]
+            [str(exercise.lesson), exercise.id, LANGUAGES[exercise.language], exercise.title, state]
         )
     console().print(table(rows, left=5), soft_wrap=True)
 
@@ -106,26 +108,32 @@ def reset(
     ] = False,
 ) -> None:
     """Restore an exercise's starting code. Your version is kept in backups/."""
-    folder, workspace = exercise_named(name), here()
-    path, notebook, folders = workspace.answer(folder), workspace.notebook(folder), [folder]
+    exercise, workspace = exercise_named(name), current_workspace()
+    path, notebook, exercises = workspace.answer(exercise), workspace.notebook(exercise), [exercise]
     if not whole_lesson:
-        text = files.starting_file(folder)
+        text = files.starting_file(exercise)
     elif notebook:
-        path, text = notebook, files.starting_notebook(lessons()[folder.lesson].notebook)
-        folders[:0] = (other for other in catalogue.exercises() if other.lesson == folder.lesson)
+        path, text = notebook, files.starting_notebook(lessons()[exercise.lesson].notebook)
+        exercises[:0] = (
+            other for other in catalogue.exercises() if other.lesson == exercise.lesson
+        )
     else:
-        raise UsageError(f"{folder.id} has no lesson.")
+        raise UsageError(f"{exercise.id} has no lesson.")
     copy = workspace.restore(path, text)
-    for each in folders:
+    for each in exercises:
         progress.forget(workspace, each, path)
-    _say(
-        f"{shown(path)} is as it was handed out.",
-        f"Your version is kept in {shown(copy)}." if copy else "It held no work of yours to keep.",
+    _print_lines(
+        f"{relative_path(path)} is as it was handed out.",
+        f"Your version is kept in {relative_path(copy)}."
+        if copy
+        else "It held no work of yours to keep.",
     )
     if whole_lesson:
-        _say("If the notebook is open, reload it from disk before you save it again.")
-    elif notebook and Progress(workspace).standings[folder.id].path == notebook:
-        _say(f"Your answer in {shown(notebook)} is untouched. --lesson resets that notebook.")
+        _print_lines("If the notebook is open, reload it from disk before you save it again.")
+    elif notebook and Progress(workspace).statuses[exercise.id].path == notebook:
+        _print_lines(
+            f"Your answer in {relative_path(notebook)} is untouched. --lesson resets that notebook."
+        )
 
 
 def lab(
@@ -135,22 +143,24 @@ def lab(
     ] = None,
 ) -> None:
     """Open the next lesson in JupyterLab. Other options, such as --no-browser, go to JupyterLab."""
-    workspace, known = here(), lessons()
+    workspace, by_number = current_workspace(), lessons()
     if number is None:
         step = Progress(workspace).next_step()
-        number = step.folder.lesson if step else max(known)
-    if number not in known:
-        raise UsageError(f"There is no lesson {number}. They go from {min(known)} to {max(known)}.")
-    notebook = known[number].notebook
-    if not (workspace.root / notebook).is_file():
+        number = step.exercise.lesson if step else max(by_number)
+    if number not in by_number:
+        raise UsageError(
+            f"There is no lesson {number}. They go from {min(by_number)} to {max(by_number)}."
+        )
+    notebook = by_number[number].notebook
+    if not (path := workspace.root / notebook).is_file():
         raise UsageError(f"{notebook} does not exist. `gpulearn start` on the workspace adds it.")
     if importlib.util.find_spec("jupyterlab") is None:
         # A JupyterLab from elsewhere would start kernels that cannot import gpulearn.
         raise UsageError(
             f"JupyterLab is not installed beside gpulearn. Run `{shlex.quote(sys.executable)} -m "
-            f"pip install jupyterlab`, or open {shown(workspace.root / notebook)} in VS Code."
+            f"pip install jupyterlab`, or open {relative_path(path)} in VS Code."
         )
-    _say(f"Opening lesson {number}, {known[number].title}. Ctrl-C stops JupyterLab.")
+    _print_lines(f"Opening lesson {number}, {by_number[number].title}. Ctrl-C stops JupyterLab.")
     options = [
         f"--ServerApp.root_dir={workspace.root}",
         f"--LabApp.default_url=/lab/tree/{quote(notebook.as_posix())}",

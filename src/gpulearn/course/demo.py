@@ -20,13 +20,13 @@ COUNTERS = ("global_load_sectors", "global_store_sectors", "shared_load_wavefron
 
 def run_demo(out: Console) -> bool:
     """Grade and print each kernel of the demo. Return whether the verdicts match its text."""
-    folder = catalogue.exercise("numba/matmul_tiled")
+    exercise = catalogue.exercise("numba/matmul_tiled")
 
     def say(text: str, style: str = "") -> None:
         out.print(wrapped(plain(text, style), out.width), "", sep="\n", soft_wrap=True)
 
     def wrong_answer(name: str) -> Code:
-        text = read_text(folder.path / "wrong" / f"{name}.py").replace("  # <- here", "")
+        text = read_text(exercise.path / "wrong" / f"{name}.py").replace("  # <- here", "")
         return (Chunk(f"{name}.py", text[text.index("from numba") :]),)
 
     def show_loop(code: Code) -> None:
@@ -37,7 +37,7 @@ def run_demo(out: Console) -> bool:
             out.print(plain(f"{number:4}", "cyan") + plain(line), soft_wrap=True)
 
     def show_grade(code: Code) -> Verdict:
-        verdict = grade(folder, code)
+        verdict = grade(exercise, code)
         out.print(verdict_text(verdict, out.width), "", sep="\n", soft_wrap=True)
         return verdict
 
@@ -46,16 +46,16 @@ def run_demo(out: Console) -> bool:
     say("Numba compiles it for a GPU, and the emulator runs every thread on this CPU.")
     rejected = show_grade(faulty)
     say("2. The same kernel, with a second barrier at the end of the loop.", "bold")
-    show_loop(mended := own_code(folder, "solution"))
-    tiled = show_grade(mended)
-    naive = grade(folder, wrong_answer("untiled"))
+    show_loop(fixed := own_code(exercise, "solution"))
+    tiled = show_grade(fixed)
+    naive = grade(exercise, wrong_answer("untiled"))
     if not (rejected.safe is False and tiled.passed and naive.counters):
         say(
             "The demo did not go as it should. `gpulearn doctor` checks the installation.",
             "bold red",
         )
         return False
-    say(f"3. What the tiles are for. Both kernels, on {folder.spec.cases[-1]}:", "bold")
+    say(f"3. What the tiles are for. Both kernels, on {exercise.spec.cases[-1]}:", "bold")
     columns = {"naive": naive.counters, "tiled": tiled.counters}
     out.print(counters_table(columns, COUNTERS), "", sep="\n", soft_wrap=True)
     saving = naive.counters["global_load_sectors"] / tiled.counters["global_load_sectors"]

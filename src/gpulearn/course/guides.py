@@ -48,7 +48,7 @@ def explanation(kind: str) -> str:
 
 
 @dataclass(frozen=True)
-class Entry:
+class GlossaryEntry:
     """One term of the glossary, as plain text without Markdown."""
 
     term: str
@@ -57,7 +57,7 @@ class Entry:
     lesson: int
 
 
-def entries(page: Path = PAGE) -> list[Entry]:
+def entries(page: Path = PAGE) -> list[GlossaryEntry]:
     """Return the glossary's entries in page order, skipping the text before the first letter."""
     sections = _LETTER.split(read_text(page))[1:]
     paragraphs = (
@@ -66,7 +66,7 @@ def entries(page: Path = PAGE) -> list[Entry]:
     return [_entry(paragraph, page) for paragraph in paragraphs if paragraph]
 
 
-def _entry(paragraph: str, page: Path) -> Entry:
+def _entry(paragraph: str, page: Path) -> GlossaryEntry:
     match = _ENTRY.fullmatch(paragraph)
     if match is None or "**" in match[3]:
         raise UsageError(
@@ -74,7 +74,7 @@ def _entry(paragraph: str, page: Path) -> Entry:
             f"`**term** (forms): Definition. Lesson N.`: {paragraph[:60]}"
         )
     term, forms, definition, lesson = (_plain(part) for part in match.groups(""))
-    return Entry(term, tuple(forms.split(", ")) if forms else (), definition, int(lesson))
+    return GlossaryEntry(term, tuple(forms.split(", ")) if forms else (), definition, int(lesson))
 
 
 def _plain(markdown: str) -> str:

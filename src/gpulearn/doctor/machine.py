@@ -78,7 +78,7 @@ def inspect_machine() -> Machine:
         _torch_cuda(),
         card,
         broken,
-        why_unseen() if can_ask and card is None else None,
+        why_no_gpu() if can_ask and card is None else None,
         missing_tools(),
         compiler_errors(),
     )
@@ -142,7 +142,7 @@ def _error(statement: str, kept: str) -> str:
     return ""
 
 
-def why_unseen() -> Unseen | None:
+def why_no_gpu() -> Unseen | None:
     """Return why an NVIDIA GPU was not found, or None if there is no sign of one."""
     import pynvml
 

@@ -18,6 +18,7 @@ from gpulearn.findings import Finding, FindingSet, UsageError, distinct
 from gpulearn.frontends import import_hooks
 from gpulearn.grading import tasks
 from gpulearn.grading.counters import host_counts
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.verdict import Verdict
 from gpulearn.notebook import display, measuring, probes
 from gpulearn.notebook.cells import cells_so_far, note_run, running_answer
@@ -41,7 +42,7 @@ from gpulearn.workspace.progress import recorder
 LANGUAGES = {"triton": "triton", "torch": "pytorch", "numba": "numba", "cupy": "cuda"}
 DEMONSTRATION_WORK = 12_000_000_000  # so that a lesson never waits long
 _device: list[Card | None] = []  # the choice, once it is made
-_passed_over: list[Card] = []  # a card that was too old to be chosen
+_too_old_gpus: list[Card] = []  # a card that was too old to be chosen
 
 
 class PrintedVerdict(Verdict, Printed):
@@ -100,8 +101,8 @@ def setup(language: str | None = None, *, needs: str | None = None) -> None:
         card = chosen_card()
         if card and (obstacle := card.obstacle(language, needs)):
             print(f"Your card is left out, because {obstacle}.")
-            _passed_over.append(card)
-        _device.append(None if _passed_over else card)
+            _too_old_gpus.append(card)
+        _device.append(None if _too_old_gpus else card)
         if shell := user_code.shell():
             shell.events.register("pre_run_cell", note_run)
         # Lessons use tiny grids on purpose.
@@ -137,20 +138,23 @@ def check(exercise: str, *, case: int | None = None, variant: str | None = None)
         ```
     """
     display.install()
-    folder = exercise_named(str(exercise))
+    return _check(exercise_named(str(exercise)), case, variant)
+
+
+def _check(exercise: ExerciseFolder, case: int | None, variant: str | None) -> Verdict:
     if IN_WORKER in os.environ:
-        return Verdict(folder.id, "not-attempted", note="An answer cannot check itself.")
-    running, out = running_answer(folder), console(notebook=True)
+        return Verdict(exercise.id, "not-attempted", note="An answer cannot check itself.")
+    running, out = running_answer(exercise), console(notebook=True)
     code, remarks = running.answer.code, running.remarks
-    folder = folder.for_check(code, variant)
+    exercise = exercise.for_check(code, variant)
     if case is not None:
-        return PrintedVerdict(**vars(check_case(folder, code, case, out, remarks)[0]))
-    too_old = (old for old in _passed_over if not old.runs(folder.language, folder.needs))
+        return PrintedVerdict(**vars(check_case(exercise, code, case, out, remarks)[0]))
+    too_old = (old for old in _too_old_gpus if not old.runs(exercise.language, exercise.needs))
     card = _card() or next(too_old, None)
-    on_verdict = recorder(folder, running.answer, running.path, from_kernel=running.is_ahead)
-    option = f', variant="{folder.variant}"' if folder.variant else ""
-    rerun = f'gpulearn.check("{folder.id}"{option}, case={{}})'
-    verdict, _ = check_answer(folder, code, card, out, on_verdict, remarks, rerun)
+    on_verdict = recorder(exercise, running.answer, running.path, from_kernel=running.is_ahead)
+    option = f', variant="{exercise.variant}"' if exercise.variant else ""
+    rerun = f'gpulearn.check("{exercise.id}"{option}, case={{}})'
+    verdict, _ = check_answer(exercise, code, card, out, on_verdict, remarks, rerun)
     return PrintedVerdict(**vars(verdict))
 
 

@@ -22,7 +22,7 @@ from gpulearn.submission.files import Cell, read_cells
 from gpulearn.submission.history import ending_in_check, in_notebook_order
 from gpulearn.submission.normal_form import normalize
 from gpulearn.workspace import progress
-from gpulearn.workspace.answers import MOST_LISTED, answer_in, remarks_on
+from gpulearn.workspace.answers import MAX_LISTED, answer_in, remarks_on
 from gpulearn.workspace.files import Workspace
 
 _ran_at: dict[str, int] = {}  # when each cell's text was last run, in nanoseconds
@@ -53,7 +53,7 @@ def cells_so_far() -> list[Cell]:
     return read_cells(path)
 
 
-def running_answer(folder: ExerciseFolder, *, is_checking: bool = True) -> RunningAnswer:
+def running_answer(exercise: ExerciseFolder, *, is_checking: bool = True) -> RunningAnswer:
     """Return the answer that the running notebook or script defines.
 
     Unless `is_checking`, it is the answer as of its last check, and not as of the running cell.
@@ -61,19 +61,21 @@ def running_answer(folder: ExerciseFolder, *, is_checking: bool = True) -> Runni
     cells = cells_so_far()
     if not user_code.notebook_history():
         file = Path(cells[0][0])
-        answer = answer_in(cells, folder, file.parent)
-        return RunningAnswer(answer, file, remarks=tuple(remarks_on(answer, folder)))
-    path, saved_cells, saved = _notebook_of(folder), None, None
+        answer = answer_in(cells, exercise, file.parent)
+        return RunningAnswer(answer, file, remarks=tuple(remarks_on(answer, exercise)))
+    path, saved_cells, saved = _notebook_of(exercise), None, None
     with contextlib.suppress(UsageError):
         if path:
             saved_cells = read_cells(path)
-            saved = answer_in(saved_cells, folder, path.parent)
+            saved = answer_in(saved_cells, exercise, path.parent)
     if is_checking:
-        cells = ending_in_check(cells, folder.outline)
-    ordered = in_notebook_order(cells, saved_cells or _lesson_cells(folder), folder.outline)
+        cells = ending_in_check(cells, exercise.outline)
+    ordered = in_notebook_order(cells, saved_cells or _lesson_cells(exercise), exercise.outline)
     # Here, the starting code after an attempt usually means that the learner went back to it.
-    answer = answer_in(ordered, folder, Path.cwd(), may_skip_stub=bool(saved and saved.skips_stub))
-    remarks, is_ahead = remarks_on(answer, folder), True
+    answer = answer_in(
+        ordered, exercise, Path.cwd(), may_skip_stub=bool(saved and saved.skips_stub)
+    )
+    remarks, is_ahead = remarks_on(answer, exercise), True
     if path and saved and progress.is_on():
         ran, kept = normalize(answer.code), normalize(saved.code)
         if answer.code and ran != kept:
@@ -84,7 +86,7 @@ def running_answer(folder: ExerciseFolder, *, is_checking: bool = True) -> Runni
     return RunningAnswer(answer, path, is_ahead, tuple(remarks))
 
 
-def _notebook_of(folder: ExerciseFolder) -> Path | None:
+def _notebook_of(exercise: ExerciseFolder) -> Path | None:
     """Return the running notebook's file, as VS Code or Jupyter names it, or else the lesson's."""
     in_vs_code = getattr(sys.modules["__main__"], "__vsc_ipynb_file__", None)
     name = Path(str(in_vs_code or os.environ.get("JPY_SESSION_NAME", "")))
@@ -93,12 +95,12 @@ def _notebook_of(folder: ExerciseFolder) -> Path | None:
             if path.suffix == ".ipynb" and path.is_file():
                 return path
         if workspace := Workspace.around(Path.cwd()):
-            return workspace.notebook(folder)
+            return workspace.notebook(exercise)
     return None
 
 
-def _lesson_cells(folder: ExerciseFolder) -> list[Cell]:
-    lesson = lessons().get(folder.lesson)
+def _lesson_cells(exercise: ExerciseFolder) -> list[Cell]:
+    lesson = lessons().get(exercise.lesson)
     return read_cells(catalogue.CONTENT / lesson.notebook) if lesson else []
 
 
@@ -110,7 +112,7 @@ def _last_run(answer: Answer, history: list[Cell]) -> int:
 
 
 def _mismatch(path: Path, names: list[str], is_ahead: bool) -> str:
-    listed = ", ".join(f"`{name}`" for name in names[:MOST_LISTED])
+    listed = ", ".join(f"`{name}`" for name in names[:MAX_LISTED])
     evidence = f": they differ in {listed}" if listed else ""
     advice = (
         "Save the notebook"

@@ -16,7 +16,7 @@ from gpulearn.findings import Kind, UsageError
 from gpulearn.report.findings import findings_text
 from gpulearn.report.terminal import WIDTH, Progress, console
 
-MOST_CALLERS = 4
+MAX_CALLERS = 4
 
 
 def install() -> None:
@@ -40,7 +40,7 @@ def diagnosis(error: BaseException) -> list[str]:
     callers = [place for place in places if (place.file, place.line) not in finding.lines]
     first, *rest = (text.plain for text in findings_text([finding], WIDTH, name_files=True))
     lines = first.split("\n") + ([""] if callers else [])
-    for place in callers[:MOST_CALLERS]:
+    for place in callers[:MAX_CALLERS]:
         lines.append(f"Called from {place.file}, line {place.line}: {place.text[:200]}")
     return [*lines, "", *rest, f"%tb shows the whole traceback of this {type(error).__name__}."]
 
@@ -61,7 +61,7 @@ def _show(
         vars(error).pop("_render_traceback_", None)
 
 
-class _Line(io.TextIOBase):
+class _CellOutput(io.TextIOBase):
     """A stream that shows the terminal's redrawn progress line as one output of a cell."""
 
     def __init__(self, shell: Any) -> None:
@@ -72,10 +72,10 @@ class _Line(io.TextIOBase):
         request = self._shell.get_parent()
         # A front end that takes no input is a tool that runs the notebook to store its outputs.
         if text.startswith("\r") and request.get("content", {}).get("allow_stdin"):
-            words = text.removeprefix("\r").removesuffix("\x1b[K")
+            message = text.removeprefix("\r").removesuffix("\x1b[K")
             cell = request["header"]["msg_id"]
             self._shell.display_pub.publish(
-                {"text/plain": words} if words else {},
+                {"text/plain": message} if message else {},
                 transient={"display_id": f"gpulearn-{cell}"},
                 update=cell == self._cell,
             )
@@ -87,7 +87,7 @@ def progress_display() -> Progress | None:
     """Return a progress display for a notebook or a terminal, or None for a log."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if hasattr(shell, "get_parent"):
-        line = cast(IO[str], _Line(shell))
+        line = cast(IO[str], _CellOutput(shell))
         return Progress(Console(file=line, force_terminal=True, force_jupyter=False, width=WIDTH))
     terminal = console(stderr=True)
     return Progress(terminal) if terminal.is_terminal else None

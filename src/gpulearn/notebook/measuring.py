@@ -22,7 +22,7 @@ from gpulearn.timing.traces import NoTraceError
 
 OLDEST_WITH = {name: oldest for name, (_, oldest) in FEATURES.items()}
 CLOCKS = {"host": wall_times, "device": device_times}
-Entry = TypeVar("Entry", LessonTiming, Measurement)
+Recorded = TypeVar("Entry", LessonTiming, Measurement)
 
 
 class _Unrecorded(dict[str, Any]):
@@ -50,30 +50,30 @@ def timed(name: str, prepare: Callable[[], Calls], clock: str, card: Card | None
     """Return times from the GPU, or else the recorded times."""
     if clock not in CLOCKS:
         raise UsageError(f"The clock is one of {', '.join(CLOCKS)}.")
-    fresh = _on(card, lambda: CLOCKS[clock](prepare()), LessonTiming, "lessons", name)
+    fresh = _measure_on(card, lambda: CLOCKS[clock](prepare()), LessonTiming, "lessons", name)
     return fresh or record.recorded_lesson(name) or _missing(LessonTiming, "Times", name)
 
 
 def measured(name: str, function: Callable[[], Any], card: Card | None) -> Measurement:
     """Return a function's result on the GPU, or else the recorded result."""
-    fresh = _on(card, function, Measurement, "measurements", name)
+    fresh = _measure_on(card, function, Measurement, "measurements", name)
     return fresh or record.recorded_measurement(name) or _missing(Measurement, "Figures", name)
 
 
-def _missing(kind: type[Entry], what: str, name: str) -> Entry:
+def _missing(kind: type[Recorded], what: str, name: str) -> Recorded:
     print(reason := f"{what} can only be measured on a GPU, and none was recorded as {name!r}.")
     return kind("", "", _Unrecorded(reason))
 
 
-def _on(
-    card: Card | None, take: Callable[[], Any], kind: type[Entry], section: str, name: str
-) -> Entry | None:
+def _measure_on(
+    card: Card | None, measure: Callable[[], Any], kind: type[Recorded], section: str, name: str
+) -> Recorded | None:
     """Measure on the GPU if possible. With `GPULEARN_RECORD=FILE`, add the entry to that record."""
     if card is None:
         return None
     try:
         with card_to_ourselves():
-            entry = kind(card.name, datetime.date.today().isoformat(), _as_recorded(take()))
+            entry = kind(card.name, datetime.date.today().isoformat(), _as_recorded(measure()))
             if path := os.environ.get("GPULEARN_RECORD"):
                 record.add_to_record(Path(path), section, {name: entry})
             return entry
@@ -86,7 +86,7 @@ def _on(
         print(f"Your {card.name} has too little free memory for this.")
         return None
     finally:
-        _give_memory_back()
+        _release_memory()
 
 
 def _as_recorded(values: Any) -> Any:
@@ -99,7 +99,7 @@ def _as_recorded(values: Any) -> Any:
         ) from None
 
 
-def _give_memory_back() -> None:
+def _release_memory() -> None:
     gc.collect()
     if torch := sys.modules.get("torch"):
         torch.cuda.empty_cache()

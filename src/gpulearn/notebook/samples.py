@@ -34,7 +34,7 @@ _RULES = (
 
 
 @dataclass(frozen=True)
-class _Sample(ExerciseFolder):
+class _SampleExercise(ExerciseFolder):
     """An exercise that is made from a sample's data, since the student does not have its folder."""
 
     data: dict[str, Any] = field(default_factory=dict, compare=False)
@@ -72,17 +72,17 @@ class _Sample(ExerciseFolder):
         )
 
 
-def sample_of(folder: ExerciseFolder) -> str:
+def sample_of(exercise: ExerciseFolder) -> str:
     """Return the first case's inputs and results as text, or "" if it is large or needs code."""
-    spec, case = folder.spec, folder.spec.cases[0]
-    if folder.harness or spec.ranks:
+    spec, case = exercise.spec, exercise.spec.cases[0]
+    if exercise.harness or spec.ranks:
         return ""
-    given = case.make(folder.id, 0, False)
+    given = case.make(exercise.id, 0, False)
     data = {
         "format": FORMAT,
-        "id": folder.id,
-        "language": folder.language,
-        "stub": folder.code("stub"),
+        "id": exercise.id,
+        "language": exercise.language,
+        "stub": exercise.code("stub"),
         "given": given,
         "outputs": list(case.outputs),
         "expected": spec.results_for(case, given),
@@ -120,10 +120,10 @@ def check_sample(sample: str) -> Verdict:
         ```
     """
     data = unpacked(sample)
-    folder = _Sample(Path(data["id"]), "", 0, 0, data["language"], "", (), "", data=data)
+    exercise = _SampleExercise(Path(data["id"]), "", 0, 0, data["language"], "", (), "", data=data)
     if IN_WORKER in os.environ:
-        return Verdict(folder.id, "not-attempted", note="An answer cannot check itself.")
-    verdict = grade_without_budgets(folder, running_answer(folder).answer.code)
+        return Verdict(exercise.id, "not-attempted", note="An answer cannot check itself.")
+    verdict = grade_without_budgets(exercise, running_answer(exercise).answer.code)
     verdict = replace(verdict, note=verdict.note or NOTE)
     out = console(notebook=True)
     out.print(verdict_text(verdict, out.width), soft_wrap=True)

@@ -27,56 +27,60 @@ from gpulearn.workspace.files import Workspace
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenAnswer:
     """The code chosen for an exercise. `whose` says where it came from, and why."""
 
-    folder: ExerciseFolder
+    exercise: ExerciseFolder
     code: Code
     whose: str
 
     def load(self) -> Callable[..., Any]:
         """Run the code, and return the exercise's function."""
-        return _load(self.folder.id, self.folder.spec.entry, [asdict(chunk) for chunk in self.code])
+        return _load(
+            self.exercise.id, self.exercise.spec.entry, [asdict(chunk) for chunk in self.code]
+        )
 
 
-def _load(exercise: str, entry: str, chunks: list[dict[str, Any]]) -> Callable[..., Any]:
-    found: Callable[..., Any] = code.run(chunks, exercise.replace("/", "_"), is_answer=False)[entry]
+def _load(exercise_id: str, entry: str, chunks: list[dict[str, Any]]) -> Callable[..., Any]:
+    found: Callable[..., Any] = code.run(chunks, exercise_id.replace("/", "_"), is_answer=False)[
+        entry
+    ]
     return found
 
 
-def reference(folder: ExerciseFolder, why: str = "") -> Choice:
+def reference(exercise: ExerciseFolder, why: str = "") -> ChosenAnswer:
     """Return the exercise's reference solution. `why` ends the sentence that says so."""
-    return Choice(folder, own_code(folder, "solution"), f"the reference{why}")
+    return ChosenAnswer(exercise, own_code(exercise, "solution"), f"the reference{why}")
 
 
-def _files(folder: ExerciseFolder, workspace: Workspace) -> dict[str, Path]:
-    paths = workspace.answer(folder), workspace.notebook(folder)
+def _files(exercise: ExerciseFolder, workspace: Workspace) -> dict[str, Path]:
+    paths = workspace.answer(exercise), workspace.notebook(exercise)
     return {workspace.name_of(path): path for path in paths if path and path.is_file()}
 
 
-def choose(folder: ExerciseFolder, workspace: Workspace | None) -> Choice:
+def choose(exercise: ExerciseFolder, workspace: Workspace | None) -> ChosenAnswer:
     """Return the first that passes of this notebook, the exercise's file and its saved lesson."""
     places, why = {}, ""
     if user_code.notebook_history():
-        places["this notebook"] = running_answer(folder, is_checking=False).answer
-    files = _files(folder, workspace) if workspace else {}
+        places["this notebook"] = running_answer(exercise, is_checking=False).answer
+    files = _files(exercise, workspace) if workspace else {}
     for name, path in files.items():
         try:
-            places[name] = saved_answer(path, folder)
+            places[name] = saved_answer(path, exercise)
         except UsageError:
             why = f", since {name} cannot be read"
     for place, answer in places.items():
         if answer.is_attempt:
-            if (verdict := grade(folder, answer.code)).passed:
-                return Choice(folder, answer.code, f"yours, from {place}")
+            if (verdict := grade(exercise, answer.code)).passed:
+                return ChosenAnswer(exercise, answer.code, f"yours, from {place}")
             outcome = "could not be graded" if verdict.status == "grader-error" else "does not pass"
             why = f", since yours in {place} {outcome}"
-    return reference(folder, why)
+    return reference(exercise, why)
 
 
-def loaded(choices: Sequence[Choice]) -> SimpleNamespace:
+def loaded(choices: Sequence[ChosenAnswer]) -> SimpleNamespace:
     """Return a namespace with the function of each choice."""
-    return SimpleNamespace(**{choice.folder.spec.entry: choice.load() for choice in choices})
+    return SimpleNamespace(**{choice.exercise.spec.entry: choice.load() for choice in choices})
 
 
 def references(*exercises: str) -> SimpleNamespace:
@@ -104,8 +108,10 @@ def answers(*exercises: str) -> SimpleNamespace:
         return references(*exercises)
     workspace = Workspace.around(Path.cwd())
     choices = [choose(catalogue.exercise(name), workspace) for name in exercises]
-    width = max((len(choice.folder.id) for choice in choices), default=0)
+    width = max((len(choice.exercise.id) for choice in choices), default=0)
     show(
-        plain("\n").join(plain(f"{choice.folder.id:{width}}  {choice.whose}") for choice in choices)
+        plain("\n").join(
+            plain(f"{choice.exercise.id:{width}}  {choice.whose}") for choice in choices
+        )
     )
     return loaded(choices)

@@ -10,7 +10,7 @@ from rich.text import Text
 from gpulearn.findings import Finding
 from gpulearn.report.terminal import plain, wrapped
 
-MOST_SHOWN = 6
+MAX_SHOWN = 6
 
 
 def _heading(finding: Finding) -> Text:
@@ -42,7 +42,7 @@ def findings_text(
 
     Neighbors with the same hint or case share one copy of it.
     """
-    shown = findings[:MOST_SHOWN]
+    shown = findings[:MAX_SHOWN]
     name_files |= len({place.file for finding in shown for place in finding.locations}) > 1
     paragraphs = []
     for finding, following in zip(shown, [*shown[1:], None], strict=False):

@@ -16,13 +16,18 @@ from gpulearn.report.figures import selection
 from gpulearn.report.figures.memory_timeline import memory_of
 from gpulearn.report.figures.picture import DARK_RULES, NARROW, WIDE, NothingToDrawError, as_svg
 from gpulearn.report.figures.roofline import roofline_of
-from gpulearn.report.profiles import bound_words, outcome_text, resource_words, shape_words
+from gpulearn.report.profiles import (
+    describe_bound,
+    describe_resources,
+    describe_shape,
+    outcome_text,
+)
 from gpulearn.report.terminal import plain
 from gpulearn.session.recording import KernelTotals, Recording
 from gpulearn.target import Target
 from gpulearn.text import plural
 
-MOST_FINDINGS, MOST_ILLUSTRATED, MOST_KERNELS, MOST_LINES = 100, 20, 30, 200
+MAX_FINDINGS, MAX_ILLUSTRATED, MAX_KERNELS, MAX_LINES = 100, 20, 30, 200
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class _Figure:
 
 
 @dataclass(frozen=True)
-class _Kernel:
+class _KernelSection:
     """What the page shows of one kernel."""
 
     name: str
@@ -72,19 +77,19 @@ class _Figures:
         return figures
 
 
-def report_page(recording: Recording, card: Target, script: str) -> str:
+def report_page(recording: Recording, target: Target, script: str) -> str:
     """Return the page for a run: its findings, each kernel's profile, and their pictures."""
     figures = _Figures()
     findings = sorted(recording.findings, key=lambda finding: finding.severity != "error")[
-        :MOST_FINDINGS
+        :MAX_FINDINGS
     ]
     explained = [
-        (finding, figures.of(*_explainers(recording, finding)) if number < MOST_ILLUSTRATED else [])
+        (finding, figures.of(*_explainers(recording, finding)) if number < MAX_ILLUSTRATED else [])
         for number, finding in enumerate(findings)
     ]
     every = list(recording.kernels.values())
     busiest = sorted(range(len(every)), key=lambda n: -every[n].counters["warp_instructions"])
-    kernels = [_kernel(recording, every[n], card, figures) for n in sorted(busiest[:MOST_KERNELS])]
+    kernels = [_kernel(recording, every[n], target, figures) for n in sorted(busiest[:MAX_KERNELS])]
     finished = [totals.largest for totals in every if totals.largest.finished]
     placed = [(counted.launch.kernel.name, counted.counters) for counted in finished]
     return _template().render(
@@ -94,8 +99,8 @@ def report_page(recording: Recording, card: Target, script: str) -> str:
         more_findings=len(recording.findings) - len(findings),
         kernels=kernels,
         more_kernels=len(every) - len(kernels),
-        card=card.name,
-        roofline=figures.of(lambda: roofline_of(placed, card)),
+        card=target.name,
+        roofline=figures.of(lambda: roofline_of(placed, target)),
         assumptions=ASSUMPTIONS,
         memory=figures.of(lambda: memory_of(recording.timeline)),
         style=Markup(_file("page.css") + DARK_RULES),
@@ -109,32 +114,34 @@ def _explainers(recording: Recording, finding: Finding) -> list[selection.Drawer
     return [functools.partial(selection.for_finding, report, finding) for report in reports[:1]]
 
 
-def _kernel(recording: Recording, totals: KernelTotals, card: Target, figures: _Figures) -> _Kernel:
+def _kernel(
+    recording: Recording, totals: KernelTotals, target: Target, figures: _Figures
+) -> _KernelSection:
     counted, launch = totals.largest, totals.largest.launch
     facts = ["This launch was stopped, so its counts are those up to that point."]
     if counted.finished:
-        profile = profile_launch(launch, counted.counters, card)
-        facts = [resource_words(profile), bound_words(profile)]
+        profile = profile_launch(launch, counted.counters, target)
+        facts = [describe_resources(profile), describe_bound(profile)]
     elif not counted.counters["warp_instructions"]:
         facts = ["This launch was refused, so nothing ran."]
-    exhibits = [report for report in recording.exhibits if report.launch.kernel == launch.kernel]
-    exhibit = next(
-        (report for report in exhibits if report.launch is launch), next(iter(exhibits), None)
+    samples = [report for report in recording.exhibits if report.launch.kernel == launch.kernel]
+    sample = next(
+        (report for report in samples if report.launch is launch), next(iter(samples), None)
     )
-    note = "" if exhibit else "There are too many kernels to keep a trace of this one for pictures."
-    if exhibit and exhibit.launch is not launch:
-        note = f"The pictures are of its first launch: {shape_words(exhibit.launch)}."
+    note = "" if sample else "There are too many kernels to keep a trace of this one for pictures."
+    if sample and sample.launch is not launch:
+        note = f"The pictures are of its first launch: {describe_shape(sample.launch)}."
     lines = profile_lines(counted.by_line)
     if counted.finished and not lines:
         facts.append("The kernel has no line information.")
     which = f", in the largest of {totals.launches:,} launches" if totals.launches > 1 else ""
-    return _Kernel(
+    return _KernelSection(
         launch.kernel.name,
-        shape_words(launch) + which,
+        describe_shape(launch) + which,
         facts,
-        lines[:MOST_LINES],
-        max(len(lines) - MOST_LINES, 0),
-        figures.of(*selection.for_launch(exhibit)) if exhibit else [],
+        lines[:MAX_LINES],
+        max(len(lines) - MAX_LINES, 0),
+        figures.of(*selection.for_launch(sample)) if sample else [],
         note,
     )
 

@@ -23,20 +23,20 @@ from gpulearn.session.script import INTERRUPTED
 from gpulearn.target import Target
 from gpulearn.text import format_shape, plural
 
-MOST_KERNELS = 6  # unless the lines are asked for
+MAX_KERNELS = 6  # unless the lines are asked for
 
 
-def shape_words(launch: Launch) -> str:
+def describe_shape(launch: Launch) -> str:
     """Return a launch's shape, such as `4 blocks of 16 × 16 threads`."""
     grid, block = (extent[: axes_of(extent)] for extent in (launch.grid, launch.block))
     return f"{format_shape(grid, launch.kernel.block_word)} of {format_shape(block, 'thread')}"
 
 
-def _figure(value: float) -> str:
+def _rounded(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
 
 
-def resource_words(profile: Profile) -> str:
+def describe_resources(profile: Profile) -> str:
     """Return a sentence on a kernel's registers, shared memory and occupancy."""
     if profile.refusal:
         return f"This GPU would refuse the launch: {profile.refusal.message}."
@@ -51,7 +51,7 @@ def resource_words(profile: Profile) -> str:
     return f"{uses}. Occupancy {share:.0%}" + (f", limited by {limit}." if share < 1 else ".")
 
 
-def bound_words(profile: Profile) -> str:
+def describe_bound(profile: Profile) -> str:
     """Return a sentence on a kernel's arithmetic intensity, and what bounds it."""
     line = profile.roofline
     if not line.flops:
@@ -59,10 +59,10 @@ def bound_words(profile: Profile) -> str:
         return f"No floating-point arithmetic, and {moved}: the roofline has only its memory side."
     if not line.bytes_requested:
         return f"{line.flops:,} FLOPs and no global memory: compute-bound."
-    words = f"{_figure(line.intensity)} FLOPs a byte"
-    if _figure(line.intensity_if_cached) != _figure(line.intensity):
-        words += f" ({_figure(line.intensity_if_cached)} if cached)"
-    words += f", and the ridge is at {_figure(line.ridge)}: {line.bound}-bound"
+    words = f"{_rounded(line.intensity)} FLOPs a byte"
+    if _rounded(line.intensity_if_cached) != _rounded(line.intensity):
+        words += f" ({_rounded(line.intensity_if_cached)} if cached)"
+    words += f", and the ridge is at {_rounded(line.ridge)}: {line.bound}-bound"
     if line.bound_if_cached != line.bound:
         words += f", or {line.bound_if_cached}-bound if the caches catch its re-reads"
     return words + "."
@@ -71,12 +71,14 @@ def bound_words(profile: Profile) -> str:
 def launch_text(launch: Launch, profile: Profile, width: int, launches: int = 1) -> Text:
     """Return a launch's name, shape, resources and bound."""
     which = f", the largest of {launches:,} launches" if launches > 1 else ""
-    head = plain(launch.kernel.name, "bold") + plain(f": {shape_words(launch)}{which}")
-    facts = (wrapped(plain(words(profile)), width, 2) for words in (resource_words, bound_words))
+    head = plain(launch.kernel.name, "bold") + plain(f": {describe_shape(launch)}{which}")
+    facts = (
+        wrapped(plain(words(profile)), width, 2) for words in (describe_resources, describe_bound)
+    )
     return Text("\n").join([head, *facts])
 
 
-def _against(count: int, fewest: int) -> str:
+def _with_minimum(count: int, fewest: int) -> str:
     return "" if not count else f"{count:,}" if count == fewest else f"{count:,} ({fewest:,})"
 
 
@@ -90,8 +92,8 @@ def line_rows(lines: Sequence[LineProfile]) -> list[tuple[str, ...]]:
             (
                 f"{PurePath(place.file).name}:{place.line}" if name_files else str(place.line),
                 place.text,
-                _against(line.sectors, line.fewest_sectors),
-                _against(line.wavefronts, line.fewest_wavefronts),
+                _with_minimum(line.sectors, line.fewest_sectors),
+                _with_minimum(line.wavefronts, line.fewest_wavefronts),
                 f"{line.active_lanes:.1f}".removesuffix(".0"),
                 f"{line.flops:,}" if line.flops else "",
             )
@@ -119,19 +121,19 @@ def assumptions_text(width: int) -> Text:
     return wrapped(plain("The model: " + " ".join(ASSUMPTIONS), "dim"), width)
 
 
-def profiles_text(recording: Recording, card: Target, width: int, lines: bool) -> list[Text]:
+def profiles_text(recording: Recording, target: Target, width: int, lines: bool) -> list[Text]:
     """Return the profile of each kernel in a run. `lines` adds a table of its source lines."""
     kernels = [totals for totals in recording.kernels.values() if totals.largest.finished]
     if not lines:  # the figures of a build for a debugger would only mislead
         kernels = [totals for totals in kernels if not totals.largest.launch.kernel.is_for_debugger]
     busiest = sorted(kernels, key=lambda totals: -totals.counters["warp_instructions"])
-    shown = kernels if lines or len(kernels) <= MOST_KERNELS else busiest[:MOST_KERNELS]
+    shown = kernels if lines or len(kernels) <= MAX_KERNELS else busiest[:MAX_KERNELS]
     if not shown:
         return []
-    paragraphs = [plain(f"On the {card.name}, by its datasheet:", "dim")]
+    paragraphs = [plain(f"On the {target.name}, by its datasheet:", "dim")]
     for totals in shown:
         launch, counters = totals.largest.launch, totals.largest.counters
-        text = launch_text(launch, profile_launch(launch, counters, card), width, totals.launches)
+        text = launch_text(launch, profile_launch(launch, counters, target), width, totals.launches)
         paragraphs.append(text)
         if lines:
             paragraphs.append(lines_text(profile_lines(totals.largest.by_line), width))

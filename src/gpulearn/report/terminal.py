@@ -66,27 +66,27 @@ class Progress:
         self._out, self._clock = out, clock
         self._launch: Launch | None = None
         self._launches, self._started, self._is_drawn = 0, 0.0, False
-        self._due, self._last_word = 0.0, clock()
+        self._due, self._last_message = 0.0, clock()
 
     def __call__(self, launch: Launch, blocks_done: int) -> None:
         now = self._clock()
         if launch is not self._launch:
             self._launch, self._started, self._due = launch, now, now + QUIET_SECONDS
             self._launches += 1
-            if self._launches > 1 and now - self._last_word > LOG_SECONDS * 3:
-                self._last_word = now
+            if self._launches > 1 and now - self._last_message > LOG_SECONDS * 3:
+                self._last_message = now
                 self._log(f"emulating {launch.kernel.name}, launch {self._launches:,}")
         if now < self._due:
             return
-        self._last_word = now
+        self._last_message = now
         done = f"{blocks_done:,} of {launch.blocks:,} blocks done"
-        words = f"emulating {launch.kernel.name}: {done}, {now - self._started:.0f} s"
+        message = f"emulating {launch.kernel.name}: {done}, {now - self._started:.0f} s"
         if self._out.is_terminal:
             self._due, self._is_drawn = now + REDRAW_SECONDS, True
-            self._write(f"\r{plain(words).plain[: self._out.width - 1]}\x1b[K")
+            self._write(f"\r{plain(message).plain[: self._out.width - 1]}\x1b[K")
         else:
             self._due = now + LOG_SECONDS
-            self._log(words)
+            self._log(message)
 
     def clear(self, *launch: object) -> None:
         """Erase the progress line. It is also a launch listener, so it ignores its arguments."""
@@ -94,8 +94,8 @@ class Progress:
             self._is_drawn = False
             self._write("\r\x1b[K")
 
-    def _log(self, words: str) -> None:
-        self._out.print(plain(f"gpulearn: {words}", "dim"), soft_wrap=True)
+    def _log(self, message: str) -> None:
+        self._out.print(plain(f"gpulearn: {message}", "dim"), soft_wrap=True)
 
     def _write(self, text: str) -> None:
         self._out.file.write(text)

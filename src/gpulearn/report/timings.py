@@ -10,10 +10,6 @@ from gpulearn.report.terminal import plain, table
 from gpulearn.timing.record import LessonTiming, Timing
 
 
-def provenance(timing: Timing | LessonTiming) -> str:
-    return timing.source
-
-
 def _milliseconds(value: float) -> str:
     return f"{value:.3f} ms" if value < 10 else f"{value:.1f} ms"
 
@@ -24,18 +20,10 @@ def timing_text(timing: Timing) -> Text:
     def row(name: str, milliseconds: float) -> tuple[str, ...]:
         speed = f"{timing.library_ms / milliseconds:.2f}×"
         if timing.flops:
-            return (
-                name,
-                _milliseconds(milliseconds),
-                speed,
-                f"{timing.flops / milliseconds / 1e9:.1f}",
-            )
-        return (
-            name,
-            _milliseconds(milliseconds),
-            speed,
-            f"{timing.memory_floor_ms / milliseconds:.1%}",
-        )
+            rate = f"{timing.flops / milliseconds / 1e9:.1f}"
+        else:
+            rate = f"{timing.memory_floor_ms / milliseconds:.1%}"
+        return name, _milliseconds(milliseconds), speed, rate
 
     rows: list[tuple[str, ...]] = [
         ("", "time", "speed vs library", "TFLOP/s" if timing.flops else "of the copy rate")
@@ -45,13 +33,13 @@ def timing_text(timing: Timing) -> Text:
     rows.append(("bound: moving its bytes once", _milliseconds(timing.memory_floor_ms), "", ""))
     lines = [plain(timing.exercise, "bold") + plain(f"  {timing.case}"), table(rows)]
     lines += [plain(f"  {timing.answer_note}", "yellow")] if timing.answer_note else []
-    return Text("\n").join([*lines, plain(f"  {provenance(timing)}", "dim")])
+    return Text("\n").join([*lines, plain(f"  {timing.source}", "dim")])
 
 
 def lesson_timing_text(timing: LessonTiming) -> Text:
     """Return a table of a lesson's times, under their source."""
     rows = [(name, _milliseconds(value)) for name, value in timing.milliseconds.items()]
-    return plain(provenance(timing) + "\n") + table([("", "median"), *rows])
+    return plain(timing.source + "\n") + table([("", "median"), *rows])
 
 
 def timings_markdown(timings: Sequence[Timing]) -> str:
@@ -62,8 +50,9 @@ def timings_markdown(timings: Sequence[Timing]) -> str:
     ]
     for timing in timings:
         share = "" if timing.flops or timing.share_of_copy < 0.1 else f"{timing.share_of_copy:.0%}"
+        card = timing.card.removeprefix("NVIDIA ").split()[0]
         lines.append(
-            f"| `{timing.exercise}`<br>{timing.case}; {timing.card.removeprefix('NVIDIA ').split()[0]} "
+            f"| `{timing.exercise}`<br>{timing.case}; {card} "
             f"| {_milliseconds(timing.reference_ms)} "
             f"| {timing.library}: {_milliseconds(timing.library_ms)} "
             f"| {timing.library_ms / timing.reference_ms:.2f}× | {share} |"

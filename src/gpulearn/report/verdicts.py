@@ -83,11 +83,11 @@ def printed_text(verdict: Verdict) -> Text:
     main = next((part for part in parts if part.case_number == _failed_case(verdict)), parts[0])
     texts = []
     for part in parts:
-        most = OUTPUT_LINES if part is main else OTHER_OUTPUT_LINES
-        most = ONE_CASE_OUTPUT_LINES if verdict.only_case else most
+        limit = OUTPUT_LINES if part is main else OTHER_OUTPUT_LINES
+        limit = ONE_CASE_OUTPUT_LINES if verdict.only_case else limit
         lines = part.text.rstrip().split("\n")
-        shown = [f"  {line[:200]}" for line in lines[:most]]
-        shown += [f"  … and {len(lines) - most:,} more"] if lines[most:] else []
+        shown = [f"  {line[:200]}" for line in lines[:limit]]
+        shown += [f"  … and {len(lines) - limit:,} more"] if lines[limit:] else []
         when = " as it loaded" if verdict.output_by_case else ""
         when = f" in case {part.case_number} ({part.case})" if part.case_number else when
         texts.append(plain(f"Your code printed{when}:\n", "dim") + plain("\n".join(shown)))
@@ -127,10 +127,8 @@ def peak_sentence(card: str, cap: int, peak: int | None, *, passed: bool) -> str
         )
     if peak is None:
         return f"{start} it ran out of memory too."
-    words = f"{start} it fits, with a peak of {format_bytes(peak)}."
-    return (
-        words if passed else f"{words} The grade is the emulator's, which is the same everywhere."
-    )
+    text = f"{start} it fits, with a peak of {format_bytes(peak)}."
+    return text if passed else f"{text} The grade is the emulator's, which is the same everywhere."
 
 
 def traffic_text(outcome: Outcome) -> Text:

@@ -39,7 +39,7 @@ _TEMPLATES = Environment(
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class GalleryItem:
     """A lesson's picture, as the home page shows it."""
 
     lesson: LessonPage
@@ -56,9 +56,9 @@ class Exhibit:
         return Markup(size_attributes(self.svg))
 
 
-def gallery(lessons: list[LessonPage]) -> list[Exhibit]:
+def gallery(lessons: list[LessonPage]) -> list[GalleryItem]:
     """Return the home page's pictures, from the lessons' stored outputs."""
-    exhibits = []
+    items = []
     for number, title, caption in GALLERY:
         lesson = next(page for page in lessons if page.number == number)
         cells = json.loads((catalogue.CONTENT / lesson.notebook).read_bytes())["cells"]
@@ -69,11 +69,11 @@ def gallery(lessons: list[LessonPage]) -> list[Exhibit]:
         )
         if picture is None:
             raise UsageError(f"The home page needs a picture {title!r} from lesson {number}.")
-        exhibits.append(Exhibit(lesson, caption, picture["alt"], picture["narrow"].encode()))
-    return exhibits
+        items.append(GalleryItem(lesson, caption, picture["alt"], picture["narrow"].encode()))
+    return items
 
 
-def _coloured(text: Text) -> Markup:
+def _colored(text: Text) -> Markup:
     """Return terminal text as HTML. Styles become classes, so the stylesheet sets the colors."""
     pieces = []
     for words, style, _ in text.render(Console()):
@@ -90,10 +90,10 @@ def _highlighted(code: str) -> list[Markup]:
 
 @functools.cache  # `mkdocs serve` need not grade it again at each save
 def _diagnosis() -> dict[str, object]:
-    folder = catalogue.exercise(EXERCISE)
-    text = read_text(folder.path / "wrong" / f"{MISTAKE}.py").replace("  # <- here", "")
+    exercise = catalogue.exercise(EXERCISE)
+    text = read_text(exercise.path / "wrong" / f"{MISTAKE}.py").replace("  # <- here", "")
     text = text[text.index("from numba") :]
-    verdict = grade(folder, (Chunk(f"{folder.path.name}.py", text),))
+    verdict = grade(exercise, (Chunk(f"{exercise.path.name}.py", text),))
     report = verdict_text(verdict, COLUMNS)
     if not (verdict.right and verdict.safe is False):
         raise UsageError(f"The home page needs a right but unsafe answer, and got:\n{report.plain}")
@@ -107,7 +107,7 @@ def _diagnosis() -> dict[str, object]:
     return {
         "exercise": EXERCISE,
         "listing": [(number, line, number in named) for number, line in listing],
-        "verdict": _coloured(head + "\n\n" + finding),
+        "verdict": _colored(head + "\n\n" + finding),
         "is_cut_short": bool(others),
     }
 

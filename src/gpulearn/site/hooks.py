@@ -16,7 +16,7 @@ from gpulearn.findings import UsageError
 from gpulearn.report.timings import timings_markdown
 from gpulearn.site import formulas, home, play, terms
 from gpulearn.site import lesson_pages as site_lesson_pages
-from gpulearn.site.lesson_pages import PARTS, SVG, as_markdown, by_part, lesson_pages
+from gpulearn.site.lesson_pages import as_markdown, by_part, lesson_pages
 from gpulearn.timing.record import recorded_exercises
 from gpulearn.workspace import files as workspace_files
 
@@ -30,11 +30,9 @@ RETURNED = (
 )
 FOR_AUTHORS = ("gpulearn.grading.spec", "gpulearn.grading.harness")
 
-__all__ = ["PARTS", "SVG", "TIMINGS_MARK", "as_markdown"]
-
-TIMINGS_MARK = "<!-- recorded timings -->"
-API_MARK = "<!-- api -->"
-PLAY_MARK = re.compile(r"<!-- play: (\w+) -->")
+TIMINGS_MARKER = "<!-- recorded timings -->"
+API_MARKER = "<!-- api -->"
+PLAY_MARKER = re.compile(r"<!-- play: (\w+) -->")
 GLOSSARY = "guides/glossary.md"
 
 
@@ -76,8 +74,8 @@ def on_files(files: Any, config: Any) -> Any:
         add(lesson.notebook.as_posix(), workspace_files.starting_notebook(lesson.notebook))
         for name, content in pictures.items():
             add(lesson.notebook.with_name(name).as_posix(), content)
-    for exhibit in home.gallery(lessons):
-        add(exhibit.url, exhibit.svg)
+    for item in home.gallery(lessons):
+        add(item.url, item.svg)
     return files
 
 
@@ -88,8 +86,8 @@ def on_page_markdown(markdown: str, **context: Any) -> str:
     markdown = re.sub(r"\]\(((?:\.\./)*)\.\./(lessons/[\w/]+)\.ipynb", r"](\1\2.md", markdown)
     markdown = re.sub(r"(\]\((?:\.\./\d\w+/)?\d\d_\w+)\.ipynb", r"\1.md", markdown)
     makers = {
-        TIMINGS_MARK: lambda: timings_markdown(list(recorded_exercises().values())),
-        API_MARK: api_markdown,
+        TIMINGS_MARKER: lambda: timings_markdown(list(recorded_exercises().values())),
+        API_MARKER: api_markdown,
     }
     return "\n".join(
         makers[line.strip()]() if line.strip() in makers else line for line in markdown.split("\n")
@@ -119,4 +117,4 @@ def _finished(html: str, page: Any, config: Any, files: Any) -> str:
     elif lesson or source.startswith("guides/"):
         url = files.get_file_from_path(GLOSSARY).url_relative_to(page.file)
         terms.link_terms(soup, guides.entries(), url, lesson.number if lesson else None)
-    return PLAY_MARK.sub(lambda mark: play.embed(mark[1]), str(soup))
+    return PLAY_MARKER.sub(lambda marker: play.embed(marker[1]), str(soup))

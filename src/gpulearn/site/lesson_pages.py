@@ -63,7 +63,7 @@ class LessonPage:
 def lesson_pages() -> list[LessonPage]:
     """Return the lessons that have a built notebook, in course order."""
     catalogue.lessons.cache_clear()  # `mkdocs serve` builds many times in one process
-    exercises = Counter(folder.lesson for folder in catalogue.exercises())
+    exercises = Counter(exercise.lesson for exercise in catalogue.exercises())
     return [
         LessonPage(
             lesson.number,

@@ -37,13 +37,13 @@ def folded(summary: str, text: str) -> str:
     return f"<details>\n<summary>{summary}</summary>\n\n{text}\n\n</details>"
 
 
-def _exercise_cells(folder: ExerciseFolder, solved: bool) -> list[Any]:
-    check = f'gpulearn.check("{folder.id}")'
-    helps = [folded(f"Hint {number}", hint) for number, hint in enumerate(folder.hints, 1)]
-    solution = f"```python\n{folder.code('solution')}```\n\n{folder.explanation}"
+def _exercise_cells(exercise: ExerciseFolder, solved: bool) -> list[Any]:
+    check = f'gpulearn.check("{exercise.id}")'
+    helps = [folded(f"Hint {number}", hint) for number, hint in enumerate(exercise.hints, 1)]
+    solution = f"```python\n{exercise.code('solution')}```\n\n{exercise.explanation}"
     return [
-        new_markdown_cell(f"### Exercise: {folder.title}\n\n{folder.statement}"),
-        new_code_cell(folder.code("solution" if solved else "stub").strip()),
+        new_markdown_cell(f"### Exercise: {exercise.title}\n\n{exercise.statement}"),
+        new_code_cell(exercise.code("solution" if solved else "stub").strip()),
         new_code_cell(f"assert {check}.passed" if solved else check),
         new_markdown_cell("\n\n".join([*helps, folded("Solution", solution)])),
     ]

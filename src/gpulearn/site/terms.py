@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from bs4 import BeautifulSoup, NavigableString, Tag
 from markdown.extensions.toc import slugify
 
-from gpulearn.course.guides import Entry
+from gpulearn.course.guides import GlossaryEntry
 
-MOST_IN_A_PARAGRAPH = 2
+MAX_PER_PARAGRAPH = 2
 # These have other senses too, so they are taken for the term only in bold.
 _EVERYDAY_WORDS = """
     aligned alignment allocated attention band batch broadcast bubble cache capture chunk copy
@@ -26,12 +26,14 @@ _PROSE = ("p", "li")
 _INLINE = ("strong", "em")
 
 
-def anchor(entry: Entry) -> str:
+def anchor(entry: GlossaryEntry) -> str:
     """Return the id of an entry on the glossary's page."""
     return "term-" + slugify(entry.term.replace("/", " per "), "-")
 
 
-def mark_entries(page: BeautifulSoup, entries: Sequence[Entry], lessons: Mapping[int, str]) -> None:
+def mark_entries(
+    page: BeautifulSoup, entries: Sequence[GlossaryEntry], lessons: Mapping[int, str]
+) -> None:
     """Give each entry on the glossary's page its anchor, and a link to its lesson."""
     by_term = {entry.term: entry for entry in entries}
     for name in page.select("h2 ~ p > strong:first-child"):
@@ -44,7 +46,7 @@ def mark_entries(page: BeautifulSoup, entries: Sequence[Entry], lessons: Mapping
             last.replace_with(re.sub(r"Lesson\s+\d+\.\s*$", "", str(last)), link, ".")
 
 
-def _spellings(entries: Sequence[Entry]) -> dict[str, Entry]:
+def _spellings(entries: Sequence[GlossaryEntry]) -> dict[str, GlossaryEntry]:
     """Return the entries by each spelling, plural and capitalized. A term beats another's form."""
     names = [(form, entry) for entry in entries for form in entry.forms] + [
         (entry.term, entry) for entry in entries
@@ -58,7 +60,7 @@ def _spellings(entries: Sequence[Entry]) -> dict[str, Entry]:
     }
 
 
-def _suits(entry: Entry, words: str, stress: str, lesson: int | None) -> bool:
+def _should_link(entry: GlossaryEntry, words: str, emphasis: str, lesson: int | None) -> bool:
     """Return whether this use of a term should get a link.
 
     A lesson explains its own terms. Before that lesson, a single plain word is probably not the
@@ -72,19 +74,22 @@ def _suits(entry: Entry, words: str, stress: str, lesson: int | None) -> bool:
         lesson is not None and entry.lesson > lesson and re.fullmatch("[A-Za-z][a-z]*", words)
     )
     if is_everyday:
-        return stress == "strong" and not is_early
-    return bool(stress) or not is_early
+        return emphasis == "strong" and not is_early
+    return bool(emphasis) or not is_early
 
 
 def link_terms(
-    page: BeautifulSoup, entries: Sequence[Entry], glossary_url: str, lesson: int | None = None
+    page: BeautifulSoup,
+    entries: Sequence[GlossaryEntry],
+    glossary_url: str,
+    lesson: int | None = None,
 ) -> None:
     """Link the first use of each term in prose. Code, headings, tables and formulas get none."""
     spellings = _spellings(entries)
     longest_first = sorted(spellings, key=len, reverse=True)
     choices = "|".join(re.escape(spelling).replace(r"\ ", r"\s+") for spelling in longest_first)
     pattern = re.compile(rf"(?<![\w./-])(?:{choices})(?![\w/-])")
-    linked, in_paragraph = set[Entry](), Counter[int]()
+    linked, in_paragraph = set[GlossaryEntry](), Counter[int]()
     for text in [node for node in page.descendants if type(node) is NavigableString]:
         holder = text.parent or page
         paragraph: Tag | None = holder
@@ -95,9 +100,9 @@ def link_terms(
         pieces, done = list[Tag | str](), 0
         for match in pattern.finditer(text):
             entry = spellings[words := " ".join(match[0].split())]
-            stress = holder.name if holder is not paragraph and text.strip() == match[0] else ""
-            has_room = in_paragraph[id(paragraph)] < MOST_IN_A_PARAGRAPH
-            if has_room and entry not in linked and _suits(entry, words, stress, lesson):
+            emphasis = holder.name if holder is not paragraph and text.strip() == match[0] else ""
+            has_room = in_paragraph[id(paragraph)] < MAX_PER_PARAGRAPH
+            if has_room and entry not in linked and _should_link(entry, words, emphasis, lesson):
                 linked.add(entry)
                 in_paragraph[id(paragraph)] += 1
                 link = page.new_tag("a", href=f"{glossary_url}#{anchor(entry)}", string=match[0])

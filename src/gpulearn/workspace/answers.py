@@ -26,7 +26,7 @@ from gpulearn.submission.slicing import LIBRARIES, Program
 from gpulearn.workers.code import Chunk
 
 RULES = 2  # of extraction and normalization. It begins each fingerprint
-MOST_LISTED = 5
+MAX_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -48,23 +48,23 @@ class Identity:
 @functools.cache
 def course_outlines() -> tuple[Outline, ...]:
     """Return the id, entry and starting code of every exercise, for extracting answers."""
-    return tuple(folder.outline for folder in catalogue.exercises())
+    return tuple(exercise.outline for exercise in catalogue.exercises())
 
 
 def answer_in(
-    cells: Sequence[Cell], folder: ExerciseFolder, directory: Path, *, may_skip_stub: bool = True
+    cells: Sequence[Cell], exercise: ExerciseFolder, directory: Path, *, may_skip_stub: bool = True
 ) -> Answer:
     """Return the answer in the cells. The learner's own modules are looked for in `directory`."""
     with warnings.catch_warnings(action="ignore"):  # grading reports the likes of a bad escape
         program, modules = Program(cells), modules_in(directory, cells)
         return extract_answer(
-            program, folder.outline, course_outlines(), modules, may_skip_stub=may_skip_stub
+            program, exercise.outline, course_outlines(), modules, may_skip_stub=may_skip_stub
         )
 
 
-def saved_answer(path: Path, folder: ExerciseFolder) -> Answer:
+def saved_answer(path: Path, exercise: ExerciseFolder) -> Answer:
     """Return the answer in a `.py` or `.ipynb` file."""
-    return _in_file(read_cells(path), folder, path.parent)
+    return _in_file(read_cells(path), exercise, path.parent)
 
 
 def identify(answer: Answer) -> Identity:
@@ -80,36 +80,36 @@ def identify(answer: Answer) -> Identity:
     return Identity(f"{RULES}:{form.digest}", digest(plain.digest, *modules), answer.is_attempt)
 
 
-def identity_in(cells: Sequence[Cell], folder: ExerciseFolder, directory: Path) -> Identity:
+def identity_in(cells: Sequence[Cell], exercise: ExerciseFolder, directory: Path) -> Identity:
     """Identify the answer in a file's cells. It is cached unless it may depend on another file."""
 
     def compute() -> str:
-        answer = _in_file(cells, folder, directory)
+        answer = _in_file(cells, exercise, directory)
         is_alone = _imports_only_libraries(answer) and not (
             any(chunk.module for chunk in answer.code) or names_data_file(answer.code)
         )
         return json.dumps(astuple(identify(answer)) if is_alone else None)
 
     texts = [text for _, text in cells]
-    key = RULES, sys.version_info[:2], folder.outline, _course_digest(), _is_script(cells), texts
+    key = RULES, sys.version_info[:2], exercise.outline, _course_digest(), _is_script(cells), texts
     known = json.loads(cached("identity", key, compute))
-    return Identity(*known) if known else identify(_in_file(cells, folder, directory))
+    return Identity(*known) if known else identify(_in_file(cells, exercise, directory))
 
 
-def remarks_on(answer: Answer, folder: ExerciseFolder, path: Path | None = None) -> list[str]:
+def remarks_on(answer: Answer, exercise: ExerciseFolder, path: Path | None = None) -> list[str]:
     """Return a sentence for each thing in the learner's code that the grade leaves out."""
     remarks = [
         f"`{place.name}` is defined again below the check ({Path(place.cell).name}, line "
         f"{place.line}). That is not part of this answer: move it above the check to include it."
-        for place in answer.redefined[:MOST_LISTED]
+        for place in answer.redefined[:MAX_LISTED]
     ]
     if answer.skips_stub:
         remarks.append("The starting code is still below your attempt. Your attempt was graded.")
     if answer.not_run and path and path.suffix.lower() == ".py":
-        lines = ", ".join(str(place.line) for place in answer.not_run[:MOST_LISTED])
-        more = " and others" if answer.not_run[MOST_LISTED:] else ""
+        lines = ", ".join(str(place.line) for place in answer.not_run[:MAX_LISTED])
+        more = " and others" if answer.not_run[MAX_LISTED:] else ""
         remarks.append(
-            f"Not run, since `{folder.entry}` does not depend on it: line {lines}{more}. "
+            f"Not run, since `{exercise.entry}` does not depend on it: line {lines}{more}. "
             "`gpulearn run FILE` runs a whole file."
         )
     return remarks
@@ -119,9 +119,9 @@ def _is_script(cells: Sequence[Cell]) -> bool:
     return len(cells) == 1 and Path(cells[0][0]).is_absolute()
 
 
-def _in_file(cells: Sequence[Cell], folder: ExerciseFolder, directory: Path) -> Answer:
+def _in_file(cells: Sequence[Cell], exercise: ExerciseFolder, directory: Path) -> Answer:
     """Return a file's answer. Only running a script that never binds the entry can find it."""
-    answer = answer_in(cells, folder, directory)
+    answer = answer_in(cells, exercise, directory)
     return Answer((Chunk(*cells[0]),)) if _is_script(cells) and not answer.code else answer
 
 
@@ -172,7 +172,7 @@ def exercise_named(name: str) -> ExerciseFolder:
     if (file := answer_file(name)) is None:
         return catalogue.exercise(name)
     place = str(file.resolve())
-    own = [folder for folder in catalogue.exercises() if folder.outline.is_named(place)]
+    own = [exercise for exercise in catalogue.exercises() if exercise.outline.is_named(place)]
     return own[0] if own else exercise_in(file)
 
 
@@ -180,13 +180,13 @@ def exercise_in(file: Path) -> ExerciseFolder:
     """Return the one exercise whose entry the file defines."""
     cells = read_cells(file)
     found = [
-        folder
-        for folder in catalogue.exercises()
-        if any(folder.entry in text for _, text in cells)
-        and answer_in(cells, folder, file.parent).code
+        exercise
+        for exercise in catalogue.exercises()
+        if any(exercise.entry in text for _, text in cells)
+        and answer_in(cells, exercise, file.parent).code
     ]
     if len(found) != 1:
-        answers = " and ".join(folder.id for folder in found) or "no exercise"
+        answers = " and ".join(exercise.id for exercise in found) or "no exercise"
         raise UsageError(
             f"{file} answers {answers}. Name the one you mean, as in: gpulearn check ID --file F"
         )

@@ -48,12 +48,12 @@ class SavedCase:
     loading: Sequence[str] = ()  # lines of Python
 
 
-def save_case(folder: ExerciseFolder, case: NumberedCase) -> SavedCase:
+def save_case(exercise: ExerciseFolder, case: NumberedCase) -> SavedCase:
     """Write the case to an `.npz` file in the workspace's `cases` folder, or else in this one."""
     if case.stage == "sampled":
         return SavedCase(f"Case {case.number} is too large to save.")
-    arguments = case.arguments(folder.id)
-    results = folder.spec.results_for(case.case, arguments)
+    arguments = case.arguments(exercise.id)
+    results = exercise.spec.results_for(case.case, arguments)
     expected = {
         "expected" if len(results) == 1 else f"expected_{name}": values
         for name, values in results.items()
@@ -65,14 +65,16 @@ def save_case(folder: ExerciseFolder, case: NumberedCase) -> SavedCase:
     np.savez(content := io.BytesIO(), **arrays)
     workspace = Workspace.around(Path.cwd())
     directory = workspace.root / "cases" if workspace else Path.cwd()
-    path = directory / f"{folder.part}_{folder.path.name}_case_{case.number}.npz"
+    path = directory / f"{exercise.part}_{exercise.path.name}_case_{case.number}.npz"
     shown = os.path.relpath(path)
     try:
         write_atomically(path, content.getvalue())
     except OSError as error:
         return SavedCase(f"Case {case.number} could not be saved in {shown}: {error.strerror}.")
     sentence = f"The inputs and expected result of case {case.number} are saved. To load them:"
-    return SavedCase(sentence, path, _loading_lines(folder, case, shown, arguments, list(expected)))
+    return SavedCase(
+        sentence, path, _loading_lines(exercise, case, shown, arguments, list(expected))
+    )
 
 
 def _is_bfloat16(value: object) -> bool:
@@ -81,15 +83,15 @@ def _is_bfloat16(value: object) -> bool:
 
 
 def _loading_lines(
-    folder: ExerciseFolder,
+    exercise: ExerciseFolder,
     case: NumberedCase,
     path: str,
     arguments: dict[str, Any],
     expected: list[str],
 ) -> list[str]:
-    spec, (imports, on_host, on_device) = folder.spec, _LIBRARIES[folder.language]
+    spec, (imports, on_host, on_device) = exercise.spec, _LIBRARIES[exercise.language]
     load = f"saved = numpy.load({json.dumps(path, ensure_ascii=False)})"
-    if folder.harness or spec.ranks:
+    if exercise.harness or spec.ranks:
         return [
             "import numpy",
             f"{load}  # {', '.join([*arguments, *expected])}",
@@ -111,7 +113,7 @@ def _loading_lines(
 
 
 def check_answer(
-    folder: ExerciseFolder,
+    exercise: ExerciseFolder,
     code: Code,
     card: Card | None,
     out: Console,
@@ -120,33 +122,33 @@ def check_answer(
     rerun: str = "",
 ) -> tuple[Verdict, dict[str, Any] | None]:
     """Grade an answer and print as it goes. Return the verdict, and any GPU results as JSON."""
-    if folder.variant:  # progress through the course counts only the default form
-        record, remarks = None, [f"Checked against variant {folder.variant}.", *remarks]
-    verdict = replace(grade(folder, code), remarks=tuple(remarks))
+    if exercise.variant:  # progress through the course counts only the default form
+        record, remarks = None, [f"Checked against variant {exercise.variant}.", *remarks]
+    verdict = replace(grade(exercise, code), remarks=tuple(remarks))
     out.print(verdict_text(verdict, out.width, rerun), soft_wrap=True)
     if record and (warning := record(verdict)):  # before the timing, which may be interrupted
         out.print(plain("\n") + wrapped(plain(warning, "yellow"), out.width), soft_wrap=True)
-    if card and (obstacle := card.obstacle(folder.language, folder.needs)):
-        if not (verdict.passed and folder.spec.benchmark):
+    if card and (obstacle := card.obstacle(exercise.language, exercise.needs)):
+        if not (verdict.passed and exercise.spec.benchmark):
             return verdict, None
         sentence = f"Your grade stands, but your card cannot time this exercise: {obstacle}."
         out.print(plain("\n") + wrapped(plain(sentence), out.width), soft_wrap=True)
         return verdict, {"error": obstacle}
     gpu: dict[str, Any] = {}
     try:
-        if card and _may_meet_the_real_cap(folder, verdict):
-            peak = peak_of(folder, code, capped=True, emulated=False)
+        if card and _may_meet_the_real_cap(exercise, verdict):
+            peak = peak_of(exercise, code, capped=True, emulated=False)
             gpu |= {"out_of_memory": peak is None, "peak_memory_bytes": peak}
-            cap = folder.spec.memory_cap or 0
+            cap = exercise.spec.memory_cap or 0
             sentence = peak_sentence(card.name, cap, peak, passed=verdict.passed)
             out.print(plain("\n") + wrapped(plain(sentence), out.width), soft_wrap=True)
-        if card and verdict.passed and folder.spec.benchmark:
+        if card and verdict.passed and exercise.spec.benchmark:
             out.print(plain(f"\nRunning it at full size on the {card.name} …\n", "dim"))
-            timing = bench(folder, card, code)
+            timing = bench(exercise, card, code)
             out.print(timing_text(timing), soft_wrap=True)
             gpu |= asdict(timing)
-        if card and verdict.passed and folder.spec.ranks:
-            repeat = repeat_on_cards(folder, code, verdict)
+        if card and verdict.passed and exercise.spec.ranks:
+            repeat = repeat_on_cards(exercise, code, verdict)
             out.print(plain("\n") + wrapped(plain(repeat_sentence(repeat)), out.width))
             gpu["nccl"] = asdict(repeat)
     except BenchError as error:
@@ -156,31 +158,31 @@ def check_answer(
 
 
 def check_case(
-    folder: ExerciseFolder, code: Code, number: int, out: Console, remarks: Sequence[str] = ()
+    exercise: ExerciseFolder, code: Code, number: int, out: Console, remarks: Sequence[str] = ()
 ) -> tuple[Verdict, Path | None]:
     """Run one public case, and save it in a file. Nothing is recorded or timed."""
-    case = numbered_case(folder, number)
-    verdict = replace(grade(folder, code, only=case), remarks=tuple(remarks), only_case=number)
+    case = numbered_case(exercise, number)
+    verdict = replace(grade(exercise, code, only=case), remarks=tuple(remarks), only_case=number)
     out.print(verdict_text(verdict, out.width), soft_wrap=True)
-    saved = save_case(folder, case)
+    saved = save_case(exercise, case)
     out.print(plain("\n") + wrapped(plain(saved.sentence), out.width), soft_wrap=True)
     for line in saved.loading:
         out.print(plain(f"  {line}"), soft_wrap=True)
     return verdict, saved.path
 
 
-def _may_meet_the_real_cap(folder: ExerciseFolder, verdict: Verdict) -> bool:
+def _may_meet_the_real_cap(exercise: ExerciseFolder, verdict: Verdict) -> bool:
     errors = [finding for finding in verdict.findings if finding.severity == "error"]
     only_ran_out = bool(errors) and all(map(is_device_shortage, errors))
-    return bool(folder.spec.memory_cap) and (verdict.passed or only_ran_out)
+    return bool(exercise.spec.memory_cap) and (verdict.passed or only_ran_out)
 
 
-def answer_to_time(folder: ExerciseFolder, workspace: Workspace | None) -> tuple[Code, str]:
+def answer_to_time(exercise: ExerciseFolder, workspace: Workspace | None) -> tuple[Code, str]:
     """Return the learner's answer if it may run on a GPU, or else the reason that it may not."""
-    if workspace is None or not workspace.is_edited(folder):
+    if workspace is None or not workspace.is_edited(exercise):
         return (), ""
-    code = saved_answer(workspace.answer(folder), folder).code
-    verdict = grade(folder, code)
+    code = saved_answer(workspace.answer(exercise), exercise).code
+    verdict = grade(exercise, code)
     if verdict.right and verdict.safe:
         return code, ""
-    return (), f"Your answer is not timed until it is right and safe: gpulearn check {folder.id}"
+    return (), f"Your answer is not timed until it is right and safe: gpulearn check {exercise.id}"

@@ -25,16 +25,16 @@ BACKUPS = Path("backups")
 FORMAT = 1  # of the marker, and of the digests
 
 
-def answer_name(folder: ExerciseFolder) -> str:
+def answer_name(exercise: ExerciseFolder) -> str:
     """Return the path of an exercise's file within a workspace."""
-    return f"exercises/{folder.id}.py"
+    return f"exercises/{exercise.id}.py"
 
 
-def starting_file(folder: ExerciseFolder) -> str:
+def starting_file(exercise: ExerciseFolder) -> str:
     """Return the text of an exercise's file: its statement, and then its starting code."""
-    statement = folder.statement.replace("\\", "\\\\").replace('"""', "'''")
-    commands = f"Check:  gpulearn check {folder.id}\nStuck:  gpulearn hint {folder.id}"
-    return f'"""{folder.title}\n\n{statement}\n\n{commands}\n"""\n\n{folder.code("stub")}'
+    statement = exercise.statement.replace("\\", "\\\\").replace('"""', "'''")
+    commands = f"Check:  gpulearn check {exercise.id}\nStuck:  gpulearn hint {exercise.id}"
+    return f'"""{exercise.title}\n\n{statement}\n\n{commands}\n"""\n\n{exercise.code("stub")}'
 
 
 def starting_notebook(notebook: Path) -> str:
@@ -53,7 +53,7 @@ def _without_reference_links(guide: Path) -> str:
 
 def all_files() -> dict[str, str]:
     """Return the text of every file of a new workspace, by its path."""
-    files = {answer_name(folder): starting_file(folder) for folder in catalogue.exercises()}
+    files = {answer_name(exercise): starting_file(exercise) for exercise in catalogue.exercises()}
     for lesson in lessons().values():
         files[lesson.notebook.as_posix()] = starting_notebook(lesson.notebook)
     for guide in catalogue.guides():  # where the lessons' links lead
@@ -113,13 +113,13 @@ class Workspace:
             )
         return self
 
-    def answer(self, folder: ExerciseFolder) -> Path:
+    def answer(self, exercise: ExerciseFolder) -> Path:
         """Return the path of an exercise's file."""
-        return self.root / answer_name(folder)
+        return self.root / answer_name(exercise)
 
-    def notebook(self, folder: ExerciseFolder) -> Path | None:
+    def notebook(self, exercise: ExerciseFolder) -> Path | None:
         """Return the path of the notebook of an exercise's lesson, if it has one."""
-        lesson = lessons().get(folder.lesson)
+        lesson = lessons().get(exercise.lesson)
         return self.root / lesson.notebook if lesson else None
 
     def name_of(self, path: Path) -> str:
@@ -148,25 +148,27 @@ class Workspace:
         except UsageError:  # one unreadable file must not block the others
             return None
 
-    def is_as_handed_out(self, path: Path) -> bool:
+    def is_unedited(self, path: Path) -> bool:
         """Return whether a file is exactly as this or an earlier release wrote it."""
         name = self.name_of(path)
         known = self._digests.get(name), first_release().get(name)
         return (now := self._digest_now(path)) is not None and now in known
 
-    def is_edited(self, folder: ExerciseFolder) -> bool:
+    def is_edited(self, exercise: ExerciseFolder) -> bool:
         """Return whether the learner has changed an exercise's file."""
-        path = self.answer(folder)
-        if not path.is_file() or self.is_as_handed_out(path):
+        path = self.answer(exercise)
+        if not path.is_file() or self.is_unedited(path):
             return False
-        return self._digest_now(path) != digest(starting_file(folder))
+        return self._digest_now(path) != digest(starting_file(exercise))
 
     def current(self) -> ExerciseFolder:
         """Return the exercise whose file was saved last, or else the first exercise."""
-        folders = catalogue.exercises()
-        edited = filter(self.is_edited, folders)
+        exercises = catalogue.exercises()
+        edited = filter(self.is_edited, exercises)
         return max(
-            edited, key=lambda folder: self.answer(folder).stat().st_mtime_ns, default=folders[0]
+            edited,
+            key=lambda exercise: self.answer(exercise).stat().st_mtime_ns,
+            default=exercises[0],
         )
 
     def fill(self) -> tuple[int, int]:
@@ -184,7 +186,7 @@ class Workspace:
                     changes.added.append(name)
                 elif self._digest_now(path) == newest:
                     changes.kept.append(name)
-                elif self.is_as_handed_out(path) and not path.is_symlink():
+                elif self.is_unedited(path) and not path.is_symlink():
                     write_atomically(path, text)
                     changes.updated.append(name)
                 else:
@@ -207,7 +209,7 @@ class Workspace:
         digests, newest = self._digests, digest(text)
         try:
             is_work = path.exists() and self._digest_now(path) != newest
-            copy = self._back_up(path) if is_work and not self.is_as_handed_out(path) else None
+            copy = self._back_up(path) if is_work and not self.is_unedited(path) else None
             write_atomically(path, text)
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}"

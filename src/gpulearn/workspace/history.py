@@ -20,7 +20,7 @@ PATH = Path(".gpulearn", "progress.json")
 FORMAT = 1
 LOCK_SECONDS = 10
 MAX_BYTES = 16 << 20
-_GARBLED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Checks:
 
 
 @dataclass
-class Entry:
+class ExerciseRecord:
     """One exercise's checks by file, hints seen, and time of the last visit in nanoseconds."""
 
     checks: dict[str, Checks] = field(default_factory=dict)
@@ -47,10 +47,10 @@ class Entry:
 
 
 @dataclass
-class Logbook:
+class ProgressStore:
     """The contents of the progress store. `is_damaged` means that some could not be read."""
 
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, ExerciseRecord] = field(default_factory=dict)
     is_damaged: bool = False
 
 
@@ -63,51 +63,51 @@ def _checked(kind: Any, fields: Any) -> Any:
     return value
 
 
-def read(root: Path) -> Logbook:
+def read(root: Path) -> ProgressStore:
     """Return as much of the store as can be read. Only one from a newer release is refused."""
     if not (path := root / PATH).exists():
-        return Logbook()
+        return ProgressStore()
     try:
         stored = json.loads(read_text(path, MAX_BYTES))
         version = int(stored["format"])
         items = () if version > FORMAT else stored["exercises"].items()
-    except (UsageError, *_GARBLED):
-        return Logbook(is_damaged=True)
+    except (UsageError, *_MALFORMED):
+        return ProgressStore(is_damaged=True)
     if version > FORMAT:
         raise UsageError(
             f"{path} is in format {version}, and this gpulearn reads format {FORMAT}. "
             "Upgrade gpulearn."
         )
-    book = Logbook()
+    store = ProgressStore()
     for name, fields in items:
         try:
-            entry = _checked(Entry, fields)
+            entry = _checked(ExerciseRecord, fields)
             entry.checks = {
                 place: _checked(Checks, checks) for place, checks in entry.checks.items()
             }
-            book.entries[name] = entry
+            store.entries[name] = entry
         except TypeError:
-            book.is_damaged = True
-    return book
+            store.is_damaged = True
+    return store
 
 
 @contextlib.contextmanager
-def visiting(root: Path, exercise: str) -> Iterator[Entry]:
+def visiting(root: Path, exercise_id: str) -> Iterator[ExerciseRecord]:
     """Yield an exercise's record to change, under a lock. A damaged store is set aside."""
     from filelock import FileLock, Timeout
 
     path = root / PATH
     try:
         with FileLock(path.with_suffix(".lock"), timeout=LOCK_SECONDS):
-            book = read(root)
-            entry = book.entries.setdefault(exercise, Entry())
+            store = read(root)
+            entry = store.entries.setdefault(exercise_id, ExerciseRecord())
             entry.visited_at = time.time_ns()
             yield entry
-            if book.is_damaged:
+            if store.is_damaged:
                 # A copy, so that the record is still there if the disk fills up next.
                 aside = path.with_suffix(f".damaged-{entry.visited_at}.json")
                 write_atomically(aside, path.read_bytes())
-            entries = {name: asdict(other) for name, other in book.entries.items()}
+            entries = {name: asdict(other) for name, other in store.entries.items()}
             stored = {"format": FORMAT, "exercises": entries}
             write_atomically(path, json.dumps(stored, indent=1, sort_keys=True) + "\n")
     except Timeout:

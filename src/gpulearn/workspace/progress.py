@@ -43,7 +43,7 @@ def saved_at(path: Path) -> int:
 
 
 def recorder(
-    folder: ExerciseFolder, answer: Answer, path: Path | None, *, from_kernel: bool = False
+    exercise: ExerciseFolder, answer: Answer, path: Path | None, *, from_kernel: bool = False
 ) -> Recorder:
     """Return a recorder of verdicts on an answer that belongs to `path`, if that is in a workspace.
 
@@ -61,7 +61,7 @@ def recorder(
         try:
             if (workspace := Workspace.around(file.parent)) is None:
                 return ""
-            with history.visiting(workspace.root, folder.id) as entry:
+            with history.visiting(workspace.root, exercise.id) as entry:
                 checks = entry.checks.setdefault(workspace.name_of(file), history.Checks())
                 if verdict.passed:
                     checks.passed = fingerprint
@@ -77,42 +77,48 @@ def recorder(
     return record
 
 
-def visit(workspace: Workspace, folder: ExerciseFolder) -> None:
+def visit(workspace: Workspace, exercise: ExerciseFolder) -> None:
     """Make this the learner's current exercise."""
     if is_on():
-        with contextlib.suppress(UsageError), history.visiting(workspace.root, folder.id):
+        with contextlib.suppress(UsageError), history.visiting(workspace.root, exercise.id):
             pass
 
 
-def forget(workspace: Workspace, folder: ExerciseFolder, path: Path) -> None:
+def forget(workspace: Workspace, exercise: ExerciseFolder, path: Path) -> None:
     """Forget a file's checks of an exercise, and the hints that were seen."""
     if is_on():
-        with contextlib.suppress(UsageError), history.visiting(workspace.root, folder.id) as entry:
+        with (
+            contextlib.suppress(UsageError),
+            history.visiting(workspace.root, exercise.id) as entry,
+        ):
             entry.checks.pop(workspace.name_of(path), None)
             entry.hints = 0
 
 
-def take_hint(workspace: Workspace | None, folder: ExerciseFolder, number: int | None) -> int:
+def take_hint(workspace: Workspace | None, exercise: ExerciseFolder, number: int | None) -> int:
     """Mark a hint as seen, and return its number. The default is the first unseen one.
 
     After the last hint, that is one more than the number of hints.
     """
     chosen = number or 1
     if workspace and is_on():
-        with contextlib.suppress(UsageError), history.visiting(workspace.root, folder.id) as entry:
+        with (
+            contextlib.suppress(UsageError),
+            history.visiting(workspace.root, exercise.id) as entry,
+        ):
             chosen = number or max(entry.hints, 0) + 1
-            entry.hints = min(max(entry.hints, chosen), len(folder.hints))
+            entry.hints = min(max(entry.hints, chosen), len(exercise.hints))
     return chosen
 
 
 @dataclass(frozen=True)
-class Standing:
+class ExerciseStatus:
     """An exercise's state. `path` is the file that it comes from, and `latest` the newest attempt.
 
     `unsaved` means that the state is that of a notebook's cells, which its file does not hold yet.
     """
 
-    folder: ExerciseFolder
+    exercise: ExerciseFolder
     state: State = "not-started"
     path: Path | None = None
     latest: Path | None = None
@@ -128,39 +134,41 @@ class Progress:
     """A snapshot of each exercise's status, from the progress store and the answers as saved."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self.workspace, book = workspace, history.read(workspace.root)
-        self.is_damaged = book.is_damaged
+        self.workspace, store = workspace, history.read(workspace.root)
+        self.is_damaged = store.is_damaged
         self._cells: dict[Path, Sequence[Cell] | None] = {}
-        self.standings = {
-            folder.id: self._standing(folder, book.entries.get(folder.id, history.Entry()))
-            for folder in catalogue.exercises()
+        self.statuses = {
+            exercise.id: self._status(
+                exercise, store.entries.get(exercise.id, history.ExerciseRecord())
+            )
+            for exercise in catalogue.exercises()
         }
 
     def _edited_cells(self, path: Path) -> Sequence[Cell] | None:
         """Return a file's cells: None if it is missing or unedited, empty if unreadable."""
         if path not in self._cells:
             try:
-                is_untouched = not path.is_file() or self.workspace.is_as_handed_out(path)
+                is_untouched = not path.is_file() or self.workspace.is_unedited(path)
                 self._cells[path] = None if is_untouched else read_cells(path)
             except (UsageError, OSError, ValueError):
                 self._cells[path] = ()
         return self._cells[path]
 
-    def _standing(self, folder: ExerciseFolder, entry: history.Entry) -> Standing:
-        file, notebook = self.workspace.answer(folder), self.workspace.notebook(folder)
+    def _status(self, exercise: ExerciseFolder, entry: history.ExerciseRecord) -> ExerciseStatus:
+        file, notebook = self.workspace.answer(exercise), self.workspace.notebook(exercise)
         checked = {self.workspace.root / name: checks for name, checks in entry.checks.items()}
         passes = {checks.passed for checks in checked.values() if checks.passed}
-        found: list[Standing] = []
+        found: list[ExerciseStatus] = []
         attempts: list[Path] = []
         active_at = entry.visited_at
         for path in dict.fromkeys([file, *([notebook] if notebook else []), *checked]):
             checks, identity = checked.get(path, history.Checks()), Identity()
             if cells := self._edited_cells(path):
                 with contextlib.suppress(UsageError):  # a check will say why it cannot be read
-                    identity = identity_in(cells, folder, path.parent)
+                    identity = identity_in(cells, exercise, path.parent)
             answers = identity.fingerprints
             if path == file:
-                is_tried = cells is not None and self.workspace.is_edited(folder)
+                is_tried = cells is not None and self.workspace.is_edited(exercise)
             else:
                 is_tried = identity.is_attempt or bool(answers & passes)
             if is_tried:
@@ -172,34 +180,32 @@ class Progress:
             if unsaved := unsaved and checks.saved_at == saved_at(path):
                 answers = {checks.unsaved}
             if state := _state(answers, checks, passes, is_tried):
-                found.append(Standing(folder, state, path, unsaved=unsaved))
-        best = min(found, key=_rank, default=Standing(folder))
+                found.append(ExerciseStatus(exercise, state, path, unsaved=unsaved))
+        best = min(found, key=_rank, default=ExerciseStatus(exercise))
         latest = max(attempts, key=saved_at, default=None)
-        return Standing(folder, best.state, best.path, latest, best.unsaved, active_at)
+        return ExerciseStatus(exercise, best.state, best.path, latest, best.unsaved, active_at)
 
-    def after(self, folder: ExerciseFolder) -> Standing | None:
+    def after(self, exercise: ExerciseFolder) -> ExerciseStatus | None:
         """Return the next exercise that has not passed, wrapping around to the start."""
-        standings, index = list(self.standings.values()), list(self.standings).index(folder.id) + 1
+        statuses, index = list(self.statuses.values()), list(self.statuses).index(exercise.id) + 1
         return next(
-            (standing for standing in standings[index:] + standings[:index] if not standing.passed),
+            (status for status in statuses[index:] + statuses[:index] if not status.passed),
             None,
         )
 
-    def next_step(self) -> Standing | None:
+    def next_step(self) -> ExerciseStatus | None:
         """Return the last exercise worked on, or the next if that passed. None if all passed."""
-        last = max(
-            self.standings.values(), key=lambda standing: (standing.active_at, not standing.passed)
-        )
-        return self.after(last.folder) if last.passed else last
+        last = max(self.statuses.values(), key=lambda status: (status.active_at, not status.passed))
+        return self.after(last.exercise) if last.passed else last
 
-    def saved_last(self) -> Standing:
+    def saved_last(self) -> ExerciseStatus:
         """Return the exercise that was saved last. Within one notebook, prefer the current one."""
 
-        def recency(standing: Standing) -> tuple[int, bool, int]:
-            at = saved_at(standing.latest) if standing.latest else 0
-            return at, not standing.passed, standing.active_at
+        def recency(status: ExerciseStatus) -> tuple[int, bool, int]:
+            at = saved_at(status.latest) if status.latest else 0
+            return at, not status.passed, status.active_at
 
-        return max(self.standings.values(), key=recency)
+        return max(self.statuses.values(), key=recency)
 
 
 def _state(
@@ -212,8 +218,8 @@ def _state(
     return "stale" if checks.passed else "started" if tried else None
 
 
-def _rank(standing: Standing) -> tuple[bool, bool, int, int]:
+def _rank(status: ExerciseStatus) -> tuple[bool, bool, int, int]:
     """Order statuses: a pass first, and a saved one before an unsaved one. Then the newest file."""
-    recency = -saved_at(standing.path) if standing.path else 0
-    order = get_args(State).index(standing.state)
-    return not standing.passed, standing.passed and standing.unsaved, recency, order
+    recency = -saved_at(status.path) if status.path else 0
+    order = get_args(State).index(status.state)
+    return not status.passed, status.passed and status.unsaved, recency, order

@@ -32,7 +32,7 @@ from gpulearn.workspace import overview
 from gpulearn.workspace import progress as workspace_progress
 from gpulearn.workspace.answers import identity_in, remarks_on, saved_answer
 from gpulearn.workspace.files import Workspace
-from gpulearn.workspace.progress import Progress, Standing
+from gpulearn.workspace.progress import ExerciseStatus, Progress
 from gpulearn.workspace.watch_events import Save, reporting_keys, reporting_saves
 
 TICK_SECONDS = 0.05
@@ -76,7 +76,7 @@ def interruptible(is_unwanted: Callable[[], bool]) -> Iterator[None]:
         signal.signal(signal.SIGALRM, previous)
 
 
-class Screen:
+class WatchScreen:
     """Prints what `watch` shows. A terminal is cleared for each verdict, and a pipe gets a log.
 
     `card` is the name of the GPU, if there is one.
@@ -87,75 +87,77 @@ class Screen:
         self._was_read = False  # whether the learner has had time to read what is on it
         self._is_prompting = False
 
-    def _say(self, text: Text) -> None:
+    def _print(self, text: Text) -> None:
         self._is_prompting = False
         self._out.print(text + plain("\n"), soft_wrap=True)
 
     def _note(self, sentence: str, style: str) -> None:
-        self._say(wrapped(plain(sentence, style), self._out.width))
+        self._print(wrapped(plain(sentence, style), self._out.width))
 
-    def introduce(self, standing: Standing, word: str = "Now") -> None:
+    def introduce(self, status: ExerciseStatus, word: str = "Now") -> None:
         """Name an exercise, and the files in which to answer it."""
-        paths = map(overview.shown, overview.places(self._workspace, standing))
+        paths = map(overview.relative_path, overview.places(self._workspace, status))
         where = "\n  or   ".join(paths)
-        self._say(overview.heading(standing.folder, word) + plain("\n  Edit ") + plain(where))
+        self._print(overview.heading(status.exercise, word) + plain("\n  Edit ") + plain(where))
 
-    def loading(self, folder: ExerciseFolder) -> None:
+    def loading(self, exercise: ExerciseFolder) -> None:
         """Say that an exercise's libraries are loading."""
         self._was_read = True
-        self._note(f"Getting {LANGUAGES[folder.language]} ready. You can start editing.", "dim")
+        self._note(f"Getting {LANGUAGES[exercise.language]} ready. You can start editing.", "dim")
 
     def grading(self, path: Path) -> None:
         """Say that a file is being graded, on a cleared screen if the last one was read."""
         if self._was_read:
             self._out.clear()
         self._was_read = False
-        self._note(f"{time.strftime('%H:%M:%S')}  Grading {overview.shown(path)}", "dim")
+        self._note(f"{time.strftime('%H:%M:%S')}  Grading {overview.relative_path(path)}", "dim")
 
-    def verdict(self, folder: ExerciseFolder, verdict: Verdict, warning: str) -> None:
+    def verdict(self, exercise: ExerciseFolder, verdict: Verdict, warning: str) -> None:
         """Print a verdict, and any warning from recording it."""
-        self._say(verdict_text(verdict, self._out.width, f"gpulearn check {folder.id} --case {{}}"))
+        self._print(
+            verdict_text(verdict, self._out.width, f"gpulearn check {exercise.id} --case {{}}")
+        )
         if warning:
             self._note(warning, "yellow")
-        if self._card and verdict.passed and folder.spec.benchmark:
-            self._note(f"`gpulearn check {folder.id}` times it on your {self._card}.", "dim")
+        if self._card and verdict.passed and exercise.spec.benchmark:
+            self._note(f"`gpulearn check {exercise.id}` times it on your {self._card}.", "dim")
 
     def problem(self, sentence: str) -> None:
         """Print why a file could not be graded."""
         self._note(sentence, "red")
 
-    def hint(self, folder: ExerciseFolder, number: int) -> None:
+    def hint(self, exercise: ExerciseFolder, number: int) -> None:
         """Print one hint."""
-        self._out.print(overview.heading(folder, "For"), soft_wrap=True)
-        overview.print_markdown(overview.hint_markdown(folder, number, "press `h`"), self._out)
+        self._out.print(overview.heading(exercise, "For"), soft_wrap=True)
+        overview.print_markdown(overview.hint_markdown(exercise, number, "press `h`"), self._out)
         self._out.print()
 
     def overview(self, progress: Progress) -> None:
         """Print the progress through the course."""
-        self._say(overview.overview_text(progress, self._out))
+        self._print(overview.overview_text(progress, self._out))
 
-    def waiting(self, progress: Progress, folder: ExerciseFolder) -> None:
+    def waiting(self, progress: Progress, exercise: ExerciseFolder) -> None:
         """Print the prompt once, however many saves follow that change no answer."""
         self._was_read = True
         if self._is_prompting:
             return
         if progress.next_step() is None:
             self._note(overview.FINISHED, "green")
-        passed = overview.tally(list(progress.standings.values()))
-        line = plain(f"Watching {folder.id}. {passed} passed.")
+        passed = overview.tally(list(progress.statuses.values()))
+        line = plain(f"Watching {exercise.id}. {passed} passed.")
         if os.isatty(0):
             keys = (plain(key, "bold") + plain(f" {does}", "dim") for key, does in KEYS.items())
             line += plain("\n") + Text("   ").join(keys)
-        self._say(line)
+        self._print(line)
         self._is_prompting = True
 
 
-class Session:
+class WatchSession:
     """Tracks the learner's current exercise, and acts on each save and key."""
 
-    def __init__(self, workspace: Workspace, folder: ExerciseFolder, screen: Screen) -> None:
-        self._root, self._current, self._screen = workspace.root, folder, screen
-        self._folders = catalogue.exercises()
+    def __init__(self, workspace: Workspace, exercise: ExerciseFolder, screen: WatchScreen) -> None:
+        self._root, self._current, self._screen = workspace.root, exercise, screen
+        self._exercises = catalogue.exercises()
         self._inbox: queue.SimpleQueue[Save | str] = queue.SimpleQueue()
         self._events: collections.deque[Save | str] = collections.deque()
         self._due: dict[str, tuple[ExerciseFolder, Path]] = {}  # to grade, in this order
@@ -169,7 +171,7 @@ class Session:
     def run(self) -> None:
         """Handle saves and keys until the learner quits."""
         with reporting_saves(self._root, self._inbox.put), reporting_keys(self._inbox.put):
-            self._turn_to(self._current)
+            self._switch_to(self._current)
             while True:
                 self._collect()
                 if self._events:
@@ -203,31 +205,31 @@ class Session:
         elif event == "p":
             self._screen.overview(Progress(self._workspace))
         elif event == "r":
-            self._queue(self._current, Progress(self._workspace).standings[self._current.id].latest)
+            self._queue(self._current, Progress(self._workspace).statuses[self._current.id].latest)
         elif following := Progress(self._workspace).after(self._current):
             self._due.clear()
-            self._turn_to(following.folder)
+            self._switch_to(following.exercise)
 
-    def _turn_to(self, folder: ExerciseFolder) -> None:
-        self._current = folder
-        workspace_progress.visit(self._workspace, folder)
-        standing = Progress(self._workspace).standings[folder.id]
-        self._screen.introduce(standing)
-        if standing.latest and not (standing.unsaved or standing.passed):
-            self._queue(folder, standing.latest)
+    def _switch_to(self, exercise: ExerciseFolder) -> None:
+        self._current = exercise
+        workspace_progress.visit(self._workspace, exercise)
+        status = Progress(self._workspace).statuses[exercise.id]
+        self._screen.introduce(status)
+        if status.latest and not (status.unsaved or status.passed):
+            self._queue(exercise, status.latest)
 
-    def _queue(self, folder: ExerciseFolder, path: Path | None) -> None:
-        self._due[folder.id] = folder, path or self._workspace.answer(folder)
+    def _queue(self, exercise: ExerciseFolder, path: Path | None) -> None:
+        self._due[exercise.id] = exercise, path or self._workspace.answer(exercise)
 
     def _saved(self, save: Save) -> None:
         if save.problem:
             self._screen.problem(save.problem)
         elif save.path.suffix == ".ipynb":
-            for folder in self._folders:
-                if save.path == self._workspace.notebook(folder) and _has_changed(folder, save):
-                    self._queue(folder, save.path)
+            for exercise in self._exercises:
+                if save.path == self._workspace.notebook(exercise) and _has_changed(exercise, save):
+                    self._queue(exercise, save.path)
         elif owner := next(
-            (folder for folder in self._folders if self._is_file_of(folder, save)), None
+            (exercise for exercise in self._exercises if self._is_file_of(exercise, save)), None
         ):
             # `start` and `reset` write files too.
             if owner.id == self._current.id or self._workspace.is_edited(owner):
@@ -237,8 +239,8 @@ class Session:
                 if save.path.stem in read_cells(file)[0][1]:
                     self._queue(self._current, file)
 
-    def _is_file_of(self, folder: ExerciseFolder, save: Save) -> bool:
-        return self._workspace.answer(folder) == save.path
+    def _is_file_of(self, exercise: ExerciseFolder, save: Save) -> bool:
+        return self._workspace.answer(exercise) == save.path
 
     def _is_outdated(self, path: Path | None, *, but: Sequence[Path | None] = ()) -> bool:
         """Return whether the learner skipped, or saved `path` again. None means any file."""
@@ -248,57 +250,57 @@ class Session:
             path in (file, None) and file not in but for file in saved
         )
 
-    def _prepare(self, folder: ExerciseFolder) -> None:
+    def _prepare(self, exercise: ExerciseFolder) -> None:
         """Load an exercise's libraries. A save of it needs them too, so it does not interrupt."""
-        self._screen.loading(folder)
-        own = self._workspace.answer(folder), self._workspace.notebook(folder)
+        self._screen.loading(exercise)
+        own = self._workspace.answer(exercise), self._workspace.notebook(exercise)
         with contextlib.suppress(Superseded):
             with interruptible(lambda: self._is_outdated(None, but=own)):
-                prepare(folder)
-            self._prepared.add(folder.id)
+                prepare(exercise)
+            self._prepared.add(exercise.id)
 
-    def _grade(self, folder: ExerciseFolder, path: Path) -> None:
-        self._current = folder
+    def _grade(self, exercise: ExerciseFolder, path: Path) -> None:
+        self._current = exercise
         try:
-            answer = saved_answer(path, folder)
-            record = workspace_progress.recorder(folder, answer, path)
+            answer = saved_answer(path, exercise)
+            record = workspace_progress.recorder(exercise, answer, path)
             self._screen.grading(path)
             with interruptible(lambda: self._is_outdated(path)):
-                verdict = grade(folder, answer.code)
+                verdict = grade(exercise, answer.code)
         except Superseded:
             return  # it stays due
         except UsageError as error:
-            del self._due[folder.id]
+            del self._due[exercise.id]
             self._screen.problem(str(error))
             return
         if self._is_outdated(path):
             return
-        del self._due[folder.id]
-        self._prepared.add(folder.id)
-        verdict = replace(verdict, remarks=tuple(remarks_on(answer, folder, path)))
-        self._screen.verdict(folder, verdict, record(verdict))
+        del self._due[exercise.id]
+        self._prepared.add(exercise.id)
+        verdict = replace(verdict, remarks=tuple(remarks_on(answer, exercise, path)))
+        self._screen.verdict(exercise, verdict, record(verdict))
         if verdict.passed and not self._due:
-            following = Progress(self._workspace).after(folder)
-            if following and following.folder.id != folder.id:
-                self._current = following.folder
-                workspace_progress.visit(self._workspace, following.folder)
+            following = Progress(self._workspace).after(exercise)
+            if following and following.exercise.id != exercise.id:
+                self._current = following.exercise
+                workspace_progress.visit(self._workspace, following.exercise)
                 self._screen.introduce(following, word="Next")
 
 
-def _has_changed(folder: ExerciseFolder, save: Save) -> bool:
+def _has_changed(exercise: ExerciseFolder, save: Save) -> bool:
     try:
         before, now = (
-            identity_in(cells, folder, save.path.parent) for cells in (save.before, save.cells)
+            identity_in(cells, exercise, save.path.parent) for cells in (save.before, save.cells)
         )
     except UsageError:  # grading it will say why
         return True
     return now.is_attempt and now != before
 
 
-def watch(workspace: Workspace, folder: ExerciseFolder, out: Console, card: str | None) -> None:
+def watch(workspace: Workspace, exercise: ExerciseFolder, out: Console, card: str | None) -> None:
     """Watch until `q`, Ctrl-C or a signal to end. The fork server ends with this process."""
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     with contextlib.suppress(KeyboardInterrupt):
-        Session(workspace, folder, Screen(workspace, out, card)).run()
+        WatchSession(workspace, exercise, WatchScreen(workspace, out, card)).run()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C would cut the cleaning up short

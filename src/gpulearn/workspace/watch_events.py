@@ -92,7 +92,7 @@ class Save:
     problem: str = ""
 
 
-class Files:
+class SaveDetector:
     """Detects changes to the code in a workspace's files. A file event only says when to look."""
 
     def __init__(self, root: Path) -> None:
@@ -147,7 +147,7 @@ def _wakeups(root: Path, stop: threading.Event) -> Iterator[object]:
 @contextlib.contextmanager
 def reporting_saves(root: Path, report: Callable[[Save], None]) -> Iterator[None]:
     """Call `report` from another thread, once for each change to a file's code."""
-    files, stop = Files(root), threading.Event()
+    files, stop = SaveDetector(root), threading.Event()
 
     def follow() -> None:
         for _ in _wakeups(root, stop):

@@ -33,12 +33,12 @@ def prefill_block(x: Tensor, layer: Layer, keys: Tensor, values: Tensor, ops: An
     qkv = linear(normed, layer.qkv_weight) + layer.qkv_bias
     q, k, v = qkv.view(1, tokens, 3, heads, size).permute(2, 0, 3, 1, 4).contiguous()
     keys[:, :tokens], values[:, :tokens] = k[0], v[0]
-    gathered = ops.causal_attention(q, k, v).transpose(1, 2).reshape(tokens, width)
-    x = x + linear(gathered, layer.out_weight) + layer.out_bias
+    attended = ops.causal_attention(q, k, v).transpose(1, 2).reshape(tokens, width)
+    x = x + linear(attended, layer.out_weight) + layer.out_bias
 
     normed, _, _ = ops.layer_norm(x, layer.norm2_weight, layer.norm2_bias, layer.eps)
-    bent = ops.bias_gelu(linear(normed, layer.up_weight), layer.up_bias)
-    return x + linear(bent, layer.down_weight) + layer.down_bias
+    activated = ops.bias_gelu(linear(normed, layer.up_weight), layer.up_bias)
+    return x + linear(activated, layer.down_weight) + layer.down_bias
 
 
 class Model:
@@ -95,9 +95,9 @@ class Model:
     def generate(self, prompt: Sequence[int], count: int, *, graph: bool = True) -> Iterator[int]:
         """Yield `count` tokens by greedy decoding. Reading each token synchronizes the device."""
         self._check(prompt, count)
-        return self._written(prompt, count, graph)
+        return self._decode(prompt, count, graph)
 
-    def _written(self, prompt: Sequence[int], count: int, graph: bool) -> Iterator[int]:
+    def _decode(self, prompt: Sequence[int], count: int, graph: bool) -> Iterator[int]:
         step: Callable[[], object] = self.step
         for done in range(count):
             if done == 2 and graph:
@@ -112,9 +112,9 @@ class Model:
         vocabulary = len(self.weights.embeddings)
         if not len(prompt):
             raise UsageError("The prompt is empty: the model needs a token to start from.")
-        if strange := [token for token in prompt if not 0 <= token < vocabulary]:
+        if unknown := [token for token in prompt if not 0 <= token < vocabulary]:
             raise UsageError(
-                f"This model's tokens run from 0 to {vocabulary - 1}, not {strange[0]}."
+                f"This model's tokens run from 0 to {vocabulary - 1}, not {unknown[0]}."
             )
         if len(prompt) + count > self.capacity + 1:
             raise UsageError(

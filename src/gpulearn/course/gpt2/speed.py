@@ -22,7 +22,7 @@ Step = Callable[[], object]
 Start = Callable[[], Step]  # does the prefill, and returns what writes each further token
 
 
-def _require_a_card() -> None:
+def _require_gpu() -> None:
     if (
         not torch.cuda.is_available()
         or torch.cuda.get_device_name() == current_target().device_name
@@ -30,7 +30,7 @@ def _require_a_card() -> None:
         raise UsageError("A speed can only be measured on a GPU.")
 
 
-def _ours(model: Model, prompt: list[int], *, graph: bool) -> Start:
+def _with_our_kernels(model: Model, prompt: list[int], *, graph: bool) -> Start:
     model.prefill(prompt)
     model.step()
     step = model.capture() if graph else model.step
@@ -42,7 +42,7 @@ def _ours(model: Model, prompt: list[int], *, graph: bool) -> Start:
     return start
 
 
-def _theirs(model: Any, prompt: list[int], *, compiled: bool) -> Start:
+def _with_transformers(model: Any, prompt: list[int], *, compiled: bool) -> Start:
     """Decode with a bare loop. It is faster than `generate`, since it never waits for a token."""
     transformers = library()
     fixed = transformers.StaticCache(config=model.config, max_cache_len=PROMPT + STEPS)
@@ -60,9 +60,9 @@ def _theirs(model: Any, prompt: list[int], *, compiled: bool) -> Start:
         state = list(forward(tokens, torch.arange(len(prompt), device="cuda")[None], cache))
 
         def step() -> None:
-            made = decode(state[0], state[1], cache)
+            outputs = decode(state[0], state[1], cache)
             state[:] = (
-                [tensor.clone() for tensor in made] if compiled else made
+                [tensor.clone() for tensor in outputs] if compiled else outputs
             )  # a replay reuses its own
 
         return step
@@ -86,15 +86,15 @@ def tokens_per_second(original: Any, ops: Any) -> dict[str, float]:
     Each generates 64 tokens after a prompt of 128, in float16. The four are interleaved, and each
     reports its median. `original` is the `transformers` model; compiling it takes about a minute.
     """
-    _require_a_card()
+    _require_gpu()
     ours, theirs = Model(weights_of(original), ops), copy.deepcopy(original).half().cuda()
     prompt = [token % original.config.vocab_size for token in range(0, 7 * PROMPT, 7)]
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         starts = {
-            "transformers": _theirs(theirs, prompt, compiled=False),
-            "transformers, compiled": _theirs(theirs, prompt, compiled=True),
-            "your kernels": _ours(ours, prompt, graph=False),
-            "your kernels, in a graph": _ours(ours, prompt, graph=True),
+            "transformers": _with_transformers(theirs, prompt, compiled=False),
+            "transformers, compiled": _with_transformers(theirs, prompt, compiled=True),
+            "your kernels": _with_our_kernels(ours, prompt, graph=False),
+            "your kernels, in a graph": _with_our_kernels(ours, prompt, graph=True),
         }
         rounds = [{name: _rate(start) for name, start in starts.items()} for _ in range(ROUNDS + 1)]
     return {name: statistics.median(rates[name] for rates in rounds[1:]) for name in starts}
@@ -102,7 +102,7 @@ def tokens_per_second(original: Any, ops: Any) -> dict[str, float]:
 
 def kernel_times(replay: Step, repeats: int = 10) -> dict[str, dict[str, float]]:
     """Return the launches and microseconds of each Triton kernel in a call, and of PyTorch's."""
-    _require_a_card()
+    _require_gpu()
     with torch.profiler.profile(acc_events=True) as profile:
         for _ in range(repeats):
             replay()

@@ -17,7 +17,7 @@ from torch import Tensor
 from gpulearn.findings import UsageError
 
 HUB_NAME = "openai-community/gpt2"
-HEAD_SIZES, WIDEST = (16, 32, 64, 128), 4096  # what the exercises' statements promise
+HEAD_SIZES, MAX_WIDTH = (16, 32, 64, 128), 4096  # what the exercises' statements promise
 GELUS = ("gelu", "gelu_new", "gelu_pytorch_tanh")
 Source = str | PathLike[str]
 
@@ -68,7 +68,7 @@ def library() -> Any:
     return transformers
 
 
-def _fetched(loader: Callable[..., Any], source: Source, what: str, **options: Any) -> Any:
+def _fetch(loader: Callable[..., Any], source: Source, what: str, **options: Any) -> Any:
     name = str(Path(source).expanduser()) if str(source).startswith("~") else str(source)
     if (name.startswith(("/", ".")) or Path(name).is_file()) and not Path(name).is_dir():
         raise UsageError(f"{name} is not a folder. Name the one that holds config.json.")
@@ -82,9 +82,9 @@ def _fetched(loader: Callable[..., Any], source: Source, what: str, **options: A
 def _check(config: Any) -> None:
     if config.model_type != "gpt2":
         raise UsageError(f"This is a {config.model_type} model, and the kernels are for GPT-2.")
-    if config.n_embd / config.n_head not in HEAD_SIZES or config.n_embd > WIDEST:
+    if config.n_embd / config.n_head not in HEAD_SIZES or config.n_embd > MAX_WIDTH:
         raise UsageError(
-            f"The kernels take heads of 16, 32, 64 or 128, and a width of up to {WIDEST}. This "
+            f"The kernels take heads of 16, 32, 64 or 128, and a width of up to {MAX_WIDTH}. This "
             f"model has {config.n_head} heads and a width of {config.n_embd}."
         )
     if config.activation_function not in GELUS:
@@ -96,9 +96,9 @@ def _check(config: Any) -> None:
 def load(source: Source = HUB_NAME) -> Any:
     """Load the `transformers` model of that name on the Hugging Face hub, or in that folder."""
     transformers = library()
-    _check(_fetched(transformers.AutoConfig.from_pretrained, source, "a model"))
+    _check(_fetch(transformers.AutoConfig.from_pretrained, source, "a model"))
     loader = transformers.GPT2LMHeadModel.from_pretrained
-    model, loading = _fetched(
+    model, loading = _fetch(
         loader, source, "weights", dtype=torch.float32, output_loading_info=True
     )
     if missing := sorted(loading["missing_keys"]):  # which would be left as random numbers
@@ -108,7 +108,7 @@ def load(source: Source = HUB_NAME) -> Any:
 
 def tokenizer(source: Source = HUB_NAME) -> Any:
     """Load the tokenizer of that model."""
-    found = _fetched(library().AutoTokenizer.from_pretrained, source, "a tokenizer")
+    found = _fetch(library().AutoTokenizer.from_pretrained, source, "a tokenizer")
     if not found.encode("a"):  # a folder without its files gives one that knows no token
         raise UsageError(f"{source} has no tokenizer: save one there with save_pretrained.")
     return found

@@ -12,23 +12,23 @@ from gpulearn.emulator.launch import WARP, Dim3, Launch
 from gpulearn.profiler.coverage import NOBODY, Reach
 from gpulearn.report.figures.canvas import (
     BOLD,
+    FAULT,
     NOTE,
     SMALL,
-    TROUBLE,
     UNUSED,
     WORK,
     Canvas,
     Font,
     Style,
 )
-from gpulearn.report.figures.labels import axes_of, block_name, coordinates, team
+from gpulearn.report.figures.labels import axes_of, block_name, block_noun, coordinates
 from gpulearn.text import format_shape
 
 PARTICIPLES = {"read": "read", "write": "written", "atomic": "updated"}
-TONES = ("sky", "mist")  # for neighbouring blocks, as on a chessboard
+TONES = ("sky", "mist")  # for neighboring blocks, as on a chessboard
 FRAME, GUIDE = Style(stroke="ink", weight=1.5), Style(stroke="faint", weight=0.7)
 INSIDE = Font(10)
-STRAY_BAND, CELL_HEIGHT, MOST_ROWS = 12, 22, 8
+STRAY_BAND, CELL_HEIGHT, MAX_ROWS = 12, 22, 8
 LARGEST_IN_FULL = 16  # rows or columns, of a table that one warp works on
 
 AXES = ("", " (x,y)", " (x,y,z)")
@@ -74,9 +74,11 @@ class Panel:
 
     def __init__(self, canvas: Canvas, launch: Launch, reach: Reach) -> None:
         self.canvas, self.launch, self.reach = canvas, launch, reach
-        self.is_flat, self.is_triton = reach.rows == 1, team(launch) == "program"
+        self.is_flat, self.is_triton = reach.rows == 1, block_noun(launch) == "program"
         # Blocks that are smaller than a cell cannot be told apart, and would only make a pattern.
-        self.is_sharp = reach.overview.mixed.sum() <= 0.4 * np.count_nonzero(reach.overview.share)
+        self.shows_blocks = reach.overview.mixed.sum() <= 0.4 * np.count_nonzero(
+            reach.overview.share
+        )
         low, high = reach.stray_span if reach.strays else (0, 0)
         self.before, self.after = low < 0, high >= reach.size
         self.first, self.last = min(low, 0), max(high, reach.size - 1)
@@ -90,8 +92,8 @@ class Panel:
             facts += f", as {reach.rows:,} × {reach.columns:,}"
         if reach.space == "shared":
             facts += f", shared, in {block_name(self.launch, reach.block)}"
-        if not self.is_sharp and not canvas.is_narrow:
-            facts += f", with {team(self.launch)}s too close together to show"
+        if not self.shows_blocks and not canvas.is_narrow:
+            facts += f", with {block_noun(self.launch)}s too close together to show"
         canvas.text(canvas.left, canvas.y + 8, name, BOLD)
         canvas.text(canvas.left + BOLD.width(name) + 8, canvas.y + 8, facts, NOTE)
         canvas.y += 21
@@ -116,13 +118,13 @@ class Panel:
         x, top = canvas.left + SMALL.width(str(rows[-1])) + 6, canvas.y + 12
         for row in rows:
             canvas.text(x - 4, top + (row + 0.5) * CELL_HEIGHT, row, SMALL, "end")
-        self._close_up(x, top, self._cell_width(), rows, range(self.reach.columns))
+        self._draw_close_up(x, top, self._cell_width(), rows, range(self.reach.columns))
         canvas.y = top + CELL_HEIGHT * len(rows)
 
     def _tone(self, thread: int) -> str:
         return TONES[sum(coordinates(thread // self.launch.block_lanes, self.launch.grid)) % 2]
 
-    def _who(self, row: int, column: int) -> tuple[int, str]:
+    def _thread_at(self, row: int, column: int) -> tuple[int, str]:
         """Return the lowest thread at an element of the close-up, and the text of its cell."""
         window, launch = self.reach.window, self.launch
         at = row - window.origin[0], column - window.origin[1]
@@ -144,26 +146,26 @@ class Panel:
         canvas, reach = self.canvas, self.reach
         before, after = (2 * STRAY_BAND if side else 0 for side in (self.before, self.after))
         frame = _Frame(canvas.left + before, canvas.y, canvas.room - before - after, 22)
-        self._whole(frame)
+        self._draw_overview(frame)
         for x, width in ((canvas.left, before), (frame.x + frame.w, after)):
             if width:
-                canvas.box(x, frame.y, width, frame.h, TROUBLE, "strays")
+                canvas.box(x, frame.y, width, frame.h, FAULT, "strays")
         count = min(int(canvas.room // self._cell_width()), 24)
         columns = _around(reach.focus[1], count, self.first, self.last)
         cell, top = min(canvas.room / len(columns), 48), frame.y + frame.h + 34
-        x, right = self._mark(frame, range(1), columns, 2 * STRAY_BAND)
+        x, right = self._mark_close_up(frame, range(1), columns, 2 * STRAY_BAND)
         canvas.line([(x, frame.y + frame.h), (canvas.left, top - 15)], GUIDE)
         canvas.line(
             [(right, frame.y + frame.h), (canvas.left + cell * len(columns), top - 15)], GUIDE
         )
-        self._close_up(canvas.left, top, cell, range(1), columns)
+        self._draw_close_up(canvas.left, top, cell, range(1), columns)
         canvas.y = top + CELL_HEIGHT + 2
         if not self.is_triton and self.launch.blocks > 1 and reach.space == "global":
             self._name_blocks(columns, cell)
 
     def _name_blocks(self, columns: range, width: float) -> None:
         canvas, x = self.canvas, float(self.canvas.left)
-        blocks = [self._who(0, column)[0] // self.launch.block_lanes for column in columns]
+        blocks = [self._thread_at(0, column)[0] // self.launch.block_lanes for column in columns]
         for block, run in itertools.groupby(blocks):
             span, y = len(list(run)) * width, canvas.y
             names = (block_name(self.launch, block), f"b{_short(block, self.launch.grid)}")
@@ -184,18 +186,18 @@ class Panel:
         scale = min(room / reach.columns, 190 / reach.rows, 36)
         w, h = max(reach.columns * scale, 90), max(reach.rows * scale, 60)
         frame = _Frame(canvas.left, canvas.y + (STRAY_BAND if self.before else 0) + 2, w, h)
-        self._whole(frame)
+        self._draw_overview(frame)
         for y, is_there in ((frame.y - STRAY_BAND, self.before), (frame.y + h, self.after)):
             if is_there:
-                canvas.box(frame.x, y, w, STRAY_BAND, TROUBLE, "strays")
+                canvas.box(frame.x, y, w, STRAY_BAND, FAULT, "strays")
         bottom = frame.y + h + (STRAY_BAND if self.after else 0)
         limits = self.first // reach.columns, self.last // reach.columns
-        rows = _around(reach.focus[0], 6 if canvas.is_narrow else MOST_ROWS, *limits)
+        rows = _around(reach.focus[0], 6 if canvas.is_narrow else MAX_ROWS, *limits)
         gutter = max(SMALL.width(str(row)) for row in rows) + 6
         x = canvas.left + gutter + (0 if canvas.is_narrow else room + 26)
         top, width = (bottom + 12 if canvas.is_narrow else canvas.y) + 12, self._cell_width()
         columns = _around(reach.focus[1], int((canvas.right - x) // width), 0, reach.columns - 1)
-        _, right = self._mark(frame, rows, columns, STRAY_BAND)
+        _, right = self._mark_close_up(frame, rows, columns, STRAY_BAND)
         if not canvas.is_narrow:
             y = self._place((rows.start + rows.stop) / 2, reach.rows, frame.y, h, STRAY_BAND)
             middle = top + CELL_HEIGHT * len(rows) / 2
@@ -203,7 +205,7 @@ class Panel:
             canvas.arrow((frame.x + w + 6, y), (x - gutter - 3, middle), GUIDE)
         for n, row in enumerate(rows):
             canvas.text(x - 4, top + (n + 0.5) * CELL_HEIGHT, row, SMALL, "end")
-        self._close_up(x, top, width, rows, columns)
+        self._draw_close_up(x, top, width, rows, columns)
         canvas.y = max(bottom, top + CELL_HEIGHT * len(rows))
 
     def _place(self, index: float, count: int, start: float, length: float, band: float) -> float:
@@ -212,7 +214,9 @@ class Panel:
             return start + index / count * length
         return start - band if index < 0 else start + length + band
 
-    def _mark(self, frame: _Frame, rows: range, columns: range, band: float) -> tuple[float, float]:
+    def _mark_close_up(
+        self, frame: _Frame, rows: range, columns: range, band: float
+    ) -> tuple[float, float]:
         reach = self.reach
         x, right = (
             self._place(column, reach.columns, frame.x, frame.w, band)
@@ -224,19 +228,21 @@ class Panel:
         self.canvas.box(x, y, max(right - x, 4), max(bottom - y, 4), FRAME)
         return x, right
 
-    def _whole(self, frame: _Frame) -> None:
+    def _draw_overview(self, frame: _Frame) -> None:
         canvas, reach = self.canvas, self.reach
-        patch, lanes = reach.overview, self.launch.block_lanes
-        dy, dx = frame.h * patch.step[0] / reach.rows, frame.w * patch.step[1] / reach.columns
+        overview, lanes = reach.overview, self.launch.block_lanes
+        dy, dx = frame.h * overview.step[0] / reach.rows, frame.w * overview.step[1] / reach.columns
 
         def area(top: int, left: int, bottom: int, right: int) -> tuple[float, float, float, float]:
             w, h = min(right * dx, frame.w) - left * dx, min(bottom * dy, frame.h) - top * dy
             return frame.x + left * dx, frame.y + top * dy, w, h
 
         canvas.box(frame.x, frame.y, frame.w, frame.h, Style("wash"))
-        is_sharp = self.is_sharp
-        blocks = patch.lowest // lanes if is_sharp else np.zeros_like(patch.lowest)
-        fill = np.where(patch.share % 1, np.clip(np.round(patch.share, 1), 0.2, 0.8), patch.share)
+        shows_blocks = self.shows_blocks
+        blocks = overview.lowest // lanes if shows_blocks else np.zeros_like(overview.lowest)
+        fill = np.where(
+            overview.share % 1, np.clip(np.round(overview.share, 1), 0.2, 0.8), overview.share
+        )
         rim = np.where(fill % 1, np.arange(len(fill))[:, None], 0)  # these do not join downward
         labels = []
         keys = [list(map(tuple, row)) for row in np.dstack([blocks, fill, rim]).tolist()]
@@ -248,31 +254,33 @@ class Panel:
                     x, y + h * (1 - share), w, h * share, style, "partly" if share < 1 else ""
                 )
                 cells = np.s_[place[0] : place[2], place[1] : place[3]]
-                highest = patch.highest[cells][~patch.mixed[cells]].max(initial=0) // lanes
+                highest = overview.highest[cells][~overview.mixed[cells]].max(initial=0) // lanes
                 text = _short(int(blocks[corner]), self.launch.grid)
                 if highest > blocks[corner]:
                     text += "+"
-                if is_sharp and INSIDE.width(text) + 3 < w and h >= 11:
-                    named = f"{team(self.launch)} {text}"
+                if shows_blocks and INSIDE.width(text) + 3 < w and h >= 11:
+                    named = f"{block_noun(self.launch)} {text}"
                     text = named if INSIDE.width(named) + 8 < w else text
                     labels.append((x + w / 2, y + h / 2, text))
-        if patch.step == (1, 1) and not self.is_triton:
-            for place in rectangles((patch.lowest == 0).tolist()):
-                if patch.lowest[place[:2]] == 0 and min(area(*place)[2:]) < 11:
+        if overview.step == (1, 1) and not self.is_triton:
+            for place in rectangles((overview.lowest == 0).tolist()):
+                if overview.lowest[place[:2]] == 0 and min(area(*place)[2:]) < 11:
                     canvas.box(*area(*place), WORK, "first")
         for x, y, text in labels:
             canvas.text(x, y, text, INSIDE, "middle")
         canvas.box(frame.x, frame.y, frame.w, frame.h, Style(stroke="rule"))
 
-    def _close_up(self, left: float, top: float, width: float, rows: range, columns: range) -> None:
+    def _draw_close_up(
+        self, left: float, top: float, width: float, rows: range, columns: range
+    ) -> None:
         canvas, reach = self.canvas, self.reach
         for n, column in enumerate(columns):
             canvas.text(left + (n + 0.5) * width, top - 7, column, SMALL, "middle")
         cells = []
         for (m, row), (n, column) in itertools.product(enumerate(rows), enumerate(columns)):
-            thread, text = self._who(row, column)
+            thread, text = self._thread_at(row, column)
             if not (0 <= row < reach.rows and 0 <= column < reach.columns):
-                style, role = TROUBLE, "" if thread == NOBODY else "outside"
+                style, role = FAULT, "" if thread == NOBODY else "outside"
             elif thread == NOBODY:
                 style, role = UNUSED, "untouched"
             elif thread == 0 and not self.is_triton:
@@ -286,24 +294,24 @@ class Panel:
             canvas.box(x, y, width, CELL_HEIGHT, style, role)
         for _, x, y, style, text in cells:
             if text:
-                font = INSIDE.but("paper") if style is WORK else INSIDE
+                font = INSIDE.with_color("paper") if style is WORK else INSIDE
                 canvas.text(x + width / 2, y + CELL_HEIGHT / 2, text, font, "middle")
 
 
-def draw_maps(canvas: Canvas, launch: Launch, reaches: Sequence[Reach]) -> None:
+def draw_panels(canvas: Canvas, launch: Launch, reaches: Sequence[Reach]) -> None:
     """Draw a panel for each array, and their key."""
     panels = [Panel(canvas, launch, reach) for reach in reaches]
     for panel in panels:
         panel.draw()
-    is_triton = team(launch) == "program"
-    tones = f" (the tone changes with the {team(launch)})" if launch.blocks > 1 else ""
+    is_triton = block_noun(launch) == "program"
+    tones = f" (the tone changes with the {block_noun(launch)})" if launch.blocks > 1 else ""
     key = [(Style(TONES[0], "rule", 0.6), "touched" + tones)]
     if canvas.count("first"):
         key.append((WORK, "by the very first thread"))
     if any(reach.touched < reach.size for reach in reaches):
         key.append((UNUSED, "untouched"))
     if any(reach.strays for reach in reaches):
-        key.append((TROUBLE, "outside the array"))
+        key.append((FAULT, "outside the array"))
     canvas.key(key)
     block, thread = AXES[axes_of(launch.grid) - 1], AXES[axes_of(launch.block) - 1]
     if is_triton:

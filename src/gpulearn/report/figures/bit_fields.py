@@ -18,7 +18,7 @@ HEIGHT, GAP = 22, 4
 
 
 @dataclass(frozen=True)
-class Stored:
+class EncodedNumber:
     """A number as one format stores it."""
 
     name: str
@@ -28,9 +28,9 @@ class Stored:
     value: float
 
 
-def _stored(name: str, number: np.ndarray, exponent: int, mantissa: int) -> Stored:
+def _stored(name: str, number: np.ndarray, exponent: int, mantissa: int) -> EncodedNumber:
     bits = f"{int(number.view(f'u{number.itemsize}')):0{8 * number.itemsize}b}"
-    return Stored(
+    return EncodedNumber(
         name, bits[0], bits[1:][:exponent], bits[1 + exponent :][:mantissa], float(number)
     )
 
@@ -42,7 +42,7 @@ def _nearest_tf32(single: np.ndarray) -> np.ndarray:
     return single if np.isnan(single) else np.array(rounded, np.uint32).view(np.float32)
 
 
-def in_each_format(number: float) -> list[Stored]:
+def in_each_format(number: float) -> list[EncodedNumber]:
     """Return the number rounded to each of the six formats."""
     with np.errstate(over="ignore", invalid="ignore"):
         single = np.array(number).astype(np.float32)
@@ -77,7 +77,7 @@ def bit_fields(number: float) -> Picture:
     )
 
 
-def _draw(canvas: Canvas, rows: Sequence[Stored]) -> None:
+def _draw(canvas: Canvas, rows: Sequence[EncodedNumber]) -> None:
     """Draw a row for each format. On a narrow page, its name and value go above its bits."""
     before, after = (0, 0) if canvas.is_narrow else (72, 104)
     pitch = (canvas.room - before - after - 2 * GAP) / (1 + WIDEST_EXPONENT + WIDEST_MANTISSA)

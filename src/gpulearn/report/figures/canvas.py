@@ -15,8 +15,8 @@ Point = tuple[float, float]
 Anchor = Literal["start", "middle", "end"]
 
 # Light, then dark. Blue is work and orange is trouble, which stay apart for readers who do not
-# tell red from green. Orange never comes alone: it is hatched, dashed or labelled as well.
-COLOURS = {
+# tell red from green. Orange never comes alone: it is hatched, dashed or labeled as well.
+COLORS = {
     "paper": ("#ffffff", "#1b1f27"),
     "ink": ("#1c2430", "#e8ecf2"),
     "faint": ("#556070", "#a6b0be"),
@@ -48,7 +48,7 @@ class Style:
 WORK = Style("blue")
 UNUSED = Style("wash", "rule", 0.6)
 WASTE = Style("sand", "orange", 0.8, hatched=True)
-TROUBLE = Style("sand", "orange", 1.4, dashed=True)
+FAULT = Style("sand", "orange", 1.4, dashed=True)
 THIN = Style(stroke="rule")
 
 
@@ -67,7 +67,7 @@ class Font:
     """The size, color and weight of a label."""
 
     size: float = 12
-    colour: str = "ink"
+    color: str = "ink"
     bold: bool = False
     mono: bool = False
 
@@ -105,9 +105,9 @@ class Font:
             lines[-1] = f"{lines[-1]} {self.cut(word, room)}".lstrip()
         return lines
 
-    def but(self, colour: str) -> Font:
+    def with_color(self, color: str) -> Font:
         """Return this font in another color."""
-        return replace(self, colour=colour)
+        return replace(self, color=color)
 
 
 BODY, BOLD, TITLE = Font(), Font(bold=True), Font(14, bold=True)
@@ -115,7 +115,7 @@ NOTE, SMALL, CODE = Font(11, "faint"), Font(10, "faint"), Font(11, mono=True)
 
 
 @dataclass(frozen=True)
-class Label:
+class TextLabel:
     """One line of text. `y` is the middle of the line."""
 
     x: float
@@ -137,7 +137,7 @@ class Canvas:
         self.width, self.y = width, float(MARGIN)
         self.left, self.right, self.room = MARGIN, width - MARGIN, width - 2 * MARGIN
         self.is_narrow = width < 500
-        self.items: list[Shape | Label] = []
+        self.items: list[Shape | TextLabel] = []
 
     def count(self, role: str) -> int:
         """Return how many shapes have that role."""
@@ -157,9 +157,9 @@ class Canvas:
         if style.hatched:
             self.hatch(x, y, w, h, style.stroke)
 
-    def hatch(self, x: float, y: float, w: float, h: float, colour: str) -> None:
+    def hatch(self, x: float, y: float, w: float, h: float, color: str) -> None:
         """Fill a rectangle with diagonal lines."""
-        pen, pitch = Style(stroke=colour, weight=0.7), 6
+        pen, pitch = Style(stroke=color, weight=0.7), 6
         for k in range(math.floor((x + y) / pitch) + 1, math.ceil((x + y + w + h) / pitch)):
             reach = k * pitch - x - y
             low, high = max(reach - h, 0), min(reach, w)
@@ -182,7 +182,7 @@ class Canvas:
         if anchor == "middle":
             half = font.width(text) / 2 + 3
             x = min(max(x, half), self.width - half)
-        self.items.append(Label(x, y, text, font, anchor))
+        self.items.append(TextLabel(x, y, text, font, anchor))
 
     def tag(self, x: float, y: float, text: str, font: Font, style: Style | None = None) -> None:
         """Add a centered label on its own background, for a busy part of the drawing."""
@@ -199,10 +199,10 @@ class Canvas:
     def key(self, entries: Sequence[tuple[Style, str]]) -> None:
         """Add a legend of swatches at `y`, and move `y` below it."""
         x, self.y = float(self.left), self.y + 6
-        for style, words in entries:
-            if x > self.left and x + 18 + NOTE.width(words) > self.right:
+        for style, label in entries:
+            if x > self.left and x + 18 + NOTE.width(label) > self.right:
                 x, self.y = self.left, self.y + 18
             self.box(x, self.y + 2, 13, 13, style)
-            self.text(x + 18, self.y + 9, words, NOTE)
-            x += 32 + NOTE.width(words)
+            self.text(x + 18, self.y + 9, label, NOTE)
+            x += 32 + NOTE.width(label)
         self.y += 20

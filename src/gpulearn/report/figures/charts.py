@@ -123,7 +123,9 @@ def _draw_bars(canvas: Canvas, data: dict[str, dict[str, float]], unit: str, log
                 middle, y = y + BAR_HEIGHT / 2, y + BAR_PITCH
                 size = math.copysign(max(abs(value - base), shortest), value)
                 axes.barh(middle, size, BAR_HEIGHT, base, gid="bar", **area(style))
-                plot.text(format_value(value), (max(value, base), middle), NOTE.but("ink"), (5, 0))
+                plot.text(
+                    format_value(value), (max(value, base), middle), NOTE.with_color("ink"), (5, 0)
+                )
             y += 9
         label = ", ".join(filter(None, [unit, "on a logarithmic scale" if log else ""]))
         axes.set(xlabel=plot.fitted(label), ylim=(y - 4, 0), yticks=[])
@@ -342,7 +344,7 @@ def _draw_span(plot: Plot, span: Span, top: float, style: Style, role: str) -> N
     time_per_unit = plot.axes.get_xlim()[1] / plot.axes.bbox.width
     shown = max(duration, MIN_SPAN_WIDTH * time_per_unit)
     plot.axes.barh(top, shown, ROW_HEIGHT, start, align="edge", gid=role, **area(style))
-    font = SMALL.but("paper" if style is KERNEL else "ink")
+    font = SMALL.with_color("paper" if style is KERNEL else "ink")
     backing = area(Style("paper")) | {"pad": 2} if style.hatched else None
     if plot.width(name, font) + (8 if backing else -2) < duration / time_per_unit:
         middle = start + duration / 2, top + ROW_HEIGHT / 2

@@ -13,15 +13,15 @@ from gpulearn.emulator.launch import WARP, Kernel
 from gpulearn.findings import Location
 from gpulearn.profiler.traces import Path, Stretch
 from gpulearn.report.figures.canvas import CODE, NOTE, SMALL, WORK, Canvas, Style
-from gpulearn.report.figures.labels import capital, spans, warp_name
+from gpulearn.report.figures.labels import capitalize, format_ranges, warp_name
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.text import format_list, format_number, inflect
 
-ROWS_FOR_A_LOOP = 16
+MAX_LOOP_ROWS = 16
 
-MOST_ROWS = 40
-WAITING, GONE = Style("sand", "orange", 0.6), Style("wash")
+MAX_ROWS = 40
+WAITING, EXITED = Style("sand", "orange", 0.6), Style("wash")
 
 
 @dataclass
@@ -38,21 +38,21 @@ class Band:
     live: Mask
 
     @property
-    def has_idlers(self) -> bool:
+    def has_idle_lanes(self) -> bool:
         return bool((self.by_lane[self.live] < self.runs).any())
 
 
 @dataclass(frozen=True)
-class Section:
+class CodeSection:
     """Code outside any loop, or some iterations of a loop that ran `total` in all."""
 
     bands: list[Band]
-    turns: range = range(0)
-    of: int = 0
+    iterations: range = range(0)
+    total: int = 0
     are_alike: bool = True
 
 
-def fold(path: Path) -> list[Section]:
+def fold(path: Path) -> list[CodeSection]:
     """Return a warp's path as sections of source lines, with its loops folded."""
     lanes = (path.masks[:, None] >> np.arange(WARP) & 1).astype(np.int64)
     live = np.maximum.accumulate(lanes[::-1])[::-1] > 0
@@ -67,10 +67,10 @@ def fold(path: Path) -> list[Section]:
             step += 1
             end = max(end, last[path.stretches[step]])
         if end > start:
-            sections += [Section(steps.summed(straight, start)), *steps.loop(start, end + 1)]
+            sections += [CodeSection(steps.summed(straight, start)), *steps.loop(start, end + 1)]
             straight = end + 1
         start = end + 1
-    sections.append(Section(steps.summed(straight, start)))
+    sections.append(CodeSection(steps.summed(straight, start)))
     return [section for section in sections if section.bands]
 
 
@@ -113,45 +113,45 @@ class _Steps:
 
     def _lines(self, stretches: list[Stretch]) -> list[Location | None]:
         """Return the stretches' lines, without those that the compiler only moved work from."""
-        has_deeds = any(each.deeds for each in stretches)
+        has_effects = any(each.deeds for each in stretches)
         lines = [
             line
             for each in stretches
             for line in each.lines
             if line in each.deeds
-            or (line not in self.deeds and (self.homes[line] is each or not has_deeds))
+            or (line not in self.deeds and (self.homes[line] is each or not has_effects))
         ]
         return list(dict.fromkeys(lines))
 
-    def loop(self, start: int, stop: int) -> list[Section]:
+    def loop(self, start: int, stop: int) -> list[CodeSection]:
         """Return a loop's sections. Equal iterations are shown once, and the last may be summed."""
         stretches, masks = self.path.stretches, self.path.masks
         edges = [step for step in range(start, stop) if stretches[step] is stretches[start]]
         total, edges = len(edges), [*edges, stop]
 
-        def content(turn: int) -> object:
-            steps = slice(edges[turn], edges[turn + 1])
+        def content(iteration: int) -> object:
+            steps = slice(edges[iteration], edges[iteration + 1])
             return stretches[steps], masks[steps].tobytes()
 
-        def section(first: int, last: int, are_alike: bool = True) -> Section:
+        def section(first: int, last: int, are_alike: bool = True) -> CodeSection:
             bands = self.summed(edges[first], edges[last + 1])
-            return Section(bands, range(first + 1, last + 2), total, are_alike)
+            return CodeSection(bands, range(first + 1, last + 2), total, are_alike)
 
-        groups = [list(turns) for _, turns in itertools.groupby(range(total), content)]
+        groups = [list(iterations) for _, iterations in itertools.groupby(range(total), content)]
         rows = sum(len(band.lines) for band in self.summed(start, stop)) + 1
-        room = max(ROWS_FOR_A_LOOP // rows, 2)
-        shown = groups if len(groups) <= room else groups[: room - 1]
-        sections = [section(turns[0], turns[-1]) for turns in shown]
+        space = max(MAX_LOOP_ROWS // rows, 2)
+        shown = groups if len(groups) <= space else groups[: space - 1]
+        sections = [section(iterations[0], iterations[-1]) for iterations in shown]
         if shown is not groups:
             sections.append(section(shown[-1][-1] + 1, total - 1, are_alike=False))
         return sections
 
 
 @dataclass(frozen=True)
-class _Row:
+class _SourceRow:
     """One source line of the figure."""
 
-    section: Section
+    section: CodeSection
     band: Band
     place: Location | None
     more: int = 0  # lines of the band that this row stands for, in place of `place`
@@ -162,7 +162,7 @@ def lanes_of(report: LaunchReport, line: int | None = None, warp: int | None = N
     launch, path = report.launch, _chosen(report, line, warp)
     sections = fold(path)
     return Picture(
-        f"{capital(warp_name(launch, path.warp))}, lane by lane, in {launch.kernel.name}",
+        f"{capitalize(warp_name(launch, path.warp))}, lane by lane, in {launch.kernel.name}",
         _caption(report, path, sections),
         "Source lines run down, in the order that the warp ran them, and its 32 lanes run across. "
         "A filled cell is a lane at work, and a crossed cell one that waits.",
@@ -175,7 +175,7 @@ def _chosen(report: LaunchReport, line: int | None, warp: int | None) -> Path:
     if not paths:
         raise NothingToDrawError(f"No warp was traced in {name}.")
     if warp is not None:
-        kept = spans([path.warp for path in paths])
+        kept = format_ranges([path.warp for path in paths])
         if not (paths := [path for path in paths if path.warp == warp]):
             raise NothingToDrawError(f"Warp {warp} of {name} was not traced. These were: {kept}.")
     if line is not None:
@@ -188,7 +188,7 @@ def _chosen(report: LaunchReport, line: int | None, warp: int | None) -> Path:
     return max(paths, key=lambda path: (path.idle, bool(path.splits)))
 
 
-def instruction_counts(sections: list[Section]) -> tuple[int, int]:
+def instruction_counts(sections: list[CodeSection]) -> tuple[int, int]:
     """Return the instructions that the warp ran, and those that its lanes ran in total."""
     bands = [(band, band.instructions) for section in sections for band in section.bands]
     return sum(band.runs * n for band, n in bands), sum(
@@ -196,7 +196,7 @@ def instruction_counts(sections: list[Section]) -> tuple[int, int]:
     )
 
 
-def _caption(report: LaunchReport, path: Path, sections: list[Section]) -> str:
+def _caption(report: LaunchReport, path: Path, sections: list[CodeSection]) -> str:
     by_warp, by_lanes = instruction_counts(sections)
     run = f"its {'' if path.is_whole else 'first '}{by_warp:,} instructions"
     if path.splits:
@@ -216,24 +216,24 @@ def _caption(report: LaunchReport, path: Path, sections: list[Section]) -> str:
     )
 
 
-def _rows(sections: list[Section], line: int | None) -> tuple[list[_Row], int, int]:
+def _rows(sections: list[CodeSection], line: int | None) -> tuple[list[_SourceRow], int, int]:
     """Return the rows to draw, and how many were left out before and after them."""
-    rows: list[_Row] = []
-    for most in (MOST_ROWS, 5, 3, 2):
+    rows: list[_SourceRow] = []
+    for most in (MAX_ROWS, 5, 3, 2):
         rows = []
         for section in sections:
             for band in section.bands:
-                every = [_Row(section, band, place) for place in band.lines]
-                if (spare := len(every) - most) > 0:  # the last line is the one that branches
-                    every[most - 2 : -1] = [replace(every[0], more=spare + 1)]
+                every = [_SourceRow(section, band, place) for place in band.lines]
+                if (excess := len(every) - most) > 0:  # the last line is the one that branches
+                    every[most - 2 : -1] = [replace(every[0], more=excess + 1)]
                 rows += every
-        if len(rows) <= MOST_ROWS * 3 // 4:
+        if len(rows) <= MAX_ROWS * 3 // 4:
             break
-    rows = rows or [_Row(sections[0], sections[0].bands[0], None)]
+    rows = rows or [_SourceRow(sections[0], sections[0].bands[0], None)]
     named = [n for n, row in enumerate(rows) if row.place and row.place.line == line]
-    wanted = named or [n for n, row in enumerate(rows) if row.band.has_idlers] or [0]
-    start = max(min(wanted[0] - 4, len(rows) - MOST_ROWS), 0)
-    return rows[start : start + MOST_ROWS], start, max(len(rows) - start - MOST_ROWS, 0)
+    wanted = named or [n for n, row in enumerate(rows) if row.band.has_idle_lanes] or [0]
+    start = max(min(wanted[0] - 4, len(rows) - MAX_ROWS), 0)
+    return rows[start : start + MAX_ROWS], start, max(len(rows) - start - MAX_ROWS, 0)
 
 
 def _indent(kernel: Kernel, place: Location | None) -> int:
@@ -243,19 +243,19 @@ def _indent(kernel: Kernel, place: Location | None) -> int:
     return 0
 
 
-def _heading(section: Section) -> str:
-    turns = section.turns
-    if len(turns) == 1:
-        return f"loop, turn {turns[0]:,} of {section.of:,}"
+def _heading(section: CodeSection) -> str:
+    iterations = section.iterations
+    if len(iterations) == 1:
+        return f"loop, turn {iterations[0]:,} of {section.total:,}"
     which = (
-        f"turns {turns[0]:,} to {turns[-1]:,}"
-        if len(turns) < section.of
-        else f"{section.of:,} turns"
+        f"turns {iterations[0]:,} to {iterations[-1]:,}"
+        if len(iterations) < section.total
+        else f"{section.total:,} turns"
     )
     return f"loop, {which}, {'all alike' if section.are_alike else 'summed'}"
 
 
-def _draw(canvas: Canvas, kernel: Kernel, sections: list[Section], line: int | None) -> None:
+def _draw(canvas: Canvas, kernel: Kernel, sections: list[CodeSection], line: int | None) -> None:
     rows, before, after = _rows(sections, line)
     pitch = 9 if canvas.is_narrow else 10.5
     left = canvas.right - 36 - WARP * pitch
@@ -274,14 +274,14 @@ def _draw(canvas: Canvas, kernel: Kernel, sections: list[Section], line: int | N
         if row.section is not section:
             canvas.y += 5
         top = canvas.y
-        if row.section is not section and row.section.turns:
-            canvas.text(canvas.left + 8, top + 7, _heading(row.section), NOTE.but("blue"))
+        if row.section is not section and row.section.iterations:
+            canvas.text(canvas.left + 8, top + 7, _heading(row.section), NOTE.with_color("blue"))
             canvas.y += 16
         section = row.section
         _draw_source(canvas, row, min(max(indent - least, 0), 24), left)
         _draw_cells(canvas, row.band, left, pitch)
         canvas.y += 21 if canvas.is_narrow else 17
-        if section.turns:
+        if section.iterations:
             canvas.line([(canvas.left + 1, top), (canvas.left + 1, canvas.y)], Style("", "blue", 2))
     if after:
         canvas.paragraph(f"… and {after:,} more rows", NOTE)
@@ -289,25 +289,25 @@ def _draw(canvas: Canvas, kernel: Kernel, sections: list[Section], line: int | N
     if canvas.count("waiting"):
         key.append((replace(WAITING, hatched=True), "waits"))
     if canvas.count("gone"):
-        key.append((GONE, "has finished"))
+        key.append((EXITED, "has finished"))
     canvas.key(key)
     notes = []
     if canvas.count("partly"):
         notes.append("A cell that is partly filled worked in that share of the runs.")
-    has_loop = any(row.section.turns for row in rows)
+    has_loop = any(row.section.iterations for row in rows)
     packs = ", and may pack several turns of a loop into one" if has_loop else ""
     notes.append(f"This is the compiled code: the compiler moves work between lines{packs}.")
     canvas.paragraph(" ".join(notes), NOTE)
 
 
-def _draw_source(canvas: Canvas, row: _Row, indent: int, cells_left: float) -> None:
+def _draw_source(canvas: Canvas, row: _SourceRow, indent: int, cells_left: float) -> None:
     y, x = canvas.y + 8, canvas.left + 38 + indent * 2.5
-    room = (canvas.right if canvas.is_narrow else cells_left - 8) - x
+    space = (canvas.right if canvas.is_narrow else cells_left - 8) - x
     if row.more:
         canvas.text(x, y, f"… {row.more} lines", NOTE)
     elif row.place:
-        canvas.text(canvas.left + 31, y, row.place.line, CODE.but("faint"), "end")
-        canvas.text(x, y, CODE.cut(row.place.text, room), CODE)
+        canvas.text(canvas.left + 31, y, row.place.line, CODE.with_color("faint"), "end")
+        canvas.text(x, y, CODE.cut(row.place.text, space), CODE)
     else:
         canvas.text(x, y, "(no line information)", NOTE)
     if canvas.is_narrow:
@@ -318,7 +318,7 @@ def _draw_cells(canvas: Canvas, band: Band, left: float, pitch: float) -> None:
     y, w, h = canvas.y + 1, pitch - 1.5, 14
     xs, shares = left + pitch * np.arange(WARP), band.by_lane / band.runs
     for x in xs[~band.live]:
-        canvas.box(x, y, w, h, GONE, "gone")
+        canvas.box(x, y, w, h, EXITED, "gone")
     for x in xs[band.live & (shares < 1)]:
         canvas.box(x, y, w, h, WAITING, "waiting")
     for x in xs[band.live & (shares == 0)]:

@@ -30,7 +30,7 @@ def format_power(value: float) -> str:
     return f"{factor}10{str(int(power)).translate(_SUPERSCRIPTS)}"
 
 
-def spans(numbers: Sequence[int]) -> str:
+def format_ranges(numbers: Sequence[int]) -> str:
     """Format numbers as ranges, such as `0 to 31 and 40`."""
     known = set(numbers)
     firsts, lasts = (sorted(n for n in known if n + step not in known) for step in (-1, 1))
@@ -38,7 +38,7 @@ def spans(numbers: Sequence[int]) -> str:
     return format_list((a if a == b else f"{a} to {b}" for a, b in pairs), 8)
 
 
-def team(launch: Launch) -> str:
+def block_noun(launch: Launch) -> str:
     return launch.kernel.block_word
 
 
@@ -56,7 +56,7 @@ def coordinates(index: int, extent: Dim3) -> tuple[int, ...]:
 def block_name(launch: Launch, block: int) -> str:
     """Return a name such as `block 3` or `program (1, 2)`."""
     place = coordinates(block, launch.grid)
-    return f"{team(launch)} {place if len(place) > 1 else block}"
+    return f"{block_noun(launch)} {place if len(place) > 1 else block}"
 
 
 def warp_name(launch: Launch, warp: int) -> str:
@@ -70,6 +70,6 @@ def line_name(place: Location | None) -> str:
     return f"line {place.line}" if place else "an unknown line"
 
 
-def capital(text: str) -> str:
+def capitalize(text: str) -> str:
     """Capitalize the first letter, and leave the rest unchanged."""
     return text[:1].upper() + text[1:]

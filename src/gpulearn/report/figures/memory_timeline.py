@@ -133,7 +133,7 @@ class _MemoryChart:
                 name = "cap" if timeline.is_capped else "all of the card"
                 label, y = f"{name}: {format_bytes(timeline.limit)}", timeline.limit / unit
                 plot.axes.axhline(y, gid="limit", **pen(LIMIT))
-                plot.text(label, (0, y), BOLD.but("orange"), (BAR_WIDTH + 3, 9))
+                plot.text(label, (0, y), BOLD.with_color("orange"), (BAR_WIDTH + 3, 9))
             if self.peak.total:
                 self._draw_peak(plot, unit)
             if refusal:
@@ -208,7 +208,7 @@ class _MemoryChart:
             if (floor - held) / top * HEIGHT > 14 and x / per_unit > 110:
                 plot.text("reserved, unused", (x, floor), NOTE, (-4, -8), ha="right")
         axes.bar(x, roof - floor, bottom=floor, gid="refused", **bar, **area(WASTE))
-        label, font = f"no room for {format_bytes(end - start)}", BOLD.but("orange")
+        label, font = f"no room for {format_bytes(end - start)}", BOLD.with_color("orange")
         # It stays clear of the limit's label, which is at the left.
         label_end = min(max(x / per_unit, 120 + plot.width(label, font)), axes.bbox.width)
         backing = area(Style("paper")) | {"pad": 2}

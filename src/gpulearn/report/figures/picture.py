@@ -15,14 +15,14 @@ from typing import Any
 
 from gpulearn.findings import UsageError
 from gpulearn.report.figures.canvas import (
-    COLOURS,
+    COLORS,
     MARGIN,
     TITLE,
     Canvas,
     Font,
-    Label,
     Shape,
     Style,
+    TextLabel,
     printable,
 )
 
@@ -34,7 +34,7 @@ DARK_RULES = (
     "@media screen and (prefers-color-scheme:dark){"
     + "".join(
         f".gl .f-{name}{{fill:{dark}}}.gl .s-{name}{{stroke:{dark}}}"
-        for name, (_, dark) in COLOURS.items()
+        for name, (_, dark) in COLORS.items()
     )
     + "}"
 )
@@ -47,9 +47,9 @@ def _number(value: float) -> str:
 def _paint(style: Style) -> str:
     names = {"f": style.fill, "s": style.stroke}
     classes = " ".join(f"{prefix}-{name}" for prefix, name in names.items() if name)
-    paint = f'class="{classes}" fill="{COLOURS[style.fill][0] if style.fill else "none"}"'
+    paint = f'class="{classes}" fill="{COLORS[style.fill][0] if style.fill else "none"}"'
     if style.stroke:
-        paint += f' stroke="{COLOURS[style.stroke][0]}" stroke-width="{_number(style.weight)}"'
+        paint += f' stroke="{COLORS[style.stroke][0]}" stroke-width="{_number(style.weight)}"'
     return f'{paint} stroke-dasharray="4 3"' if style.dashed else paint
 
 
@@ -62,9 +62,9 @@ def _outline(shape: Shape) -> str:
     return f"M{' '.join(points[0])}{''.join(steps)}{'Z' if shape.closed else ''}"
 
 
-def _labels(labels: list[Label]) -> str:
+def _labels(labels: list[TextLabel]) -> str:
     font, anchor = labels[0].font, labels[0].anchor
-    attributes = f'{_paint(Style(font.colour))} font-size="{_number(font.size)}"'
+    attributes = f'{_paint(Style(font.color))} font-size="{_number(font.size)}"'
     if font.mono:
         attributes += f' font-family="{MONO}"'
     if font.bold:
@@ -98,7 +98,7 @@ def as_svg(canvas: Canvas, alt: str, *, styled: bool = True) -> str:
             outlines = "".join(_outline(item) for item in items if isinstance(item, Shape))
             parts.append(f'<path {_paint(look)} d="{outlines}"/>')
         else:
-            parts.append(_labels([item for item in items if isinstance(item, Label)]))
+            parts.append(_labels([item for item in items if isinstance(item, TextLabel)]))
     return "".join(parts) + "</svg>"
 
 

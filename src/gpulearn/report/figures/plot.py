@@ -24,7 +24,7 @@ from matplotlib.transforms import Bbox
 from gpulearn.report.figures.canvas import (
     BODY,
     BOLD,
-    COLOURS,
+    COLORS,
     NOTE,
     SMALL,
     Anchor,
@@ -36,7 +36,7 @@ from gpulearn.report.figures.canvas import (
 from gpulearn.report.figures.labels import format_power, format_value, is_plain
 
 DPI = 72  # so that a point is one unit of the canvas
-_COLOR_NAMES = {light: name for name, (light, _) in COLOURS.items()}
+_COLOR_NAMES = {light: name for name, (light, _) in COLORS.items()}
 _ANCHORS: dict[str, tuple[Anchor, float]] = {
     "left": ("start", 0),
     "center": ("middle", 0.5),
@@ -48,7 +48,7 @@ _OFFSETS = ((8, -13), (-8, -13), (14, 0), (-8, 13), (8, 13), (-14, 0))
 
 def color(name: str) -> str:
     """Return Matplotlib's value for a color of the palette. An empty name is transparent."""
-    return COLOURS[name][0] if name else "none"
+    return COLORS[name][0] if name else "none"
 
 
 def area(style: Style) -> dict[str, Any]:
@@ -159,7 +159,7 @@ class Plot:
 
     def text(self, text: str, at: Point, font: Font, offset: Point = (0, 0), **more: Any) -> None:
         """Write a text at a point of the data, moved by `offset` units right and up."""
-        options = {"color": color(font.colour), "fontproperties": _properties(font), "va": "center"}
+        options = {"color": color(font.color), "fontproperties": _properties(font), "va": "center"}
         options |= {"textcoords": "offset points", "annotation_clip": False, **more}
         self.axes.annotate(text, at, offset, **options)  # type: ignore[arg-type]
 
@@ -221,7 +221,7 @@ class Plot:
                 and all((abs(point + offset - other) > (12, 10)).any() for other in taken)
             )
             taken.append(point + (offset := next(clear, offsets[0])))
-            self.text(text, at, BOLD.but("blue"), offset, ha="center", in_layout=False)
+            self.text(text, at, BOLD.with_color("blue"), offset, ha="center", in_layout=False)
 
 
 class _TickFormatter(Formatter):

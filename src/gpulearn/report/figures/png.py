@@ -7,7 +7,7 @@ import io
 from matplotlib.figure import Figure
 from matplotlib.patches import Polygon
 
-from gpulearn.report.figures.canvas import Canvas, Label
+from gpulearn.report.figures.canvas import Canvas, TextLabel
 from gpulearn.report.figures.plot import DPI, color, default_settings
 
 SCALE = 1.5
@@ -22,13 +22,13 @@ def as_png(canvas: Canvas) -> bytes:
     axes = figure.add_axes((0, 0, 1, 1), xlim=(0, canvas.width), ylim=(canvas.y, 0))
     axes.set_axis_off()
     for order, item in enumerate(canvas.items):
-        if isinstance(item, Label):
+        if isinstance(item, TextLabel):
             font = item.font
             axes.text(
                 item.x,
                 item.y + font.middle,
                 item.text,
-                color=color(font.colour),
+                color=color(font.color),
                 fontsize=font.size * (1 if font.mono else SANS_SHARE),
                 fontfamily="DejaVu Sans Mono" if font.mono else "DejaVu Sans",
                 fontweight="bold" if font.bold else "normal",

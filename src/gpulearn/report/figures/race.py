@@ -9,14 +9,14 @@ from gpulearn.emulator.events import VERBS
 from gpulearn.emulator.launch import Launch
 from gpulearn.findings import Finding
 from gpulearn.report.figures.canvas import BOLD, CODE, NOTE, Canvas, Font, Style
-from gpulearn.report.figures.labels import capital, line_name, team
+from gpulearn.report.figures.labels import block_noun, capitalize, line_name
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.sanitizer.racecheck.messages import Party, Passage, Race
 from gpulearn.text import format_list
 
 BAR_HEIGHT, STEP = 18, 14
-BARRIER, LIFE = Style("ink"), Style(stroke="faint", weight=1.5)
+BARRIER, LIFELINE = Style("ink"), Style(stroke="faint", weight=1.5)
 MISSING = Style(stroke="orange", weight=2, dashed=True)
 
 
@@ -45,18 +45,18 @@ def race_of(report: LaunchReport, line: int | None = None, array: str | None = N
 
 def race_picture(launch: Launch, found: Race) -> Picture:
     """Draw one race."""
-    scene = _Scene(launch, found)
+    diagram = _RaceDiagram(launch, found)
     return Picture(
         f"A race for {found.element}, in {launch.kernel.name}",
-        scene.caption(),
+        diagram.caption(),
         "Two threads run down the page side by side. Each has one access, and barriers are bars "
         "across the threads that they hold. No bar lies across both between the two accesses.",
-        scene.draw,
+        diagram.draw,
     )
 
 
 @dataclass(frozen=True)
-class _Scene:
+class _RaceDiagram:
     """Lays out a race as two threads that run down the page."""
 
     launch: Launch
@@ -66,12 +66,12 @@ class _Scene:
         return party.thread // self.launch.block_lanes
 
     @property
-    def _are_apart(self) -> bool:
+    def _in_different_blocks(self) -> bool:
         return self._block(self.race.first) != self._block(self.race.second)
 
     @property
     def _is_copy(self) -> bool:
-        return self.race.first.transfer.asynchronous and not self._are_apart
+        return self.race.first.transfer.asynchronous and not self._in_different_blocks
 
     def _verb(self, party: Party) -> str:
         return "starts a copy to" if party.transfer.asynchronous else VERBS[party.transfer.kind]
@@ -81,25 +81,26 @@ class _Scene:
         first, second = race.first, race.second
         names = [describe(party.thread).partition(", thread") for party in (first, second)]
         one, other = (f"thread{thread}" for _, _, thread in names)
-        if self._are_apart:
+        if self._in_different_blocks:
             one, other = f"{one} of {names[0][0]}", f"{other} of {names[1][0]}"
         else:
             one = f"in {names[0][0]}, {one}"
         other = "the same thread" if first.thread == second.thread else other
-        deeds = (
-            f"{capital(one)} {self._verb(first)} {race.element} at "
+        accesses = (
+            f"{capitalize(one)} {self._verb(first)} {race.element} at "
             f"{line_name(first.transfer.site.location)}, and {other} {self._verb(second)} it at "
             f"{line_name(second.transfer.site.location)}."
         )
         if self._is_copy:
-            return f"{deeds} Only a wait for the copy, and then a barrier, would put them in order."
-        if race.finding.severity == "advice":
-            return f"{deeds} Either may come first, but both store the same value."
-        if self._are_apart:
             return (
-                f"{deeds} No barrier reaches across {team(self.launch)}s, so either may come first."
+                f"{accesses} Only a wait for the copy, and then a barrier, would put them in order."
             )
-        return f"{deeds} No barrier lies between the two, so either may come first."
+        if race.finding.severity == "advice":
+            return f"{accesses} Either may come first, but both store the same value."
+        if self._in_different_blocks:
+            blocks = f"{block_noun(self.launch)}s"
+            return f"{accesses} No barrier reaches across {blocks}, so either may come first."
+        return f"{accesses} No barrier lies between the two, so either may come first."
 
     def _passages(self, party: Party, after: float, before: float) -> list[Passage]:
         own = (passage for passage in self.race.barriers if passage.block == self._block(party))
@@ -120,33 +121,33 @@ class _Scene:
         canvas.y = top + STEP
         first, second = (party.time for party in parties)
         end = float("inf")
-        self._barriers(
+        self._draw_barriers(
             canvas, lefts, width, [(0, party.time) for party in parties], slice(-1, None)
         )
         opens = canvas.y - STEP
-        self._card(canvas, parties[0], lefts[0], width)
-        if not self._are_apart:
-            self._barriers(canvas, lefts, width, [(first, second)] * 2, slice(2))
-        self._gap(canvas, lefts, width)
-        self._card(canvas, parties[1], lefts[1], width)
+        self._draw_access(canvas, parties[0], lefts[0], width)
+        if not self._in_different_blocks:
+            self._draw_barriers(canvas, lefts, width, [(first, second)] * 2, slice(2))
+        self._draw_missing_barrier(canvas, lefts, width)
+        self._draw_access(canvas, parties[1], lefts[1], width)
         closes = canvas.y
-        after = [(party.time if self._are_apart else second, end) for party in parties]
-        self._barriers(canvas, lefts, width, after, slice(1))
+        after = [(party.time if self._in_different_blocks else second, end) for party in parties]
+        self._draw_barriers(canvas, lefts, width, after, slice(1))
         front, canvas.items = canvas.items[behind:], canvas.items[:behind]
-        if not self._are_apart:
+        if not self._in_different_blocks:
             canvas.box(lefts[0], opens, canvas.right - lefts[0], closes - opens, Style("wash"))
         for x in lefts:
-            canvas.line([(x + width / 2, top), (x + width / 2, canvas.y)], LIFE)
+            canvas.line([(x + width / 2, top), (x + width / 2, canvas.y)], LIFELINE)
         canvas.arrow((canvas.left + 6, top + 4), (canvas.left + 6, canvas.y), Style(stroke="rule"))
         canvas.text(canvas.left - 4, top - 6, "time", NOTE)
         canvas.items += front
         canvas.y += 8
         note = "This is the order that the emulator took. A GPU may take the other."
-        if not self._are_apart and not self._is_copy:
+        if not self._in_different_blocks and not self._is_copy:
             note = f"In the shaded stretch each thread goes at its own pace. {note}"
         canvas.paragraph(note, NOTE)
 
-    def _barriers(
+    def _draw_barriers(
         self,
         canvas: Canvas,
         lefts: tuple[float, float],
@@ -156,22 +157,22 @@ class _Scene:
     ) -> None:
         """Draw barriers across both threads, or across each if they are in different blocks."""
         parties, top = (self.race.first, self.race.second), canvas.y
-        width = width if self._are_apart else canvas.right - lefts[0]
-        for side in range(2 if self._are_apart else 1):
+        width = width if self._in_different_blocks else canvas.right - lefts[0]
+        for side in range(2 if self._in_different_blocks else 1):
             x, y = lefts[side], top
             for passage in self._passages(parties[side], *times[side])[which]:
                 place, font = passage.site.location, Font(11, "paper", bold=True)
                 canvas.box(x, y, width, BAR_HEIGHT, BARRIER, "barrier")
-                words = f"barrier, line {place.line}" if place else "barrier"
-                canvas.text(x + width / 2, y + BAR_HEIGHT / 2, words, font, "middle")
+                label = f"barrier, line {place.line}" if place else "barrier"
+                canvas.text(x + width / 2, y + BAR_HEIGHT / 2, label, font, "middle")
                 y += BAR_HEIGHT + STEP
             canvas.y = max(canvas.y, y)
 
-    def _card(self, canvas: Canvas, party: Party, x: float, width: float) -> None:
+    def _draw_access(self, canvas: Canvas, party: Party, x: float, width: float) -> None:
         place, is_read = party.transfer.site.location, party.transfer.kind == "read"
-        deed = BOLD.wrap(f"{self._verb(party)} {self.race.element}", width - 28)
+        action = BOLD.wrap(f"{self._verb(party)} {self.race.element}", width - 28)
         source = f"line {place.line}: {place.text}" if place else "(no line information)"
-        rows = [(line, BOLD) for line in deed[:2]] + [
+        rows = [(line, BOLD) for line in action[:2]] + [
             (line, CODE) for line in CODE.wrap(source, width - 28)[:3]
         ]
         height = 12 + 16 * len(rows)
@@ -181,13 +182,15 @@ class _Scene:
             canvas.text(x + 14, canvas.y + 14 + 16 * n, text, font)
         canvas.y += height + STEP
 
-    def _gap(self, canvas: Canvas, lefts: tuple[float, float], width: float) -> None:
-        y, words = canvas.y + 10, "no barrier here"
-        if self._are_apart:
-            words = f"no barrier can hold two {team(self.launch)}s"
+    def _draw_missing_barrier(
+        self, canvas: Canvas, lefts: tuple[float, float], width: float
+    ) -> None:
+        y, label = canvas.y + 10, "no barrier here"
+        if self._in_different_blocks:
+            label = f"no barrier can hold two {block_noun(self.launch)}s"
         elif self._is_copy:
-            words = "no wait and barrier here"
+            label = "no wait and barrier here"
         canvas.line([(lefts[0], y), (canvas.right, y)], MISSING, "missing")
         ground = Style("sand", "orange")
-        canvas.tag((lefts[0] + canvas.right) / 2, y, words, BOLD.but("orange"), ground)
+        canvas.tag((lefts[0] + canvas.right) / 2, y, label, BOLD.with_color("orange"), ground)
         canvas.y += 20 + STEP

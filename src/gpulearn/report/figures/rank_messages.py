@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from gpulearn.distributed.job import Outcome
 from gpulearn.distributed.matching import WITHOUT_DATA, Call, Exchange
-from gpulearn.report.figures.canvas import BODY, BOLD, NOTE, TROUBLE, Canvas, Font, Point, Style
+from gpulearn.report.figures.canvas import BODY, BOLD, FAULT, NOTE, Canvas, Font, Point, Style
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.text import plural
 
-MOST_STEPS, ROW = 16, 46
+MAX_STEPS, ROW = 16, 46
 FILLS = ("sky", "gold", "teal", "violet")
 ARROW, STALLED = Style(stroke="blue", weight=1.3), Style(stroke="orange", weight=1.4, dashed=True)
 COLLECTIVE, TAG = Style("mist", "blue", 0.8), Font(11)
@@ -27,7 +27,7 @@ def messages_of(outcome: Outcome) -> Picture:
     ]
     if not every:
         raise NothingToDrawError("No rank sent anything, so there is nothing to draw.")
-    shown = [exchange for exchange in every if exchange.step < MOST_STEPS]
+    shown = [exchange for exchange in every if exchange.step < MAX_STEPS]
     sent = [counts["rank_bytes"] for counts in outcome.traffic]
     who = "Each rank sent" if len(set(sent)) == 1 else "No rank sent more than"
     if sent.count(max(sent)) == 1 < len(sent):
@@ -39,7 +39,7 @@ def messages_of(outcome: Outcome) -> Picture:
     if not all(exchange.is_ready for exchange in shown):
         caption += " A dashed call never met a call that matched it."
     if len(shown) < len(every):
-        caption += f" The first {MOST_STEPS} steps are shown."
+        caption += f" The first {MAX_STEPS} steps are shown."
     description = "A line for each rank, with time going down, and an arrow for each message."
     return Picture(
         "Who sent what to whom",
@@ -95,7 +95,7 @@ def _draw(canvas: Canvas, exchanges: list[Exchange], ranks: int) -> None:
     canvas.y = top + steps * ROW + 4
 
 
-def _words(call: Call, is_ready: bool) -> str:
+def _message_label(call: Call, is_ready: bool) -> str:
     return (call.part or f"{call.sent:,} B") if is_ready else call.name
 
 
@@ -118,9 +118,9 @@ def _label(
         if call.rank == target:
             x, y = at(target - share * travel, exchange.step + 0.9 - 0.8 * share)
         fill = FILLS[parts.index(call.part) % len(FILLS)] if call.part else "paper"
-        style = Style(fill, "faint", 0.6) if exchange.is_ready else TROUBLE
-        if TAG.width(words := _words(call, exchange.is_ready)) + 8 < pitch:
-            canvas.tag(x, y, words, TAG, style)
+        style = Style(fill, "faint", 0.6) if exchange.is_ready else FAULT
+        if TAG.width(label := _message_label(call, exchange.is_ready)) + 8 < pitch:
+            canvas.tag(x, y, label, TAG, style)
 
 
 def _draw_collective(canvas: Canvas, exchange: Exchange, at: Place, pitch: float) -> None:
@@ -130,7 +130,7 @@ def _draw_collective(canvas: Canvas, exchange: Exchange, at: Place, pitch: float
     for low, high in [(ranks[0], ranks[-1])] if is_band else zip(ranks, ranks, strict=True):
         x, y = at(low - 0.42, exchange.step + 0.22)
         width = (high - low + 0.84) * pitch
-        style, role = (COLLECTIVE, "collective") if exchange.is_ready else (TROUBLE, "stalled")
+        style, role = (COLLECTIVE, "collective") if exchange.is_ready else (FAULT, "stalled")
         canvas.box(x, y, width, ROW * 0.56, style, role)
         name = BODY.cut(exchange.calls[low].name, width - 4)
         canvas.text(x + width / 2, y + ROW * 0.28, name, BODY, "middle")

@@ -16,9 +16,9 @@ from gpulearn.profiler.counters import BANKS, SECTOR
 from gpulearn.profiler.traces import Requests
 from gpulearn.report.figures.canvas import (
     CODE,
+    FAULT,
     NOTE,
     SMALL,
-    TROUBLE,
     UNUSED,
     WASTE,
     WORK,
@@ -26,7 +26,7 @@ from gpulearn.report.figures.canvas import (
     Font,
     Style,
 )
-from gpulearn.report.figures.labels import spans, warp_name
+from gpulearn.report.figures.labels import format_ranges, warp_name
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.text import format_bytes, format_list, format_number, plural
@@ -67,9 +67,9 @@ def phases(starts: dict[int, int], width: int) -> list[Phase]:
             bank = items[lane] * unit // WORD % BANKS
             if items[lane] not in (queue := queues.setdefault(bank, [])):
                 queue.append(items[lane])
-            if (turn := queue.index(items[lane])) == len(wavefronts):
+            if (replay := queue.index(items[lane])) == len(wavefronts):
                 wavefronts.append({})
-            wavefronts[turn].setdefault(bank, []).append(lane)
+            wavefronts[replay].setdefault(bank, []).append(lane)
         if wavefronts:
             found.append(Phase(lanes, wavefronts))
     return found
@@ -148,7 +148,7 @@ def choose(
         if not (found := named or aliased):
             raise NothingToDrawError(f"No {space} array there is named {array!r}. Try {known}.")
     if warp is not None:
-        known = spans([request.warp for request in found])
+        known = format_ranges([request.warp for request in found])
         if not (found := [request for request in found if request.warp == warp]):
             raise NothingToDrawError(f"No such request of warp {warp} was traced. Try {known}.")
     by_line: dict[int, list[Request]] = {}
@@ -190,40 +190,40 @@ def banks_of(
 ) -> Picture:
     """Draw one warp's access to shared memory on the 32 banks, with a row for each wavefront."""
     request = choose(report, "shared", line, array, warp)
-    dealt = phases(request.active, request.line.width)
+    served = phases(request.active, request.line.width)
     return Picture(
         f"Banks: {request.heading(report.launch)}",
-        (MERGED if request.line.is_merged else "") + _banks_caption(request, dealt),
+        (MERGED if request.line.is_merged else "") + _banks_caption(request, served),
         "A line joins each of the warp's lanes to one of the 32 banks. Under the banks, each row "
         "is a wavefront, and shows the lanes that it serves.",
-        lambda canvas: _draw_banks(canvas, request, dealt),
+        lambda canvas: _draw_banks(canvas, request, served),
     )
 
 
-def _banks_caption(request: Request, dealt: list[Phase]) -> str:
-    total, width = sum(len(phase.wavefronts) for phase in dealt), request.line.width
-    worst = max(dealt, key=lambda phase: len(phase.wavefronts))
+def _banks_caption(request: Request, served: list[Phase]) -> str:
+    total, width = sum(len(phase.wavefronts) for phase in served), request.line.width
+    worst = max(served, key=lambda phase: len(phase.wavefronts))
     takes = f"This access takes {plural(total, 'wavefront')}"
-    if len(dealt) > 1:
+    if len(served) > 1:
         takes = (
             f"Accesses of {width} bytes are served {len(worst.lanes)} lanes at a time, and this "
             f"one takes {total} wavefronts"
         )
     if len(worst.wavefronts) == 1:
-        shares = any(len(lanes) > 1 for phase in dealt for lanes in phase.wavefronts[0].values())
+        shares = any(len(lanes) > 1 for phase in served for lanes in phase.wavefronts[0].values())
         why = "Lanes that want the same word get it together" if shares else "No two lanes meet"
         return f"{takes}. {why}{'' if shares else ' in a bank'}, so there is no conflict."
     bank = min(worst.wavefronts[-1])
     first, second = (request.active[wavefront[bank][0]] for wavefront in worst.wavefronts[:2])
     element = request.line.region.element
     return (
-        f"{takes}, where {len(dealt)} would do. A bank serves one word at a time, and bank {bank} "
+        f"{takes}, where {len(served)} would do. A bank serves one word at a time, and bank {bank} "
         f"is asked for {len(worst.wavefronts)} different ones, "
         f"{'such as ' if len(worst.wavefronts) > 2 else ''}{element(first)} and {element(second)}."
     )
 
 
-def _draw_banks(canvas: Canvas, request: Request, dealt: list[Phase]) -> None:
+def _draw_banks(canvas: Canvas, request: Request, served: list[Phase]) -> None:
     gutter = 18 if canvas.is_narrow else 72
     left, pitch = canvas.left + gutter, (canvas.room - gutter) / BANKS
     span = max(request.line.width // WORD, 1)
@@ -234,26 +234,28 @@ def _draw_banks(canvas: Canvas, request: Request, dealt: list[Phase]) -> None:
         canvas.line(ends, Style(stroke="blue", weight=0.8))
     canvas.y += BANK_ARROW_LENGTH
     for bank in range(0, BANKS, 4 if canvas.is_narrow else 1):
-        canvas.text(left + (bank + 0.5) * pitch, canvas.y + 8, bank, SMALL.but("ink"), "middle")
+        canvas.text(
+            left + (bank + 0.5) * pitch, canvas.y + 8, bank, SMALL.with_color("ink"), "middle"
+        )
     if not canvas.is_narrow:
         canvas.text(left - 6, canvas.y + 8, "bank", SMALL, "end")
     canvas.y += 17
-    total, number = sum(len(phase.wavefronts) for phase in dealt), 0
+    total, number = sum(len(phase.wavefronts) for phase in served), 0
     height = 20 if total <= 8 else 12
-    for phase in dealt:
-        for turn, wavefront in enumerate(phase.wavefronts):
+    for phase in served:
+        for replay, wavefront in enumerate(phase.wavefronts):
             number += 1
             name = number if canvas.is_narrow or number > 1 else "wavefront 1"
             canvas.text(left - 6, canvas.y + height / 2, name, SMALL, "end")
             canvas.box(left, canvas.y, pitch * BANKS, height - 1, Style("wash"), "wavefront")
             for bank, lanes in wavefront.items():
                 box = (left + bank * pitch + 0.7, canvas.y, span * pitch - 1.4, height - 1)
-                _draw_word(canvas, box, lanes, is_late=turn > 0)
+                _draw_word(canvas, box, lanes, is_late=replay > 0)
             canvas.y += height
         canvas.y += 5
     entries = [(WORK, "served at once")]
-    if total > len(dealt):
-        entries.append((TROUBLE, "had to wait for its bank"))
+    if total > len(served):
+        entries.append((FAULT, "had to wait for its bank"))
     canvas.key([*entries, (UNUSED, "idle")])
     notes = "Each row is a wavefront. Banks count from the start of the array."
     if canvas.is_narrow:
@@ -272,7 +274,9 @@ def _draw_word(
     canvas.box(x, y, w, h, style, "shared" if len(lanes) > 1 else "word")
     text, font = f"×{len(lanes)}" if len(lanes) > 1 else str(lanes[0]), Font(9.5)
     if w > 14:
-        canvas.text(x + w / 2, y + h / 2, text, font if is_late else font.but("paper"), "middle")
+        canvas.text(
+            x + w / 2, y + h / 2, text, font if is_late else font.with_color("paper"), "middle"
+        )
 
 
 def sectors_of(
@@ -350,13 +354,13 @@ def _draw_sectors(canvas: Canvas, request: Request) -> None:
     _name_elements(canvas, request, [(x_of(firsts[n]), firsts[n]) for n in numbers])
     _draw_total(canvas, request, left, room)
     entries = [(WORK, f"used: {plural(request.used_bytes, 'byte')}")]
-    if spare := request.cost * SECTOR - request.used_bytes:
-        entries.append((WASTE, f"moved and not used: {plural(spare, 'byte')}"))
+    if unused := request.cost * SECTOR - request.used_bytes:
+        entries.append((WASTE, f"moved and not used: {plural(unused, 'byte')}"))
     if len(request.active) < WARP:
         entries.append((UNUSED, "idle lane"))
     canvas.key(entries)
     breaks = " A gap stands for memory that is skipped." if places[-1] > len(numbers) - 1 else ""
-    cache = " A cache may keep the unused bytes for a later request." if spare else ""
+    cache = " A cache may keep the unused bytes for a later request." if unused else ""
     canvas.paragraph(f"Each frame is a sector, which moves whole.{breaks} {BAR}{cache}", NOTE)
 
 

@@ -12,7 +12,7 @@ from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.target import Target
 from gpulearn.text import format_list, format_number, plural
 
-MOST_KERNELS = 8
+MAX_KERNELS = 8
 ROOFS = {
     "flops_f32": "float32",
     "tensor_flops": "Tensor Cores",
@@ -26,11 +26,11 @@ UNCACHED, CACHED = Style("blue", "paper"), Style("paper", "blue", 1.6)
 HEIGHT, LINE = 250, 12
 # Offsets that keep a point's number off the roof. Numbers of one point are stacked.
 ABOVE = [(-8, 14 + LINE * row) for row in range(3)]
-BELOW = [(9, -14 - LINE * row) for row in range(MOST_KERNELS)]
+BELOW = [(9, -14 - LINE * row) for row in range(MAX_KERNELS)]
 
 
 @dataclass(frozen=True)
-class _Kernel:
+class _RooflinePoint:
     """A kernel's place on the roofline."""
 
     name: str
@@ -55,27 +55,29 @@ class _Kernel:
         return bool(self.line.flops and self.line.bytes_requested)
 
 
-def roofline_of(kernels: Sequence[tuple[str, Counts]], card: Target) -> Picture:
+def roofline_of(kernels: Sequence[tuple[str, Counts]], target: Target) -> Picture:
     """Draw a GPU's roofline with a point for each kernel, which is a name and its counters."""
-    every = [_Kernel(name, roofline(counts, card), _unit(counts)) for name, counts in kernels]
+    every = [
+        _RooflinePoint(name, roofline(counts, target), _unit(counts)) for name, counts in kernels
+    ]
     placed = [kernel for kernel in every if kernel.is_drawable]
     if not placed:
         raise NothingToDrawError(
             "No kernel did floating-point arithmetic on global memory, so none has a place on a "
             "roofline."
         )
-    busiest = sorted(range(len(placed)), key=lambda n: -placed[n].line.flops)[:MOST_KERNELS]
+    busiest = sorted(range(len(placed)), key=lambda n: -placed[n].line.flops)[:MAX_KERNELS]
     shown, notes = [placed[n] for n in sorted(busiest)], []
     if omitted := [kernel.name for kernel in every if not kernel.is_drawable]:
         notes.append(f"Not drawn, for want of FLOPs or of global memory: {format_list(omitted)}.")
     if len(placed) > len(shown):
         notes.append(f"Not drawn: {plural(len(placed) - len(shown), 'kernel')} with fewer FLOPs.")
     return Picture(
-        f"The roofline of the {card.name}",
+        f"The roofline of the {target.name}",
         _caption(shown),
         "On logarithmic axes, the most TFLOP/s rises with FLOPs a byte until it meets a flat roof. "
         "Each kernel is a numbered point on that line.",
-        lambda canvas: _draw(canvas, shown, card, notes),
+        lambda canvas: _draw(canvas, shown, target, notes),
     )
 
 
@@ -87,7 +89,7 @@ def _unit(counts: Counts) -> str:
     return used[0] if len(used) == 1 else "mixed types"
 
 
-def _caption(kernels: Sequence[_Kernel]) -> str:
+def _caption(kernels: Sequence[_RooflinePoint]) -> str:
     caveat = "These are bounds from the datasheet, and not measured speeds."
     if len(kernels) > 1:
         memory = sum(kernel.line.bound == "memory" for kernel in kernels)
@@ -110,12 +112,14 @@ def _caption(kernels: Sequence[_Kernel]) -> str:
     return f"{text}. {caveat}"
 
 
-def _draw(canvas: Canvas, kernels: Sequence[_Kernel], card: Target, notes: list[str]) -> None:
+def _draw(
+    canvas: Canvas, kernels: Sequence[_RooflinePoint], target: Target, notes: list[str]
+) -> None:
     from gpulearn.report.figures.plot import color, dot, pen, plot_on
 
-    slope = card.bandwidth_gbs / 1000
+    slope = target.bandwidth_gbs / 1000
     used = {round(kernel.line.peak_tflops, 3): kernel.unit for kernel in kernels}
-    others = {card.tflops[key]: ROOFS[key] for key in list(ROOFS)[:3] if card.tflops.get(key)}
+    others = {target.tflops[key]: ROOFS[key] for key in list(ROOFS)[:3] if target.tflops.get(key)}
     highest, knee = max([*used, *others]), max(used)
     intensities = [kernel.line.intensity for kernel in kernels]
     least = min(0.2, min([*used, *others]) / slope, *intensities) / 1.3
@@ -131,8 +135,8 @@ def _draw(canvas: Canvas, kernels: Sequence[_Kernel], card: Target, notes: list[
             axes.yaxis.get_major_locator().view_limits(left * slope, highest * 1.05)
         )
         axes.set_xlabel("arithmetic intensity, in FLOPs a byte")
-        note = f"the slope is memory's {card.bandwidth_gbs:,} GB/s"
-        plot.text(note, (left, top), NOTE.but("ink"), (8, -12))
+        note = f"the slope is memory's {target.bandwidth_gbs:,} GB/s"
+        plot.text(note, (left, top), NOTE.with_color("ink"), (8, -12))
         axes.plot([knee / slope, highest / slope], [knee, highest], **pen(UNUSED_ROOF))
         axes.plot([left, knee / slope], [left * slope, knee], **pen(ROOF))
 
@@ -151,9 +155,11 @@ def _draw(canvas: Canvas, kernels: Sequence[_Kernel], card: Target, notes: list[
             label = roofs[peak] if canvas.is_narrow else f"{roofs[peak]}: {format_number(peak)}"
             label_height = min(height_of(peak), label_height - LINE)
             offset = 4, label_height - height_of(peak)
-            plot.text(label, (right, peak), font.but("ink") if peak in used else font, offset)
+            plot.text(
+                label, (right, peak), font.with_color("ink") if peak in used else font, offset
+            )
 
-        ceilings = list(map(_Kernel.ceiling, kernels, intensities))
+        ceilings = list(map(_RooflinePoint.ceiling, kernels, intensities))
         axes.vlines(intensities, bottom, ceilings, color("sky"), linewidth=1)
         (points,) = axes.plot(intensities, ceilings, gid="kernel", zorder=3, **dot(UNCACHED))
         plot.add_to_legend(points, "with nothing cached")
@@ -174,7 +180,7 @@ def _draw(canvas: Canvas, kernels: Sequence[_Kernel], card: Target, notes: list[
         canvas.paragraph(note, NOTE)
 
 
-def _draw_kernel_list(canvas: Canvas, kernels: Sequence[_Kernel]) -> None:
+def _draw_kernel_list(canvas: Canvas, kernels: Sequence[_RooflinePoint]) -> None:
     """Name each numbered point, with its intensity and its bound."""
     column = min(max(BODY.width(kernel.name) for kernel in kernels) + 16, 260)
     for number, kernel in enumerate(kernels, 1):
@@ -184,7 +190,7 @@ def _draw_kernel_list(canvas: Canvas, kernels: Sequence[_Kernel]) -> None:
             facts += f"; {format_number(kernel.cached)} if cached"
             if (bound := "compute" if kernel.cached > line.ridge else "memory") != line.bound:
                 facts += f", {bound}-bound"
-        canvas.text(canvas.left + 6, canvas.y + 7, number, BOLD.but("blue"), "middle")
+        canvas.text(canvas.left + 6, canvas.y + 7, number, BOLD.with_color("blue"), "middle")
         x, room = canvas.left + 17.0, canvas.room - 17 if canvas.is_narrow else column - 8
         canvas.text(x, canvas.y + 7, BODY.cut(kernel.name, room))
         if canvas.is_narrow:

@@ -43,9 +43,11 @@ def _array_at_fault(report: LaunchReport, finding: Finding) -> str | None:
     """Return the array whose picture shows the fault. A shared array's shows only one block."""
     words = finding.message.replace("[", " ").replace(",", " ").split()
     named = [reach for reach in report.trace.reaches if set(reach.names) & set(words)]
-    is_overrun = {Kind.OUT_OF_BOUNDS: True, Kind.UNINITIALIZED_READ: False}.get(finding.kind)
+    is_out_of_bounds = {Kind.OUT_OF_BOUNDS: True, Kind.UNINITIALIZED_READ: False}.get(finding.kind)
     faulty = (
-        reach for reach in named if is_amiss(reach, named) and bool(reach.strays) is is_overrun
+        reach
+        for reach in named
+        if is_amiss(reach, named) and bool(reach.strays) is is_out_of_bounds
     )
     return next((reach.names[0] for reach in faulty), None)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpulearn.report.figures.canvas import BODY, NOTE, SMALL, TROUBLE, Canvas, Style
+from gpulearn.report.figures.canvas import BODY, FAULT, NOTE, SMALL, Canvas, Style
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.sanitizer.streams import DEFAULT, Order, Step
 from gpulearn.text import plural
@@ -13,7 +13,7 @@ STYLES = {
     "download": Style("violet", "paper", 1),
 }
 WAITS = Style(stroke="ink", weight=0.9)
-ROW, GAP, MOST_STEPS, MOST_STREAMS = 26, 22, 48, 8
+ROW, GAP, MAX_STEPS, MAX_STREAMS = 26, 22, 48, 8
 
 
 def slots(steps: list[Step]) -> list[int]:
@@ -35,8 +35,8 @@ def streams_of(order: Order) -> Picture:
         raise NothingToDrawError(
             "PyTorch queued no work on the device, so there is nothing to draw."
         )
-    shown = sorted({step.stream for step in order.steps[:MOST_STEPS]})[:MOST_STREAMS]
-    steps = order.steps[:MOST_STEPS]
+    shown = sorted({step.stream for step in order.steps[:MAX_STEPS]})[:MAX_STREAMS]
+    steps = order.steps[:MAX_STEPS]
     steps = steps[: next((n for n, step in enumerate(steps) if step.stream not in shown), None)]
     placed, racing = slots(steps), set(order.racing)
     count = f"{len(steps)} steps" if len(steps) > 1 else "One step"
@@ -68,7 +68,7 @@ def _draw(canvas: Canvas, steps: list[Step], placed: list[int], racing: set[int]
     kinds = [
         (style, kind) for kind, style in STYLES.items() if any(step.kind == kind for step in steps)
     ]
-    canvas.key([*kinds, (TROUBLE, "in a race")] if racing else kinds)
+    canvas.key([*kinds, (FAULT, "in a race")] if racing else kinds)
     streams = sorted({step.stream for step in steps})
     left = canvas.left + BODY.width("stream 8") + 8
     pitch = min((canvas.right - left) / (max(placed) + 1), 110)
@@ -79,9 +79,9 @@ def _draw(canvas: Canvas, steps: list[Step], placed: list[int], racing: set[int]
         canvas.box(left, y, canvas.right - left, ROW, Style("wash"))
     for position, (step, slot) in enumerate(zip(steps, placed, strict=True)):
         x, y, style = left + slot * pitch, tops[step.stream], STYLES[step.kind]
-        style = TROUBLE if position in racing else style
+        style = FAULT if position in racing else style
         canvas.box(x + 1, y, pitch - 2, ROW, style, step.kind)
-        font = SMALL.but("paper" if style is STYLES["kernel"] else "ink")
+        font = SMALL.with_color("paper" if style is STYLES["kernel"] else "ink")
         if font.width(step.name) < pitch - 2:
             canvas.text(x + pitch / 2, y + ROW / 2, step.name, font, "middle")
     arrows = [(n, m) for m in range(len(steps)) for n in _waits_of(steps, m)]

@@ -8,19 +8,19 @@ from dataclasses import dataclass
 from gpulearn.emulator.launch import Launch
 from gpulearn.profiler.coverage import Reach, is_amiss
 from gpulearn.profiler.traces import are_all
-from gpulearn.report.figures.array_panels import PARTICIPLES, TONES, draw_maps
-from gpulearn.report.figures.canvas import BODY, BOLD, NOTE, TROUBLE, UNUSED, Canvas, Font, Style
-from gpulearn.report.figures.labels import axes_of, block_name, capital, team
+from gpulearn.report.figures.array_panels import PARTICIPLES, TONES, draw_panels
+from gpulearn.report.figures.canvas import BODY, BOLD, FAULT, NOTE, UNUSED, Canvas, Font, Style
+from gpulearn.report.figures.labels import axes_of, block_name, block_noun, capitalize
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
-from gpulearn.report.profiles import shape_words
+from gpulearn.report.profiles import describe_shape
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.text import format_list, plural
 
-MOST_THREADS, MOST_ARROWS = 40, 128
+MAX_THREADS, MAX_ARROWS = 40, 128
 SMALLEST_CELL, LARGEST_CELL, GAP = 17, 42, 46
 Links = frozenset[tuple[int, int]]  # of a thread, counting through the grid, and an element
 
-MOST_PANELS = 4
+MAX_PANELS = 4
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,10 @@ class Arrows:
     def of(cls, report: LaunchReport, reaches: Sequence[Reach]) -> Arrows | None:
         """Return the arrows for a launch, or None if it is too large or irregular for them."""
         launch = report.launch
-        is_flat = axes_of(launch.grid) == axes_of(launch.block) == 1 and team(launch) == "block"
-        is_small = launch.blocks * launch.block_threads <= MOST_THREADS and are_all(
+        is_flat = (
+            axes_of(launch.grid) == axes_of(launch.block) == 1 and block_noun(launch) == "block"
+        )
+        is_small = launch.blocks * launch.block_threads <= MAX_THREADS and are_all(
             report.trace.touches
         )
         if not (
@@ -55,7 +57,7 @@ class Arrows:
         sides = [
             {_links(report, reach) for reach in side} or {frozenset()} for side in (reads, writes)
         ]
-        if any(len(side) > 1 or len(min(side)) > MOST_ARROWS for side in sides):
+        if any(len(side) > 1 or len(min(side)) > MAX_ARROWS for side in sides):
             return None
         return cls(launch, reads, writes, *map(min, sides))
 
@@ -90,7 +92,7 @@ class Arrows:
             rows.array(reach, self.outward)
         entries = [(Style(TONES[0], "rule"), "at work, or touched"), (UNUSED, "idle, or untouched")]
         if any(reach.strays for reach in (*self.reads, *self.writes)):
-            entries.append((TROUBLE, "outside the array"))
+            entries.append((FAULT, "outside the array"))
         canvas.y += 4
         canvas.key(entries)
 
@@ -118,7 +120,7 @@ class _Rows:
     def _cell(self, column: int, y: float, text: int, style: Style, role: str) -> None:
         x, font = self.origin + column * self.cell, Font(12 if self.cell > 22 else 10)
         self.canvas.box(x, y, self.cell, self.height, style, role)
-        font = font.but("faint") if style is UNUSED else font
+        font = font.with_color("faint") if style is UNUSED else font
         self.canvas.text(x + self.cell / 2, y + self.height / 2, text, font, "middle")
 
     def _tone(self, thread: int) -> Style:
@@ -135,7 +137,7 @@ class _Rows:
             else:
                 self._cell(element, canvas.y, element, UNUSED, "untouched")
         for element in sorted(firsts.keys() - range(reach.size)):
-            self._cell(element, canvas.y, element, TROUBLE, "outside")
+            self._cell(element, canvas.y, element, FAULT, "outside")
         canvas.y += self.height + 3
 
     def threads(self, busy: set[int]) -> None:
@@ -151,7 +153,7 @@ class _Rows:
         for block in range(self.launch.blocks):
             x, name = self.origin + block * width, f"block {block}" if is_roomy else block
             canvas.box(x, canvas.y, width, self.height + 17, Style(stroke="ink", weight=2))
-            canvas.text(x + width / 2, canvas.y + 9, name, NOTE.but("ink"), "middle")
+            canvas.text(x + width / 2, canvas.y + 9, name, NOTE.with_color("ink"), "middle")
         canvas.y = top + self.height + 3
 
     def arrows(self, pairs: list[tuple[int, int]], arrays: Sequence[Reach], side: int) -> None:
@@ -174,16 +176,18 @@ def threads_of(report: LaunchReport, array: str | None = None) -> Picture:
         if arrows and arrows.fits(canvas):
             arrows.draw(canvas)
         else:
-            draw_maps(canvas, launch, reaches)
+            draw_panels(canvas, launch, reaches)
 
-    who = "program" if team(launch) == "program" else "thread"
+    who = "program" if block_noun(launch) == "program" else "thread"
     others = [reach for reach in report.trace.reaches if reach.space == "global" and not array]
     unshown = [other.names[0] for other in others if all(other is not shown for shown in reaches)]
-    scene = _scene(launch, reaches) + (f" (not drawn: {format_list(unshown)})" if unshown else "")
+    scene = _launch_text(launch, reaches) + (
+        f" (not drawn: {format_list(unshown)})" if unshown else ""
+    )
     scene += ", until the launch stopped" if report.stopped else ""
     return Picture(
         f"Which {who} touched which element, in {launch.kernel.name}",
-        f"{scene}. {_lesson(who, min(reaches, key=_interest), reaches)}",
+        f"{scene}. {_summary(who, min(reaches, key=_interest), reaches)}",
         f"Each array is drawn as its elements, marked with the {who}s that reached them.",
         draw,
     )
@@ -205,7 +209,7 @@ def _chosen(report: LaunchReport, array: str | None) -> list[Reach]:
     if not found:
         names = format_list((alias for reach in known for alias in reach.names), 12)
         raise NothingToDrawError(f"{name} touched no array named {array!r}. It touched {names}.")
-    best = sorted(range(len(found)), key=lambda n: _interest(found[n]))[:MOST_PANELS]
+    best = sorted(range(len(found)), key=lambda n: _interest(found[n]))[:MAX_PANELS]
     order = {argument.name: position for position, argument in enumerate(report.launch.arrays)}
     return sorted(
         (found[n] for n in best),
@@ -218,25 +222,25 @@ def _chosen(report: LaunchReport, array: str | None) -> list[Reach]:
     )
 
 
-def _scene(launch: Launch, reaches: Sequence[Reach]) -> str:
+def _launch_text(launch: Launch, reaches: Sequence[Reach]) -> str:
     is_shared = all(reach.space == "shared" for reach in reaches)
     is_one = launch.blocks == 1 or is_shared
     verbs = {"read": "read{} from", "write": "write{} to", "atomic": "update{}"}
-    deeds = [
+    actions = [
         f"{verb.format('s' if is_one else '')} {format_list(names)}"
         for kind, verb in verbs.items()
         if (names := [reach.names[0] for reach in reaches if reach.kind == kind])
     ]
-    actors = block_name(launch, reaches[0].block) if is_shared else shape_words(launch)
-    if team(launch) == "program":
+    actors = block_name(launch, reaches[0].block) if is_shared else describe_shape(launch)
+    if block_noun(launch) == "program":
         actors = actors.partition(" of ")[0]
-    needs_comma = len(deeds) > 2 or " and " in "".join(deeds)
+    needs_comma = len(actions) > 2 or " and " in "".join(actions)
     conjunction = ", and " if needs_comma else " and "
-    joined = conjunction.join(filter(None, [", ".join(deeds[:-1]), deeds[-1]]))
-    return f"{capital(actors)} {joined}"
+    joined = conjunction.join(filter(None, [", ".join(actions[:-1]), actions[-1]]))
+    return f"{capitalize(actors)} {joined}"
 
 
-def _lesson(who: str, reach: Reach, others: Sequence[Reach]) -> str:
+def _summary(who: str, reach: Reach, others: Sequence[Reach]) -> str:
     name, done = reach.names[0], PARTICIPLES[reach.kind]
     if reach.strays:
         low, high = reach.stray_span
@@ -246,15 +250,16 @@ def _lesson(who: str, reach: Reach, others: Sequence[Reach]) -> str:
         falls = "falls" if reach.strays == 1 else "fall"
         extent = plural(reach.size, "element")
         return f"{plural(reach.strays, noun)} {falls} outside the {extent} of {name}, at {place}."
-    if unset := [
+    if uninitialized := [
         other for other in others if other.names == reach.names and is_amiss(other, list(others))
     ]:
         written = "none" if reach.kind == "read" else f"only {reach.touched:,}"
-        return f"It reads {plural(unset[0].touched, 'element')} of {name}, and writes {written}."
+        read = plural(uninitialized[0].touched, "element")
+        return f"It reads {read} of {name}, and writes {written}."
     several = f"{done} by more than one {who}"
     if missed := reach.size - reach.touched:
-        words = f"Of the {reach.size:,} elements of {name}, {_are(missed)} never {done}"
-        return words + (f", and {_are(reach.contested)} {several}." if reach.contested else ".")
+        text = f"Of the {reach.size:,} elements of {name}, {_are(missed)} never {done}"
+        return text + (f", and {_are(reach.contested)} {several}." if reach.contested else ".")
     if reach.contested == reach.size:
         return f"Every element of {name} is {several}."
     if reach.contested:

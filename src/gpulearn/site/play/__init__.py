@@ -5,7 +5,7 @@ from __future__ import annotations
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gpulearn.findings import UsageError
-from gpulearn.report.figures.canvas import COLOURS
+from gpulearn.report.figures.canvas import COLORS
 from gpulearn.site.play.race import recordings
 from gpulearn.site.play.roofline import cards, kernels
 
@@ -23,7 +23,7 @@ def embed(name: str) -> str:
         raise UsageError(f"There is nothing to play with named {name!r}. Try {', '.join(NAMES)}.")
     return _TEMPLATES.get_template(f"{name}.html").render(
         name=name,
-        colours=COLOURS,
+        colors=COLORS,
         recordings=recordings,
         cards=cards,
         kernels=kernels,

@@ -34,7 +34,7 @@ def launch_{kernel}():
 
 
 @dataclass
-class Step:
+class ReplayStep:
     """One run of one line. For each access to the tile, `places` has each thread's element."""
 
     line: int
@@ -42,18 +42,18 @@ class Step:
     places: list[list[int]] = field(default_factory=list)
 
 
-class _Recorder(Observer):
+class _StepRecorder(Observer):
     """Records a block's accesses and barriers as steps."""
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[ReplayStep] = []
 
-    def _step(self, site: Site | None, kind: str, group: Group) -> Step:
+    def _step(self, site: Site | None, kind: str, group: Group) -> ReplayStep:
         if site is None or site.location is None or group.count != THREADS:
             raise UsageError("A race can be replayed only if all its threads run the same lines.")
         line = site.location.line
         if not self.steps or (self.steps[-1].line, self.steps[-1].kind) != (line, kind):
-            self.steps.append(Step(line, kind))
+            self.steps.append(ReplayStep(line, kind))
         return self.steps[-1]
 
     def on_run(self, tally: Tally, group: Group) -> None:
@@ -69,9 +69,9 @@ class _Recorder(Observer):
                 step.places.append((access.starts // transfer.width).tolist())
 
 
-def _steps(launch: Launch) -> list[Step]:
+def _steps(launch: Launch) -> list[ReplayStep]:
     """Run a launch again on arrays of zeros, and return its steps. No address depends on data."""
-    memory, recorder, held = Memory(), _Recorder(), []  # memory frees what nobody holds
+    memory, recorder, held = Memory(), _StepRecorder(), []  # memory frees what nobody holds
     for array in launch.arrays:
         zeros = np.zeros(math.prod(array.shape) * array.itemsize, np.uint8)
         held.append(memory.adopt(zeros, array.address >> SLOT_BITS))
