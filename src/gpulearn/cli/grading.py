@@ -45,7 +45,8 @@ def _preview(upload: UploadFiles) -> list[str]:
     lines = [f"The upload changes {plural(len(upload.changes), 'cell')}."]
     lines += [_cell_line(cell, " -> ") for cell in upload.changes]
     if upload.held:
-        lines += ["", f"It leaves {plural(len(upload.held), 'cell')} as the platform has them."]
+        held = plural(len(upload.held), "cell")
+        lines += ["", f"It leaves {held} unchanged that gpulearn would fill differently."]
         lines += [_cell_line(cell, " stays, not ") for cell in upload.held]
         lines.append("To replace a grade that was entered there, add --overwrite STUDENT.")
     return [*lines, "", *upload.advice, ""] if upload.advice else [*lines, ""]
