@@ -10,12 +10,14 @@ from datetime import UTC, datetime, timedelta
 
 import nbformat
 import pytest
+import typer
 from support.grading_rooms import Room, code
 from support.lms_importers import Canvas, Moodle
 
 from gpulearn.classroom import gradebook
 from gpulearn.classroom.lms import canvas, moodle
 from gpulearn.classroom.roster import read_roster
+from gpulearn.cli.grading import grade
 from gpulearn.findings import UsageError
 
 CANVAS = (
@@ -65,9 +67,9 @@ class Course(Room):
         if self.is_canvas:
             self.lms.submitted.append(name)
 
-    def enter(self, user, grade):
+    def enter(self, user, points):
         """Change a grade on the platform itself."""
-        self.stored[user] = grade
+        self.stored[user] = points
         if not self.is_canvas:
             self.lms.modified[user] = datetime.now(UTC) - timedelta(minutes=5)
 
@@ -117,22 +119,38 @@ def test_both_files_import_as_scaled_scores_and_a_fresh_export_then_needs_nothin
     assert not list(course.out.glob("upload/*-grades.csv"))
 
 
-@pytest.mark.parametrize("folder", ["out", "another"])
-@pytest.mark.parametrize("is_fresh", [True, False])
+@pytest.mark.parametrize(("folder", "is_fresh"), [("out", True), ("out", False), ("new", True)])
 def test_one_late_student_changes_nobody_elses_grade(course, folder, is_fresh):
     course.upload()
     if is_fresh:
         course.download()
     course.out, course.submissions = course.root / folder, course.root / "late"
     course.receive("103", first="wrong")
-    if is_fresh or folder == "out":
-        assert course.upload() == [20, 10, 10]
-    else:  # nothing shows that the class was graded, except the number who are missing
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(gradebook, "MAX_MISSING_IN_ANY_CLASS", 1)
-            assert course.upload() == [20, 10, 10 if course.is_canvas else 0]
-        assert course.is_canvas or "Moodle skips a row that changed after" in course.printed
-        assert "only part of the submissions" in course.printed
+    assert course.upload() == [20, 10, 10]
+
+
+@pytest.mark.parametrize(("label", "others"), [("astudent_LATE", 0), ("astudent", 2)])
+def test_zeros_are_held_back_if_the_zip_looks_partial_and_nothing_else_tells(
+    open_course, label, others
+):
+    more = "".join(f"Student {number},{200 + number},,,A,,,\r\n" for number in range(others))
+    course = open_course(Canvas(CANVAS + more))
+    course.enter("102", 9.5)  # after the download
+    course.receive("101", label=label)
+    assert course.upload() == [20, 9.5, None, *[None] * others]
+    assert "only part of the submissions" in course.printed
+    assert course.upload(overwrite=["103"])[:3] == [20, 9.5, 0]
+
+
+def test_the_command_prints_the_preview_and_passes_its_options_on(course, capsys):
+    course.enter("102", 15)
+    course.download()
+    arguments = course.root / "a.toml", course.submissions, course.out
+    with pytest.raises(typer.Exit):
+        grade(*arguments, roster=course.roster, overwrite=["102"], encoding="windows-1250")
+    assert "15.00 -> 10" in capsys.readouterr().out
+    with pytest.raises(UsageError, match="--overwrite needs --roster"):
+        grade(*arguments, overwrite=["102"])
 
 
 @pytest.mark.parametrize("overwrite", [(), ("all",)])
@@ -231,7 +249,7 @@ class TestCanvas:
         course.receive("101", label="astudent_LATE")
         assert course.upload()[0] == 13 and "would deduct again" in course.printed
         course.download()
-        assert course.upload()[0] == 13 and "perhaps by its late policy" in course.printed
+        assert course.upload()[0] == 13 and "perhaps by a late policy" in course.printed
         course.set('title = "Week 3"\n')
         assert course.upload(overwrite=["101"])[0] == 18
 
@@ -312,6 +330,7 @@ class TestMoodle:
         course.grade()
         course.lms.import_grades(course.outcome.upload.grades.read_bytes())
         assert list(course.stored.values()) == [20, 3, 0]
+        assert "Moodle skips a row that changed after" in course.printed
 
     def test_a_grade_that_moodle_would_skip_is_reported(self, course):
         course.enroll(MOODLE.replace("Yes", "No", 1))

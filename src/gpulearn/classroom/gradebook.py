@@ -21,6 +21,7 @@ from gpulearn.classroom.worksheet import worksheet_of
 from gpulearn.findings import UsageError
 
 MAX_MISSING_IN_ANY_CLASS = 3
+_OVERWRITE = "; to send it, add --overwrite STUDENT"
 
 
 @dataclass(frozen=True)
@@ -104,8 +105,7 @@ def plan_upload(
     """Return the upload's changes. `overwrite` has the students whose grades it may replace."""
     by_key = {row.student.key: row for row in rows}
     records = {record.line: record for record in export.sheet.rows}
-    missing = sum(by_key[student.key].status == "missing" for student in roster.students)
-    is_partial = missing > max(MAX_MISSING_IN_ANY_CLASS, len(roster.students) / 2)
+    is_partial = _looks_partial([by_key[student.key] for student in roster.students])
     entries = []
     for enrolment in roster.enrolments:
         record, row = records[enrolment.lines[0]], by_key[enrolment.student.key]
@@ -126,6 +126,14 @@ def plan_upload(
     return plan
 
 
+def _looks_partial(rows: Sequence[Row]) -> bool:
+    """Return whether most students are missing, or only late work is here."""
+    present = [row for row in rows if row.upload_names]
+    missing = sum(row.status == "missing" for row in rows)
+    is_all_late = bool(present) and all(row.is_marked_late or row.lateness.days for row in present)
+    return is_all_late or missing > max(MAX_MISSING_IN_ANY_CLASS, len(rows) / 2)
+
+
 def _stored_comment(export: Export, record: Record) -> str:
     if isinstance(export, moodle.MoodleExport):
         return moodle.comment_digest(record[export.columns.comments])
@@ -141,7 +149,7 @@ def _since_export(history: list[Offer], grade: str, comment: str) -> list[Offer]
 
 def _reason_to_hold(export: Export, entry: _Entry, history: list[Offer], is_partial: bool) -> str:
     """Return why the student's grade stays out of the upload, or else ""."""
-    row, platform = entry.row, export.platform.title()
+    row = entry.row
     if not entry.new:
         offered = [offer.grade for offer in entry.offers[1:]]
         return f"no score yet, but an earlier upload file had {offered[-1]}" if offered else ""
@@ -153,19 +161,19 @@ def _reason_to_hold(export: Export, entry: _Entry, history: list[Offer], is_part
         if {entry.old, *(offer.grade for offer in entry.offers)} - {"", "0"}:
             return f"{row.status} here, and that never replaces a grade"
         if row.status == "missing" and is_partial and not entry.is_forced:
-            return "most of the class is missing, so this may be only part of the submissions"
+            return f"missing, but this looks like only part of the submissions{_OVERWRITE}"
     if entry.is_forced:
         return ""
     if history and not entry.offers:
         if row.is_overridden and entry.new != history[-1].grade:
             return ""
         if row.is_marked_late and export.platform == "canvas":
-            return "changed in Canvas since gpulearn's upload file, perhaps by its late policy"
-        return f"changed in {platform} since gpulearn's upload file, or this is an older export"
+            return f"changed since gpulearn's upload file, perhaps by a late policy{_OVERWRITE}"
+        return f"changed since gpulearn's upload file, or this is an older export{_OVERWRITE}"
     is_ours = bool(entry.offers) and (entry.offers[0].is_ours or history[-1].grade == entry.new)
     old = number(entry.old, ".")
     if entry.old and not (is_ours or row.is_overridden) and (old is None or old > float(entry.new)):
-        return f"this would lower a grade in {platform} that did not come from this folder"
+        return f"would lower a grade that did not come from this folder{_OVERWRITE}"
     return ""
 
 

@@ -39,7 +39,7 @@ def _cell_line(cell: Cell, relation: str) -> str:
 
 
 def _preview(upload: UploadFiles) -> list[str]:
-    """Return a line for every cell that the upload changes, and for every one that it spares."""
+    """Return a line for every cell that the upload changes, and for every one that is held back."""
     if not upload.preview:
         return []
     lines = [f"The upload changes {plural(len(upload.changes), 'cell')}."]
@@ -48,7 +48,6 @@ def _preview(upload: UploadFiles) -> list[str]:
         held = plural(len(upload.held), "cell")
         lines += ["", f"It leaves {held} unchanged that gpulearn would fill differently."]
         lines += [_cell_line(cell, " stays, not ") for cell in upload.held]
-        lines.append("To replace a grade that was entered there, add --overwrite STUDENT.")
     return [*lines, "", *upload.advice, ""] if upload.advice else [*lines, ""]
 
 
