@@ -277,7 +277,8 @@ class TestCanvas:
     def test_one_members_grade_on_the_platform_holds_back_the_group(self, team):
         team.enter("103", 25)
         team.download()
-        assert team.upload(groups=team.groups) == [None, 0, 25]
+        assert team.upload(groups=team.groups, overwrite=["101"]) == [None, 0, 25]
+        assert team.upload(groups=team.groups, overwrite=["all"]) == [20, 0, 20]
 
     def test_feedback_opens_as_the_kind_of_file_that_canvas_calls_it(self, open_course):
         course = open_course(Canvas(CANVAS))

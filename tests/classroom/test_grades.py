@@ -227,6 +227,8 @@ def test_written_answers_are_collected_and_the_score_waits_for_their_points(room
     rows = room.grade()
     assert scores(rows) == {"Ada Quill": "", "Bo Vo": "", "Cy": "0"}
     assert (rows["Bo Vo"][SUM], rows["Bo Vo"]["max_score"]) == ("5", "14")
+    assert "left to mark for 2 students" in room.printed and "Settle" not in room.printed
+    assert "left to mark for 2 students" in (room.out / "report.html").read_text()
     page = BeautifulSoup((room.out / "written.html").read_text(), "html.parser")
     assert [quote.find_all("p")[1].text for quote in page.find_all("blockquote")] == [
         "Reuse <script>x</script>",

@@ -233,6 +233,13 @@ def test_matching_answers_are_flagged_and_lose_nothing(room, monkeypatch):
     assert "Published solution" in (room.out / "similarity.html").read_text()
 
 
+def test_a_score_that_waits_for_more_than_marking_is_listed(room):
+    room.set('title = "Week 3"\n[[questions]]\nid = "why"\nprompt = "Why?"')
+    room.submit("007", first="right", file="other.py")
+    room.grade()
+    assert "  007: " in room.printed and "  ada: " not in room.printed
+
+
 def test_a_folder_that_holds_something_else_is_left_alone(room):
     room.out.mkdir()
     (room.out / "grades.csv").write_text("mine")

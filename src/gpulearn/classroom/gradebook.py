@@ -189,9 +189,7 @@ def _with_whole_groups(entries: list[_Entry]) -> list[_Entry]:
     reason = "Canvas would give this to the whole group, whose grades differ: enter it there"
     return [
         replace(entry, hold=reason)
-        if len(outcomes[entry.row.group]) > 1
-        and entry.needs_grade
-        and not (entry.hold or entry.is_forced)
+        if len(outcomes[entry.row.group]) > 1 and entry.needs_grade and not entry.hold
         else entry
         for entry in entries
     ]

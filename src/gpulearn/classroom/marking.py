@@ -62,6 +62,11 @@ def row_for(
     )
     late = lateness(assignment, work) if has_points or DAYS_LATE in overrides else Lateness()
     status, reasons = _status(work, marks, written, late, has_points)
+    is_otherwise_settled = (
+        not work.doubts
+        and late.factor is not None
+        and all(mark.points is not None for mark in marks)
+    )
     score = None
     if status not in ("needs-review", "grader-error"):
         points = [mark.points for mark in marks] + [mark.points for mark in written]
@@ -84,6 +89,7 @@ def row_for(
         group=work.group,
         upload_names=work.upload_names,
         is_marked_late=work.is_marked_late,
+        awaits_only_marking=score is None and is_otherwise_settled,
     )
 
 
@@ -150,7 +156,7 @@ def _status(
     if reasons:
         return "needs-review", [work.reason, *reasons]
     if work.state != "present" and not has_points:
-        return work.state, [work.reason or "nothing was handed in"]
+        return work.state, [work.reason or "nothing was submitted"]
     shortfalls = [
         f"{mark.exercise}: {'set by the instructor' if mark.is_overridden else mark.reason}"
         for mark in marks

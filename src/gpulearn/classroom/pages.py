@@ -203,6 +203,7 @@ def write_report(
         counts=Counter(row.status for row in rows),
         median=statistics.median(scores) if scores else None,
         waiting=[row for status in order for row in rows if row.status == status],
+        unmarked=sum(row.awaits_only_marking for row in rows),
         exercises=_exercises(rows),
         pages=links,
         has_questions=bool(questions),

@@ -146,3 +146,4 @@ class Row:
     group: str = ""
     upload_names: tuple[str, ...] = ()
     is_marked_late: bool = False  # by the platform
+    awaits_only_marking: bool = False  # of its written answers

@@ -63,13 +63,17 @@ def _summary(outcome: Outcome, out: Path) -> list[str]:
     ]
     if flagged := sum(bool(row.flags) for row in rows):
         lines.append(f"Flagged for a matching answer, with no penalty: {flagged}.")
+    if unmarked := sum(row.awaits_only_marking for row in rows):
+        lines.append(
+            f"Only the written answers are left to mark for {plural(unmarked, 'student')}."
+        )
     lines += _listed(
         "These get 0, since nothing that they submitted could be read:",
         [row for row in rows if row.status == "refused"],
     )
     lines += _listed(
         "These have no score yet. Settle each in grades.csv, and run this again:",
-        [row for row in rows if row.score is None],
+        [row for row in rows if row.score is None and not row.awaits_only_marking],
     )
     files = [
         ("Report", out / "report.html"),
