@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from gpulearn.classroom import scoring
 from gpulearn.classroom.assignment import Assignment, Task
 from gpulearn.classroom.lateness import lateness
 from gpulearn.classroom.records import (
@@ -19,6 +18,7 @@ from gpulearn.classroom.records import (
     Work,
     WrittenMark,
 )
+from gpulearn.classroom.scoring import points_for
 from gpulearn.grading.verdict import Verdict
 
 SCORE, COMMENT, DAYS_LATE = "score", "comment", "days_late"
@@ -114,7 +114,7 @@ def _mark(task: Task, found: Found, verdicts: Sequence[Verdict]) -> Mark:
             return mark
         if version.doubt and not verdict.passed:
             return replace(mark, reason=version.doubt)
-        marks.append(replace(mark, points=scoring.points_for(task, verdict)))
+        marks.append(replace(mark, points=points_for(task, verdict)))
     if not marks:
         return replace(blank, points=0, reason=found.reason or "no answer was found")
     best = max(marks, key=lambda mark: mark.points or 0)

@@ -35,7 +35,10 @@ class CanvasExport(Export):
     """A gradebook export. `points` is the assignment's Points Possible."""
 
     platform = "canvas"
-    instructions = "In Canvas, import the grades under Grades, Import."
+    instructions = (
+        "In Canvas, import the grades under Grades, Import. In a group assignment, Canvas gives "
+        "each grade to the whole group, and the preview covers that only with --groups."
+    )
     grades_whole_groups = True
     points: float
 

@@ -1,17 +1,21 @@
-"""Writes the files that go back to the platform, and the preview of what they change."""
+"""Writes the grades and feedback that go back to the platform, and a preview of the changes."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gpulearn.classroom import gradebook
+from gpulearn.classroom import gradebook, pages
+from gpulearn.classroom.archives import Node
 from gpulearn.classroom.gradebook import Cell, History, Plan
 from gpulearn.classroom.identity import digest
+from gpulearn.classroom.layouts import upload_of
+from gpulearn.classroom.lms import canvas, moodle
 from gpulearn.classroom.lms.export import Export
-from gpulearn.classroom.lms.feedback import feedback_zips
-from gpulearn.classroom.records import Row
+from gpulearn.classroom.outputs import zipped
+from gpulearn.classroom.records import Row, Student
 from gpulearn.classroom.roster import Roster
 from gpulearn.classroom.sheets import table_text
 from gpulearn.classroom.store import Store
@@ -19,6 +23,7 @@ from gpulearn.storage import write_atomically
 
 FOLDER = "upload"
 _STATE_FILE = "uploads.json"
+_FEEDBACK_NAME = {"canvas": canvas.feedback_name, "moodle": moodle.feedback_name}
 _STALE = (
     "This export does not show the grades of an earlier upload file. If you uploaded that, "
     "download a new export and run this again, so that changes made on the platform since then "
@@ -85,7 +90,7 @@ def write_upload(
             for row in rows
             if row.score is not None and row.student.key not in enrolled
         ]
-    zips, left_out = feedback_zips(title, rows, withheld)
+    zips, left_out = _feedback_zips(title, rows, withheld)
     for platform, content in zips.items():
         upload.feedback.append(folder / f"{platform}-feedback.zip")
         contents[upload.feedback[-1]] = content
@@ -96,6 +101,52 @@ def write_upload(
         )
     upload.warnings += _replace_files(store, state, contents, roster)
     return upload
+
+
+def _feedback_zips(
+    title: str, rows: Sequence[Row], withheld: Collection[str]
+) -> tuple[dict[str, bytes], list[str]]:
+    """Return a zip for each platform, and the students whose feedback it cannot take back.
+
+    A submission gets no file if all who share it are `withheld`, by key.
+    """
+    recipients, left_out = defaultdict[tuple[str, str], list[Row]](list), []
+    for row in rows:
+        uploads = [upload_of(Node(name)) for name in row.upload_names]
+        for platform, feedback_name in _FEEDBACK_NAME.items():
+            if own := [upload for upload in uploads if upload.platform == platform]:
+                if name := feedback_name(own):
+                    recipients[platform, name].append(row)
+                elif row.student.key not in withheld:
+                    left_out.append(row.student.key)
+    files = defaultdict[str, dict[str, bytes]](dict)
+    for (platform, name), members in recipients.items():
+        is_withheld = [member.student.key in withheld for member in members]
+        if all(is_withheld):
+            continue
+        row, is_uniform = _shared(members)
+        shows_points = is_uniform and not any(is_withheld)
+        page = pages.feedback_page(title, row, shows_points=shows_points)
+        if platform == "canvas":
+            text = pages.feedback_letter(title, row, shows_points=shows_points)
+            files[platform][name] = canvas.feedback_file(name, page, text)
+        else:
+            files[platform][name] = page.encode()
+    return {platform: zipped(content) for platform, content in files.items()}, left_out
+
+
+def _shared(members: Sequence[Row]) -> tuple[Row, bool]:
+    """Return the row to show, and whether all have the same points. They all get one file."""
+    first = members[0]
+    if len(members) == 1:
+        return first, True
+    comment = first.comment if len({row.comment for row in members}) == 1 else ""
+    is_uniform = all(
+        (row.score, row.marks, row.written, row.lateness)
+        == (first.score, first.marks, first.written, first.lateness)
+        for row in members
+    )
+    return replace(first, student=Student("", "your group"), comment=comment), is_uniform
 
 
 def _preview(plan: Plan) -> bytes:
