@@ -1,8 +1,8 @@
-"""PyTorch's "cuda" device, on a machine with no GPU.
+"""Emulates PyTorch's "cuda" device on a machine with no GPU.
 
-A device tensor is a CPU tensor whose storage is marked as on the device (`residence`). Two of
-PyTorch's modes keep up the appearance: `calls` answers what Python code asks about devices, and
-`operations` sees each operator that results, places its outputs and counts its cost.
+A device tensor is a CPU tensor whose storage is recorded as being on the device (`placement`).
+`function_mode` answers what Python code asks about devices. `dispatch_mode` sees each operator that
+results, runs it, places its outputs and counts its cost. Start with those two.
 """
 
 from gpulearn.frontends.torch.installation import install, warm_up

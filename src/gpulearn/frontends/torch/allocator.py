@@ -1,4 +1,7 @@
-"""Models PyTorch's caching allocator, with its default settings and one stream."""
+"""Models PyTorch's caching allocator, with its default settings and one stream.
+
+The sizes and rules are those of c10/cuda/CUDACachingAllocator.cpp.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +19,6 @@ import torch
 from gpulearn.device.emulated import GRANULE, current_device, current_target, round_up
 from gpulearn.device.oom import UNLABELLED, Label, with_shortage
 
-# How PyTorch's caching allocator cuts the segments that it gets from the driver into blocks.
-#
-# The sizes and rules are its defaults, from c10/cuda/CUDACachingAllocator.cpp.
-
 MIB = 1 << 20
 LARGEST_SMALL = MIB  # requests up to this size have a pool of their own
 SMALL_SEGMENT = 2 * MIB
@@ -28,7 +27,7 @@ LEAST_UNSHARED = 10 * MIB  # from this size on, a new segment is made to measure
 
 
 def segment_for(size: int) -> int:
-    """What is asked of the driver when no cached block is large enough."""
+    """Return the size of the segment to request from the driver when no cached block fits."""
     if size <= LARGEST_SMALL:
         return SMALL_SEGMENT
     return SHARED_SEGMENT if size < LEAST_UNSHARED else round_up(size, 2 * MIB)
@@ -36,7 +35,7 @@ def segment_for(size: int) -> int:
 
 @dataclass(eq=False, slots=True)
 class Block:
-    """A piece of a segment, linked to its neighbours there. It is free if `requested` is 0."""
+    """A piece of a segment, linked to its neighbors. It is free if `requested` is 0."""
 
     address: int
     size: int
@@ -46,6 +45,7 @@ class Block:
 
     @property
     def is_split(self) -> bool:
+        """Whether the block is only part of its segment."""
         return self.before is not None or self.after is not None
 
 
@@ -54,7 +54,7 @@ def _order(block: Block) -> tuple[int, int]:
 
 
 class Pool:
-    """The free blocks of one class of sizes. `pieces` are those in segments that are in use."""
+    """The free blocks of one size class. `pieces` counts those in segments that are in use."""
 
     def __init__(self, least_remainder: int) -> None:
         self._least_remainder = least_remainder
@@ -62,6 +62,7 @@ class Pool:
         self.pieces = self.piece_bytes = 0
 
     def add(self, block: Block) -> None:
+        """Add a free block."""
         bisect.insort(self._free, block, key=_order)
         self._count(block, 1)
 
@@ -75,11 +76,12 @@ class Pool:
             self.piece_bytes += sign * block.size
 
     def best_fit(self, size: int) -> Block | None:
+        """Return the smallest free block of at least `size` bytes."""
         index = bisect.bisect_left(self._free, (size, 0), key=_order)
         return self._free[index] if index < len(self._free) else None
 
     def take(self, block: Block, requested: int) -> None:
-        """Hand out the front of a free block. A remainder too small to keep goes with it."""
+        """Allocate the front of a free block. A remainder too small to keep goes with it."""
         self._remove(block)
         block.requested, size = requested, round_up(requested, GRANULE)
         if block.size - size >= self._least_remainder:
@@ -90,6 +92,7 @@ class Pool:
             self.add(rest)
 
     def give_back(self, block: Block) -> None:
+        """Free a block, and coalesce it with its free neighbors."""
         block.requested = 0
         if (after := block.after) and not after.requested:
             self._remove(after)
@@ -101,9 +104,11 @@ class Pool:
         self.add(block)
 
     def whole_segments(self) -> list[Block]:
+        """Return the free blocks that are whole segments."""
         return [block for block in self._free if not block.is_split]
 
     def drop_whole_segments(self) -> list[Block]:
+        """Remove and return the free blocks that are whole segments."""
         whole = self.whole_segments()
         self._free = [block for block in self._free if block.is_split]
         return whole
@@ -115,8 +120,6 @@ def _join(first: Block, second: Block) -> None:
         second.after.before = first
 
 
-# The figures behind `torch.cuda.memory_stats`.
-
 POOLS = ("small_pool", "large_pool")
 COUNTS = ("allocation", "segment", "inactive_split")
 SUMS = ("allocated_bytes", "reserved_bytes", "inactive_split_bytes", "requested_bytes")
@@ -126,10 +129,13 @@ EVENTS = ("num_alloc_retries", "num_ooms", "num_device_alloc", "num_device_free"
 
 
 class Gauge:
+    """One entry of `torch.cuda.memory_stats`: its current and peak values, and its totals."""
+
     def __init__(self) -> None:
         self.current = self.peak = self.allocated = self.freed = 0
 
     def add(self, change: int) -> None:
+        """Apply an increase or a decrease."""
         self.current += change
         if change < 0:
             self.freed -= change
@@ -140,6 +146,8 @@ class Gauge:
 
 
 class Statistics:
+    """The figures behind `torch.cuda.memory_stats`, for each pool and for both."""
+
     def __init__(self) -> None:
         self._gauges = {
             pool: {name: Gauge() for name in (*COUNTS, *SUMS)} for pool in ("all", *POOLS)
@@ -147,9 +155,11 @@ class Statistics:
         self.events = Counter[str]()
 
     def current(self, name: str, pool: str = "all") -> int:
+        """Return a statistic's current value."""
         return self._gauges[pool][name].current
 
     def add(self, pool: str, **changes: int) -> None:
+        """Change the named statistics of one pool."""
         whole, part = self._gauges["all"], self._gauges[pool]
         for name, change in changes.items():
             if change:
@@ -160,26 +170,32 @@ class Statistics:
         return [gauge for gauges in self._gauges.values() for gauge in gauges.values()]
 
     def reset_peaks(self) -> None:
-        """The device's own peak stays: a script must not be able to hide it from a report."""
+        """Reset PyTorch's peaks.
+
+        The device's own peak stays, so a script cannot hide it from a report.
+        """
         for gauge in self._all():
             gauge.peak = gauge.current
 
     def reset_totals(self) -> None:
+        """Reset the accumulated totals and the event counts."""
         self.events.clear()
         for gauge in self._all():
             gauge.allocated = gauge.freed = 0
 
     def report(self) -> dict[str, Any]:
+        """Return the nested dict that `torch._C._cuda_memoryStats` does."""
         report: dict[str, Any] = {
-            name: {pool: dict(vars(it[SAME.get(name, name)])) for pool, it in self._gauges.items()}
+            name: {
+                pool: dict(vars(gauges[SAME.get(name, name)]))
+                for pool, gauges in self._gauges.items()
+            }
             for name in (*COUNTS, *SUMS, *SAME)
         }
         report |= {name: self.events[name] for name in EVENTS}
         report |= {name: vars(Gauge()) for name in ("oversize_allocations", "oversize_segments")}
         return report | {"max_split_size": -1}
 
-
-# PyTorch's caching allocator, with its default settings and one stream: its cache and its caps.
 
 ADVICE = (
     "If reserved but unallocated memory is large try setting "
@@ -190,6 +206,7 @@ ADVICE = (
 
 
 def format_size(size: int) -> str:
+    """Format a size as PyTorch's out-of-memory message does."""
     if size <= 1 << 10:
         return f"{size} bytes"
     if size <= 1 << 20:
@@ -204,7 +221,7 @@ def _pool_name(size: int) -> str:
 
 
 class Allocator:
-    """PyTorch's share of the card. Other libraries' arrays take room but are not in these books.
+    """Allocates PyTorch's share of device memory. Other libraries' arrays reduce what is free.
 
     There are two caps. `fraction` is PyTorch's own, on reserved bytes. `tensor_cap` is the
     grader's, on the bytes that tensors take, so that no grade depends on how they lie in segments.
@@ -222,7 +239,10 @@ class Allocator:
         self._lock, self._depth = threading.RLock(), 0
 
     def __enter__(self) -> None:
-        """The collector may free a tensor at any line. Its block waits for the end of this."""
+        """Lock the allocator.
+
+        The garbage collector may free a tensor at any line, so frees wait for the exit.
+        """
         self._lock.acquire()
         self._depth += 1
 
@@ -236,23 +256,27 @@ class Allocator:
 
     @property
     def allowed(self) -> int:
+        """The reserved bytes that `set_per_process_memory_fraction` allows."""
         return int(self.fraction * self.capacity)
 
     @property
     def cap(self) -> int:
+        """The lower of the two caps."""
         return min(self.allowed, self.tensor_cap)
 
     @property
     def reserved(self) -> int:
+        """The bytes in segments, allocated or cached."""
         return self.stats.current("reserved_bytes")
 
     @property
     def free(self) -> int:
-        """What the driver would call free: cached memory is not."""
+        """The bytes that the driver would call free. Cached memory is not among them."""
         return current_device().free_bytes + self.tensor_bytes - self.reserved
 
     @contextlib.contextmanager
     def capping_tensors(self, cap: int) -> Iterator[None]:
+        """Apply the grader's cap on tensor bytes within the block."""
         outer, self.tensor_cap = self.tensor_cap, cap
         try:
             yield
@@ -260,18 +284,23 @@ class Allocator:
             self.tensor_cap = outer
 
     def require_room(self, size: int) -> None:
-        """Fail as `claim` would, or else change nothing."""
+        """Raise the error that `claim` would for this size, or else change nothing."""
         if size <= 0:
             return
         size = round_up(size, GRANULE)
         with self:
             self._require_tensor_room(size)
             if not self._pools[_pool_name(size)].best_fit(size):
-                idle = sum(it.size for pool in self._pools.values() for it in pool.whole_segments())
+                idle = sum(
+                    segment.size
+                    for pool in self._pools.values()
+                    for segment in pool.whole_segments()
+                )
                 if segment_for(size) > self._room() + idle:
                     self._grow(size)
 
     def claim(self, requested: int, label: Label = UNLABELLED) -> Block | None:
+        """Allocate a block, or raise `torch.OutOfMemoryError`. An empty request gets None."""
         if requested == 0:
             return None
         size = round_up(requested, GRANULE)
@@ -286,6 +315,7 @@ class Allocator:
         return block
 
     def release(self, block: Block | None) -> None:
+        """Return a block to the cache."""
         if block is not None:
             with self:
                 self._freed.append(block)
@@ -313,7 +343,7 @@ class Allocator:
         return min(self.allowed - self.reserved, self.free)
 
     def _grow(self, size: int) -> Block:
-        """A new segment. If there is no room, the cache is emptied and there is one more try."""
+        """Add a segment. If there is no room, empty the cache and try once more."""
         segment, name = segment_for(size), _pool_name(size)
         if segment > self._room():
             self.empty_cache()
@@ -326,6 +356,7 @@ class Allocator:
         return block
 
     def empty_cache(self) -> None:
+        """Return every unused segment to the driver."""
         with self:
             for name, pool in self._pools.items():
                 for block in pool.drop_whole_segments():

@@ -1,7 +1,7 @@
-"""Attention that a card fuses and the CPU does not, such as attention with dropout.
+"""Emulates the attention that a GPU fuses and the CPU does not, such as attention with dropout.
 
-The CPU would keep the whole score matrix for backward, which is the memory that a fused kernel
-saves. Here the scores exist only out of the device's sight, and backward computes them again.
+The CPU would save the whole score matrix for the backward pass, which is the memory that a fused
+kernel avoids. Here the scores never count as device memory, and the backward pass recomputes them.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from gpulearn.frontends.torch.schemas import describe
 
 ATTENTION = torch.ops.aten.scaled_dot_product_attention.default
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-WIDEST_HEAD = 256  # of FlashAttention and cuDNN
+MAX_HEAD_DIM = 256  # of FlashAttention and cuDNN
 
 
 def _unfused(inputs: list[Tensor], mask: Tensor | None, options: dict[str, Any]) -> Tensor:
@@ -46,28 +46,32 @@ def _replaying(random_state: Tensor) -> Iterator[None]:
 
 
 class FusedAttention(torch.autograd.Function):
+    """Attention that saves only its inputs and its output for the backward pass."""
+
     @staticmethod
     def forward(ctx: Any, options: dict[str, Any], mask: Tensor | None, *inputs: Tensor) -> Tensor:
+        """Compute the output, and count one launch."""
         ctx.options, ctx.random_state = options, torch.cuda.get_rng_state()
         with readable([inputs, mask]), unobserved(), rng.drawing_on_device():
             output = _unfused(list(inputs), mask, options).clone()
             _account([output], counters.ATTENTION_FORWARD, list(inputs))
-        ctx.save_for_backward(output, mask, *inputs)  # the output too, as a card's kernel does
+        ctx.save_for_backward(output, mask, *inputs)  # the output too, as CUDA's kernel does
         return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        """Recompute the scores with the same random numbers, and return the gradients."""
         _, mask, *saved = ctx.saved_tensors
         used = readable([saved, mask, gradient])
         with used, unobserved(), torch.enable_grad(), _replaying(ctx.random_state):
             inputs = [tensor.detach().requires_grad_() for tensor in saved]
             output = _unfused(inputs, mask, ctx.options)
-            gradients = [each.clone() for each in torch.autograd.grad(output, inputs, gradient)]
+            gradients = [grad.clone() for grad in torch.autograd.grad(output, inputs, gradient)]
             _account(gradients, counters.ATTENTION_BACKWARD, inputs)
         return None, None, *gradients
 
 
-def _only_a_card_fuses(inputs: list[Tensor], mask: Tensor | None, dropout: float) -> bool:
+def _is_fused_only_on_gpu(inputs: list[Tensor], mask: Tensor | None, dropout: float) -> bool:
     query, _, value = inputs
     flash = torch.backends.cuda.flash_sdp_enabled()  # the CPU's one fused kernel obeys this flag
     efficient = torch.backends.cuda.mem_efficient_sdp_enabled()
@@ -82,7 +86,7 @@ def _only_a_card_fuses(inputs: list[Tensor], mask: Tensor | None, dropout: float
 
 
 def _has_a_kernel(inputs: list[Tensor], mask: Tensor | None) -> bool:
-    """Whether one of the backends that are enabled takes these inputs on a GPU."""
+    """Return whether an enabled backend accepts these inputs on a GPU."""
     backends, (query, _, value) = torch.backends.cuda, inputs
     if backends.math_sdp_enabled() or not is_on_device(query) or query.is_nested:
         return True
@@ -90,7 +94,7 @@ def _has_a_kernel(inputs: list[Tensor], mask: Tensor | None) -> bool:
         return False
     widths, is_half = {query.shape[-1], value.shape[-1]}, query.element_size() == 2
     is_aligned = all(width * query.element_size() % 16 == 0 for width in widths)
-    fits = is_half and max(widths) <= WIDEST_HEAD
+    fits = is_half and max(widths) <= MAX_HEAD_DIM
     return bool(
         (backends.flash_sdp_enabled() and fits and mask is None and len(widths) == 1)
         or (backends.mem_efficient_sdp_enabled() and is_aligned)
@@ -99,12 +103,13 @@ def _has_a_kernel(inputs: list[Tensor], mask: Tensor | None) -> bool:
 
 
 def scaled_dot_product_attention(*args: Any, **kwargs: Any) -> Tensor:
+    """Run attention with the memory use, or the error, that it has on a GPU."""
     options = describe(ATTENTION).bind(args, kwargs)
     inputs = [options.pop(name) for name in ("query", "key", "value")]
     mask = options.pop("attn_mask", None)
     with torch._C.DisableTorchFunction():
         if not _has_a_kernel(inputs, mask):
             raise RuntimeError("No available kernel. Aborting execution.")
-        if _only_a_card_fuses(inputs, mask, options.get("dropout_p", 0.0)):
+        if _is_fused_only_on_gpu(inputs, mask, options.get("dropout_p", 0.0)):
             return FusedAttention.apply(options, mask, *inputs)
         return ATTENTION._op_dk(COMPOSITE, *args, **kwargs)

@@ -1,4 +1,4 @@
-"""What a device tensor answers differently from the CPU tensor that it really is."""
+"""Gives a device tensor the attributes and methods that only a CUDA tensor has."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gpulearn.frontends.torch.context import unobserved
 from gpulearn.frontends.torch.placement import CARD, readable
 
 
-class _LabelledAsCard(TorchFunctionMode):
+class _PrintAsCuda(TorchFunctionMode):
     """Lets PyTorch's own printer put the device among its other suffixes."""
 
     def __torch_function__(
@@ -31,13 +31,14 @@ class _LabelledAsCard(TorchFunctionMode):
 
 
 def to_text(tensor: Tensor, **options: Any) -> str:
+    """Return a device tensor's `repr`, and count the download of the elements that it shows."""
     limits = torch._tensor_str.PRINT_OPTS
     shown = tensor.numel()
     if shown > limits.threshold:
         shown = int(np.prod([min(size, 2 * limits.edgeitems) for size in tensor.shape]))
     if shown:
         current_device().count_download(shown * tensor.element_size())
-    with readable([tensor]), torch._C.DisableTorchFunctionSubclass(), _LabelledAsCard():
+    with readable([tensor]), torch._C.DisableTorchFunctionSubclass(), _PrintAsCuda():
         return torch._tensor_str._str(tensor, **options)
 
 
@@ -48,6 +49,7 @@ def _format(tensor: Tensor, spec: str) -> str:
 
 
 def tolist(tensor: Tensor) -> Any:
+    """Return a device tensor's values as a list, and count the download."""
     with readable([tensor]), unobserved():
         current_device().count_download(tensor.nbytes)
         return tensor.tolist()

@@ -1,8 +1,10 @@
-"""CUDA's autocast policy for device tensors. The CPU's own differs: it leaves softmax in 16 bits.
+"""Applies CUDA's autocast policy to device tensors.
 
-The casts are made where a card makes them, at the dispatcher's AutocastCUDA key, so they also reach
-the operators that PyTorch's C++ calls. PyTorch's kernels for that key pass over CPU tensors, and
-are replaced.
+The CPU's differs: it leaves softmax in 16 bits.
+
+The casts are made at the dispatcher's AutocastCUDA key, as on a GPU, so they also reach the
+operators that PyTorch's C++ calls. PyTorch's own kernels for that key skip CPU tensors, and are
+replaced.
 """
 
 from __future__ import annotations
@@ -51,7 +53,10 @@ Policy = Callable[[Arguments], Arguments]
 
 
 class _Cache(threading.local):
-    """Weights are cast once in a region. Holding the weight keeps its id from being reused."""
+    """The weights cast so far in this autocast region.
+
+    Holding a weight keeps its id from being reused.
+    """
 
     def __init__(self) -> None:
         self.casts: dict[tuple[int, torch.dtype, bool], tuple[Tensor, Tensor]] = {}
@@ -142,16 +147,23 @@ def _kernel(name: str, overload: str, *args: Any, **kwargs: Any) -> Any:
 
 @functools.cache
 def _library() -> torch.library.Library:
-    """Kernels stay registered only while their library is alive."""
+    """Return the library that holds the kernels.
+
+    Kernels stay registered only while their library is alive.
+    """
     return torch.library.Library("aten", "IMPL")
 
 
 def watch_this_thread() -> None:
-    """CPU tensors do not carry the key. It is still excluded outside `torch.autocast("cuda")`."""
+    """Include the AutocastCUDA key in this thread, since CPU tensors do not carry it.
+
+    It stays excluded outside `torch.autocast("cuda")`.
+    """
     torch._C._dispatch_tls_set_dispatch_key_included(KEY, True)
 
 
 def install() -> None:
+    """Register the autocast kernels, and clear their cache when PyTorch clears its own."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # PyTorch warns that a kernel is being replaced
         recurrent = [f"{name}.{overload}" for name in RECURRENT for overload in ("input", "data")]

@@ -1,4 +1,10 @@
-"""Keeps the backward pass on the emulated device, with the memory use that it has on a GPU."""
+"""Keeps the backward pass on the emulated device, with the memory use that it has on a GPU.
+
+Autograd adds a gradient in place to the one that it has, if nothing else holds that, and scatters
+in place into fresh zeros. Under a dispatch mode it makes copies instead. So the operand gives up
+its memory to the result. If it is still alive at the next operator, a GPU would have made a copy
+too, and it takes memory again.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +22,6 @@ from gpulearn.frontends.torch.context import STATE
 from gpulearn.frontends.torch.function_mode import intercepted
 from gpulearn.frontends.torch.schemas import Operator
 
-# Steps of the backward pass that a card does in place, and that a dispatch mode turns into copies.
-#
-# Autograd adds a gradient into the one that it has, if nothing else holds that, and scatters into
-# fresh zeros. So the operand gives up its memory to the result. If it turns out to be still alive
-# at the next operator, a card would have made a copy too, and it takes memory again.
-
 SCATTERS = frozenset(["scatter", "scatter_add", "index_put"])
 _vacated: list[weakref.ref[torch.UntypedStorage]] = []
 
@@ -34,6 +34,7 @@ def _are_alike(arguments: dict[str, Any]) -> bool:
 
 
 def make_way(operator: Operator, arguments: dict[str, Any]) -> None:
+    """Free the operand's memory, if a GPU would run this backward operator in place."""
     if not STATE.in_backward or STATE.call is not None or torch.is_grad_enabled():
         return
     first: Any = arguments.get("self")
@@ -45,20 +46,18 @@ def make_way(operator: Operator, arguments: dict[str, Any]) -> None:
 
 
 def settle() -> None:
+    """Allocate memory again for the operands of `make_way` that are still alive."""
     while _vacated:
         if (storage := _vacated.pop()()) is not None:
             placement.reoccupy(storage)
 
 
-# Keeping the device in sight of the Python code that autograd calls back.
-
-
 @contextlib.contextmanager
-def _real_cards_hidden() -> Iterator[None]:
-    """The engine counts real cards when it first runs, and starts a thread for each.
+def _real_gpus_hidden() -> Iterator[None]:
+    """Hide real GPUs from the autograd engine, which starts a thread for each on its first run.
 
-    A process with such threads cannot run backward after a fork. The variable is put back because
-    child processes may want the cards.
+    A process with such threads cannot run a backward pass after a fork. The variable is restored
+    because child processes may want the GPUs.
     """
     name = "CUDA_VISIBLE_DEVICES"
     visible, os.environ[name] = os.environ.get(name), ""
@@ -80,9 +79,10 @@ def _seeing_device(hook: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def install() -> None:
+    """Keep the function mode active in the Python code that autograd calls back."""
     run_engine = torch.autograd._engine_run_backward
     push_hooks = torch._C._autograd._push_saved_tensors_default_hooks
-    first_run = [_real_cards_hidden()]
+    first_run = [_real_gpus_hidden()]
 
     def run_backward(*args: Any, **kwargs: Any) -> Any:
         outer = STATE.call, STATE.in_backward

@@ -1,7 +1,7 @@
-"""What the Python call in progress tells the operators that run beneath it.
+"""Tells the operators beneath a Python call what that call asked for.
 
 Below Python every tensor is a CPU tensor, so `zeros(size, x.options())` in PyTorch's C++ cannot say
-which side it means. The call that led to it can.
+whether it means the host or the device. The call that led to it can.
 """
 
 from __future__ import annotations
@@ -17,12 +17,16 @@ from gpulearn.frontends.torch.placement import is_on_device, tensors_in
 
 
 class Call(NamedTuple):
+    """A call from Python into PyTorch."""
+
     arguments: tuple[Any, ...] = ()
-    to_device: bool | None = None  # set if the call named the side that its result is to be on
+    to_device: bool | None = None  # set if the call named the device of its result
     function: object = None
 
 
 class State(threading.local):
+    """The call in progress in this thread."""
+
     call: Call | None = None
     in_backward = False
     last_on_device = False
@@ -33,6 +37,7 @@ STATE = State()
 
 @contextlib.contextmanager
 def results_on(*, device: bool) -> Iterator[None]:
+    """Place the new tensors of the operators in the block on the device, or on the host."""
     outer, STATE.call = STATE.call, Call(to_device=device)
     try:
         yield
@@ -42,13 +47,13 @@ def results_on(*, device: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
-    """Plain CPU PyTorch: nothing is placed, checked or counted."""
+    """Run the block as plain CPU PyTorch: nothing is placed, checked or counted."""
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         yield
 
 
 def runs_on_device(inputs: list[torch.Tensor], any_on_device: bool) -> bool:
-    """The side on which an operator's new tensors belong."""
+    """Return whether an operator's new tensors belong on the device."""
     call = STATE.call
     if call is not None and call.to_device is not None:
         return call.to_device

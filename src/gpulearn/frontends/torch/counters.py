@@ -1,4 +1,9 @@
-"""Counts an operator's copies, synchronizations, launches and FLOPs."""
+"""Counts an operator's copies, synchronizations, launches and FLOPs.
+
+FLOPs are counted for matmul-like operators, with a multiply-add as two. The conventions are those
+of `torch.utils.flop_counter`, which is not used because it imports Triton and has no formulas for
+matrix-vector products or for the CPU's attention.
+"""
 
 from __future__ import annotations
 
@@ -13,11 +18,6 @@ from gpulearn.frontends.torch.context import STATE
 from gpulearn.frontends.torch.device_checks import CROSSING, INDEXING, is_bound_to_a_side
 from gpulearn.frontends.torch.placement import is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import UNINITIALISED, Operator
-
-# Floating-point operations of the matmul-like operators, with a multiply-add counted as two.
-#
-# The conventions are those of `torch.utils.flop_counter`, which is not used because it imports
-# Triton and has no formulas for matrix-vector products or for the CPU's attention.
 
 Formula = Callable[[dict[str, Any], Any], int]
 
@@ -40,7 +40,7 @@ def _convolution_backward(arguments: dict[str, Any], result: Any) -> int:
 
 
 def _attention(over_keys: int, over_values: int) -> Formula:
-    """Attention is so many products as wide as a key, and so many as wide as a value."""
+    """Make the formula for so many products as wide as a key, and so many as wide as a value."""
 
     def formula(arguments: dict[str, Any], result: Any) -> int:
         query, key, value = arguments["query"], arguments["key"], arguments["value"]
@@ -72,10 +72,8 @@ FORMULAS: dict[str, Formula] = {
 }
 
 
-# What one operator adds to the device's counters: copies, syncs, launches and FLOPs.
-
-
 def count_operator(operator: Operator, arguments: dict[str, Any], result: Any) -> None:
+    """Add one operator's cost to the device's counters."""
     device = current_device()
     if operator.name in UNINITIALISED or operator.name.startswith("resize"):
         return
@@ -114,7 +112,7 @@ def count_unchecked_crossings(operator: Operator, arguments: dict[str, Any]) -> 
 
 
 def _count_crossing(source: Any, target: Tensor, *, blocking: bool) -> bool:
-    """Count a copy if it is one between the sides. Types are converted on the host."""
+    """Count a copy if it is between host and device. Types are converted on the host."""
     if not isinstance(source, Tensor) or is_on_device(source) == is_on_device(target):
         return False
     if is_on_device(target):

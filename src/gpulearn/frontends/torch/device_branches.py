@@ -1,4 +1,6 @@
-"""Replaces the functions whose C++ branches on the device, and so would take the CPU's branch."""
+"""Replaces the functions that branch on their arguments' device, and so would take the CPU's
+branch.
+"""
 
 from __future__ import annotations
 
@@ -17,11 +19,9 @@ from gpulearn.frontends.torch.kernels import HALF_FFT
 from gpulearn.frontends.torch.placement import CARD, HOST, is_on_device, readable, tensors_in
 from gpulearn.frontends.torch.transfers import HANDLERS
 
-# Steering PyTorch where its C++ chooses a path by the device, and so would choose the CPU's.
-
 
 def _dropout(tensor: Tensor, p: float, train: bool) -> Tensor:
-    """A card's fused dropout saves a mask of bytes. The CPU's saves one of floats."""
+    """Run CUDA's fused dropout, which saves a mask of bytes. The CPU's saves one of floats."""
     with torch._C.DisableTorchFunction():
         if train and 0 < p < 1 and tensor.numel() > 0 and is_on_device(tensor):
             return torch.native_dropout(tensor, p, train)[0]
@@ -29,7 +29,7 @@ def _dropout(tensor: Tensor, p: float, train: bool) -> Tensor:
 
 
 def _one_hot(labels: Tensor, num_classes: int = -1) -> Tensor:
-    """The CPU reads the labels' range before it starts, which on a card would be two syncs."""
+    """Run `one_hot` without the CPU's range check, which would count as two syncs."""
     with torch._C.DisableTorchFunction():
         if num_classes > 0 and labels.dtype == torch.int64 and is_on_device(labels):
             zeros = labels.new_zeros((*labels.shape, num_classes))
@@ -40,7 +40,7 @@ def _one_hot(labels: Tensor, num_classes: int = -1) -> Tensor:
 def _group_by_device(
     group: Callable[..., dict[Any, Any]], lists: list[list[Tensor | None]], with_indices: bool
 ) -> dict[Any, Any]:
-    """Optimisers and gradient clipping send their scalars to the device that names each group."""
+    """Group device tensors under "cuda", since optimizers send scalars to each group's device."""
     sides = [tensor is not None and is_on_device(tensor) for tensor in lists[0]] if lists else []
     if not any(sides):
         return group(lists, with_indices)
@@ -55,11 +55,14 @@ def _group_by_device(
 
 @functools.cache
 def _library() -> torch.library.Library:
-    """Kernels stay registered only while their library is alive."""
+    """Return the library that holds the kernels.
+
+    Kernels stay registered only while their library is alive.
+    """
     return torch.library.Library("aten", "IMPL")
 
 
-def install_code_paths() -> None:
+def _install_operators() -> None:
     _library().impl("dropout", _dropout, "AutogradCPU")
     _library().impl("one_hot", _one_hot, "AutogradCPU")
     _library().impl("scaled_dot_product_attention", scaled_dot_product_attention, "AutogradCPU")
@@ -70,27 +73,25 @@ def install_code_paths() -> None:
     torch.backends.cudnn.m.is_acceptable = lambda tensor: False
 
 
-# Functions that look at their arguments' device before any operator runs, and so see the CPU.
-
 Function = Callable[..., Any]
 FFTS = ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
 
 
 def _pad_packed_sequence(data: Tensor, batch_sizes: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
-    """The lengths are made on the host, beside the batch sizes."""
+    """Pad a packed sequence, and leave the lengths on the host with the batch sizes."""
     padded, lengths = torch._pad_packed_sequence(data, batch_sizes, *args)
     with readable([lengths]), unobserved():
         return padded, lengths.clone()
 
 
 def _on_host(describe: Function, tensor: Tensor) -> Tensor:
-    """A tensor's sizes are on the host, so nothing is copied."""
+    """Describe a tensor's sizes, which are on the host, so nothing is copied."""
     with unobserved():
         return describe(tensor)
 
 
 def _ctc_loss(loss: Function, log_probs: Tensor, targets: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """The lengths may be on either side, and are read on the host."""
+    """Run the CTC loss with its lengths read on the host, wherever they are."""
 
     def read(value: Any) -> Any:
         if not isinstance(value, Tensor) or not is_on_device(log_probs):
@@ -111,7 +112,7 @@ def _tensor_split(split: Function, *args: Any, **kwargs: Any) -> Any:
 
 
 def _unravel_index(indices: Tensor, shape: Any) -> Any:
-    """Its Python makes tensors on `indices.device`, which needs the function mode."""
+    """Run `unravel_index` under the function mode, since it makes tensors on `indices.device`."""
     with intercepted():
         return torch.functional._unravel_index(indices, shape).unbind(-1)
 
@@ -127,7 +128,7 @@ def _lstsq(*args: Any, driver: str | None = None, **kwargs: Any) -> Any:
 
 
 def _fft(transform: Function, *args: Any, **kwargs: Any) -> Any:
-    """cuFFT takes float16, which the CPU's functions refuse before any operator runs."""
+    """Accept float16 as cuFFT does. The CPU's functions refuse it before any operator runs."""
     source = args[0] if args else None
     if not (isinstance(source, Tensor) and source.dtype == torch.float16 and is_on_device(source)):
         return transform(*args, **kwargs)
@@ -140,7 +141,7 @@ def _each(handler: Function, *functions: Function) -> dict[Any, Function]:
     return {function: functools.partial(handler, function) for function in functions}
 
 
-def install_composites() -> None:
+def _install_handlers() -> None:
     transforms = (getattr(torch.fft, name + axes) for name in FFTS for axes in ("", "2", "n"))
     nested = (Tensor._nested_tensor_size, Tensor._nested_tensor_strides)
     HANDLERS.update(
@@ -154,9 +155,6 @@ def install_composites() -> None:
             **_each(_fft, *transforms),
         }
     )
-
-
-# The copies between devices that `nn.DataParallel` makes in C++, for the one device there is.
 
 
 def _scatter(
@@ -181,6 +179,9 @@ def _broadcast_coalesced(
     return [[tensor.to(device) for tensor in tensors] for device in devices]
 
 
-def install_data_parallel() -> None:
+def install() -> None:
+    """Replace the operators, the Python functions and the copies that `nn.DataParallel` makes."""
+    _install_operators()
+    _install_handlers()
     for function in (_scatter, _gather, _broadcast, _broadcast_coalesced):
         setattr(torch._C, function.__name__, function)

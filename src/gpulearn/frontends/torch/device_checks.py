@@ -1,4 +1,4 @@
-"""The errors that a card raises when one operator is given tensors from both sides."""
+"""Raises CUDA's errors for an operator that is given both host and device tensors."""
 
 from __future__ import annotations
 
@@ -38,13 +38,14 @@ NO_HOST_SCALARS = frozenset(
 DEVICE_PARAMETERS = frozenset(
     [("masked_fill", "mask"), ("lerp", "end"), ("addcmul", "self"), ("addcmul", "tensor1")]
 )
-# Parameters that a card reads on the host, or copies across by itself.
+# Parameters that CUDA's kernels read on the host, or upload themselves.
 HOST_PARAMETERS = frozenset(
     ["lengths", "batch_sizes", "input_lengths", "target_lengths", "scalars"]
 )
 
 
 def check(operator: Operator, arguments: dict[str, Any]) -> None:
+    """Raise PyTorch's error if the arguments are not all on one device."""
     if operator.name in CROSSING:
         return
     if operator.name in INDEXING:
@@ -69,6 +70,7 @@ def _any_on_device(values: list[Any]) -> bool:
 
 
 def is_bound_to_a_side(operator: Operator, name: str, tensor: torch.Tensor) -> bool:
+    """Return whether this argument must be on the same device as the others."""
     if is_on_device(tensor):
         return True
     if name in HOST_PARAMETERS or not torch._C._has_storage(tensor):

@@ -1,4 +1,4 @@
-"""The dispatch mode: it runs each operator on the CPU, and accounts for it as a card would."""
+"""Runs each operator on the CPU, and accounts for it as a GPU would."""
 
 from __future__ import annotations
 
@@ -49,6 +49,8 @@ LARGEST_FILLED_BYTES = 1 << 30
 
 
 class OperationMode(TorchDispatchMode):
+    """The dispatch mode, which sees every operator."""
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first operator would import torch._dynamo, which takes seconds
@@ -64,12 +66,12 @@ class OperationMode(TorchDispatchMode):
         inputs = tensors_in((*args, *kwargs.values()))
         reads_device = any(map(is_on_device, inputs))
         on_device = runs_on_device(inputs, reads_device)
-        # A call that the function mode never saw, such as TorchScript's, can still name the card.
+        # A call that the function mode never saw, such as TorchScript's, can still name the GPU.
         if getattr(kwargs.get("device"), "type", None) == "cuda":
             kwargs, on_device = {**kwargs, "device": HOST}, True
         STATE.last_on_device = on_device
         if sealing.is_enabled() and any(map(_dispatches_itself, types)):
-            return NotImplemented  # a subclass's own dispatch runs first, and is counted in turn
+            return NotImplemented  # a subclass's own dispatch runs first, and is counted afterward
         if on_device or reads_device:
             if describe(func).is_composite:  # inference mode passes these on whole
                 with self, torch._C.DisableTorchFunction():
@@ -95,7 +97,10 @@ def _resolving_lazy_signs() -> Iterator[None]:
 
 
 def _conjugating(inputs: list[Tensor]) -> contextlib.AbstractContextManager[None]:
-    """Beneath a mode, the steps inside an operator such as `pinv` would ignore `.conj()`."""
+    """Resolve lazy conjugates.
+
+    Beneath a mode, the steps of an operator such as `pinv` would ignore `.conj()`.
+    """
     is_complex = any(tensor.is_complex() for tensor in inputs)
     return _resolving_lazy_signs() if is_complex else contextlib.nullcontext()
 
@@ -105,6 +110,7 @@ def _dispatches_itself(kind: type[Tensor]) -> bool:
 
 
 def _run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_device: bool) -> Any:
+    """Check, run, place and count one operator that uses the device."""
     operator = describe(func)
     if operator.name == "masked_fill_":
         args = transfers.upload_assignment_mask(*args)

@@ -1,4 +1,6 @@
-"""`torch.utils.cpp_extension`: CUDA extensions need nvcc, and launch from C++, out of our sight."""
+"""Refuses CUDA sources in `torch.utils.cpp_extension`, whose launches from C++ cannot be
+intercepted.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +20,7 @@ def _host_only(load: Callable[..., Any]) -> Callable[..., Any]:
         given = inspect.signature(load).bind(*args, **kwargs).arguments
         files = given.get("sources", ())
         files = files if isinstance(files, list | tuple) else [files]
-        has_kernels = any(str(it).endswith((".cu", ".cuh")) for it in files)
+        has_kernels = any(str(file).endswith((".cu", ".cuh")) for file in files)
         if has_kernels or given.get("cuda_sources") or given.get("with_cuda"):
             raise unsupported(
                 f"CUDA C++ through {load.__name__}. Give the __global__ function to "
@@ -30,5 +32,6 @@ def _host_only(load: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def install() -> None:
+    """Wrap `load` and `load_inline`."""
     cpp_extension.load = _host_only(cpp_extension.load)
     cpp_extension.load_inline = _host_only(cpp_extension.load_inline)

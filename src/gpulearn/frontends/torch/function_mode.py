@@ -1,4 +1,4 @@
-"""The function mode: it sees each call from Python into PyTorch, and takes "cuda" out of it."""
+"""Intercepts each call from Python into PyTorch, and replaces "cuda" in it with the CPU."""
 
 from __future__ import annotations
 
@@ -41,6 +41,8 @@ SPARSE_FACTORIES = frozenset(
 
 
 class CallMode(TorchFunctionMode):
+    """The function mode, which sees every call from Python."""
+
     def __torch_function__(
         self,
         func: Function,
@@ -50,7 +52,7 @@ class CallMode(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if torch.is_autocast_enabled("cpu") and _uses_device((*args, *kwargs.values())):
-            # Underneath they are CPU tensors, but on a card the host's autocast would pass them by.
+            # Underneath they are CPU tensors, but the host's autocast skips CUDA tensors.
             with torch._C._ExcludeDispatchKeyGuard(HOST_AUTOCAST):
                 return _route(func, args, kwargs)
         return _route(func, args, kwargs)
@@ -99,7 +101,10 @@ def _call_with_options(func: Function, args: tuple[Any, ...], kwargs: dict[str, 
 
 
 def intercepted() -> contextlib.AbstractContextManager[Any]:
-    """PyTorch suspends a mode while it handles a call. A user's code beneath that call needs it."""
+    """Enter the function mode if it is not active.
+
+    PyTorch suspends it while it handles a call, and user code beneath that call needs it.
+    """
     if any(isinstance(mode, CallMode) for mode in _get_current_function_mode_stack()):
         return contextlib.nullcontext()
     return CallMode()
@@ -120,5 +125,6 @@ def _apply_default_device(
 
 
 def install() -> None:
-    # `set_default_device` puts this mode below all others, so it names the card after ours ran.
+    """Make `torch.set_default_device` work with the emulated device."""
+    # `set_default_device` puts this mode below all others, so it names the GPU after ours ran.
     DeviceContext.__torch_function__ = _apply_default_device

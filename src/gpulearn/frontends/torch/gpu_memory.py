@@ -1,4 +1,4 @@
-"""PyTorch on a real card: its cap, its libraries' workspace, and a ledger fed by its operators."""
+"""Caps PyTorch's memory on a real GPU, and records its allocations for out-of-memory reports."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
 
 def allow(size: int) -> None:
-    """Lower the cap on reserved bytes to `size`. The half is because PyTorch rounds down."""
+    """Lower the cap on reserved bytes to `size`. The half byte is because PyTorch rounds down."""
     fraction = (size + 0.5) / torch.cuda.mem_get_info()[1]
     torch.cuda.set_per_process_memory_fraction(
         min(fraction, torch.cuda.get_per_process_memory_fraction())
@@ -34,9 +34,10 @@ def allow(size: int) -> None:
 
 
 def warm_up() -> int:
-    """Have cuBLAS take its workspaces, and empty the cache. Gives the bytes still reserved.
+    """Make cuBLAS allocate its workspaces, empty the cache, and return the bytes still reserved.
 
-    It takes one from PyTorch in each thread that uses it, and backward has a thread of its own.
+    cuBLAS takes a workspace from PyTorch in each thread that uses it, and the backward pass has a
+    thread of its own.
     """
     gc.collect()
     if not is_emulated():
@@ -46,13 +47,17 @@ def warm_up() -> int:
 
 
 def plug_gaps() -> list[Tensor]:
-    """Tensors that fill the rest of the workspaces' segments, which would add to a small cap."""
+    """Return tensors that fill the rest of the workspaces' segments, which would add to a small
+    cap.
+    """
     segments = [] if is_emulated() else torch.cuda.memory_snapshot()
-    gaps = [it["size"] for each in segments for it in each["blocks"] if it["state"] == "inactive"]
+    blocks = [block for segment in segments for block in segment["blocks"]]
+    gaps = [block["size"] for block in blocks if block["state"] == "inactive"]
     return [torch.empty(size, dtype=torch.uint8, device="cuda") for size in gaps]
 
 
 def is_emulated() -> bool:
+    """Return whether PyTorch's device is the emulated one."""
     return bool(torch.cuda.get_device_name() == current_target().device_name)
 
 
@@ -67,7 +72,10 @@ def _multiply_in_both_threads() -> None:
 
 
 class Watcher(TorchDispatchMode):
-    """PyTorch carries the mode into the thread that runs backward, but into no other."""
+    """Records each operator's new tensors.
+
+    PyTorch carries the mode into the backward pass's thread, but into no other.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -95,7 +103,10 @@ class Watcher(TorchDispatchMode):
         return result
 
     def _line(self) -> user_code.Line | None:
-        """In backward's thread it is the line that waits for it, unless that has called back."""
+        """Return the user's line.
+
+        In the backward pass it is the line that waits for it, unless that has called back.
+        """
         return user_code.blamed_line() or user_code.blamed_line(sys._current_frames()[self._thread])
 
     def _enter(self, tensor: Tensor, maker: str, line: user_code.Line | None) -> None:
@@ -111,7 +122,11 @@ class Watcher(TorchDispatchMode):
             self._watched[key] = weakref.ref(storage, lambda _: strike(key))
 
     def explain(self, error: BaseException, result_bytes: int = 0) -> None:
-        """A card tells only the segment's size. The request was the result, if that fits it."""
+        """Attach the live allocations to an out-of-memory error.
+
+        PyTorch's message gives only the segment's size. The request is taken to be the operator's
+        result, if that matches the segment.
+        """
         if shortage_of(error):
             return
         asked = re.search(r"Tried to allocate ([\d.]+) (bytes|[KMG]iB)", str(error))

@@ -1,4 +1,4 @@
-"""CUDA graphs: a capture keeps each operator and launch with the memory that it used.
+"""Emulates CUDA graphs: a capture records each operator and launch with the memory that it used.
 
 Work must run to give its results their shapes. So it runs during a capture, and is then undone.
 """
@@ -40,10 +40,12 @@ class _Input:
     aliases: list[Tensor] = field(default_factory=list)  # all that the graph holds
 
     def is_freed(self) -> bool:
+        """Return whether only the graph still refers to the memory."""
         storage = self.aliases[0].untyped_storage()  # this object counts as one more user
         return bool(torch._C._storage_Use_Count(storage._cdata) <= len(self.aliases) + 1)
 
     def finding(self) -> Finding:
+        """Return the finding for a replay after the memory was freed."""
         places = (self.place, "the capture uses it"), (blamed_place(), "the replay")
         return Finding(
             Kind.BAD_ARGUMENT,
@@ -55,11 +57,14 @@ class _Input:
 
 
 class CUDAGraph:
+    """The emulated `torch.cuda.CUDAGraph`."""
+
     def __init__(self, keep_graph: bool = False) -> None:
         self._pool = graph_pool_handle()
         self.reset()
 
     def reset(self) -> None:
+        """Discard the captured work."""
         self._steps: list[Callable[[], object]] = []
         self._made: list[Tensor] = []  # each replay writes to the same memory
         self._places: list[Location | None] = []  # where each of those was made
@@ -69,9 +74,11 @@ class CUDAGraph:
         self._exits = contextlib.ExitStack()
 
     def pool(self) -> tuple[int, int]:
+        """Return the handle of the graph's memory pool."""
         return self._pool
 
     def capture_begin(self, pool: Any = None, *modes: Any, **options: Any) -> None:
+        """Start recording the work on the current stream."""
         if self._is_captured or _capturing:
             raise RuntimeError(
                 "This CUDAGraph instance already owns a captured graph. To capture a new graph, "
@@ -82,6 +89,7 @@ class CUDAGraph:
         self._exits.enter_context(self._capture())
 
     def capture_end(self) -> None:
+        """Stop recording, and undo the recorded work."""
         self._exits.close()
         self._is_captured = True
 
@@ -89,15 +97,17 @@ class CUDAGraph:
     def _capture(self) -> Iterator[None]:
         device = current_device()
         launch = device.launch
-        before = [(it, bytes_of(it).copy()) for it in placement.storages()]
+        before = [(storage, bytes_of(storage).copy()) for storage in placement.storages()]
         # One that cannot be resized may be on loan from another library, which keeps it alive.
-        self._older = {it._cdata for it, _ in before if it.resizable()}
+        self._older = {storage._cdata for storage, _ in before if storage.resizable()}
 
-        def keep(it: Launch) -> None:
-            if it.kernel.language != "triton":  # the others do not follow PyTorch's stream
+        def keep(captured: Launch) -> None:
+            if captured.kernel.language != "triton":  # the others do not follow PyTorch's stream
                 raise unsupported("capturing a Numba or CuPy kernel in a CUDA graph")
-            self._steps.append(lambda: device_streams.submit(it, stream_order.stream_for_work()))
-            launch(it)
+            self._steps.append(
+                lambda: device_streams.submit(captured, stream_order.stream_for_work())
+            )
+            launch(captured)
 
         _capturing.append(self)
         try:
@@ -128,22 +138,23 @@ class CUDAGraph:
                 schedule.suspects.mark(region.memory, region.bytes(), finding)
 
     def replay(self) -> None:
+        """Run the captured work, and report inputs that have been freed."""
         if not self._is_captured:
             raise RuntimeError("Called CUDAGraph::replay without a preceding successful capture.")
         if schedule := current_device().schedule:
             with unobserved():
-                for it in filter(_Input.is_freed, self._inputs.values()):
-                    schedule.report(it.finding())
+                for graph_input in filter(_Input.is_freed, self._inputs.values()):
+                    schedule.report(graph_input.finding())
             for tensor in self._made:
                 schedule.suspects.clear(stream_order.region_of(tensor).memory)
         for step in self._steps:
             step()
 
     def instantiate(self) -> None:
-        """A captured graph is ready as it is."""
+        """Do nothing: a captured graph is ready to replay."""
 
     def register_generator_state(self, generator: Any) -> None:
-        """Each replay draws afresh."""
+        """Do nothing: each replay draws new random numbers."""
 
 
 def _refuse_syncs(counts: Mapping[str, int]) -> None:
@@ -152,12 +163,12 @@ def _refuse_syncs(counts: Mapping[str, int]) -> None:
 
 
 def note(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
-    """An operator has run on the device."""
+    """Record an operator that has run on the device, if a capture is in progress."""
     if not _capturing:
         return
     graph, operator = _capturing[0], describe(func)
     with unobserved():
-        made = [] if operator.written else [it.data for it in tensors_in([result])]
+        made = [] if operator.written else [tensor.data for tensor in tensors_in([result])]
         is_copy = operator.name in ("copy_", "_to_copy")
         if is_copy and not all(map(_can_be_reached, tensors_in(args))):
             raise RuntimeError(
@@ -167,7 +178,7 @@ def note(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], result
         # A number from the host is a kernel's argument, and is fixed at its present value.
         args, kwargs = tree_map_only(
             Tensor,
-            lambda it: it.data if is_copy or is_on_device(it) else it.clone(),
+            lambda tensor: tensor.data if is_copy or is_on_device(tensor) else tensor.clone(),
             (args, kwargs),
         )
     graph._made += made
@@ -203,6 +214,7 @@ def _run_again(
 def graph(
     cuda_graph: CUDAGraph, pool: Any = None, stream: Any = None, *modes: Any, **options: Any
 ) -> Iterator[None]:
+    """Capture the block's work, as `torch.cuda.graph` does."""
     torch.cuda.synchronize()
     with stream or streams.Stream():
         cuda_graph.capture_begin(pool)
@@ -215,14 +227,17 @@ def graph(
 
 
 def graph_pool_handle() -> tuple[int, int]:
+    """Return a new handle for a memory pool."""
     return 0, next(_pools)
 
 
 def is_capturing() -> bool:
+    """Return whether a capture is in progress."""
     return bool(_capturing)
 
 
 def install() -> None:
+    """Replace the graph classes and functions of `torch.cuda`."""
     for module in (torch.cuda, torch.cuda.graphs):
         module.CUDAGraph, module.graph, module.graph_pool_handle = (
             CUDAGraph,

@@ -1,4 +1,4 @@
-"""The ways to read a tensor that PyTorch itself takes around its modes. Here they are counted.
+"""Counts the reads of a tensor that bypass PyTorch's modes, such as `float(x)` inside a list.
 
 With device memory sealed, correct code that uses them would otherwise crash.
 """
@@ -37,6 +37,7 @@ def _conversion(convert: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
 
 
 def seal_device_memory() -> None:
+    """Seal all device memory, and replace the conversions that would read it directly."""
     sealing.enable()
     for storage in placement.storages():
         sealing.seal(storage)

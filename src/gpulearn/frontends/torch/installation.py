@@ -1,4 +1,4 @@
-"""Switching the emulated device on, and paying its first-use costs ahead of a fork."""
+"""Installs the emulated device in PyTorch, and imports PyTorch's lazy modules ahead of a fork."""
 
 from __future__ import annotations
 
@@ -23,13 +23,13 @@ from gpulearn.frontends.torch import (
 from gpulearn.frontends.torch.dispatch_mode import OperationMode
 from gpulearn.frontends.torch.function_mode import CallMode
 
-# What optimisers, checkpointing and backward import when they are first used.
+# What optimizers, checkpointing and backward import when they are first used.
 LAZY_MODULES = ["torch._dynamo", "torch.fx.experimental.symbolic_shapes"]
 
 
 @functools.cache
 def install() -> None:
-    """Give PyTorch the emulated device, for good, in this thread and in those started later."""
+    """Give PyTorch the emulated device, permanently, in this thread and in those started later."""
     runtime.install()
     streams.install()
     stream_order.install()
@@ -41,9 +41,7 @@ def install() -> None:
     function_mode.install()
     autograd.install()
     autocast.install()
-    device_branches.install_code_paths()
-    device_branches.install_composites()
-    device_branches.install_data_parallel()
+    device_branches.install()
     tools.install()
     autocast.watch_this_thread()
     CallMode().__enter__()
@@ -59,7 +57,10 @@ def warm_up() -> None:
 
 
 def _extend_to_new_threads() -> None:
-    """PyTorch keeps its modes for each thread, and `threading` has no hook that wraps a thread."""
+    """Enter both modes in each new thread.
+
+    PyTorch keeps its modes for each thread, and `threading` has no hook that wraps a thread.
+    """
     bootstrap = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
     def bootstrap_with_device(thread: threading.Thread) -> None:

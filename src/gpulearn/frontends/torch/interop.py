@@ -1,4 +1,4 @@
-"""Sharing a device tensor's bytes with the other device libraries."""
+"""Shares a device tensor's memory with the other GPU libraries."""
 
 from __future__ import annotations
 
@@ -21,16 +21,19 @@ def _torch_type(dtype: np.dtype[Any]) -> torch.dtype:
 
 
 def data_pointer(tensor: Tensor) -> int:
+    """Return a device tensor's emulated address, and record its layout for the kernel that gets it."""
     address = device_address(tensor)
     with torch._C.DisableTorchFunction():
         size, dtype = tensor.element_size(), str(tensor.dtype).removeprefix("torch.")
-        strides = () if tensor.is_contiguous() else tuple(it * size for it in tensor.stride())
+        strides = (
+            () if tensor.is_contiguous() else tuple(stride * size for stride in tensor.stride())
+        )
         pointers.note(pointers.View(address, dtype, size, tuple(tensor.shape), strides))
     return address
 
 
 def export(tensor: Tensor, **options: Any) -> object:
-    """The `__dlpack__` of a device tensor."""
+    """Return the `__dlpack__` capsule of a device tensor."""
     if tensor.requires_grad:
         raise BufferError("Can't export tensors that require gradient, use tensor.detach()")
     return _to_dlpack(tensor)
@@ -43,7 +46,7 @@ def _to_dlpack(data: Tensor, **options: Any) -> object:
 
 
 def array_interface(tensor: Tensor) -> dict[str, Any]:
-    """The `__cuda_array_interface__` of a device tensor."""
+    """Return the `__cuda_array_interface__` of a device tensor."""
     if tensor.requires_grad:
         raise RuntimeError(
             "Can't get __cuda_array_interface__ on Variable that requires grad. If gradients "
@@ -60,7 +63,7 @@ def array_interface(tensor: Tensor) -> dict[str, Any]:
 
 
 def share(array: Any) -> Tensor:
-    """A device tensor over the memory of an object that has a `__cuda_array_interface__`."""
+    """Return a device tensor over the memory of an object that has a `__cuda_array_interface__`."""
     interface = array.__cuda_array_interface__
     dtype, shape = np.dtype(interface["typestr"]), tuple(interface["shape"])
     if 0 in shape:
@@ -85,6 +88,7 @@ def share(array: Any) -> Tensor:
 
 
 def install() -> None:
+    """Replace PyTorch's DLPack functions."""
     from_host = torch.utils.dlpack.from_dlpack
 
     def from_dlpack(ext_tensor: Any, **options: Any) -> Tensor:

@@ -1,4 +1,8 @@
-"""Runs an operator with the CPU's kernels so that it gives what CUDA's kernel would."""
+"""Runs an operator with the CPU's kernels so that it gives what CUDA's kernel would.
+
+It supplies CUDA's fused attention operators, which ring attention calls directly for the log-sum-
+exp, and the overloads and dtypes that the CPU lacks or treats differently.
+"""
 
 from __future__ import annotations
 
@@ -23,18 +27,16 @@ from gpulearn.frontends.torch.precision import (
 )
 from gpulearn.frontends.torch.schemas import Invocation
 
-# CUDA's fused attention operators, which ring attention calls directly for the log-sum-exp.
-
 FORWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 BACKWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
 LOGSUMEXP_ALIGNMENT = 32  # of the memory-efficient kernel's rows
 
 
-def _inputs(call: Invocation) -> list[Tensor]:
+def _attention_inputs(call: Invocation) -> list[Tensor]:
     return [widen(call.arguments[name]) for name in ("query", "key", "value")]
 
 
-def _options(call: Invocation) -> dict[str, Any]:
+def _attention_options(call: Invocation) -> dict[str, Any]:
     bias = call.arguments.get("attn_bias")
     return {
         "dropout_p": 0.0,
@@ -45,17 +47,20 @@ def _options(call: Invocation) -> dict[str, Any]:
 
 
 def _is_covered(call: Invocation) -> bool:
-    """The CPU's kernel has no dropout, and aligns a causal mask only for equal lengths."""
+    """Return whether the CPU's kernel fits.
+
+    It has no dropout, and aligns a causal mask only for equal lengths.
+    """
     query, key, value = (call.arguments[name] for name in ("query", "key", "value"))
     is_aligned = not call.arguments.get("is_causal") or query.size(-2) == key.size(-2)
     return is_aligned and not call.arguments.get("dropout_p") and key.shape == value.shape
 
 
-def _forward(call: Invocation) -> Any:
+def _attention_forward(call: Invocation) -> Any:
     if not _is_covered(call):
         return NotImplemented
     query, key = call.arguments["query"], call.arguments["key"]
-    output, logsumexp = FORWARD(*_inputs(call), **_options(call))
+    output, logsumexp = FORWARD(*_attention_inputs(call), **_attention_options(call))
     output, seeds = output.to(query.dtype), [torch.zeros((), dtype=torch.int64) for _ in range(2)]
     if "efficient" in call.operator.name:
         padding = (0, -query.size(-2) % LOGSUMEXP_ALIGNMENT)
@@ -64,26 +69,26 @@ def _forward(call: Invocation) -> Any:
     return output, logsumexp.contiguous(), None, None, *lengths, *seeds, query.new_empty(0)
 
 
-def _backward(call: Invocation) -> Any:
+def _attention_backward(call: Invocation) -> Any:
     wants_bias_gradient = any(call.arguments.get("grad_input_mask", ())[3:])
     if not _is_covered(call) or wants_bias_gradient:
         return NotImplemented
     query, gradient = call.arguments["query"], call.arguments[call.operator.parameters[0]]
     saved = widen(call.arguments["out"]), call.arguments["logsumexp"][..., : query.size(-2)]
-    gradients = BACKWARD(widen(gradient), *_inputs(call), *saved, **_options(call))
-    rounded = tuple(each.to(query.dtype) for each in gradients)
+    gradients = BACKWARD(
+        widen(gradient), *_attention_inputs(call), *saved, **_attention_options(call)
+    )
+    rounded = tuple(grad.to(query.dtype) for grad in gradients)
     return (*rounded, None) if "efficient" in call.operator.name else rounded
 
 
 ATTENTION_KERNELS: dict[str, Kernel] = {
-    "_scaled_dot_product_flash_attention": _forward,
-    "_scaled_dot_product_efficient_attention": _forward,
-    "_scaled_dot_product_flash_attention_backward": _backward,
-    "_scaled_dot_product_efficient_attention_backward": _backward,
+    "_scaled_dot_product_flash_attention": _attention_forward,
+    "_scaled_dot_product_efficient_attention": _attention_forward,
+    "_scaled_dot_product_flash_attention_backward": _attention_backward,
+    "_scaled_dot_product_efficient_attention_backward": _attention_backward,
 }
 
-
-# Kernels for the overloads and dtypes that CUDA has and the CPU lacks, or treats differently.
 
 HALF_FFT = object()  # stands for the function in a call that has widened a float16 signal
 
@@ -148,7 +153,7 @@ def _boolean_trace(call: Invocation) -> Any:
 
 
 def _threshold(call: Invocation) -> Any:
-    """CUDA rounds the threshold to the tensor's dtype before it compares."""
+    """Round the threshold to the tensor's dtype before comparing, as CUDA does."""
     if (dtype := call.arguments["self"].dtype) not in HALVES:
         return NotImplemented
     rounded = torch.tensor(call.arguments["threshold"], dtype=torch.float64).to(dtype).item()
@@ -182,7 +187,10 @@ def _half_fft(call: Invocation) -> Any:
 
 
 def _integer_division(call: Invocation) -> Any:
-    """A GPU does not trap on a zero divisor. The result there is unspecified, and here it is -1."""
+    """Divide without trapping on zero, as a GPU does.
+
+    The result there is unspecified, and here it is -1.
+    """
     dividend, divisor = call.arguments["self"], call.arguments["other"]
     is_true_division = call.operator.base_name == "div" and not call.arguments.get("rounding_mode")
     if is_true_division or torch.result_type(dividend, divisor) not in INTEGERS:
@@ -194,7 +202,9 @@ def _integer_division(call: Invocation) -> Any:
 
 
 def _saturating_cast(call: Invocation) -> Any:
-    """CUDA clamps a float that is too large for int32 or int64, and turns NaN into int32's 0."""
+    """Cast as CUDA does: clamp a float that is too large for int32 or int64, and give int32 a 0 for
+    NaN.
+    """
     source, dtype = call.arguments["self"], call.arguments.get("dtype")
     if dtype not in (torch.int32, torch.int64) or not source.is_floating_point():
         return NotImplemented
@@ -240,8 +250,6 @@ SUBSTITUTE_KERNELS: dict[str, Kernel] = {
 }
 
 
-# Runs an operator with the CPU's kernels so that it gives what CUDA's kernel would.
-
 WIDENED = """
     mm bmm addmm baddbmm mv addmv dot vdot _addmm_activation convolution _convolution
     convolution_backward native_group_norm native_group_norm_backward _softmax _log_softmax
@@ -274,7 +282,10 @@ def _complex_half(call: Invocation) -> Any:
 
 
 def _batch_norm_backward(call: Invocation) -> Any:
-    """The parameters may be in float32 beside a half-precision input, and their gradients too."""
+    """Run the backward pass in float32.
+
+    The parameters may be in float32 beside a half-precision input, and their gradients too.
+    """
     half, weight = call.arguments["input"].dtype, call.arguments["weight"]
     if half not in precision.HALVES:
         return NotImplemented
@@ -296,7 +307,7 @@ def _table(*entries: tuple[str, Kernel]) -> dict[str, list[Kernel]]:
     return table
 
 
-# By operator, the kernels to try in turn.
+# By operator, the kernels to try in order.
 KERNELS = _table(
     *SUBSTITUTE_KERNELS.items(),
     *ATTENTION_KERNELS.items(),
@@ -326,6 +337,7 @@ def _is_dense(tensor: Tensor) -> bool:
 
 
 def run_operator(call: Invocation) -> Any:
+    """Return an operator's result on the device, or raise the error that CUDA would."""
     operator_checks.check(call)
     kernels = KERNELS.get(call.operator.base_name, ())
     if kernels and all(map(_is_dense, tensors_in(call.arguments.values()))):

@@ -1,4 +1,4 @@
-"""The operators, dtypes and arguments that the CPU accepts and CUDA refuses, with CUDA's errors.
+"""Raises CUDA's errors for the operators, dtypes and arguments that only the CPU accepts.
 
 The tables come from running PyTorch's OpInfo samples on a GPU (tests/support/operator_record.py).
 """
@@ -138,7 +138,10 @@ def _scatter_reduce(call: Invocation) -> None:
 
 
 def _scalar_tensor(call: Invocation) -> None:
-    """The CPU's fill of a single element skips the range check, and so `torch.where` does."""
+    """Check that the value fits the dtype.
+
+    The CPU's fill of a single element skips the range check, and so `torch.where` does.
+    """
     if (dtype := call.arguments.get("dtype")) in HALVES:
         torch.empty(2, dtype=dtype).fill_(call.arguments["s"])
 

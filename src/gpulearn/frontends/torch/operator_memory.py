@@ -1,4 +1,9 @@
-"""Computes the memory that an operator needs: its result, and its workspace."""
+"""Computes the memory that an operator needs: its result, and its temporary workspace.
+
+A result is normally accounted for after the CPU has computed it. Operators that can make a huge
+result from small inputs are checked beforehand, so that a request for 100 GiB fails as on a GPU and
+does not exhaust the host's memory first.
+"""
 
 from __future__ import annotations
 
@@ -17,20 +22,17 @@ from gpulearn.frontends.torch.allocator import ALLOCATOR
 from gpulearn.frontends.torch.placement import is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import Operator
 
-# How large an operator's result will be, for those that can make a huge one from small inputs.
-#
-# A result is normally accounted for after the CPU has computed it. These are checked beforehand, so
-# that a request for 100 GiB fails as on a card and does not exhaust the host's memory first.
-
 Arguments = dict[str, Any]
 
 
 def _product(left: str, right: str) -> Callable[[Arguments], int]:
-    return lambda given: given[left].shape[:-1].numel() * math.prod(given[right].shape[-1:])
+    return lambda arguments: (
+        arguments[left].shape[:-1].numel() * math.prod(arguments[right].shape[-1:])
+    )
 
 
-def _range(given: Arguments) -> int:
-    steps = (given["end"] - given.get("start", 0)) / (given.get("step") or 1)
+def _range(arguments: Arguments) -> int:
+    steps = (arguments["end"] - arguments.get("start", 0)) / (arguments.get("step") or 1)
     return int(steps) if math.isfinite(steps) else 0
 
 
@@ -39,21 +41,25 @@ ELEMENTS: dict[str, Callable[[Arguments], int]] = {
     "addmm": _product("mat1", "mat2"),
     "baddbmm": _product("batch1", "batch2"),
     "arange": _range,
-    "eye": lambda given: given["n"] * given.get("m", given["n"]),
-    "randperm": lambda given: given["n"],
-    "linspace": lambda given: given["steps"],
-    "repeat": lambda given: given["self"].numel() * math.prod(given["repeats"]),
-    "cat": lambda given: sum(tensor.numel() for tensor in given["tensors"]),
-    "embedding": lambda given: given["indices"].numel() * given["weight"].shape[-1],
-    "_euclidean_dist": lambda given: given["x1"].shape[:-1].numel() * given["x2"].shape[-2],
-    "_cdist_forward": lambda given: given["x1"].shape[:-1].numel() * given["x2"].shape[-2],
+    "eye": lambda arguments: arguments["n"] * arguments.get("m", arguments["n"]),
+    "randperm": lambda arguments: arguments["n"],
+    "linspace": lambda arguments: arguments["steps"],
+    "repeat": lambda arguments: arguments["self"].numel() * math.prod(arguments["repeats"]),
+    "cat": lambda arguments: sum(tensor.numel() for tensor in arguments["tensors"]),
+    "embedding": lambda arguments: arguments["indices"].numel() * arguments["weight"].shape[-1],
+    "_euclidean_dist": lambda arguments: (
+        arguments["x1"].shape[:-1].numel() * arguments["x2"].shape[-2]
+    ),
+    "_cdist_forward": lambda arguments: (
+        arguments["x1"].shape[:-1].numel() * arguments["x2"].shape[-2]
+    ),
 }
 SAME_SHAPE = frozenset(["_to_copy", "clone", "_softmax", "_log_softmax"])
 BOOLEAN = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
 def least_result_bytes(operator: Operator, arguments: Arguments) -> int:
-    """A lower bound, so that nothing is refused that would have fitted."""
+    """Return a lower bound on the result's size, so that nothing is refused that would have fit."""
     if operator.written and operator.name != "resize_":
         return 0
     inputs = tensors_in(arguments.values())
@@ -83,8 +89,6 @@ def _least_item_size(operator: Operator, arguments: Arguments, inputs: list[Tens
     return min(tensor.dtype.to_real().itemsize for tensor in inputs)
 
 
-# The memory that a card's operator takes while it runs, and gives back before it returns.
-
 Rule = Callable[[Arguments, Any], list[int]]
 NO_STORAGE = -1
 
@@ -96,61 +100,70 @@ def _suits_cublas(matrix: Tensor) -> bool:
 
 
 def _factors(*names: str) -> Rule:
-    """A matrix with gaps both ways, or a broadcast one, is copied first."""
-    return lambda given, _: [given[it].nbytes for it in names if not _suits_cublas(given[it])]
+    """Make the rule for a product, which first copies a matrix that is broadcast or strided on both
+    axes.
+    """
+    return lambda arguments, _: [
+        arguments[name].nbytes for name in names if not _suits_cublas(arguments[name])
+    ]
 
 
 def _contiguous(name: str) -> Rule:
-    return lambda given, _: [] if given[name].is_contiguous() else [given[name].nbytes]
+    return lambda arguments, _: [] if arguments[name].is_contiguous() else [arguments[name].nbytes]
 
 
 def _elementwise_loss(count: int) -> Rule:
-    """Each element's loss is stored before they are reduced. A `reduction` of 0 is none."""
-    return lambda given, _: [given["self"].nbytes] * (count - (given.get("reduction") == 0))
+    """Make the rule for a loss that stores each element's value before reducing.
+
+    A `reduction` of 0 is none.
+    """
+    return lambda arguments, _: (
+        [arguments["self"].nbytes] * (count - (arguments.get("reduction") == 0))
+    )
 
 
-def _cast(given: Arguments, result: Tensor) -> list[int]:
-    source = given["self"]
+def _cast(arguments: Arguments, result: Tensor) -> list[int]:
+    source = arguments["self"]
     return [] if source.dtype == result.dtype else [source.numel() * result.element_size()]
 
 
-def _sum(given: Arguments, result: Tensor) -> list[int]:
-    source = given["self"]
+def _sum(arguments: Arguments, result: Tensor) -> list[int]:
+    source = arguments["self"]
     reads_halves = source.dtype in (torch.half, torch.bfloat16) and result.dtype == torch.float32
-    return [*([] if reads_halves else _cast(given, result)), _partial_sums(given, result)]
+    return [*([] if reads_halves else _cast(arguments, result)), _partial_sums(arguments, result)]
 
 
 def _floor_power(n: int) -> int:
     return 1 << max(n.bit_length() - 1, 0)
 
 
-def _partial_sums(given: Arguments, result: Tensor) -> int:
-    """Long columns, as of a bias's gradient, are shared between blocks that meet in a buffer.
+def _partial_sums(arguments: Arguments, result: Tensor) -> int:
+    """Return the size of the buffer in which blocks combine the sums of long columns.
 
     This follows the choice of launch in ATen/native/cuda/Reduce.cuh.
     """
-    source, outputs = given["self"], result.numel()
+    source, outputs = arguments["self"], result.numel()
     axes = [axis for axis in range(source.dim()) if source.size(axis) > 1]
     if outputs < 2 or not axes:
         return 0
     fastest = min(axes, key=source.stride)
-    if fastest in [axis % source.dim() for axis in given["dim"]]:
+    if fastest in [axis % source.dim() for axis in arguments["dim"]]:
         return 0
     vector = next(n for n in (4, 2, 1) if source.size(fastest) % n == 0)
     most, across, down = 512 // vector, outputs // vector, source.numel() // outputs
     height = min(_floor_power(down), most // min(_floor_power(across), WARP))
     width = min(_floor_power(across), most // height)
-    each, grid = -(-down // height), -(-across // width)
+    per_thread, grid = -(-down // height), -(-across // width)
     target = current_target()
     full = target.multiprocessors * (target.threads_per_sm // (width * height))
-    if each < 256 or grid > full:
+    if per_thread < 256 or grid > full:
         return 0
-    blocks = max(min(-(-full // grid), -(-each // 16)), -(-each // 256))
+    blocks = max(min(-(-full // grid), -(-per_thread // 16)), -(-per_thread // 256))
     return max(result.element_size(), 4) * outputs * blocks * width * vector * (blocks > 1)
 
 
 def _crossing(source: Any, target: Tensor) -> list[int]:
-    """Only one unbroken run of bytes can cross between the sides."""
+    """Return the staging buffer for a copy between host and device, which must be contiguous."""
     if not isinstance(source, Tensor) or is_on_device(source) == is_on_device(target):
         return []
     ours = source if is_on_device(source) else target
@@ -162,28 +175,30 @@ RULES: dict[str, Rule] = {
     "addmm": _factors("mat1", "mat2"),
     "baddbmm": _factors("batch1", "batch2"),
     **dict.fromkeys(["_softmax", "_log_softmax"], _contiguous("self")),
-    "_softmax_backward_data": lambda given, _: [given["output"].nbytes],
+    "_softmax_backward_data": lambda arguments, _: [arguments["output"].nbytes],
     "_log_softmax_backward_data": _contiguous("grad_output"),
-    "logsumexp": lambda given, result: [given["self"].nbytes, result.nbytes],
+    "logsumexp": lambda arguments, result: [arguments["self"].nbytes, result.nbytes],
     **dict.fromkeys(["mse_loss", "smooth_l1_loss", "huber_loss"], _elementwise_loss(1)),
     "binary_cross_entropy_with_logits": _elementwise_loss(2),
     **dict.fromkeys(["sum", "mean"], _sum),
     **dict.fromkeys(["cumsum", "cumprod"], _cast),
     # The query's gradient is summed in float32.
-    "_scaled_dot_product_flash_attention_for_cpu_backward": lambda given, _: [
-        4 * given["query"].numel()
+    "_scaled_dot_product_flash_attention_for_cpu_backward": lambda arguments, _: [
+        4 * arguments["query"].numel()
     ],
-    "_to_copy": lambda given, result: _crossing(given["self"], result),
-    "copy_": lambda given, result: _crossing(given["src"], result),
+    "_to_copy": lambda arguments, result: _crossing(arguments["self"], result),
+    "copy_": lambda arguments, result: _crossing(arguments["src"], result),
 }
 
 
 def borrow(operator: Operator, arguments: Arguments, result: Any) -> None:
-    """Take it and give it back, beside the result, so that it counts towards the peak."""
+    """Allocate and free an operator's workspace beside its result, so that it counts toward the
+    peak.
+    """
     rule, blocks = RULES.get(operator.name), []
     if rule is None or any(
-        isinstance(it, Tensor) and (it.layout != torch.strided or it.is_nested)
-        for it in arguments.values()
+        isinstance(value, Tensor) and (value.layout != torch.strided or value.is_nested)
+        for value in arguments.values()
     ):
         return
     try:

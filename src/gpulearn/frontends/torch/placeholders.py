@@ -1,4 +1,4 @@
-"""PyTorch's operators on placeholders: they give results of the right layout, and no values."""
+"""Runs PyTorch's operators on placeholders. The results have the right layout, and no values."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Records which storages are on the device, and recognizes the device's names."""
+"""Records which storages are on the device and at which address, and recognizes the device's names.
+
+The record is of the storage and not of the tensor. So views, `.data` and the tensors that autograd
+saves all agree, and memory is freed at the moment when a GPU would free it.
+"""
 
 from __future__ import annotations
 
@@ -17,19 +21,18 @@ from gpulearn.emulator.memory import Allocation, Bytes, poison
 from gpulearn.frontends.torch import sealing
 from gpulearn.frontends.torch.allocator import ALLOCATOR, Block
 
-# The ways in which a script can name the one card.
-
 CARD = torch.device("cuda", 0)
 HOST = torch.device("cpu")
 
 
 def check_index(index: int | None) -> None:
+    """Raise CUDA's error for any device index but 0."""
     if index is not None and index > 0:
         raise torch.AcceleratorError("CUDA error: invalid device ordinal")
 
 
 def names_card(device: Any) -> bool:
-    """Whether a `device=` argument means the card. One that means a second card raises."""
+    """Return whether a `device=` argument means the GPU. One that means a second GPU raises."""
     if device is None:
         return False
     parsed = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
@@ -37,12 +40,6 @@ def names_card(device: Any) -> bool:
         return False
     check_index(parsed.index)
     return True
-
-
-# Which storages are on the device, and at which address.
-#
-# The mark is on the storage and not on the tensor, so views, `.data` and the tensors that autograd
-# saves all agree, and memory is given back at the moment when a card would give it back.
 
 
 class Resident:
@@ -98,19 +95,23 @@ def dense_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
 
 
 def is_on_device(tensor: torch.Tensor) -> bool:
+    """Return whether a tensor is on the emulated device."""
     return _key(tensor) in _residents
 
 
 def holds(storage: torch.UntypedStorage) -> bool:
+    """Return whether a storage is on the emulated device."""
     return storage._cdata in _residents
 
 
 def storages() -> list[torch.UntypedStorage]:
+    """Return every live storage on the device."""
     alive = (resident.watcher() for resident in list(_residents.values()))
     return [storage for storage in alive if storage is not None]
 
 
 def tensors_in(values: Iterable[object]) -> list[torch.Tensor]:
+    """Return the tensors among the values, looking inside lists and tuples."""
     found: list[torch.Tensor] = []
     for value in values:
         if isinstance(value, torch.Tensor):
@@ -137,7 +138,10 @@ def readable(values: Iterable[object]) -> contextlib.AbstractContextManager[None
 
 
 def bytes_of(storage: torch.UntypedStorage) -> Bytes:
-    """A view that neither keeps the storage alive nor, as `.numpy()` would, fixes its size."""
+    """Return a view of a storage's bytes.
+
+    It neither keeps the storage alive nor, as `.numpy()` would, fixes its size.
+    """
     if storage.nbytes() == 0:
         return np.empty(0, np.uint8)
     pointer = ctypes.cast(sealing.host_address(storage), ctypes.POINTER(ctypes.c_uint8))
@@ -159,7 +163,7 @@ def place(
 
 
 def borrow(allocation: Allocation, lender: object) -> torch.UntypedStorage:
-    """A device storage over the bytes of another library's array."""
+    """Return a device storage over the bytes of another library's array."""
     storage = torch.from_numpy(allocation.data).untyped_storage()
     resident = _residents[storage._cdata] = Resident(storage, lender)
     resident.allocation = allocation
@@ -167,7 +171,7 @@ def borrow(allocation: Allocation, lender: object) -> torch.UntypedStorage:
 
 
 def follow_resize(storage: torch.UntypedStorage) -> None:
-    """Bring the books up to date with a storage that may have been reallocated."""
+    """Update the allocator for a storage that may have been reallocated."""
     resident = _residents.get(storage._cdata)
     if resident is None or resident.size == storage.nbytes():
         return
@@ -180,25 +184,29 @@ def follow_resize(storage: torch.UntypedStorage) -> None:
 
 
 def vacate(storage: torch.UntypedStorage) -> None:
-    """Take a storage's memory off the books, though it stays on the device."""
+    """Free a storage's block in the allocator, though the storage stays on the device."""
     resident = _residents[storage._cdata]
     block, resident.block = resident.block, None
     ALLOCATOR.release(block)
 
 
 def reoccupy(storage: torch.UntypedStorage) -> None:
+    """Allocate a block again for a storage that was vacated."""
     resident = _residents[storage._cdata]
     if resident.block is None and resident.lender is None:
         resident.block = ALLOCATOR.claim(resident.size, Label(resident.key))
 
 
 def poison_from(storage: torch.UntypedStorage, start: int = 0) -> None:
-    """Make the bytes from `start` on look unset. Poison is a pattern of whole, aligned words."""
+    """Make the bytes from `start` on look uninitialized.
+
+    Poison is a pattern of whole, aligned words.
+    """
     poison(bytes_of(storage)[(start + 3) & ~3 :])
 
 
 def device_address(tensor: torch.Tensor) -> int:
-    """The emulated address of a device tensor's first element, or 0 if it has none."""
+    """Return the emulated address of a device tensor's first element, or 0 if it has none."""
     with torch._C.DisableTorchFunction():
         storage = tensor.untyped_storage()
         if not holds(storage):

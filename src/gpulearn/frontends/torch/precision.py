@@ -1,4 +1,9 @@
-"""Gives operators the precision of CUDA's kernels: FP16, BF16 and TF32."""
+"""Gives operators the precision of CUDA's kernels, in FP16, BF16 and TF32.
+
+Most half-precision operators run in float32 and round once, as on a GPU. The CPU's own kernels
+round partial sums, are slow, or do not exist. Scatters and some scans are the reverse: CUDA keeps
+their running sum in half precision.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +20,6 @@ from gpulearn.emulator.launch import WARP
 from gpulearn.frontends.torch.placement import is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import Invocation, Operator
 
-# Runs half-precision operators in float32 and rounds once, where CUDA's kernels do that.
-#
-# The CPU's own half-precision kernels round partial sums, are slow, or do not exist.
-
 HALVES = (torch.float16, torch.bfloat16)
 RUNNING_STATISTICS = ("running_mean", "running_var")  # batch_norm updates them, unannounced
 Kernel = Callable[[Invocation], Any]  # it returns NotImplemented to leave a call to the CPU
@@ -31,6 +32,7 @@ def _map(convert: Callable[[Tensor], Tensor], value: Any) -> Any:
 
 
 def widen(tensor: Tensor) -> Tensor:
+    """Return a half-precision tensor in single precision, and any other unchanged."""
     if tensor.dtype == torch.complex32:
         return tensor.to(torch.complex64)
     return tensor.float() if tensor.dtype in HALVES else tensor
@@ -106,9 +108,6 @@ def arithmetic(call: Invocation) -> Any:
     return in_float32(call.replacing(**operands), half)
 
 
-# Operators whose CUDA kernels keep a running sum in half precision, where the CPU's do not.
-
-
 def _add_one_by_one(call: Invocation, source: Tensor, index: Tensor) -> Tensor:
     """Round after each addition, as atomicAdd does. So does the CPU's index_add_ on a vector."""
     target, dim = call.arguments["self"], call.arguments["dim"] % source.dim()
@@ -126,6 +125,7 @@ def _uses_atomics(call: Invocation, source: Tensor) -> bool:
 
 
 def scatter_add(call: Invocation) -> Any:
+    """Run a half-precision `scatter_add` with the rounding of `atomicAdd`."""
     source, index = call.arguments["src"], call.arguments["index"]
     is_sum = call.arguments.get("reduce", "sum") == "sum" and call.arguments.get(
         "include_self", True
@@ -136,6 +136,7 @@ def scatter_add(call: Invocation) -> Any:
 
 
 def index_add(call: Invocation) -> Any:
+    """Run a half-precision `index_add` with the rounding of `atomicAdd`."""
     source, index, dim = (call.arguments[name] for name in ("source", "index", "dim"))
     if not (_uses_atomics(call, source) and index.numel() == source.size(dim)):
         return NotImplemented
@@ -177,28 +178,28 @@ def scan(combine: Callable[..., Tensor]) -> Kernel:
     return kernel
 
 
-# TF32: when a script allows it, Tensor Cores read float32 factors with 10 bits of mantissa.
-#
-# As with cuBLAS on an H100, a factor is rounded to the nearest, with ties to even, and a product
-# with a single row or column is not rounded, because it runs on CUDA cores.
-
-FACTORS = {
+TF32_FACTORS = {
     **dict.fromkeys(["mm", "bmm"], (0, 1)),
     **dict.fromkeys(["addmm", "addmm_", "baddbmm", "baddbmm_"], (1, 2)),
 }
-DROPPED_BITS = 13
-STEP = 1 << DROPPED_BITS
+TF32_DROPPED_BITS = 13
+TF32_ULP = 1 << TF32_DROPPED_BITS
 
 
-def _round(factor: Tensor) -> Tensor:
+def _round_to_tf32(factor: Tensor) -> Tensor:
     bits = factor.view(torch.int32)
-    is_odd = bits >> DROPPED_BITS & 1
-    rounded = (bits + (STEP // 2 - 1) + is_odd) & -STEP
+    is_odd = bits >> TF32_DROPPED_BITS & 1
+    rounded = (bits + (TF32_ULP // 2 - 1) + is_odd) & -TF32_ULP
     return torch.where(factor.isnan(), factor, rounded.view(torch.float32))
 
 
 def round_factors(operator: Operator, args: tuple[Any, ...]) -> tuple[Any, ...]:
-    positions = FACTORS.get(operator.name)
+    """Round a product's float32 factors to TF32's 10 bits of mantissa, if the script allows TF32.
+
+    As with cuBLAS on an H100, rounding is to the nearest, with ties to even. A product with a
+    single row or column is not rounded, because it runs on CUDA cores.
+    """
+    positions = TF32_FACTORS.get(operator.name)
     if positions is None or torch.backends.cuda.matmul.fp32_precision != "tf32":
         return args
     if current_target().capability < 80:  # TF32 came with Ampere
@@ -207,6 +208,6 @@ def round_factors(operator: Operator, args: tuple[Any, ...]) -> tuple[Any, ...]:
     if left.shape[-2:-1] == (1,) or right.shape[-1:] == (1,):
         return args
     return tuple(
-        _round(value) if position in positions and value.dtype == torch.float32 else value
+        _round_to_tf32(value) if position in positions and value.dtype == torch.float32 else value
         for position, value in enumerate(args)
     )

@@ -1,4 +1,4 @@
-"""The device's own stream of random numbers, apart from the host's."""
+"""Gives the device a stream of random numbers that is separate from the host's."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import torch
 from gpulearn.frontends.torch.context import runs_on_device
 from gpulearn.frontends.torch.placement import CARD, is_on_device, names_card, tensors_in
 
-# One seed gives different numbers on a card and on its host, and no script should rely otherwise.
+# One seed gives different numbers on a GPU and on its host, and no script should rely otherwise.
 SEED_MASK = 0x9E3779B9
 
 
@@ -21,7 +21,7 @@ class _AnyGenerator(type(torch._C.Generator)):  # type: ignore[misc]
 
 
 class Generator(torch._C.Generator, metaclass=_AnyGenerator):
-    """Stands in for `torch.Generator`. Only the card's generators are of this very class."""
+    """Replaces `torch.Generator`. Only the device's generators are of this exact class."""
 
     device = CARD
 
@@ -32,18 +32,22 @@ class Generator(torch._C.Generator, metaclass=_AnyGenerator):
         return generator.manual_seed(torch._C.Generator.initial_seed(generator))
 
     def __init__(self, device: Any = "cpu") -> None:
-        """All is done in `__new__`, as in the base class."""
+        """Do nothing: `__new__` does the work, as in the base class."""
 
     def manual_seed(self, seed: int) -> Generator:
+        """Seed the generator."""
         return super().manual_seed(seed ^ SEED_MASK)
 
     def initial_seed(self) -> int:
+        """Return the seed that the user gave."""
         return super().initial_seed() ^ SEED_MASK
 
     def seed(self) -> int:
+        """Seed the generator at random, and return the seed."""
         return super().seed() ^ SEED_MASK
 
     def clone_state(self) -> Generator:
+        """Return a new generator in the same state."""
         return Generator(CARD).set_state(self.get_state())
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -54,6 +58,7 @@ class Generator(torch._C.Generator, metaclass=_AnyGenerator):
 
 
 def check_generator(generator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Raise PyTorch's error if a generator is not on the device of the call that uses it."""
     inputs = tensors_in((*args, *kwargs.values()))
     default = torch.utils._device.CURRENT_DEVICE
     if not inputs and kwargs.get("device") is None and default is not None:
@@ -68,16 +73,17 @@ def check_generator(generator: Any, args: tuple[Any, ...], kwargs: dict[str, Any
 @contextlib.contextmanager
 def drawing_on_device() -> Iterator[None]:
     """Lend the device's state to the CPU's generator, since not every operator accepts another."""
-    host, card = torch.default_generator, torch.cuda.default_generators[0]
+    host, device = torch.default_generator, torch.cuda.default_generators[0]
     host_state = host.get_state()
-    host.set_state(card.get_state())
+    host.set_state(device.get_state())
     try:
         yield
     finally:
-        card.set_state(host.get_state())
+        device.set_state(host.get_state())
         host.set_state(host_state)
 
 
 def install() -> None:
+    """Replace `torch.Generator`, and create the device's default generator."""
     torch.Generator = Generator
     torch.cuda.default_generators = (Generator(CARD).manual_seed(torch.initial_seed()),)

@@ -1,4 +1,4 @@
-"""What an operator's schema and tags say about it, worked out once for each operator."""
+"""Describes an operator from its schema and tags, once for each operator."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ METADATA_ONLY = frozenset(
 
 @dataclass(frozen=True)
 class Operator:
+    """What the emulated device needs to know about an operator."""
+
     name: str
     base_name: str  # the same for its in-place form
     parameters: tuple[str, ...]
@@ -31,7 +33,7 @@ class Operator:
     depends_on_values: bool
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        """The arguments by name. Those that were left at their defaults are missing."""
+        """Return the arguments by name. Those that were left at their defaults are missing."""
         return dict(zip(self.parameters, args, strict=False), **kwargs)
 
 
@@ -45,9 +47,11 @@ class Invocation:
     positional: int
 
     def replacing(self, /, **changed: Any) -> Invocation:
+        """Return the call with some arguments changed."""
         return replace(self, arguments=self.arguments | changed)
 
     def run(self) -> Any:
+        """Call the operator."""
         pairs = list(self.arguments.items())
         args = (value for _, value in pairs[: self.positional])
         return self.func(*args, **dict(pairs[self.positional :]))
@@ -55,6 +59,7 @@ class Invocation:
 
 @functools.cache
 def describe(func: OpOverload) -> Operator:
+    """Return the description of an operator."""
     name, parameters, tags = func.overloadpacket.__name__, func._schema.arguments, set(func.tags)
     reshapes_in_place = torch.Tag.inplace_view in tags and not name.startswith("resize")
     return Operator(
@@ -88,9 +93,10 @@ def _has_python_kernel(func: OpOverload, *keys: str) -> bool:
 
 
 def is_written_in_python(func: OpOverload) -> bool:
-    """Whether a card would run a body that was registered through `torch.library`."""
+    """Return whether a GPU would run a body that was registered through `torch.library`."""
     return _has_python_kernel(func, "CUDA", "CompositeExplicitAutograd")
 
 
 def is_written_for_the_cpu_only(func: OpOverload) -> bool:
+    """Return whether `torch.library` has a body for the CPU and none for CUDA."""
     return _has_python_kernel(func, "CPU") and not is_written_in_python(func)

@@ -33,6 +33,7 @@ def _pointer(storage: UntypedStorage) -> ctypes.c_uint64:
 
 
 def enable() -> None:
+    """Turn sealing on for this process, after checking the layout of PyTorch's storage."""
     global _offset, _owner
     probe = UntypedStorage(1)
     if _pointer(probe).value != probe.data_ptr():
@@ -43,10 +44,12 @@ def enable() -> None:
 
 
 def is_enabled() -> bool:
+    """Return whether sealing is on."""
     return bool(_offset)
 
 
 def is_sealed(storage: UntypedStorage) -> bool:
+    """Return whether the host would fault on reading this storage."""
     return bool(_offset) and _pointer(storage).value >= UNMAPPABLE
 
 
@@ -75,6 +78,7 @@ def seal_later(storage: UntypedStorage) -> None:
 
 
 def seal_pending() -> None:
+    """Seal the storages that `seal_later` left open."""
     while _pending:
         seal(_pending.pop())
 
@@ -101,4 +105,5 @@ def _unsealed(storages: Iterable[UntypedStorage]) -> Iterator[None]:
 
 
 def unsealed(storages: Iterable[UntypedStorage]) -> contextlib.AbstractContextManager[None]:
+    """Make the storages readable within the block."""
     return _unsealed(storages) if _offset else contextlib.nullcontext()

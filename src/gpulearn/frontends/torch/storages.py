@@ -1,4 +1,4 @@
-"""Saving, loading, copying and resizing, which work on storages and so go round both modes."""
+"""Emulates saving, loading, copying and resizing storages, which bypass both modes."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ def _restore(storage: UntypedStorage, location: str) -> UntypedStorage | None:
 
 
 def install() -> None:
+    """Replace the storage methods, and register the device with the serializer."""
     clone_on_host, resize_on_host = UntypedStorage.clone, UntypedStorage.resize_
 
     def clone(storage: UntypedStorage) -> UntypedStorage:

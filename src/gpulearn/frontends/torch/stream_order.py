@@ -1,4 +1,6 @@
-"""Tells the device's schedule, if it has one, what each operator queues and who waits for what."""
+"""Tells the device's stream schedule, if it has one, what each operator queues and what waits for
+it.
+"""
 
 from __future__ import annotations
 
@@ -62,24 +64,27 @@ def stream_for_work() -> int:
 
 
 def region_of(tensor: Tensor) -> Region:
+    """Return the bytes that a tensor views, as the schedule describes them."""
     with unobserved():
         size = tensor.element_size()
-        strides = tuple(size * it for it in tensor.stride())
+        strides = tuple(size * stride for stride in tensor.stride())
         offset = size * tensor.storage_offset()
         return Region(_memory_of(tensor), offset, tuple(tensor.shape), strides, size)
 
 
 def _plain(values: Iterable[Any]) -> list[Tensor]:
     tensors = filter(torch._C._has_storage, tensors_in(values))
-    return [it for it in tensors if it.layout == torch.strided and not it.is_nested]
+    return [tensor for tensor in tensors if tensor.layout == torch.strided and not tensor.is_nested]
 
 
 def _split(operator: Operator, arguments: dict[str, Any]) -> tuple[list[Tensor], list[Tensor]]:
-    """The arguments that it reads, and those that it writes."""
+    """Return the arguments that an operator reads, and those that it writes."""
     name = operator.name
     if name in _PARTIAL or name.startswith(_PARTIAL_PREFIXES) or name.endswith("_like"):
-        arguments = {key: it for key, it in arguments.items() if key != operator.parameters[0]}
-    read = _plain(it for key, it in arguments.items() if key not in operator.written)
+        arguments = {
+            key: value for key, value in arguments.items() if key != operator.parameters[0]
+        }
+    read = _plain(value for key, value in arguments.items() if key not in operator.written)
     return read, _plain(arguments.get(key) for key in operator.written)
 
 
@@ -93,6 +98,7 @@ def _sources(operator: Operator, arguments: dict[str, Any]) -> list[Tensor]:
 
 
 def note_device_work(operator: Operator, arguments: dict[str, Any], result: Any) -> None:
+    """Queue an operator that ran on the device, with the memory that it read and wrote."""
     if (schedule := current_device().schedule) is None:
         return
     stream, made = streams.current_stream().stream_id, [] if operator.written else _plain([result])
@@ -136,7 +142,10 @@ def _queue(
 def _note_crossing(
     schedule: Schedule, source: Tensor, target: Tensor, *, blocks: bool, is_new: bool
 ) -> None:
-    """Another type or layout on the host goes through a pageable tensor of PyTorch's own."""
+    """Queue an upload or a download.
+
+    Another dtype or layout on the host goes through a pageable staging tensor.
+    """
     is_direct = source.dtype == target.dtype and (
         source.stride() == target.stride() or (source.is_contiguous() and target.is_contiguous())
     )
@@ -156,6 +165,7 @@ def _note_crossing(
 
 
 def note_host_work(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Tell the schedule which pinned tensors an operator used on the host."""
     schedule = current_device().schedule if transfers.any_pinned() else None
     if schedule and not operator.is_view and operator.name not in UNINITIALISED:
         used = _split(operator, operator.bind(args, kwargs))
@@ -165,16 +175,16 @@ def note_host_work(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, 
 
 
 def note_reading(tensor: Tensor) -> None:
-    """One of `READERS` was called."""
+    """Tell the schedule that the host read a tensor through one of `READERS`."""
     if (schedule := current_device().schedule) is None:
         return
     with unobserved():
-        for it in _plain([tensor]):
-            if is_on_device(it):
-                _queue(schedule, "download", "download", [it], [], is_pageable=True)
+        for plain in _plain([tensor]):
+            if is_on_device(plain):
+                _queue(schedule, "download", "download", [plain], [], is_pageable=True)
                 _host_waits()
-            elif transfers.is_pinned(it):
-                schedule.host_uses(region_of(it), writes=False, place=blamed_place())
+            elif transfers.is_pinned(plain):
+                schedule.host_uses(region_of(plain), writes=False, place=blamed_place())
 
 
 def note_replayed(name: str, result: Tensor, computed: Tensor) -> None:
@@ -193,12 +203,14 @@ def _numpy(tensor: Tensor, **options: Any) -> np.ndarray:
 
 
 def record_stream(tensor: Tensor, stream: Any) -> None:
+    """Tell the schedule that another stream uses a tensor, as `Tensor.record_stream` does."""
     if schedule := current_device().schedule:
         with unobserved():
-            for it in _plain([tensor]):
-                schedule.announce(_memory_of(it), stream.stream_id)
+            for plain in _plain([tensor]):
+                schedule.announce(_memory_of(plain), stream.stream_id)
 
 
 def install() -> None:
+    """Replace `Tensor.record_stream` and `Tensor.numpy`."""
     torch.Tensor.record_stream = record_stream
     transfers.HANDLERS[Tensor.numpy] = _numpy

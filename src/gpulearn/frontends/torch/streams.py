@@ -1,4 +1,7 @@
-"""Streams and events. Work is done as it is queued, so a wait is only noted, for the schedule."""
+"""Emulates streams and events.
+
+Work runs as it is queued, so a wait is only recorded in the schedule.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,8 @@ from gpulearn.sanitizer.streams import DEFAULT, HOST, Clock, new_stream
 
 
 class Event:
+    """The emulated `torch.cuda.Event`."""
+
     def __init__(
         self,
         enable_timing: bool = False,
@@ -27,22 +32,26 @@ class Event:
         self._mark: Clock = {}  # a wait for an event that was never recorded is no wait
 
     def record(self, stream: Stream | None = None) -> None:
+        """Mark the work that has been queued on a stream so far."""
         self.device = CARD
         self._recorded_at = time.perf_counter()
         self._mark = current_device().mark((stream or current_stream()).stream_id)
 
     def wait(self, stream: Stream | None = None) -> None:
+        """Make a stream wait for the event."""
         current_device().wait((stream or current_stream()).stream_id, self._mark)
 
     def query(self) -> bool:
+        """Return True: the work is always complete."""
         current_device().wait(HOST, self._mark)  # the host now knows as much as if it had waited
         return True
 
     def synchronize(self) -> None:
+        """Make the host wait for the event."""
         current_device().count_sync(self._mark)
 
     def elapsed_time(self, end_event: Event) -> float:
-        """Milliseconds that the host spent between the two records."""
+        """Return the milliseconds that the host spent between the two records."""
         if not (self.enable_timing and end_event.enable_timing):
             raise ValueError("Both events must be created with argument 'enable_timing=True'.")
         if self._recorded_at is None or end_event._recorded_at is None:
@@ -52,6 +61,8 @@ class Event:
 
 
 class Stream:
+    """The emulated `torch.cuda.Stream`."""
+
     device = CARD
     device_index = 0
 
@@ -64,29 +75,36 @@ class Stream:
 
     @staticmethod
     def priority_range() -> tuple[int, int]:
+        """Return the lowest and the highest priority."""
         return 0, -3
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.cuda_stream
 
     def wait_event(self, event: Event) -> None:
+        """Make later work on this stream wait for an event."""
         event.wait(self)
 
     def wait_stream(self, stream: Stream) -> None:
+        """Make later work on this stream wait for what another has queued."""
         self.wait_event(stream.record_event())
 
     def record_event(self, event: Event | None = None) -> Event:
+        """Record an event on this stream, and return it."""
         event = event or Event()
         event.record(self)
         return event
 
     def query(self) -> bool:
+        """Return True: the work is always complete."""
         return self.record_event().query()
 
     def is_capturing(self) -> bool:
+        """Return whether a graph capture is in progress."""
         return bool(torch.cuda.is_current_stream_capturing())
 
     def synchronize(self) -> None:
+        """Make the host wait for this stream."""
         current_device().sync_stream(self.stream_id)
 
     def __enter__(self) -> Stream:
@@ -113,22 +131,26 @@ _selection = _Selection()
 
 
 def current_stream(device: Any = None) -> Stream:
+    """Return this thread's current stream."""
     return _selection.stream
 
 
 def set_stream(stream: Stream | None) -> None:
+    """Set this thread's current stream."""
     if stream is not None:
         _selection.stream = stream
 
 
 class ExternalStream(Stream):
+    """A stream that another library created, given by its handle."""
+
     def __init__(self, stream_ptr: int, device: Any = None) -> None:
         super().__init__(device)
         self.stream_id = self.cuda_stream = stream_ptr
 
 
 def _for_any_device(real: Any, emulated: type) -> type:
-    """`torch.Stream` or `torch.Event`, which mean the card unless they name another device."""
+    """Make a `torch.Stream` or `torch.Event` that is emulated unless it names another device."""
 
     class Either(type):
         def __call__(cls, *args: Any, **options: Any) -> Any:
@@ -153,6 +175,7 @@ def _for_any_device(real: Any, emulated: type) -> type:
 
 
 def install() -> None:
+    """Replace PyTorch's stream and event classes and functions."""
     for module in (torch.cuda, torch.cuda.streams):
         module.Stream, module.Event, module.ExternalStream = Stream, Event, ExternalStream
     torch.Stream = _for_any_device(torch.Stream, Stream)

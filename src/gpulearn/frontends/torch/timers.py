@@ -1,4 +1,4 @@
-"""`torch.utils.benchmark`: it warns, and repeats a statement no more than it must."""
+"""Makes `torch.utils.benchmark` warn that its times mean nothing, and run a statement once."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from gpulearn.device.emulated import warn_about_times
 
 
 def install() -> None:
+    """Replace `Timer`'s measuring methods."""
     repeat = Timer.timeit
 
     def timeit(timer: Any, *limits: Any, **named_limits: Any) -> Any:

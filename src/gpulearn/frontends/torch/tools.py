@@ -1,4 +1,4 @@
-"""The profiler and `torch.compile`, which would look below the emulated device for a real one."""
+"""Adapts the profiler, `opcheck` and `torch.compile`, which would look for a real GPU."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ def _unrecorded() -> Iterator[None]:
 
 
 def hidden_from_profiler() -> contextlib.AbstractContextManager[None]:
-    """A dispatch mode calls each operator a second time, and a profile should count it once."""
+    """Hide the block from the profiler.
+
+    A dispatch mode calls each operator a second time, and a profile should count it once.
+    """
     return _unrecorded() if torch.autograd._profiler_enabled() else contextlib.nullcontext()
 
 
@@ -47,14 +50,17 @@ def _check_operators_without_tracing() -> None:
 
     def opcheck(*args: Any, test_utils: Any = _UNTRACED, **options: Any) -> dict[str, str]:
         warnings.warn("opcheck leaves out its tracing tests on the emulator.", stacklevel=2)
-        wanted = [it for it in _UNTRACED if it in test_utils]
+        wanted = [test for test in _UNTRACED if test in test_utils]
         return check(*args, test_utils=wanted, **options)
 
     torch.library.opcheck = opcheck
 
 
 def _refuse_tracing() -> None:
-    """A fake tensor names the card in C++, where autograd then ends the process for want of one."""
+    """Refuse to trace device tensors.
+
+    A fake tensor names the GPU in C++, where autograd would end the process for lack of one.
+    """
     convert = FakeTensorConverter.from_real_tensor
 
     def from_real_tensor(converter: Any, fake_mode: Any, t: Any, *args: Any, **options: Any) -> Any:
@@ -66,7 +72,9 @@ def _refuse_tracing() -> None:
 
 
 def _tidy_profiles() -> None:
-    """The dispatch mode would top every table, and the profiler logs that it finds no driver."""
+    """Hide the dispatch mode from profiles, and silence the profiler's log about the missing
+    driver.
+    """
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # above the level of every message
     is_hidden = torch.autograd.profiler._filter_name
     torch.autograd.profiler._filter_name = lambda name: (
@@ -75,6 +83,7 @@ def _tidy_profiles() -> None:
 
 
 def install() -> None:
+    """Make the profiler record the host alone, and `torch.compile` return its argument."""
     _tidy_profiles()
     _check_operators_without_tracing()
     _refuse_tracing()

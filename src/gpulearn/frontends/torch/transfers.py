@@ -1,4 +1,4 @@
-"""The calls that can carry a tensor's values from one side to the other."""
+"""Emulates the calls that can copy a tensor between the host and the device."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ _pinned: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
 
 def mark_pinned(tensor: Tensor) -> Tensor:
+    """Record that a host tensor is in pinned memory, and return it."""
     if is_on_device(tensor):
         raise RuntimeError("Only dense CPU tensors can be pinned")
     _pinned.add(tensor.untyped_storage())
@@ -33,10 +34,12 @@ def mark_pinned(tensor: Tensor) -> Tensor:
 
 
 def is_pinned(tensor: Tensor, device: Any = None) -> bool:
+    """Return whether a tensor is in pinned memory."""
     return tensor.untyped_storage() in _pinned
 
 
 def any_pinned() -> bool:
+    """Return whether any pinned tensor is alive."""
     return bool(_pinned)
 
 
@@ -45,11 +48,12 @@ def _pin_memory(tensor: Tensor, device: Any = None) -> Tensor:
 
 
 def device_of(tensor: Tensor) -> torch.device:
+    """Return the device that the user's code sees for a tensor."""
     return CARD if is_on_device(tensor) else tensor.device
 
 
 def move(tensor: Tensor, *, to_device: bool, **options: Any) -> Tensor:
-    """Copy a tensor to the other side, and have its gradient copied back."""
+    """Copy a tensor to the device or to the host, and have its gradient copied back."""
     with results_on(device=to_device):
         result = tensor.to(HOST, **{**options, "copy": True})
     if result.grad_fn is not None:
@@ -71,7 +75,10 @@ def _gradient_to_host(gradient: Tensor | None) -> Tensor | None:
 
 
 def return_gradients_of_host_scalars(inputs: list[Tensor]) -> None:
-    """A single number can join a device operator without a copy, but its gradient needs one."""
+    """Send the gradients of host scalars back to the host.
+
+    Such a scalar joins a device operator without a copy, but its gradient needs one.
+    """
     for tensor in inputs:
         if tensor.requires_grad and tensor.dim() == 0 and not is_on_device(tensor):
             hooks = tensor._backward_hooks or {}
@@ -114,6 +121,7 @@ def _cuda(tensor: Tensor, device: Any = None, non_blocking: bool = False, **opti
 
 
 def type_name(tensor: Tensor) -> str:
+    """Return what `Tensor.type()` gives, such as `torch.cuda.FloatTensor`."""
     name = tensor.type()
     return name.replace("torch.", "torch.cuda.") if is_on_device(tensor) else name
 
@@ -135,14 +143,14 @@ def _copy(target: Tensor, other: Any, non_blocking: bool = False) -> Tensor:
 
 
 def _from_data(build: Callable[..., Tensor], *args: Any, **options: Any) -> Tensor:
-    """`torch.tensor` and its relatives, which fill a tensor without running any operator."""
+    """Run `torch.tensor` or a relative, which fill a tensor without running any operator."""
     data = args[0] if args else options.pop("obj" if build is torch.asarray else "data")
     options.update(zip(("dtype", "device"), args[1:], strict=False))
     if not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__"):
         data = interop.share(data)
         if build is torch.tensor:  # which would warn about being given a tensor
             build = functools.partial(torch.asarray, copy=True)
-    elif isinstance(data, list | tuple) and not sealing.is_enabled():  # or `readers` counts them
+    elif isinstance(data, list | tuple) and not sealing.is_enabled():  # or `host_reads` counts them
         for element in filter(is_on_device, tensors_in(data)):
             current_device().count_download(element.nbytes)
     device = options.pop("device", None)
@@ -169,7 +177,7 @@ def _new_tensor(tensor: Tensor, data: Any, **options: Any) -> Tensor:
 
 
 def _parse_to(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
-    """How `Module.to` reads its arguments."""
+    """Parse the arguments of `Module.to`."""
     device, *rest = torch._C._nn._parse_to(*args, **kwargs)
     return (CARD if any(map(is_on_device, tensors_in(args))) else device, *rest)
 
