@@ -1,4 +1,4 @@
-"""The memory and CPU time that Gradescope's entry point takes for one right submission.
+"""Measures the memory and CPU time that Gradescope's entry point takes for one right submission.
 
     python benchmarks/autograder.py ID... [--prefix FOLDER]
 
@@ -44,7 +44,7 @@ def measure(root: Path, ids: list[str], prefix: str) -> None:
         with contextlib.suppress(psutil.Error, OSError):
             family = [grader, *grader.children(recursive=True)]
             peak = max(peak, sum(map(anonymous_bytes, family)))
-            seconds = max(seconds, sum(sum(it.cpu_times()[:4]) for it in family))
+            seconds = max(seconds, sum(sum(process.cpu_times()[:4]) for process in family))
         time.sleep(0.2)
     if grader.returncode:
         raise subprocess.CalledProcessError(grader.returncode, script)

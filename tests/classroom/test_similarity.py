@@ -64,6 +64,13 @@ def test_cuda_in_any_kind_of_string_is_compared(prefix):
     assert compare("cuda/reduce", {"a": f'SOURCE = {prefix}"""{kernel}"""'}).flags("a")
 
 
+def test_cuda_in_a_file_of_its_own_is_compared_and_shown():
+    before, kernel, after = solution("cuda/reduce").split('"""')
+    script = Chunk("a.py", f"{before.removesuffix('r')}open('a.cu').read(){after}")
+    (pair,) = compare("cuda/reduce", {"a": (Chunk("a.cu", kernel, is_data=True), script)}).pairs()
+    assert any("__syncthreads" in text and is_shared for _, text, is_shared in pair.sides[0].lines)
+
+
 def test_padding_does_not_hide_a_copy():
     assert compare(MATMUL, {"a": solution(MATMUL) + unpublished()}).flags("a")
 

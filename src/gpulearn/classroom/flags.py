@@ -147,9 +147,12 @@ def _own_lines(code: Code) -> Iterator[tuple[Line, str]]:
         except UNPARSABLE:
             continue
         texts = chunk.text.split("\n")
-        for statement in statements:
-            start = [*getattr(statement, "decorator_list", ()), statement][0].lineno
-            for number, text in enumerate(texts[start - 1 : statement.end_lineno], start):
+        spans = [
+            ([*getattr(statement, "decorator_list", ()), statement][0].lineno, statement.end_lineno)
+            for statement in statements
+        ]
+        for start, end in [(1, None)] if chunk.is_data else spans:
+            for number, text in enumerate(texts[start - 1 : end], start):
                 yield Line(index, number), text[:MAX_LINE_LENGTH]
 
 

@@ -21,7 +21,7 @@ from pygments.lexers import CudaLexer
 from pygments.token import Comment, Literal, Name, Text
 
 from gpulearn.submission.parsing import UNPARSABLE
-from gpulearn.workers.code import Code
+from gpulearn.workers.code import Chunk, Code
 
 # benchmarks/similarity.py measures what these four values catch, and what they flag wrongly.
 K, WINDOW = 6, 2
@@ -96,12 +96,16 @@ def _hashed(code: Code) -> tuple[list[Line], Iterable[int]]:
 
 def _tokens(code: Code) -> Iterator[tuple[str, Line]]:
     for index, chunk in enumerate(code):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                tokens = list(_python_tokens(chunk.tree(), 1))
-        except UNPARSABLE:
-            continue
+        tokens = _cuda_tokens(chunk.text, 1) if chunk.is_data else _module_tokens(chunk)
         yield from ((text, Line(index, number)) for text, number in tokens)
+
+
+def _module_tokens(chunk: Chunk) -> list[tuple[str, int]]:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # grading reports a bad escape
+            return list(itertools.islice(_python_tokens(chunk.tree(), 1), MAX_TOKENS))
+    except UNPARSABLE:
+        return []
 
 
 def _python_tokens(node: ast.AST, line: int) -> Iterator[tuple[str, int]]:
@@ -140,12 +144,17 @@ def _string_tokens(node: ast.Constant | ast.JoinedStr) -> Iterator[tuple[str, in
         yield "value", node.lineno
         return
     # Counted from the end, since a backslash after the opening quotes removes a line break.
-    line = (node.end_lineno or node.lineno) - text.count("\n")
+    first_line = (node.end_lineno or node.lineno) - text.count("\n")
+    yield from ((word, max(line, node.lineno)) for word, line in _cuda_tokens(text, first_line))
+
+
+def _cuda_tokens(text: str, line: int) -> Iterator[tuple[str, int]]:
+    """Yield the tokens of CUDA C++ that starts at `line`, each with its own line."""
     source = _CUDA_PRAGMA.sub("", text).replace("#", " ")  # or a macro would be a single token
     for _, kind, word in CudaLexer().get_tokens_unprocessed(source):
         is_own_name = kind in Name and kind not in Name.Builtin
         if kind in Literal or (is_own_name and not word.startswith(_CUDA_INTRINSICS)):
-            yield "value", max(line, node.lineno)
+            yield "value", line
         elif not (kind in Text or kind in Comment or word in ("const", "{", "}")):
-            yield word, max(line, node.lineno)
+            yield word, line
         line += word.count("\n")

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -10,13 +12,19 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import psutil
 import pytest
 from support.assignments import CREDIT, written
+from support.clusters import wait_until
 from support.commands import gpulearn
 
-from gpulearn.classroom.platforms import wheel
+from gpulearn.classroom import variants
+from gpulearn.classroom.assignment import read_assignment
+from gpulearn.classroom.platforms import gradescope, package, prairielearn, wheel
+from gpulearn.classroom.platforms.supervisor import GRADER_USER
 from gpulearn.classroom.scaffold import scaffold
 from gpulearn.course import catalogue
+from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.workers import sandbox
 
@@ -39,17 +47,37 @@ ADD = catalogue.exercise("numba/vector_add")
 OVER_BUDGET = (ADD.path / "wrong/host_arrays.py").read_text()
 PLATFORMS = ["gradescope", "prairielearn"]
 IS_ROOT = os.geteuid() == 0
+needs_root = pytest.mark.skipif(not IS_ROOT, reason="only root can become another user")
+# Each Python of the installation reports the user that opens a submitted file or starts ptxas.
+AUDIT = """import os, sys
+def report(event, arguments):
+    if event == "open" and str(arguments[0]).endswith("/submission/a.py"):
+        os.write(2, b"audit read %d\\n" % os.geteuid())
+    if event == "subprocess.Popen" and str(arguments[0]).endswith("ptxas"):
+        os.write(2, b"audit ptxas %d\\n" % os.geteuid())
+sys.addaudithook(report)
+"""
+VARIED = """title = "Variants"
+exercises = [{ id = "cuda/vector_add", variants = true }]
+
+[[questions]]
+id = "why"
+prompt = "Why are the loads coalesced?"
+points = 5
+"""
 
 
 def python_for_everyone():
-    """Under root, answers run as another user, who cannot read a Python in root's home."""
+    """Return a Python that the grader's and the answers' users can read, unlike one in /root."""
     for path in (Path(sys.executable), Path("/usr/bin/python{}.{}".format(*sys.version_info))):
-        if path.exists() and all(it.stat().st_mode & 1 for it in path.resolve().parents):
+        if path.exists() and all(top.stat().st_mode & 1 for top in path.resolve().parents):
             return path
     return pytest.skip("needs a Python that every user can read") if IS_ROOT else sys.executable
 
 
 class Site:
+    """An installation as setup.sh leaves it, and a folder layout for each submission."""
+
     def __init__(self, top):
         self.top, self.prefix, self.runs = top, top / "prefix", 0
         scaffold(top / "private/mine/double", "numba")
@@ -59,27 +87,28 @@ class Site:
         (top / "private").chmod(0o700)
         self.assignment = written(top / "private/week", ASSIGNMENT)
         self.double = ExerciseFolder.read(top / "private/mine/double").code("solution")
-        self.built = {it: self.build(it, "--no-sandbox") for it in PLATFORMS}
+        self.built = {name: self.build(name) for name in PLATFORMS}
         venv = self.prefix / "venv"
         subprocess.run([python_for_everyone(), "-m", "venv", "--without-pip", venv], check=True)
         packed = next((self.built["prairielearn"] / "image").glob("*.whl"))
         pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python", "install"]
-        subprocess.run([*pip, "-q", "--no-deps", "--no-index", "--no-compile", packed], check=True)
-        own = next(venv.glob("lib/*/site-packages"))
+        subprocess.run([*pip, "-q", "--no-deps", "--no-index", packed], check=True)
+        (self.prefix / "home").mkdir(0o700)
+        self.packages = own = next(venv.glob("lib/*/site-packages"))
         (own / "nvidia").symlink_to(Path(sysconfig.get_path("purelib"), "nvidia"))
         (own / "libraries.pth").write_text(
             f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
         )
 
-    def build(self, platform, *options):
-        suffix = ".zip" * (platform == "gradescope")
-        out = self.top / "private" / f"{platform}{''.join(options)}{suffix}"
-        done = gpulearn("autograder", platform, self.assignment, "--out", out, *options)
+    def build(self, platform, isolation="--no-sandbox"):
+        suffix = ".zip" if platform == "gradescope" else ""
+        out = self.top / "private" / f"{platform}{isolation}{suffix}"
+        done = gpulearn("autograder", platform, self.assignment, "--out", out, isolation)
         assert done.returncode == 0, done.stderr
         return out
 
     def lay_out(self, platform, files, built=None, at="2027-03-12T20:00:00.5-08:00", **user):
-        """Gives the entry point."""
+        """Lay out one submission as the platform does, and return the entry point."""
         self.runs += 1
         self.root, built = self.top / f"run{self.runs}", built or self.built[platform]
         if platform == "gradescope":
@@ -91,9 +120,10 @@ class Site:
             (self.root / "submission_metadata.json").write_text(json.dumps(metadata))
         else:
             script = shutil.copytree(built / "question/tests", self.root / "tests") / "run.sh"
-        (handed := self.root / ("submission" if platform == "gradescope" else "student")).mkdir()
+        (folder := self.root / ("submission" if platform == "gradescope" else "student")).mkdir()
         for name, text in files.items():
-            (handed / name).write_text(text)
+            (folder / name).write_text(text)
+            (folder / name).chmod(0o600)
         script.chmod(0o755)
         return script
 
@@ -122,15 +152,16 @@ def site():
 def test_a_right_submission_earns_everything(site, platform, score):
     results = site.grade(platform, {"a.py": ADD.code("solution"), "b.py": site.double})
     assert results["score"] == score
-    assert all(": passed" in it["output"] for it in results["tests"])
-    assert site.root.stat().st_mode & 0o005  # as it was, so that the platform can collect
+    assert all(": passed" in test["output"] for test in results["tests"])
+    # As they were, so that the platform can collect and remove them.
+    assert site.root.stat().st_mode & 0o005
+    assert next(site.root.rglob("a.py")).stat().st_mode & 0o777 == 0o600
+    assert {path.stat().st_gid for path in (site.root, *site.root.rglob("*"))} == {os.getegid()}
 
 
 def test_the_other_languages_can_be_graded_too(site):
     names = ["triton/vector_add", "cuda/vector_add", "pytorch/batch_the_loop"]
-    files = {
-        f"{it.partition('/')[0]}_answer.py": catalogue.exercise(it).code("solution") for it in names
-    }
+    files = {f"{name[:4]}_answer.py": catalogue.exercise(name).code("solution") for name in names}
     script = site.lay_out("prairielearn", files)
     packed = json.loads((path := site.root / "tests/grader.json").read_text())
     packed["assignment"] = {"title": "T", "exercises": names}
@@ -140,7 +171,7 @@ def test_the_other_languages_can_be_graded_too(site):
 
 def test_gradescope_gives_partial_credit_less_lateness(site):
     results = site.grade("gradescope", {"a.py": OVER_BUDGET}, at="2027-03-14T09:00:00-07:00")
-    assert [(it["score"], it["max_score"], it["status"]) for it in results["tests"]] == [
+    assert [(test["score"], test["max_score"], test["status"]) for test in results["tests"]] == [
         (24, 30, "failed"),
         (0, 10, "failed"),
     ]
@@ -153,7 +184,10 @@ def test_gradescope_gives_partial_credit_less_lateness(site):
 def test_prairielearn_gives_partial_credit_and_a_syntax_error_costs_one_exercise(site):
     results = site.grade("prairielearn", {"a.py": OVER_BUDGET, "b.py": "def double(x, out:\n"})
     assert (results["gradable"], results["score"]) == (True, 0.6)
-    assert [(it["points"], it["max_points"]) for it in results["tests"]] == [(24, 30), (0, 10)]
+    assert [(test["points"], test["max_points"]) for test in results["tests"]] == [
+        (24, 30),
+        (0, 10),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -169,7 +203,7 @@ def test_lateness_is_from_the_students_own_due_date(site, user, days):
 
 
 @pytest.mark.parametrize(
-    ("files", "says"), [({}, "Nothing was handed in"), ({"a.ipynb": '{"cells": ['}, "a.ipynb")]
+    ("files", "says"), [({}, "Nothing was"), ({"a.ipynb": '{"cells": ['}, "a.ipynb")]
 )
 def test_an_empty_or_malformed_submission_is_told_why(site, files, says):
     results = site.grade("gradescope", files)
@@ -183,7 +217,7 @@ def test_an_empty_or_malformed_submission_is_told_why(site, files, says):
 def test_of_two_versions_gradescope_counts_the_lower(site):
     results = site.grade("gradescope", {"a.py": OVER_BUDGET, "b.py": ADD.code("solution")})
     assert (results["score"], results["extra_data"]["status"]) == (24, "needs-review")
-    assert "Hand in one version" in results["output"]
+    assert "provisional" in results["output"]
 
 
 @pytest.mark.parametrize("platform", PLATFORMS)
@@ -202,16 +236,67 @@ def test_a_fault_of_the_graders_gives_no_score(site, platform, fault):
     assert "score" not in (results or {})
 
 
-@pytest.mark.skipif(not IS_ROOT, reason="only root can become another user")
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_feedback_leaves_out_the_lines_of_a_borrowed_solution(site, platform):
+    answer = """from gpulearn.notebook.solutions import references
+def vector_add(a, b):
+    return references("numba/vector_add").vector_add(a, b[:1])
+"""
+    output = site.grade(platform, {"a.py": answer})["tests"][0]["output"]
+    assert "out-of-bounds" in output
+    assert "a[i] + b[i]" in ADD.code("solution") and "a[i] + b[i]" not in output
+
+
+@needs_root
+def test_root_neither_reads_the_submission_nor_emulates_or_assembles_its_ptx(site):
+    folder = catalogue.exercise("cuda/reduce")  # shared memory is counted from machine code
+    answer = folder.code("solution")
+    answer += "    import psutil\n    print('emulator', psutil.Process().parents()[1].uids())\n"
+    script = site.lay_out("gradescope", {"a.py": answer})
+    packed = json.loads((path := site.root / "source/grader.json").read_text())
+    path.write_text(json.dumps(packed | {"assignment": {"title": "T", "exercises": [folder.id]}}))
+    (audit := site.packages / "audit.pth").write_text(f"import sys; exec({AUDIT!r}, {{}})")
+    results, user = site.run(script), GRADER_USER
+    audit.unlink()
+    assert results["score"] == 10
+    assert f"real={user}, effective={user}, saved={user}" in results["tests"][0]["output"]
+    audited = set(re.findall(r"audit (\w+) (\d+)", site.done.stderr))
+    assert audited == {("read", str(user)), ("ptxas", str(user))}
+
+
+@needs_root
+def test_no_answer_outlives_a_grader_that_is_killed(site):
+    (pid_file := site.top / "pid").touch()
+    pid_file.chmod(0o666)
+    answer = f"""import os, pathlib, time
+def double(x, out):
+    pathlib.Path("{pid_file}").write_text(str(os.getpid()))
+    time.sleep(50)
+"""
+    script = site.lay_out("gradescope", {"b.py": answer})
+    with psutil.Popen(script, env={"GPULEARN_PREFIX": str(site.prefix)}) as supervisor:
+        wait_until(pid_file.read_text, supervisor)
+        sleeper = psutil.Process(int(pid_file.read_text()))
+        (server := sleeper.parent()).suspend()  # so that only the supervisor can end the answer
+        server.parent().kill()
+    try:
+        assert sleeper.status() == psutil.STATUS_ZOMBIE
+    finally:
+        server.resume()
+    assert supervisor.returncode and not (site.root / "results/results.json").exists()
+
+
+@needs_root
 def test_without_a_sandbox_an_answer_is_kept_from_the_secret_and_the_results(site):
     root, left = site.top / f"run{site.runs + 1}", Path(f"/tmp/{site.top.name}-left")
     answer = f"""import os
 def vector_add(a, b):
     open("{left}", "w").close()
     print("token", os.environ.get("TOKEN"), "root", os.getuid() == 0)
-    for name, mode in (("source/grader.json", "r"), ("results/results.json", "w")):
+    cache = "../prefix/home/.gpulearn-grader/cache/x"
+    for name, mode in (("source/grader.json", "r"), ("results/results.json", "w"), (cache, "w")):
         try:
-            open("{root}/" + name, mode)
+            open(os.path.normpath("{root}/" + name), mode)
         except PermissionError:
             print("closed:", name)
 """
@@ -219,13 +304,73 @@ def vector_add(a, b):
     assert "token None root False" in output
     assert "closed: source/grader.json" in output
     assert "closed: results/results.json" in output
+    assert "closed: ../prefix/home" in output
     assert not left.exists()
+
+
+def test_building_the_image_grades_each_solution(site):
+    site.lay_out("gradescope", {})
+    command = (site.root / "source/setup.sh").read_text().partition("\nenv -i")[2]
+    variables = {"prefix": str(site.prefix), "here": str(site.root / "source")}
+    printed = subprocess.check_output(["bash", "-c", f"env -i{command}"], env=variables, text=True)
+    assert printed.count("the solution passes") == 2
+
+
+def solution_for(assignment, recipient):
+    return variants.with_variants(assignment, recipient.tokens).tasks[0].folder.code("solution")
+
+
+def test_gradescope_grades_a_students_own_variant_with_a_generated_secret(site):
+    (home := site.top / "private/varied").mkdir()
+    path, roster = written(home, VARIED), home / "roster.csv"
+    with pytest.raises(UsageError, match="no record of their handouts"):
+        gradescope.build(path, home / "a.zip", package.Options(sandboxed=False))
+    roster.write_text("name,email\nStudent A,a@example.edu\nStudent B,b@example.edu\n")
+    assert gpulearn("handout", path, "--roster", roster, "--out", home / "out").returncode == 0
+    steps = gradescope.build(path, home / "a.zip", package.Options(sandboxed=False))
+    assert {"  points   10", "  why: 5"} <= set(steps)
+    assignment = read_assignment(path)
+    answer = {"a.py": solution_for(assignment, assignment.recipients[0])}
+
+    def results_as(email):
+        return site.run(site.lay_out("gradescope", answer, home / "a.zip", email=email))
+
+    own = results_as("A@example.edu")
+    assert (own["score"], own["extra_data"]["status"]) == (10, "graded")
+    assert package.read_packed_assignment(site.root / "source").secret == assignment.secret != ""
+    neighbors = results_as("b@example.edu")
+    assert neighbors["score"] == 0 and "Student A" not in json.dumps(neighbors)
+    assert results_as("stranger@example.edu") is None and "which variant" in site.done.stderr
+
+
+def test_prairielearn_grades_the_variant_that_its_question_drew(site, monkeypatch):
+    monkeypatch.setattr(prairielearn, "HANDOUTS", 3)
+    (home := site.top / "private/drawn").mkdir()
+    path = written(home, f'secret = "{SECRET}"\n{VARIED}')
+    steps = prairielearn.build(path, home, package.Options(sandboxed=False))
+    assert "autoPoints: 10, and manualPoints: 5" in steps[-1]
+    question, data = home / "question", {"params": {}}
+    runpy.run_path(question / "server.py")["generate"](data)
+    drawn = data["params"]["handout"]
+    link = re.search(r'file-name="(.*?)"', (question / "question.html").read_text())[1]
+    handout = question / "clientFilesQuestion" / link.replace("{{params.handout}}", str(drawn))
+    assignment = package.read_packed_assignment(question / "tests")
+    recipient = assignment.recipients[drawn]
+    assert recipient.tokens["cuda/vector_add"] in handout.read_text()
+    assert "Why are the loads" in handout.read_text()
+    for number, score in ((drawn, 1), ((drawn + 1) % 3, 0)):
+        script = site.lay_out("prairielearn", {"a.py": solution_for(assignment, recipient)}, home)
+        (site.root / "data").mkdir()
+        (site.root / "data/data.json").write_text(json.dumps({"params": {"handout": number}}))
+        assert site.run(script).get("score") == score, site.done.stderr
 
 
 @pytest.mark.skipif(bool(sandbox.obstacle()), reason="needs a sandbox")
 def test_by_default_answers_run_in_the_sandbox(site):
     answer = site.double + "    import os\n    print('home', os.environ['HOME'])\n"
-    results = site.grade("gradescope", {"b.py": answer}, built=site.build("gradescope"))
+    results = site.grade(
+        "gradescope", {"b.py": answer}, built=site.build("gradescope", "--sandbox")
+    )
     assert results["score"] == 10
     assert "home /sandbox" in results["tests"][1]["output"]
 
@@ -239,9 +384,9 @@ def test_the_packages_have_the_platforms_layouts_and_only_the_private_part_has_t
         assert "numba-cuda==" in archive.read("constraints.txt").decode()
     top = site.built["prairielearn"]
     files = filter(Path.is_file, top.rglob("*"))
-    holders = [it for it in files if SECRET.encode() in it.read_bytes()]
+    holders = [path for path in files if SECRET.encode() in path.read_bytes()]
     assert holders == [top / "question/tests/grader.json"]
     options = json.loads((top / "question/info.json").read_text())["externalGradingOptions"]
     assert (options["entrypoint"], options["timeout"]) == ("/grade/tests/run.sh", 600)
     page = (top / "question/question.html").read_text()
-    assert not any(it in page for it in ("{{", "<b>"))
+    assert not any(markup in page for markup in ("{{", "<b>"))

@@ -1,4 +1,4 @@
-"""What the platforms' scripts run. All that it prints is for the instructor."""
+"""Runs a platform's grader, as its scripts do. All that it prints is for the instructor."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ import sys
 from pathlib import Path
 
 from gpulearn.classroom.platforms import gradescope, prairielearn
-from gpulearn.classroom.platforms.container import OutOfTime
 from gpulearn.findings import UsageError
-from gpulearn.workers.forks import WorkerFaultError
 
-JOBS = {
+COMMANDS = {
     "gradescope": gradescope.run,
     "prairielearn": prairielearn.run,
     "rehearse": gradescope.rehearse,
@@ -18,6 +16,6 @@ JOBS = {
 
 if __name__ == "__main__":
     try:
-        JOBS[sys.argv[1]](Path(sys.argv[2]))
-    except (UsageError, WorkerFaultError, OutOfTime) as error:
+        COMMANDS[sys.argv[1]](Path(sys.argv[2]).resolve())
+    except UsageError as error:
         sys.exit(f"gpulearn gave no score: {error}")

@@ -2,156 +2,113 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
+import json
 import shutil
-import signal
-import stat
-import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
-from gpulearn.classroom import scoring
+from gpulearn.classroom import pages, scoring
 from gpulearn.classroom.assignment import Assignment, Task
 from gpulearn.classroom.marking import candidates, row_for
 from gpulearn.classroom.platforms.package import Options
+from gpulearn.classroom.platforms.supervisor import run_unprivileged
 from gpulearn.classroom.records import Found, Mark, Row, Work
 from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
 from gpulearn.grading.verdict import Verdict, trimmed
+from gpulearn.report.terminal import WIDTH
 from gpulearn.report.verdicts import verdict_text
-from gpulearn.workers import other_user, sandbox
+from gpulearn.storage import write_atomically
+from gpulearn.workers import sandbox
 from gpulearn.workers.code import Code
 from gpulearn.workers.sandbox import shortage
 
-WIDTH = 100
+RESULTS = "results/results.json"
 MAX_FEEDBACK = 60_000  # characters in all, so that the results stay under PrairieLearn's 1 MB
 SHARE_OF_TIME = 0.9  # the rest is for starting up and writing the results
-_ANSWERS_USER = 61_200 + os.getpid() % 4000  # in a range that no account is given
-_OPEN_TO_ALL = ("/tmp", "/var/tmp", "/dev/shm", "/run/lock")
-
-
-class OutOfTime(BaseException):
-    """Not an `Exception`, which the emulator would report and carry on from."""
 
 
 @dataclass(frozen=True)
 class Graded:
-    """`least` has, for each exercise, the points that every version of the answer earns."""
+    """A graded submission. `least` has the points that every version of each answer earns."""
 
     row: Row
     least: dict[str, float]
 
     def feedback(self, mark: Mark) -> str:
-        parts = [mark.reason] if mark.points is None or not mark.verdict else []
-        if mark.verdict:
-            parts += [f"From {mark.source}", verdict_text(mark.verdict, WIDTH).plain]
-        return cut("\n\n".join(parts), MAX_FEEDBACK // len(self.row.marks))
+        """Return what the student is shown for one exercise, redacted as on a feedback page."""
+        return truncate(pages.feedback_text(mark), MAX_FEEDBACK // len(self.row.marks))
 
 
-@dataclass(frozen=True)
-class _Opened(ExerciseFolder):
-    """An exercise in a closed folder. Its harness runs beside the answer, so it has a copy."""
-
-    copy: str = ""
-
-    @property
-    def harness(self) -> str:
-        return self.copy
+def truncate(text: str, limit: int = 4000) -> str:
+    """Return `text`, cut off with an ellipsis if it is longer than `limit`."""
+    return f"{text[:limit]} …" if len(text) > limit else text
 
 
-def cut(text: str, most: int = 4000) -> str:
-    return text[:most] + " …" * (len(text) > most)
+def write_results(root: Path, options: Options, results: Callable[[], dict[str, Any]]) -> None:
+    """Compute the results without privileges, and write them where the platform collects them.
+
+    It stops ahead of the platform's time limit, at which the platform may record a zero.
+    """
+    text = run_unprivileged(
+        lambda: json.dumps(results(), indent=1),
+        root,
+        sandboxed=options.sandboxed,
+        seconds=SHARE_OF_TIME * options.seconds,
+    )
+    write_atomically(root / RESULTS, text)
 
 
-@contextlib.contextmanager
-def _within(seconds: float) -> Iterator[None]:
-    """At its own limit, a platform may record a zero."""
+def grade_work(assignment: Assignment, work: Work, options: Options) -> Graded:
+    """Grade the exercises. Any fault of the grader's is raised, so that it gives no score.
 
-    def stop(*where: object) -> None:
-        raise OutOfTime(f"grading was stopped after {seconds:g} s, ahead of the time limit")
-
-    handler = signal.signal(signal.SIGALRM, stop)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler)
-
-
-def _opened(task: Task, shelf: Path) -> Task:
-    if not (task.is_own and task.folder.harness):
-        return task
-    copy = Path(shutil.copy(task.folder.harness, shelf / f"{task.folder.spec.entry}.py"))
-    copy.chmod(0o644)
-    facts = (getattr(task.folder, it.name) for it in fields(ExerciseFolder))
-    return replace(task, folder=replace(_Opened(*facts), copy=str(copy)))
+    Written questions are left out, since they are marked with the platform's own tools.
+    """
+    if options.sandboxed and (obstacle := sandbox.obstacle()):
+        raise UsageError(
+            f"No sandbox can start in this container. {obstacle} To go on without one, build "
+            "the grader again with --no-sandbox."
+        )
+    verdicts, least = {}, {}
+    for task in assignment.tasks:
+        versions = candidates(work.answers.get(name := task.folder.id, Found()))
+        verdicts[name] = [
+            verdict_for(task, version.code, assignment.secret, options.sandboxed)
+            for version in versions
+        ]
+        points = (scoring.points_for(task, verdict) for verdict in verdicts[name])
+        least[name] = min(points, default=0)
+    return Graded(row_for(replace(assignment, questions=()), work, verdicts), least)
 
 
-@contextlib.contextmanager
-def _as_another_user(assignment: Assignment, root: Path) -> Iterator[Assignment]:
-    """`root` holds the secret and the results, and is closed to them meanwhile."""
-    if os.geteuid() != 0:
-        print("gpulearn: this is not root, so answers have the grader's rights.", file=sys.stderr)
-        yield assignment
-        return
-    mode = root.stat().st_mode
-    os.environ[other_user.VARIABLE] = str(_ANSWERS_USER)
-    with tempfile.TemporaryDirectory() as shelf:
-        Path(shelf).chmod(0o755)
-        root.chmod(0o700)
-        try:
-            tasks = tuple(_opened(task, Path(shelf)) for task in assignment.tasks)
-            yield replace(assignment, tasks=tasks)
-        finally:
-            root.chmod(mode)
-
-
-@contextlib.contextmanager
-def _leaving_nothing() -> Iterator[None]:
-    """Or an answer could store its hidden inputs, for the next one to print."""
-
-    def listed() -> set[Path]:
-        return {it for place in map(Path, _OPEN_TO_ALL) for it in place.glob("*")}
-
-    before = listed()
-    yield
-    for path in listed() - before:
-        with contextlib.suppress(FileNotFoundError):
-            if (facts := path.lstat()).st_uid == _ANSWERS_USER and os.geteuid() == 0:
-                (shutil.rmtree if stat.S_ISDIR(facts.st_mode) else os.unlink)(path)
-
-
-def _verdict(task: Task, code: Code, secret: str, sandboxed: bool) -> Verdict:
+def verdict_for(task: Task, code: Code, secret: str, sandboxed: bool) -> Verdict:
+    """Grade one answer, and raise if the grader or the machine is at fault."""
     kills = shortage.kills()
-    with _leaving_nothing():
-        verdict = trimmed(grade(task.folder, code, secret, sandboxed))
+    with tempfile.TemporaryDirectory() as shared:
+        folder = task.folder if sandboxed else _with_shared_harness(task, Path(shared))
+        verdict = trimmed(grade(folder, code, secret, sandboxed))
     if verdict.status == "grader-error":
         raise UsageError(verdict_text(replace(verdict, output=""), WIDTH).plain)
     if not sandboxed:  # a container that is short of memory kills an innocent answer
-        shortage.check([it for it in verdict.findings if it.severity == "error"], kills)
+        errors = [finding for finding in verdict.findings if finding.severity == "error"]
+        shortage.check(errors, kills)
     return verdict
 
 
-def grade_work(assignment: Assignment, work: Work, options: Options, root: Path) -> Graded:
-    """Any fault of the grader's is raised, so that no score can come of it."""
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_within(SHARE_OF_TIME * options.seconds))
-        if not options.sandboxed:
-            assignment = stack.enter_context(_as_another_user(assignment, root))
-        elif obstacle := sandbox.obstacle():
-            raise UsageError(
-                f"No sandbox can start in this container. {obstacle} To go on without one, build "
-                "the grader again with --no-sandbox."
-            )
-        verdicts, least = {}, {}
-        for task in assignment.tasks:
-            versions = candidates(work.answers.get(name := task.folder.id, Found()))
-            secret, sandboxed = assignment.secret, options.sandboxed
-            verdicts[name] = [_verdict(task, it.code, secret, sandboxed) for it in versions]
-            least[name] = min((scoring.points_for(task, it) for it in verdicts[name]), default=0)
-        return Graded(row_for(assignment, work, verdicts), least)
+def _with_shared_harness(task: Task, shared: Path) -> ExerciseFolder:
+    """Return the exercise with its harness copied to where the answers' user can read it."""
+    if not (task.is_own and task.folder.harness):
+        return task.folder
+    copy = Path(shutil.copy(task.folder.harness, shared))
+    copy.chmod(0o644)
+    shared.chmod(0o755)
+
+    class WithSharedHarness(ExerciseFolder):
+        harness = str(copy)
+
+    values = {field.name: getattr(task.folder, field.name) for field in fields(task.folder)}
+    return WithSharedHarness(**values)

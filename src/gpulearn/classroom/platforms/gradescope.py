@@ -1,4 +1,4 @@
-"""Gradescope: the autograder's zip, and what `run_autograder` does with one submission."""
+"""Builds Gradescope's autograder zip, and grades one submission as its `run_autograder`."""
 
 from __future__ import annotations
 
@@ -8,65 +8,111 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from gpulearn.classroom import intake
+from gpulearn.classroom import intake, variants
 from gpulearn.classroom.assignment import Assignment, read_assignment
-from gpulearn.classroom.outputs import write_new
-from gpulearn.classroom.platforms import package, wheel
-from gpulearn.classroom.platforms.container import Graded, cut, grade_work
+from gpulearn.classroom.outputs import write_new, zipped
+from gpulearn.classroom.platforms import container, package
 from gpulearn.classroom.platforms.package import Options
+from gpulearn.classroom.platforms.supervisor import run_unprivileged
 from gpulearn.classroom.records import Student
 from gpulearn.findings import UsageError
 from gpulearn.grading.answers import own_code
-from gpulearn.grading.grader import grade
-from gpulearn.storage import write_atomically
 
-_SEVERAL = "Where versions differ, the lowest score stands. Hand in one version of each answer."
+_PROVISIONAL = (
+    "This score is provisional: it counts the lowest points wherever there is a doubt. Submit one "
+    "readable version of each answer, or ask your instructor to look at it."
+)
 
 
 def build(path: Path, out: Path, options: Options) -> list[str]:
-    """Gives the steps that remain."""
+    """Write the zip for the assignment at `path`, and return the instructor's next steps."""
     if out.suffix.lower() != ".zip":
         raise UsageError(f"Gradescope takes a zip, and {out} is not named as one.")
-    files = package.assignment_files(path, options)
+    assignment = read_assignment(path)
+    variants.require_handouts(assignment)
+    files = package.assignment_files(path, assignment, options)
     files |= package.installation_files(options, is_gradescope=True)
-    files["run_autograder"] = package.rendered("run.sh", platform="gradescope", root=".")
-    write_new({out: wheel.zipped(files)})
-    return [
+    files["run_autograder"] = package.render("run.sh", platform="gradescope", root=".")
+    write_new({out: zipped(files)})
+    steps = [
+        *assignment.notices,
         "Upload it under Configure Autograder. In the autograder's settings, choose:",
-        f"  points   {read_assignment(path).max_score:g}",
+        f"  points   {package.exercise_points(assignment):g}",
         "  memory   1.5 GB or more; the default of 768 MB leaves little to spare",
         f"  timeout  {options.seconds // 60} minutes",
     ]
+    if assignment.questions:
+        steps.append("Enable manual grading, and add the written questions to the outline:")
+        steps += [f"  {question.id}: {question.points:g}" for question in assignment.questions]
+    if assignment.has_variants:
+        steps.append("The zip lists who has which variant. Build it again after more handouts.")
+    return steps
 
 
 def rehearse(source: Path) -> None:
-    """As the image is built, so that a fault shows then, and the references' counts are kept."""
-    assignment, _ = package.read_package(source)
-    for task in assignment.tasks:
-        verdict = grade(task.folder, own_code(task.folder, "solution"), assignment.secret)
-        if not verdict.passed:
-            raise UsageError(f"The solution of {task.folder.id} does not pass. {verdict.note}")
-        print(f"{task.folder.id}: the solution passes")
+    """Grade each solution as the image is built, to show faults early and cache its counts."""
+
+    def grade_solutions() -> str:
+        assignment = package.read_packed_assignment(source)
+        for task in assignment.tasks:
+            solution = own_code(task.folder, "solution")
+            verdict = container.verdict_for(task, solution, assignment.secret, sandboxed=False)
+            if not verdict.passed:
+                raise UsageError(f"The solution of {task.folder.id} does not pass. {verdict.note}")
+        return "\n".join(f"{task.folder.id}: the solution passes" for task in assignment.tasks)
+
+    print(run_unprivileged(grade_solutions, source, sandboxed=False))
 
 
-def _student(users: list[dict[str, Any]]) -> Student:
-    """A group goes by all of its members' names, and so has the longest of their extensions."""
-    keys = ("name", "email", "sid", "id")
-    return Student("", "", tuple(str(it[key]) for it in users for key in keys if it.get(key)))
+def run(root: Path) -> None:
+    """Grade the submission. A fault leaves no results.json, which Gradescope shows as a failure."""
+    (root / container.RESULTS).unlink(missing_ok=True)
+    options = package.read_options(root / "source")
+    container.write_results(root, options, lambda: _results(_grade(root, options)))
+
+
+def _grade(root: Path, options: Options) -> container.Graded:
+    assignment = package.read_packed_assignment(root / "source")
+    metadata: dict[str, Any] = {"users": []}
+    if assignment.deadline or assignment.has_variants:
+        metadata = json.loads((root / "submission_metadata.json").read_bytes())
+    # A group goes by all of its members' names, and so has the longest of their extensions.
+    users = metadata["users"]
+    names = (name for user in users for name in _values(user, "name", "email", "sid", "id"))
+    folders = [task.folder for task in assignment.tasks]
+    work = intake.read_work(root / "submission", Student("", "", tuple(names)), folders)
+    if assignment.deadline:
+        work = replace(work, submitted=datetime.fromisoformat(metadata["created_at"]))
+        assignment = _with_own_due_date(assignment, metadata)
+    personal = variants.personalize(assignment, work, list(map(_member, users)))
+    if doubts := personal.work.doubts[len(work.doubts) :]:
+        raise UsageError(f"it is not known which variant to grade: {'; '.join(doubts)}")
+    return container.grade_work(personal.assignment, personal.work, options)
+
+
+def _values(user: dict[str, Any], *keys: str) -> tuple[str, ...]:
+    return tuple(str(user[key]) for key in keys if user.get(key))
+
+
+def _member(user: dict[str, Any]) -> Student:
+    """Gradescope's own `id` is left out, since it could be another student's on the roster."""
+    name = str(user.get("name") or "")
+    return Student(name, name, _values(user, "email", "sid"))
 
 
 def _with_own_due_date(assignment: Assignment, metadata: dict[str, Any]) -> Assignment:
-    if not (deadline := assignment.deadline):
-        return assignment
-    common = (metadata.get("assignment") or {}).get("due_date")
-    own = [(it.get("assignment") or {}).get("due_date") or common for it in metadata["users"]]
-    dates = [datetime.fromisoformat(it) for it in own or [common] if it]
+    assert assignment.deadline
+    deadline, common = assignment.deadline, (metadata.get("assignment") or {}).get("due_date")
+    own = [(user.get("assignment") or {}).get("due_date") or common for user in metadata["users"]]
+    dates = [datetime.fromisoformat(text) for text in own or [common] if text]
     due = max(dates, default=deadline.due).astimezone(deadline.due.tzinfo)
     return replace(assignment, deadline=replace(deadline, due=due))
 
 
-def _results(graded: Graded) -> dict[str, Any]:
+def _results(graded: container.Graded) -> dict[str, Any]:
     row = graded.row
+    if row.lateness.factor is None:
+        raise UsageError(row.lateness.reason)
     tests = [
         {
             "name": f"{mark.title} ({mark.exercise})",
@@ -80,30 +126,14 @@ def _results(graded: Graded) -> dict[str, Any]:
         }
         for mark in row.marks
     ]
-    assert row.lateness.factor is not None  # since the time is known
     notes = [row.lateness.reason if row.status == "graded" else row.reason]
     if row.status == "needs-review":
-        notes += [_SEVERAL] * any(it.points is None for it in row.marks) + [row.lateness.reason]
+        notes += [_PROVISIONAL, row.lateness.reason]
     return {
         "score": round(sum(graded.least.values()) * row.lateness.factor, 2),
-        "output": cut("\n".join(filter(None, [*notes, *row.remarks]))),
+        "output": container.truncate("\n".join(filter(None, [*notes, *row.remarks]))),
         **dict.fromkeys(["output_format", "test_output_format", "test_name_format"], "text"),
         "stdout_visibility": "hidden",
         "extra_data": {"status": row.status, "days_late": row.lateness.days},
         "tests": tests,
     }
-
-
-def run(root: Path) -> None:
-    """A fault leaves no results.json, which Gradescope shows as the autograder's failure."""
-    (results := root / "results/results.json").unlink(missing_ok=True)
-    assignment, options = package.read_package(root / "source")
-    student, submitted = Student("", ""), None
-    if assignment.deadline:
-        metadata = json.loads((root / "submission_metadata.json").read_bytes())
-        student = _student(metadata["users"])
-        submitted = datetime.fromisoformat(metadata["created_at"])
-        assignment = _with_own_due_date(assignment, metadata)
-    work = intake.read_work(root / "submission", student, [it.folder for it in assignment.tasks])
-    graded = grade_work(assignment, replace(work, submitted=submitted), options, root)
-    write_atomically(results, json.dumps(_results(graded), indent=1))

@@ -1,45 +1,48 @@
-"""What both platforms' packages hold: the means to install gpulearn, and the assignment."""
+"""Writes and reads what both platforms' packages hold: an installer, and the assignment."""
 
 from __future__ import annotations
 
 import json
 import sys
 from dataclasses import asdict, dataclass
-from datetime import date
+from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
-from gpulearn.classroom.assignment import Assignment, assignment_from, read_assignment, read_values
+from gpulearn.classroom.assignment import Assignment, assignment_from, read_values
 from gpulearn.classroom.platforms import wheel
 from gpulearn.findings import UsageError
-from gpulearn.storage import read_text
 
 FORMAT = 1
 FILE = "grader.json"
-_TEMPLATES = Path(__file__).with_name("templates")
 
 
 @dataclass(frozen=True)
 class Options:
-    """`seconds` is the platform's own time limit."""
+    """How a platform's grader runs. `seconds` is the platform's own time limit."""
 
     sandboxed: bool = True
     seconds: int = 600
 
 
-def rendered(template: str, **fields: object) -> bytes:
-    text = (_TEMPLATES / f"{template}.jinja").read_text("utf-8")
-    made = jinja2.Template(
-        text, undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+def render(template: str, **fields: object) -> bytes:
+    """Fill in one of the autograders' templates."""
+    path = resources.files("gpulearn.classroom") / "templates" / "autograder" / f"{template}.jinja"
+    compiled = jinja2.Template(
+        path.read_text("utf-8"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
     )
-    return made.render(fields).encode()
+    return compiled.render(fields, module=__package__).encode()
 
 
 def installation_files(options: Options, *, is_gradescope: bool) -> dict[str, bytes]:
-    """They hold nothing of the assignment's."""
+    """Return setup.sh and what it installs. They hold nothing of the assignment's."""
     name, content = wheel.wheel()
-    script = rendered(
+    script = render(
         "setup.sh",
         requirement=f"{name}[{wheel.extra()}]",
         python="{}.{}".format(*sys.version_info),
@@ -49,23 +52,46 @@ def installation_files(options: Options, *, is_gradescope: bool) -> dict[str, by
     return {"setup.sh": script, "constraints.txt": wheel.constraints().encode(), name: content}
 
 
-def assignment_files(path: Path, options: Options) -> dict[str, bytes]:
-    """The TOML's own values, with the instructor's exercises copied in beside them."""
-    assignment, values, files = read_assignment(path), read_values(path), dict[str, bytes]()
+def assignment_files(path: Path, assignment: Assignment, options: Options) -> dict[str, bytes]:
+    """Return the settings, secret and handout record, with the instructor's own exercises."""
+    values, files = read_values(path) | {"secret": assignment.secret}, dict[str, bytes]()
     for entry, task in zip(values["exercises"], assignment.tasks, strict=True):
         if isinstance(entry, dict) and "path" in entry:
             entry["path"] = f"exercises/{task.folder.id}"
             files |= wheel.files_under(task.folder.path, entry["path"], ["wrong", "right"])
-    packed = {"format": FORMAT, "options": asdict(options), "assignment": values}
-    return {FILE: json.dumps(packed, indent=1, default=_in_iso_form).encode(), **files}
+    packed = {
+        "format": FORMAT,
+        "options": asdict(options),
+        "assignment": values,
+        "recipients": [asdict(recipient) for recipient in assignment.recipients],
+    }
+    text = json.dumps(packed, indent=1, default=lambda moment: moment.isoformat())
+    return {FILE: text.encode(), **files}
 
 
-def _in_iso_form(moment: date) -> str:
-    return moment.isoformat()
-
-
-def read_package(folder: Path) -> tuple[Assignment, Options]:
-    packed = json.loads(read_text(folder / FILE))
+def _read(folder: Path) -> dict[str, Any]:
+    packed: dict[str, Any] = json.loads((folder / FILE).read_bytes())
     if packed["format"] != FORMAT:
         raise UsageError(f"{FILE} is from a newer gpulearn. Build the image again.")
-    return assignment_from(packed["assignment"], folder), Options(**packed["options"])
+    return packed
+
+
+def read_options(folder: Path) -> Options:
+    """Return a package's options, without running any of its exercises' code."""
+    return Options(**_read(folder)["options"])
+
+
+def read_packed_assignment(folder: Path) -> Assignment:
+    """Return the assignment that a package holds."""
+    packed = _read(folder)
+    return assignment_from(packed["assignment"], folder, packed.get("recipients", ()))
+
+
+def exercise_points(assignment: Assignment) -> float:
+    """Return the points that the platform's grader gives, which leaves out written questions."""
+    return round(sum(task.points for task in assignment.tasks), 6)
+
+
+def question_points(assignment: Assignment) -> float:
+    """Return the points of the written questions, which are marked on the platform."""
+    return round(sum(question.points for question in assignment.questions), 6)

@@ -1,4 +1,4 @@
-"""A wheel of the gpulearn that is running, since no index has one. It leaves out the lessons."""
+"""Builds a wheel of the gpulearn that is running, without the lessons, and pins its compilers."""
 
 from __future__ import annotations
 
@@ -8,35 +8,28 @@ import csv
 import hashlib
 import io
 import tomllib
-import zipfile
 from collections.abc import Iterable, Mapping
 from importlib import metadata
 from pathlib import Path
 
+import gpulearn
+from gpulearn.classroom.outputs import zipped
 from gpulearn.course import catalogue
 
-_PACKAGE = Path(__file__).parents[2]
+_PACKAGE = Path(gpulearn.__file__).parent
 _WHEEL = b"Wheel-Version: 1.0\nGenerator: gpulearn\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+_VARIANT_SOLUTION = "/variants/solution.py.jinja"
 _LIBRARIES = ("torch", "triton", "numba", "llvmlite", "numba-cuda", "numpy")
 _COMPILERS = ("nvidia-nvvm", "nvidia-cuda-nvrtc", "nvidia-cuda-nvcc-cu12", "nvidia-cuda-nvrtc-cu12")
 
 
-def zipped(files: Mapping[str, bytes]) -> bytes:
-    """The same files always give the same bytes."""
-    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
-        for name, content in files.items():
-            entry = zipfile.ZipInfo(name)
-            entry.external_attr = (0o100755 if content.startswith(b"#!") else 0o100644) << 16
-            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
-    return data.getvalue()
-
-
 def files_under(root: Path, prefix: str, skipped: Iterable[str] = ()) -> dict[str, bytes]:
+    """Return the files under `root` by their path after `prefix`, but for hidden ones."""
     files, skipped = {}, set(skipped)
     for path in sorted(filter(Path.is_file, root.rglob("*"))):
         parts = path.relative_to(root).parts
-        is_litter = any(part == "__pycache__" or part.startswith(".") for part in parts)
-        if not is_litter and parts[0] not in skipped:
+        is_hidden = any(part == "__pycache__" or part.startswith(".") for part in parts)
+        if not is_hidden and parts[0] not in skipped:
             files["/".join([prefix, *parts])] = path.read_bytes()
     return files
 
@@ -51,20 +44,23 @@ def _record(files: Mapping[str, bytes], own_name: str) -> bytes:
 
 
 def _metadata_from(project: Path, version: str) -> bytes:
-    """In a checkout, the installed metadata lacks any dependency that was added since."""
+    """Return METADATA for a checkout, whose installed copy lacks dependencies added since."""
     facts = tomllib.loads(project.read_text("utf-8"))["project"]
     lines = ["Metadata-Version: 2.1", "Name: gpulearn", f"Version: {version}"]
     lines += [f"Requires-Python: {facts['requires-python']}", f"Provides-Extra: {extra()}"]
     needs = [*facts["dependencies"], *facts["optional-dependencies"][extra()]]
-    return "".join(f"{it}\n" for it in [*lines, *(f"Requires-Dist: {it}" for it in needs)]).encode()
+    lines += [f"Requires-Dist: {requirement}" for requirement in needs]
+    return "".join(f"{line}\n" for line in lines).encode()
 
 
 def wheel() -> tuple[str, bytes]:
-    """Its file's name, and its content."""
+    """Return the wheel's file name and its content."""
     own = metadata.distribution("gpulearn")
     info = f"gpulearn-{own.version}.dist-info"
     files = files_under(_PACKAGE, "gpulearn", ["content"])
-    files |= files_under(catalogue.SOLUTIONS, "gpulearn/content/solutions")
+    solutions = files_under(catalogue.SOLUTIONS, "gpulearn/content/solutions")
+    # Answers can read what is installed, and must not find their own variant's solution there.
+    files |= {name: solutions[name] for name in solutions if not name.endswith(_VARIANT_SOLUTION)}
     files |= files_under(catalogue.GUIDES, "gpulearn/content/docs/guides")
     for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
         if text := own.read_text(name):
@@ -85,15 +81,16 @@ def _installed(names: Iterable[str]) -> dict[str, str]:
 
 
 def extra() -> str:
+    """Return the name of the CUDA extra that is installed here."""
     return "cu12" if _installed(["cupy-cuda12x"]) else "cu13"
 
 
 def constraints() -> str:
-    """The versions that decide a count, so that the platform grades as this machine does."""
+    """Return pip constraints that make the platform count and grade as this machine does."""
     versions = _installed(_LIBRARIES)
     if "+" not in versions.get("torch", "+"):  # a build from elsewhere has another toolkit
         versions |= _installed(_COMPILERS)
     elif versions.get("torch", "").endswith("+cpu"):
         # The platform gets a CUDA build, which pins its own Triton. Let our Triton choose it.
         del versions["torch"]
-    return "".join(f"{name}=={it.partition('+')[0]}\n" for name, it in versions.items())
+    return "".join(f"{name}=={pin.partition('+')[0]}\n" for name, pin in versions.items())
