@@ -148,7 +148,7 @@ def test_a_damaged_notebook_is_refused_alone_and_a_doubt_beside_another(tmp_path
 
 
 def test_a_whole_workspace_gives_its_edited_files(tmp_path):
-    (workspace := Workspace(tmp_path / "Ida Quill" / "course")).fill()
+    (workspace := Workspace(tmp_path / "Ida Quill" / "course")).update()
     workspace.answer(ADD).write_text(MINE)
     work = work_of(tmp_path, {"course/backups/exercises/numba/vector_add.1.py": answer(2)})
     assert (results(work), work.doubts) == ([1], ())

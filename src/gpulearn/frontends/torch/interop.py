@@ -21,7 +21,7 @@ def _torch_type(dtype: np.dtype[Any]) -> torch.dtype:
 
 
 def data_pointer(tensor: Tensor) -> int:
-    """Return a device tensor's emulated address, and record its layout for the kernel that gets it."""
+    """Return a device tensor's emulated address, and record its layout for kernels."""
     address = device_address(tensor)
     with torch._C.DisableTorchFunction():
         size, dtype = tensor.element_size(), str(tensor.dtype).removeprefix("torch.")
