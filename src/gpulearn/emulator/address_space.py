@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpulearn.emulator.events import VERBS, Access, Doubt, Observer, Overrun, Transfer
-from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
+from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask, all_lanes
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import SLOT_BITS, Bytes
 from gpulearn.emulator.regions import WINDOW_BITS, Region
@@ -22,14 +22,16 @@ Combine = Callable[[Lanes, Indices], Lanes]  # from the old values, what these m
 # the last. None if they have to take turns after all.
 Chain = Callable[[Lanes, Indices], Lanes | None]
 CROWD = 16
+MAX_CACHED_LANES = 1 << 18  # in the patterns of addresses that all lanes share
 
 
 def apply(
     data: Lanes, rows: Indices, members: Indices, seen: Lanes, combine: Combine, chain: Chain | None
 ) -> int:
     """Fill in `seen` with what each member finds, and return how many steps that took."""
-    order = np.argsort(rows, kind="stable")
-    rows, members = rows[order], members[order]
+    bits = rows.size.bit_length()
+    keys = np.sort(rows << bits | all_lanes(rows.size))  # much faster than a stable argsort
+    rows, members = keys >> bits, members[keys & (1 << bits) - 1]
     starts = np.flatnonzero(np.diff(rows, prepend=-1))
     counts, steps = np.diff(starts, append=rows.size), 0
     crowded = np.flatnonzero(counts > CROWD)
@@ -106,6 +108,7 @@ class Pattern:
         self.memo: dict[object, Any] = {}
         # A loop over a tile makes the very same loads on each turn.
         self.loads: dict[tuple[Transfer, int], tuple[Access, Lanes, Indices]] = {}
+        self.stores: dict[tuple[Transfer, int], Access] = {}  # only if all lanes share the address
 
 
 class AddressSpace:
@@ -123,6 +126,21 @@ class AddressSpace:
         self.observers, self.shadows = observers, shadows
         self.serial_steps = 0  # taken one after another, where lanes could not go together
         self.watchers: dict[Region, list[Callable[[Access], Doubt | None]]] = {}
+        self._uniform_patterns: dict[tuple[bytes, Group], Pattern] = {}
+
+    def pattern(self, base: Lanes, group: Group) -> Pattern:
+        """Return the pattern of a base address, cached by value if all lanes share the address.
+
+        An unoptimized build recomputes the address of a local variable at every use.
+        """
+        if base.size > 1:
+            return Pattern(base, group)
+        cache, key = self._uniform_patterns, (base.tobytes(), group)
+        if (pattern := cache.get(key)) is None:
+            if len(cache) * group.mask.size > MAX_CACHED_LANES:
+                cache.clear()
+            pattern = cache[key] = Pattern(base, group)
+        return pattern
 
     def load(self, transfer: Transfer, pattern: Pattern, offset: int) -> tuple[Lanes, Marks]:
         """A row of values, and of marks, for each member of the group."""
@@ -225,7 +243,11 @@ class AddressSpace:
         self, transfer: Transfer, pattern: Pattern, offset: int
     ) -> Iterable[tuple[Access, Mask | None]]:
         """An access for each region touched, with the members that make it (None for all)."""
+        if access := pattern.stores.get((transfer, offset)):
+            return ((access, None),)
         if access := self._whole(transfer, pattern, offset):
+            if pattern.base.size == 1:
+                pattern.stores[transfer, offset] = access
             return ((access, None),)
         return self._split(transfer, pattern.addresses + offset, pattern.group)
 

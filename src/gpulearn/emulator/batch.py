@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.emulator.address_space import AddressSpace
+from gpulearn.emulator.address_space import AddressSpace, Pattern
 from gpulearn.emulator.events import Access, Observer, Site
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask, Rendezvous, all_lanes
 from gpulearn.emulator.launch import WARP, Launch
@@ -36,6 +36,7 @@ class Batch:
         self.blocks, self.registers = blocks, registers
         self.address_of = symbols
         self.observers = observers = list(observers)  # a loop's watch joins them for a while
+        self.signal_observers = [observer for observer in observers if observer.watches_signals()]
         self.call: Callable[[Any, list[int], Site], None]  # runs a subroutine for the active lanes
         self.calls = 0
         self.size = len(blocks) * launch.block_lanes
@@ -51,7 +52,9 @@ class Batch:
         # By register, for `overflow`: what has wrapped, and bounds on the magnitudes of others.
         self.wrapped: dict[int | None, Any] = {}
         self.magnitudes: dict[int, tuple[Lanes, int]] = {}
-        self.patterns: dict[int, object] = {}
+        self.patterns: dict[int, Pattern] = {}
+        # By register, for `.ftz`: the array that it held, and that array with subnormals flushed.
+        self.flushed: dict[int, tuple[Lanes, Lanes]] = {}
         self.copies_in_flight: list[tuple[Access, Lanes, Mask]] = []
         self.copying: Mask | None = None  # the lanes of blocks with such copies, once worked out
         self.commits = np.zeros(self.size, np.int64)

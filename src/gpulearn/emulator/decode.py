@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
+import itertools
 import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -53,8 +56,11 @@ def count_overlap(blocks: list[Block]) -> None:
 
 def _under_way_at_entry(blocks: list[Block]) -> dict[Block, int]:
     at_entry, stale = dict.fromkeys(blocks, 0), set(blocks)
-    while stale:
-        block = min(stale, key=lambda it: it.rank)
+    for block in itertools.cycle(blocks):
+        if not stale:
+            break
+        if block not in stale:
+            continue
         stale.remove(block)
         *_, at_exit = at_entry[block], *(after for _, after in _through(block, at_entry[block]))
         for successor in block.successors:
@@ -130,7 +136,20 @@ class Program:
         return most, site
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would rescan a growing program many times in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @functools.lru_cache(maxsize=32)
+@_collector_paused()
 def decode(kernel: Kernel) -> Program:
     try:
         module = parse(kernel.ptx)

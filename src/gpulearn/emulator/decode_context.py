@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,12 +30,14 @@ from gpulearn.ptx.syntax import (
 Step = Callable[[Batch], None]
 Reader = Callable[[Batch], Lanes]
 Writer = Callable[[Batch, Lanes, Marks], None]
+Locator = Callable[[Batch, Group], Pattern]
 
 
 class UnsupportedError(Exception):
     """The emulator does not know this instruction, or this form of it. It never guesses."""
 
 
+@functools.cache
 def dtype_of(type_: str) -> np.dtype[Any]:
     """The NumPy type that holds a PTX type. Formats that NumPy lacks are held as their bits."""
     if type_ == "pred":
@@ -93,10 +96,11 @@ class Form:
         return self.types[0] if self.types else ""
 
     def take(self, *choices: str) -> str | None:
-        found = next((word for word in self.unclaimed if word in choices), None)
-        if found:
-            self.unclaimed.remove(found)
-        return found
+        for word in self.unclaimed:
+            if word in choices:
+                self.unclaimed.remove(word)
+                return word
+        return None
 
     def require(self, choices: Collection[str]) -> str:
         found = self.take(*choices)
@@ -140,7 +144,12 @@ class Form:
         if size > dtype.itemsize:  # ld, st and cvt may use the low bits of a wider register
             held, wanted = f"u{size}", f"u{dtype.itemsize}"
             return lambda batch: batch.registers[number].view(held).astype(wanted).view(dtype)
-        return lambda batch: batch.registers[number].view(dtype)
+
+        def read(batch: Batch) -> Lanes:
+            held = batch.registers[number]
+            return held if held.dtype is dtype else held.view(dtype)
+
+        return read
 
     def writer(self, operand: Operand, type_: str) -> Writer:
         if isinstance(operand, Vector) and len(operand.items) == 1:
@@ -151,8 +160,15 @@ class Form:
             raise UnsupportedError
         number, size = self.names.number(operand), TYPE_BYTES[operand.type]
         self.writes.append(number)
+
+        def write(batch: Batch, values: Lanes, marks: Marks) -> None:
+            if batch.kept or batch.marks or marks is not None:
+                batch.write(number, values, marks)
+            else:  # the usual case, which saves a call
+                batch.registers[number] = values
+
         if size == TYPE_BYTES[type_]:
-            return lambda batch, values, marks: batch.write(number, values, marks)
+            return write
         narrow = f"{'i' if type_[0] == 's' else 'u'}{TYPE_BYTES[type_]}"
         return lambda batch, values, marks: batch.write(
             number, values.view(narrow).astype(f"u{size}"), marks
@@ -166,7 +182,7 @@ class Form:
         numbers = [self.names.number(item) for item in flat if isinstance(item, Register)]
         return lambda batch: merge(map(batch.marks.get, numbers)) if batch.marks else None
 
-    def address(self, operand: Operand) -> tuple[Callable[[Batch, Group], Pattern], int]:
+    def address(self, operand: Operand) -> tuple[Locator, int]:
         """Reads the base of `[base+offset]` for a group, and gives the offset."""
         if not isinstance(operand, Address):
             raise UnsupportedError
@@ -174,7 +190,7 @@ class Form:
         base, site = operand.base, self.site
         if not isinstance(base, Register):
             read = self.reader(base, "u64")
-            return lambda batch, group: Pattern(read(batch), group), operand.offset
+            return lambda batch, group: batch.memory.pattern(read(batch), group), operand.offset
         number = self.names.number(base)
         self.reads.append(number)
 
@@ -182,9 +198,9 @@ class Form:
             if batch.marks:
                 batch.shadows.use(batch.marks.get(number), group, site, "indexes with")
             values, known = batch.registers[number], batch.patterns.get(number)
-            if isinstance(known, Pattern) and known.base is values and known.group is group:
+            if known and known.base is values and known.group is group:
                 return known
-            batch.patterns[number] = pattern = Pattern(values, group)
+            batch.patterns[number] = pattern = batch.memory.pattern(values, group)
             return pattern
 
         return locate, operand.offset

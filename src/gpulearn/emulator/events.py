@@ -178,8 +178,9 @@ class Tally:
     cost: int = 0  # in instructions, with an access to memory counted as several
 
     def add(self, other: Tally) -> None:
-        self.per_lane.update(other.per_lane)
-        self.per_warp.update(other.per_warp)
+        for totals, more in ((self.per_lane, other.per_lane), (self.per_warp, other.per_warp)):
+            for name, count in more.items():  # `Counter.update` takes several times as long
+                totals[name] = totals.get(name, 0) + count
         self.site = self.site or other.site
         self.parts.append(other)
         self.cost += other.cost
@@ -235,6 +236,10 @@ class Observer:
         """Two lanes meet at one warp-level primitive, each in another iteration of its loop."""
 
     def on_fence(self, group: Group, fence: Fence) -> None: ...
+
+    def watches_signals(self) -> bool:
+        """Return whether to call `on_signal`. Building the events takes time."""
+        return False
 
     def on_signal(self, signal: Signal) -> None: ...
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 
 from gpulearn.emulator.batch import EVERY_REGISTER, Batch
@@ -11,11 +12,13 @@ from gpulearn.emulator.decode import Program
 from gpulearn.emulator.decode_context import UnsupportedError
 from gpulearn.emulator.events import Observer, Site
 from gpulearn.emulator.lanes import Group
+from gpulearn.emulator.launch import WARP
 from gpulearn.emulator.synchronization import Waiting, meet
 from gpulearn.emulator.termination import Loops
 from gpulearn.emulator.work_limit import STEP_OVERHEAD, Meter
 from gpulearn.findings import Finding, KernelError, Kind, gap
 
+_RANK = operator.attrgetter("rank")
 MAX_DEPTH = 256  # a card's stack, 1 KiB for each thread by default, has run out long before
 
 
@@ -45,6 +48,9 @@ class Scheduler:
         self.unstarted: dict[Block, Group] = {}
         self.spinners: dict[Block, int] = {}
         self.loops = Loops(batch, meter, self.waiting)
+        self.run_observers = [
+            observer for observer in batch.observers if type(observer).on_run is not Observer.on_run
+        ]
         self.stepper = next((one for one in batch.observers if isinstance(one, Stepper)), None)
 
     def run(self, entry: Block, waves: list[Group]) -> None:
@@ -62,7 +68,7 @@ class Scheduler:
     def _run(self, entry: Block, waves: list[Group]) -> None:
         while self.ready or self.waiting.groups or self.yielded or self.unstarted:
             if self.ready:
-                block = min(self.ready, key=lambda block: block.rank)
+                block = min(self.ready, key=_RANK)
                 self._arrive(block, self.ready.pop(block))
             elif self.waiting.groups and self.waiting.release_any():
                 continue
@@ -79,12 +85,18 @@ class Scheduler:
             self.waiting.note_skips(block, group)
         if block.is_latch and self._yields(block, group):
             self.yielded[block] = group.union(self.yielded.get(block))
-        elif block.team or ((block.is_barrier or block.members) and not self._is_everyone(group)):
+        elif block.team or ((block.is_barrier or block.members) and self._must_wait(block, group)):
             self.waiting.join(block, group)
         else:
             if block.is_barrier:
                 self.waiting.note_exits(block, group)
             self._execute(block, group)
+
+    def _must_wait(self, block: Block, group: Group) -> bool:
+        """Return whether other lanes may have yet to reach a barrier or warp-level instruction."""
+        if block.members and group.count == group.warps * WARP and not self.waiting.groups:
+            return False
+        return not self._is_everyone(group)
 
     def _is_everyone(self, group: Group) -> bool:
         return self.batch.live is not None and group.count == self.batch.live.count
@@ -108,11 +120,13 @@ class Scheduler:
         self.meter.spent += block.cost * (STEP_OVERHEAD + batch.size)
         if block.is_header or self.loops.watches:
             self.loops.note_run(block)
-        for observer in batch.observers:
+        for observer in self.run_observers:
             observer.on_run(block.tally, group)
-            if block.is_barrier:
+        if block.is_barrier:
+            for observer in batch.observers:
                 observer.on_barrier(group, not self.depth and self._is_everyone(group))
-            elif block.team and not block.team.waits:
+        elif block.team and not block.team.waits:
+            for observer in batch.observers:
                 observer.on_named_barrier(group, block.team.number(batch), False)
         if block.members and batch.rendezvous is None:
             meet(batch, {block: group})
@@ -131,8 +145,11 @@ class Scheduler:
             raise gap(what, operation.site.at("")) from None
         self.meter.spent += batch.memory.serial_steps * STEP_OVERHEAD
         batch.memory.serial_steps = 0
+        if block.guard is None:
+            self._send(block.next, group)
+            return
         site = block.branch_site or block.site
-        taken = self._where(block.guard, group, site) if block.guard else None
+        taken = self._where(block.guard, group, site)
         rest = group.without(taken)
         if taken and rest:
             for observer in batch.observers:
@@ -151,7 +168,7 @@ class Scheduler:
         batch, kept = self.batch, self.batch.kept
         if part := self._where(guard, group, operation.site):
             batch.active, batch.kept = part, kept if part is group else EVERY_REGISTER
-            for observer in batch.observers:
+            for observer in self.run_observers:
                 observer.on_run(operation.tally, part)
             if self.stepper:
                 self.stepper.step(operation, batch)

@@ -7,8 +7,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from gpulearn.emulator.cfg import Block, Operation
 from gpulearn.emulator.lanes import Group, Lanes
 from gpulearn.ptx.syntax import Number, Register
@@ -90,7 +88,7 @@ def ways_out(latch: Block) -> list[Block]:
 def forecast(latch: Block, samples: Sequence[list[Lanes]], group: Group) -> Forecast | None:
     exits = _exits(latch)
     # The ends of the group, and a few lanes between, stand for all of it.
-    lanes = np.unique(group.lanes[np.linspace(0, group.count - 1, 9).astype(int)]).tolist()
+    lanes = sorted({int(group.lanes[(group.count - 1) * part // 8]) for part in range(9)})
     slowest = None
     for lane in lanes:
         turns = [it.turns_left(samples, lane) if it else None for it in exits]

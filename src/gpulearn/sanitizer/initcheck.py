@@ -91,7 +91,9 @@ class Unset(Check):
             cells = unset_cells(region)
             self._unset[region] = cells if cells.any() else None
         unset = self._unset[region]
-        if unset is None:
+        # A cell never becomes uninitialized again, so a repeat of a clean access is clean too.
+        clean = self, access.shift, access.transfer.width
+        if unset is None or clean in access.memo:
             return None
         which = unset.take(access.cells) if kind != "write" else None
         if kind != "read":
@@ -99,6 +101,7 @@ class Unset(Check):
             if unset.size <= 64 * access.cells.size and not unset.any():
                 self._unset[region] = None
         if which is None or not which.any():
+            access.memo[clean] = True
             return None
         if region.space == "local" and access.transfer.site.in_library:
             return None  # unoptimised, setting a bit-field reads the rest of its word

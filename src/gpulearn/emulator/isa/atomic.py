@@ -128,8 +128,9 @@ def atomic(form: Form) -> Step:
         old, found = batch.memory.update(transfer, pattern, offset, combine, own, overwrites, chain)
         if write:
             write(batch, group.spread(old), None if found is None else group.spread(found))
-        changed = operation(old, *values) != old
-        signal(batch, Signal(transfer, group, pattern.addresses + offset, changed, form.polls))
+        if batch.signal_observers:
+            changed = operation(old, *values) != old
+            signal(batch, Signal(transfer, group, pattern.addresses + offset, changed, form.polls))
         fence(batch, acquire)
 
     return step

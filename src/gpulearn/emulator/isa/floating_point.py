@@ -7,11 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpulearn.emulator.decode_context import Form, Step
+from gpulearn.emulator.batch import Batch
+from gpulearn.emulator.decode_context import Form, Reader, Step, UnsupportedError
 from gpulearn.emulator.isa import rounding
 from gpulearn.emulator.isa.rounding import MODES, flush, narrow, rectify, saturate, widen
 from gpulearn.emulator.isa.table import FLOATS, Compute, decoder, elementwise, instruction
 from gpulearn.emulator.lanes import Lanes
+from gpulearn.ptx.syntax import Operand, Register
 
 ONE = np.ones(1, np.float32)
 
@@ -38,11 +40,8 @@ def _decode(form: Form, compute: Compute, flops: int) -> Step:
     if flops:
         form.tally.per_lane[f"flops_{type_}"] = flops * (1 + packed)
 
-    def flushing(*held: Lanes) -> Lanes:
-        return flush(compute(None, *[flush(x, type_) for x in held]), type_)
-
     if native and not sat and not relu:
-        return elementwise(form, flushing if ftz else functools.partial(compute, None), types)
+        return (_flushing if ftz else elementwise)(form, functools.partial(compute, None), types)
 
     def run(*held: Lanes) -> Lanes:
         if packed:
@@ -58,6 +57,41 @@ def _decode(form: Form, compute: Compute, flops: int) -> Step:
         return result.view(np.uint32) if packed else result
 
     return elementwise(form, run, types)
+
+
+def _flushing(form: Form, compute: Compute, types: list[str]) -> Step:
+    """Return the step for a `.ftz` operation. Each value is scanned for subnormals only once."""
+    result, *sources = form.operands
+    if len(types) != len(form.operands) or not isinstance(result, Register):
+        raise UnsupportedError
+    readers, type_ = [_flushing_reader(form, source) for source in sources], form.type
+    write, marks, number = (
+        form.writer(result, type_),
+        form.marks(*sources),
+        form.names.number(result),
+    )
+
+    def step(batch: Batch) -> None:
+        values = flush(compute(*[read(batch) for read in readers]), type_)
+        write(batch, values, marks(batch) if batch.marks else None)
+        batch.flushed[number] = values, values
+
+    return step
+
+
+def _flushing_reader(form: Form, operand: Operand) -> Reader:
+    read, type_ = form.reader(operand, form.type), form.type
+    if not isinstance(operand, Register):
+        return lambda batch: flush(read(batch), type_)
+    number = form.names.number(operand)
+
+    def read_flushed(batch: Batch) -> Lanes:
+        held, known = batch.registers[number], batch.flushed.get(number)
+        if known is None or known[0] is not held:
+            known = batch.flushed[number] = held, flush(read(batch), type_)
+        return known[1]
+
+    return read_flushed
 
 
 @arithmetic("fma", flops=2)

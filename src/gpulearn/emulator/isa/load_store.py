@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.decode_context import Form, Step, UnsupportedError
+from gpulearn.emulator.decode_context import Form, Locator, Step, UnsupportedError, Writer
 from gpulearn.emulator.events import AccessKind, Fence, Signal, Transfer
 from gpulearn.emulator.isa.table import decoder, elementwise
 from gpulearn.emulator.lanes import Group, Lanes
@@ -45,7 +45,7 @@ def fence(batch: Batch, kind: Fence | None) -> None:
 
 
 def signal(batch: Batch, event: Signal) -> None:
-    for observer in batch.observers:
+    for observer in batch.signal_observers:
         observer.on_signal(event)
 
 
@@ -83,7 +83,9 @@ def columns(
             values = np.empty((group.count, len(readers)), dtype)
             for index, reader in enumerate(readers):
                 values[:, index] = group.pick(reader(batch).view(dtype))
-        found = [read_marks(batch) for read_marks in mark_readers] if batch.marks else []
+        if not batch.marks:
+            return values, None
+        found = [read_marks(batch) for read_marks in mark_readers]
         if all(marks is None for marks in found):
             return values, None
         clean = np.zeros(1, np.int64)
@@ -119,7 +121,10 @@ def load(form: Form) -> Step:
     ):
         return _load_argument(form, form.names.parameters[address.base.name], address.offset)
     transfer, ordering = _transfer(form, "read", len(results))
-    (locate, offset), write = form.address(address), column_writer(form, results, form.type)
+    locate, offset = form.address(address)
+    if transfer.space == "param" and len(results) == 1:
+        return _load_call_argument(transfer, locate, offset, form.writer(results[0], form.type))
+    write = column_writer(form, results, form.type)
 
     def step(batch: Batch) -> None:
         write(batch, *batch.memory.load(transfer, locate(batch, batch.active), offset))
@@ -132,6 +137,18 @@ def load(form: Form) -> Step:
 
     _, acquire = implied_fences(ordering, transfer.block_scope)
     return strong_step if transfer.coherent or transfer.volatile else step
+
+
+def _load_call_argument(transfer: Transfer, locate: Locator, offset: int, write: Writer) -> Step:
+    """Load a device function's argument, and keep it as one value if all lanes got the same."""
+
+    def step(batch: Batch) -> None:
+        group = batch.active
+        rows, marks = batch.memory.load(transfer, locate(batch, group), offset)
+        values = group.spread(rows.ravel()) if np.count_nonzero(rows != rows[0]) else rows[0]
+        write(batch, values, None if marks is None else group.spread(marks[:, 0]))
+
+    return step
 
 
 def _load_argument(form: Form, position: int, offset: int) -> Step:

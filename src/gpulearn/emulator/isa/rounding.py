@@ -116,7 +116,7 @@ def fused_single(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     tails = total.view(np.uint64).astype(np.uint32)
     tails <<= _FOUR
     if not tails[tails.argmin()]:
-        (ties,) = ((tails == 0) & (np.abs(total - result) > 0)).nonzero()
+        (ties,) = ((tails == 0) & (total != result)).nonzero()
         if ties.size:
             terms = (np.broadcast_to(it, total.shape)[ties] for it in (a.astype(wide) * b, c))
             result[ties] = to_odd(*two_sum(*terms))

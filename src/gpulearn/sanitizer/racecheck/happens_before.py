@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -47,10 +48,10 @@ class _Clock:
     keys: Indices
     times: Indices
 
-    def time_of(self, kind: int, owners: Indices) -> Indices:
-        keys = owners << 2 | kind
-        places = np.searchsorted(self.keys, keys).clip(max=self.keys.size - 1)
-        return np.where(self.keys[places] == keys, self.times[places], 0)
+    def lookup(self, keys: Indices) -> Indices:
+        """Return the time for each key, or 0 if the clock has none."""
+        places = self.keys.searchsorted(keys)
+        return self.times.take(places, mode="clip") * (self.keys.take(places, mode="clip") == keys)
 
 
 def run_starts(*keys: Indices) -> Mask:
@@ -147,10 +148,10 @@ class Graph:
             covered |= self._cover_directly(near, threads, times)
         for roots in (latest, nodes):
             pending = np.flatnonzero(~covered & (self._nodes[roots, _CREATED] > times))
-            pending = pending[np.argsort(roots[pending], kind="stable")]
-            for part in np.split(pending, np.flatnonzero(run_starts(roots[pending])))[1:]:
-                covered[part] = self._search(
-                    int(roots[part[0]]), threads[part], times[part], are_reads
+            if pending.size:
+                pending = pending[np.argsort(roots[pending], kind="stable")]
+                covered[pending] = self._search(
+                    roots[pending], threads[pending], times[pending], are_reads
                 )
         return covered
 
@@ -160,14 +161,18 @@ class Graph:
         in_block = warp * WARP // self._block_lanes == threads // self._block_lanes
         return in_warp & (time > times) | in_block & (barrier > times)
 
-    def _search(self, root: int, threads: Indices, times: Indices, are_reads: bool) -> Mask:
-        clock = self._clock(root, int(times.min()))
-        if clock is None:
-            return np.ones(threads.size, bool)
-        known = np.maximum(
-            clock.time_of(_THREAD, threads), clock.time_of(_BLOCK, threads // self._block_lanes)
-        )
-        return (np.maximum(known, clock.time_of(_READER, threads)) if are_reads else known) > times
+    def _search(self, roots: Indices, threads: Indices, times: Indices, are_reads: bool) -> Mask:
+        """Answer `covers` from the vector clocks of `roots`, which are sorted."""
+        columns = [threads << 2 | _THREAD, threads // self._block_lanes << 2 | _BLOCK]
+        keys = np.stack([*columns, threads << 2 | _READER] if are_reads else columns)
+        known = np.full(keys.shape, np.iinfo(np.int64).max)
+        starts = np.flatnonzero(run_starts(roots))
+        runs = itertools.pairwise([*starts.tolist(), roots.size])
+        earliest = np.minimum.reduceat(times, starts).tolist()
+        for (start, end), since in zip(runs, earliest, strict=True):
+            if clock := self._clock(roots.item(start), since):
+                known[:, start:end] = clock.lookup(keys[:, start:end])
+        return np.asarray(known.max(axis=0) > times)
 
     def _clock(self, root: int, since: int) -> _Clock | None:
         """Compute a node's vector clock. None stands for one that covers everything."""

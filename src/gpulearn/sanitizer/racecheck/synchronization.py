@@ -88,6 +88,7 @@ class Synchronization(Observer):
         self._graph = Graph(launch.block_lanes)
         self._gpu = _Scope(Channels(self._graph))
         self._running: Site | None = None
+        self._last_primitive: tuple[int, Group | None, Lanes] = 0, None, zero_for_all()
 
     def tick(self) -> int:
         self.time += 1
@@ -143,6 +144,11 @@ class Synchronization(Observer):
             self._pool(lanes, teams, self._cover(lanes, self._state(time)[:, lanes], teams))
 
     def on_warp_primitive(self, group: Group, members: Lanes) -> None:
+        last_time, last_group, last_members = self._last_primitive
+        is_repeat = last_time == self.time and last_group is group
+        if is_repeat and members.size == last_members.size == 1 and members[0] == last_members[0]:
+            return  # nothing has happened since the same lanes met, as in a run of `mma`
+        self._last_primitive = self.time + 1, group, members
         epochs = self.clocks.warp_primitives or WarpEpochs()
         members = _present(group, members)
         self.clocks = replace(
@@ -167,9 +173,12 @@ class Synchronization(Observer):
                 old = 0 if scope.fenced is None else scope.fenced
                 scope.fenced = np.where(group.mask, state, old)
 
+    def watches_signals(self) -> bool:
+        return signaling(self.launch.kernel).flags
+
     def on_signal(self, signal: Signal) -> None:
         is_shared = not signal.addresses[0] >> 32
-        if not (self._uses.flags and is_strong(self.launch.kernel, signal.transfer, is_shared)):
+        if not is_strong(self.launch.kernel, signal.transfer, is_shared):
             return
         before, released = self.clocks, []
         self.tick()
