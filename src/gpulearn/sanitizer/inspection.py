@@ -23,7 +23,7 @@ from gpulearn.sanitizer.initcheck import Unset
 from gpulearn.sanitizer.instrumented import instrumented_findings
 from gpulearn.sanitizer.memcheck import Alignment, Bounds
 from gpulearn.sanitizer.numerics import NonFiniteStores, non_finite_origin
-from gpulearn.sanitizer.racecheck.detector import Races
+from gpulearn.sanitizer.racecheck.detector import Races, run_with_race_rerun
 from gpulearn.sanitizer.racecheck.messages import Race, join_races
 from gpulearn.sanitizer.replay import Experiments, Footprint
 from gpulearn.sanitizer.synccheck import Barriers
@@ -144,18 +144,24 @@ def inspect_launch(
     progress: Progress | None = None,
 ) -> LaunchReport:
     """Run a launch on `memory`. `trace` keeps who touched what, for pictures."""
-    earlier: Races | None = None
     together = launch.blocks if launch.cooperative else 0
-    while True:
+
+    def attempt(earlier: Races | None) -> tuple[_Pass, Races]:
+        nonlocal together
         run = _Pass(launch, earlier, trace)
         run.execute(memory, work_limit, together, progress)
-        if run.is_stalled and not together:
-            together = resident_blocks(launch)
-        elif not run.stopped and run.races.suspects:
-            earlier = run.races
-        else:
-            break
-        run.footprint.undo()
+        if run.is_stalled and not together:  # its blocks wait for others, which must run with them
+            together = max(resident_blocks(launch), 1)
+            run.footprint.undo()
+            return attempt(earlier)
+        return run, run.races
+
+    def rewind(run: _Pass) -> bool:
+        if not run.stopped:
+            run.footprint.undo()
+        return not run.stopped
+
+    run = run_with_race_rerun(attempt, rewind)
     counters, footprint = run.traffic.totals(), run.footprint
     counters.update(launches=1, blocks=launch.blocks, threads=launch.blocks * launch.block_threads)
     counters.update(busiest_block_load_bytes=run.block_loads.most)

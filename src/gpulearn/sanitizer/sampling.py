@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Set
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from gpulearn.findings import Finding, KernelError, Kind, distinct, our_fault
 from gpulearn.profiler.occupancy import check_registers
 from gpulearn.sanitizer.check import Check
 from gpulearn.sanitizer.memcheck import Bounds
-from gpulearn.sanitizer.racecheck.detector import Races
+from gpulearn.sanitizer.racecheck.detector import Races, run_with_race_rerun
 
 MAX_PAGES = 1 << 15  # that one sample may touch
 # A sample cannot show these: it may only be waiting for a block that did not run.
@@ -126,10 +127,11 @@ def run_sample(
 ) -> SampleReport:
     """Check the launch's limits in full, and run about `blocks` blocks. `inputs` holds slots."""
     launch = replace(launch, sample=choose_blocks(launch.grid, blocks))
-    report, races = _run(launch, memory, inputs, work_limit, None)
-    if races.suspects and not report.findings:  # what the first run stored is unknown to the second
-        report, _ = _run(launch, memory, inputs, work_limit, races)
-    return report
+    # There is nothing to undo: the second run treats whatever the first stored as unknown.
+    return run_with_race_rerun(
+        functools.partial(_run, launch, memory, inputs, work_limit),
+        rewind=lambda report: not report.findings,
+    )
 
 
 def _run(
@@ -146,7 +148,8 @@ def _run(
         obstacle = str(error)
     except KernelError as error:
         obstacle = "has too much work in each block, or waits for other blocks"
-        findings += [error.finding] * (error.finding.kind not in _NOT_PROVED)
+        if error.finding.kind not in _NOT_PROVED:
+            findings.append(error.finding)
     except Exception as error:
         obstacle = f"met a fault: {our_fault(error, 'while sampling').message}"
     is_whole = not (obstacle or tracker.has_skipped)

@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -27,6 +29,7 @@ from gpulearn.sanitizer.racecheck.messages import Party, Race, describe_race, mi
 from gpulearn.sanitizer.racecheck.synchronization import Synchronization
 
 MAX_SUSPECTED_CELLS = 1 << 23  # bounds memory; a race all but always shows long before
+Result = TypeVar("Result")
 RegionKey = tuple[int, int]  # its address, and for shared memory its batch: the same in every run
 
 
@@ -298,6 +301,20 @@ class Races(Check):
 
     def examples(self) -> list[Race]:
         return [self.synchronization.passages.around(race) for race in self._examples.values()]
+
+
+def run_with_race_rerun(
+    run: Callable[[Races | None], tuple[Result, Races]], rewind: Callable[[Result], bool]
+) -> Result:
+    """Run a launch, and run it again if a write may have raced with an earlier read.
+
+    `run` takes the first run's check, or None, and returns its result and its own check. `rewind`
+    prepares memory for the second run, or returns False if the first result should stand.
+    """
+    result, races = run(None)
+    if races.suspects and rewind(result):
+        result, _ = run(races)
+    return result
 
 
 def _is_cached(access: Access) -> bool:
