@@ -14,7 +14,6 @@ from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.emulator.lazy import lazy
 from gpulearn.emulator.regions import Region
 from gpulearn.emulator.sampling import SampleShadows
-from gpulearn.emulator.special_registers import SPECIAL_REGISTERS
 from gpulearn.emulator.taint import Marks, Shadows
 
 EVERY_REGISTER = -1
@@ -58,7 +57,7 @@ class Batch:
         self.copies_in_flight: list[tuple[Access, Lanes, Mask]] = []
         self.copying: Mask | None = None  # the lanes of blocks with such copies, once worked out
         self.commits = np.zeros(self.size, np.int64)
-        self._specials: dict[str, Lanes] = {}
+        self.special_registers: dict[str, Lanes] = {}  # filled as they are read
 
     def write(self, register: int, values: Lanes, marks: Marks = None) -> None:
         partial = self.kept and self.kept >> register & 1
@@ -93,9 +92,3 @@ class Batch:
         if group is None:
             return np.zeros(len(self.blocks), np.int64)
         return np.count_nonzero(group.mask.reshape(len(self.blocks), -1), axis=1)
-
-    def special(self, name: str) -> Lanes:
-        if name not in self._specials:
-            values = np.atleast_1d(SPECIAL_REGISTERS[name](self)).astype(np.uint32)
-            self._specials[name] = values[:1] if (values == values[0]).all() else values
-        return self._specials[name]

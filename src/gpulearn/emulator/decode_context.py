@@ -123,7 +123,7 @@ class Form:
                 constant = _constant(operand, dtype)
                 return lambda batch: constant
             case Symbol(name) if name in SPECIAL_REGISTERS:
-                return lambda batch: batch.special(name).astype(dtype, copy=False)
+                return lambda batch: _special_register(batch, name).astype(dtype, copy=False)
             case Symbol(name) if name in self.names.variables:
                 self.names.addressed.add(name)
                 return lambda batch: np.array([batch.address_of(name)]).astype(dtype)
@@ -204,6 +204,13 @@ class Form:
             return pattern
 
         return locate, operand.offset
+
+
+def _special_register(batch: Batch, name: str) -> Lanes:
+    if name not in batch.special_registers:
+        values = np.atleast_1d(SPECIAL_REGISTERS[name](batch)).astype(np.uint32)
+        batch.special_registers[name] = values[:1] if (values == values[0]).all() else values
+    return batch.special_registers[name]
 
 
 def _constant(number: Number, dtype: np.dtype[Any]) -> Lanes:
