@@ -33,6 +33,7 @@ def register(file: str, text: str, *, is_answer: bool = True) -> None:
 
 
 def is_ours(file: str) -> bool:
+    """Return whether a file is part of gpulearn."""
     return file not in registered and PurePath(file).is_relative_to(_PACKAGE)
 
 
@@ -44,11 +45,13 @@ def _in_a_library(file: str) -> bool:
 
 
 def is_users(file: str) -> bool:
+    """Return whether the user wrote a file, as opposed to a library or Python itself."""
     named = file in registered or file in _scripts or file.startswith("<ipython-input-")
     return named or not (_in_a_library(file) or file.startswith("<"))
 
 
 def text_of(file: str) -> str:
+    """Return the text of a file, a notebook cell or a registered answer."""
     return "".join(linecache.getlines(file))
 
 
@@ -58,7 +61,7 @@ def shell() -> Any:
 
 
 def notebook_cells() -> dict[str, int]:
-    """The temporary file name and the execution count of each cell run so far, newest first."""
+    """Return the execution count of each cell run so far, by its file name, newest first."""
     counts = getattr(getattr(shell(), "compile", None), "_filename_map", {})
     if counts and not any(shell().history_manager.input_hist_raw):  # as under nbval
         counts = {file: count for count, file in enumerate(counts, 1)}
@@ -66,27 +69,33 @@ def notebook_cells() -> dict[str, int]:
 
 
 def running_cell() -> object:
-    """Differs each time that a cell is run. It is always None outside a notebook."""
+    """Return a token that differs each time that a cell runs, or None outside a notebook."""
     return getattr(getattr(shell(), "displayhook", None), "exec_result", None)
 
 
 def notebook_history() -> list[tuple[str, str]]:
-    """The name and text of each cell, in the order that they ran. Empty outside a notebook."""
+    """Return the name and text of each cell, in the order that they ran.
+
+    Empty outside a notebook.
+    """
     typed = shell().history_manager.input_hist_raw if shell() else ()
     cells = [(f"In [{count}]", text) for count, text in enumerate(typed) if text]
     return cells or [(shown_name(file), text_of(file)) for file in reversed(notebook_cells())]
 
 
 def shown_name(file: str) -> str:
+    """Return the name to show for a file: `In [3]` for a notebook cell."""
     count = notebook_cells().get(file)
     return file if count is None else f"In [{count}]"
 
 
 def location(file: str, line: int, note: str = "") -> Location:
+    """Return the location of a line, with its text."""
     return Location(shown_name(file), line, note, linecache.getline(file, line).strip())
 
 
 def user_frames() -> Iterator[FrameType]:
+    """Yield the stack frames that run the user's code, innermost first."""
     frame: FrameType | None = sys._getframe()
     while frame:
         if is_users(frame.f_code.co_filename):
@@ -95,7 +104,10 @@ def user_frames() -> Iterator[FrameType]:
 
 
 def blamed_line(frame: FrameType | None = None) -> Line | None:
-    """The nearest running line of the user's. Where there is an answer, only its lines count."""
+    """Return the nearest running line of the user's.
+
+    Where there is an answer, only its lines count.
+    """
     is_blamed = registered.__contains__ if registered else is_users
     frame = frame or sys._getframe(1)
     while frame and not is_blamed(frame.f_code.co_filename):
@@ -104,7 +116,7 @@ def blamed_line(frame: FrameType | None = None) -> Line | None:
 
 
 def here() -> tuple[Location, ...]:
-    """The line of the user's code that is running, if there is one."""
+    """Return the line of the user's code that is running, if there is one."""
     frame = next(user_frames(), None)
     return (location(frame.f_code.co_filename, frame.f_lineno),) if frame else ()
 
@@ -113,23 +125,26 @@ _known_location = functools.lru_cache(maxsize=256)(location)
 
 
 def blamed_place() -> Location | None:
-    """`blamed_line`, cheaply enough to ask at every operator."""
+    """Return the location of `blamed_line`, cheaply enough to call at every operator."""
     line = blamed_line()
     return _known_location(*line) if line else None
 
 
 def in_answer() -> tuple[Location, ...]:
-    """The line of a graded answer that is running. An exercise's harness is no part of it."""
+    """Return the line of a graded answer that is running.
+
+    An exercise's harness is no part of it.
+    """
     line = blamed_line() if registered else None
     return (location(*line),) if line else ()
 
 
 def python_sources(ptx_files: Iterable[str], kernel_file: str) -> tuple[Source, ...]:
-    """Of the files that a kernel was compiled from, those that the user wrote."""
+    """Return the files that the user wrote, of those that a kernel was compiled from."""
     sources = []
     for ptx_name in ptx_files:
         # A compiler may put a folder before a name that had none, such as a notebook cell's.
-        named = (it for it in (kernel_file, *registered) if ptx_name.endswith(f"/{it}"))
+        named = (name for name in (kernel_file, *registered) if ptx_name.endswith(f"/{name}"))
         file = next(named, ptx_name)
         if (file == kernel_file or is_users(file)) and (text := text_of(file)):
             sources.append(Source(ptx_name, shown_name(file), text))

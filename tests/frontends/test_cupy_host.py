@@ -143,7 +143,7 @@ def test_the_few_routines_that_take_host_arrays():
         x[:] = host
 
 
-@pytest.mark.parametrize("export", [lambda it: it, torch.utils.dlpack.to_dlpack])
+@pytest.mark.parametrize("export", [lambda value: value, torch.utils.dlpack.to_dlpack])
 def test_dlpack_shares_memory_and_keeps_it_alive(export):
     tensor = torch.arange(6.0, device="cuda").reshape(2, 3)
     array = cp.from_dlpack(export(tensor.T[1:]))

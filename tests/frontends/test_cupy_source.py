@@ -12,7 +12,9 @@ from gpulearn.diagnostics.exceptions import explain
 
 
 def errors(reports):
-    return [it for report in reports for it in report.findings if it.severity == "error"]
+    return [
+        finding for report in reports for finding in report.findings if finding.severity == "error"
+    ]
 
 
 def written_at(place):

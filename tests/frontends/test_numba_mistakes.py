@@ -120,8 +120,13 @@ def test_a_debug_build_gets_no_advice_on_its_variables(reports):
 
 
 def overruns(reports):
-    found = [it for report in reports for it in report.findings if it.kind == "out-of-bounds"]
-    return [at.note.split(" ", 4)[-1] for it in found for at in it.locations]
+    found = [
+        finding
+        for report in reports
+        for finding in report.findings
+        if finding.kind == "out-of-bounds"
+    ]
+    return [at.note.split(" ", 4)[-1] for finding in found for at in finding.locations]
 
 
 def test_an_index_that_leaves_one_local_array_for_the_next_is_found(reports):

@@ -14,11 +14,15 @@ CLOSES_THE_DEVICE = "device_query"
 
 @pytest.mark.filterwarnings("ignore:.*(Grid size|Host array used|Times taken)")
 @pytest.mark.parametrize(
-    "script", [it for it in TUTORIALS if it.stem != CLOSES_THE_DEVICE], ids=lambda it: it.stem
+    "script",
+    [path for path in TUTORIALS if path.stem != CLOSES_THE_DEVICE],
+    ids=lambda path: path.stem,
 )
 def test_a_tutorials_script_passes_its_own_checks_with_no_error(script, reports):
     runpy.run_path(str(script), run_name="__main__")
-    assert [it for report in reports for it in report.findings if it.severity == "error"] == []
+    assert [
+        finding for report in reports for finding in report.findings if finding.severity == "error"
+    ] == []
 
 
 @pytest.mark.emulator

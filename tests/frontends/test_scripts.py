@@ -38,7 +38,9 @@ def test_a_mistake_is_found_at_a_marked_line(script, reports, monkeypatch):
     text = script.read_text()
     kind = re.match(r"# expect: (\S+)", text)[1]
     marked = {n for n, line in enumerate(text.split("\n"), 1) if "<- here" in line}
-    found = [it for it in findings_of(script, [], reports, monkeypatch) if it.kind == kind]
+    found = [
+        finding for finding in findings_of(script, [], reports, monkeypatch) if finding.kind == kind
+    ]
     assert {(str(script), n) for n in marked} & {(at.file, at.line) for at in found[0].locations}
 
 
@@ -55,7 +57,9 @@ def test_traffic_equals_what_nsight_compute_counted(name, reports, monkeypatch):
     with (SCRIPTS / "traffic" / "nsight.csv").open() as file:
         rows = [row for row in csv.DictReader(file) if row["script"] == name]
     for row, report in zip(rows, reports, strict=True):
-        assert [it.kind for it in report.findings] == ADVICE.get((name, int(row["launch"])), [])
+        assert [finding.kind for finding in report.findings] == ADVICE.get(
+            (name, int(row["launch"])), []
+        )
         card = {counter: int(row[counter]) for counter in HEADLINE}
         assert {counter: report.counters[counter] for counter in HEADLINE} == card, row["kernel"]
 

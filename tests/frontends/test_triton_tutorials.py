@@ -21,7 +21,9 @@ def bump(x_ptr, n, BLOCK: tl.constexpr):
 
 
 def errors(reports):
-    return [it for report in reports for it in report.findings if it.severity == "error"]
+    return [
+        finding for report in reports for finding in report.findings if finding.severity == "error"
+    ]
 
 
 def test_a_warmed_up_kernel_tells_its_needs_and_launches():

@@ -36,7 +36,7 @@ def test_each_line_has_its_traffic_its_lanes_and_its_flops(report):
     assert (lines[4].sectors, lines[4].fewest_sectors, lines[4].active_lanes) == (16, 8, 32)
     assert (lines[5].wavefronts, lines[5].fewest_wavefronts) == (8, 2)
     assert (lines[8].sectors, lines[8].active_lanes, lines[8].flops) == (2, 8, 32)
-    assert sum(it.instructions for it in lines.values()) == report.counters["warp_instructions"]
+    assert sum(line.instructions for line in lines.values()) == report.counters["warp_instructions"]
 
 
 def test_a_launch_has_registers_occupancy_and_a_bound(report):
@@ -106,7 +106,9 @@ def test_occupancy_is_what_the_driver_says():
     from support.kernels import driver_call as call
 
     major, minor = find_card().compute_capability
-    card = next((it for it in CARDS.values() if it.capability == 10 * major + minor), None)
+    card = next(
+        (target for target in CARDS.values() if target.capability == 10 * major + minor), None
+    )
     if card is None:
         pytest.skip("there is no model of this card")
     call(driver.cuInit, 0)

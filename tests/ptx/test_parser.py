@@ -47,7 +47,7 @@ def test_declarations():
         ".const .align 4 .b8 table[6] = {1, 2};\n.extern .shared .align 16 .b8 "
         "all[];\n.global .f32 grid[2][3];"
     )
-    assert [(it.name, it.space, it.size) for it in module.variables] == [
+    assert [(variable.name, variable.space, variable.size) for variable in module.variables] == [
         ("table", "const", 6),
         ("all", "shared", 0),
         ("grid", "global", 24),
@@ -70,7 +70,7 @@ def test_an_inlined_line_leads_out_to_its_callers():
 
 def test_every_line_of_an_asm_block_keeps_the_line_that_made_it():
     text = ".loc 1 16 1\n// begin inline asm\nmov.u32 %r1, 0;\n.loc 1 17 1\nret;\n// end inline asm"
-    assert [it.lines[0].line for it in body_of(text)] == [16, 16]
+    assert [item.lines[0].line for item in body_of(text)] == [16, 16]
 
 
 @pytest.mark.parametrize("text", [".entry k() { ret;", "what is this", ".global .q9 x;"])

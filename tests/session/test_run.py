@@ -42,9 +42,9 @@ def test_a_clean_run_reports_each_launch_with_its_lines(run, tmp_path):
     assert (report["format"], report["findings"], report["peak_memory_bytes"]) == (1, [], 512)
     first, second = report["launches"]
     assert (first["kernel"], first["grid"], first["block"]) == ("fill", [2, 1, 1], [64, 1, 1])
-    assert [it["counters"]["global_store_sectors"] for it in (first, second)] == [13, 4]
+    assert [launch["counters"]["global_store_sectors"] for launch in (first, second)] == [13, 4]
     assert (first["bound"], first["occupancy"], first["registers"] > 0) == ("memory", 1, True)
-    stores = [(it["file"], it["line"]) for it in first["lines"] if it["sectors"]]
+    stores = [(line["file"], line["line"]) for line in first["lines"] if line["sectors"]]
     assert stores == [(str(tmp_path / "script.py"), 4)]
 
 
@@ -120,7 +120,9 @@ def test_what_a_child_process_finds_is_reported(run, start):
     child = multiprocessing.get_context("{start}").Process(target=launch, args=(100,))
     child.start(); child.join()"""
     done, report = run(FILL + text)
-    assert done.returncode == 1 and [it["kind"] for it in report["findings"]] == ["out-of-bounds"]
+    assert done.returncode == 1 and [finding["kind"] for finding in report["findings"]] == [
+        "out-of-bounds"
+    ]
 
 
 def test_unoptimized_keeps_a_mistake_that_the_optimiser_erases(run):
@@ -155,9 +157,9 @@ def test_what_the_emulator_lacks_is_not_counted_as_the_users_error(run):
     done, report = run(FILL.replace("= 1;", "= clock();") + "launch(5)")
     assert done.returncode == 1 and "1 thing that the emulator could not do." in done.stderr
     assert "error" not in done.stderr and "Traceback" not in done.stderr
-    assert [(it["kind"], it["locations"][0]["line"]) for it in report["findings"]] == [
-        ("unsupported", 4)
-    ]
+    assert [
+        (finding["kind"], finding["locations"][0]["line"]) for finding in report["findings"]
+    ] == [("unsupported", 4)]
 
 
 @pytest.mark.parametrize(

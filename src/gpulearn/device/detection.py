@@ -21,12 +21,15 @@ FEATURES = {
 
 
 def check_feature(needs: object) -> None:
+    """Raise `UsageError` unless `needs` is None or the name of a feature."""
     if needs is not None and not (isinstance(needs, str) and needs in FEATURES):
         raise UsageError(f"`needs` is one of {', '.join(FEATURES)}, or left out.")
 
 
 @dataclass(frozen=True)
 class Card:
+    """A real GPU in this machine, as NVML describes it."""
+
     name: str
     compute_capability: tuple[int, int]
     memory_bytes: int
@@ -34,10 +37,11 @@ class Card:
     newest_cuda: tuple[int, int]  # that the driver can run
 
     def runs(self, language: str | None, needs: str | None = None) -> bool:
+        """Return whether the GPU can run code in this language that needs this feature."""
         return not self.obstacle(language, needs)
 
     def obstacle(self, language: str | None, needs: str | None = None) -> str:
-        """Why this card cannot run such code, as a clause. It is empty if the card can."""
+        """Return why the GPU cannot run such code, as a clause, or nothing if it can."""
         if language == "triton" and self.compute_capability < OLDEST_FOR_TRITON:
             return f"Triton does not support the {self.name}"
         if needs and self.compute_capability < FEATURES[needs][1]:
@@ -48,6 +52,7 @@ class Card:
 
 @functools.cache
 def find_card() -> Card | None:
+    """Return the first GPU that CUDA would see, or None."""
     import pynvml
 
     first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
@@ -78,7 +83,7 @@ def find_card() -> Card | None:
 
 
 def count_cards() -> int:
-    """Those that CUDA would be allowed to see."""
+    """Return the number of GPUs that CUDA would see."""
     import pynvml
 
     try:
@@ -102,7 +107,7 @@ def count_cards() -> int:
 
 
 def chosen_card() -> Card | None:
-    """The GPU to use, or None for the emulator. `GPULEARN_DEVICE` overrides the choice."""
+    """Return the GPU to use, or None for the emulator. `GPULEARN_DEVICE` overrides the choice."""
     wanted = os.environ.get("GPULEARN_DEVICE", "").strip().lower()
     if wanted not in ("", "emulator", "gpu"):
         raise UsageError(f"GPULEARN_DEVICE is {wanted!r}. Set it to emulator or gpu, or unset it.")

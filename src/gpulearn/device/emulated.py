@@ -1,4 +1,4 @@
-"""The emulated card that the four libraries share: its memory, its counters and its launches."""
+"""Defines the emulated GPU that the four libraries share: its memory, counters and launches."""
 
 from __future__ import annotations
 
@@ -43,12 +43,14 @@ GRANULE = 512  # allocators hand out multiples of this
 
 
 class Device:
-    """What the host did with the card.
+    """The emulated GPU, and the record of what the host has done with it.
 
-    `counters` holds `bytes_to_device`, `bytes_to_host`, `copies`, `syncs`, and for a library's own
-    operations on device arrays `library_launches` and `library_flops`. `launch` runs a kernel:
-    here, unless a worker has replaced it with a call to the grader's emulator. `trial` likewise
-    runs one, with or without the sanitizer, but counts nothing and leaves memory unchanged.
+    `counters` holds `bytes_to_device`, `bytes_to_host`, `copies` and `syncs`, and for a library's
+    own operations on device arrays, `library_launches` and `library_flops`.
+
+    `launch` runs a kernel: in this process, unless a worker has replaced it with a call to the
+    grader's emulator. `trial` runs one too, with or without the sanitizer, but counts nothing and
+    leaves memory unchanged.
     """
 
     def __init__(self, target: Target = EMULATED) -> None:
@@ -119,7 +121,7 @@ class Device:
         return Effects.of(report)
 
     def allocate(self, size: int) -> Allocation | None:
-        """Fresh memory, given back when the last reference goes. None if the card has no room."""
+        """Return memory that is freed with its last reference, or None if there is no room."""
         claimed, owner = round_up(size, GRANULE), object()
         if not self.claim(claimed, owner):
             self.note_refusal(claimed)
@@ -135,7 +137,7 @@ class Device:
             self.schedule.free(memory)
 
     def bytes_at(self, address: int, size: int) -> np.ndarray:
-        """A view of device memory for the host's copies and library operations."""
+        """Return a view of device memory for the host's copies and library operations."""
         allocation = self.memory.find(address)
         start = address - allocation.address if allocation else -1
         if allocation is None or start < 0 or start + size > allocation.data.size:
@@ -144,6 +146,7 @@ class Device:
 
     @property
     def free_bytes(self) -> int:
+        """The bytes of the GPU's memory that are not in use."""
         return self.target.memory_bytes - self.bytes_in_use
 
     def check_capacity(self, size: int) -> None:
@@ -174,6 +177,7 @@ class Device:
             listener(size, owner)
 
     def release(self, size: int, owner: object = None) -> None:
+        """Account for the end of an allocation."""
         self.ledger.strike(owner)
         self.bytes_in_use -= size
         for listener in self.memory_listeners:
@@ -201,29 +205,34 @@ class Device:
         return shortage
 
     def count(self, **counts: int) -> None:
+        """Add to the host's counters."""
         self.counters.update(counts)
         for listener in self.count_listeners:
             listener(counts)
 
     def count_upload(self, size: int) -> None:
+        """Count a copy from the host to the device."""
         self.count(bytes_to_device=size, copies=1)
 
     def count_download(self, size: int, *, blocking: bool = True) -> None:
+        """Count a copy from the device to the host, and its synchronization."""
         self.count(bytes_to_host=size, copies=1, syncs=int(blocking))
 
     def count_sync(self, mark: Clock | None = None) -> None:
-        """The host waits as far as a mark, or else for everything."""
+        """Count a synchronization, at which the host waits for a mark or for everything."""
         self.count(syncs=1)
         self.wait(HOST, self.mark(None) if mark is None else mark)
 
     def sync_stream(self, stream: int) -> None:
+        """Make the host wait for a stream, and count the synchronization."""
         self.count_sync(self.mark(stream))
 
     def mark(self, stream: int | None) -> Clock:
-        """How far a stream has been queued, for an event or a wait."""
+        """Return how far a stream has been queued, for an event or a wait."""
         return self.schedule.mark(stream) if self.schedule else {}
 
     def wait(self, waiter: int, mark: Clock) -> None:
+        """Make a stream, or the host, wait for a mark."""
         if self.schedule:
             self.schedule.wait(waiter, mark, user_code.blamed_place())
 
@@ -264,11 +273,11 @@ def current_target() -> Target:
 
 @functools.cache
 def current_device() -> Device:
-    """One device for a process, for good: the libraries cache what they compiled and opened."""
+    """Return this process's one device. The libraries cache what they compiled for it."""
     return Device(inherited_target())
 
 
 @functools.cache
 def warn_about_times() -> None:
-    """Emulated timers let a script go on, and say once that they measure nothing of use."""
+    """Warn, once, that an emulated timer measures nothing of use."""
     warnings.warn("Times taken on the emulator say nothing about a GPU.", stacklevel=3)

@@ -1,4 +1,9 @@
-"""Moves arrays between NumPy and each GPU library, and between the libraries through DLPack."""
+"""Moves arrays between NumPy and each GPU library, and between the libraries through DLPack.
+
+A DLPack capsule for emulated memory is the real one that NumPy or PyTorch makes for the host's
+bytes, with its address and device changed to the GPU's. Host libraries then refuse it, as they
+refuse a real GPU's.
+"""
 
 from __future__ import annotations
 
@@ -12,17 +17,20 @@ import numpy as np
 
 from gpulearn.emulator.launch import Array
 
-# Moves NumPy arrays into and out of each library's own kind, on a GPU or on the emulator.
+CUDA = 2
+_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
+_NAME = b"dltensor"
 
 
 def dtype_named(name: str) -> np.dtype:
+    """Return the NumPy dtype of a name, which may be bfloat16."""
     if name == "bfloat16":  # ml_dtypes takes longer to import than NumPy, and is seldom needed
         importlib.import_module("ml_dtypes")
     return np.dtype(name)
 
 
 def to_library(values: np.ndarray, language: str, *, on_device: bool) -> Any:
-    """A copy, as an answer in that language expects to be handed it."""
+    """Return a copy of the values, as the kind of array that an answer in that language takes."""
     values = values.copy(order="K")
     if language in ("pytorch", "triton"):
         tensor = to_tensor(values)
@@ -61,6 +69,7 @@ def layout_of(name: str, array: Any) -> Array | None:
 
 
 def to_tensor(values: np.ndarray) -> Any:
+    """Return a host tensor that shares the values' memory."""
     torch = importlib.import_module("torch")
     if values.dtype.name == "bfloat16":
         return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
@@ -68,7 +77,7 @@ def to_tensor(values: np.ndarray) -> Any:
 
 
 def to_numpy(array: Any) -> tuple[np.ndarray, bool] | None:
-    """The values, and whether they were on the device. None if this is no array."""
+    """Return an array's values and whether they were on the device, or None if it is no array."""
     torch = sys.modules.get("torch")
     if torch and isinstance(array, torch.Tensor):
         host = array.detach().cpu()
@@ -84,17 +93,9 @@ def to_numpy(array: Any) -> tuple[np.ndarray, bool] | None:
     return None
 
 
-# DLPack for emulated memory.
-#
-# A capsule is the real one that NumPy or PyTorch makes for the host's bytes, with its address and
-# device changed to the card's. Host libraries then refuse it, as they refuse a card's.
-
-CUDA = 2
-_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
-_NAME = b"dltensor"
-
-
 class _Tensor(ctypes.Structure):
+    """DLPack's `DLTensor`."""
+
     _fields_ = (
         ("data", ctypes.c_uint64),
         ("device_type", ctypes.c_int32),
@@ -120,6 +121,7 @@ def _inside(capsule: object) -> _Tensor:
 
 
 def move_to_card(capsule: object, address: int, *, is_bfloat: bool = False) -> object:
+    """Point a capsule of host memory at a device address, and return it."""
     tensor = _inside(capsule)
     tensor.data, tensor.byte_offset, tensor.device_type = address, 0, CUDA
     if is_bfloat:  # which NumPy exports only as integers
@@ -129,14 +131,14 @@ def move_to_card(capsule: object, address: int, *, is_bfloat: bool = False) -> o
 
 @dataclass(frozen=True)
 class Shared:
-    """A device array out of a capsule. It is never consumed, so its end frees the array."""
+    """A device array from a capsule. The capsule is never consumed, so its end frees the array."""
 
     capsule: object
     __cuda_array_interface__: dict[str, Any]
 
 
 def device_array(source: Any) -> Shared | None:
-    """From a capsule, or an object that makes one. None if it holds no device array."""
+    """Return the device array in a capsule or a DLPack producer, or None if it has none."""
     if hasattr(source, "__dlpack_device__"):
         if source.__dlpack_device__()[0] != CUDA:
             return None

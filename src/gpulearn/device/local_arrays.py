@@ -1,7 +1,7 @@
-"""Gives each local array a PTX variable of its own, so that an overrun names it.
+"""Gives each local array a PTX variable of its own, so that an out-of-bounds access names it.
 
 The compiler packs a kernel's local arrays into one block, in which an index that leaves one array
-lands unnoticed in the next. It also lets arrays that are never alive together share a slot.
+lands unnoticed in the next. It also lets arrays that are never live together share a slot.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _SLOT = re.compile(r"add\.u64\s+(%\w+), %SP(L?), (\d+);")
 def separate(
     ptx: str, entry: str, declared: list[Array], files: tuple[Source, ...]
 ) -> tuple[str, tuple[Array, ...]]:
-    """The PTX with the kernel's block split up, and the arrays that could be told apart."""
+    """Return the PTX with the kernel's block split up, and the arrays that could be told apart."""
     kernel = re.search(rf"\.entry {re.escape(entry)}\(.*?^\}}$", ptx, re.DOTALL | re.MULTILINE)
     depot = kernel and _DEPOT.search(kernel[0])
     if not (declared and kernel and depot):
@@ -40,13 +40,14 @@ def separate(
     )
     body = body.replace(depot[0], "\n\t".join(lines))
     body = _SLOT.sub(
-        lambda it: f"{'mov' if it[2] else 'cvta.local'}.u64 {it[1]}, {name}_{it[3]};", body
+        lambda match: f"{'mov' if match[2] else 'cvta.local'}.u64 {match[1]}, {name}_{match[3]};",
+        body,
     )
     ptx = ptx[: kernel.start()] + body + ptx[kernel.end() :]
     used_on = _lines_that_use(parse(ptx).functions[entry], set(sizes), files)
     arrays = []
     for slot, size in sizes.items():
-        fitting = [it for it in declared if 0 <= size - _bytes(it) < alignment]
+        fitting = [array for array in declared if 0 <= size - _bytes(array) < alignment]
         if array := _the_one_named(fitting, declared, used_on[slot]):
             arrays.append(replace(array, symbol=slot))
     return ptx, tuple(arrays)
@@ -59,8 +60,8 @@ def _bytes(array: Array) -> int:
 def _lines_that_use(
     kernel: Function, slots: set[str], files: tuple[Source, ...]
 ) -> dict[str, set[str]]:
-    """The text of each line that loads or stores through an address made from a slot's."""
-    by_name = {it.ptx_name: it for it in files}
+    """Return the text of each line that loads or stores through an address made from a slot's."""
+    by_name = {source.ptx_name: source for source in files}
     origins = {slot: slot for slot in slots}
     texts: dict[str, set[str]] = {slot: set() for slot in slots}
     for item in kernel.body:
@@ -71,8 +72,10 @@ def _lines_that_use(
             if not isinstance(base, Register | Symbol) or base.name not in origins:
                 continue
             if isinstance(operand, Address):
-                own = (it for it in item.lines[:1] if it.file in by_name and it.line)
-                texts[origins[base.name]] |= {by_name[it.file].locate(it.line).text for it in own}
+                own = (line for line in item.lines[:1] if line.file in by_name and line.line)
+                texts[origins[base.name]] |= {
+                    by_name[line.file].locate(line.line).text for line in own
+                }
             elif item.opcode in ("mov", "cvta", "add", "sub", "or", "mad"):
                 assert isinstance(item.operands[0], Register)
                 origins[item.operands[0].name] = origins[base.name]
@@ -80,8 +83,8 @@ def _lines_that_use(
 
 
 def _the_one_named(fitting: list[Array], declared: list[Array], lines: set[str]) -> Array | None:
-    """The array that is indexed on all those lines that index any. No name beats a wrong one."""
+    """Return the array that these lines index, or None: no name is better than a wrong one."""
     for line in lines:
-        if names := {it.name for it in declared} & set(re.findall(r"(\w+)\s*\[", line)):
-            fitting = [it for it in fitting if it.name in names]
+        if names := {array.name for array in declared} & set(re.findall(r"(\w+)\s*\[", line)):
+            fitting = [array for array in fitting if array.name in names]
     return fitting[0] if len(set(fitting)) == 1 else None

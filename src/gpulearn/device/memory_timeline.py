@@ -1,4 +1,4 @@
-"""Device memory through a run, and the lines of the user's code that asked for it."""
+"""Records device memory through a run, and the lines of the user's code that allocated it."""
 
 from __future__ import annotations
 
@@ -25,12 +25,13 @@ class Moment:
 
     @property
     def total(self) -> int:
+        """The bytes in use."""
         return sum(self.held)
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """An allocation for which there was no room. `segment` and `spare` are as in a `Shortage`."""
+    """A failed allocation. `segment` and `spare` are as in the out-of-memory snapshot."""
 
     moment: Moment
     size: int
@@ -41,8 +42,9 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Timeline:
-    """Each of `moments` is the fullest of `stride` events in a row, so the peak is among them.
+    """A bounded record of the memory in use through a run.
 
+    Each of `moments` is the fullest of `stride` events in a row, so the peak is among them.
     `refusal` is the last one. `limit` is the one in force then, or else at the peak.
     """
 
@@ -61,19 +63,26 @@ class Timeline:
 
     @property
     def peak(self) -> Moment:
+        """The moment with the most memory in use."""
         return max(self.moments, key=lambda moment: moment.total, default=Moment(0, ()))
 
     def to_json(self) -> dict[str, Any]:
+        """Return the timeline as JSON data."""
         return asdict(self)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Timeline:
-        def moment(it: dict[str, Any]) -> Moment:
-            return Moment(int(it["event"]), tuple(map(int, it["held"])))
+        """Rebuild a timeline from the data of `to_json`."""
 
-        def refusal(it: dict[str, Any]) -> Refusal:
-            line, cache = Location.from_json(it["line"]), (int(it["segment"]), int(it["spare"]))
-            return Refusal(moment(it["moment"]), int(it["size"]), line, *cache)
+        def moment(fields: dict[str, Any]) -> Moment:
+            return Moment(int(fields["event"]), tuple(map(int, fields["held"])))
+
+        def refusal(fields: dict[str, Any]) -> Refusal:
+            line, cache = (
+                Location.from_json(fields["line"]),
+                (int(fields["segment"]), int(fields["spare"])),
+            )
+            return Refusal(moment(fields["moment"]), int(fields["size"]), line, *cache)
 
         return cls(
             tuple(map(Location.from_json, data["lines"])),
@@ -87,7 +96,7 @@ class Timeline:
 
 
 class Recorder:
-    """Listens to a device from now until `finish`."""
+    """Records a device's allocations and frees, from its creation until `finish`."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -144,6 +153,7 @@ class Recorder:
         return Moment(self._events, tuple(self._held))
 
     def finish(self) -> Timeline:
+        """Stop recording, and return the timeline."""
         self._device.memory_listeners.remove(self._on_change)
         self._device.shortage_listeners.remove(self._on_refusal)
         return Timeline(

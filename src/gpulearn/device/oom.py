@@ -12,85 +12,7 @@ from gpulearn import user_code
 from gpulearn.findings import Finding, Kind, Location
 from gpulearn.user_code import Line
 
-# The live allocations, each with the line that made it, and a copy of them when one fails.
-
 Error = TypeVar("Error", bound=BaseException)
-
-
-class Label(NamedTuple):
-    """What PyTorch knows of an allocation. `storage` is its storage's id."""
-
-    storage: int = 0
-    maker: str = ""
-    shape: tuple[int, ...] | None = None
-    dtype: str = ""
-
-
-UNLABELLED = Label()
-
-
-class Holder(NamedTuple):
-    """`line` is None if no line of the user's made it, or if nothing was watching then.
-
-    `role` is what the tensor is for. It is looked up only when a request fails.
-    """
-
-    size: int
-    line: Line | None
-    label: Label
-    serial: int
-    role: str = ""
-
-
-@dataclass(frozen=True)
-class Shortage:
-    """A request that failed.
-
-    `segment` is what a caching allocator asked the driver for on its behalf, and `spare` is what
-    that allocator had reserved and could not use. `limit` is a cap unless it `is_whole_card`. A
-    cap that `is_extra` came on top of what was there before, which is left out of `holders`.
-    """
-
-    size: int
-    line: Line | None
-    holders: tuple[Holder, ...]
-    limit: int
-    is_whole_card: bool
-    segment: int = 0
-    spare: int = 0
-    is_extra: bool = False
-
-
-class Ledger:
-    def __init__(self) -> None:
-        self._live: dict[object, Holder] = {}
-        self.entries = 0  # the serial number of the next one
-
-    def enter(self, owner: object, size: int, line: Line | None, label: Label) -> None:
-        self._live[owner] = Holder(size, line, label, self.entries)
-        self.entries += 1
-
-    def strike(self, owner: object) -> None:
-        self._live.pop(owner, None)
-
-    def find(self, owner: object) -> Holder | None:
-        return self._live.get(owner)
-
-    def holders(self) -> tuple[Holder, ...]:
-        return tuple(self._live.copy().values())
-
-
-def with_shortage(error: Error, shortage: Shortage) -> Error:
-    error.shortage = shortage  # type: ignore[attr-defined]
-    return error
-
-
-def shortage_of(error: BaseException | None) -> Shortage | None:
-    shortage = getattr(error, "shortage", None)
-    return shortage if isinstance(shortage, Shortage) else None
-
-
-# The finding for running out of device memory: the request, the limit and the largest holders.
 
 PARAMETERS, GRADIENTS, STATE = "parameters", "gradients", "optimiser state"
 SAVED, GIVEN, OTHER = "saved for backward", "given or made earlier", "other tensors"
@@ -136,6 +58,88 @@ FRAGMENTED = (
 )
 
 
+class Label(NamedTuple):
+    """What PyTorch knows of an allocation's tensor. `storage` is its storage's id."""
+
+    storage: int = 0
+    maker: str = ""
+    shape: tuple[int, ...] | None = None
+    dtype: str = ""
+
+
+UNLABELLED = Label()
+
+
+class Holder(NamedTuple):
+    """A live allocation, and the line that made it.
+
+    `line` is None if no line of the user's made it, or if nothing was watching then. `role` is what
+    the tensor is for. It is looked up only when a request fails.
+    """
+
+    size: int
+    line: Line | None
+    label: Label
+    serial: int
+    role: str = ""
+
+
+@dataclass(frozen=True)
+class Shortage:
+    """A failed request, with a snapshot of the live allocations.
+
+    `segment` is what a caching allocator asked the driver for on its behalf, and `spare` is what
+    that allocator had reserved and could not use. `limit` is a cap, unless it is the whole GPU's
+    memory. A cap that `is_extra` came on top of what was there before, which `holders` leaves out.
+    """
+
+    size: int
+    line: Line | None
+    holders: tuple[Holder, ...]
+    limit: int
+    is_whole_card: bool
+    segment: int = 0
+    spare: int = 0
+    is_extra: bool = False
+
+
+class Ledger:
+    """The table of live allocations, by owner."""
+
+    def __init__(self) -> None:
+        self._live: dict[object, Holder] = {}
+        self.entries = 0  # the serial number of the next one
+
+    def enter(self, owner: object, size: int, line: Line | None, label: Label) -> None:
+        """Add an allocation."""
+        self._live[owner] = Holder(size, line, label, self.entries)
+        self.entries += 1
+
+    def strike(self, owner: object) -> None:
+        """Remove an allocation, if it is in the table."""
+        self._live.pop(owner, None)
+
+    def find(self, owner: object) -> Holder | None:
+        """Return an owner's allocation, if it is live."""
+        return self._live.get(owner)
+
+    def holders(self) -> tuple[Holder, ...]:
+        """Return the live allocations, oldest first."""
+        return tuple(self._live.copy().values())
+
+
+def with_shortage(error: Error, shortage: Shortage) -> Error:
+    """Attach a snapshot to a library's out-of-memory error, and return the error."""
+    error.shortage = shortage  # type: ignore[attr-defined]
+    return error
+
+
+def shortage_of(error: BaseException | None) -> Shortage | None:
+    """Return the snapshot that is attached to an error, if there is one."""
+    shortage = getattr(error, "shortage", None)
+    return shortage if isinstance(shortage, Shortage) else None
+
+
 def size_name(size: int) -> str:
     power = min(max(size.bit_length() - 1, 0) // 10, 3)
     value, unit = size / (1 << 10 * power), ("bytes", "KiB", "MiB", "GiB")[power]
@@ -156,12 +160,13 @@ def with_roles(
 def _roles(holders: tuple[Holder, ...]) -> list[str]:
     # An input that is saved for backward would be there anyway.
     return [
-        GIVEN if it.line is None and it.role in ("", SAVED) else it.role or OTHER for it in holders
+        GIVEN if holder.line is None and holder.role in ("", SAVED) else holder.role or OTHER
+        for holder in holders
     ]
 
 
 def _maker(holder: Holder) -> str:
-    """Without the marks of one implementation, which differ between a card and the emulator."""
+    """Return the operator that made a tensor, by a name that is the same on a GPU and here."""
     name = re.sub(r"^_*(native_|cudnn_|fused_)?", "", holder.label.maker)
     return "attention" if name.startswith("scaled_dot_product") else MAKERS.get(name, name)
 
@@ -169,10 +174,10 @@ def _maker(holder: Holder) -> str:
 def _note(members: list[Holder], role: str, maker: str) -> str:
     largest = max(members, key=lambda holder: holder.size).label
     noun = "tensor" if largest.storage else "array"
-    note = f"{size_name(sum(it.size for it in members))} in {len(members):,} {noun}"
+    note = f"{size_name(sum(holder.size for holder in members))} in {len(members):,} {noun}"
     note += "s" * (len(members) > 1)
     if largest.shape is not None:
-        alike = all(it.label[2:] == largest[2:] for it in members)
+        alike = all(holder.label[2:] == largest[2:] for holder in members)
         shape = " × ".join(map(str, largest.shape)) or "1"
         note += f" of {'' if alike else 'up to '}{shape} {largest.dtype.removeprefix('torch.')}"
     return note + f", made by {maker}" * bool(maker) + f": {role}" * (role != OTHER)
@@ -183,7 +188,7 @@ def _largest_groups(holders: tuple[Holder, ...], roles: list[str]) -> list[Locat
     for holder, role in zip(holders, roles, strict=True):
         if holder.line is not None:
             groups[holder.line, role, _maker(holder) * (role in (SAVED, OTHER))].append(holder)
-    sizes = {key: sum(it.size for it in members) for key, members in groups.items()}
+    sizes = {key: sum(holder.size for holder in members) for key, members in groups.items()}
     least = LEAST_SHARE * sum(holder.size for holder in holders)
     return [
         user_code.location(*key[0], _note(groups[key], *key[1:]))
@@ -193,7 +198,7 @@ def _largest_groups(holders: tuple[Holder, ...], roles: list[str]) -> list[Locat
 
 
 def _quoted_once(places: list[Location]) -> tuple[Location, ...]:
-    """Only the first note on a line has its text."""
+    """Keep a line's text only in the first location that names it."""
     lines = [(place.file, place.line) for place in places]
     return tuple(
         replace(place, text="") if lines[index] in lines[:index] else place
@@ -233,11 +238,12 @@ def _hint(shortage: Shortage, shares: Counter[str]) -> str:
 
 
 def is_device_shortage(finding: Finding) -> bool:
-    """The host's memory can run out too."""
+    """Return whether a finding says that the GPU's memory ran out, not the host's."""
     return finding.kind == Kind.OUT_OF_MEMORY and finding.message.startswith(NO_ROOM)
 
 
 def finding_for(shortage: Shortage) -> Finding:
+    """Return the `out-of-memory` finding: the request, the limit and the largest holders."""
     roles, shares = _roles(shortage.holders), Counter[str]()
     for holder, role in zip(shortage.holders, roles, strict=True):
         shares[role] += holder.size

@@ -1,4 +1,4 @@
-"""Pinned host memory, and NumPy arrays over it that tell the schedule when the host uses them."""
+"""Tracks pinned host memory, with NumPy arrays that tell the schedule when the host uses them."""
 
 from __future__ import annotations
 
@@ -19,10 +19,12 @@ _sizes: dict[int, int] = {}  # of each pinned block, by its address
 
 
 def pin(address: int, size: int) -> None:
+    """Record that a block of host memory is pinned."""
     _sizes[address] = size
 
 
 def unpin(address: int) -> None:
+    """Record that a block is no longer pinned, and forget its uses."""
     _sizes.pop(address, None)
     current_device().forget_uses(address)
 
@@ -38,6 +40,7 @@ def region_at(
 
 
 def region_of(array: np.ndarray) -> Region | None:
+    """Return the region of a NumPy array, or None if its memory is pageable."""
     return region_at(array.ctypes.data, array.shape, array.strides, array.itemsize)
 
 
@@ -91,7 +94,10 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 class PinnedArray(np.ndarray):
-    """`np.asarray` and the buffer protocol get past these hooks, so such a use is missed."""
+    """A NumPy array that tells the schedule of each read and write.
+
+    `np.asarray` and the buffer protocol get past these hooks, so such a use is missed.
+    """
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return _call(getattr(ufunc, method), inputs, options)

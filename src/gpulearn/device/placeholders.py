@@ -1,4 +1,4 @@
-"""Placeholders: large device arrays that have an address and a shape, and no data.
+"""Provides placeholders: large device arrays that have an address and a shape, and no data.
 
 The host code of a sampled case runs on them. Kernels return nothing to it, so this module also
 records what the host has done that a real run might have done differently.
@@ -51,6 +51,7 @@ class HostRecord:
         self._inputs[name] = address, values
 
     def summary(self) -> HostSummary:
+        """Return what the grader needs of this record."""
         inputs = {}
         for name, (address, values) in self._inputs.items():
             allocation = current_device().memory.find(address)
@@ -61,13 +62,16 @@ class HostRecord:
         return HostSummary(tuple(inputs.items()), tuple(self.read | self.written), self.operations)
 
     def note_operation(self) -> None:
+        """Note that a library has computed on the device."""
         self.operations += 1
         self.has_garbage |= self.has_launched or bool(self.read or self.written)
 
     def note_fetch(self) -> None:
+        """Note that the host has copied data from the device."""
         self.has_fetched_garbage |= self.has_launched or self.has_garbage
 
     def note_counts(self, counts: Mapping[str, int]) -> None:
+        """Note the copies and operations that the device has just counted."""
         if counts.get("bytes_to_host"):
             self.note_fetch()
         if counts.get("bytes_to_device") or counts.get("library_launches"):
@@ -79,10 +83,12 @@ activation_hooks: list[Callable[[], None]] = []  # each makes one library suppor
 
 
 def is_active() -> bool:
+    """Return whether this process's large arrays are placeholders."""
     return bool(_records)
 
 
 def record() -> HostRecord:
+    """Return the current case's record."""
     return _records[-1]
 
 

@@ -1,4 +1,8 @@
-"""Finds what lies at a device address: a view of an array, or a module variable."""
+"""Finds what lies at a device address: a view of an array, or a module variable.
+
+The views behind the bare addresses that a library gives out, such as by `data_ptr()`, are
+remembered. A kernel that is given one can then be checked as if it had the array.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +17,13 @@ from gpulearn.emulator.regions import function_address
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import TYPE_BYTES
 
-# What lay behind the bare addresses that a library has handed out, such as by `data_ptr()`.
-#
-# A kernel that is given one can then be checked, and its findings worded, as if it had the array.
-
 _MOST_VIEWS = 64
 _NEAR = 1 << 20  # bytes. Code may point before an array, so that its indices start at 1
 
 
 class View(NamedTuple):
+    """The address and layout of an array."""
+
     address: int
     dtype: str
     itemsize: int
@@ -33,13 +35,14 @@ _views: weakref.WeakKeyDictionary[Allocation, dict[View, None]] = weakref.WeakKe
 
 
 def allocation_at(address: int) -> Allocation | None:
-    """None for a host address, even one that happens to lie in an allocation's wide slot."""
+    """Return the allocation at or near a device address, or None for a host address."""
     allocation = current_device().memory.find(address)
     near = allocation and -_NEAR < address - allocation.address < allocation.data.size + _NEAR
     return allocation if near else None
 
 
 def note(view: View) -> None:
+    """Remember the view behind an address that a library is giving out."""
     if allocation := current_device().memory.find(view.address):
         views = _views.setdefault(allocation, {})
         views.pop(view, None)
@@ -49,31 +52,38 @@ def note(view: View) -> None:
 
 
 def views_at(address: int) -> list[View]:
-    """The latest first."""
+    """Return the views known to start at an address, latest first."""
     allocation = allocation_at(address)
     known = _views.get(allocation, {}) if allocation else {}
     return [view for view in reversed(known) if view.address == address]
 
 
-# A module's `__device__` and `__constant__` variables, where the host can reach them too.
-
-
 class ModuleVariables:
-    """Each is an ordinary allocation. A launch uses them if `arrays` are among its own arrays.
+    """A module's `__device__` and `__constant__` variables, where the host can reach them.
 
-    Otherwise the emulator keeps a copy of its own, which the host cannot reach.
+    Each is an ordinary allocation, which a launch uses if `arrays` are among its own arrays.
+    Otherwise the emulator keeps a copy of its own.
     """
 
     def __init__(self, ptx: str) -> None:
         module, memory = parse(ptx), current_device().memory
-        variables = [it for it in module.variables if it.space in ("global", "const")]
+        variables = [
+            variable for variable in module.variables if variable.space in ("global", "const")
+        ]
         self.allocations: dict[str, Allocation] = {
-            it.name: memory.allocate(it.size) for it in variables
+            variable.name: memory.allocate(variable.size) for variable in variables
         }
         addresses = {name: function_address(n) for n, name in enumerate(module.functions)}
-        addresses |= {name: it.address for name, it in self.allocations.items()}
+        addresses |= {name: allocation.address for name, allocation in self.allocations.items()}
         for variable in variables:
             initialise(self.allocations[variable.name].data, variable, addresses.__getitem__)
         self.arrays = tuple(
-            Array(it.name, (), TYPE_BYTES[it.type], addresses[it.name], it.name) for it in variables
+            Array(
+                variable.name,
+                (),
+                TYPE_BYTES[variable.type],
+                addresses[variable.name],
+                variable.name,
+            )
+            for variable in variables
         )

@@ -62,7 +62,7 @@ def memory_of(allocation: Allocation) -> int:
 
 
 def can_try(allocations: Iterable[Allocation]) -> bool:
-    """Whether a launch on this memory can be run as a trial."""
+    """Return whether a launch on this memory can be run as a trial."""
     if current_device().is_redirected or placeholders.is_active():
         return False
     return sum(allocation.data.size for allocation in set(allocations)) <= MAX_TRIAL_BYTES
@@ -123,6 +123,7 @@ def queue_memcpy(target: int, source: int, size: int, stream: int | None, langua
 
 
 def queue_memset(target: int, size: int, stream: int | None, language: str) -> None:
+    """Note a fill of device memory."""
     if current_device().schedule and (region := _run_of_bytes(target, size)):
         queue(stream or DEFAULT, "kernel", "memset", [], [region], language)
 

@@ -70,7 +70,7 @@ def check_layouts(launch: Launch, scalars: Scalars) -> None:
 
 
 def _has_strides(view: Array, values: Iterable[int]) -> bool:
-    """Whether the values include all of a view's strides, except a last one of 1."""
+    """Return whether the values include all of a view's strides, except a last one of 1."""
     steps = [step // view.itemsize for step in view.steps]
     steps = steps[:-1] if steps[-1] == 1 else steps
     needed = [step for step, extent in zip(steps, view.shape, strict=False) if extent > 1]
@@ -95,7 +95,7 @@ def _bytes_of(*arrays: Array) -> Spans:
 
 
 def _is_permuted(array: Array) -> bool:
-    """Whether a view has the bytes of a contiguous array, in another order."""
+    """Return whether a view has the bytes of a contiguous array, in another order."""
     return bool(array.strides) and _bytes_of(array) == _bytes_of(_as_contiguous(array))
 
 

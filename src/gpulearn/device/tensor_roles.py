@@ -1,4 +1,7 @@
-"""What PyTorch's live tensors are for. It searches the whole heap, so it is for failures only."""
+"""Finds what PyTorch's live tensors are for.
+
+It searches the whole heap, so use it only on failure.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from gpulearn.device.oom import GRADIENTS, PARAMETERS, SAVED, STATE
 
 
 def has_own_storage(value: object) -> bool:
-    """Not so for a sparse tensor, or for a subclass that wraps others."""
+    """Return whether a value is a tensor with a storage: not sparse, and not a wrapper."""
     kind: Any = type(value)  # isinstance would wake every lazy object on the heap
     return (
         issubclass(kind, Tensor)
@@ -23,12 +26,12 @@ def has_own_storage(value: object) -> bool:
 
 
 def _saved_by(node: Any) -> Iterator[object]:
-    """Raw, because unpacking a checkpointed tensor would run its block again."""
+    """Yield what a node saved, raw: unpacking a checkpointed tensor would run its block again."""
     for name in dir(node):
         if name.startswith("_raw_saved_"):
             try:
                 saved = getattr(node, name)
-                yield from [it.data for it in (saved if isinstance(saved, tuple) else [saved])]
+                yield from [item.data for item in (saved if isinstance(saved, tuple) else [saved])]
             except (RuntimeError, AttributeError):  # backward has freed it, or PyTorch is too old
                 continue
 
@@ -48,26 +51,33 @@ def _saved_behind(tensors: Iterable[Tensor]) -> Iterator[object]:
 
 
 def census() -> dict[int, tuple[Tensor, str]]:
-    """For each storage that can be found, by its id: a tensor on it, and its role or ""."""
+    """Return, by the id of each storage that can be found, a tensor on it and its role or ""."""
     objects = gc.get_objects()
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         tensors = list(filter(has_own_storage, objects))
-        optimisers = [it for it in objects if issubclass(type(it), torch.optim.Optimizer)]
+        optimisers = [value for value in objects if issubclass(type(value), torch.optim.Optimizer)]
         del objects  # which may hold this frame
-        states = [state for it in optimisers for state in vars(it).get("state", {}).values()]
-        leaves = [it for it in tensors if it.requires_grad and it.is_leaf]
+        states = [
+            state for optimizer in optimisers for state in vars(optimizer).get("state", {}).values()
+        ]
+        leaves = [tensor for tensor in tensors if tensor.requires_grad and tensor.is_leaf]
         trained = [
             weight
-            for it in optimisers
-            for group in vars(it).get("param_groups", ())
+            for optimizer in optimisers
+            for group in vars(optimizer).get("param_groups", ())
             for weight in group["params"]
         ]
         kinds: dict[str, Iterable[Any]] = {  # a later role overrides an earlier one
             "": tensors,
             SAVED: _saved_behind(tensors),
-            STATE: (value for it in states if isinstance(it, dict) for value in it.values()),
-            GRADIENTS: (it.grad for it in leaves),
-            PARAMETERS: [*trained, *(it for it in tensors if isinstance(it, torch.nn.Parameter))],
+            STATE: (
+                value for state in states if isinstance(state, dict) for value in state.values()
+            ),
+            GRADIENTS: (leaf.grad for leaf in leaves),
+            PARAMETERS: [
+                *trained,
+                *(tensor for tensor in tensors if isinstance(tensor, torch.nn.Parameter)),
+            ],
         }
         return {
             torch._C._storage_id(tensor): (tensor, role)

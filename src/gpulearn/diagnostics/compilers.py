@@ -1,4 +1,8 @@
-"""Finds the user's line in a compiler's error, and tells the grader when a compiler is running."""
+"""Finds the user's line in a compiler's error, and tells the grader when a compiler is running.
+
+Numba and Triton also let plain Python exceptions escape, with no line, but their stack frames still
+know it. The grader needs to know of compiling so that a slow compile is no endless loop.
+"""
 
 from __future__ import annotations
 
@@ -12,29 +16,32 @@ from typing import Any
 from gpulearn import user_code
 from gpulearn.findings import Location
 
-# Finds the user's line, and the cause, in an error from Numba's or Triton's compiler.
-#
-# Both also let plain Python exceptions escape, with no line. Their stack frames still know it.
-
 Places = tuple[Location, ...]
 _RAISED_FROM = re.compile(r"\. Raised from (.+) \((\d+)(?::\d+)?\)")
 
 
 def _locals(error: BaseException, library: str) -> list[dict[str, Any]]:
-    """Of that library's frames, innermost first."""
+    """Return the local variables of a library's frames in a traceback, innermost first."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][::-1]
-    return [it.f_locals for it in frames if it.f_globals.get("__name__", "").startswith(library)]
+    return [
+        frame.f_locals
+        for frame in frames
+        if frame.f_globals.get("__name__", "").startswith(library)
+    ]
 
 
 def _in_a_signature(error: BaseException, text: str) -> bool:
-    if any(_locals(error, f"{it}.core.sigutils") for it in ("numba", "numba.cuda")):
+    if any(_locals(error, f"{package}.core.sigutils") for package in ("numba", "numba.cuda")):
         return True
     complaints = ("Signature mismatch", "CUDA kernel must have void")
     return text.startswith(complaints) and bool(_locals(error, "numba"))
 
 
 def from_numba(error: BaseException, text: str) -> tuple[str, Places] | None:
-    """Numba's messages run to pages. The cause comes first, and the user's line near the end."""
+    """Return the cause and the line of a Numba compile error, or None for any other error.
+
+    Numba's messages run to pages. The cause comes first, and the user's line near the end.
+    """
     if _in_a_signature(error, text):
         return f"Numba: the signature is wrong: {text}", ()
     citations = re.findall(r'File "([^"]+)", line (\d+)', text) + _RAISED_FROM.findall(text)
@@ -49,7 +56,7 @@ def from_numba(error: BaseException, text: str) -> tuple[str, Places] | None:
         return None
     places = []
     for file, line in cited:
-        known = (it for it in user_code.registered if it.endswith(file.lstrip("./")))
+        known = (name for name in user_code.registered if name.endswith(file.lstrip("./")))
         if user_code.is_users(file := next(known, file)):
             places.append(user_code.location(file, line))
     cause = re.split(r"\n\s*(?:During: |File \"|There are \d+ candidate)", text)[0]
@@ -60,7 +67,10 @@ def from_numba(error: BaseException, text: str) -> tuple[str, Places] | None:
 
 
 def from_triton(error: BaseException, callers: Places) -> tuple[str, Places] | None:
-    """Triton counts lines from the `def`, and chains one error for each function that it was in."""
+    """Return the cause and the line of a Triton compile error, or None for any other error.
+
+    Triton counts lines from the `def`, and chains one error for each function that it was in.
+    """
     spots, source, reason = [], None, ""
     for names in reversed(_locals(error, "triton")):  # a function's source, then its syntax tree
         source = getattr(names.get("self"), "_src", source)
@@ -89,8 +99,6 @@ def _find_definition(files: list[str], source: str, line: int) -> Places:
                 return (user_code.location(file, start + line),)
     return ()
 
-
-# Tells the grader when a compiler is running, so that a slow compile is not an endless loop.
 
 listeners: list[Callable[[bool], None]] = []  # called with True at the start, and False at the end
 _is_compiling = False

@@ -24,35 +24,42 @@ _CORE = {
 
 
 def without_colours(text: str) -> str:
+    """Remove ANSI color codes."""
     return re.sub(r"\x1b\[[0-9;]*m", "", text)
 
 
 def with_finding(error: Exception, finding: Finding) -> Exception:
-    """The exception that the library itself would raise, carrying what is known of its cause."""
+    """Attach a finding to the exception that the library itself would raise, and return it."""
     error.finding = finding  # type: ignore[attr-defined]
     return error
 
 
 def unsupported(what: str) -> KernelError:
+    """Return the error for something that the emulator lacks, at the user's current line."""
     return gap(what, user_code.here())
 
 
 def bad_argument(message: str, hint: str = "") -> Finding:
+    """Return a `bad-argument` finding at the user's current line."""
     return Finding(Kind.BAD_ARGUMENT, message, user_code.here(), hint)
 
 
 def no_room(size: int) -> Finding:
+    """Return the finding for an allocation that does not fit on the device."""
     return finding_for(current_device().shortage(size))
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """In any library's words."""
+    """Return whether an exception is any library's out-of-memory error."""
     is_named = type(error).__name__ == "OutOfMemoryError"
     return isinstance(error, MemoryError) or is_named or "OUT_OF_MEMORY" in str(error)
 
 
 def _is_our_slip(error: BaseException, frames: traceback.StackSummary) -> bool:
-    """A frontend lets through the errors that its library would raise, which are never these."""
+    """Return whether an exception is a bug in gpulearn.
+
+    A frontend lets through the errors that its library would raise, which are never of these types.
+    """
     files = [PurePath(frame.filename) for frame in frames if user_code.is_ours(frame.filename)]
     if isinstance(error, Exception) and any(_CORE & set(file.parts[-3:-1]) for file in files):
         return not isinstance(error, MemoryError)
@@ -63,6 +70,7 @@ def _is_our_slip(error: BaseException, frames: traceback.StackSummary) -> bool:
 
 
 def explain(error: BaseException) -> Finding:
+    """Return the finding for an exception that the user's code raised."""
     if isinstance(finding := getattr(error, "finding", None), Finding):
         return finding
     if shortage := shortage_of(error):
@@ -71,7 +79,7 @@ def explain(error: BaseException) -> Finding:
     # In grading, only the answer's own lines: an exercise's harness is not the learner's to mend.
     own = [frame for frame in frames if frame.filename in user_code.registered]
     own = own or [frame for frame in frames if user_code.is_users(frame.filename)]
-    places = tuple(user_code.location(it.filename, it.lineno or 0) for it in own[-1:])
+    places = tuple(user_code.location(frame.filename, frame.lineno or 0) for frame in own[-1:])
     name, text = type(error).__name__, without_colours(str(error)).strip()
     kind, message = Kind.EXCEPTION, f"{name}: {text}" if text else name
     if NO_DRIVER.search(text) and chosen_card() is None:

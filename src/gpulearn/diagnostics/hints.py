@@ -1,4 +1,4 @@
-"""What the libraries' more obscure messages usually mean, when a beginner meets them."""
+"""Gives hints for the libraries' more obscure error messages."""
 
 from __future__ import annotations
 
@@ -148,5 +148,6 @@ _MEANINGS = {
 
 
 def meaning(message: str, line: str) -> str:
+    """Return the hint for an error message and the source line that it blames, or nothing."""
     text = f"{message}\n{line}"
     return next((hint for pattern, hint in _MEANINGS.items() if re.search(pattern, text)), "")

@@ -29,6 +29,7 @@ _snapshot: list[tuple[Any, str, Any]] = []  # a module or class, a name, and wha
 
 
 def violation(action: str) -> Exception:
+    """Return the error for an answer that has reached into gpulearn."""
     message = f"tampering: the answer {action}"
     finding = Finding(Kind.BROKEN_RULE, message, user_code.in_answer(), HINT)
     return with_finding(RuntimeError(message), finding)
@@ -36,7 +37,10 @@ def violation(action: str) -> Exception:
 
 @functools.cache
 def _is_trusted(file: str) -> bool:
-    """Whether a file is gpulearn's or an exercise's. A library acts for whoever called it."""
+    """Return whether a file is gpulearn's or an exercise's.
+
+    A library acts for whoever called it.
+    """
     return file not in user_code.registered and (
         user_code.is_ours(file) or user_code.is_users(file)
     )
@@ -51,6 +55,8 @@ def _acts_for_answer(frame: FrameType | None) -> bool:
 
 
 class _GuardedModule(ModuleType):
+    """A module that refuses lookups and assignments made for an answer."""
+
     def __getattribute__(self, name: str) -> Any:
         value, caller = super().__getattribute__(name), sys._getframe(1)
         if caller.f_globals is globals():

@@ -1,4 +1,4 @@
-"""A kernel launch as plain data, with the facts that PTX lacks: names, shapes and source text."""
+"""Describes a kernel launch as plain data, with what PTX lacks: names, shapes and source text."""
 
 from __future__ import annotations
 
@@ -31,7 +31,6 @@ Dim3 = tuple[int, int, int]
 Position = tuple[str, int, int]  # the name of a file without its folder, a line and a column
 UNSET_REGISTERS: Position = ("", 0, 0)  # stands for them where a bare load's position could
 
-
 _INLINE_PTX = re.compile(r'\b(?:asm|__asm__)\s*(?:\w*volatile\w*\s*)?\(\s*(?=")(?:"[^"]*"|[^";])*;')
 
 
@@ -50,13 +49,17 @@ class Source:
     files: tuple[str, ...] = ()
 
     def locate(self, line: int) -> Location:
+        """Return the user's location for a line of `text`."""
         text = "".join(self.text.split("\n")[line - 1 : line]).strip()
         in_file = self.lines[line - 1] if line <= len(self.lines) else line
         file = self.files[line - 1] if line <= len(self.files) else self.file
         return Location(file, in_file, text=text)
 
     def locate_instruction(self, line: int) -> Location:
-        """NVRTC puts inline PTX at the last line of its `asm`, but the first one names it."""
+        """Return the user's location for the line that an instruction was compiled from.
+
+        NVRTC puts inline PTX at the last line of its `asm`, but the first one names it.
+        """
         for statement in _INLINE_PTX.finditer(self.text) if "asm" in self.text else ():
             first = self.text.count("\n", 0, statement.start()) + 1
             if first < line <= first + statement[0].count("\n"):
@@ -64,11 +67,11 @@ class Source:
         return self.locate(line)
 
     def written_at(self, place: Location) -> str | None:
-        """The line of `text` that was written at `place`, with its indentation."""
+        """Return the line of `text` that was written at `place`, with its indentation."""
         texts = self.text.split("\n")
         files = self.files or [self.file] * len(texts)
         found = zip(files, self.lines or range(1, len(texts) + 1), texts, strict=False)
-        return next((it[2] for it in found if it[:2] == (place.file, place.line)), None)
+        return next((row[2] for row in found if row[:2] == (place.file, place.line)), None)
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,8 @@ class Array:
 
 @dataclass(frozen=True)
 class Kernel:
+    """A compiled kernel: its module's PTX, its entry there, and the user's names and sources."""
+
     ptx: str
     entry: str
     name: str
@@ -103,16 +108,18 @@ class Kernel:
 
     @property
     def block_word(self) -> str:
+        """What the kernel's language calls a block."""
         return "program" if self.language == "triton" else "block"
 
     @functools.cached_property
     def is_for_debugger(self) -> bool:
-        """Built with -G, so its speed says nothing about the real thing's."""
+        """Whether it was built with -G, so that its counts say nothing about speed."""
         return is_debug_build(self.ptx)
 
     def is_users(self, space: str) -> bool:
-        """Triton's compiler alone places data in shared memory, so no mistake there is the user's.
+        """Return whether the user's code decides the accesses to a state space.
 
+        In Triton only the compiler places data in shared memory, so no mistake there is the user's.
         It also lets copies of one sum, which may differ in the last bit, race to one slot.
         """
         return space != "shared" or self.language != "triton"
@@ -120,7 +127,10 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Launch:
-    """`arguments` holds the bytes of each PTX parameter; `caller` is the line that launched."""
+    """One launch of a kernel on a target GPU.
+
+    `arguments` holds the bytes of each PTX parameter; `caller` is the line that launched.
+    """
 
     kernel: Kernel
     grid: Dim3
@@ -137,15 +147,17 @@ class Launch:
 
     @property
     def blocks(self) -> int:
+        """The number of blocks in the grid."""
         return math.prod(self.grid)
 
     @property
     def emulated_blocks(self) -> int:
+        """The number of blocks that run: all, unless the launch is sampled."""
         return len(self.sample) or self.blocks
 
     @property
     def addresses(self) -> list[int]:
-        """All that may be pointers: the arguments' aligned 64-bit words, and the named arrays."""
+        """Every value that may be a pointer: aligned 64-bit words of arguments, and arrays."""
         words = [
             int.from_bytes(argument[start : start + 8], "little")
             for argument in self.arguments
@@ -155,14 +167,16 @@ class Launch:
 
     @property
     def block_threads(self) -> int:
+        """The number of threads in a block."""
         return math.prod(self.block)
 
     @property
     def block_lanes(self) -> int:
-        """A block occupies whole warps. A thread's number is `block * block_lanes + lane`."""
+        """The lanes in a block, in whole warps. Thread numbers are `block * block_lanes + lane`."""
         return -(-self.block_threads // WARP) * WARP
 
     def describe(self, thread: int) -> str:
+        """Return a thread's block and thread indices, for a message."""
         block, lane = divmod(int(thread), self.block_lanes)
         block = self.sample[block] if self.sample else block
         if self.kernel.language == "triton":
@@ -170,7 +184,7 @@ class Launch:
         return f"block {_coordinates(block, self.grid)}, thread {_coordinates(lane, self.block)}"
 
     def refusal(self, kind: str, message: str, hint: str = "") -> KernelError:
-        """An error that is the launch's fault, rather than a line's of the kernel."""
+        """Return an error that blames the launch, rather than a line of the kernel."""
         return KernelError(Finding(kind, f"{self.kernel.name}: {message}", self.caller, hint))
 
 
@@ -182,7 +196,7 @@ def _coordinates(index: int, extent: Dim3) -> str:
 
 
 def check_shape(launch: Launch, thread_bound: int | None, static_shared_bytes: int) -> None:
-    """Refuse a launch that a card would refuse, or that is too large to emulate."""
+    """Refuse a launch whose shape the GPU would refuse, or that is too large to emulate."""
     shape = f"a grid of {launch.grid} blocks of {launch.block} threads"
     if min(*launch.grid, *launch.block) < 1:
         hint = "Round the number of blocks up, as (n + threads - 1) // threads does."
@@ -233,7 +247,7 @@ def check_shared_memory(launch: Launch, static_shared_bytes: int) -> None:
 
 
 def smaller_grid(launch: Launch, most: int) -> str:
-    """In words, a grid like this one that has at most so many blocks, and an array to match."""
+    """Describe a similar grid with at most `most` blocks, and an array size to match."""
     grid = list(launch.grid)
     while math.prod(grid) > max(most, 1):
         grid = [-(-extent // 2) for extent in grid]
@@ -241,7 +255,7 @@ def smaller_grid(launch: Launch, most: int) -> str:
     while len(grid) > 1 and grid[-1] == 1:
         grid.pop()
     words = f"{_by(grid)} {launch.kernel.block_word}{'s' * (grid != [1])}"
-    largest = max(reversed(launch.arrays), key=lambda it: math.prod(it.shape), default=None)
+    largest = max(reversed(launch.arrays), key=lambda array: math.prod(array.shape), default=None)
     if largest and 1 <= len(largest.shape) <= 2 and cut > 1:
         side = 1 << math.ceil(math.log2(cut) / len(largest.shape) - 1e-9)
         if min(largest.shape) >= side and math.prod(largest.shape) >= launch.blocks:

@@ -1,4 +1,4 @@
-"""The special registers, such as `%tid.x`, by the names that the PTX manual gives them."""
+"""Defines the special registers, such as `%tid.x`, by their names in the PTX manual."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Puts the emulated card under each library, at the moment that the library is imported."""
+"""Installs the emulated device in each library, at the moment that the library is imported."""
 
 from __future__ import annotations
 
@@ -67,7 +67,10 @@ class _ExtensionLoader(importlib.abc.Loader):
 
 @contextlib.contextmanager
 def _without_interpreter() -> Iterator[None]:
-    """Triton's own kernels, such as `tl.sum`, are made as it is imported, and must be compiled."""
+    """Hide TRITON_INTERPRET while a library is imported.
+
+    Triton's own kernels, such as `tl.sum`, are made as it is imported, and must be compiled.
+    """
     wanted = os.environ.pop("TRITON_INTERPRET", None)
     try:
         yield
@@ -101,7 +104,7 @@ class _Finder(importlib.abc.MetaPathFinder):
 
 @functools.cache
 def install() -> None:
-    """From now on, and for good, this process's CUDA device is the emulator."""
+    """Make the emulator this process's CUDA device, permanently."""
     sys.meta_path.insert(0, _Finder())
     for module in (*FRONTENDS, "cupy"):
         if module in sys.modules:

@@ -27,8 +27,6 @@ from gpulearn.profiler.transactions import (
     wavefronts_and_fewest,
 )
 
-# Counts what a kernel does, and its memory traffic the way Nsight Compute does.
-
 __all__ = ["BANKS", "HEADLINE", "IDLE", "SECTOR", "Traffic", "accumulate", "sectors", "wavefronts"]
 
 # The counters that every launch reports, if only as zero.
@@ -44,13 +42,14 @@ PEAKS = (*_BUSIEST.values(), "busiest_block_load_bytes")
 
 
 def accumulate(total: Counter[str], more: dict[str, int]) -> None:
+    """Add counters to a total. Those in `PEAKS` take the larger value instead."""
     for name, value in more.items():
         total[name] = max(total[name], value) if name in PEAKS else total[name] + value
 
 
 @dataclass(slots=True)
 class _Count:
-    """For one instruction, in one space."""
+    """The counts of one instruction in one state space."""
 
     first: Access
     share: Fraction  # of these executions, that the machine code makes
@@ -83,7 +82,12 @@ class _Workload:
 
 
 class Traffic(Observer):
-    """`examples` keeps each instruction's first access, and `worst` its most wasteful one."""
+    """Counts instructions, requests, sectors and wavefronts, in total and for each line.
+
+    Read the results only after the launch has ended.
+
+    `examples` keeps each instruction's first access, and `worst` its most wasteful one.
+    """
 
     def __init__(self, kernel: Kernel) -> None:
         self._machine = MachineAccesses(kernel)
@@ -98,7 +102,7 @@ class Traffic(Observer):
         self._workloads = {space: _Workload(lanes) for space in _BUSIEST}
 
     def _note_busiest(self) -> None:
-        most = {_BUSIEST[space]: it.most for space, it in self._workloads.items()}
+        most = {_BUSIEST[space]: workload.most for space, workload in self._workloads.items()}
         accumulate(self._counters, most)
 
     def on_run(self, tally: Tally, group: Group) -> None:
@@ -149,14 +153,21 @@ class Traffic(Observer):
     # These three are for after the launch.
     @functools.cached_property
     def examples(self) -> dict[Site, Access]:
-        return {transfer.site: it.first for (transfer, _), it in self._counts.items()}
+        """The first access of each instruction."""
+        return {transfer.site: count.first for (transfer, _), count in self._counts.items()}
 
     @functools.cached_property
     def worst(self) -> dict[Site, tuple[float, Access]]:
-        return {transfer.site: it.worst for (transfer, _), it in self._counts.items() if it.worst}
+        """The most wasteful access of each instruction, with its cost over the fewest."""
+        return {
+            transfer.site: count.worst
+            for (transfer, _), count in self._counts.items()
+            if count.worst
+        }
 
     @functools.cached_property
     def by_site(self) -> dict[Site, dict[str, int]]:
+        """The memory and branch counters of each instruction."""
         sites: dict[Site, dict[str, int]] = defaultdict(lambda: defaultdict(int))
         for site, splits in self._splits.items():
             sites[site]["divergent_branches"] = splits
@@ -175,10 +186,11 @@ class Traffic(Observer):
         return sites
 
     def runs(self) -> Iterator[tuple[Tally, int, int]]:
-        """Each run of instructions, with the lanes and the warps that went through it."""
+        """Yield each run of instructions, with the lanes and the warps that went through it."""
         return ((tally, lanes, warps) for tally, (lanes, warps) in self._runs.items())
 
     def totals(self) -> Counter[str]:
+        """Return the launch's counters."""
         self._note_busiest()
         counters = Counter(dict.fromkeys(HEADLINE, 0) | self._counters)
         for by_site in self.by_site.values():
@@ -188,6 +200,7 @@ class Traffic(Observer):
         return counters
 
     def by_line(self) -> dict[Location, Counter[str]]:
+        """Return the counters of each source line."""
         lines: dict[Location, Counter[str]] = defaultdict(Counter)
         for site, counters in self.by_site.items():
             if site.location:
@@ -210,6 +223,8 @@ def _add_tally(counters: Counter[str], tally: Tally, lanes: int, warps: int) -> 
 
 
 class CounterNames(NamedTuple):
+    """The names of the counters for one kind of access."""
+
     requests: str
     requests_of_width: str
     bytes: str
@@ -219,6 +234,7 @@ class CounterNames(NamedTuple):
 
 @functools.cache
 def counter_names(space: str, kind: AccessKind, width: int) -> CounterNames:
+    """Return the names of the counters that an access adds to."""
     name = f"{space}_{({'read': 'load', 'write': 'store', 'atomic': 'atomic'})[kind]}"
     unit = "sectors" if space == "global" else "wavefronts"
     requests = f"{name}_requests"
@@ -227,11 +243,8 @@ def counter_names(space: str, kind: AccessKind, width: int) -> CounterNames:
     )
 
 
-# Finds the block that loads the most, which shows whether a grid really shares its work.
-
-
 class BlockLoads(Observer):
-    """Counts the bytes that each block loads from global memory."""
+    """Counts each block's bytes of global loads, which shows whether a grid shares its work."""
 
     def __init__(self, launch: Launch) -> None:
         self._block_lanes = launch.block_lanes
@@ -254,4 +267,5 @@ class BlockLoads(Observer):
 
     @property
     def most(self) -> int:
+        """The most bytes that any block has loaded."""
         return int(self._batch.max(initial=self._most_before))

@@ -1,4 +1,10 @@
-"""Records which threads accessed each element of each array, at a size that a figure can show."""
+"""Records which threads accessed each element of each array, at a size that a figure can show.
+
+While a launch runs this takes 8 bytes for each element, as the race check does. What is kept has a
+fixed size: an overview of each array, and one window in full detail.
+
+Records which threads accessed each element of each array, at a size that a figure can show.
+"""
 
 from __future__ import annotations
 
@@ -15,20 +21,23 @@ from gpulearn.emulator.lanes import Indices, Lanes
 from gpulearn.emulator.launch import Array, Launch
 from gpulearn.emulator.regions import Region
 
-# Cuts a table of the threads at an array's elements down to what a picture can hold.
-
 NOBODY = -1
 MOST_BINS, MOST_BINS_IN_A_ROW = 64, 256  # for each of two axes, and for an array with only one
 WINDOW_REACH = (15, 32)  # rows and columns, to each side of the focus
 CHANNELS = 4
 
+MOST_STRAYS = 1 << 15  # accesses, that are remembered with their threads
+_TOP = np.iinfo(np.int32).max
+
+MOST_ARRAYS = 32  # counting an array's reads and its writes apart
+
 
 @dataclass(frozen=True)
 class Patch:
-    """Cells of `step` elements each, from `origin` on. `share` of each cell was touched.
+    """A grid of cells over a part of an array, with the threads that accessed each.
 
-    `lowest` and `highest` are threads, or NOBODY. A cell is `mixed` if its elements fall to
-    different blocks.
+    Cells of `step` elements each, from `origin` on. `share` of each cell was touched. `lowest` and
+    `highest` are threads, or NOBODY. A cell is `mixed` if its elements fall to different blocks.
     """
 
     lowest: Lanes
@@ -40,18 +49,19 @@ class Patch:
 
 
 def fold(shape: tuple[int, ...]) -> tuple[int, int]:
-    """Rows and columns. The last axis runs across, with an image's channels if it has them."""
+    """Return a shape as rows and columns. An image's channels run across with its last axis."""
     axes = [n for n in shape if n > 1] or [1]
     across = 2 if len(axes) > 2 and axes[-1] <= CHANNELS else 1
     return math.prod(axes[:-across]), math.prod(axes[-across:])
 
 
 def _step(extent: int, most: int) -> int:
-    """A power of two, as tiles are, so that few cells straddle two of them."""
+    """Return a cell's extent: a power of two, as tiles are, so that few cells straddle two."""
     return 1 << (-(-extent // most) - 1).bit_length()
 
 
 def overview(lowest: Lanes, highest: Lanes, block_lanes: int) -> Patch:
+    """Reduce the tables of a whole array to a bounded number of cells."""
     rows, columns = lowest.shape
     down = _step(rows, MOST_BINS)
     across = _step(columns, MOST_BINS_IN_A_ROW if rows == 1 else MOST_BINS)
@@ -81,7 +91,7 @@ def window(
     focus: tuple[int, int],
     strays: Mapping[tuple[int, int], tuple[int, int]],
 ) -> Patch:
-    """Every element near `focus`, with the threads that went outside the array there."""
+    """Return every element near `focus`, with the threads that went outside the array there."""
     reach = (0 if lowest.shape[0] == 1 else WINDOW_REACH[0], WINDOW_REACH[1])
     top, left = focus[0] - reach[0], focus[1] - reach[1]
     low, high = np.full((2, 2 * reach[0] + 1, 2 * reach[1] + 1), NOBODY, np.int32)
@@ -98,20 +108,21 @@ def window(
     return _exact(low, high, (top, left))
 
 
-# The lowest and highest thread at each element of one allocation, while a launch runs.
-
-MOST_STRAYS = 1 << 15  # accesses, that are remembered with their threads
 Strays = dict[int, tuple[int, int]]  # the lowest and highest thread, by index
-_TOP = np.iinfo(np.int32).max
 
 
 class Owners:
-    """The tables have an entry for every `unit` bytes. Zero stands for no thread."""
+    """Records the lowest and highest thread at each element of one allocation.
+
+    The tables have an entry for every `unit` bytes. Zero stands for no thread.
+    """
 
     def __init__(self, region: Region) -> None:
         self.region = region
         self.arrays = region.arrays or (Array(f"{region.space} memory", (), 4),)
-        steps = [n for it in self.arrays for n in (it.itemsize, self.start(it), *it.strides)]
+        steps = [
+            n for array in self.arrays for n in (array.itemsize, self.start(array), *array.strides)
+        ]
         self.unit = math.gcd(*steps) or 1
         self.lowest = np.zeros(region.size // self.unit + 16, np.int32)  # counts down from _TOP
         self.highest = np.zeros(self.lowest.size, np.int32)
@@ -120,15 +131,18 @@ class Owners:
         self.stray_counts: dict[Array, tuple[int, int, int]] = {}
 
     def start(self, array: Array) -> int:
+        """Return the offset of an array in the allocation."""
         return array.address - self.region.address if array.address else 0
 
     def add(self, offsets: Indices, threads: Indices, width: int) -> None:
+        """Record accesses that are in bounds."""
         first, who = offsets // self.unit, threads.astype(np.int32)
         for more in range(max(width // self.unit, 1)):
             np.maximum.at(self.lowest, first + more, _TOP - who)
             np.maximum.at(self.highest, first + more, who + 1)
 
     def add_strays(self, offsets: Indices, threads: Indices, width: int) -> None:
+        """Record accesses outside the allocation."""
         array = self.region.array_at(int(offsets[0])) or self.arrays[0]
         each = max(width // array.itemsize, 1)
         offsets = (offsets[:, None] + array.itemsize * np.arange(each)).ravel()
@@ -136,7 +150,7 @@ class Owners:
         self._note(array, offsets[outside], threads.repeat(each)[outside])
 
     def add_view_strays(self, array: Array, *, behind_too: bool) -> None:
-        """What lies beyond a view is outside it, though the memory is there."""
+        """Record accesses that are inside the allocation but outside a view of it."""
         if (layout := self._layout(array)) is None:
             return
         low, high = layout[2]
@@ -160,11 +174,11 @@ class Owners:
             known[index] = min(first, thread), max(last, thread)
 
     def shape(self, array: Array) -> tuple[int, ...]:
-        """A bare pointer, or dynamic shared memory, runs to the end of its memory."""
+        """Return an array's shape. A bare pointer or dynamic shared memory runs to the end."""
         return array.shape or (max(self.region.size - self.start(array), 0) // array.itemsize,)
 
     def _layout(self, array: Array) -> tuple[tuple[int, ...], list[int], tuple[int, int]] | None:
-        """Shape, strides, and the offsets of its ends. None if it is empty, or claims too much."""
+        """Return shape, strides and end offsets, or None for an empty or oversized array."""
         shape, start = self.shape(array), self.start(array)
         strides = array.strides or [
             array.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))
@@ -179,7 +193,7 @@ class Owners:
         return shape, list(strides), (low, high)
 
     def seen_as(self, array: Array) -> tuple[Lanes, Lanes] | None:
-        """Both tables in the array's own shape."""
+        """Return both tables in the array's own shape."""
         if (layout := self._layout(array)) is None:
             return None
         (shape, strides, _), start = layout, self.start(array)
@@ -189,14 +203,6 @@ class Owners:
             for table in (self.lowest, self.highest)
         )
         return np.where(lowest > 0, _TOP - lowest, NOBODY), highest - 1
-
-
-# Who reached each element of each array: an overview of it all, and one spot in full detail.
-#
-# While a launch runs this takes 8 bytes for each element, as the race check does. What is kept of
-# it has a fixed size.
-
-MOST_ARRAYS = 32  # counting an array's reads and its writes apart
 
 
 @dataclass(frozen=True)
@@ -225,18 +231,22 @@ class Reach:
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self.rows * self.columns
 
 
 def is_amiss(reach: Reach, among: list[Reach]) -> bool:
-    """It leaves its array, or it reads more of a shared array than was written."""
-    same = (it for it in among if (it.names, it.block) == (reach.names, reach.block))
-    written = sum(it.touched for it in same if it.kind != "read")
+    """Return whether accesses leave their array, or read more shared memory than was written."""
+    same = (other for other in among if (other.names, other.block) == (reach.names, reach.block))
+    written = sum(other.touched for other in same if other.kind != "read")
     return bool(reach.strays) or (reach.space == "shared" and reach.touched > written)
 
 
 class Coverage(Observer):
-    """Of shared memory it follows the first block's, and the last's, which has the ragged end."""
+    """Records the threads that access each array.
+
+    Of shared memory it follows the first block's, and the last's, which has the ragged end.
+    """
 
     def __init__(self, launch: Launch) -> None:
         self._launch, self._first_thread = launch, 0
@@ -276,7 +286,10 @@ class Coverage(Observer):
                 yield self._owners[key], part, threads
 
     def finish(self) -> list[Reach]:
-        """Shared memory is the first block's, unless only the last's shows something amiss."""
+        """Return each array's accesses.
+
+        Shared memory is the first block's, unless only the last block's shows a mistake.
+        """
         reaches = []
         for (_, kind, block), owners in self._owners.items():
             alike: dict[object, list[Array]] = defaultdict(list)
@@ -286,10 +299,12 @@ class Coverage(Observer):
                 is_numba = self._launch.kernel.language == "numba"
                 owners.add_view_strays(owners.arrays[0], behind_too=is_numba)
             found = (self._reach(owners, kind, block, arrays) for arrays in alike.values())
-            reaches += [it for it in found if it and (it.touched or it.strays)]
-        shared = [it for it in reaches if it.space == "shared"]
-        block = min((it.block for it in shared if is_amiss(it, shared)), default=0)
-        return [it for it in reaches if it.space == "global" or it.block == block][:MOST_ARRAYS]
+            reaches += [reach for reach in found if reach and (reach.touched or reach.strays)]
+        shared = [reach for reach in reaches if reach.space == "shared"]
+        block = min((reach.block for reach in shared if is_amiss(reach, shared)), default=0)
+        return [reach for reach in reaches if reach.space == "global" or reach.block == block][
+            :MOST_ARRAYS
+        ]
 
     def _reach(
         self, owners: Owners, kind: AccessKind, block: int, arrays: list[Array]
@@ -299,7 +314,7 @@ class Coverage(Observer):
             return None
         lowest, highest = (table.reshape(fold(table.shape)) for table in tables)
         rows, columns = lowest.shape
-        strayed = next((it for it in arrays if it in owners.stray_counts), array)
+        strayed = next((other for other in arrays if other in owners.stray_counts), array)
         count, low, high = owners.stray_counts.get(strayed, (0, 0, 0))
         # Beyond the end of a transposed array, an address has no row and column.
         strays = owners.strays[strayed] if len(array.strides) < 2 else {}
@@ -308,7 +323,7 @@ class Coverage(Observer):
         focus = self._focus(lowest, highest, kind, strays)
         fills = not array.strides and columns * array.itemsize == owners.region.size
         return Reach(
-            tuple(dict.fromkeys(it.name for it in arrays)),
+            tuple(dict.fromkeys(other.name for other in arrays)),
             owners.region.space,
             block,
             kind,
@@ -328,7 +343,11 @@ class Coverage(Observer):
     def _focus(
         self, lowest: Lanes, highest: Lanes, kind: AccessKind, strays: Strays
     ) -> tuple[int, int]:
-        """The nearest overrun, or the first gap, or a clash, or the end of the first block."""
+        """Return the element to show in detail.
+
+        It is the nearest out-of-bounds access, the first gap, a clash, or the end of the first
+        block.
+        """
         rows, columns = lowest.shape
         if strays:
             index = min(strays, key=lambda n: -n if n < 0 else n - lowest.size)

@@ -1,4 +1,4 @@
-"""What a launch's counts mean on a named card: occupancy, arithmetic intensity, and its bound."""
+"""Interprets a launch's counts on a GPU: its occupancy, arithmetic intensity and bound."""
 
 from __future__ import annotations
 
@@ -42,6 +42,8 @@ def _shared(counts: Counts, what: str) -> int:
 
 @dataclass(frozen=True)
 class LineProfile:
+    """The counts of one source line."""
+
     location: Location
     sectors: int
     fewest_sectors: int
@@ -53,7 +55,7 @@ class LineProfile:
 
 
 def profile_lines(by_line: Mapping[Location, Counts]) -> list[LineProfile]:
-    """In the order of the source."""
+    """Return each line's profile, in source order."""
     return [
         LineProfile(
             place,
@@ -65,7 +67,7 @@ def profile_lines(by_line: Mapping[Location, Counts]) -> list[LineProfile]:
             _active_lanes(counts),
             _sum(counts, *FLOPS),
         )
-        for place, counts in sorted(by_line.items(), key=lambda it: (it[0].file, it[0].line))
+        for place, counts in sorted(by_line.items(), key=lambda item: (item[0].file, item[0].line))
     ]
 
 
@@ -76,7 +78,10 @@ def _active_lanes(counts: Counts) -> float:
 
 @dataclass(frozen=True)
 class Roofline:
-    """`peak_tflops` is the card's rate for this launch's own mix of types."""
+    """A launch's place on a GPU's roofline.
+
+    `peak_tflops` is the card's rate for this launch's own mix of types.
+    """
 
     flops: int
     bytes_requested: int
@@ -86,27 +91,32 @@ class Roofline:
 
     @property
     def intensity(self) -> float:
+        """FLOPs per byte that warps request, as if nothing were cached."""
         return self.flops / max(self.bytes_requested, 1)
 
     @property
     def intensity_if_cached(self) -> float:
+        """FLOPs per byte, if each sector moved only once."""
         return self.flops / max(self.bytes_if_cached, 1)
 
     @property
     def ridge(self) -> float:
-        """The intensity at which arithmetic takes as long as memory."""
+        """The ridge point: the intensity at which arithmetic takes as long as memory."""
         return self.peak_tflops * 1000 / self.bandwidth_gbs
 
     @property
     def bound(self) -> Bound:
+        """What limits the launch if nothing is cached."""
         return "compute" if self.intensity > self.ridge else "memory"
 
     @property
     def bound_if_cached(self) -> Bound:
+        """What limits the launch if each sector moves only once."""
         return "compute" if self.intensity_if_cached > self.ridge else "memory"
 
 
 def roofline(counts: Counts, target: Target = EMULATED) -> Roofline:
+    """Place a launch's counts on a GPU's roofline."""
     flops = {name: counts.get(name, 0) for name in target.tflops}
     flops["tensor_flops"] -= sum(n for name, n in flops.items() if "tensor_flops_" in name)
     total, cost = sum(flops.values()), sum(n / target.tflops[name] for name, n in flops.items())
@@ -122,7 +132,10 @@ def roofline(counts: Counts, target: Target = EMULATED) -> Roofline:
 
 @dataclass(frozen=True)
 class Profile:
-    """Registers, spills and occupancy are None where ptxas could not give them."""
+    """A launch's resources, occupancy and roofline on one GPU.
+
+    Registers, spills and occupancy are None where ptxas could not give them.
+    """
 
     target: Target
     registers: int | None

@@ -19,8 +19,6 @@ from gpulearn.profiler.counters import IDLE
 from gpulearn.profiler.coverage import Coverage, Reach
 from gpulearn.profiler.transactions import MachineAccesses
 
-# The way that a few warps took through a kernel, and which of their lanes took each step.
-
 MOST_STEPS = 4096  # for one batch of blocks
 TRACED_WARPS = 32  # are kept whatever they do, so that a caller may choose among them
 MOST_SPLITS = 16
@@ -29,10 +27,21 @@ _DEED = re.compile(
     r"|(add|sub|mul|fma|div|sqrt|ex2|lg2|sin|cos)\..*f(16|32|64)"
 )
 
+MOST_LINES = 96
+FIRST_TURNS = 16  # of a line are sampled, and then those whose number is a power of two
+FIRST_WARPS, LATER_WARPS = 32, 2  # in a line's first turn, and in each later one
+
+MAX_TOUCHES = 1 << 16
+_OVERHEAD = 16  # what a touch costs besides its elements, in elements
+
 
 @dataclass(frozen=True, eq=False)
 class Stretch:
-    """Straight-line code. Compilers scatter a line's sums of indices, but not its `deeds`."""
+    """A run of straight-line code.
+
+    Compilers scatter a line's index arithmetic, but not its memory accesses, branches and FLOPs, so
+    the lines that have those are kept apart.
+    """
 
     instructions: int
     lines: tuple[Location | None, ...]  # in the order that they end
@@ -41,8 +50,9 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Path:
-    """`masks` has a bit for each lane that ran each of `stretches`. Warps count through the grid.
+    """The path of one warp through a kernel.
 
+    `masks` has a bit for each lane that ran each of `stretches`. Warps count through the grid.
     `idle` sums, over its instructions, the lanes that sat one out.
     """
 
@@ -55,7 +65,7 @@ class Path:
 
 
 class Paths(Observer):
-    """Keeps the first warps, and for each branch the split warp that left most lanes idle."""
+    """Records the paths of the first warps, and for each branch the warp with most idle lanes."""
 
     def __init__(self) -> None:
         self._paths: list[Path] = []
@@ -121,15 +131,9 @@ class Paths(Observer):
             )
 
     def finish(self) -> list[Path]:
+        """Return the recorded paths."""
         self._keep()
         return self._paths
-
-
-# Samples of the addresses that warps asked for, from each line that uses memory.
-
-MOST_LINES = 96
-FIRST_TURNS = 16  # of a line are sampled, and then those whose number is a power of two
-FIRST_WARPS, LATER_WARPS = 32, 2  # in a line's first turn, and in each later one
 
 
 @dataclass
@@ -151,6 +155,8 @@ class Requests:
 
 
 class Sampler(Observer):
+    """Samples the addresses that warps request, for each line that accesses memory."""
+
     def __init__(self, kernel: Kernel) -> None:
         self._machine = MachineAccesses(kernel)
         self._counts: dict[object, Fraction] = defaultdict(Fraction)
@@ -195,15 +201,10 @@ class Sampler(Observer):
         line.samples += zip((warps + self._first_warp).tolist(), rows, strict=True)
 
     def finish(self) -> list[Requests]:
+        """Return each line's samples."""
         return [
             replace(line, count=math.ceil(self._counts[key])) for key, line in self._lines.items()
         ]
-
-
-# The first global accesses of a launch, thread by thread. For a small launch that is all.
-
-MAX_TOUCHES = 1 << 16
-_OVERHEAD = 16  # what a touch costs besides its elements, in elements
 
 
 @dataclass(frozen=True)
@@ -218,7 +219,7 @@ class Touch:
 
 
 class Touches(Observer):
-    """Keeps the first accesses of a launch, for pictures."""
+    """Records a launch's first global accesses, thread by thread: all, if it is small."""
 
     def __init__(self) -> None:
         self.touches: list[Touch] = []
@@ -246,15 +247,14 @@ class Touches(Observer):
 
 
 def are_all(touches: list[Touch]) -> bool:
-    """Whether there was room for every access of the launch."""
+    """Return whether there was room for every access of the launch."""
     return sum(touch.elements.size + _OVERHEAD for touch in touches) < MAX_TOUCHES
-
-
-# Gathers the tracing observers, and what they kept.
 
 
 @dataclass(frozen=True)
 class Trace:
+    """Everything that was recorded of a launch for its figures."""
+
     touches: list[Touch] = field(default_factory=list)
     reaches: list[Reach] = field(default_factory=list)
     paths: list[Path] = field(default_factory=list)
@@ -262,12 +262,15 @@ class Trace:
 
 
 class Tracer:
+    """Holds the observers that trace a launch."""
+
     def __init__(self, launch: Launch) -> None:
         self._touches, self._coverage = Touches(), Coverage(launch)
         self._paths, self._sampler = Paths(), Sampler(launch.kernel)
         self.observers: list[Observer] = [self._touches, self._coverage, self._paths, self._sampler]
 
     def finish(self) -> Trace:
+        """Return what the observers recorded."""
         return Trace(
             self._touches.touches,
             self._coverage.finish(),

@@ -14,15 +14,15 @@ from gpulearn.emulator.launch import WARP, Kernel
 from gpulearn.emulator.lazy import lazy
 from gpulearn.ptx.sass import Widths, machine_widths
 
-# What one instruction's requests cost: sectors in global memory, and wavefronts in shared.
-
 SECTOR, _SECTOR_BITS = 32, 5
 BANKS = 32
 IDLE = -1
 
+ALWAYS = Fraction(1)
+
 
 def by_warp(group: Group, values: Indices) -> Indices:
-    """A row for each warp that takes part, with IDLE for the lanes that do not."""
+    """Return a row for each active warp, with IDLE for its inactive lanes."""
     if group.count == group.warps * WARP:
         return values.reshape(-1, WARP)
     rows = np.full(group.mask.size, IDLE)
@@ -31,7 +31,7 @@ def by_warp(group: Group, values: Indices) -> Indices:
 
 
 def _distinct(rows: Indices) -> tuple[Indices, Indices]:
-    """The row and the value of each distinct value in each row."""
+    """Return the row and the value of each distinct value in each row."""
     ordered = np.sort(rows, axis=1)
     fresh = ordered != IDLE
     fresh[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
@@ -40,12 +40,18 @@ def _distinct(rows: Indices) -> tuple[Indices, Indices]:
 
 
 def sectors(group: Group, starts: Indices) -> int:
-    """A warp's request moves each 32-byte sector that any of its lanes touches."""
+    """Return the sectors that the warps' requests move.
+
+    A warp's request moves each 32-byte sector that any of its lanes touches.
+    """
     return sectors_and_fewest(group, starts, 1)[0]
 
 
 def sectors_and_fewest(group: Group, starts: Indices, width: int) -> tuple[int, int]:
-    """The fewest is if each warp's bytes lay side by side, from the start of a sector."""
+    """Return the sectors that the requests move, and the fewest that they could.
+
+    The fewest is if each warp's bytes lay side by side, from the start of a sector.
+    """
     if group.count == group.warps:  # a lane to a warp, as when one thread does all the work
         return group.count, group.count
     rows = by_warp(group, starts)
@@ -63,7 +69,7 @@ def sectors_and_fewest(group: Group, starts: Indices, width: int) -> tuple[int, 
 
 
 def _is_new(ordered: Indices) -> Mask:
-    """Of values that are in order within each warp. IDLE comes first, and is never new."""
+    """Mark the first of each value, in values sorted within each warp. IDLE is never marked."""
     new = np.empty(ordered.size, bool)
     np.not_equal(ordered[1:], ordered[:-1], out=new[1:])
     new[::WARP] = ordered[::WARP] != IDLE
@@ -71,15 +77,17 @@ def _is_new(ordered: Indices) -> Mask:
 
 
 def wavefronts(group: Group, starts: Indices, width: int) -> int:
-    """A wavefront serves one 4-byte word from each bank, to any number of lanes.
+    """Return the wavefronts that the warps' requests to shared memory take.
 
-    Accesses of 8 and 16 bytes are served a half and a quarter of a warp at a time, or twice as many
-    lanes when neighbouring lanes ask for the same address in pairs.
+    A wavefront serves one 4-byte word from each bank, to any number of lanes. Accesses of 8 and 16
+    bytes are served a half and a quarter of a warp at a time, or twice as many lanes when
+    neighboring lanes ask for the same address in pairs.
     """
     return wavefronts_and_fewest(group, starts, width)[0]
 
 
 def wavefronts_and_fewest(group: Group, starts: Indices, width: int) -> tuple[int, int]:
+    """Return the wavefronts that the requests take, and how many with no bank conflict."""
     unit = max(width, 4)
     rows = by_warp(group, starts >> unit.bit_length() - 1)
     if unit == 4:
@@ -95,7 +103,7 @@ def wavefronts_and_fewest(group: Group, starts: Indices, width: int) -> tuple[in
 
 
 def _deepest_banks(rows: Indices, banks: int) -> tuple[int, int]:
-    """The wavefronts that the rows take, and what they would take with no conflict."""
+    """Return the wavefronts that the rows take, and what they would take with no conflict."""
     if not rows.size:
         return 0, 0
     # If a row's words lie within one lap of the banks, no two can share a bank.
@@ -108,12 +116,9 @@ def _deepest_banks(rows: Indices, banks: int) -> tuple[int, int]:
     return int(deepest.sum()), int(np.count_nonzero(deepest))
 
 
-# Turns the PTX's accesses to shared memory into those that the machine code makes.
-
-ALWAYS = Fraction(1)
-
-
 class MachineAccesses:
+    """Maps the PTX's shared-memory accesses to those that the machine code makes."""
+
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._transfers: dict[Transfer, list[tuple[Transfer, Fraction]]] = {}
@@ -146,13 +151,19 @@ def _resized(transfer: Transfer, width: int) -> Transfer:
 
 
 def _widened(access: Access, wide: Transfer) -> Access:
-    """ptxas merges only where all lanes are aligned alike, so the first lane stands for them."""
+    """Return an access as the wider one that ptxas made of it.
+
+    ptxas merges only where all lanes are aligned alike, so the first lane stands for them.
+    """
     shift = access.shift - (int(access.origins[0]) + access.shift) % wide.width
     return Access(wide, access.region, access.group, access.origins, shift, access.memo)
 
 
 def _by_site(kernel: Kernel) -> dict[Site, Widths]:
-    """Triton's compiler vectorizes its own accesses, and a debug build is not optimized."""
+    """Return the machine code's widths for each access, or none where the PTX's are right.
+
+    Triton's compiler vectorizes its own accesses, and a debug build is not optimized.
+    """
     if not kernel.is_users("shared") or kernel.is_for_debugger:
         return {}
     widths, program = machine_widths(kernel.ptx, kernel.entry), decode(kernel)

@@ -1,1 +1,1 @@
-"""PTX text to a typed program."""
+"""Parses and links PTX, and asks ptxas what it makes of a kernel."""

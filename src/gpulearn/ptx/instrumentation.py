@@ -1,4 +1,12 @@
-"""Defines the pseudo-instructions of an instrumented build, and slices such a build."""
+"""Defines the pseudo-instructions of an instrumented build, and slices such a build.
+
+A frontend adds these marks to a second build of a kernel. They are not PTX, and they have no side
+effects, so the compiler drops those whose results nothing uses.
+
+    checkindex.s64 result, index, extent, axis, name;   the index, tainted if outside the axis
+    uninit.bN result, name, line;                       the value of an uninitialized variable
+    opaque.b32 result, value;                           the value, which the compiler cannot fold
+"""
 
 from __future__ import annotations
 
@@ -10,16 +18,11 @@ from collections.abc import Iterable, Iterator
 from gpulearn.ptx.parser import parse, statements_only
 from gpulearn.ptx.syntax import Address, Function, Instruction, Operand, Register, Symbol, Vector
 
-# The instructions that a frontend adds to an instrumented build. They are not PTX.
-#
-#     checkindex.s64 result, index, extent, axis, name;   the index, doubted if it is outside the
-# axis     uninit.bN result, name, line;                       the value of a variable that has none
-# opaque.b32 result, value;                           the value, which the compiler cannot fold
-#
-# None has side effects, so the compiler drops those whose results nothing uses.
-
 OPCODES = ("checkindex", "uninit", "opaque")
 _MARK = re.compile(rf"^\s*(?:{'|'.join(OPCODES)})\.[bs]\d+ ", re.MULTILINE)
+
+_ROOTS = ("checkindex", "bra", "brx", "ret", "exit")
+_HIDDEN_INPUTS = ("bar", "barrier", "addc", "subc", "madc", "call")  # besides their operands
 
 
 def if_marked(ptx: str) -> str:
@@ -33,21 +36,16 @@ def encode_name(name: str) -> str:
 
 
 def decode_name(symbol: str) -> str:
+    """Return the text that `encode_name` encoded."""
     return bytes.fromhex(symbol.removeprefix("name_")).decode()
-
-
-# Reduces an instrumented kernel to its index checks, so that a correct one is cleared cheaply.
-
-_ROOTS = ("checkindex", "bra", "brx", "ret", "exit")
-_HIDDEN_INPUTS = ("bar", "barrier", "addc", "subc", "madc", "call")  # besides their operands
 
 
 @functools.lru_cache(maxsize=32)
 def index_slice(ptx: str, entry: str) -> str | None:
-    """Return the module with only the branches, the index checks and what they are computed from.
+    """Return the module reduced to its branches, its index checks and their inputs.
 
-    The slice touches no memory. There is none if an index or a branch depends on memory, or if the
-    module has marks besides the kernel's own index checks.
+    The slice accesses no memory, so it clears a correct kernel cheaply. There is none if an index
+    or a branch depends on memory, or if the module has marks besides the kernel's own index checks.
     """
     functions = parse(ptx).functions
     kernel = functions[entry]

@@ -19,16 +19,20 @@ _WORD = re.compile(rf'"[^"\n]*"|(?<![.%\w$]){_NAME}')
 
 
 class DefinedTwiceError(ValueError):
-    """Two modules both claim a name."""
+    """Raised when two modules define the same public name."""
 
 
 def external_functions(ptx: str) -> set[str]:
+    """Return the names of the functions that a module declares as `.extern`."""
     return set(re.findall(rf"\.extern\s+{_FUNCTION}", ptx))
 
 
 def merge(modules: Sequence[str]) -> str:
-    """The first module keeps all its names. Others give way where theirs are private or weak."""
-    modules = [_DEBUG_SECTION.sub("", it) for it in dict.fromkeys(modules)]
+    """Link modules into one.
+
+    The first module keeps all its names. Others give way where theirs are private or weak.
+    """
+    modules = [_DEBUG_SECTION.sub("", module) for module in dict.fromkeys(modules)]
     linkages = [_linkages(module) for module in modules]
     owners = _owners(linkages)
     taken = {name for names in linkages for name, linkage in names.items() if linkage != "private"}
@@ -40,7 +44,7 @@ def merge(modules: Sequence[str]) -> str:
         taken |= set(names)
         module = _rename(module, number, clashes)
         module = _FILE_NUMBER.sub(_shifted(files), module)
-        files = max((int(it[1]) for it in _FILE_NUMBER.findall(module)), default=files)
+        files = max((int(match[1]) for match in _FILE_NUMBER.findall(module)), default=files)
         parts.append(_HEADER.sub("", module))
     variables, parts = _hoist_variables(parts, owners)
     # A prototype must agree with its definition, so neither keeps a linkage.
@@ -63,21 +67,26 @@ def merge(modules: Sequence[str]) -> str:
 
 
 def _without_result(ptx: str, function: str) -> str:
-    """Numba asks a void C function for a result. On a card, link-time optimisation drops it."""
+    """Remove the result from each call to a function that returns none.
+
+    Numba asks a void C function for a result. On a card, link-time optimisation drops it.
+    """
     asked = rf"(\.func|call(?:\.uni)?)\s*\([^)]*\)\s*,?\s*(?={re.escape(function)}(?![\w$]))"
     return re.sub(asked, r"\1 ", ptx)
 
 
 def _linkages(module: str) -> dict[str, str]:
     parsed = parse(module)
-    names = dict.fromkeys([*parsed.functions, *(it.name for it in parsed.variables)], "private")
+    names = dict.fromkeys(
+        [*parsed.functions, *(variable.name for variable in parsed.variables)], "private"
+    )
     for linkage, function, variable in re.findall(f"{_LINKAGE}(?:{_FUNCTION}|{_VARIABLE})", module):
         names[function or variable] = linkage
     return names
 
 
 def _owners(linkages: list[dict[str, str]]) -> dict[str, int]:
-    """Which module's definition each public name stands for."""
+    """Return, for each public name, the index of the module that defines it."""
     strong: dict[str, int] = {}
     weak: dict[str, int] = {}
     for number, names in enumerate(linkages):
@@ -102,7 +111,7 @@ def _shifted(by: int) -> Callable[[re.Match[str]], str]:
 
 
 def _hoist_variables(parts: list[str], owners: dict[str, int]) -> tuple[list[str], list[str]]:
-    """A public variable is declared once, ahead of every module that uses it."""
+    """Move each public variable's declaration ahead of every module that uses it."""
     declaration = re.compile(f"{_LINKAGE}{_VARIABLE}[^;]*;")
     kept = [
         match[0]
@@ -110,4 +119,6 @@ def _hoist_variables(parts: list[str], owners: dict[str, int]) -> tuple[list[str
         for match in declaration.finditer(part)
         if owners.get(match[2]) == number
     ]
-    return kept, [declaration.sub(lambda it: it[0] * (it[2] not in owners), part) for part in parts]
+    return kept, [
+        declaration.sub(lambda match: match[0] * (match[2] not in owners), part) for part in parts
+    ]

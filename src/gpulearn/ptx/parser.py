@@ -28,8 +28,6 @@ from gpulearn.ptx.syntax import (
     Vector,
 )
 
-# Parses the operands of one instruction.
-
 Resolver = Callable[[str], Register | Symbol]
 
 _ITEM = re.compile(r"\s*(\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,\s][^,]*)")
@@ -38,8 +36,32 @@ _INTEGER = re.compile(r"([-+]?)(0[xX][0-9a-fA-F]+|0[bB][01]+|\d+)U?")
 _FLOAT_BITS = re.compile(r"0([fFdD])([0-9a-fA-F]+)")
 _DECIMAL = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+)([eE][-+]?\d+)?")
 
+_FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"((?:[^"\\]|\\.)*)".*$', re.MULTILINE)
+ASM_BOUNDARY = re.compile(r"\.(?:begin|end)_asm\b")  # not PTX: `statements_only` adds these
+_IGNORED = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_INLINE_ASM = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
+_SECTION = re.compile(r"\.section\s+\S+\s*\{[^}]*\}")
+_STATEMENT = re.compile(
+    r"""\s*(?:
+        \.loc\s(?P<loc>[^\n]*)
+      | \.(?:version|target|address_size)\b[^\n]*
+      | \.(?P<asm>begin_asm|end_asm)\b
+      | (?P<brace>[{}])
+      | (?P<label>[\w$]+)\s*:(?!:)
+      | (?P<header>(?:\.(?:visible|weak|extern)\s+)*\.(?:entry|func)\b[^{;]*)
+      | (?P<text>[^;]*);
+    )""",
+    re.VERBOSE,
+)
+_HEADER = re.compile(r"\.(entry|func)\s*(?:\(([^)]*)\))?\s*([\w$]+)\s*(?:\(([^)]*)\))?(.*)", re.S)
+_DECLARATION = re.compile(r"((?:\.[\w:]+\s*(?:(?<=align\s)\s*\w+\s*)?)+)([^=]+)(?:=(.*))?", re.S)
+_INSTRUCTION = re.compile(r"(?:@\s*(!?)\s*([\w$%]+)\s+)?([a-z][\w.:]*)(.*)", re.S)
+_TARGET = re.compile(r"^[ \t]*\.target\s+(?:sm|compute)_(\d+)(.*)", re.MULTILINE)
+_SPACES = ("reg", "param", "local", "shared", "const", "global")
+
 
 def parse_operands(text: str, resolve: Resolver) -> tuple[Operand, ...]:
+    """Parse the comma-separated operands of one instruction."""
     return tuple(_operand(item.strip(), resolve) for item in _ITEM.findall(text))
 
 
@@ -78,36 +100,12 @@ def _number(text: str) -> Number | None:
     return None
 
 
-# Parses a PTX module: its declarations, functions, scopes and line information.
-
-_FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"((?:[^"\\]|\\.)*)".*$', re.MULTILINE)
-ASM_BOUNDARY = re.compile(r"\.(?:begin|end)_asm\b")  # not PTX: `statements_only` adds these
-_IGNORED = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_INLINE_ASM = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
-_SECTION = re.compile(r"\.section\s+\S+\s*\{[^}]*\}")
-_STATEMENT = re.compile(
-    r"""\s*(?:
-        \.loc\s(?P<loc>[^\n]*)
-      | \.(?:version|target|address_size)\b[^\n]*
-      | \.(?P<asm>begin_asm|end_asm)\b
-      | (?P<brace>[{}])
-      | (?P<label>[\w$]+)\s*:(?!:)
-      | (?P<header>(?:\.(?:visible|weak|extern)\s+)*\.(?:entry|func)\b[^{;]*)
-      | (?P<text>[^;]*);
-    )""",
-    re.VERBOSE,
-)
-_HEADER = re.compile(r"\.(entry|func)\s*(?:\(([^)]*)\))?\s*([\w$]+)\s*(?:\(([^)]*)\))?(.*)", re.S)
-_DECLARATION = re.compile(r"((?:\.[\w:]+\s*(?:(?<=align\s)\s*\w+\s*)?)+)([^=]+)(?:=(.*))?", re.S)
-_INSTRUCTION = re.compile(r"(?:@\s*(!?)\s*([\w$%]+)\s+)?([a-z][\w.:]*)(.*)", re.S)
-_TARGET = re.compile(r"^[ \t]*\.target\s+(?:sm|compute)_(\d+)(.*)", re.MULTILINE)
-_SPACES = ("reg", "param", "local", "shared", "const", "global")
-
 _Statement = tuple[str, str, int]  # its kind, its text and its offset
 
 
 @functools.lru_cache(maxsize=64)
 def parse(text: str) -> Module:
+    """Parse a module. Raises `PtxError` for text that it cannot read."""
     files = {int(number): unescape(name) for number, name in _FILE.findall(text)}
     statements = _statements(statements_only(text))
     functions: dict[str, Function] = {}
@@ -142,7 +140,7 @@ def statements_only(text: str) -> str:
 
 
 def unescape(name: str) -> str:
-    """Compilers write the bytes of a non-ASCII path as octal escapes."""
+    """Decode a file name in which a compiler wrote non-ASCII bytes as octal escapes."""
     return codecs.decode(name.encode(), "unicode_escape").encode("latin-1").decode(errors="replace")
 
 
@@ -196,6 +194,8 @@ class _Scope:
 
 
 class _FunctionReader:
+    """Reads one function: its header, declarations, scopes and instructions."""
+
     def __init__(self, files: dict[int, str]) -> None:
         self.files = files
         self.variables: list[Variable] = []
@@ -234,7 +234,9 @@ class _FunctionReader:
                 scope = _Scope(scope, f"@{count}")
             elif content == "}":
                 if scope.parent is None:
-                    return tuple(it if isinstance(it, Label) else _instruction(*it) for it in items)
+                    return tuple(
+                        item if isinstance(item, Label) else _instruction(*item) for item in items
+                    )
                 scope = scope.parent
             elif content.startswith((".pragma", ".callprototype", ".calltargets")):
                 continue

@@ -1,4 +1,9 @@
-"""Reads a kernel's machine code (SASS), to learn what ptxas made of its memory accesses."""
+"""Reads a kernel's machine code (SASS), to learn what ptxas made of its memory accesses.
+
+PTX cannot tell. ptxas moves loads forward and turns short branches into predicates. It also merges
+neighboring shared-memory accesses into one LDS.64, LDS.128, STS.64 or STS.128 where it can prove
+the alignment, and drops redundant ones. The machine code is always sm_80's, whatever the target.
+"""
 
 from __future__ import annotations
 
@@ -20,20 +25,26 @@ from gpulearn.ptx.ptxas import find_ptxas, for_ptxas, run_tool
 from gpulearn.ptx.syntax import TYPE_BYTES, Instruction, Label
 from gpulearn.storage import cached
 
-# Reads the shared-memory loads and stores of an sm_80 cubin, each with its source line.
-#
-# nvdisasm prints the same facts, but it takes about 0.4 s to start, ten times what ptxas takes for
-# a small kernel. A test checks that the two agree.
-
 _INSTRUCTION_BYTES = 16
 _OPCODE_MASK, _SHARED_OPCODES = 0xFFF, (0x984, 0x388, 0x988)  # LDS, and the two forms of STS
 _SIZE_SHIFT, _SIZES = 73, (1, 1, 2, 2, 4, 8, 16, 16)  # .U8 .S8 .U16 .S16 (none) .64 .128 .U.128
 # Opcodes of a DWARF line program.
 _EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _CONST_ADD_PC = 0, 1, 2, 3, 8
 
+_INSTRUCTION = re.compile(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)\s*([^;]*);")
+_LOADS = ("LDG", "LD", "LDGSTS")  # global, generic, and an asynchronous copy to shared memory
+_WAITS = ("BAR", "DEPBAR")
+_WIDTHS = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
+
+_OTHER_LINE, _FIRST_LINE = 1, 2
+
 
 def shared_accesses(cubin: bytes, entry: str) -> list[tuple[int, int]]:
-    """Return the line and the width in bytes of each LDS and STS. The cubin holds one kernel."""
+    """Return the line and the width in bytes of each LDS and STS in a cubin of one kernel.
+
+    nvdisasm prints the same facts, but it takes about 0.4 s to start, 10 times what ptxas takes for
+    a small kernel. A test checks that the two agree.
+    """
     sections = _sections(cubin)
     code, lines = sections[f".text.{entry}"], {0: 0}
     if sections.get(".debug_line"):
@@ -92,18 +103,8 @@ def _leb128(stream: Iterator[int], *, signed: bool = False) -> int:
     return value
 
 
-# A kernel's SASS, and how many bytes a thread asks for in it before it has to wait for any.
-#
-# PTX cannot tell: the assembler moves loads forward, and turns short branches into guards.
-
-_INSTRUCTION = re.compile(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)\s*([^;]*);")
-_LOADS = ("LDG", "LD", "LDGSTS")  # global, generic, and an asynchronous copy to shared memory
-_WAITS = ("BAR", "DEPBAR")
-_WIDTHS = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}
-
-
 def sass(ptx: str, entry: str) -> str | None:
-    """For sm_80, by the pair of tools in Triton's wheel. None if they are missing or refuse it."""
+    """Return a kernel's disassembly, or None if the tools are missing or refuse the module."""
     triton = importlib.util.find_spec("triton")
     if not triton or not triton.origin:
         return None
@@ -127,9 +128,10 @@ def sass(ptx: str, entry: str) -> str | None:
 
 
 def bytes_in_flight(listing: str) -> int:
-    """The most at any point, reading from top to bottom: each loop once, and both sides of an `if`.
+    """Return the most bytes that a thread has asked for and not yet waited for.
 
-    An instruction that reads a load's register waits for it, and so for the loads before it.
+    The listing is read from top to bottom: each loop once, and both sides of an `if`. An
+    instruction that reads a load's register waits for that load, and so for the loads before it.
     """
     pending: list[tuple[set[int], int]] = []  # each load's registers and bytes
     most = 0
@@ -137,34 +139,31 @@ def bytes_in_flight(listing: str) -> int:
         opcode, *modifiers = name.split(".")
         target = re.match(r"(?:U?P\w+, )?R(\d+),", operands)
         read = {
-            int(it) for it in re.findall(r"\bR(\d+)", operands[target.end() if target else 0 :])
+            int(number)
+            for number in re.findall(r"\bR(\d+)", operands[target.end() if target else 0 :])
         }
         needed = [place for place, (registers, _) in enumerate(pending) if registers & read]
         del pending[: len(pending) if opcode in _WAITS else max(needed, default=-1) + 1]
         if opcode in _LOADS:
-            size = next((_WIDTHS[it] for it in modifiers if it in _WIDTHS), 4)
-            filled = {int(target[1]) + it for it in range(-(-size // 4))} if target else set()
+            size = next((_WIDTHS[word] for word in modifiers if word in _WIDTHS), 4)
+            filled = (
+                {int(target[1]) + offset for offset in range(-(-size // 4))} if target else set()
+            )
             pending.append((filled, size))
             most = max(most, sum(size for _, size in pending))
     return most
 
 
-# Asks ptxas what becomes of each shared-memory load and store of a kernel's PTX.
-#
-# ptxas merges neighboring accesses into one LDS.64, LDS.128, STS.64 or STS.128 where it can prove
-# the alignment, and drops redundant ones. Each access is given a line number of its own, so the
-# line table of the machine code tells which of them remain, and how wide they have become.
-
 Widths = dict[int, Fraction]  # for each width in bytes, the share of executions that make one
-
-_OTHER_LINE, _FIRST_LINE = 1, 2
 
 
 @functools.lru_cache(maxsize=64)
 def machine_widths(ptx: str, entry: str) -> dict[int, Widths]:
-    """Return what each access became, by `Instruction.start`: nothing, if merged into another.
+    """Return what each shared-memory access became, by `Instruction.start`.
 
-    The result is empty if ptxas cannot assemble the module by itself.
+    Each access is given a line number of its own, so the line table of the machine code tells which
+    remain, and how wide they are. One that was merged into another has no widths. The result is
+    empty if ptxas cannot assemble the module by itself.
     """
     blocks, ptxas = _accesses_by_block(ptx), find_ptxas()
     if not (blocks and ptxas):

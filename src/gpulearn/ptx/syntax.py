@@ -1,4 +1,4 @@
-"""The parts of a PTX module, as plain values."""
+"""Defines the syntax tree of a PTX module, as plain values."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ TYPE_BYTES = {
 
 
 class PtxError(ValueError):
-    """Text that the parser does not understand."""
+    """Raised for text that the parser does not understand."""
 
 
 @dataclass(frozen=True, slots=True)
 class Register:
+    """A register operand. A `negated` one is a predicate written as `!p`."""
+
     name: str
     type: str
     negated: bool = False
@@ -39,13 +41,15 @@ class Number:
 
 @dataclass(frozen=True, slots=True)
 class Address:
+    """A memory operand: `[base + offset]`."""
+
     base: Register | Symbol | Number
     offset: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class Vector:
-    """`{a, b}`, the `(a, b)` of a call, or the `a|b` of an instruction with two results."""
+    """A list of operands: `{a, b}`, the `(a, b)` of a call, or the `a|b` of two results."""
 
     items: tuple[Operand, ...]
 
@@ -62,6 +66,8 @@ Operand = Register | Symbol | Number | Address | Vector | Unparsed
 
 @dataclass(frozen=True, slots=True)
 class SourceLine:
+    """The position in the user's source that a `.loc` directive names."""
+
     file: str
     line: int
     column: int = field(default=0, compare=False)
@@ -69,9 +75,10 @@ class SourceLine:
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
-    """`lines` runs from the line that it was compiled from, out through the inlined callers.
+    """One instruction, with its guard predicate and its line information.
 
-    `start` is its offset in the module's text, once `parser.statements_only` has cleaned that.
+    `lines` runs from the line that it was compiled from, out through the inlined callers. `start`
+    is its offset in the module's text, once `parser.statements_only` has cleaned that.
     """
 
     opcode: str
@@ -84,17 +91,23 @@ class Instruction:
 
     @property
     def name(self) -> str:
+        """The opcode with its modifiers, as in `ld.global.f32`."""
         return ".".join((self.opcode, *self.modifiers))
 
 
 @dataclass(frozen=True, slots=True)
 class Label:
+    """A branch target."""
+
     name: str
 
 
 @dataclass(frozen=True, slots=True)
 class Variable:
-    """A `size` of 0 marks dynamic shared memory, whose size the launch gives."""
+    """A declared variable or parameter.
+
+    A `size` of 0 marks dynamic shared memory, whose size the launch gives.
+    """
 
     name: str
     space: str
@@ -106,6 +119,8 @@ class Variable:
 
 @dataclass(frozen=True)
 class Function:
+    """A kernel (`.entry`) or a device function (`.func`). `max_threads` is its launch bound."""
+
     name: str
     is_kernel: bool
     parameters: tuple[Variable, ...]
@@ -117,7 +132,10 @@ class Function:
 
 @dataclass(frozen=True)
 class Module:
-    """`functions` holds those with a body. A call to any other name needs linking."""
+    """A parsed PTX file.
+
+    `functions` holds those with a body. A call to any other name needs linking.
+    """
 
     functions: dict[str, Function]
     variables: tuple[Variable, ...]

@@ -21,14 +21,14 @@ from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.session.subprocesses import emulated_children
 from gpulearn.target import EMULATED, TARGET_VARIABLE, Target, architecture_note
 
-# What is kept of a run: every launch's counts, each finding once, and a few launches whole.
-
 MOST_EXHIBITS = 24
+
+FORMAT = 1
 
 
 @dataclass(frozen=True)
 class Counted:
-    """A launch and its counts. One that `finished` ran to its end."""
+    """A launch and its counts. `finished` says that it ran to its end."""
 
     launch: Launch
     counters: Counter[str]
@@ -47,7 +47,10 @@ class KernelTotals:
 
 
 class Recording:
-    """`exhibits` are the launches worth drawing: a kernel's first, and any with a new finding."""
+    """What is kept of a run: every launch's counts, each finding once, and a few launches whole.
+
+    `exhibits` are the launches worth drawing: a kernel's first, and any with a new finding.
+    """
 
     def __init__(self, on_finding: Callable[[Finding], None] = lambda finding: None) -> None:
         self.launches: list[Counted] = []
@@ -62,10 +65,11 @@ class Recording:
 
     @property
     def errors(self) -> list[Finding]:
+        """The findings that are errors."""
         return [finding for finding in self.findings if finding.severity == "error"]
 
     def add_finding(self, finding: Finding) -> bool:
-        """False if its cause is known already."""
+        """Keep a finding unless it is a duplicate, and return whether it was kept."""
         if not self._known.add(finding):
             return False
         self.findings.append(finding)
@@ -73,10 +77,11 @@ class Recording:
         return True
 
     def add_launch(self, report: LaunchReport) -> None:
+        """Keep a launch's counts and findings."""
         kernel = report.launch.kernel
         slots = {address >> SLOT_BITS for address in report.written}
         outputs = tuple(
-            it.address for it in report.launch.arrays if it.address >> SLOT_BITS in slots
+            array.address for array in report.launch.arrays if array.address >> SLOT_BITS in slots
         )
         counted = Counted(
             report.launch, report.counters, report.by_line, not report.stopped, outputs
@@ -98,10 +103,9 @@ class Recording:
             self.exhibits.append(replace(report, read={}, written={}, before={}))
 
 
-# Makes the emulator this process's device, and sends what it does to a recording.
-
-
 class Ticker(Protocol):
+    """Shows the progress of a long launch."""
+
     def __call__(self, launch: Launch, blocks_done: int) -> None: ...
 
     def clear(self, *launch: object) -> None: ...
@@ -117,6 +121,7 @@ def watch(
     trace: bool,
     target: Target = EMULATED,
 ) -> Iterator[None]:
+    """Make the emulator this process's device, and send what it does to a recording."""
     os.environ["GPULEARN_DEVICE"] = "emulator"  # for a script that calls `gpulearn.setup()`
     os.environ.pop("NUMBA_ENABLE_CUDASIM", None)  # the simulator would leave nothing to check
     os.environ[TARGET_VARIABLE] = target.key  # for the processes that the script starts
@@ -137,12 +142,8 @@ def watch(
         recording.peak_memory_bytes = device.peak_bytes
 
 
-# A recording as the JSON that `gpulearn run --report` writes.
-
-FORMAT = 1
-
-
 def report_json(recording: Recording, target: Target = EMULATED) -> dict[str, Any]:
+    """Return the report that `gpulearn run --report` writes."""
     return {
         "format": FORMAT,
         "launches": [_launch(counted, target) for counted in recording.launches],

@@ -1,4 +1,4 @@
-"""Starts a script or a module as `python` would, and sees how it ends."""
+"""Runs a script or a module as `python` would, and reports how it ends."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ class Ending:
 
 
 class Script:
-    """Bad input is refused when this is made, before anything has run."""
+    """A script or a module to run.
+
+    Bad input is refused when this is made, before anything has run.
+    """
 
     def __init__(self, target: str, arguments: Sequence[str], *, is_module: bool) -> None:
         self.target, self._arguments, self._text = target, list(arguments), None
@@ -54,6 +57,7 @@ class Script:
             self._text = decode_source(read_bytes(Path(target), MAX_SCRIPT_BYTES), target)
 
     def run(self) -> Ending:
+        """Run it as `__main__`, and return how it ended."""
         sys.argv = [self.target, *self._arguments]
         try:
             if self._text is None:
@@ -89,7 +93,7 @@ def _status(code: object) -> int:
 
 
 def traceback_text(error: BaseException, *, with_ours: bool = False) -> str:
-    """As Python would print it, and by default without gpulearn's frames around the user's."""
+    """Format an exception as Python would, by default without gpulearn's own frames."""
     summary = traceback.TracebackException.from_exception(error)
     theirs = [
         frame

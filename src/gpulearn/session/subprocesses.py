@@ -1,4 +1,4 @@
-"""Gives an emulated device to the Python processes that a script starts, as a card would be there.
+"""Gives an emulated device to the Python processes that a script starts.
 
 Each gets a device of its own. Their findings come back through a file, and their counts do not.
 """
@@ -26,7 +26,7 @@ _sent = FindingSet()
 
 @contextlib.contextmanager
 def emulated_children(on_finding: Callable[[Finding], object]) -> Iterator[None]:
-    """What they found is handed over at the end."""
+    """Emulate the device in child processes, and pass on their findings at the end."""
     folders = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH", "")]
     descriptor, mailbox = tempfile.mkstemp(prefix="gpulearn-")
     os.close(descriptor)
@@ -45,7 +45,7 @@ def emulated_children(on_finding: Callable[[Finding], object]) -> Iterator[None]
 
 
 def join() -> None:
-    """Runs in each child, whether it was forked or started afresh."""
+    """Install the emulated device in a child, whether it was forked or started afresh."""
     import_hooks.install()
     device = current_device()
     device.listeners[:], device.progress, device.is_watched = [_send_all], None, True

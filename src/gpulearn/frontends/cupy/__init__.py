@@ -1,6 +1,7 @@
-"""CuPy without a GPU. Its arrays and launches all need a driver, so the module is a stand-in.
+"""Stands in for the whole of CuPy, whose arrays and launches all need a driver.
 
-Kernels are compiled by NVRTC, as CuPy compiles them. Array operations run on NumPy.
+Kernels are compiled by NVRTC, as CuPy compiles them. Array operations run on NumPy. Public classes,
+methods and parameters have CuPy's names, and behave as its reference describes.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A raw kernel's arguments become bytes as CuPy makes them, and are checked against its parameters.
+"""Packs a raw kernel's arguments as CuPy does, and checks them against its parameters.
 
 Nothing converts an argument: the kernel reads the first bytes of whatever it is given.
 """
@@ -29,18 +29,29 @@ _POINTER_CAST = re.compile(r"_cast\s*<|\*\s*\)\s*[\w(&]|\bunion\b|memcpy|\basm\b
 
 
 class Arguments:
-    """`data` holds the bytes of each argument, and `arrays` the user's names for the pointers."""
+    """One launch's packed arguments.
+
+    `data` holds the bytes of each argument, and `arrays` the user's names for the pointers.
+    """
 
     def __init__(
         self, source: Source, parameters: list[Parameter], sizes: list[int], values: Sequence[Any]
     ) -> None:
         self._source = source
-        self._integers = [int(it) for it in values if isinstance(it, int | np.integer)]
+        self._integers = [int(value) for value in values if isinstance(value, int | np.integer)]
         self._views: list[tuple[Parameter, View]] = []
         self.data = tuple(map(self._pack, values, parameters, sizes))
         self.arrays = tuple(
-            Array(it.name, view.shape, view.itemsize, view.address, "", view.strides, view.dtype)
-            for it, view in self._views
+            Array(
+                parameter.name,
+                view.shape,
+                view.itemsize,
+                view.address,
+                "",
+                view.strides,
+                view.dtype,
+            )
+            for parameter, view in self._views
         )
         self.scalars = [
             (parameter.name, int(value))
@@ -58,7 +69,7 @@ class Arguments:
     def _pack(self, value: Any, parameter: Parameter, size: int) -> bytes:
         if value is None or isinstance(value, ndarray | memory.MemoryPointer):
             return self._pointer(value, parameter, size).to_bytes(8, "little")
-        python = next((it for it in _PYTHON_SCALARS if isinstance(value, it)), None)
+        python = next((type_ for type_ in _PYTHON_SCALARS if isinstance(value, type_)), None)
         python = None if isinstance(value, np.generic) else python
         scalar = _PYTHON_SCALARS[python](value) if python else value
         if not isinstance(scalar, np.generic | np.ndarray) or scalar.size != 1:
@@ -112,7 +123,7 @@ class Arguments:
                 raise self._mismatch(parameter, f"{address:#x}, which is no device address", hint)
             raise self._mismatch(parameter, f"the integer {address}", _ORDER)
         known = pointers.views_at(address)
-        hints = [self._fault_in_array(_dtype(it), it, target) for it in known]
+        hints = [self._fault_in_array(_dtype(view), view, target) for view in known]
         if known and all(hints):
             raise self._mismatch(
                 parameter, f"the address of an array of {known[0].dtype}", hints[0]
@@ -122,7 +133,7 @@ class Arguments:
         length = (allocation.address + allocation.data.size - address) // itemsize
         plain = View(address, "", itemsize, (length,), ())
         self._views.append(
-            (parameter, min(fitting, key=lambda it: bool(it.strides), default=plain))
+            (parameter, min(fitting, key=lambda view: bool(view.strides), default=plain))
         )
         return address
 
@@ -140,7 +151,10 @@ class Arguments:
         return f"The kernel reads the bytes as they are. Convert the array to {name} first."
 
     def _may_read(self, given: Number, wanted: Number, view: View, target: Type) -> bool:
-        """Code may mean to read one type as another, but not a default dtype left in place."""
+        """Return whether a kernel may mean to read one type as another.
+
+        Code may mean to read one type as another, but not a default dtype left in place.
+        """
         if _same_bits(given, wanted):
             return True
         code, count = self._source.text, target.size // wanted.size
@@ -178,15 +192,21 @@ def _dtype(view: View) -> np.dtype:
 
 
 def _same_bits(given: Number, wanted: Number) -> bool:
-    """NumPy has no bfloat16, so 16-bit floats often travel as integers, in both directions."""
+    """Return whether two types are interchangeable.
+
+    NumPy has no bfloat16, so 16-bit floats often travel as integers, in both directions.
+    """
     is_held = given.size == wanted.size == 2 and given.is_float != wanted.is_float
     return given.signless == wanted.signless or is_held
 
 
 def _agree(given: Numbers, wanted: Numbers) -> bool:
-    """Extra numbers are padding, and a char may stand for any byte."""
+    """Return whether two layouts match.
+
+    Extra numbers are padding, and a char may stand for any byte.
+    """
     at = dict(given)
-    return all(it.size == 1 or (n in at and _same_bits(at[n], it)) for n, it in wanted)
+    return all(number.size == 1 or (n in at and _same_bits(at[n], number)) for n, number in wanted)
 
 
 def _layout_hint(type_: Type) -> str:

@@ -1,4 +1,4 @@
-"""The emulated `cupy.ndarray`: a view of device memory that does not mix with host arrays."""
+"""Implements `cupy.ndarray`: a view of device memory that does not mix with host arrays."""
 
 from __future__ import annotations
 
@@ -16,8 +16,6 @@ from gpulearn.frontends.cupy import memory, missing, stream_order
 from gpulearn.frontends.cupy.memory import MemoryPointer
 from gpulearn.sanitizer.streams import LEGACY
 
-# Which of NumPy's functions, by name, treat host arrays or layouts differently in CuPy.
-
 _LIKE = {"zeros_like", "ones_like", "full_like", "zeros", "ones", "full"}
 # Where CuPy converts a host array, or reads only its shape. Everywhere else it refuses one.
 TAKE_HOST_ARRAYS = _LIKE | {
@@ -28,9 +26,6 @@ TAKE_HOST_ARRAYS = _LIKE | {
 # Any other result is C-contiguous in CuPy, where NumPy's would follow its inputs' layout.
 KEEP_ORDER = _LIKE | {"array", "astype", "copy", "asfortranarray", "require", "eye"}
 
-
-# The stand-in for `cupy.ndarray`: a view of device memory that will not mix with host arrays.
-
 _LACKING = "cstruct mdspan reduced_view scatter_add scatter_max scatter_min"
 
 
@@ -39,6 +34,7 @@ def _start(array: np.ndarray) -> int:
 
 
 def empty(shape: Any, dtype: Any = float, order: Any = "C") -> ndarray:
+    """Return an uninitialized device array."""
     return ndarray(shape, dtype, order=order)
 
 
@@ -49,7 +45,10 @@ def _wrap(values: np.ndarray, allocation: Allocation, owner: object = None) -> n
 
 
 def _over(address: int, owner: object, shape: Any, dtype: Any, *layout: Any) -> ndarray:
-    """`layout` is NumPy's `strides` and `order`."""
+    """Return an array over the device memory at an address.
+
+    `layout` is NumPy's `strides` and `order`.
+    """
     allocation = pointers.allocation_at(address := memory.as_seen_by_kernels(address))
     if (size := np.broadcast_to(np.empty((), dtype), shape).nbytes) == 0:  # and so no address
         allocation = current_device().memory.allocate(0)
@@ -65,17 +64,17 @@ def _over(address: int, owner: object, shape: Any, dtype: Any, *layout: Any) -> 
 
 
 def empty_laid_like(model: np.ndarray, dtype: Any) -> ndarray:
-    """With no gaps, and its axes in the order that the model's have in memory."""
+    """Return a dense array whose axes have the order in memory that the model's have."""
     if model.flags.c_contiguous:
         return empty(model.shape, dtype)
     axes = np.argsort([-abs(step) for step in model.strides], kind="stable")
-    array = empty([model.shape[it] for it in axes], dtype)
+    array = empty([model.shape[axis] for axis in axes], dtype)
     array._values = array._values.transpose(np.argsort(axes))
     return array
 
 
 def place(values: Any, keep_order: bool = True) -> ndarray:
-    """A new device array with these values. Not counted as a copy from the host."""
+    """Return a new device array with these values, without counting a copy from the host."""
     values = np.asarray(values)
     if values.dtype.kind in "OUS":
         raise ValueError(f"Unsupported dtype {values.dtype}")
@@ -87,7 +86,7 @@ def place(values: Any, keep_order: bool = True) -> ndarray:
 
 
 def from_interface(owner: Any) -> ndarray:
-    """A view of another library's device array."""
+    """Return a view of another library's device array."""
     interface = owner.__cuda_array_interface__
     if interface.get("stream"):
         streams.host_waits(interface["stream"])
@@ -124,7 +123,7 @@ def _rewrap(result: Any, inputs: list[ndarray], keep_order: bool = False) -> Any
 
 
 def on_device(function: Callable[..., Any], *, allow_host: bool = False) -> Callable[..., Any]:
-    """A NumPy function, taking and giving device arrays. A result that is a view stays one."""
+    """Wrap a NumPy function to take and return device arrays. A view stays a view."""
     name = getattr(function, "__name__", "")
     allow_host = allow_host or name in TAKE_HOST_ARRAYS
     keep_order = name in KEEP_ORDER
@@ -145,12 +144,14 @@ def on_device(function: Callable[..., Any], *, allow_host: bool = False) -> Call
 
 
 class _Exported(np.ndarray):
-    """A capsule keeps this alive, and this keeps the array's place on the device."""
+    """The array behind a DLPack capsule, which keeps its device memory allocated."""
 
     owner: object
 
 
 class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
+    """A device array. Its values are a NumPy view of an emulated allocation."""
+
     _values: np.ndarray
     _allocation: Allocation
     _owner: object
@@ -278,7 +279,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         parts = index if isinstance(index, tuple) else (index,)
-        scatters = any(isinstance(it, ndarray | np.ndarray | list) for it in parts)
+        scatters = any(isinstance(part, ndarray | np.ndarray | list) for part in parts)
         if isinstance(value, np.ndarray) and value.size != 1 and not scatters:
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
         self._values[_unwrap(index, [], True)] = _unwrap(value, [], True)

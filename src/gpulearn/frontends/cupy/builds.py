@@ -1,4 +1,9 @@
-"""Builds a module of CUDA C++: its kernels, its variables and its instrumented build."""
+"""Builds a module of CUDA C++: its kernels, its variables and its instrumented build.
+
+The instrumented build keeps the optimizer from erasing undefined values. A variable that is
+declared with no value is filled with a mark, and a shift count that turns out to be a constant out
+of range is hidden from the compiler. No line of the source moves.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +24,6 @@ from gpulearn.frontends.cupy.declarations import Declarations, Parameter
 from gpulearn.ptx.instrumentation import encode_name, if_marked
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.ptxas import with_register_cap
-
-# Instruments CUDA C++ for a second build, so that the optimizer cannot erase undefined values.
-#
-# A variable that is declared with no value is filled with a mark, and a shift count that turns out
-# to be a constant out of range is hidden from the compiler. No line of the source moves.
 
 Insertion = tuple[int, str]  # at an offset in the source
 
@@ -104,7 +104,10 @@ def lines_with_bad_shifts(log: str) -> set[int]:
 
 
 def _without_run_time_counts(ptx: str) -> str:
-    """The first build has those shifts, so they call for no second run."""
+    """Remove the marks on shift counts that are not constants.
+
+    The first build has those shifts, so they call for no second run.
+    """
     constants = set(re.findall(r"mov\.[bsu]32\s+(%\w+), -?\d+;", ptx))
     return _OPAQUE.sub(lambda mark: mark[0] if mark[1] in constants else "mov", ptx)
 
@@ -139,9 +142,6 @@ def _counts(code: str, starts: list[int], lines: Iterable[int]) -> Iterator[Inse
         spans.extend(macros.pop(name) for name in names if name in macros)
 
 
-# A compiled module of CUDA C++: its kernels, their parameters, and its variables.
-
-
 class Build:
     """One compilation of a module, with its variables."""
 
@@ -165,8 +165,11 @@ class Build:
         self._sources = (source, *included)
 
     def kernel(self, name: str, language: str = "cuda") -> Kernel:
+        """Return the named kernel, or raise an error that says how its name may have changed."""
         entry = self.symbols.get(name, name)
-        kernels = [symbol for symbol, it in self.module.functions.items() if it.is_kernel]
+        kernels = [
+            symbol for symbol, function in self.module.functions.items() if function.is_kernel
+        ]
         if entry not in kernels:
             hint = f"It has {', '.join(kernels)}." if kernels else "It has no __global__ function."
             if re.search(rf"\b{re.escape(name.split('<')[0])}\s*\(", self.source.text):
@@ -183,17 +186,19 @@ class Build:
         )
 
     def parameters(self, kernel: Kernel) -> tuple[list[Parameter], list[int]]:
-        """And the bytes of each."""
-        sizes = [it.size for it in self.module.functions[kernel.entry].parameters]
+        """Return a kernel's parameters, and the size of each in bytes."""
+        sizes = [parameter.size for parameter in self.module.functions[kernel.entry].parameters]
         declared = self._declared.parameters(kernel.entry)
         if len(declared) != len(sizes):
             declared = [Parameter(f"argument {n + 1}") for n in range(len(sizes))]
         return declared, sizes
 
     def placed_variables(self, kernel: Kernel) -> tuple[Array, ...]:
+        """Return the module's variables, with their names and device addresses."""
         named = {array.symbol: array for array in kernel.arrays}
         return tuple(
-            replace(named.get(it.symbol, it), address=it.address) for it in self.variables.arrays
+            replace(named.get(array.symbol, array), address=array.address)
+            for array in self.variables.arrays
         )
 
 

@@ -1,4 +1,9 @@
-"""Generates the C++ around the user's code in an `ElementwiseKernel` or a `ReductionKernel`."""
+"""Generates the C++ around the user's code in an `ElementwiseKernel` or a `ReductionKernel`.
+
+Shapes and strides are written into the source, so each new shape is compiled and cached.
+
+Generates the C++ around the user's code in an `ElementwiseKernel` or a `ReductionKernel`.
+"""
 
 from __future__ import annotations
 
@@ -19,8 +24,6 @@ from gpulearn.frontends.cupy import arrays, declarations, nvrtc
 from gpulearn.frontends.cupy.arrays import ndarray
 from gpulearn.frontends.cupy.builds import Build
 from gpulearn.frontends.cupy.stream_order import stream_of
-
-# The pieces of C++ that generated kernels are made of.
 
 Shape = tuple[int, ...]
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long long"}
@@ -46,13 +49,14 @@ OPENING = "#define M_PI 3.14159265358979323846"
 
 
 def c_type(name: str) -> str:
+    """Return the C++ type for a NumPy type's name."""
     if name not in C_TYPES:
         raise unsupported(f"{name} in an ElementwiseKernel or a ReductionKernel")
     return C_TYPES[name]
 
 
 def facts(shape: Shape, strides: Shape = ()) -> str:
-    """The members by which C++ asks for an array's size, shape and strides."""
+    """Return the members by which C++ asks for an array's size, shape and strides."""
     members = [
         f"enum {{ ndim = {len(shape)} }};",
         f"long long size() const {{ return {math.prod(shape)}; }}",
@@ -67,7 +71,7 @@ def facts(shape: Shape, strides: Shape = ()) -> str:
 
 
 def coordinates(shape: Shape, index: str) -> list[str]:
-    """The first is not wrapped round, so an index past the end stays out of bounds."""
+    """Return C++ for a flat index's coordinates. The first does not wrap around."""
     return [
         f"{index} / {math.prod(shape[n + 1 :])}" + (f" % {extent}" if n else "")
         for n, extent in enumerate(shape)
@@ -75,7 +79,7 @@ def coordinates(shape: Shape, index: str) -> list[str]:
 
 
 def offset(values: np.ndarray, index: str) -> str:
-    """In elements, for a flat index."""
+    """Return C++ for the offset, in elements, of a flat index."""
     if values.flags.c_contiguous:
         return index
     steps = (step // values.itemsize for step in values.strides)
@@ -84,7 +88,7 @@ def offset(values: np.ndarray, index: str) -> str:
 
 
 def raw_array(name: str, type_: str, values: np.ndarray) -> str:
-    """An array that is indexed by hand: by one flat index, or by an array of indices."""
+    """Return C++ for a `raw` array, which takes one flat index or an array of indices."""
     steps = [step // values.itemsize for step in values.strides]
     by_indices = " + ".join(f"at[{n}] * {step}LL" for n, step in enumerate(steps)) or "0"
     ways = {"long long i": offset(values, "i")}
@@ -97,14 +101,12 @@ def raw_array(name: str, type_: str, values: np.ndarray) -> str:
     return f"struct {{ {members} }} {name}{{_{name}}};"
 
 
-# What `ElementwiseKernel` and `ReductionKernel` share: their parameters, and the C++ around them.
-#
-# Shapes and strides are written into the source, so a new shape means a new, cached, compilation.
-
-
 @dataclass(frozen=True)
 class Parameter:
-    """`type` is a NumPy type's name, or one letter that stands for any."""
+    """A parameter of a generated kernel.
+
+    `type` is a NumPy type's name, or one letter that stands for any.
+    """
 
     name: str
     type: str
@@ -113,6 +115,7 @@ class Parameter:
 
 
 def parse(text: str, *, is_output: bool) -> list[Parameter]:
+    """Parse a list of parameters, such as `raw T x, float32 y`."""
     found = []
     for declaration in text.split(",") if text.strip() else ():
         if len(words := declaration.split()) < 2 or set(words[:-2]) - {"raw"}:
@@ -126,6 +129,7 @@ def parse(text: str, *, is_output: bool) -> list[Parameter]:
 
 
 def refuse(error: Exception, hint: str = "") -> Exception:
+    """Return CuPy's error with a `bad-argument` finding attached."""
     return with_finding(error, bad_argument(str(error), hint))
 
 
@@ -133,7 +137,7 @@ class Call:
     """One call's values, by parameter, and the type that each letter stands for."""
 
     def __init__(self, name: str, parameters: list[Parameter], given: Sequence[Any]) -> None:
-        inputs = sum(not it.is_output for it in parameters)
+        inputs = sum(not parameter.is_output for parameter in parameters)
         if len(given) not in (inputs, len(parameters)):
             message = (
                 f"Wrong number of arguments for {name!r}. It must be either {inputs} or "
@@ -143,7 +147,7 @@ class Call:
         self.name, self.parameters = name, parameters
         self.values = dict(zip(parameters, map(_accepted, given), strict=False))
         self.letters: dict[str, str] = {}
-        for parameter, value in sorted(self.values.items(), key=lambda it: not it[0].is_output):
+        for parameter, value in sorted(self.values.items(), key=lambda item: not item[0].is_output):
             if isinstance(value, ndarray):
                 if len(parameter.type) == 1:
                     self.letters.setdefault(parameter.type, value.dtype.name)
@@ -157,69 +161,78 @@ class Call:
                 self.letters.setdefault(parameter.type, np.asarray(value).dtype.name)
 
     def dtype(self, parameter: Parameter) -> np.dtype:
+        """Return a parameter's dtype in this call."""
         if len(parameter.type) == 1 and parameter.type not in self.letters:
             hint = f"No input has the type {parameter.type}, so pass {parameter.name} too."
             raise refuse(KeyError(parameter.type), hint)
         return np.dtype(self.letters.get(parameter.type, parameter.type))
 
     def c_type(self, parameter: Parameter) -> str:
+        """Return a parameter's C++ type in this call."""
         return c_type(self.dtype(parameter).name)
 
     def shapes(self, *, outputs: bool) -> list[Shape]:
-        """Of the arrays that are broadcast."""
+        """Return the shapes of the arrays that are broadcast."""
         return [
             value.shape
-            for it, value in self.values.items()
-            if isinstance(value, ndarray) and not it.is_raw and (outputs or not it.is_output)
+            for parameter, value in self.values.items()
+            if isinstance(value, ndarray)
+            and not parameter.is_raw
+            and (outputs or not parameter.is_output)
         ]
 
     def outputs(self, shape: Shape) -> list[ndarray]:
-        wanted = [it for it in self.parameters if it.is_output]
+        """Return the output arrays, allocating those that were not given."""
+        wanted = [parameter for parameter in self.parameters if parameter.is_output]
         for parameter in wanted:
             if parameter not in self.values:
                 self.values[parameter] = arrays.empty(shape, self.dtype(parameter))
             elif not parameter.is_raw and self.values[parameter].shape != shape:
                 raise refuse(ValueError("Out shape is mismatched"))
-        return [self.values[it] for it in wanted]
+        return [self.values[parameter] for parameter in wanted]
 
     def opening(self, preamble: Source) -> list[str | Source]:
-        """All that comes before the kernel's body."""
-        types = {self.dtype(it).name for it in self.parameters}
+        """Return all that comes before the kernel's body."""
+        types = {self.dtype(parameter).name for parameter in self.parameters}
         lines: list[str | Source] = [OPENING]
         lines += [FLOAT16] * ("float16" in types or "float16" in preamble.text)
-        lines += ["#include <cupy/complex.cuh>"] * any("complex" in it for it in types)
+        lines += ["#include <cupy/complex.cuh>"] * any("complex" in name for name in types)
         lines += [f"typedef {c_type(name)} {letter};" for letter, name in self.letters.items()]
         declared = [
-            f"{self.c_type(it)}* _{it.name}"
+            f"{self.c_type(parameter)}* _{parameter.name}"
             if isinstance(value, ndarray)
-            else f"{self.c_type(it)} {it.name}"
-            for it, value in self.values.items()
+            else f"{self.c_type(parameter)} {parameter.name}"
+            for parameter, value in self.values.items()
         ]
         lines += [preamble, f'extern "C" __global__ void _generated({", ".join(declared)}) {{']
-        for it, value in self.values.items():
-            if it.is_raw and isinstance(value, ndarray):
-                lines.append(raw_array(it.name, self.c_type(it), value._values))
+        for parameter, value in self.values.items():
+            if parameter.is_raw and isinstance(value, ndarray):
+                lines.append(raw_array(parameter.name, self.c_type(parameter), value._values))
         return lines
 
     def elements(self, parameters: list[Parameter], views: dict[Parameter, Any], index: str) -> str:
-        """Gives each array's name to its element."""
+        """Return C++ that binds each array's name to its element."""
         return " ".join(
-            f"{'const ' * (not it.is_output)}{self.c_type(it)}& {it.name} = "
-            f"_{it.name}[{offset(views[it], index)}];"
-            for it in parameters
-            if it in views
+            f"{'const ' * (not parameter.is_output)}{self.c_type(parameter)}& {parameter.name} = "
+            f"_{parameter.name}[{offset(views[parameter], index)}];"
+            for parameter in parameters
+            if parameter in views
         )
 
     def broadcast(self, shape: Shape, *, outputs: bool) -> dict[Parameter, np.ndarray]:
+        """Return the arrays that are not raw, broadcast to a shape."""
         return {
-            it: np.broadcast_to(value._values, shape)
-            for it, value in self.values.items()
-            if isinstance(value, ndarray) and not it.is_raw and (outputs or not it.is_output)
+            parameter: np.broadcast_to(value._values, shape)
+            for parameter, value in self.values.items()
+            if isinstance(value, ndarray)
+            and not parameter.is_raw
+            and (outputs or not parameter.is_output)
         }
 
     def launch(
         self, source: Source, options: tuple[str, ...], blocks: int, threads: int, stream: Any
     ) -> None:
+        """Compile the generated source, and launch it."""
         build, kernel = _build(
             source, options, self.name, nvrtc.settings.unoptimized or current_device().unoptimized
         )
@@ -253,7 +266,10 @@ def _accepted(value: Any) -> Any:
 
 
 def assemble(pieces: list[str | Source], home: Source) -> Source:
-    """The lines that the user did not write count as the first line of `home`."""
+    """Join pieces of C++ into one source.
+
+    The lines that the user did not write count as the first line of `home`.
+    """
     texts: list[str] = []
     lines: list[int] = []
     files: list[str] = []

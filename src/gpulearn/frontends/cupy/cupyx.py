@@ -1,4 +1,4 @@
-"""`cupyx`: its timer and profiler ranges, pinned arrays, scatters, and SciPy's routines."""
+"""Implements `cupyx`: timers, profiler ranges, pinned arrays, scatters and SciPy's routines."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _LACKING = (
 
 @dataclass(repr=False)
 class Timing:
+    """The result of `benchmark`."""
+
     name: str
     cpu_times: np.ndarray
     gpu_times: np.ndarray
@@ -48,7 +50,7 @@ def benchmark(
     name: str | None = None,
     **limits: Any,
 ) -> Timing:
-    """One call, since more would be slow and tell no more. The time is the emulator's."""
+    """Call a function once, and return the emulator's time. More calls would tell no more."""
     warn_about_times()
     start = time.perf_counter()
     func(*args, **kwargs or {})
@@ -58,11 +60,12 @@ def benchmark(
 
 @contextlib.contextmanager
 def marked_range(*arguments: Any, **options: Any) -> Iterator[None]:
-    """No profiler is there to see it."""
+    """Do nothing: there is no profiler to see the range."""
     yield
 
 
 def empty_pinned(shape: Any, dtype: Any = float, order: Any = "C") -> np.ndarray:
+    """Return a NumPy array in pinned memory."""
     size = np.broadcast_to(np.empty((), dtype), shape).nbytes
     return watched(np.ndarray(shape, dtype, memory.PinnedMemoryPointer(size), order=order))
 
@@ -70,18 +73,22 @@ def empty_pinned(shape: Any, dtype: Any = float, order: Any = "C") -> np.ndarray
 def empty_like_pinned(
     a: Any, dtype: Any = None, order: Any = "K", subok: Any = None, shape: Any = None
 ) -> np.ndarray:
+    """Return a NumPy array in pinned memory, shaped like another."""
     layout = "F" if order == "F" or (order in "KA" and a.flags.fnc) else "C"
     return empty_pinned(a.shape if shape is None else shape, dtype or a.dtype, layout)
 
 
 def fill(module: ModuleType) -> None:
-    """Any of cupyx's modules, as it is imported."""
+    """Populate one of cupyx's modules, as it is imported."""
     name = module.__name__
     part = name.removeprefix("cupyx.scipy.")
     if name == "cupyx":
         scatters = {"scatter_add": np.add, "scatter_max": np.maximum, "scatter_min": np.minimum}
         names = {
-            **{it: on_device(function.at, allow_host=True) for it, function in scatters.items()},
+            **{
+                alias: on_device(function.at, allow_host=True)
+                for alias, function in scatters.items()
+            },
             **dict.fromkeys(
                 ("empty_pinned", "zeros_pinned"), empty_pinned
             ),  # which starts as zeros
@@ -100,7 +107,9 @@ def fill(module: ModuleType) -> None:
         )
     elif part in _FROM_SCIPY:
         missing.fill(
-            module, {}, find=lambda it: missing.Missing(f"{name}.{it} unless SciPy is installed")
+            module,
+            {},
+            find=lambda routine: missing.Missing(f"{name}.{routine} unless SciPy is installed"),
         )
     elif name.split(".")[1] in _PACKAGES.split():
         missing.fill(module, {}, r"\w+")

@@ -1,7 +1,7 @@
-"""What PTX has lost of CUDA C++: the names and types of parameters, the names and shapes of arrays.
+"""Recovers what PTX loses of CUDA C++: the names and types of parameters, and the shapes of arrays.
 
-The compiler says them, in a second, debug build, so typedefs, macros and templates hide nothing.
-None of it changes how a kernel runs. If that build fails, messages say less.
+They come from a second, debug build, so typedefs, macros and templates hide nothing. None of it
+changes how a kernel runs. If that build fails, messages say less.
 """
 
 from __future__ import annotations
@@ -25,65 +25,81 @@ _SHARED = re.compile(rf"(?:\b{_BESIDE}[ \t]+)*\b__shared__\b(?:[ \t]+{_BESIDE}(?
 
 @dataclass(frozen=True)
 class Parameter:
+    """A kernel's parameter, with its type if that is known."""
+
     name: str
     type: Type | None = None
     line: int = 0  # of the main source
 
     @property
     def declared(self) -> str:
+        """Its declaration, as in `float* x`."""
         return f"{self.type.name} {self.name}" if self.type else self.name
 
 
 class Declarations:
-    """Of the PTX of a debug build. Any other PTX declares nothing."""
+    """The declarations in the PTX of a debug build. Any other PTX declares nothing."""
 
     def __init__(self, ptx: str) -> None:
         try:
             self._entries = dwarf.read(ptx).descendants()
         except (KeyError, ValueError):  # DWARF of a kind that a later compiler writes
             self._entries = []
-        self._files = {int(n): it for n, it in re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', ptx)}
+        self._files = {int(n): path for n, path in re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', ptx)}
         self._ptx = ptx
         self._kernels = set(re.findall(r"\.entry\s+([\w$]+)", ptx))
         self._functions = {
-            it.get("symbol", it.get("name")): it for it in self._entries if it.tag == "function"
+            entry.get("symbol", entry.get("name")): entry
+            for entry in self._entries
+            if entry.tag == "function"
         }
 
     def parameters(self, entry: str) -> list[Parameter]:
+        """Return a kernel's parameters."""
         children = self._functions[entry].children if entry in self._functions else []
         return [
             Parameter(
-                it.get("name") or f"argument {position}",
-                dwarf.from_entry(it.get("type")),
-                it.get("line", 0) if self._files.get(it.get("file")) == nvrtc.FILE else 0,
+                child.get("name") or f"argument {position}",
+                dwarf.from_entry(child.get("type")),
+                child.get("line", 0) if self._files.get(child.get("file")) == nvrtc.FILE else 0,
             )
-            for position, it in enumerate((it for it in children if it.tag == "parameter"), 1)
+            for position, child in enumerate(
+                (child for child in children if child.tag == "parameter"), 1
+            )
         ]
 
     def arrays(self, module: Module) -> tuple[Array, ...]:
-        """The shared, constant and global variables of a build of the same source."""
-        placed = {_place(it)[0]: it for it in self._entries if it.tag == "variable"}
-        inner = (it for function in module.functions.values() for it in function.variables)
+        """Return the shared, constant and global variables of a build of the same source."""
+        placed = {_place(entry)[0]: entry for entry in self._entries if entry.tag == "variable"}
+        inner = (
+            variable for function in module.functions.values() for variable in function.variables
+        )
         return tuple(
-            _named(it, placed.get(it.name) or self._find_shared(it))
-            for it in (*module.variables, *inner)
-            if it.space in ("shared", "const", "global")
+            _named(variable, placed.get(variable.name) or self._find_shared(variable))
+            for variable in (*module.variables, *inner)
+            if variable.space in ("shared", "const", "global")
         )
 
     def _find_shared(self, variable: Variable) -> Entry | None:
-        """Its symbol holds that of its function, which tells arrays of one name apart."""
+        """Return a shared array's entry.
+
+        Its symbol holds that of its function, which tells arrays of one name apart.
+        """
         name = plain_name(variable.name)
         fitting = [
-            (function.removeprefix("_Z") in variable.name, it)
-            for function, it in self._locals()
-            if it.get("name") == name and _bytes(it) == variable.size
+            (function.removeprefix("_Z") in variable.name, entry)
+            for function, entry in self._locals()
+            if entry.get("name") == name and _bytes(entry) == variable.size
         ]
-        return max(fitting, key=lambda it: it[0])[1] if fitting else None
+        return max(fitting, key=lambda pair: pair[0])[1] if fitting else None
 
     def _locals(self) -> list[tuple[str, Entry]]:
-        inside = ((name, it.descendants()) for name, it in self._functions.items())
+        inside = ((name, function.descendants()) for name, function in self._functions.items())
         return [
-            (name, it) for name, all_ in inside for it in all_ if it.get("type") and it.get("name")
+            (name, entry)
+            for name, all_ in inside
+            for entry in all_
+            if entry.get("type") and entry.get("name")
         ]
 
     def plain_locals(self) -> set[tuple[str, int]]:
@@ -107,11 +123,11 @@ class Declarations:
         return lines
 
     def local_arrays(self, entry: str) -> list[Array]:
-        """Of the kernel and the functions that it may call. Some will end up in registers."""
+        """Return the local arrays of a kernel and its callees. Some end up in registers."""
         found = [
-            (it.get("name"), dwarf.from_entry(it.get("type")))
-            for function, it in self._locals()
-            if "local_depot" in _place(it)[0]
+            (variable.get("name"), dwarf.from_entry(variable.get("type")))
+            for function, variable in self._locals()
+            if "local_depot" in _place(variable)[0]
             and (function == entry or function not in self._kernels)
         ]
         return [_array(name, type_, type_.shape or (1,)) for name, type_ in found if type_.size]
@@ -142,8 +158,9 @@ def _named(variable: Variable, entry: Entry | None) -> Array:
 def of_source(
     source: Source, options: tuple[str, ...], expressions: tuple[str, ...], hosted: bool = False
 ) -> Declarations:
+    """Compile a debug build of the source, and return its declarations."""
     # The compiler describes no shared array inside a function, so this build makes them local.
-    text = _SHARED.sub(lambda it: it[0] * ("extern" in it[0]), source.text)
+    text = _SHARED.sub(lambda match: match[0] * ("extern" in match[0]), source.text)
     for attempt in (replace(source, text=text), source):
         # Inline assembly that needs a folded constant, for one, has no debug build.
         with contextlib.suppress(nvrtc.CompileException):
@@ -159,9 +176,10 @@ def _of_text(text: str) -> Declarations:
 
 
 def parameters(text: str, kernel: str) -> list[Parameter]:
+    """Return the parameters of a kernel in plain source text."""
     return _of_text(text).parameters(kernel)
 
 
 def shared_arrays(text: str, module: Module) -> tuple[Array, ...]:
-    """The named arrays of `module`, which was built from `text`."""
+    """Return the named arrays of `module`, which was built from `text`."""
     return _of_text(text).arrays(module)

@@ -1,4 +1,10 @@
-"""Reads C++ variables and types from the DWARF sections in the PTX of a debug build."""
+"""Reads C++ variables and types from the DWARF sections in the PTX of a debug build.
+
+The sections are not an ELF file, but lists of `.b8` and `.b64` directives with symbols among the
+numbers.
+
+Reads C++ variables and types from the DWARF sections in the PTX of a debug build.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +14,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-
-# Reads the DWARF sections in the PTX of a debug build, where the compiler describes each variable.
-#
-# They are lists of `.b8` and `.b64` directives with symbols among the numbers, not an ELF file.
 
 # The numbers are those of the DWARF standard, version 2.
 _TAGS = {
@@ -55,20 +57,28 @@ _BLOCK_FORMS = {3: 2, 4: 4, 10: 1}  # and the bytes that give the block's length
 _STRING, _VARIABLE_FORMS = 8, (13, 15, 21)
 _ADD_CONSTANT = 0x23
 
+_KINDS = {2: "bool", 4: "float", 5: "int", 6: "int", 7: "uint", 8: "uint"}  # by DWARF encoding
+# These are structs around an integer, and stand for a float.
+_SMALL_FLOATS = {"__half": "float16", "__nv_bfloat16": "bfloat16"}
+_MOST_NUMBERS = 1024
+
 
 @dataclass
 class Entry:
+    """A debugging information entry (DIE)."""
+
     tag: str
     attributes: dict[str, Any]
     children: list[Entry] = field(default_factory=list)
 
     def get(self, name: str, default: Any = None) -> Any:
-        """A definition leaves out what its declaration, the origin, has said."""
+        """Return an attribute, from the entry's declaration if its definition leaves it out."""
         origin = self.attributes.get("origin")
         return self.attributes.get(name, origin.get(name, default) if origin else default)
 
     def descendants(self) -> list[Entry]:
-        return [it for child in self.children for it in (child, *child.descendants())]
+        """Return every entry below this one, depth first."""
+        return [entry for child in self.children for entry in (child, *child.descendants())]
 
 
 class _Section:
@@ -87,7 +97,7 @@ class _Section:
         return int.from_bytes(self.data[self.position - size : self.position], "little")
 
     def number(self) -> int:
-        """Seven bits to a byte, the lowest first."""
+        """Read an unsigned LEB128 number."""
         byte = self.fixed(1)
         return byte if byte < 0x80 else byte - 0x80 + (self.number() << 7)
 
@@ -103,7 +113,7 @@ class _Section:
         return self._place(self.position + length)
 
     def _place(self, end: int) -> tuple[str, int]:
-        """The symbol and the offset that an expression adds up. A register gives neither."""
+        """Read the symbol and the offset that an expression adds up. A register gives neither."""
         symbol, offset = "", 0
         for at in range(self.position, end):
             if at in self.symbols:
@@ -115,7 +125,7 @@ class _Section:
 
 
 def read(ptx: str) -> Entry:
-    """The tree of entries, with each reference to a type or an origin followed."""
+    """Return the tree of entries, with each reference to a type or an origin followed."""
     table, layouts = _Section(ptx, "debug_abbrev"), {}
     while code := table.number():
         tag, has_children = _TAGS.get(table.number(), ""), table.fixed(1)
@@ -141,27 +151,24 @@ def read(ptx: str) -> Entry:
     return root
 
 
-# C++ types, as far as a check of arguments or a finding's wording needs them.
-
-_KINDS = {2: "bool", 4: "float", 5: "int", 6: "int", 7: "uint", 8: "uint"}  # by DWARF encoding
-# These are structs around an integer, and stand for a float.
-_SMALL_FLOATS = {"__half": "float16", "__nv_bfloat16": "bfloat16"}
-_MOST_NUMBERS = 1024
-
-
 @dataclass(frozen=True)
 class Number:
-    """`name` is NumPy's, or "pointer"."""
+    """A scalar type.
+
+    `name` is NumPy's, or "pointer".
+    """
 
     name: str
     size: int
 
     @property
     def is_float(self) -> bool:
+        """Whether it is a floating-point type."""
         return "float" in self.name
 
     @property
     def signless(self) -> str:
+        """The name of the signed type with the same bits."""
         return {"pointer": "int64", "bool": "int8"}.get(self.name, self.name.removeprefix("u"))
 
 
@@ -170,7 +177,10 @@ Numbers = tuple[tuple[int, Number], ...]  # each at its offset
 
 @dataclass(frozen=True)
 class Type:
-    """An array's `size` and `numbers` are an element's. Empty `numbers` are unknown ones."""
+    """A C++ type, as far as a check of arguments or a finding needs it.
+
+    An array's `size` and `numbers` are an element's. Empty `numbers` are unknown ones.
+    """
 
     name: str
     size: int
@@ -185,22 +195,25 @@ class Type:
 
 
 def only_number(numbers: Numbers) -> Number | None:
+    """Return the scalar type that all members have, or None if they differ."""
     kinds = {number for _, number in numbers}
     return kinds.pop() if len(kinds) == 1 else None
 
 
 def _repeated(numbers: Numbers, size: int, count: int, start: int = 0) -> Numbers:
     copies = range(min(count, _MOST_NUMBERS))
-    return tuple((start + n * size + at, it) for n in copies for at, it in numbers)[:_MOST_NUMBERS]
+    return tuple((start + n * size + at, number) for n in copies for at, number in numbers)[
+        :_MOST_NUMBERS
+    ]
 
 
 def numbers_in(dtype: np.dtype) -> Numbers:
-    """A NumPy type in the same terms. A complex number is a pair of floats."""
+    """Return the scalars in a NumPy dtype, with their offsets. A complex number has two."""
     if dtype.subdtype:
         return _repeated(numbers_in(dtype.base), dtype.base.itemsize, math.prod(dtype.shape))
     if dtype.fields:
-        fields = [(it[1], numbers_in(it[0])) for it in dtype.fields.values()]
-        found = tuple((start + at, it) for start, inner in fields for at, it in inner)
+        fields = [(member[1], numbers_in(member[0])) for member in dtype.fields.values()]
+        found = tuple((start + at, number) for start, inner in fields for at, number in inner)
         return found[:_MOST_NUMBERS] if all(inner for _, inner in fields) else ()
     if dtype.kind == "c":
         half = dtype.itemsize // 2
@@ -209,6 +222,7 @@ def numbers_in(dtype: np.dtype) -> Numbers:
 
 
 def from_entry(entry: Entry | None, follow_pointers: bool = True) -> Type:
+    """Return the type that an entry describes."""
     if entry is None:
         return Type("void", 0)
     name, size = entry.get("name", ""), entry.get("size", 0)
@@ -221,7 +235,7 @@ def from_entry(entry: Entry | None, follow_pointers: bool = True) -> Type:
         return inner if entry.tag == "const" and inner.target else replace(inner, name=shown)
     if entry.tag == "array":
         inner = from_entry(entry.get("type"), False)
-        extents = [it.get("count", it.get("last", -1) + 1) for it in entry.children]
+        extents = [child.get("count", child.get("last", -1) + 1) for child in entry.children]
         return replace(inner, shape=(*extents, *inner.shape))
     if entry.tag == "enum":
         return Type(name, size, ((0, Number(f"int{8 * size}", size)),))
@@ -245,9 +259,9 @@ def _members(struct: Entry) -> Numbers:
 
 
 def plain_name(symbol: str) -> str:
-    """The last part of a mangled name: `count` for `_ZN5stats5countE`."""
+    """Return the last part of a mangled name: `count` for `_ZN5stats5countE`."""
     if not symbol.startswith("_Z"):
         return symbol
     symbol = re.sub(r"(E|_\d|_\$_\d+)$", "", symbol)
     endings = re.finditer(r"(?=(\d+)([A-Za-z_]\w*)$)", symbol)
-    return next((it[2] for it in endings if int(it[1]) == len(it[2])), symbol)
+    return next((match[2] for match in endings if int(match[1]) == len(match[2])), symbol)

@@ -1,4 +1,4 @@
-"""`ElementwiseKernel` and `ReductionKernel`: the user's C++, in a kernel that is really run."""
+"""Implements `ElementwiseKernel` and `ReductionKernel`, by compiling and running the user's C++."""
 
 from __future__ import annotations
 
@@ -42,6 +42,8 @@ def _located(**pieces: str) -> dict[str, Source]:
 
 
 class ElementwiseKernel(_Generator):
+    """Runs a C++ statement once for each element of the broadcast arguments."""
+
     def __init__(
         self,
         in_params: str,
@@ -98,6 +100,8 @@ class ElementwiseKernel(_Generator):
 
 
 class ReductionKernel(_Generator):
+    """Maps and reduces arrays along axes, with a tree in shared memory."""
+
     def __init__(
         self,
         in_params: str,
@@ -132,18 +136,26 @@ class ReductionKernel(_Generator):
         reduced = sorted(
             np.lib.array_utils.normalize_axis_tuple(every if axis is None else axis, len(shape))
         )
-        kept = [it for it in every if it not in reduced]
-        result = tuple(1 if it in reduced else shape[it] for it in (every if keepdims else kept))
+        kept = [index for index in every if index not in reduced]
+        result = tuple(
+            1 if index in reduced else shape[index] for index in (every if keepdims else kept)
+        )
         outputs, count = call.outputs(result), math.prod(result)
-        length = math.prod(shape[it] for it in reduced)
+        length = math.prod(shape[index] for index in reduced)
         if not length and self.identity is None:
             raise ValueError(
                 f"zero-size array to reduction operation {self.name} which has no identity"
             )
         if count:
             views = call.broadcast(shape, outputs=False)
-            views = {it: view.transpose(*reduced, *kept) for it, view in views.items()}
-            written = {it: call.values[it]._values for it in self.out_params if not it.is_raw}
+            views = {
+                parameter: view.transpose(*reduced, *kept) for parameter, view in views.items()
+            }
+            written = {
+                parameter: call.values[parameter]._values
+                for parameter in self.out_params
+                if not parameter.is_raw
+            }
             # Neighbouring threads take neighbouring elements, whichever axis those run along.
             across = 1 if len(shape) - 1 in reduced else min(32, 1 << (count - 1).bit_length())
             threads = across * min(THREADS // across, 1 << max(length - 1, 0).bit_length())

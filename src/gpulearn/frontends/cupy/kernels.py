@@ -1,4 +1,4 @@
-"""`RawModule` and `RawKernel`: compiled when first needed, and launched on the emulator."""
+"""Implements `RawModule` and `RawKernel`, which compile on first use and launch on the emulator."""
 
 from __future__ import annotations
 
@@ -30,7 +30,8 @@ from gpulearn.profiler.occupancy import exceeded_limit, warps_that_fit
 from gpulearn.ptx import ptxas
 from gpulearn.target import DEFAULT_SHARED_BYTES, EMULATED, MAX_BLOCK_THREADS, WARP
 
-# CuPy's treatment of a cooperative launch that has too many blocks.
+_COMMA = "A tuple of one item needs its comma: (item,)."
+_ROUND_UP = "In Python, / always gives a float. Divide with //, and round up: (n + t - 1) // t."
 
 
 def fit_grid(launch: Launch) -> Launch:
@@ -43,13 +44,9 @@ def fit_grid(launch: Launch) -> Launch:
     return replace(launch, grid=(most, 1, 1))
 
 
-# `RawModule` and `RawKernel`: compiled when first needed, and launched on the emulator.
-
-_COMMA = "A tuple of one item needs its comma: (item,)."
-_ROUND_UP = "In Python, / always gives a float. Divide with //, and round up: (n + t - 1) // t."
-
-
 class RawModule:
+    """A module of CUDA C++, or a PTX file."""
+
     def __init__(
         self,
         code: str | None = None,
@@ -76,6 +73,7 @@ class RawModule:
 
     @property
     def build(self) -> Build:
+        """The compiled module, which is built on first use."""
         return self._builds(nvrtc.settings.unoptimized or current_device().unoptimized)
 
     def _build(self, unoptimized: bool) -> Build:
@@ -100,7 +98,7 @@ class RawModule:
         build = self.build
         allocation = build.variables.allocations.get(build.symbols.get(name, name))
         if allocation is None:
-            names = ", ".join(plain_name(it) for it in build.variables.allocations)
+            names = ", ".join(plain_name(symbol) for symbol in build.variables.allocations)
             hint = f"It has {names}." if names else "It has no __device__ or __constant__ variable."
             finding = Finding(
                 Kind.BAD_ARGUMENT,
@@ -114,6 +112,8 @@ class RawModule:
 
 
 class RawKernel:
+    """One kernel of a module. Calling it launches it."""
+
     preferred_shared_memory_carveout = -1
     cache_mode_ca = 0
     ptx_version = binary_version = property(lambda self: current_target().capability)
@@ -218,7 +218,8 @@ class RawKernel:
             raise KernelError(bad_argument(f"{self.name}: its arguments must be a tuple", _COMMA))
         if len(args) != len(sizes):
             message = f"{self.name} takes {len(sizes)} arguments, and got {len(args)}"
-            hint = f"They are {', '.join(it.name for it in parameters)}. CuPy fills in no defaults."
+            names = ", ".join(parameter.name for parameter in parameters)
+            hint = f"They are {names}. CuPy fills in no defaults."
             raise KernelError(bad_argument(message, hint if len(args) < len(sizes) else ""))
         arguments = Arguments(build.source, parameters, sizes, args)
         opted_in = self._dynamic_limit
@@ -249,5 +250,5 @@ class RawKernel:
             except TypeError as error:
                 message = f"{self.name}: `{name}` must hold integers, and starts with {extent[0]}"
                 raise with_finding(error, bad_argument(message, _ROUND_UP)) from None
-        x, y, z = (int(it) or 1 for it in (*extent, 1, 1)[:3])  # CuPy quietly raises 0 to 1
+        x, y, z = (int(size) or 1 for size in (*extent, 1, 1)[:3])  # CuPy quietly raises 0 to 1
         return x, y, z

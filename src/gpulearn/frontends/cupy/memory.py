@@ -1,4 +1,4 @@
-"""`cupy.cuda`'s raw memory, on the device and pinned on the host: pointers, copies and pools."""
+"""Implements `cupy.cuda`'s raw memory, on the device and pinned: pointers, copies and pools."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ from gpulearn.emulator.memory import Allocation
 from gpulearn.findings import KernelError
 from gpulearn.frontends.cupy.stream_order import stream_of
 
-# `cupy.cuda`'s raw memory: pointers, copies and pools.
-
 
 class OutOfMemoryError(MemoryError):
-    """Named as CuPy names it."""
+    """Raised when the device or a pool has no room, under CuPy's name."""
 
 
 class BaseMemory:
+    """A range of device memory."""
+
     ptr: int
     size: int
     device_id = 0
@@ -37,11 +37,15 @@ class BaseMemory:
 
 
 class UnownedMemory(BaseMemory):
+    """Device memory that another object keeps alive."""
+
     def __init__(self, ptr: int, size: int, owner: object, device_id: int = -1) -> None:
         self.ptr, self.size, self._owner = int(ptr), size, owner
 
 
 class Memory(BaseMemory):
+    """A device allocation."""
+
     def __init__(self, size: int) -> None:
         allocation = current_device().allocate(size)
         if allocation is None:
@@ -56,7 +60,7 @@ def _address(pointer: Any) -> int:
 
 
 def bytes_at(pointer: Any, size: int, *, on_device: bool | None = None) -> np.ndarray:
-    """On either side. If `on_device` is given, the address must be on that side."""
+    """Return the bytes at a host or device address. `on_device` says which it must be."""
     address = _address(pointer)
     if size == 0:
         return np.empty(0, np.uint8)
@@ -84,7 +88,7 @@ def copy(
 ) -> None:
     """Copy bytes. With no stream, the copy is synchronous."""
     bytes_at(target, size, on_device=to_device)[:] = bytes_at(source, size, on_device=from_device)
-    sides = [pointers.allocation_at(_address(it)) is not None for it in (source, target)]
+    sides = [pointers.allocation_at(_address(pointer)) is not None for pointer in (source, target)]
     if sides == [False, True]:
         current_device().count_upload(size)
     elif sides == [True, False]:
@@ -93,11 +97,14 @@ def copy(
 
 
 def fill(target: Any, value: int, size: int, stream: int | None = None) -> None:
+    """Set each byte of a range of device memory."""
     bytes_at(target, size, on_device=True)[:] = value & 0xFF
     streams.queue_memset(_address(target), size, stream, "cuda")
 
 
 class MemoryPointer:
+    """An address in device memory, which keeps its allocation alive."""
+
     device_id = 0
     device: ClassVar[object]
 
@@ -151,6 +158,7 @@ class MemoryPointer:
 
 
 def malloc(size: int) -> MemoryPointer:
+    """Allocate device memory outside any pool."""
     return MemoryPointer(Memory(size), 0)
 
 
@@ -217,19 +225,23 @@ _choice = _Choice(DEFAULT_POOL.malloc)
 
 
 def alloc(size: int) -> MemoryPointer:
+    """Allocate device memory with the current allocator."""
     return _choice.allocator(size)
 
 
 def get_allocator() -> Allocator:
+    """Return the current allocator."""
     return _choice.allocator
 
 
 def set_allocator(allocator: Allocator | None = None) -> None:
+    """Choose the allocator. None turns pooling off."""
     _choice.allocator = allocator or malloc
 
 
 @contextlib.contextmanager
 def using_allocator(allocator: Allocator | None = None) -> Iterator[None]:
+    """Choose the allocator for a `with` block."""
     before = get_allocator()
     set_allocator(allocator)
     try:
@@ -238,10 +250,9 @@ def using_allocator(allocator: Allocator | None = None) -> Iterator[None]:
         set_allocator(before)
 
 
-# Pinned memory: bytes on the host that a kernel can reach too.
-
-
 class PinnedMemoryPointer(bytearray):
+    """Pinned memory: bytes on the host that a kernel can reach too."""
+
     _all: ClassVar[weakref.WeakValueDictionary[int, Allocation]] = weakref.WeakValueDictionary()
 
     def __init__(self, size: int) -> None:
@@ -259,7 +270,10 @@ class PinnedMemoryPointer(bytearray):
 
 
 def as_seen_by_kernels(address: int) -> int:
-    """A card uses one address for pinned memory on both sides. The emulator needs two."""
+    """Return the device address of pinned memory, or any other address unchanged.
+
+    A card uses one address for pinned memory on both sides. The emulator needs two.
+    """
     for start, allocation in PinnedMemoryPointer._all.items():
         if 0 <= address - start < allocation.data.size:
             return allocation.address + address - start
@@ -267,7 +281,7 @@ def as_seen_by_kernels(address: int) -> int:
 
 
 class PinnedMemoryPool:
-    """Pinned bytes are ordinary bytes here, so there are none to keep."""
+    """A pool that keeps nothing, since pinned memory is ordinary memory here."""
 
     def __init__(self, allocator: Any = None) -> None:
         self.malloc = PinnedMemoryPointer

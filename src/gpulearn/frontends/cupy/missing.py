@@ -1,6 +1,7 @@
-"""What CuPy has and the stand-in lacks: such a name exists, and using it raises `unsupported`.
+"""Stands in for the parts of CuPy that are not emulated.
 
-So `hasattr` and `from cupy import name` go as they do on a card, and a typo is still a typo.
+Such a name exists, and using it raises `unsupported`. So `hasattr` and `from cupy import name`
+behave as they do on a GPU, and a typo is still a typo.
 """
 
 from __future__ import annotations
@@ -15,6 +16,8 @@ from gpulearn.diagnostics.exceptions import unsupported
 
 
 class Missing:
+    """A name that CuPy has. Any use of it raises `unsupported`."""
+
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -37,7 +40,10 @@ class Missing:
 
 
 def lookup(owner: str, name: str, lacking: str) -> Missing:
-    """`lacking` holds patterns, with spaces between them, for the names that the real one has."""
+    """Return a `Missing` for a name that CuPy has, or raise AttributeError.
+
+    `lacking` holds patterns, with spaces between them, for the names that the real one has.
+    """
     if name.startswith("_") or not re.fullmatch("|".join(lacking.split()), name):
         raise AttributeError(f"'{owner}' has no attribute '{name}'")
     return Missing(f"{owner}.{name}")
@@ -58,7 +64,10 @@ def fill(
     lacking: str = "",
     find: Callable[[str], Any] | None = None,
 ) -> ModuleType:
-    """`find` is asked for other public names, and raises AttributeError for those it lacks too."""
+    """Populate a module with names, and with a `Missing` for each that `lacking` matches.
+
+    `find` is asked for other public names, and raises AttributeError for those it lacks too.
+    """
 
     def get(name: str) -> Any:
         if find and not name.startswith("_"):
@@ -75,5 +84,6 @@ def fill(
 def module(
     name: str, names: dict[str, Any], lacking: str = "", find: Callable[[str], Any] | None = None
 ) -> ModuleType:
+    """Create and register a module, as `fill` populates it."""
     sys.modules[name] = fill(ModuleType(name), names, lacking, find)
     return sys.modules[name]

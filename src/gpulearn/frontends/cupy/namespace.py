@@ -1,4 +1,4 @@
-"""The names in the stand-in `cupy` module and its submodules."""
+"""Defines the names in the stand-in `cupy` module and its submodules."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _assertion(name: str) -> Callable[..., Any]:
         return asnumpy(value) if isinstance(value, ndarray) else value
 
     return lambda *given, **named: check(
-        *map(on_host, given), **{key: on_host(it) for key, it in named.items()}
+        *map(on_host, given), **{key: on_host(value) for key, value in named.items()}
     )
 
 
@@ -122,6 +122,7 @@ def _cuda() -> ModuleType:
 
 
 def populate(cupy: ModuleType) -> None:
+    """Replace everything in the `cupy` module with the stand-in's names."""
     for name in [name for name in vars(cupy) if not name.startswith("__")]:
         delattr(cupy, name)
     ndarray.device = memory.MemoryPointer.device = memory.BaseMemory.device = streams.Device()
@@ -156,6 +157,6 @@ def populate(cupy: ModuleType) -> None:
         "_core": missing.module("cupy._core", {"ndarray": ndarray}, r"\w+"),
     }
     names["_util"] = missing.module("cupy._util", {"memoize": names["memoize"]}, r"\w+")
-    names["__all__"] = [it for it in {*np.__all__, *names} if not it.startswith("_")]
+    names["__all__"] = [name for name in {*np.__all__, *names} if not name.startswith("_")]
     ndarray.__module__ = "cupy"  # scripts print it, and libraries test it
     missing.fill(cupy, names, _LACKING, from_module(np))

@@ -23,8 +23,6 @@ from gpulearn.emulator.launch import Source
 from gpulearn.findings import Finding, Kind, Location, gap
 from gpulearn.storage import cached
 
-# Where NVRTC finds the headers that CUDA C++ includes.
-
 # nvcc and Jitify have the standard headers, which NVRTC lacks. libcu++ has most of their content.
 _STANDARD = (
     "algorithm array cassert cfloat climits cmath complex cstddef cstdint cstdlib functional "
@@ -50,10 +48,13 @@ STANDARD_HEADERS = {
     PRELUDE: "\n".join(
         [
             "#pragma once",
-            *(f"#include <cuda/std/{it}>" for it in ("cstdint", "cfloat", "climits")),
+            *(f"#include <cuda/std/{header}>" for header in ("cstdint", "cfloat", "climits")),
             *(f"using cuda::std::{name};" for name in _INTEGERS),
             "namespace std { using namespace ::cuda::std; }",
-            *(f"#ifndef {name}\n#define {name} {it}\n#endif" for name, it in _CONSTANTS.items()),
+            *(
+                f"#ifndef {name}\n#define {name} {value}\n#endif"
+                for name, value in _CONSTANTS.items()
+            ),
         ]
     ),
     **{
@@ -69,9 +70,19 @@ _OF_LIBRARIES = (
     "cuda_bf16.h cuda_pipeline.h curand_kernel.h"
 )
 
+FILE = "/kernel.cu"
+# The target sets the architecture, and findings need line information. The rest need a linker.
+_DROPPED = re.compile(
+    r"--?(arch|gpu-architecture|gencode|generate-code|lineinfo|generate-line-info|dlto)\b"
+    r"|-dc$|--device-c$|--?(rdc|relocatable-device-code)\b"
+)
+_FOR_NVCC_ONLY = re.compile(
+    r"-O\d|-g$|-X|--(ptxas|compiler)-options|--?expt-|--?extended-lambda|-ccbin|-l|-L|-v$"
+)
+
 
 def _inside(package: str, folder: str) -> list[Path]:
-    """A folder of an installed package, found without importing it."""
+    """Return a folder of an installed package, found without importing it."""
     spec = PathFinder.find_spec(package)
     return [Path(root, folder) for root in (spec and spec.submodule_search_locations) or ()]
 
@@ -85,13 +96,13 @@ def _of_toolkit(library: str) -> list[Path]:
 
 @functools.cache
 def folders() -> tuple[str, ...]:
-    """In the order of search. CuPy's copy of CUB and libcu++ comes first, as it does on a card."""
+    """Return the include folders in search order. CuPy's own CUB and libcu++ come first."""
     bundled = "_core/include/cupy/_cccl"
     found = [
         *(
-            it
+            path
             for part in ("cub", "thrust", "libcudacxx")
-            for it in _inside("cupy", f"{bundled}/{part}")
+            for path in _inside("cupy", f"{bundled}/{part}")
         ),
         *_inside("cupy", "_core/include"),
         *_of_toolkit("cudart"),
@@ -111,7 +122,7 @@ def _cub_for_kernels() -> str:
 
 
 def in_memory(*, hosted: bool) -> dict[str, str]:
-    """The headers that NVRTC is handed as text."""
+    """Return the headers that NVRTC is given as text."""
     given = dict(STANDARD_HEADERS) if hosted else {}
     if is_not_installed("cupy/complex.cuh"):
         given["cupy/complex.cuh"] = "#include <cuda/std/complex>\nusing cuda::std::complex;\n"
@@ -121,13 +132,16 @@ def in_memory(*, hosted: bool) -> dict[str, str]:
 
 
 def is_users(file: str) -> bool:
+    """Return whether an included file is the user's, and not a library's."""
     return Path(file).is_file() and not file.startswith(folders())
 
 
 def is_not_installed(header: str) -> bool:
-    """Whether a header that NVRTC did not find is a library's, rather than a slip in its name."""
+    """Return whether a header that NVRTC did not find is a library's, and not a typo."""
     first = header.partition("/")[0]
-    return first in _OF_LIBRARIES.split() and not any(Path(it, first).exists() for it in folders())
+    return first in _OF_LIBRARIES.split() and not any(
+        Path(folder, first).exists() for folder in folders()
+    )
 
 
 def how_to_install(header: str) -> str:
@@ -139,21 +153,8 @@ def how_to_install(header: str) -> str:
     return "`gpulearn doctor` prints the command that installs it"
 
 
-# CUDA C++ to PTX, through NVRTC.
-
-FILE = "/kernel.cu"
-# The target sets the architecture, and findings need line information. The rest need a linker.
-_DROPPED = re.compile(
-    r"--?(arch|gpu-architecture|gencode|generate-code|lineinfo|generate-line-info|dlto)\b"
-    r"|-dc$|--device-c$|--?(rdc|relocatable-device-code)\b"
-)
-_FOR_NVCC_ONLY = re.compile(
-    r"-O\d|-g$|-X|--(ptxas|compiler)-options|--?expt-|--?extended-lambda|-ccbin|-l|-L|-v$"
-)
-
-
 class CompileException(Exception):
-    """Named as CuPy names it."""
+    """Raised for a compile error, under CuPy's name."""
 
 
 @dataclass
@@ -173,6 +174,7 @@ def _call(function: Any, *arguments: Any) -> Any:
 
 @functools.cache
 def version() -> tuple[int, ...]:
+    """Return NVRTC's version."""
     return tuple(_call(nvrtc.nvrtcVersion))
 
 
@@ -184,21 +186,21 @@ def compile_to_ptx(
     debug: bool = False,
     hosted: bool = False,
 ) -> tuple[str, dict[str, str]]:
-    """The PTX, and the symbol for each C++ name expression.
+    """Compile for the current target. Return the PTX, and each name expression's symbol.
 
     `hosted` source was written for nvcc or Jitify, and may include the standard headers.
     """
-    flags = [it for it in options if not _DROPPED.match(it)]
+    flags = [option for option in options if not _DROPPED.match(option)]
     if hosted:
         # nvcc lets a value stand apart from its option.
         apart = r"(?<![^\0])(?:(-[IDU])|(-X\w+|--\w+-options|-ccbin))\0"
-        joined = re.sub(apart, lambda it: it[1] or f"{it[2]}=", "\0".join(flags))
+        joined = re.sub(apart, lambda match: match[1] or f"{match[2]}=", "\0".join(flags))
         flags = joined.split("\0") if flags else []
-        flags = [it for it in flags if not _FOR_NVCC_ONLY.match(it)]
+        flags = [flag for flag in flags if not _FOR_NVCC_ONLY.match(flag)]
         flags.append(f"--pre-include={PRELUDE}")
     # The key could not tell when a header of the user's changes.
     has_headers = re.search(r'#\s*include\s*("|</)', source.text) or any(
-        re.match(r"-I|--?include|--pre-include=(?!gpulearn)", it) for it in flags
+        re.match(r"-I|--?include|--pre-include=(?!gpulearn)", flag) for flag in flags
     )
     flags += [f"-I{folder}" for folder in folders()]
     last_flags = ["-ftz=true", "--device-as-default-execution-space"]  # CuPy sets both
@@ -236,11 +238,15 @@ def _compile(source: Source, flags: list[str], expressions: tuple[str, ...], hos
     try:
         for expression in expressions:
             _call(nvrtc.nvrtcAddNameExpression, program, expression.encode())
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [it.encode() for it in flags])
+        (status,) = nvrtc.nvrtcCompileProgram(
+            program, len(flags), [flag.encode() for flag in flags]
+        )
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
             raise with_finding(CompileException(log), _first_error(log, source, hosted))
-        lowered = {it: _call(nvrtc.nvrtcGetLoweredName, program, it.encode()) for it in expressions}
+        lowered = {
+            name: _call(nvrtc.nvrtcGetLoweredName, program, name.encode()) for name in expressions
+        }
         ptx = _fetch(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
         return json.dumps([ptx, {name: symbol.decode() for name, symbol in lowered.items()}])
     finally:
@@ -276,7 +282,7 @@ def _first_error(log: str, source: Source, hosted: bool) -> Finding:
 
 
 def _blame(file: str, line: int, rest_of_log: str, source: Source) -> tuple[Location, ...]:
-    """An error inside a library's template is put down to the line that instantiated it."""
+    """Return the user's line for an error. In a library's template, it is the instantiation."""
     if file == FILE:
         return (source.locate(line),)
     if is_users(file):

@@ -1,4 +1,7 @@
-"""CuPy's fills and copies, for placeholders. Any other use of their data ends the process."""
+"""Implements CuPy's fills and copies for placeholders.
+
+Any other use of their data ends the process.
+"""
 
 from __future__ import annotations
 
@@ -46,6 +49,7 @@ def _filling(make: Callable[..., ndarray], value: int) -> Callable[..., ndarray]
 
 
 def install() -> None:
+    """Replace CuPy's fills and copies with versions that accept placeholders."""
     assign = ndarray.__setitem__
     methods = {
         "__setitem__": lambda target, index, value: _assign(target, index, value, assign),

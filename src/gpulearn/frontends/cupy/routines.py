@@ -1,4 +1,7 @@
-"""CuPy's array routines and `cupy.random`, where they differ from NumPy's."""
+"""Implements CuPy's array routines and `cupy.random`, where they differ from NumPy's.
+
+Random numbers come from NumPy's generators: the distributions are CuPy's, and the values are not.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +17,6 @@ from gpulearn.device.emulated import current_device
 from gpulearn.frontends.cupy import arrays, stream_order
 from gpulearn.frontends.cupy.arrays import ndarray, on_device
 
-# CuPy's array routines. Most are NumPy's, on device arrays; these are the ones that differ.
-
 # These ask about an array or a type, or work on the host, so their answers stay there.
 _QUESTIONS = (
     "can_cast isscalar iscomplexobj isrealobj isfortran issubdtype may_share_memory shares_memory "
@@ -23,6 +24,8 @@ _QUESTIONS = (
     "savez_compressed"
 )
 _INDEXED = ("r_", "c_", "mgrid", "ogrid")
+
+_TAKE_A_DTYPE = ("randint", "integers")
 
 
 def array(
@@ -35,6 +38,7 @@ def array(
     *,
     blocking: bool = False,
 ) -> ndarray:
+    """Return a device array of the values, copying them from the host if they are there."""
     options: dict[str, Any] = {"order": order or "K", "ndmin": ndmin}
     if not isinstance(obj, ndarray) and hasattr(obj, "__cuda_array_interface__"):
         obj = arrays.from_interface(obj)
@@ -51,23 +55,26 @@ def array(
 
 def _holds_device_arrays(values: Any) -> bool:
     if isinstance(values, list | tuple):
-        return any(_holds_device_arrays(it) for it in values if type(it) not in (int, float))
+        return any(_holds_device_arrays(item) for item in values if type(item) not in (int, float))
     return isinstance(values, ndarray)
 
 
 def asarray(a: Any, dtype: Any = None, order: Any = None, **options: Any) -> ndarray:
+    """Return a device array of the values, with no copy if they are on the device."""
     return array(a, dtype, order=order, **{"copy": False, **options})
 
 
 def asnumpy(
     a: Any, stream: Any = None, order: Any = "C", out: Any = None, *, blocking: bool = True
 ) -> np.ndarray:
+    """Return a host array of the values."""
     if hasattr(a, "__cuda_array_interface__"):
         return asarray(a).get(stream, order, out, blocking)
     return np.asarray(a, order=order)
 
 
 def from_dlpack(source: Any, *, device: Any = None, copy: bool | None = None) -> ndarray:
+    """Return a view of another library's device array."""
     streams.wait_for_producer(source, stream_order.stream_of(None))
     shared = interop.device_array(source)
     if shared is None:
@@ -78,6 +85,7 @@ def from_dlpack(source: Any, *, device: Any = None, copy: bool | None = None) ->
 def empty_like(
     prototype: Any, dtype: Any = None, order: Any = "K", subok: Any = None, shape: Any = None
 ) -> ndarray:
+    """Return an uninitialized array, shaped and laid out like another."""
     shape, dtype = prototype.shape if shape is None else shape, dtype or prototype.dtype
     if order == "K" and shape == prototype.shape:
         return arrays.empty_laid_like(getattr(prototype, "_values", prototype), dtype)
@@ -87,11 +95,12 @@ def empty_like(
 
 
 def get_array_module(*values: Any) -> Any:
-    return sys.modules["cupy"] if any(isinstance(it, ndarray) for it in values) else np
+    """Return `cupy` if any value is a device array, and otherwise `numpy`."""
+    return sys.modules["cupy"] if any(isinstance(value, ndarray) for value in values) else np
 
 
 def fuse(function: Any = None, *, kernel_name: str | None = None) -> Any:
-    """The steps run one by one. Like a fused function, it takes host arrays too."""
+    """Return the function unfused. Like a fused function, it takes host arrays too."""
     if function is None:
         return fuse
 
@@ -99,13 +108,17 @@ def fuse(function: Any = None, *, kernel_name: str | None = None) -> Any:
     def fused(*arguments: Any) -> Any:
         if get_array_module(*arguments) is not np:
             return function(*arguments)
-        result = function(*(array(it) if isinstance(it, np.ndarray) else it for it in arguments))
+        result = function(
+            *(array(value) if isinstance(value, np.ndarray) else value for value in arguments)
+        )
         return tuple(map(asnumpy, result)) if isinstance(result, tuple) else asnumpy(result)
 
     return fused
 
 
 class ufunc:
+    """A NumPy ufunc that takes and returns device arrays."""
+
     def __init__(self, function: np.ufunc) -> None:
         self._function, self.name = function, function.__name__
 
@@ -132,12 +145,12 @@ def _answered_on_host(function: Callable[..., Any]) -> Callable[..., Any]:
         return value._values if isinstance(value, ndarray) else value
 
     return lambda *given, **named: function(
-        *map(plain, given), **{name: plain(it) for name, it in named.items()}
+        *map(plain, given), **{name: plain(value) for name, value in named.items()}
     )
 
 
 def from_module(module: Any) -> Callable[[str], Any]:
-    """Finds the names of a module of NumPy or SciPy, as they are for device arrays."""
+    """Return a lookup of a NumPy or SciPy module's names, adapted to device arrays."""
 
     def find(name: str) -> Any:
         found = getattr(module, name)
@@ -155,7 +168,10 @@ def from_module(module: Any) -> Callable[[str], Any]:
 
 
 NAMES = {
-    **{it.__name__: it for it in (array, asarray, asnumpy, empty_like, from_dlpack, fuse, ufunc)},
+    **{
+        routine.__name__: routine
+        for routine in (array, asarray, asnumpy, empty_like, from_dlpack, fuse, ufunc)
+    },
     "get_array_module": get_array_module,
     "asanyarray": asarray,
     "fromDlpack": from_dlpack,
@@ -169,13 +185,8 @@ NAMES = {
 }
 
 
-# `cupy.random`, on NumPy's generators. The distributions are CuPy's, and the values are not.
-
-_TAKE_A_DTYPE = ("randint", "integers")
-
-
 def _sampler(generator: Any, name: str) -> Callable[..., Any]:
-    """CuPy's samplers take a `dtype` where NumPy's do not."""
+    """Adapt a NumPy sampler to device arrays, and to the `dtype` that CuPy's takes."""
     draw = getattr(generator, name)
 
     def sample(*arguments: Any, dtype: Any = None, **options: Any) -> Any:
@@ -198,16 +209,20 @@ class _Samplers:
 
 
 class RandomState(_Samplers):
+    """CuPy's legacy random generator."""
+
     def __init__(self, seed: Any = None, method: Any = None) -> None:
         self._generator = np.random.RandomState()
         self.seed(seed)
 
     def seed(self, seed: Any = None) -> None:
-        """It may have 64 bits."""
+        """Seed the generator. The seed may have 64 bits."""
         self._generator.seed(None if seed is None else divmod(int(seed), 1 << 32))
 
 
 class Generator(_Samplers):
+    """CuPy's random generator, and each of its bit generators."""
+
     def __init__(self, seed: Any = None) -> None:
         self._generator = np.random.default_rng(getattr(seed, "_generator", seed))
 
@@ -216,6 +231,7 @@ _states = [RandomState()]
 
 
 def find(name: str) -> Callable[..., Any]:
+    """Return a function of `cupy.random`, which uses the global generator."""
     name = "random_sample" if name in ("sample", "ranf") else name
     getattr(_states[0], name)
     return lambda *arguments, **options: getattr(_states[0], name)(*arguments, **options)

@@ -1,4 +1,4 @@
-"""`cupy.cuda.runtime` and `cupy.cuda.driver`: the C interface, in which handles are integers."""
+"""Implements `cupy.cuda.runtime` and `cupy.cuda.driver`, in which handles are integers."""
 
 from __future__ import annotations
 
@@ -32,9 +32,17 @@ _DIRECTIONS = {
 }
 FUNCTIONS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # by their `ptr`
 _allocated: dict[int, memory.Memory] = {}
+RUNTIME_LACKS = (
+    r"(CUDA_|cuda[A-Z]|create|destroy|event|graph|host|ipc|pointer|stream)\w+ check_status "
+    r"device(Can|Disable|Enable|Get|Set)\w+ (free|malloc)\w+ launchHostFunc MemPoolProps "
+    r"mem(Advise|Pool\w+|Prefetch\w+|oryType\w+|cpy(2D|3D|Peer)\w*) PointerAttributes"
+)
+DRIVER_LACKS = r"(CU_|CUDA_|ctx|func|launch|link|module|device|stream)\w+ check_status"
 
 
 class CUDARuntimeError(RuntimeError):
+    """Raised for an error code of the CUDA runtime."""
+
     _MESSAGES = (
         (1, "cudaErrorInvalidValue: invalid argument"),
         (101, "cudaErrorInvalidDevice: invalid device ordinal"),
@@ -47,6 +55,8 @@ class CUDARuntimeError(RuntimeError):
 
 
 class CUDADriverError(RuntimeError):
+    """Raised for an error code of the CUDA driver."""
+
     _MESSAGES = (
         (1, "CUDA_ERROR_INVALID_VALUE: invalid argument"),
         (500, "CUDA_ERROR_NOT_FOUND: named symbol not found"),
@@ -69,6 +79,7 @@ def _camel(name: str) -> str:
 
 
 def attributes() -> dict[str, Any]:
+    """Return the device's attributes, by CuPy's names."""
     known = driver_attributes(current_target())
     return _Facts({_camel(name): value for name, value in known.items()})
 
@@ -85,11 +96,13 @@ def _properties(device: int) -> dict[str, Any]:
 
 
 def set_device(device: int) -> None:
+    """Select a device. Only device 0 exists."""
     if device != 0:
         raise CUDARuntimeError(101)
 
 
 def memory_info() -> tuple[int, int]:
+    """Return the free and the total bytes of device memory."""
     return current_device().free_bytes, current_target().memory_bytes
 
 
@@ -124,10 +137,12 @@ def _resident_blocks(func: int, blockSize: int, dynamicSMemSize: int) -> int:
 
 
 def _best_block(func: int, unused: int, dynamicSMemSize: int, blockSizeLimit: int) -> Any:
-    """The least grid that fills the card, and the largest block that fills an SM best."""
+    """Return the least grid that fills the GPU, and the largest block that fills an SM best."""
     most = min(blockSizeLimit or MAX_BLOCK_THREADS, FUNCTIONS[func].max_threads_per_block)
     sizes = [most, *range((most - 1) // WARP * WARP, 0, -WARP)]
-    size = max(sizes, key=lambda it: it * _resident_blocks(func, it, dynamicSMemSize))
+    size = max(
+        sizes, key=lambda threads: threads * _resident_blocks(func, threads, dynamicSMemSize)
+    )
     return _resident_blocks(func, size, dynamicSMemSize) * current_target().multiprocessors, size
 
 
@@ -153,15 +168,9 @@ RUNTIME = {
     ],
     "memGetInfo": memory_info,
 }
-RUNTIME_LACKS = (
-    r"(CUDA_|cuda[A-Z]|create|destroy|event|graph|host|ipc|pointer|stream)\w+ check_status "
-    r"device(Can|Disable|Enable|Get|Set)\w+ (free|malloc)\w+ launchHostFunc MemPoolProps "
-    r"mem(Advise|Pool\w+|Prefetch\w+|oryType\w+|cpy(2D|3D|Peer)\w*) PointerAttributes"
-)
 DRIVER = {
     "CUDADriverError": CUDADriverError,
     "get_build_version": _version,
     "occupancyMaxActiveBlocksPerMultiprocessor": _resident_blocks,
     "occupancyMaxPotentialBlockSize": _best_block,
 }
-DRIVER_LACKS = r"(CU_|CUDA_|ctx|func|launch|link|module|device|stream)\w+ check_status"

@@ -25,7 +25,7 @@ _opened: dict[str, None] = {}
 
 
 def watch_files() -> None:
-    """A string does not know which file it was read from, so note those that a script opens."""
+    """Note the source files that a script opens: a string does not know where it came from."""
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and str(arguments[0]).endswith(_SUFFIXES):
@@ -35,13 +35,17 @@ def watch_files() -> None:
 
 
 def _candidates() -> dict[str, str]:
-    """The text of each file that the string could be in, likeliest first."""
+    """Return the text of each file that the string could be in, likeliest first."""
     running = [frame.f_code.co_filename for frame in user_code.user_frames()]
     imported = [
-        vars(it).get("__file__") for it in list(sys.modules.values()) if type(it) is type(os)
+        vars(module).get("__file__")
+        for module in list(sys.modules.values())
+        if type(module) is type(os)
     ]
     python = [*running, *reversed(user_code.registered), *user_code.notebook_cells()]
-    python += [str(it) for it in imported if str(it).endswith(".py") and _is_outside_libraries(it)]
+    python += [
+        str(file) for file in imported if str(file).endswith(".py") and _is_outside_libraries(file)
+    ]
     texts = {file: user_code.text_of(file) for file in python}
     for file in reversed(_opened.copy()):
         if user_code.is_users(file) and Path(file).is_file():
@@ -56,20 +60,25 @@ def _is_outside_libraries(file: Any) -> bool:
 
 
 def locate(code: str) -> Source:
-    """Find the string, even if it was formatted, dedented or joined from pieces."""
+    """Find where a string was written, even if it was formatted, dedented or joined from pieces."""
     texts, count = _candidates(), code.count("\n") + 1
-    callers = {it.f_code.co_filename: it.f_lineno for it in reversed(list(user_code.user_frames()))}
+    callers = {
+        frame.f_code.co_filename: frame.f_lineno
+        for frame in reversed(list(user_code.user_frames()))
+    }
     for file, text in texts.items() if code.strip() else ():
-        starts = [text.count("\n", 0, it.start()) + 1 for it in re.finditer(re.escape(code), text)]
+        starts = [
+            text.count("\n", 0, match.start()) + 1 for match in re.finditer(re.escape(code), text)
+        ]
         if starts:  # of several copies, the last before the call
             last = callers.get(file, 0) + count
-            first = max((it for it in starts if it <= last), default=starts[0])
+            first = max((start for start in starts if start <= last), default=starts[0])
             return Source(
                 FILE, user_code.shown_name(file), code, tuple(range(first, first + count))
             )
     words, lines = _words(code, False)
     matches = {file: _runs(words, text) for file, text in texts.items()}
-    scores = {file: sum(it.length**2 for it in runs) for file, runs in matches.items()}
+    scores = {file: sum(run.length**2 for run in runs) for file, runs in matches.items()}
     if not any(scores.values()):
         caller = next(iter(user_code.here()), None)
         return (
@@ -94,7 +103,7 @@ def locate(code: str) -> Source:
 
 @functools.lru_cache(32)
 def _words(text: str, escapes: bool) -> tuple[list[str], list[int]]:
-    """The words, and the line of each."""
+    """Return the words, and the line of each."""
     found = [
         (word, number)
         for number, line in enumerate(text.split("\n"), 1)
@@ -133,9 +142,12 @@ def _runs(words: list[str], text: str) -> list[_Run]:
 
 
 def _homes(matches: dict[str, list[_Run]], main: str, lines: list[int], count: int) -> list[str]:
-    """The file of each line. It is `main`, unless the line is in a far longer run elsewhere."""
+    """Return the file of each line.
+
+    It is `main`, unless the line is in a far longer run elsewhere.
+    """
     homes, best = [main] * count, [_SHORTEST_PIECE - 1] * count
-    for file in sorted(matches, key=lambda it: it != main):
+    for file in sorted(matches, key=lambda file: file != main):
         for run in matches[file]:
             weight = run.length * (2 if file == main else 1)
             for index in range(lines[run.start] - 1, lines[run.start + run.length - 1]):
@@ -145,7 +157,7 @@ def _homes(matches: dict[str, list[_Run]], main: str, lines: list[int], count: i
 
 
 def _choose(runs: list[_Run]) -> list[int]:
-    """A place for each run, such that they follow one another as closely as they can."""
+    """Return a place for each run, such that they follow one another as closely as they can."""
     paths: list[tuple[int, list[int]]] = [(0, [at]) for at in runs[0].places]
     for before, run in zip(runs, runs[1:], strict=False):  # noqa: RUF007
         paths = [
@@ -161,9 +173,12 @@ def _choose(runs: list[_Run]) -> list[int]:
 def _line_numbers(
     runs: list[_Run], lines: list[int], written_lines: list[int], count: int
 ) -> tuple[int, ...]:
-    """Each line goes where its longest run is. A line with none follows the line before."""
+    """Return each line's number in the file.
+
+    Each line goes where its longest run is. A line with none follows the line before.
+    """
     found: dict[int, int] = {}
-    for run, at in sorted(zip(runs, _choose(runs), strict=True), key=lambda it: -it[0].length):
+    for run, at in sorted(zip(runs, _choose(runs), strict=True), key=lambda pair: -pair[0].length):
         for step in range(run.length):
             found.setdefault(lines[run.start + step], written_lines[at + step])
     first = min(found)

@@ -61,6 +61,7 @@ def note_call(name: str, inputs: list[Any], out: Any, result: Any) -> None:
 
 
 def note_assignment(target: Any, index: tuple[Any, ...], value: Any, *, scatters: bool) -> None:
+    """Note an assignment to a part of an array."""
     if current_device().schedule:
         whole = index if any(part is ... for part in index) else (*index, ...)
         written = [] if scatters or target.dtype.fields else [target[whole]]
@@ -69,7 +70,10 @@ def note_assignment(target: Any, index: tuple[Any, ...], value: Any, *, scatters
 
 
 def note_upload(target: Any, source: np.ndarray | None, stream: Any, *, blocks: bool) -> None:
-    """`source` is None if CuPy has staged the data in a buffer of its own."""
+    """Note a copy to the device.
+
+    `source` is None if CuPy has staged the data in a buffer of its own.
+    """
     if current_device().schedule:
         pinned = None if source is None else pinned_memory.region_of(source)
         region = _regions([target])[0]
@@ -77,6 +81,7 @@ def note_upload(target: Any, source: np.ndarray | None, stream: Any, *, blocks: 
 
 
 def note_download(source: Any, target: np.ndarray | None, stream: Any, *, blocks: bool) -> None:
+    """Note a copy to the host."""
     if current_device().schedule:
         pinned = None if target is None else pinned_memory.region_of(target)
         region = _regions([source])[0]

@@ -1,4 +1,4 @@
-"""The device, its streams and its events. Work is done at once, so a wait is only noted."""
+"""Implements CuPy's device, streams and events. Work is done at once, so a wait is only noted."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from gpulearn.sanitizer.streams import DEFAULT, HOST, PER_THREAD, Clock, new_str
 
 
 class Device(Partial):
+    """The one emulated device."""
+
     _lacking = r"\w+_handle from_pci_bus_id pci_bus_id"
     compute_capability = property(lambda self: str(current_target().capability))
 
@@ -54,6 +56,8 @@ class Device(Partial):
 
 
 class Event(Partial):
+    """A point in a stream's work."""
+
     _lacking = "ptr"
 
     def __init__(
@@ -77,7 +81,7 @@ class Event(Partial):
 
 
 def get_elapsed_time(start_event: Event, end_event: Event) -> float:
-    """Milliseconds that the host spent between the two records."""
+    """Return the milliseconds that the host spent between two records."""
     if start_event._time is None or end_event._time is None:
         raise runtime.CUDARuntimeError(400)
     warn_about_times()
@@ -85,6 +89,8 @@ def get_elapsed_time(start_event: Event, end_event: Event) -> float:
 
 
 class Stream(Partial):
+    """A queue of work, whose order the device's schedule checks."""
+
     _lacking = "begin_capture end_capture"
     null: Stream
     ptds: Stream
@@ -157,6 +163,8 @@ class Stream(Partial):
 
 
 class ExternalStream(Stream):
+    """A stream that another library made."""
+
     def __init__(self, ptr: int, device_id: int = -1) -> None:
         super().__init__()
         self.ptr = ptr
@@ -173,4 +181,5 @@ _selection = _Selection()
 
 
 def get_current_stream(device_id: int = -1) -> Stream:
+    """Return this thread's current stream."""
     return _selection.streams[-1]

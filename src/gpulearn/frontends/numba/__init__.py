@@ -1,4 +1,4 @@
-"""Numba without a GPU: its own dispatcher, compiler and device arrays, over an emulated driver."""
+"""Runs Numba's own dispatcher, compiler and device arrays over an emulated driver."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from gpulearn.frontends.numba import (
 
 @functools.cache
 def install() -> None:
+    """Connect Numba to the emulated device."""
     for part in (
         driver,
         compiler,
@@ -37,7 +38,7 @@ def install() -> None:
 
 
 def warm_up() -> None:
-    """Numba loads most of its compiler during the first compilation."""
+    """Compile a kernel, since Numba loads most of its compiler during the first compilation."""
 
     def nothing(x: np.ndarray) -> None:
         x[cuda.grid(1)] += x[0] * cuda.threadIdx.x

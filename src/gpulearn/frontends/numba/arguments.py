@@ -23,6 +23,8 @@ from gpulearn.frontends.numba.launch_errors import check_array
 
 @dataclass(frozen=True)
 class Named:
+    """An argument, with the name of its parameter."""
+
     name: str
     value: Any
 
@@ -34,6 +36,7 @@ class Pointer(int):
     name = ""
 
     def describe(self) -> Array:
+        """Return the array's name and layout, for findings."""
         array = self.array
         strides = () if array.flags["C_CONTIGUOUS"] else tuple(map(int, array.strides))
         shape = tuple(map(int, array.shape))
@@ -59,6 +62,7 @@ class _View:
 
 
 def as_bytes(word: Any) -> bytes:
+    """Return the bytes of one kernel parameter, as Numba has prepared it."""
     if isinstance(word, bool | np.bool_):
         return struct.pack("?", word)
     if isinstance(word, ctypes._SimpleCData):
@@ -78,7 +82,10 @@ def _view_on_device(
 
 
 def _typed_as(owner: Any, array: Any) -> Any:
-    """The CUDA array interface has no name for bfloat16. DLPack, which a card uses, has."""
+    """Restore a bfloat16 array's dtype.
+
+    The CUDA array interface has no name for bfloat16. DLPack, which a card uses, has.
+    """
     if array.dtype.kind != "V" or not str(getattr(owner, "dtype", "")).endswith("bfloat16"):
         return array
     return devicearray.DeviceNDArray(
@@ -87,7 +94,7 @@ def _typed_as(owner: Any, array: Any) -> Any:
 
 
 def _type_by_interface(original: Callable[..., Any]) -> Callable[..., Any]:
-    """DLPack would show the host memory behind an emulated array, so use its other interface."""
+    """Type an array by its CUDA array interface: DLPack would show the host memory."""
 
     def typeof_dlpack(method: Any, context: Any) -> Any:
         owner = getattr(method, "__self__", None)
@@ -107,9 +114,9 @@ def _keep_names(original: Callable[..., None]) -> Callable[..., None]:
         name, value, start = given.name, given.value, len(words)
         if isinstance(value, tuple) and not compiled.extensions:
             fields = getattr(value, "_fields", ())
-            parts = [f".{it}" for it in fields] or [f"[{i}]" for i in range(len(value))]
+            parts = [f".{field}" for field in fields] or [f"[{i}]" for i in range(len(value))]
             if isinstance(type_, types.BaseTuple):
-                value = [Named(name + part, it) for part, it in zip(parts, value, strict=True)]
+                value = [Named(name + part, item) for part, item in zip(parts, value, strict=True)]
         try:
             original(compiled, type_, value, stream, retr, words)
         except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
@@ -135,6 +142,7 @@ def _hint(error: Exception) -> str:
 
 
 def install() -> None:
+    """Make Numba's argument marshaling keep each array's name, and check its type."""
     dispatcher._Kernel._prepare_args = _keep_names(dispatcher._Kernel._prepare_args)
     devicearray._to_strided_memory_view = _view_on_device
     typeof._typeof_dlpack = _type_by_interface(typeof._typeof_dlpack)

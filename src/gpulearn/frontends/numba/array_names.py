@@ -1,4 +1,4 @@
-"""PTX has lost an array's name and shape. They are noted while its statement is being lowered."""
+"""Records the names and shapes of a kernel's arrays, which PTX loses, during Numba's lowering."""
 
 from __future__ import annotations
 
@@ -19,21 +19,29 @@ _constants = itertools.count(1)
 
 @dataclass(frozen=True)
 class Declared:
+    """A shared, local or constant array that a kernel declares."""
+
     space: str
     array: Array
 
 
 def declared_in(library: Any) -> list[Declared]:
-    """The arrays of a kernel and of the device functions that it calls."""
+    """Return the arrays of a kernel and of the device functions that it calls."""
     libraries = [library, *_linked(library)]
-    return list(dict.fromkeys(it for each in libraries for it in vars(each).get("_declared", ())))
+    return list(
+        dict.fromkeys(
+            declared for each in libraries for declared in vars(each).get("_declared", ())
+        )
+    )
 
 
 def export(library: Any) -> list[Any]:
-    return [astuple(it) for it in declared_in(library)]
+    """Return a library's arrays as plain data, for Numba's disk cache."""
+    return [astuple(declared) for declared in declared_in(library)]
 
 
 def restore(library: Any, exported: list[Any]) -> None:
+    """Give a library from the disk cache the arrays that `export` returned."""
     library._declared = [Declared(space, Array(*array)) for space, array in exported]
 
 
@@ -81,7 +89,7 @@ def _note_shared_and_local(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _constant_name(statement: Any, function: Any) -> str:
-    """What `cuda.const.array_like` made of a global array, or else the global's own name."""
+    """Return the name given to `cuda.const.array_like`'s result, or else the global's."""
     for block in function.blocks.values():
         for other in block.body:
             call: Any = getattr(other, "value", None)
@@ -112,6 +120,7 @@ def _note_constants(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def install() -> None:
+    """Make Numba's lowering record each array that it declares."""
     cudaimpl._generic_array = _note_shared_and_local(cudaimpl._generic_array)
     context = target.CUDATargetContext
     context.make_constant_array = _note_constants(context.make_constant_array)

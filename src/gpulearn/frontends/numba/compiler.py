@@ -16,13 +16,14 @@ from gpulearn.diagnostics.compilers import compiling
 from gpulearn.frontends.numba import array_names
 from gpulearn.storage import cached
 
-# `cache=True`: Numba's own disk cache, with entries that a real card never takes for its own.
-
 _FORMAT = "gpulearn 2"
+
+# Line information brings this flag. The linker refuses it unless its rule is the same as NVRTC's.
+_VERSION_RULES = ('i32 2, !"Debug Info Version"', 'i32 1, !"Debug Info Version"')
 
 
 class _Entries(dispatcher.CUDACacheImpl):
-    """The names of a kernel's arrays are kept with it, in a form that loads without gpulearn."""
+    """Serializes a kernel with its arrays' names, in a form that loads without gpulearn."""
 
     def reduce(self, kernel: Any) -> Any:
         return super().reduce(kernel), array_names.export(kernel.library)
@@ -34,6 +35,8 @@ class _Entries(dispatcher.CUDACacheImpl):
 
 
 class _Cache(dispatcher.CUDACache):
+    """Numba's disk cache for `cache=True`, with keys that a real GPU never matches."""
+
     _impl_class = _Entries
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
@@ -49,24 +52,22 @@ class _Cache(dispatcher.CUDACache):
 
 
 def _enable(kernel: Any) -> None:
-    """An answer's file need not be on disk, and grading must leave nothing beside it."""
+    """Turn on the disk cache for a kernel, unless it is part of an answer.
+
+    An answer's file need not be on disk, and grading must leave nothing beside it.
+    """
     is_answer = kernel.py_func.__code__.co_filename in user_code.registered
     if not is_answer:
         kernel._cache = _Cache(kernel.py_func)
 
 
 def install_disk_cache() -> None:
+    """Make `cache=True` use the emulator's own entries."""
     dispatcher.CUDADispatcher.enable_caching = _enable
 
 
-# Has Numba's compiler keep line information, and keeps its PTX on disk.
-
-# Line information brings this flag. The linker refuses it unless its rule is the same as NVRTC's.
-_VERSION_RULES = ('i32 2, !"Debug Info Version"', 'i32 1, !"Debug Info Version"')
-
-
 def _with_lines(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Findings need lines. A build for a debugger has them already."""
+    """Compile with line information, which findings need. A debug build has it already."""
 
     @functools.wraps(original)
     def compile_cuda(*arguments: Any, **options: Any) -> Any:
@@ -77,7 +78,10 @@ def _with_lines(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _no_debug_in_answers(original: Callable[..., Any], position: int) -> Callable[..., Any]:
-    """A debug build runs more instructions and copies more bytes, which budgets would count."""
+    """Ignore `debug=True` in an answer.
+
+    A debug build runs more instructions and copies more bytes, which budgets would count.
+    """
 
     @functools.wraps(original)
     def build(*arguments: Any, **options: Any) -> Any:
@@ -90,7 +94,7 @@ def _no_debug_in_answers(original: Callable[..., Any], position: int) -> Callabl
 
 
 def _quietly(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Numba warns of each function that has no source. It is we who asked for its lines."""
+    """Silence Numba's warning of a function with no source, since gpulearn asked for its lines."""
 
     def find_definition(lower: Any) -> Any:
         if not lower.flags.dbg_directives_only:
@@ -114,10 +118,12 @@ def _for_lines_only(name: str, instead: Callable[[Any], Any]) -> None:
 
 
 def _cache_on_disk(original: Callable[..., bytes]) -> Callable[..., bytes]:
+    """Make NVVM compile for the emulated architecture, and cache its PTX on disk."""
+
     def compile_ir(llvm_ir: Any, **options: Any) -> bytes:
         if "gen-lto" in options:  # only for listings of linked code, and not text
             modules = [llvm_ir] if isinstance(llvm_ir, str) else llvm_ir
-            return original([it.replace(*_VERSION_RULES) for it in modules], **options)
+            return original([module.replace(*_VERSION_RULES) for module in modules], **options)
         arch = current_target().arch
         if options.get("arch", "").rstrip("af") == f"compute_{arch.capability}":
             options["arch"] = f"compute_{arch.compile_for}"
@@ -128,14 +134,17 @@ def _cache_on_disk(original: Callable[..., bytes]) -> Callable[..., bytes]:
 
 
 def install() -> None:
+    """Make Numba's compiler keep line information, and cache its PTX."""
     lower = lowering.BaseLower
     lower._compute_def_location = _quietly(lower._compute_def_location)
     dispatcher.compile_cuda = _no_debug_in_answers(_with_lines(dispatcher.compile_cuda), 0)
     dispatcher._Kernel.__init__ = _no_debug_in_answers(dispatcher._Kernel.__init__, 1)
     # Lines need no types or variables. Describing those would break kernels that compile without
     # line information: Numba fails on a tuple of empty tuples, and NVVM on cmath.acos.
-    _for_lines_only("_var_type", lambda it: it.add_debug_info("DIBasicType", {"name": "any"}))
-    _for_lines_only("mark_variable", lambda it: None)
-    _for_lines_only("update_variable", lambda it: None)
+    _for_lines_only(
+        "_var_type", lambda module: module.add_debug_info("DIBasicType", {"name": "any"})
+    )
+    _for_lines_only("mark_variable", lambda module: None)
+    _for_lines_only("update_variable", lambda module: None)
     dispatcher.CUDADispatcher.compile = compiling()(dispatcher.CUDADispatcher.compile)
     nvvm.compile_ir = _cache_on_disk(nvvm.compile_ir)

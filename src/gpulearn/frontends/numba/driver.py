@@ -33,11 +33,17 @@ from gpulearn.diagnostics.exceptions import no_room, unsupported, with_finding
 from gpulearn.emulator.memory import Allocation, Bytes, poisoned
 from gpulearn.sanitizer.streams import HOST, Clock, new_stream
 
-# The driver's memory calls: device, pinned, mapped and managed arrays, and copies between them.
-
 _owned: dict[int, Allocation] = {}  # by device address
 _locked: dict[int, Bytes] = {}  # page-locked host memory, by host address
 _mapped: dict[int, Allocation] = {}  # the part of that which kernels can reach
+
+_CONTEXT = binding.CUcontext(1)
+_FEATURES = {  # attributes that only Numba asks for
+    "ASYNC_ENGINE_COUNT": 3,
+    **dict.fromkeys(("CAN_MAP_HOST_MEMORY", "CONCURRENT_MANAGED_ACCESS", "GPU_OVERLAP"), 1),
+    "COOPERATIVE_LAUNCH": 1,
+    **dict.fromkeys(("MULTI_GPU_BOARD", "ECC_ENABLED", "PCI_DOMAIN_ID"), 0),
+}
 
 
 def _error(call: str, reason: str) -> Exception:
@@ -144,7 +150,7 @@ MEMORY_CALLS: dict[str, Callable[..., Any]] = {
 
 
 def _with_host_address(original: Callable[..., None]) -> Callable[..., None]:
-    """On a card, managed memory has one address for both sides. Here the host needs its own."""
+    """Give managed memory a host address. On a GPU, both sides use one address."""
 
     def initialize(memory: Any, context: Any, pointer: Any, *rest: Any, **options: Any) -> None:
         original(memory, context, pointer, *rest, **options)
@@ -154,19 +160,11 @@ def _with_host_address(original: Callable[..., None]) -> Callable[..., None]:
 
 
 def install_memory_calls() -> None:
+    """Make managed arrays readable from the host."""
     managed = numba_driver.ManagedMemory
     managed.__init__ = _with_host_address(managed.__init__)
 
 
-# The CUDA driver calls that Numba makes, answered by the emulated device.
-
-_CONTEXT = binding.CUcontext(1)
-_FEATURES = {  # attributes that only Numba asks for
-    "ASYNC_ENGINE_COUNT": 3,
-    **dict.fromkeys(("CAN_MAP_HOST_MEMORY", "CONCURRENT_MANAGED_ACCESS", "GPU_OVERLAP"), 1),
-    "COOPERATIVE_LAUNCH": 1,
-    **dict.fromkeys(("MULTI_GPU_BOARD", "ECC_ENABLED", "PCI_DOMAIN_ID"), 0),
-}
 _events: dict[int, float] = {}
 _marks: dict[int, Clock] = {}  # how far its stream had got when each event was recorded
 _untimed: set[int] = set()
@@ -174,7 +172,7 @@ _handles = itertools.count(1)  # of events
 
 
 class _Contexts(threading.local):
-    """Each thread has a stack of contexts. There is only one to push, so its depth says all."""
+    """A thread's stack of contexts. There is only one context, so the depth is enough."""
 
     depth = 0
 
@@ -206,7 +204,7 @@ def _attribute(code: Any, device: int) -> int:
 
 
 def _version() -> int:
-    """The emulator reads whatever the installed compilers write."""
+    """Return the installed toolkit's version: the emulator reads whatever its compilers write."""
     major, minor = runtime.get_version()
     return 1000 * major + 10 * minor
 
@@ -229,7 +227,7 @@ def _record(event: Any, stream: Any) -> None:
 
 
 def _mark_of(event: Any) -> Clock:
-    """A wait for an event that was never recorded is no wait."""
+    """Return an event's mark. A wait for an event that was never recorded is no wait."""
     return _marks.get(int(event), {})
 
 
@@ -248,7 +246,7 @@ def _elapsed(start: int, end: int) -> float:
 
 
 def _call_back(stream: Any, callback: Callable[..., Any], arg: Any = None) -> None:
-    """The stream's earlier work is done by now. As on a card, an error here is only a warning."""
+    """Run a stream callback at once. As on a GPU, an error in it is only a warning."""
     streams.host_waits(int(stream))
     try:
         callback(stream, 0, arg)
@@ -257,7 +255,7 @@ def _call_back(stream: Any, callback: Callable[..., Any], arg: Any = None) -> No
 
 
 def _nothing(*arguments: Any) -> None:
-    """Work runs in order, as it is issued, and no profiler is attached."""
+    """Do nothing: work runs in order, as it is issued, and no profiler is attached."""
 
 
 CALLS: dict[str, Callable[..., Any]] = {
@@ -321,6 +319,7 @@ def _checked_stream(stream: Any) -> Any:
 
 
 def install() -> None:
+    """Replace Numba's calls to the driver."""
     driver = numba_driver.driver
     numba_driver._logger = numba_driver.make_logger()
     driver.is_initialized, driver.initialization_error = True, None

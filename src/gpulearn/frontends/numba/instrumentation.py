@@ -96,7 +96,7 @@ def _indexed_name() -> str:
 
 
 def _note_indices(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Subscripts, slices and atomics all compute their address here."""
+    """Mark each index. Subscripts, slices and atomics all compute their address here."""
 
     @functools.wraps(original)
     def get_item_pointer(
@@ -164,6 +164,7 @@ def _note_local_arrays(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def install() -> None:
+    """Make Numba's lowering leave the comments that `instrumented_ir` expands."""
     cgutils.get_item_pointer = _note_indices(cgutils.get_item_pointer)
     arrayobj.make_view = _note_views(arrayobj.make_view)
     cudaimpl._generic_array = _note_local_arrays(cudaimpl._generic_array)

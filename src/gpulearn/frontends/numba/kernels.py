@@ -1,4 +1,4 @@
-"""Takes a compiled Numba kernel, at its launch, to the emulator."""
+"""Sends each launch of a compiled Numba kernel to the emulator."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _RAISED = re.compile(
 
 
 class InvalidLaunchError(KernelError, CUDAError):
-    """Also what a card's refusal is raised as, for the scripts that catch it."""
+    """A refused launch. It is also Numba's own error, for the scripts that catch that."""
 
     def __str__(self) -> str:
         return f"CUDA_ERROR_INVALID_VALUE: {super().__str__()}"
@@ -64,7 +64,10 @@ def _emulate(stream: Any, shape: Any, loaded: LoadedKernel, *words: Any) -> None
 
 
 def _with_names(original: Callable[..., None]) -> Callable[..., None]:
-    """Numba's own launch prepares the arguments, and raises what a debug build has raised."""
+    """Pass each argument's name through Numba's launch.
+
+    Numba's own launch prepares the arguments, and raises what a debug build has raised.
+    """
 
     def launch(compiled: Any, values: Any, *shape: Any) -> None:
         names = parameter_names(compiled.py_func, len(compiled.argument_types))
@@ -81,11 +84,11 @@ def _with_names(original: Callable[..., None]) -> Callable[..., None]:
 
 
 def _raised_in(kernel: str, error: Exception, raised: re.Match[str]) -> Finding:
-    block, thread = (", ".join(raised[it].split(", ")[::-1]) for it in ("block", "thread"))
+    block, thread = (", ".join(raised[group].split(", ")[::-1]) for group in ("block", "thread"))
     who = f"block ({block}), thread ({thread})"
     # Numba makes the name absolute, even that of a notebook's cell.
     file = raised["file"] or ""
-    file = next((it for it in user_code.registered if file.endswith(f"/{it}")), file)
+    file = next((name for name in user_code.registered if file.endswith(f"/{name}")), file)
     own = file and user_code.is_users(file)
     places = (user_code.location(file, int(raised["line"]), who),) if own else user_code.here()
     message = f"{kernel} raised {type(error).__name__}{raised['text']}"
@@ -93,6 +96,7 @@ def _raised_in(kernel: str, error: Exception, raised: re.Match[str]) -> Finding:
 
 
 def install() -> None:
+    """Replace Numba's final launch call."""
     config.CUDA_LOW_OCCUPANCY_WARNINGS = False  # grids that suit an emulator are all small
     dispatcher._Kernel.launch = _with_names(dispatcher._Kernel.launch)
     dispatcher.LaunchConfig = nrt.LaunchConfig = SimpleNamespace

@@ -1,4 +1,4 @@
-"""Mistakes in the line that launches a kernel. Numba's own exception stays, and gains a finding."""
+"""Explains mistakes in the line that launches a kernel, with a finding on Numba's exception."""
 
 from __future__ import annotations
 
@@ -36,7 +36,10 @@ def check_array(who: str, expected: Any, array: Any) -> None:
 
 
 def _misread(actual: np.dtype, expected: Any) -> bool:
-    """Signed and unsigned integers of one size agree on the values that both can hold."""
+    """Return whether a kernel would misread a dtype.
+
+    Signed and unsigned integers of one size agree on the values that both can hold.
+    """
     if not isinstance(expected, types.Integer | types.Float | types.Complex | types.Boolean):
         return False
     wanted = as_dtype(expected)
@@ -49,14 +52,16 @@ def _count(number: int, noun: str) -> str:
 
 
 def parameter_names(function: Any, count: int) -> list[str]:
+    """Return a name for each of `count` arguments, with `*args` expanded."""
     names: list[str] = []
-    for it in inspect.signature(function).parameters.values():
-        starred = [f"{it.name}[{index}]" for index in range(count - len(names))]
-        names += starred if it.kind is it.VAR_POSITIONAL else [it.name]
+    for parameter in inspect.signature(function).parameters.values():
+        starred = [f"{parameter.name}[{index}]" for index in range(count - len(names))]
+        names += starred if parameter.kind is parameter.VAR_POSITIONAL else [parameter.name]
     return names
 
 
 def wrong_count(function: Any, names: list[str], given: int) -> Finding:
+    """Return the finding for a launch with the wrong number of arguments."""
     takes = _count(len(names), "argument") + f" ({', '.join(names)})" * bool(names)
     hint = "A kernel's parameters have no defaults: pass them all." * bool(function.__defaults__)
     return bad_argument(f"{function.__name__} takes {takes}, but was given {given}", hint)
@@ -73,7 +78,9 @@ def _blame_arguments(kernel: Any, values: tuple[Any, ...], error: Exception) -> 
         if why := _why_refused(kernel, value):
             return bad_argument(f"{function.__name__}: {name} {why[0]}", why[1])
     if str(error).startswith("No matching definition"):
-        known = " or ".join(f"({', '.join(map(str, it))})" for it in kernel.signatures)
+        known = " or ".join(
+            f"({', '.join(map(str, signature))})" for signature in kernel.signatures
+        )
         given = ", ".join(str(kernel.typeof_pyval(value)) for value in values)
         return bad_argument(f"{function.__name__} takes {known}, but was given ({given})")
     return None
@@ -147,6 +154,7 @@ def _explaining(
 
 
 def install() -> None:
+    """Wrap each way to call a kernel, so that its errors get findings."""
     jitted = dispatcher.CUDADispatcher
     for owner, method, blame in (
         (jitted, "__getitem__", _blame_brackets),

@@ -22,12 +22,10 @@ from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import Instruction, Symbol
 from gpulearn.storage import cached
 
-# Defines the two functions behind `cuda.cg.this_grid()`, which a GPU links from cudadevrt.
-#
-# That library holds only machine code. This is the usual counter barrier, in the workspace whose
-# address the driver puts in `%envreg1` and `%envreg2` for a cooperative launch. The counter only
-# grows, and the barrier opens each time that it reaches a multiple of the number of blocks.
-
+# The two functions behind `cuda.cg.this_grid()`, which a GPU links from cudadevrt. That library
+# holds only machine code. This is the usual counter barrier, in the workspace whose address the
+# driver puts in `%envreg1` and `%envreg2` for a cooperative launch. The counter only grows, and the
+# barrier opens each time that it reaches a multiple of the number of blocks.
 GRID_SYNC_PTX = """
 .version 7.0
 .target sm_75
@@ -78,9 +76,6 @@ $OPEN:
 }
 """
 
-
-# Gathers the PTX of a kernel and of all that it links: CUDA C++, PTX files and Numba's helpers.
-
 # A card's driver and its device runtime supply these, so they are no mistake of the user's.
 _BUILT_IN = re.compile(r"vprintf|malloc|free|__assertfail|_*cuda\w+")
 
@@ -115,9 +110,11 @@ class _Gatherer(numba_driver._Linker):
                 raise
 
         # The key could not tell when a header of the user's changes.
-        headers = [Path(nrt.get_include(), it) for it in re.findall(r'#\s*include\s*"(.*?)"', text)]
+        headers = [
+            Path(nrt.get_include(), header) for header in re.findall(r'#\s*include\s*"(.*?)"', text)
+        ]
         are_numbas = all(
-            it.exists() and not user_code.is_users(str(it.resolve())) for it in headers
+            header.exists() and not user_code.is_users(str(header.resolve())) for header in headers
         )
         if config.CUDA_NVRTC_EXTRA_SEARCH_PATHS or not are_numbas:
             self.add_ptx(compile_())
@@ -141,16 +138,20 @@ def _first_error(log: str, name: str, known: list[Source]) -> Finding | None:
     match = re.search(r"(\S*)\((\d+)\): (?:catastrophic )?error[^:]*: (.*)", log)
     if match is None:
         return None
-    own = [it.locate(int(match[2])) for it in known if it.file == name and name.endswith(match[1])]
+    own = [
+        source.locate(int(match[2]))
+        for source in known
+        if source.file == name and name.endswith(match[1])
+    ]
     where = "" if own else f" (line {match[2]} of {match[1]})"
     return Finding(Kind.COMPILE_ERROR, f"NVRTC: {match[3]}{where}", tuple(own) or user_code.here())
 
 
 def link(library: Any) -> tuple[str, tuple[Source, ...]]:
-    """One PTX module, and those of the linked files that the user wrote."""
+    """Return one linked PTX module, and those of the linked files that the user wrote."""
     # Numba's own callback only warns that float16 is slow on a card without link-time optimisation.
     callbacks = [*library._setup_functions, *library._teardown_functions]
-    if any(not it.__module__.startswith("numba.cuda._internal") for it in callbacks):
+    if any(not callback.__module__.startswith("numba.cuda._internal") for callback in callbacks):
         raise unsupported("setup and teardown callbacks on linked code")
     gatherer = _Gatherer()
     for file in library._linking_files:
@@ -164,6 +165,7 @@ def link(library: Any) -> tuple[str, tuple[Source, ...]]:
 
 
 def compile_file(path: Path) -> str:
+    """Compile a CUDA C++ file to PTX."""
     gatherer = _Gatherer()
     gatherer.add_cu_file(str(path))
     return gatherer.modules[0]
@@ -180,8 +182,8 @@ def check_references(ptx: str, entry: str, files: tuple[Source, ...]) -> None:
 def find_call(
     ptx: str, entry: str, names: set[str], files: tuple[Source, ...]
 ) -> tuple[str, tuple[Location, ...]] | None:
-    """One of `names` that a kernel can reach, and the user's line that leads to it."""
-    functions, by_name = parse(ptx).functions, {it.ptx_name: it for it in files}
+    """Return one of `names` that a kernel can reach, and the user's line that leads to it."""
+    functions, by_name = parse(ptx).functions, {source.ptx_name: source for source in files}
     pending: list[tuple[str, tuple[Location, ...]]] = [(entry, ())]
     seen = {entry}
     for name, places in pending:
@@ -190,9 +192,11 @@ def find_call(
         for item in functions[name].body if name in functions else ():
             if not isinstance(item, Instruction) or item.opcode != "call":
                 continue
-            lines = (it for it in item.lines if it.file in by_name and it.line)
-            own = [by_name[it.file].locate(it.line) for it in lines]
-            callees = {it.name for it in item.operands if isinstance(it, Symbol)} - seen
+            lines = (line for line in item.lines if line.file in by_name and line.line)
+            own = [by_name[line.file].locate(line.line) for line in lines]
+            callees = {
+                operand.name for operand in item.operands if isinstance(operand, Symbol)
+            } - seen
             pending += [(callee, tuple(own[:1]) or places) for callee in sorted(callees)]
             seen |= callees
     return None

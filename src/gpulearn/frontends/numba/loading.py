@@ -1,4 +1,4 @@
-"""What the driver makes of a compiled kernel: a module with variables, and a function in it."""
+"""Loads a compiled kernel as the driver would: a module with variables, and a function in it."""
 
 from __future__ import annotations
 
@@ -40,10 +40,14 @@ class LoadedModule:
         self._variables: ModuleVariables | None = None
 
     def get_function(self, name: str) -> LoadedKernel:
+        """Return a kernel of the module."""
         return LoadedKernel(self, name, name)
 
     def get_global_symbol(self, name: str) -> tuple[Any, int]:
-        """A debug build leaves its exception in variables, which the host then reads."""
+        """Return a variable's pointer and size.
+
+        A debug build leaves its exception in variables, which the host then reads.
+        """
         self._variables = self._variables or ModuleVariables(self.ptx)
         allocation = self._variables.allocations[name]
         pointer, size = binding.CUdeviceptr(allocation.address), allocation.data.size
@@ -51,11 +55,13 @@ class LoadedModule:
 
     @property
     def variables(self) -> tuple[Array, ...]:
-        """Empty until the host has asked for one: the emulator keeps its own copies."""
+        """The variables that the host can reach: none until it has asked for one."""
         return self._variables.arrays if self._variables else ()
 
 
 class LoadedKernel:
+    """A kernel of a loaded module, in place of the driver's function handle."""
+
     def __init__(
         self, module: LoadedModule, entry: str, users_name: str, instrumented: str = ""
     ) -> None:
@@ -73,12 +79,14 @@ class LoadedKernel:
 
     @functools.cached_property
     def most_threads(self) -> int:
+        """The largest block that its launch bounds and registers allow."""
         bound = parse(self.code.ptx).functions[self.name].max_threads or MAX_BLOCK_THREADS
         needs = resources(self.code.ptx, self.name, current_target().capability)
         return min(bound, MAX_BLOCK_THREADS, WARP * warps_that_fit(needs.registers if needs else 1))
 
     @property
     def attrs(self) -> Any:
+        """The kernel's resources, as ptxas counts them."""
         needs = resources(self.code.ptx, self.name, current_target().capability)
         if needs is None:
             raise unsupported("the attributes of a kernel that ptxas cannot assemble")
@@ -91,16 +99,19 @@ class LoadedKernel:
         )
 
     def set_shared_memory_carveout(self, percent: int) -> None:
-        """The emulator has no L1 cache to trade for shared memory."""
+        """Do nothing: the emulator has no L1 cache to trade for shared memory."""
 
     def cache_config(self, **preferences: bool) -> None:
-        """As for the carveout."""
+        """Do nothing: the emulator has no L1 cache."""
 
 
 def _told_apart(shared: list[Array]) -> tuple[Array, ...]:
-    """Dynamic arrays all start at one byte, so with several an address may be any of theirs."""
-    dynamic = {(it.name, it.itemsize) for it in shared if not it.shape}
-    return tuple(it for it in shared if it.shape or len(dynamic) == 1)
+    """Return the shared arrays that an address identifies.
+
+    Dynamic arrays all start at one byte, so with several an address may be any of theirs.
+    """
+    dynamic = {(array.name, array.itemsize) for array in shared if not array.shape}
+    return tuple(array for array in shared if array.shape or len(dynamic) == 1)
 
 
 def _link(library: Any) -> tuple[str, tuple[Source, ...]]:
@@ -126,17 +137,17 @@ def _load(library: Any, function: Any) -> LoadedKernel:
     files = user_code.python_sources(parse(ptx).files, function.__code__.co_filename) + linked
     linking.check_references(ptx, entry, files)
     declared = array_names.declared_in(library)
-    local = [it.array for it in declared if it.space == "local"]
+    local = [item.array for item in declared if item.space == "local"]
     ptx, arrays = local_arrays.separate(ptx, entry, local, files)
-    arrays += _told_apart([it.array for it in declared if it.space == "shared"])
-    arrays += tuple(it.array for it in declared if it.space == "const")
+    arrays += _told_apart([item.array for item in declared if item.space == "shared"])
+    arrays += tuple(item.array for item in declared if item.space == "const")
     return LoadedKernel(
         LoadedModule(ptx, files, arrays), entry, function.__name__, _instrumented(library)
     )
 
 
 def _load_first(original: Callable[[Any], None]) -> Callable[[Any], None]:
-    """Numba then finds the kernel in its cache, and never assembles it."""
+    """Load a kernel before Numba binds it, so that Numba never assembles it."""
 
     def bind(compiled: Any) -> None:
         library = compiled._codelibrary
@@ -151,7 +162,7 @@ def _load_first(original: Callable[[Any], None]) -> Callable[[Any], None]:
 
 
 def _load_allocator(runtime: Any) -> None:
-    """The kernels that count allocations, when NUMBA_CUDA_ENABLE_NRT lets a kernel make arrays."""
+    """Load the kernels that count allocations, which NUMBA_CUDA_ENABLE_NRT needs."""
     ptx = linking.compile_file(Path(nrt.get_include(), "memsys.cu"))
     runtime._memsys_module = LoadedModule(ptx, (), ())
 
@@ -166,7 +177,10 @@ def _blocks_per_multiprocessor(
 
 
 def _largest_block(context: Any, func: LoadedKernel, *limits: Any, **more: Any) -> tuple[Any, int]:
-    """Numba itself ignores the limits, and gives a status where the grid size used to be."""
+    """Answer `get_max_potential_block_size`.
+
+    Numba itself ignores the limits, and gives a status where the grid size used to be.
+    """
     return binding.CUresult.CUDA_SUCCESS, func.most_threads
 
 
@@ -175,6 +189,7 @@ def _refuse_image(*arguments: Any) -> None:
 
 
 def install() -> None:
+    """Replace Numba's loading of modules, and its occupancy queries."""
     numba_driver.load_module_image = _refuse_image
     dispatcher._Kernel.bind = _load_first(dispatcher._Kernel.bind)
     nrt._Runtime._compile_memsys_module = _load_allocator

@@ -1,4 +1,4 @@
-"""`torch.cuda` and `torch.accelerator`: answers what their Python code asks of the driver."""
+"""Answers what the Python code of `torch.cuda` and `torch.accelerator` asks of the driver."""
 
 from __future__ import annotations
 
@@ -17,17 +17,23 @@ from gpulearn.frontends.torch.placement import CARD, check_index, names_card
 from gpulearn.frontends.torch.stream_order import stream_for_work
 from gpulearn.target import DEFAULT_SHARED_BYTES, MAX_BLOCK_THREADS, REGISTERS_PER_SM, WARP
 
-# `torch.cuda.FloatTensor` and its kin, which older scripts use to make and to name tensors.
-
 _NAMES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
+# These ask a real card, or a part of its allocator that has no counterpart here.
+_LACKING = (
+    "utilization memory_usage temperature power_draw clock_rate device_memory_used "
+    "list_gpu_processes memory_snapshot _record_memory_history _dump_snapshot _snapshot "
+    "_compile_kernel caching_allocator_alloc current_blas_handle"
+)
 
 
 class _DeviceType(type):
+    """The type of `torch.cuda.FloatTensor` and the like, which older scripts use."""
+
     dtype: torch.dtype
     is_cuda = True
 
     def __call__(cls, *args: Any, device: Any = None) -> torch.Tensor:
-        if args and all(isinstance(it, int) for it in args):
+        if args and all(isinstance(size, int) for size in args):
             return torch.empty(args, dtype=cls.dtype, device=CARD)
         if args and isinstance(args[0], torch.Size):
             return torch.empty(args[0], dtype=cls.dtype, device=CARD)
@@ -38,7 +44,8 @@ class _DeviceType(type):
 
 
 def install_tensor_types() -> None:
-    for name in (f"{it}Tensor" for it in _NAMES):
+    """Define `torch.cuda.FloatTensor` and the like, and accept them as the default."""
+    for name in (f"{kind}Tensor" for kind in _NAMES):
         members = {"dtype": getattr(torch, name).dtype, "__module__": "torch.cuda"}
         setattr(torch.cuda, name, _DeviceType(name, (), members))
     set_on_host = torch.set_default_tensor_type
@@ -51,9 +58,6 @@ def install_tensor_types() -> None:
         torch.set_default_device(CARD if is_on_card else None)
 
     torch.set_default_tensor_type = set_default_tensor_type
-
-
-# `torch.cuda` and `torch.accelerator`: answers to what their Python asks of the driver.
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,7 @@ def _properties(index: int) -> DeviceProperties:
 
 
 class _Runtime:
-    """What `torch.cuda.cudart()` gives. No profiler is there to start or stop."""
+    """What `torch.cuda.cudart()` returns. There is no profiler to start or stop."""
 
     cudaError = SimpleNamespace(success=0)
 
@@ -134,7 +138,7 @@ def _refusal(what: str) -> Callable[..., NoReturn]:
 
 
 def _select(index: int) -> int:
-    """Make a card current, and return the one that was. A negative index changes nothing."""
+    """Make a device current, and return the previous one. A negative index changes nothing."""
     check_index(index)
     return 0 if index >= 0 else -1
 
@@ -192,12 +196,6 @@ FUNCTIONS = {
     "_cudart": _Runtime(),
     "mem_get_info": _memory_info,
 }
-# These ask a real card, or a part of its allocator that has no counterpart here.
-_LACKING = (
-    "utilization memory_usage temperature power_draw clock_rate device_memory_used "
-    "list_gpu_processes memory_snapshot _record_memory_history _dump_snapshot _snapshot "
-    "_compile_kernel caching_allocator_alloc current_blas_handle"
-)
 FUNCTIONS |= {name: _refusal(f"torch.cuda's {name}") for name in _LACKING.split()}
 
 

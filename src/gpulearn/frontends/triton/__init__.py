@@ -1,4 +1,4 @@
-"""Triton without a GPU: its own JIT and compiler, with a driver that launches on the emulator."""
+"""Runs Triton's own JIT and compiler, with a driver that launches on the emulator."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from gpulearn.storage import cache_folder
 
 @functools.cache
 def install() -> None:
+    """Connect Triton to the emulated device."""
     triton.knobs.cache.dir = str(cache_folder() / "triton")
     triton.knobs.compilation.disable_line_info = False
     # This is every supported release's default, but 3.9 warns in each process unless it is set.
@@ -71,6 +72,6 @@ def _compile_for_emulated_architecture() -> None:
 
 
 def warm_up() -> None:
-    """Each process hashes Triton's own files, and asks ptxas for its version, once."""
+    """Hash Triton's own files and ask ptxas for its version, which each process does once."""
     cache.triton_key()
     compiler.make_backend(triton.runtime.driver.active.get_current_target()).hash()

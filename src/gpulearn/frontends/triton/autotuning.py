@@ -23,17 +23,20 @@ from gpulearn.findings import Kind
 from gpulearn.frontends.triton.configurations import ConfigurationCheck
 from gpulearn.frontends.triton.launches import with_host_tensors
 
-# Lets a trial launch reuse an earlier build of a kernel that assumed less about its arguments.
-#
-# Triton compiles again when a size becomes 1 or a multiple of 16. The earlier build computes the
-# same results, and compiling each autotune configuration for each case would take most of a grade's
-# time.
-
 _may_reuse = contextvars.ContextVar("may_reuse", default=False)
+
+MAX_SIGNATURES = 16  # that are checked for one key, since a size may change at every call
+MAX_COMPILE_SECONDS = 150  # of CPU time for one kernel's trials, well inside the limit in grading
+_QUANTILES = 3
 
 
 @contextlib.contextmanager
 def reusing_builds() -> Iterator[None]:
+    """Let trial launches reuse an earlier build that assumed less about its arguments.
+
+    Triton compiles again when a size becomes 1 or a multiple of 16. The earlier build computes the
+    same results, and compiling each configuration for each case would take most of a grade's time.
+    """
     token = _may_reuse.set(True)
     try:
         yield
@@ -42,7 +45,7 @@ def reusing_builds() -> Iterator[None]:
 
 
 def _covers(built: tuple[Any, ...], needed: tuple[Any, ...]) -> bool:
-    """Whether code for one type and assumption is valid for an argument that has another."""
+    """Return whether code for one type and assumption is valid for an argument that has another."""
     if built == needed:
         return True
     is_general = built[0] != "constexpr" and built[1] == ""
@@ -66,15 +69,9 @@ def _remembering(bind: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def install_build_reuse() -> None:
+    """Make Triton's argument binder honor `reusing_builds`."""
     create = jit.create_function_from_signature
     jit.create_function_from_signature = lambda *arguments: _remembering(create(*arguments))
-
-
-# Autotuning without a clock: every configuration that fits is checked, and the first is used.
-
-MAX_SIGNATURES = 16  # that are checked for one key, since a size may change at every call
-MAX_COMPILE_SECONDS = 150  # of CPU time for one kernel's trials, well inside the limit in grading
-_QUANTILES = 3
 
 
 @dataclass
@@ -214,6 +211,7 @@ def _finish(call: _Call, check: ConfigurationCheck) -> None:
 
 
 def install() -> None:
+    """Replace the autotuner's timing with checks."""
     tune_and_launch = Autotuner.run
 
     def run(tuner: Any, *arguments: Any, **options: Any) -> Any:

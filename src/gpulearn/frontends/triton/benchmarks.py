@@ -1,4 +1,8 @@
-"""What Triton's tutorials benchmark with: `triton.testing`, and a small binding to cuBLAS."""
+"""Stands in for `triton.testing` and the cuBLAS binding that Triton's tutorials benchmark with.
+
+A benchmark lets the script go on, and runs its kernels only enough to check them. The times are the
+emulator's, and a warning says so.
+"""
 
 from __future__ import annotations
 
@@ -14,11 +18,13 @@ from triton._C.libtriton import nvidia
 from gpulearn.device.emulated import current_device, warn_about_times
 from gpulearn.diagnostics.exceptions import unsupported
 
-# The small binding to cuBLAS that Triton's matmul tutorials compare themselves with.
+# A sweep's sizes grow far past what can be emulated. It ends once this much has been run, or held.
+SWEEP_INSTRUCTIONS = 5_000_000
+SWEEP_BYTES = 32 << 20
 
 
 class CublasLt:
-    """Each product takes `b` transposed."""
+    """Triton's binding to cuBLASLt. Each product takes `b` transposed."""
 
     def __init__(self, workspace: Any) -> None: ...
 
@@ -30,16 +36,8 @@ class CublasLt:
 
 
 def install_cublas() -> None:
+    """Replace Triton's binding to cuBLASLt."""
     nvidia.cublas.CublasLt = CublasLt
-
-
-# `triton.testing`'s benchmarks. They let a script go on, and run its kernels only enough to check.
-#
-# The times are those of the emulator, and a warning says so.
-
-# A sweep's sizes grow far past what can be emulated. It ends once this much has been run, or held.
-SWEEP_INSTRUCTIONS = 5_000_000
-SWEEP_BYTES = 32 << 20
 
 
 def _time_once(
@@ -62,6 +60,7 @@ def do_bench(
     quantiles: Sequence[float] | None = None,
     return_mode: str = "mean",
 ) -> Any:
+    """Run the function once, and return the emulator's time."""
     warn_about_times()
     return _time_once(fn, grad_to_none, quantiles, return_mode)
 
@@ -73,12 +72,16 @@ def do_bench_cudagraph(
     quantiles: Sequence[float] | None = None,
     return_mode: str = "mean",
 ) -> Any:
+    """Run the function once, with no graph, and return the emulator's time."""
     warn_about_times()
     return _time_once(fn, grad_to_none, quantiles, return_mode)
 
 
 def _first_sizes(sizes: Sequence[Any], name: str) -> Iterator[Any]:
-    """The limits are counts and not a time, so every machine checks the same sizes."""
+    """Yield a sweep's sizes until they grow too large.
+
+    The limits are counts and not a time, so every machine checks the same sizes.
+    """
     device, work = current_device(), list[int]()
     most_bytes = device.peak_bytes + SWEEP_BYTES
 
@@ -103,6 +106,7 @@ def _refuse_nvsmi(attributes: Any) -> NoReturn:
 
 
 def install() -> None:
+    """Replace the timers and the sweeps of `triton.testing`."""
     testing.nvsmi = _refuse_nvsmi
     testing.do_bench = testing.do_bench_proton = do_bench
     testing.do_bench_cudagraph = testing.do_bench_cudagraph_proton = do_bench_cudagraph

@@ -40,6 +40,7 @@ _ZERO_IT = (
 
 
 def describe(config: Any) -> str:
+    """Return a configuration's options, for a message."""
     options = config.all_kwargs().items()
     return ", ".join(
         f"{name}={value}" for name, value in options if (name, value) != ("num_ctas", 1)
@@ -47,9 +48,10 @@ def describe(config: Any) -> str:
 
 
 class ConfigurationCheck:
-    """`try_configuration` is called for each candidate, and `conclude` after the real launch.
+    """Checks that every configuration of one call gives the same result.
 
-    The first candidate that fits is the one that is launched, so the others are compared with it.
+    `try_configuration` is called for each candidate, and `conclude` after the real launch. The
+    first candidate that fits is the one that is launched, so the others are compared with it.
     """
 
     def __init__(

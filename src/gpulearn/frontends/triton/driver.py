@@ -1,4 +1,8 @@
-"""The driver that Triton asks for a target, and gives its launches to."""
+"""Implements the driver that Triton asks for a target, and gives its launches to.
+
+TMA is not emulated, so tensor descriptors are passed as numbers. Triton's documentation sets TMA's
+rules for every GPU, though only one with TMA enforces them, so they are checked here.
+"""
 
 from __future__ import annotations
 
@@ -30,15 +34,31 @@ from gpulearn.findings import KernelError
 from gpulearn.ptx.parser import parse, unescape
 from gpulearn.target import MAX_BLOCK_THREADS, REGISTERS_PER_SM, WARP
 
-# Finds, in Triton's own IR, the loads that have a mask and no `other`. PTX does not show that.
-
 _LOAD = re.compile(r"= tt\.load ((?:%[^\s,]+(?:, )?)+).* loc\((#loc\d*)\)$", re.MULTILINE)
 _ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
 _POSITION = re.compile(r'"(.*)":(\d+):(\d+)')
 
+ALIGNMENT = 16  # bytes
+_RULES = (
+    "TMA, which serves descriptors on an H100 and later GPUs, needs the base address and every "
+    "stride but the last to be multiples of 16 bytes, a last stride of 1, and blocks at least 16 "
+    "bytes wide. Pad the rows, or load through pointers with a mask."
+)
+
+SCALARS = {
+    **{f"{kind}{bits}": f"{kind}{bits // 8}" for kind in "iu" for bits in (8, 16, 32, 64)},
+    **{"i1": "?", "u1": "?", "fp16": "f2", "bf16": "bfloat16", "fp32": "f4", "fp64": "f8"},
+}
+NULL = bytes(8)
+
 
 def bare_loads(ir: str) -> tuple[Position, ...]:
-    """A helper function's load that is given an `other` by some of its callers is left out."""
+    """Return the positions in Triton's IR of the loads that have a mask and no `other`.
+
+    PTX does not show that.
+
+    A helper function's load that is given an `other` by some of its callers is left out.
+    """
     aliases = dict(_ALIAS.findall(ir))
     bare, padded = set[Position](), set[Position]()
     for operands, alias in _LOAD.findall(ir):
@@ -49,25 +69,16 @@ def bare_loads(ir: str) -> tuple[Position, ...]:
 
 
 def _position(alias: str, aliases: dict[str, str]) -> Position | None:
-    """A name or a call wraps the position of the line itself, which comes first."""
+    """Return the source position of an MLIR location.
+
+    A name or a call wraps the position of the line itself, which comes first.
+    """
     text = aliases.get(alias, "")
     if match := _POSITION.fullmatch(text):
         file = unescape(re.sub(r"\\([0-9A-F]{2})", r"\\x\1", match[1]))  # MLIR writes bytes in hex
         return PurePath(file).name, int(match[2]), int(match[3])
     inner = re.search(r"#loc\d*", text)
     return _position(inner[0], aliases) if inner else None
-
-
-# Tensor descriptors. sm_80 has no TMA, so they travel as numbers, and its rules are checked here.
-#
-# Triton's documentation sets these rules for every GPU, but only one with TMA enforces them.
-
-ALIGNMENT = 16  # bytes
-_RULES = (
-    "TMA, which serves descriptors on an H100 and later GPUs, needs the base address and every "
-    "stride but the last to be multiples of 16 bytes, a last stride of 1, and blocks at least 16 "
-    "bytes wide. Pad the rows, or load through pointers with a mask."
-)
 
 
 def _violations(descriptor: Any) -> Iterator[str]:
@@ -123,6 +134,7 @@ def _assert_aligned(semantic: Any, base: Any, descriptor: Any) -> None:
 
 
 def install_descriptor_checks() -> None:
+    """Check TMA's rules for descriptors that the host or a kernel makes."""
     on_device, validate = TritonSemantic.make_tensor_descriptor, TensorDescriptor.__post_init__
 
     def make_tensor_descriptor(semantic: Any, base: Any, *arguments: Any, **options: Any) -> Any:
@@ -140,15 +152,6 @@ def install_descriptor_checks() -> None:
 
     TritonSemantic.make_tensor_descriptor = make_tensor_descriptor
     TensorDescriptor.__post_init__ = on_host
-
-
-# The driver that Triton asks for a target, and hands its launches to.
-
-SCALARS = {
-    **{f"{kind}{bits}": f"{kind}{bits // 8}" for kind in "iu" for bits in (8, 16, 32, 64)},
-    **{"i1": "?", "u1": "?", "fp16": "f2", "bf16": "bfloat16", "fp32": "f4", "fp64": "f8"},
-}
-NULL = bytes(8)
 
 
 def _flatten(name: str, type_: Any, value: Any) -> Iterator[tuple[str, str, Any]]:
@@ -178,6 +181,8 @@ def _pointer(position: int, name: str, value: Any) -> Array:
 
 
 class Launcher:
+    """Launches one compiled kernel on the emulator."""
+
     @compiling()
     def __init__(self, source: Any, metadata: Any) -> None:
         if metadata.global_scratch_size:
@@ -233,6 +238,8 @@ class Launcher:
 
 
 class Utilities:
+    """The driver's queries about the device and its modules."""
+
     def get_device_properties(self, device: int) -> dict[str, int]:
         target = current_target()
         return {
@@ -247,7 +254,7 @@ class Utilities:
 
     @compiling()
     def load_binary(self, name: str, cubin: bytes, shared: int, device: int) -> tuple[Any, ...]:
-        """A module, a function, ptxas's counts of registers and spills, and a thread limit."""
+        """Return a module, a function, the counts of registers and spills, and a thread limit."""
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
             file.write(cubin)
             file.flush()
@@ -257,13 +264,15 @@ class Utilities:
         return name, name, registers, stack // 4, MAX_BLOCK_THREADS
 
     def unload_module(self, module: str) -> None:
-        """Nothing was loaded."""
+        """Do nothing: nothing was loaded."""
 
     def set_printf_fifo_size(self, size: int) -> None:
-        """The emulator's buffer has a fixed size."""
+        """Do nothing: the emulator's buffer has a fixed size."""
 
 
 class EmulatedDriver:
+    """Triton's active driver. Its methods are those that Triton calls."""
+
     launcher_cls = Launcher
     utils = Utilities()
 
@@ -289,7 +298,7 @@ class EmulatedDriver:
         return importlib.import_module("triton.testing").do_bench
 
     def get_empty_cache_for_benchmark(self) -> None:
-        """The emulator has no cache to flush."""
+        """Do nothing: the emulator has no cache to flush."""
 
     def clear_cache(self, cache: None) -> None:
-        """The emulator has no cache to flush."""
+        """Do nothing: the emulator has no cache to flush."""

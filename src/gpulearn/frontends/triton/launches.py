@@ -1,4 +1,4 @@
-"""Around each call of a kernel: host tensors that it may reach, and errors that are not the user's.
+"""Wraps each call of a kernel, to copy the host tensors that it may use and to explain its errors.
 
 `TRITON_INTERPRET=1` would run kernels as Python, where no check sees them, so it is overruled.
 Scripts that set it often have no GPU in mind, so their host tensors are copied over and back.
@@ -42,9 +42,9 @@ def _warn() -> None:
 
 
 class _Mirror:
-    """Copies on the device of pinned tensors, which a card can reach, or of all host tensors.
+    """Device copies of pinned tensors, which a GPU can reach, or of all host tensors.
 
-    Those that share memory still share it there.
+    Tensors that share memory still share it on the device.
     """
 
     def __init__(self, *, of_all: bool) -> None:
@@ -73,7 +73,7 @@ class _Mirror:
 
 
 def _own_up(error: Exception, kernel: Any, is_interpreted: bool) -> None:
-    """Marks an error that a newer card, or the interpreter, would not have raised."""
+    """Attach a finding to a launch's error, if its cause is known."""
     if hasattr(error, "finding"):
         return
     code = kernel.fn.__code__
@@ -129,6 +129,7 @@ def with_host_tensors(launch: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def install() -> None:
+    """Wrap `JITFunction.run`, and turn Triton's interpreter off."""
     knobs, launch = type(triton.knobs.runtime), JITFunction.run
     knobs.interpret = property(lambda _: False, _INTERPRET.__set__, _INTERPRET.__delete__)
 

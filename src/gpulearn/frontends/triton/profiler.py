@@ -1,4 +1,4 @@
-"""Proton, Triton's profiler, reads a card's own counters, and there are none."""
+"""Refuses Proton, Triton's profiler, which reads a real GPU's counters."""
 
 from __future__ import annotations
 
@@ -14,4 +14,5 @@ def _refuse(*arguments: Any, **options: Any) -> NoReturn:
 
 
 def install() -> None:
+    """Make Proton raise `unsupported`."""
     profiler.start = profiler.profile = _refuse

@@ -1,4 +1,4 @@
-"""Python runs this at the start of each process that an emulated script starts: see children.py."""
+"""Installs the emulated device in each Python process that a script starts: see subprocesses.py."""
 
 import importlib.machinery
 import importlib.util
