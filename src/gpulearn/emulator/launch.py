@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from gpulearn.emulator.dialects import Dialect, dialect_of
 from gpulearn.findings import Finding, KernelError, Kind, Location
 from gpulearn.ptx.parser import is_debug_build
 from gpulearn.target import (
@@ -107,9 +108,14 @@ class Kernel:
     instrumented: str = ""  # PTX of a second build, with marks for mistakes that `ptx` has lost
 
     @property
+    def dialect(self) -> Dialect:
+        """The properties of the source language."""
+        return dialect_of(self.language)
+
+    @property
     def block_word(self) -> str:
         """What the kernel's language calls a block."""
-        return "program" if self.language == "triton" else "block"
+        return "program" if self.dialect.is_block_level else "block"
 
     @functools.cached_property
     def is_for_debugger(self) -> bool:
@@ -122,7 +128,7 @@ class Kernel:
         In Triton only the compiler places data in shared memory, so no mistake there is the user's.
         It also lets copies of one sum, which may differ in the last bit, race to one slot.
         """
-        return space != "shared" or self.language != "triton"
+        return space != "shared" or not self.dialect.is_block_level
 
 
 @dataclass(frozen=True)
@@ -179,7 +185,7 @@ class Launch:
         """Return a thread's block and thread indices, for a message."""
         block, lane = divmod(int(thread), self.block_lanes)
         block = self.sample[block] if self.sample else block
-        if self.kernel.language == "triton":
+        if self.kernel.dialect.is_block_level:
             return f"program {_coordinates(block, self.grid)}, thread {lane}"
         return f"block {_coordinates(block, self.grid)}, thread {_coordinates(lane, self.block)}"
 
@@ -238,7 +244,7 @@ def check_shared_memory(launch: Launch, static_shared_bytes: int) -> None:
     hint = "Use a smaller tile, or work through the data a piece at a time."
     if allowed == gpu_limit and target != EMULATED:
         message += f" on the {target.name}"
-    if launch.kernel.language == "cuda" and 0 < shared <= gpu_limit:
+    if launch.kernel.dialect.is_cpp and 0 < shared <= gpu_limit:
         hint += (
             f" Dynamic shared memory can go up to {format_bytes(gpu_limit)} on this card, "
             "if you set the kernel's max_dynamic_shared_size_bytes first."
