@@ -88,8 +88,6 @@ class Target:
         return self.arch.threads_per_sm
 
 
-CardModel = Target
-
 SM_75 = Architecture(75, 75, 1024, 16, 64 << 10, 0, 256)
 SM_80 = Architecture(80, 80, 2048, 32, 164 << 10, 1024, 128)
 SM_86 = Architecture(86, 86, 1536, 16, 100 << 10, 1024, 128)

@@ -64,7 +64,7 @@ def failure(call):
         ("bad-launch", "shared bytes must be an integer", lambda: lazy[1, 1, 0, 0.5](X, 1)),
         ("bad-launch", "over the limit of 1024", lambda: lazy[1, 2048](X, 1)),
         ("bad-launch", "is a device function", lambda: helper[1, 1](1)),
-        ("out-of-memory", "no room for 128.0 GiB", lambda: cuda.device_array(1 << 34)),
+        ("out-of-memory", "no room for 128 GiB", lambda: cuda.device_array(1 << 34)),
         ("unsupported", "driver API", lambda: cuda.current_context().create_module_ptx("")),
         ("compile-error", "signature is wrong", lambda: cuda.jit("void(f4[:], f4)")(store)),
         ("compile-error", "'flaot32'", lambda: cuda.jit("void(flaot32[:])")(store)),

@@ -70,7 +70,7 @@ def test_the_cubin_reader_agrees_with_nvdisasm(source, tmp_path):
     text = sass.numbered(from_cuda(source).ptx)
     (tmp_path / "k.ptx").write_bytes(ptxas.for_ptxas(text))
     options = ["-arch=sm_80", "-lineinfo", "--entry=k", "-o", "k.cubin", "k.ptx"]
-    subprocess.run([ptxas.find_ptxas(), *options], cwd=tmp_path, check=True)
+    subprocess.run([ptxas.find_tool("ptxas"), *options], cwd=tmp_path, check=True)
     tools = Path(importlib.util.find_spec("triton").origin).parent / "backends/nvidia/bin"
     listing = subprocess.check_output([tools / "nvdisasm", "-c", "-g", tmp_path / "k.cubin"])
     widths, expected, line = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16}, [], 0

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from support.kernels import emulate
 
 from gpulearn.emulator.lanes import Group
-from gpulearn.profiler.counters import sectors, wavefronts
+from gpulearn.profiler.transactions import sectors, wavefronts
 
 LANES = st.lists(st.none() | st.integers(0, 300), min_size=64, max_size=64).filter(any)
 WARP = Group(np.ones(32, bool))

@@ -26,7 +26,7 @@ def run(
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARG]...")] = None,
     is_module: Annotated[bool, typer.Option("-m", help="Run a module, as python -m does.")] = False,
     report: Annotated[Path | None, typer.Option(help="Write the results as JSON.")] = None,
-    html: Annotated[Path | None, typer.Option(help="Write a page with pictures.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Write a page with figures.")] = None,
     profile: Annotated[bool, typer.Option("--profile", help="Show each line's counts.")] = False,
     card: Annotated[
         str | None,

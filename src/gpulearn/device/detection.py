@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from gpulearn.findings import UsageError
 
 OLDEST_FOR_TRITON = (8, 0)
-# What a lesson or an exercise may need of a card: its name in a sentence, and the oldest with it.
+# What a lesson or an exercise may need of a GPU: its name in a sentence, and the oldest with it.
 FEATURES = {
     "tf32": ("TF32", (8, 0)),
     "bf16": ("BF16", (8, 0)),
@@ -111,9 +111,9 @@ def chosen_card() -> Card | None:
     wanted = os.environ.get("GPULEARN_DEVICE", "").strip().lower()
     if wanted not in ("", "emulator", "gpu"):
         raise UsageError(f"GPULEARN_DEVICE is {wanted!r}. Set it to emulator or gpu, or unset it.")
-    card = None if wanted == "emulator" else find_card()
-    if wanted == "gpu" and card is None:
+    gpu = None if wanted == "emulator" else find_card()
+    if wanted == "gpu" and gpu is None:
         raise UsageError(
             "GPULEARN_DEVICE is gpu, but no NVIDIA GPU was found. Try `gpulearn doctor`."
         )
-    return card
+    return gpu

@@ -37,9 +37,7 @@ from gpulearn.target import (
 )
 from gpulearn.text import format_bytes
 
-NAME = EMULATED.device_name
-TOTAL_MEMORY = EMULATED.memory_bytes
-GRANULE = 512  # allocators hand out multiples of this
+GRANULE = 512  # allocators round sizes up to multiples of this
 
 
 class Device:
@@ -60,14 +58,13 @@ class Device:
         self.counters: Counter[str] = Counter()
         self.bytes_in_use = 0
         self.peak_bytes = 0
-        self.ledger = Ledger()
+        self.allocations = Ledger()
         self.launch: Callable[[Launch], Effects | None] = self._emulate
         self.trial: Callable[[Launch, bool], Effects] = self._try
         self.listeners: list[Callable[[LaunchReport], None]] = []
         # These get each change in bytes, and a key that an allocation shares with its release.
         self.memory_listeners: list[Callable[[int, object], None]] = []
-        self.refusal_listeners: list[Callable[[int], None]] = []  # get a size that did not fit
-        self.shortage_listeners: list[Callable[[Shortage], None]] = []  # and what held the rest
+        self.shortage_listeners: list[Callable[[Shortage], None]] = []  # get each failure
         self.count_listeners: list[Callable[[Mapping[str, int]], None]] = []
         self.schedule: Schedule | None = None  # checks the order of streams, if it is set
         self.report: Callable[[Finding], object] = lambda finding: None  # see `watch`
@@ -79,7 +76,7 @@ class Device:
         self.current_streams: dict[str, Callable[[], int]] = {}  # by library
         self.memory_cap: Callable[[], int] = lambda: self.target.memory_bytes
         self.tensor_roles: Callable[[], Mapping[int, str]] = dict  # by the id of the storage
-        self.lock = threading.RLock()  # the host's threads take turns
+        self.lock = threading.RLock()  # one host thread at a time
 
     def watch(self, on_finding: Callable[[Finding], object]) -> None:
         """Check streams from here on, and pass on the findings that no launch's report holds."""
@@ -123,9 +120,11 @@ class Device:
     def allocate(self, size: int) -> Allocation | None:
         """Return memory that is freed with its last reference, or None if there is no room."""
         claimed, owner = round_up(size, GRANULE), object()
-        if not self.claim(claimed, owner):
+        if claimed > self.free_bytes:
             self.note_refusal(claimed)
             return None
+        self.check_capacity(claimed)
+        self.occupy(claimed, owner)
         allocation = self.memory.allocate(size)
         weakref.finalize(allocation, self.release, claimed, owner)
         self.forget_uses(allocation.data.ctypes.data)
@@ -160,25 +159,17 @@ class Device:
             hint = f"The limit is {format_bytes(MAX_EMULATED_MEMORY)}. {SMALL_IS_ENOUGH}"
             raise KernelError(Finding(Kind.UNSUPPORTED, message, user_code.here(), hint))
 
-    def claim(self, size: int, owner: object = None) -> bool:
-        """Account for an allocation, or return False if the card has no room for it."""
-        if size > self.free_bytes:
-            return False
-        self.check_capacity(size)
-        self.occupy(size, owner)
-        return True
-
     def occupy(self, size: int, owner: object, label: Label = UNLABELLED) -> None:
         """Account for an allocation for which there is room."""
-        self.ledger.enter(owner, size, user_code.blamed_line(), label)
+        self.allocations.enter(owner, size, user_code.blamed_line(), label)
         self.bytes_in_use += size
         self.peak_bytes = max(self.peak_bytes, self.bytes_in_use)
         for listener in self.memory_listeners:
             listener(size, owner)
 
-    def release(self, size: int, owner: object = None) -> None:
+    def release(self, size: int, owner: object) -> None:
         """Account for the end of an allocation."""
-        self.ledger.strike(owner)
+        self.allocations.strike(owner)
         self.bytes_in_use -= size
         for listener in self.memory_listeners:
             listener(-size, owner)
@@ -191,17 +182,15 @@ class Device:
         limit = total if limit is None else limit
         line, holders = (
             user_code.blamed_line(),
-            with_roles(self.ledger.holders(), self.tensor_roles),
+            with_roles(self.allocations.holders(), self.tensor_roles),
         )
         return Shortage(size, line, holders, limit, limit == total, segment, spare)
 
     def note_refusal(self, size: int, limit: int | None = None, **cache: int) -> Shortage:
         """Tell the listeners that a request has failed, and return the account of it."""
         shortage = self.shortage(size, limit, **cache)
-        for listener in self.refusal_listeners:
-            listener(size)
-        for observer in self.shortage_listeners:
-            observer(shortage)
+        for listener in self.shortage_listeners:
+            listener(shortage)
         return shortage
 
     def count(self, **counts: int) -> None:

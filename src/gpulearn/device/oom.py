@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from gpulearn import user_code
 from gpulearn.findings import Finding, Kind, Location
+from gpulearn.text import format_bytes, plural
 from gpulearn.user_code import Line
 
 Error = TypeVar("Error", bound=BaseException)
@@ -140,12 +141,6 @@ def shortage_of(error: BaseException | None) -> Shortage | None:
     return shortage if isinstance(shortage, Shortage) else None
 
 
-def size_name(size: int) -> str:
-    power = min(max(size.bit_length() - 1, 0) // 10, 3)
-    value, unit = size / (1 << 10 * power), ("bytes", "KiB", "MiB", "GiB")[power]
-    return f"{value:,.{1 if power else 0}f} {unit}"
-
-
 def with_roles(
     holders: tuple[Holder, ...], find_roles: Callable[[], Mapping[int, str]] = dict
 ) -> tuple[Holder, ...]:
@@ -173,21 +168,23 @@ def _maker(holder: Holder) -> str:
 
 def _note(members: list[Holder], role: str, maker: str) -> str:
     largest = max(members, key=lambda holder: holder.size).label
-    noun = "tensor" if largest.storage else "array"
-    note = f"{size_name(sum(holder.size for holder in members))} in {len(members):,} {noun}"
-    note += "s" * (len(members) > 1)
+    count = plural(len(members), "tensor" if largest.storage else "array")
+    note = f"{format_bytes(sum(holder.size for holder in members))} in {count}"
     if largest.shape is not None:
         alike = all(holder.label[2:] == largest[2:] for holder in members)
         shape = " × ".join(map(str, largest.shape)) or "1"
         note += f" of {'' if alike else 'up to '}{shape} {largest.dtype.removeprefix('torch.')}"
-    return note + f", made by {maker}" * bool(maker) + f": {role}" * (role != OTHER)
+    if maker:
+        note += f", made by {maker}"
+    return note if role == OTHER else f"{note}: {role}"
 
 
 def _largest_groups(holders: tuple[Holder, ...], roles: list[str]) -> list[Location]:
     groups = defaultdict(list)
     for holder, role in zip(holders, roles, strict=True):
         if holder.line is not None:
-            groups[holder.line, role, _maker(holder) * (role in (SAVED, OTHER))].append(holder)
+            maker = _maker(holder) if role in (SAVED, OTHER) else ""
+            groups[holder.line, role, maker].append(holder)
     sizes = {key: sum(holder.size for holder in members) for key, members in groups.items()}
     least = LEAST_SHARE * sum(holder.size for holder in holders)
     return [
@@ -207,21 +204,23 @@ def _quoted_once(places: list[Location]) -> tuple[Location, ...]:
 
 
 def _message(shortage: Shortage, shares: Counter[str]) -> str:
-    size, limit, held = size_name(shortage.size), size_name(shortage.limit), shares.total()
+    size, limit, held = format_bytes(shortage.size), format_bytes(shortage.limit), shares.total()
     room = f"on a card of {limit}" if shortage.is_whole_card else f"under a cap of {limit}"
     asked = f"{NO_ROOM} for {size}" if shortage.size else NO_ROOM
-    message = f"{asked} {room}, with {size_name(held) if held else 'nothing'} held"
-    message += " since the cap began" * shortage.is_extra
+    message = f"{asked} {room}, with {format_bytes(held) if held else 'nothing'} held"
+    if shortage.is_extra:
+        message += " since the cap began"
     parts = [(name, n) for name, n in shares.most_common() if n >= LEAST_SHARE * held]
     if any(name != OTHER for name, _ in parts):
         words = (
-            f"{size_name(n)} {'of ' * (name not in (SAVED, GIVEN))}{name}" for name, n in parts
+            f"{format_bytes(n)} {'' if name in (SAVED, GIVEN) else 'of '}{name}"
+            for name, n in parts
         )
         message += f" ({', '.join(words)})"
     if shortage.segment and held + shortage.size <= shortage.limit:
-        message += f". It needs a new segment of {size_name(shortage.segment)}"
+        message += f". It needs a new segment of {format_bytes(shortage.segment)}"
         if shortage.spare >= shortage.size:
-            message += f", though {size_name(shortage.spare)} is reserved and unused"
+            message += f", though {format_bytes(shortage.spare)} is reserved and unused"
     return message
 
 
@@ -247,7 +246,7 @@ def finding_for(shortage: Shortage) -> Finding:
     roles, shares = _roles(shortage.holders), Counter[str]()
     for holder, role in zip(shortage.holders, roles, strict=True):
         shares[role] += holder.size
-    note = f"asks for {size_name(shortage.size)}" if shortage.size else "ran out"
+    note = f"asks for {format_bytes(shortage.size)}" if shortage.size else "ran out"
     asker = [user_code.location(*shortage.line, note)] if shortage.line else []
     places = _quoted_once([*asker, *_largest_groups(shortage.holders, roles)])
     return Finding(Kind.OUT_OF_MEMORY, _message(shortage, shares), places, _hint(shortage, shares))

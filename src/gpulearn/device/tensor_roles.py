@@ -55,15 +55,15 @@ def census() -> dict[int, tuple[Tensor, str]]:
     objects = gc.get_objects()
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         tensors = list(filter(has_own_storage, objects))
-        optimisers = [value for value in objects if issubclass(type(value), torch.optim.Optimizer)]
+        optimizers = [value for value in objects if issubclass(type(value), torch.optim.Optimizer)]
         del objects  # which may hold this frame
         states = [
-            state for optimizer in optimisers for state in vars(optimizer).get("state", {}).values()
+            state for optimizer in optimizers for state in vars(optimizer).get("state", {}).values()
         ]
         leaves = [tensor for tensor in tensors if tensor.requires_grad and tensor.is_leaf]
         trained = [
             weight
-            for optimizer in optimisers
+            for optimizer in optimizers
             for group in vars(optimizer).get("param_groups", ())
             for weight in group["params"]
         ]

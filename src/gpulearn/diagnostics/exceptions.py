@@ -55,7 +55,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or is_named or "OUT_OF_MEMORY" in str(error)
 
 
-def _is_our_slip(error: BaseException, frames: traceback.StackSummary) -> bool:
+def _is_our_bug(error: BaseException, frames: traceback.StackSummary) -> bool:
     """Return whether an exception is a bug in gpulearn.
 
     A frontend lets through the errors that its library would raise, which are never of these types.
@@ -76,7 +76,7 @@ def explain(error: BaseException) -> Finding:
     if shortage := shortage_of(error):
         return finding_for(shortage)
     frames = traceback.extract_tb(error.__traceback__)
-    # In grading, only the answer's own lines: an exercise's harness is not the learner's to mend.
+    # In grading, only the answer's own lines: an exercise's harness is not the learner's to fix.
     own = [frame for frame in frames if frame.filename in user_code.registered]
     own = own or [frame for frame in frames if user_code.is_users(frame.filename)]
     places = tuple(user_code.location(frame.filename, frame.lineno or 0) for frame in own[-1:])
@@ -84,7 +84,7 @@ def explain(error: BaseException) -> Finding:
     kind, message = Kind.EXCEPTION, f"{name}: {text}" if text else name
     if NO_DRIVER.search(text) and chosen_card() is None:
         return gap("a call that needs a real card's driver", places).finding
-    if _is_our_slip(error, frames):
+    if _is_our_bug(error, frames):
         return our_fault(error, "here", places)
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         kind, message = Kind.COMPILE_ERROR, f"{name}: {error.msg}"
@@ -99,4 +99,6 @@ def explain(error: BaseException) -> Finding:
         hint = "Remove the call that ends the process: the grader needs your function to return."
         return Finding(kind, f"the code exited, with status {error.code!r}", places, hint)
     hint = meaning(message, "".join(place.text for place in places))
-    return Finding(kind, message[:MAX_MESSAGE] + " …" * (len(message) > MAX_MESSAGE), places, hint)
+    if len(message) > MAX_MESSAGE:
+        message = f"{message[:MAX_MESSAGE]} …"
+    return Finding(kind, message, places, hint)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
-# What a call says if it got past the frontends, and looked for a real card.
+# What a call says if it got past the frontends, and looked for a real GPU.
 NO_DRIVER = re.compile(
     r"CUDA driver version is insufficient|Found no NVIDIA driver|libcuda\.so|NVML Shared Library"
     r"|cudaErrorInsufficientDriver|no CUDA-capable device|Torch not compiled with CUDA"
 )
 # Each pattern is searched for in the message, followed by the line of source that it blames.
-_MEANINGS = {
+_HINTS = {
     r"(?s)tuple index out of range.*\.chunk\(": (
         "chunk may give fewer parts than you ask for. tensor_split always gives that many."
     ),
@@ -150,4 +150,4 @@ _MEANINGS = {
 def meaning(message: str, line: str) -> str:
     """Return the hint for an error message and the source line that it blames, or nothing."""
     text = f"{message}\n{line}"
-    return next((hint for pattern, hint in _MEANINGS.items() if re.search(pattern, text)), "")
+    return next((hint for pattern, hint in _HINTS.items() if re.search(pattern, text)), "")

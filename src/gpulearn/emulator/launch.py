@@ -207,9 +207,9 @@ def check_shape(launch: Launch, thread_bound: int | None, static_shared_bytes: i
     if min(*launch.grid, *launch.block) < 1:
         hint = "Round the number of blocks up, as (n + threads - 1) // threads does."
         raise launch.refusal(Kind.BAD_LAUNCH, f"{shape} has no threads in it", hint)
-    most = min(thread_bound or MAX_BLOCK_THREADS, MAX_BLOCK_THREADS)
-    if launch.block_threads > most:
-        message = f"a block of {launch.block_threads} threads is over the limit of {most}"
+    max_threads = min(thread_bound or MAX_BLOCK_THREADS, MAX_BLOCK_THREADS)
+    if launch.block_threads > max_threads:
+        message = f"a block of {launch.block_threads} threads is over the limit of {max_threads}"
         hint = "Keep the block small, and cover the data with more blocks. The grid comes first."
         if launch.block_threads <= MAX_BLOCK_THREADS:
             hint = "That limit is the kernel's own, from its launch bounds. Make the two agree."
@@ -252,23 +252,24 @@ def check_shared_memory(launch: Launch, static_shared_bytes: int) -> None:
     raise launch.refusal(Kind.BAD_LAUNCH, message, hint)
 
 
-def smaller_grid(launch: Launch, most: int) -> str:
-    """Describe a similar grid with at most `most` blocks, and an array size to match."""
+def smaller_grid(launch: Launch, max_blocks: int) -> str:
+    """Describe a similar grid with at most `max_blocks` blocks, and an array size to match."""
     grid = list(launch.grid)
-    while math.prod(grid) > max(most, 1):
+    while math.prod(grid) > max(max_blocks, 1):
         grid = [-(-extent // 2) for extent in grid]
     cut = launch.blocks / math.prod(grid)
     while len(grid) > 1 and grid[-1] == 1:
         grid.pop()
-    words = f"{_by(grid)} {launch.kernel.block_word}{'s' * (grid != [1])}"
+    noun = launch.kernel.block_word
+    words = f"1 {noun}" if grid == [1] else f"{_format_shape(grid)} {noun}s"
     largest = max(reversed(launch.arrays), key=lambda array: math.prod(array.shape), default=None)
     if largest and 1 <= len(largest.shape) <= 2 and cut > 1:
         side = 1 << math.ceil(math.log2(cut) / len(largest.shape) - 1e-9)
         if min(largest.shape) >= side and math.prod(largest.shape) >= launch.blocks:
-            smaller = _by(extent // side for extent in largest.shape)
-            words += f" ({largest.name} cut to {smaller} from {_by(largest.shape)})"
+            smaller = _format_shape(extent // side for extent in largest.shape)
+            words += f" ({largest.name} cut to {smaller} from {_format_shape(largest.shape)})"
     return words
 
 
-def _by(extents: Iterable[int]) -> str:
+def _format_shape(extents: Iterable[int]) -> str:
     return " × ".join(f"{extent:,}" for extent in extents)

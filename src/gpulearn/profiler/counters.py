@@ -17,17 +17,11 @@ from gpulearn.emulator.launch import Kernel, Launch
 from gpulearn.findings import Location
 from gpulearn.profiler.transactions import (
     ALWAYS,
-    BANKS,
-    IDLE,
     SECTOR,
     MachineAccesses,
-    sectors,
     sectors_and_fewest,
-    wavefronts,
     wavefronts_and_fewest,
 )
-
-__all__ = ["BANKS", "HEADLINE", "IDLE", "SECTOR", "Traffic", "accumulate", "sectors", "wavefronts"]
 
 # The counters that every launch reports, if only as zero.
 HEADLINE = (
@@ -119,7 +113,7 @@ class Traffic(Observer):
 
     def on_access(self, access: Access) -> None:
         group, space = access.group, access.region.space
-        if access.transfer.asynchronous:  # the card counts these apart from stores
+        if access.transfer.asynchronous:  # a GPU counts these apart from stores
             return
         if space in _BUSIEST:
             self._workloads[space].add(group)

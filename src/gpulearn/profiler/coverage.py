@@ -136,10 +136,10 @@ class Owners:
 
     def add(self, offsets: Indices, threads: Indices, width: int) -> None:
         """Record accesses that are in bounds."""
-        first, who = offsets // self.unit, threads.astype(np.int32)
+        first, owner = offsets // self.unit, threads.astype(np.int32)
         for more in range(max(width // self.unit, 1)):
-            np.maximum.at(self.lowest, first + more, _TOP - who)
-            np.maximum.at(self.highest, first + more, who + 1)
+            np.maximum.at(self.lowest, first + more, _TOP - owner)
+            np.maximum.at(self.highest, first + more, owner + 1)
 
     def add_strays(self, offsets: Indices, threads: Indices, width: int) -> None:
         """Record accesses outside the allocation."""
@@ -149,17 +149,17 @@ class Owners:
         outside = (offsets < 0) | (offsets + array.itemsize > self.region.size)
         self._note(array, offsets[outside], threads.repeat(each)[outside])
 
-    def add_view_strays(self, array: Array, *, behind_too: bool) -> None:
+    def add_view_strays(self, array: Array, *, before_too: bool) -> None:
         """Record accesses that are inside the allocation but outside a view of it."""
         if (layout := self._layout(array)) is None:
             return
         low, high = layout[2]
-        touched = np.flatnonzero(self.highest[: low // self.unit * behind_too])
+        touched = np.flatnonzero(self.highest[: low // self.unit if before_too else 0])
         end = (high + array.itemsize) // self.unit
         touched = np.concatenate([touched, end + np.flatnonzero(self.highest[end:])])
         self._note(array, touched * self.unit, _TOP - self.lowest[touched])
 
-    def _note(self, array: Array, offsets: Indices, who: Lanes) -> None:
+    def _note(self, array: Array, offsets: Indices, owner: Lanes) -> None:
         if not offsets.size:
             return
         step = array.strides[0] if len(array.strides) == 1 else 0
@@ -169,7 +169,7 @@ class Owners:
         self.stray_counts[array] = count + indices.size, low, high
         known, room = self.strays[array], slice(max(self._room, 0))
         self._room -= indices.size
-        for index, thread in zip(indices[room].tolist(), who[room].tolist(), strict=True):
+        for index, thread in zip(indices[room].tolist(), owner[room].tolist(), strict=True):
             first, last = known.get(index, (thread, thread))
             known[index] = min(first, thread), max(last, thread)
 
@@ -245,7 +245,7 @@ def is_amiss(reach: Reach, among: list[Reach]) -> bool:
 class Coverage(Observer):
     """Records the threads that access each array.
 
-    Of shared memory it follows the first block's, and the last's, which has the ragged end.
+    Of shared memory it follows the first block's, and the last's, which has the partial tile.
     """
 
     def __init__(self, launch: Launch) -> None:
@@ -278,7 +278,7 @@ class Coverage(Observer):
                 first = block * size - self._first_thread
                 part = slice(*np.searchsorted(lanes, (first, first + size)))
             threads, key = lanes[part] + self._first_thread, (region, kind, block)
-            if launch.kernel.language == "triton":
+            if launch.kernel.dialect.is_block_level:
                 threads -= threads % size
             if threads.size and key not in self._owners and len(self._owners) < MOST_ARRAYS:
                 self._owners[key] = Owners(region)
@@ -296,8 +296,8 @@ class Coverage(Observer):
             for array in owners.arrays:
                 alike[array.address, array.shape, array.strides, array.itemsize].append(array)
             if len(alike) == 1:  # a kernel that is given a bare pointer may rightly look behind it
-                is_numba = self._launch.kernel.language == "numba"
-                owners.add_view_strays(owners.arrays[0], behind_too=is_numba)
+                has_arrays = self._launch.kernel.dialect.has_arrays
+                owners.add_view_strays(owners.arrays[0], before_too=has_arrays)
             found = (self._reach(owners, kind, block, arrays) for arrays in alike.values())
             reaches += [reach for reach in found if reach and (reach.touched or reach.strays)]
         shared = [reach for reach in reaches if reach.space == "shared"]
@@ -318,8 +318,8 @@ class Coverage(Observer):
         count, low, high = owners.stray_counts.get(strayed, (0, 0, 0))
         # Beyond the end of a transposed array, an address has no row and column.
         strays = owners.strays[strayed] if len(array.strides) < 2 else {}
-        strays = {index: who for index, who in strays.items() if not 0 <= index < lowest.size}
-        places = {(0, n) if rows == 1 else divmod(n, columns): who for n, who in strays.items()}
+        strays = {index: owner for index, owner in strays.items() if not 0 <= index < lowest.size}
+        places = {(0, n) if rows == 1 else divmod(n, columns): owner for n, owner in strays.items()}
         focus = self._focus(lowest, highest, kind, strays)
         fills = not array.strides and columns * array.itemsize == owners.region.size
         return Reach(

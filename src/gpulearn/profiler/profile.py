@@ -8,24 +8,34 @@ from typing import Literal
 
 from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.findings import Finding, Location
-from gpulearn.profiler.counters import SECTOR
 from gpulearn.profiler.occupancy import Occupancy, occupancy, refusal_on
+from gpulearn.profiler.transactions import SECTOR
 from gpulearn.ptx.ptxas import resources
-from gpulearn.target import EMULATED, Target
+from gpulearn.target import EMULATED, Target, architecture_note
 
 Counts = Mapping[str, int]
 Bound = Literal["memory", "compute"]
 
 FLOPS = ("flops_f16", "flops_bf16", "flops_f32", "flops_f64", "tensor_flops")
-ASSUMPTIONS = (
+_ASSUMPTIONS = (
     "Rates are the datasheet's peaks, and the grid is taken to be large enough to fill the card.",
     "Intensity is FLOPs over the bytes of the sectors that warps ask for, as if nothing were "
     "cached. The figure if cached moves each sector once. A real card lies between the two.",
     "Only floating-point arithmetic and global memory count: not integers, shared memory, "
     "atomics that collide, or the cost of a launch.",
-    "Registers are ptxas's count for the sm_80 PTX, assembled for that card. Occupancy is the "
-    "most that an SM could hold.",
+    "Registers are ptxas's count for the sm_{compiled_for} PTX, assembled for that card. "
+    "Occupancy is the most that an SM could hold.",
 )
+
+
+def assumptions(ran_on: Target) -> list[str]:
+    """Return the sentences that say what a profile assumes, for a run on this target."""
+    compiled_for = ran_on.arch.compile_for
+    sentences = [sentence.format(compiled_for=compiled_for) for sentence in _ASSUMPTIONS]
+    return [*sentences, note] if (note := architecture_note(ran_on)) else sentences
+
+
+ASSUMPTIONS = tuple(assumptions(EMULATED))
 
 
 def _sum(counts: Counts, *names: str) -> int:
@@ -80,7 +90,7 @@ def _active_lanes(counts: Counts) -> float:
 class Roofline:
     """A launch's place on a GPU's roofline.
 
-    `peak_tflops` is the card's rate for this launch's own mix of types.
+    `peak_tflops` is the GPU's rate for this launch's own mix of types.
     """
 
     flops: int

@@ -15,21 +15,20 @@ from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
 from gpulearn.emulator.launch import WARP, Kernel, Launch
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Location
-from gpulearn.profiler.counters import IDLE
 from gpulearn.profiler.coverage import Coverage, Reach
-from gpulearn.profiler.transactions import MachineAccesses
+from gpulearn.profiler.transactions import IDLE, MachineAccesses
 
 MOST_STEPS = 4096  # for one batch of blocks
 TRACED_WARPS = 32  # are kept whatever they do, so that a caller may choose among them
 MOST_SPLITS = 16
-_DEED = re.compile(
+_MAIN_WORK = re.compile(
     r"(?!ld\.param|st\.param|bra\.uni)(ld|st|atom|red|cp|bra|brx|bar|shfl|vote|w?mma)"
     r"|(add|sub|mul|fma|div|sqrt|ex2|lg2|sin|cos)\..*f(16|32|64)"
 )
 
 MOST_LINES = 96
-FIRST_TURNS = 16  # of a line are sampled, and then those whose number is a power of two
-FIRST_WARPS, LATER_WARPS = 32, 2  # in a line's first turn, and in each later one
+FIRST_ITERATIONS = 16  # of a line are sampled, and then those whose number is a power of two
+FIRST_WARPS, LATER_WARPS = 32, 2  # in a line's first iteration, and in each later one
 
 MAX_TOUCHES = 1 << 16
 _OVERHEAD = 16  # what a touch costs besides its elements, in elements
@@ -99,7 +98,7 @@ class Paths(Observer):
         if tally not in self._stretches:
             sites = [part.site for part in tally.parts if part.site]
             lines = dict.fromkeys(site.location for site in reversed(sites))
-            deeds = frozenset(site.location for site in sites if _DEED.match(site.instruction))
+            deeds = frozenset(site.location for site in sites if _MAIN_WORK.match(site.instruction))
             count = tally.per_warp["warp_instructions"]
             self._stretches[tally] = Stretch(count, tuple(reversed(lines)) or (None,), deeds)
         return self._stretches[tally]
@@ -186,7 +185,7 @@ class Sampler(Observer):
         line = self._lines[key]
         self._counts[key] += share * access.group.warps
         line.turns += 1
-        if line.turns <= FIRST_TURNS or line.turns.bit_count() == 1:
+        if line.turns <= FIRST_ITERATIONS or line.turns.bit_count() == 1:
             self._sample(line, access, FIRST_WARPS if line.turns == 1 else LATER_WARPS)
 
     def _sample(self, line: Requests, access: Access, most: int) -> None:

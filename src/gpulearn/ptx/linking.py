@@ -69,7 +69,7 @@ def merge(modules: Sequence[str]) -> str:
 def _without_result(ptx: str, function: str) -> str:
     """Remove the result from each call to a function that returns none.
 
-    Numba asks a void C function for a result. On a card, link-time optimisation drops it.
+    Numba asks a void C function for a result. On a GPU, link-time optimization drops it.
     """
     asked = rf"(\.func|call(?:\.uni)?)\s*\([^)]*\)\s*,?\s*(?={re.escape(function)}(?![\w$]))"
     return re.sub(asked, r"\1 ", ptx)
@@ -119,6 +119,8 @@ def _hoist_variables(parts: list[str], owners: dict[str, int]) -> tuple[list[str
         for match in declaration.finditer(part)
         if owners.get(match[2]) == number
     ]
-    return kept, [
-        declaration.sub(lambda match: match[0] * (match[2] not in owners), part) for part in parts
-    ]
+
+    def without_definition(match: re.Match[str]) -> str:
+        return "" if match[2] in owners else match[0]
+
+    return kept, [declaration.sub(without_definition, part) for part in parts]

@@ -63,11 +63,6 @@ def find_tool(name: str) -> str | None:
     return next((str(path) for path in paths if os.access(path, os.X_OK)), shutil.which(name))
 
 
-def find_ptxas() -> str | None:
-    """Return the path of ptxas, if there is one."""
-    return find_tool("ptxas")
-
-
 @functools.lru_cache(maxsize=256)
 def resources(ptx: str, entry: str, capability: int = 80) -> Resources | None:
     """Return a kernel's resources, or None if ptxas is missing or cannot assemble the module."""
@@ -116,7 +111,7 @@ def for_ptxas(ptx: str, capability: int = 80) -> bytes:
 
 def _log(ptx: str, entry: str, capability: int) -> str:
     """Return what `ptxas -v` prints for a kernel, or nothing if it could not be run."""
-    ptxas = find_ptxas()
+    ptxas = find_tool("ptxas")
     if ptxas is None:
         return ""
     key = (ptx, entry, capability, Path(ptxas).stat().st_size)

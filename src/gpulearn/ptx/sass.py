@@ -8,8 +8,8 @@ the alignment, and drops redundant ones. The machine code is always sm_80's, wha
 from __future__ import annotations
 
 import bisect
+import contextlib
 import functools
-import importlib.util
 import json
 import re
 import struct
@@ -21,10 +21,11 @@ from fractions import Fraction
 from pathlib import Path
 
 from gpulearn.ptx.parser import ASM_BOUNDARY, parse, statements_only
-from gpulearn.ptx.ptxas import find_ptxas, for_ptxas, run_tool
+from gpulearn.ptx.ptxas import find_tool, for_ptxas, run_tool
 from gpulearn.ptx.syntax import TYPE_BYTES, Instruction, Label
 from gpulearn.storage import cached
 
+_CAPABILITY = 80  # whose instruction encoding this module reads
 _INSTRUCTION_BYTES = 16
 _OPCODE_MASK, _SHARED_OPCODES = 0xFFF, (0x984, 0x388, 0x988)  # LDS, and the two forms of STS
 _SIZE_SHIFT, _SIZES = 73, (1, 1, 2, 2, 4, 8, 16, 16)  # .U8 .S8 .U16 .S16 (none) .64 .128 .U.128
@@ -105,24 +106,18 @@ def _leb128(stream: Iterator[int], *, signed: bool = False) -> int:
 
 def sass(ptx: str, entry: str) -> str | None:
     """Return a kernel's disassembly, or None if the tools are missing or refuse the module."""
-    triton = importlib.util.find_spec("triton")
-    if not triton or not triton.origin:
+    ptxas, nvdisasm = find_tool("ptxas"), find_tool("nvdisasm")
+    if not (ptxas and nvdisasm):
         return None
-    tools = Path(triton.origin).parent / "backends/nvidia/bin"
 
-    def translate() -> str:
-        with tempfile.TemporaryDirectory(prefix="gpulearn-") as folder:
-            Path(folder, "kernel.ptx").write_bytes(for_ptxas(ptx))
-            for tool, *options in (
-                ("ptxas", "-arch=sm_80", f"--entry={entry}", "-o", "kernel.cubin", "kernel.ptx"),
-                ("nvdisasm", "--print-code", "kernel.cubin"),
-            ):
-                done = run_tool.get()([str(tools / tool), *options], folder)
-                done.check_returncode()
+    def disassemble() -> str:
+        with _assembled(ptxas, ptx, entry) as cubin:
+            done = run_tool.get()([nvdisasm, "--print-code", cubin.name], str(cubin.parent))
+        done.check_returncode()
         return done.stdout.decode(errors="replace")
 
     try:
-        return cached("sass", (ptx, entry, (tools / "ptxas").stat().st_size), translate)
+        return cached("sass", (ptx, entry, Path(ptxas).stat().st_size), disassemble)
     except (OSError, subprocess.SubprocessError):
         return None
 
@@ -165,7 +160,7 @@ def machine_widths(ptx: str, entry: str) -> dict[int, Widths]:
     remain, and how wide they are. One that was merged into another has no widths. The result is
     empty if ptxas cannot assemble the module by itself.
     """
-    blocks, ptxas = _accesses_by_block(ptx), find_ptxas()
+    blocks, ptxas = _accesses_by_block(ptx), find_tool("ptxas")
     if not (blocks and ptxas):
         return {}
     text, starts = numbered(ptx), _starts(blocks)
@@ -242,8 +237,15 @@ def _on_one_line(text: str) -> str:
 
 
 def _read(ptxas: str, ptx: str, entry: str) -> str:
+    with _assembled(ptxas, ptx, entry, "-lineinfo") as cubin:
+        return json.dumps(shared_accesses(cubin.read_bytes(), entry))
+
+
+@contextlib.contextmanager
+def _assembled(ptxas: str, ptx: str, entry: str, *options: str) -> Iterator[Path]:
+    """Assemble a kernel for sm_80, and yield the path of its temporary cubin."""
     with tempfile.TemporaryDirectory(prefix="gpulearn-") as folder:
-        Path(folder, "kernel.ptx").write_bytes(for_ptxas(ptx))
-        options = ["-arch=sm_80", "-lineinfo", f"--entry={entry}", "-o", "kernel.cubin"]
-        run_tool.get()([ptxas, *options, "kernel.ptx"], folder).check_returncode()
-        return json.dumps(shared_accesses(Path(folder, "kernel.cubin").read_bytes(), entry))
+        Path(folder, "kernel.ptx").write_bytes(for_ptxas(ptx, _CAPABILITY))
+        arguments = [f"-arch=sm_{_CAPABILITY}", *options, f"--entry={entry}", "-o", "kernel.cubin"]
+        run_tool.get()([ptxas, *arguments, "kernel.ptx"], folder).check_returncode()
+        yield Path(folder, "kernel.cubin")

@@ -16,10 +16,10 @@ from gpulearn.emulator.memory import SLOT_BITS
 from gpulearn.findings import Finding, FindingSet, Location
 from gpulearn.frontends import import_hooks
 from gpulearn.profiler.counters import accumulate
-from gpulearn.profiler.profile import ASSUMPTIONS, LineProfile, profile_launch, profile_lines
+from gpulearn.profiler.profile import LineProfile, assumptions, profile_launch, profile_lines
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.session.subprocesses import emulated_children
-from gpulearn.target import EMULATED, TARGET_VARIABLE, Target, architecture_note
+from gpulearn.target import EMULATED, TARGET_VARIABLE, Target
 
 MOST_EXHIBITS = 24
 
@@ -150,7 +150,7 @@ def report_json(recording: Recording, target: Target = EMULATED) -> dict[str, An
         "findings": [finding.to_json() for finding in recording.findings],
         "peak_memory_bytes": recording.peak_memory_bytes,
         "card": target.name,
-        "assumptions": [*ASSUMPTIONS, *filter(None, [architecture_note(target)])],
+        "assumptions": assumptions(target),
     }
 
 

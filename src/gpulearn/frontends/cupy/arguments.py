@@ -79,14 +79,14 @@ class Arguments:
                 hint = "CuPy takes only its own arrays. cp.asarray(it) makes one without a copy."
             finding = self._mismatch(parameter, what, hint).finding
             raise with_finding(TypeError(f"Unsupported type {type(value)}"), finding)
-        given = f"a Python {python.__name__}" if python else _a(scalar.dtype)
+        given = f"a Python {python.__name__}" if python else _with_article(scalar.dtype)
         if parameter.type and parameter.type.target:
             if scalar.dtype.kind not in "iu" or scalar.nbytes != 8:
                 on_host = "A kernel reaches only device memory. Pass cp.asarray(it)."
                 hint = on_host if isinstance(scalar, np.ndarray) else _ORDER
                 raise self._mismatch(parameter, given, hint)
             return self._address(int(scalar.item()), parameter).to_bytes(8, "little")
-        if hint := _fault_in_scalar(scalar, parameter.type, size):
+        if hint := _scalar_mismatch(scalar, parameter.type, size):
             is_integer = scalar.dtype.kind in "iu"
             raise self._mismatch(parameter, f"{given}, {scalar}" if is_integer else given, hint)
         return scalar.tobytes()[:size].ljust(size, b"\0")
@@ -104,7 +104,7 @@ class Arguments:
         if not isinstance(value, ndarray):
             return self._address(int(value or 0), parameter)
         view = value._view
-        if hint := self._fault_in_array(value.dtype, view, type_ and type_.target):
+        if hint := self._array_mismatch(value.dtype, view, type_ and type_.target):
             raise self._mismatch(parameter, f"an array of {value.dtype}", hint)
         self._views.append((parameter, view))
         return view.address
@@ -123,7 +123,7 @@ class Arguments:
                 raise self._mismatch(parameter, f"{address:#x}, which is no device address", hint)
             raise self._mismatch(parameter, f"the integer {address}", _ORDER)
         known = pointers.views_at(address)
-        hints = [self._fault_in_array(_dtype(view), view, target) for view in known]
+        hints = [self._array_mismatch(_dtype(view), view, target) for view in known]
         if known and all(hints):
             raise self._mismatch(
                 parameter, f"the address of an array of {known[0].dtype}", hints[0]
@@ -137,7 +137,7 @@ class Arguments:
         )
         return address
 
-    def _fault_in_array(self, dtype: np.dtype, view: View, target: Type | None) -> str:
+    def _array_mismatch(self, dtype: np.dtype, view: View, target: Type | None) -> str:
         if target is None or not target.numbers or not (numbers := numbers_in(dtype)):
             return ""
         given, wanted = only_number(numbers), target.number
@@ -180,7 +180,7 @@ class Arguments:
         return given.size == 2 and bool(casts or "float16" in code)
 
 
-def _a(dtype: np.dtype) -> str:
+def _with_article(dtype: np.dtype) -> str:
     return f"an {dtype}" if dtype.kind == "i" else f"a {dtype}"
 
 
@@ -211,13 +211,14 @@ def _agree(given: Numbers, wanted: Numbers) -> bool:
 
 def _layout_hint(type_: Type) -> str:
     fields = ", ".join(f"{number.name} at {at}" for at, number in type_.numbers[:8])
+    more = ", …" if len(type_.numbers) > 8 else ""
     return (
-        f"{type_.name} has {type_.size} bytes: {fields}{', …' * (len(type_.numbers) > 8)}. Pass a "
+        f"{type_.name} has {type_.size} bytes: {fields}{more}. Pass a "
         "NumPy dtype that matches it. align=True pads fields as C++ does."
     )
 
 
-def _fault_in_scalar(scalar: Any, type_: Type | None, size: int) -> str:
+def _scalar_mismatch(scalar: Any, type_: Type | None, size: int) -> str:
     numbers = numbers_in(scalar.dtype)
     if not (type_ and type_.numbers and numbers):  # only the sizes are known
         fits = scalar.nbytes == size or (scalar.nbytes > size and scalar.dtype.kind not in "fc")

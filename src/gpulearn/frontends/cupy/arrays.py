@@ -17,7 +17,7 @@ from gpulearn.frontends.cupy.memory import MemoryPointer
 from gpulearn.sanitizer.streams import LEGACY
 
 _LIKE = {"zeros_like", "ones_like", "full_like", "zeros", "ones", "full"}
-# Where CuPy converts a host array, or reads only its shape. Everywhere else it refuses one.
+# Functions in which CuPy converts a host array, or reads only its shape. Others refuse one.
 TAKE_HOST_ARRAYS = _LIKE | {
     *("allclose", "isclose", "append", "around", "average", "cov", "cross", "delete", "diag"),
     *("diff", "fftshift", "ifftshift", "gradient", "linspace", "real", "imag", "require"),
@@ -272,9 +272,8 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __getitem__(self, index: Any) -> Any:
         index = index if isinstance(index, tuple) else (index,)
-        whole = (
-            index if any(item is ... for item in index) else (*index, ...)
-        )  # a view, not a scalar
+        # With an ellipsis, NumPy returns a view and not a scalar.
+        whole = index if any(item is ... for item in index) else (*index, ...)
         return on_device(np.ndarray.__getitem__, allow_host=True)(self, whole)
 
     def __setitem__(self, index: Any, value: Any) -> None:

@@ -55,7 +55,7 @@ def c_type(name: str) -> str:
     return C_TYPES[name]
 
 
-def facts(shape: Shape, strides: Shape = ()) -> str:
+def shape_members(shape: Shape, strides: Shape = ()) -> str:
     """Return the members by which C++ asks for an array's size, shape and strides."""
     members = [
         f"enum {{ ndim = {len(shape)} }};",
@@ -97,7 +97,7 @@ def raw_array(name: str, type_: str, values: np.ndarray) -> str:
     operators = " ".join(
         f"{type_}& operator[]({index}) const {{ return data[{at}]; }}" for index, at in ways.items()
     )
-    members = f"{type_}* data; {facts(values.shape, values.strides)} {operators}"
+    members = f"{type_}* data; {shape_members(values.shape, values.strides)} {operators}"
     return f"struct {{ {members} }} {name}{{_{name}}};"
 
 
@@ -195,8 +195,10 @@ class Call:
         """Return all that comes before the kernel's body."""
         types = {self.dtype(parameter).name for parameter in self.parameters}
         lines: list[str | Source] = [OPENING]
-        lines += [FLOAT16] * ("float16" in types or "float16" in preamble.text)
-        lines += ["#include <cupy/complex.cuh>"] * any("complex" in name for name in types)
+        if "float16" in types or "float16" in preamble.text:
+            lines += [FLOAT16]
+        if any("complex" in name for name in types):
+            lines += ["#include <cupy/complex.cuh>"]
         lines += [f"typedef {c_type(name)} {letter};" for letter, name in self.letters.items()]
         declared = [
             f"{self.c_type(parameter)}* _{parameter.name}"
@@ -213,8 +215,8 @@ class Call:
     def elements(self, parameters: list[Parameter], views: dict[Parameter, Any], index: str) -> str:
         """Return C++ that binds each array's name to its element."""
         return " ".join(
-            f"{'const ' * (not parameter.is_output)}{self.c_type(parameter)}& {parameter.name} = "
-            f"_{parameter.name}[{offset(views[parameter], index)}];"
+            f"{'' if parameter.is_output else 'const '}{self.c_type(parameter)}& "
+            f"{parameter.name} = _{parameter.name}[{offset(views[parameter], index)}];"
             for parameter in parameters
             if parameter in views
         )

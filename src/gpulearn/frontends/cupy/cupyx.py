@@ -89,9 +89,8 @@ def fill(module: ModuleType) -> None:
                 alias: on_device(function.at, allow_host=True)
                 for alias, function in scatters.items()
             },
-            **dict.fromkeys(
-                ("empty_pinned", "zeros_pinned"), empty_pinned
-            ),  # which starts as zeros
+            # Pinned memory starts as zeros.
+            **dict.fromkeys(("empty_pinned", "zeros_pinned"), empty_pinned),
             **dict.fromkeys(("empty_like_pinned", "zeros_like_pinned"), empty_like_pinned),
             "rsqrt": on_device(lambda x: 1 / np.sqrt(x)),
         }

@@ -160,7 +160,7 @@ def of_source(
 ) -> Declarations:
     """Compile a debug build of the source, and return its declarations."""
     # The compiler describes no shared array inside a function, so this build makes them local.
-    text = _SHARED.sub(lambda match: match[0] * ("extern" in match[0]), source.text)
+    text = _SHARED.sub(lambda match: match[0] if "extern" in match[0] else "", source.text)
     for attempt in (replace(source, text=text), source):
         # Inline assembly that needs a folded constant, for one, has no debug build.
         with contextlib.suppress(nvrtc.CompileException):

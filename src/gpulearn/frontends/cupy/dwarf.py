@@ -240,7 +240,8 @@ def from_entry(entry: Entry | None, follow_pointers: bool = True) -> Type:
     if entry.tag == "enum":
         return Type(name, size, ((0, Number(f"int{8 * size}", size)),))
     if entry.tag == "number" and (kind := _KINDS.get(entry.get("encoding"))):
-        return Type(name, size, ((0, Number(kind + f"{8 * size}" * (kind != "bool"), size)),))
+        scalar = Number(kind if kind == "bool" else f"{kind}{8 * size}", size)
+        return Type(name, size, ((0, scalar),))
     if name in _SMALL_FLOATS:
         return Type(name, size, ((0, Number(_SMALL_FLOATS[name], size)),))
     return Type(plain_name(name), size, _members(entry) if entry.tag == "struct" else ())

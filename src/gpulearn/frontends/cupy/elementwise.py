@@ -79,10 +79,10 @@ class ElementwiseKernel(_Generator):
             at = ", ".join(codegen.coordinates(shape, "i")) or "0"
             pieces = [
                 *call.opening(code["preamble"]),
-                f"struct {{ {codegen.facts(shape)} ptrdiff_t at[{len(shape) or 1}];"
+                f"struct {{ {codegen.shape_members(shape)} ptrdiff_t at[{len(shape) or 1}];"
                 " const decltype(at)& get() const { return at; } } _ind;",
                 code["before"],
-                # A loop of one turn, so that `continue` and `break` mean what they do in CuPy.
+                # A loop of one iteration, so that `continue` and `break` mean what they do in CuPy.
                 f"for (long long i = blockIdx.x * {block_size}LL + threadIdx.x;"
                 f" i < {count}; i = {count}) {{",
                 f"_ind = {{{{{at}}}}};",
@@ -156,14 +156,14 @@ class ReductionKernel(_Generator):
                 for parameter in self.out_params
                 if not parameter.is_raw
             }
-            # Neighbouring threads take neighbouring elements, whichever axis those run along.
+            # Neighboring threads take neighboring elements, whichever axis those run along.
             across = 1 if len(shape) - 1 in reduced else min(32, 1 << (count - 1).bit_length())
             threads = across * min(THREADS // across, 1 << max(length - 1, 0).bit_length())
             pieces = [
                 *call.opening(code["preamble"]),
                 f"typedef {self.reduce_type or call.c_type(self.out_params[0])} _Total;",
-                f"struct {{ {codegen.facts((length, count))} }} _in_ind;",
-                f"struct {{ {codegen.facts(result)} }} _out_ind;",
+                f"struct {{ {codegen.shape_members((length, count))} }} _in_ind;",
+                f"struct {{ {codegen.shape_members(result)} }} _out_ind;",
                 "auto _reduce = [&](_Total a, _Total b) -> _Total { return",
                 code["reduce"],
                 f";}}; __shared__ __align__(16) char _bytes[{threads} * sizeof(_Total)];",

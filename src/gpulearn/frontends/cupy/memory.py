@@ -272,7 +272,7 @@ class PinnedMemoryPointer(bytearray):
 def as_seen_by_kernels(address: int) -> int:
     """Return the device address of pinned memory, or any other address unchanged.
 
-    A card uses one address for pinned memory on both sides. The emulator needs two.
+    A GPU uses one address for pinned memory on both sides. The emulator needs two.
     """
     for start, allocation in PinnedMemoryPointer._all.items():
         if 0 <= address - start < allocation.data.size:

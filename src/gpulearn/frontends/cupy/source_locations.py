@@ -54,9 +54,7 @@ def _candidates() -> dict[str, str]:
 
 
 def _is_outside_libraries(file: Any) -> bool:
-    return "site-packages" not in file and user_code.is_users(
-        file
-    )  # the first test is the quick one
+    return "site-packages" not in file and user_code.is_users(file)  # the quick test first
 
 
 def locate(code: str) -> Source:

@@ -34,7 +34,6 @@ def install() -> None:
         kernels,
     ):
         part.install()
-    compiler.install_disk_cache()
 
 
 def warm_up() -> None:

@@ -84,7 +84,7 @@ def _view_on_device(
 def _typed_as(owner: Any, array: Any) -> Any:
     """Restore a bfloat16 array's dtype.
 
-    The CUDA array interface has no name for bfloat16. DLPack, which a card uses, has.
+    The CUDA array interface has no name for bfloat16. DLPack, which a GPU uses, has.
     """
     if array.dtype.kind != "V" or not str(getattr(owner, "dtype", "")).endswith("bfloat16"):
         return array

@@ -51,7 +51,7 @@ class _Cache(dispatcher.CUDACache):
         return kernel
 
 
-def _enable(kernel: Any) -> None:
+def _enable_disk_cache(kernel: Any) -> None:
     """Turn on the disk cache for a kernel, unless it is part of an answer.
 
     An answer's file need not be on disk, and grading must leave nothing beside it.
@@ -59,11 +59,6 @@ def _enable(kernel: Any) -> None:
     is_answer = kernel.py_func.__code__.co_filename in user_code.registered
     if not is_answer:
         kernel._cache = _Cache(kernel.py_func)
-
-
-def install_disk_cache() -> None:
-    """Make `cache=True` use the emulator's own entries."""
-    dispatcher.CUDADispatcher.enable_caching = _enable
 
 
 def _with_lines(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -148,3 +143,4 @@ def install() -> None:
     _for_lines_only("update_variable", lambda module: None)
     dispatcher.CUDADispatcher.compile = compiling()(dispatcher.CUDADispatcher.compile)
     nvvm.compile_ir = _cache_on_disk(nvvm.compile_ir)
+    dispatcher.CUDADispatcher.enable_caching = _enable_disk_cache

@@ -159,7 +159,7 @@ def _with_host_address(original: Callable[..., None]) -> Callable[..., None]:
     return initialize
 
 
-def install_memory_calls() -> None:
+def _install_managed_memory() -> None:
     """Make managed arrays readable from the host."""
     managed = numba_driver.ManagedMemory
     managed.__init__ = _with_host_address(managed.__init__)
@@ -329,7 +329,7 @@ def install() -> None:
     numba_driver.Stream.add_callback = _call_back
     # cuda.core, which drives NVRTC and the linker for Numba, asks the driver this one question.
     binding.cuDriverGetVersion = lambda: (binding.CUresult.CUDA_SUCCESS, _version())
-    install_memory_calls()
+    _install_managed_memory()
     allocate = api.pinned_array
     cuda.pinned_array = api.pinned_array = functools.wraps(allocate)(
         lambda *arguments, **options: pinned_memory.watched(allocate(*arguments, **options))

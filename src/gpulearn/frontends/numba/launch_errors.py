@@ -15,6 +15,7 @@ from gpulearn import user_code
 from gpulearn.diagnostics.exceptions import bad_argument, with_finding
 from gpulearn.diagnostics.hints import meaning
 from gpulearn.findings import Finding, KernelError, Kind
+from gpulearn.text import plural
 
 _UNCHECKED = "With an explicit signature Numba does not check, and a GPU would misread the array."
 _BRACKETS = "A launch is written kernel[blocks, threads](arguments)."
@@ -24,7 +25,7 @@ _ON_THE_HOST = (list, dict, set, range, str, bytes, type(None))
 def check_array(who: str, expected: Any, array: Any) -> None:
     """Refuse an array that is not what the kernel was compiled for."""
     if array.ndim != expected.ndim:
-        actual = f"has {_count(array.ndim, 'dimension')}" if array.ndim else "is a single value"
+        actual = f"has {plural(array.ndim, 'dimension')}" if array.ndim else "is a single value"
     elif _misread(array.dtype, expected.dtype):
         actual = f"holds {array.dtype}"
     elif expected.layout in "CF" and not array.flags[f"{expected.layout}_CONTIGUOUS"]:
@@ -47,10 +48,6 @@ def _misread(actual: np.dtype, expected: Any) -> bool:
     return actual.itemsize != wanted.itemsize or not (len(kinds) == 1 or kinds <= set("biu"))
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
 def parameter_names(function: Any, count: int) -> list[str]:
     """Return a name for each of `count` arguments, with `*args` expanded."""
     names: list[str] = []
@@ -62,8 +59,8 @@ def parameter_names(function: Any, count: int) -> list[str]:
 
 def wrong_count(function: Any, names: list[str], given: int) -> Finding:
     """Return the finding for a launch with the wrong number of arguments."""
-    takes = _count(len(names), "argument") + f" ({', '.join(names)})" * bool(names)
-    hint = "A kernel's parameters have no defaults: pass them all." * bool(function.__defaults__)
+    takes = plural(len(names), "argument") + (f" ({', '.join(names)})" if names else "")
+    hint = "A kernel's parameters have no defaults: pass them all." if function.__defaults__ else ""
     return bad_argument(f"{function.__name__} takes {takes}, but was given {given}", hint)
 
 

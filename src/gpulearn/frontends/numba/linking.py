@@ -76,11 +76,11 @@ $OPEN:
 }
 """
 
-# A card's driver and its device runtime supply these, so they are no mistake of the user's.
+# A GPU's driver and its device runtime supply these, so they are no mistake of the user's.
 _BUILT_IN = re.compile(r"vprintf|malloc|free|__assertfail|_*cuda\w+")
 
 
-class _Gatherer(numba_driver._Linker):
+class _PtxCollector(numba_driver._Linker):
     """Numba's linker, with its own checks on files, stopped while everything is still PTX."""
 
     def __init__(self) -> None:
@@ -149,26 +149,26 @@ def _first_error(log: str, name: str, known: list[Source]) -> Finding | None:
 
 def link(library: Any) -> tuple[str, tuple[Source, ...]]:
     """Return one linked PTX module, and those of the linked files that the user wrote."""
-    # Numba's own callback only warns that float16 is slow on a card without link-time optimisation.
+    # Numba's own callback only warns that float16 is slow on a GPU without link-time optimization.
     callbacks = [*library._setup_functions, *library._teardown_functions]
     if any(not callback.__module__.startswith("numba.cuda._internal") for callback in callbacks):
         raise unsupported("setup and teardown callbacks on linked code")
-    gatherer = _Gatherer()
+    collector = _PtxCollector()
     for file in library._linking_files:
-        gatherer.add_file_guess_ext(file)
+        collector.add_file_guess_ext(file)
     # Numba holds the files in a set, and their order must not change from run to run.
-    modules = [*library.get_asm_strs(), *sorted(gatherer.modules)]
+    modules = [*library.get_asm_strs(), *sorted(collector.modules)]
     try:
-        return merge(modules) if modules[1:] else modules[0], tuple(gatherer.sources)
+        return merge(modules) if modules[1:] else modules[0], tuple(collector.sources)
     except DefinedTwiceError as name:
         raise _link_error(f"{name} is defined in more than one of the linked files") from None
 
 
 def compile_file(path: Path) -> str:
     """Compile a CUDA C++ file to PTX."""
-    gatherer = _Gatherer()
-    gatherer.add_cu_file(str(path))
-    return gatherer.modules[0]
+    collector = _PtxCollector()
+    collector.add_cu_file(str(path))
+    return collector.modules[0]
 
 
 def check_references(ptx: str, entry: str, files: tuple[Source, ...]) -> None:

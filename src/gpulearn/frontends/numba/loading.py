@@ -78,7 +78,7 @@ class LoadedKernel:
         self.is_cooperative = "cudaCGSynchronize" in module.ptx
 
     @functools.cached_property
-    def most_threads(self) -> int:
+    def max_threads(self) -> int:
         """The largest block that its launch bounds and registers allow."""
         bound = parse(self.code.ptx).functions[self.name].max_threads or MAX_BLOCK_THREADS
         needs = resources(self.code.ptx, self.name, current_target().capability)
@@ -95,7 +95,7 @@ class LoadedKernel:
             shared=needs.shared_bytes,
             local=needs.stack_bytes,
             const=needs.constant_bytes,
-            maxthreads=self.most_threads,
+            maxthreads=self.max_threads,
         )
 
     def set_shared_memory_carveout(self, percent: int) -> None:
@@ -105,7 +105,7 @@ class LoadedKernel:
         """Do nothing: the emulator has no L1 cache."""
 
 
-def _told_apart(shared: list[Array]) -> tuple[Array, ...]:
+def _identifiable(shared: list[Array]) -> tuple[Array, ...]:
     """Return the shared arrays that an address identifies.
 
     Dynamic arrays all start at one byte, so with several an address may be any of theirs.
@@ -124,9 +124,9 @@ def _instrumented(library: Any) -> str:
     modules = instrumentation.instrumented_ir(library.llvm_strs)
     if not modules:
         return ""
-    twin = object.__new__(type(library))  # `copy` would serialize it, and refuse linked files
-    vars(twin).update(vars(library), _llvm_strs=modules, _ptx_cache={})
-    return if_marked(_link(twin)[0])
+    second = object.__new__(type(library))  # `copy` would serialize it, and refuse linked files
+    vars(second).update(vars(library), _llvm_strs=modules, _ptx_cache={})
+    return if_marked(_link(second)[0])
 
 
 def _load(library: Any, function: Any) -> LoadedKernel:
@@ -139,7 +139,7 @@ def _load(library: Any, function: Any) -> LoadedKernel:
     declared = array_names.declared_in(library)
     local = [item.array for item in declared if item.space == "local"]
     ptx, arrays = local_arrays.separate(ptx, entry, local, files)
-    arrays += _told_apart([item.array for item in declared if item.space == "shared"])
+    arrays += _identifiable([item.array for item in declared if item.space == "shared"])
     arrays += tuple(item.array for item in declared if item.space == "const")
     return LoadedKernel(
         LoadedModule(ptx, files, arrays), entry, function.__name__, _instrumented(library)
@@ -181,7 +181,7 @@ def _largest_block(context: Any, func: LoadedKernel, *limits: Any, **more: Any) 
 
     Numba itself ignores the limits, and gives a status where the grid size used to be.
     """
-    return binding.CUresult.CUDA_SUCCESS, func.most_threads
+    return binding.CUresult.CUDA_SUCCESS, func.max_threads
 
 
 def _refuse_image(*arguments: Any) -> None:

@@ -18,8 +18,8 @@ from gpulearn.frontends.torch.stream_order import stream_for_work
 from gpulearn.target import DEFAULT_SHARED_BYTES, MAX_BLOCK_THREADS, REGISTERS_PER_SM, WARP
 
 _NAMES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
-# These ask a real card, or a part of its allocator that has no counterpart here.
-_LACKING = (
+# These ask a real GPU, or a part of its allocator that has no counterpart here.
+_UNSUPPORTED = (
     "utilization memory_usage temperature power_draw clock_rate device_memory_used "
     "list_gpu_processes memory_snapshot _record_memory_history _dump_snapshot _snapshot "
     "_compile_kernel caching_allocator_alloc current_blas_handle"
@@ -53,9 +53,9 @@ def install_tensor_types() -> None:
     def set_default_tensor_type(t: Any) -> None:
         if isinstance(t, str) and t.startswith("torch.cuda."):
             t = getattr(torch.cuda, t.removeprefix("torch.cuda."))
-        is_on_card = isinstance(t, _DeviceType)
-        set_on_host(getattr(torch, t.__name__) if is_on_card else t)
-        torch.set_default_device(CARD if is_on_card else None)
+        is_on_device = isinstance(t, _DeviceType)
+        set_on_host(getattr(torch, t.__name__) if is_on_device else t)
+        torch.set_default_device(CARD if is_on_device else None)
 
     torch.set_default_tensor_type = set_default_tensor_type
 
@@ -196,7 +196,7 @@ FUNCTIONS = {
     "_cudart": _Runtime(),
     "mem_get_info": _memory_info,
 }
-FUNCTIONS |= {name: _refusal(f"torch.cuda's {name}") for name in _LACKING.split()}
+FUNCTIONS |= {name: _refusal(f"torch.cuda's {name}") for name in _UNSUPPORTED.split()}
 
 
 def install() -> None:

@@ -41,7 +41,7 @@ def _warn() -> None:
     )
 
 
-class _Mirror:
+class _DeviceCopies:
     """Device copies of pinned tensors, which a GPU can reach, or of all host tensors.
 
     Tensors that share memory still share it on the device.
@@ -72,7 +72,7 @@ class _Mirror:
             whole.copy_(copy)
 
 
-def _own_up(error: Exception, kernel: Any, is_interpreted: bool) -> None:
+def _attach_finding(error: Exception, kernel: Any, is_interpreted: bool) -> None:
     """Attach a finding to a launch's error, if its cause is known."""
     if hasattr(error, "finding"):
         return
@@ -119,10 +119,10 @@ def with_host_tensors(launch: Callable[..., Any]) -> Callable[..., Any]:
     def run(kernel: Any, *arguments: Any, **options: Any) -> Any:
         if is_interpreted := _is_interpreted():
             _warn()
-        mirror = _Mirror(of_all=is_interpreted)
-        options = {name: mirror.on_device(value) for name, value in options.items()}
-        compiled = launch(kernel, *mirror.on_device(arguments), **options)
-        mirror.copy_back()
+        copies = _DeviceCopies(of_all=is_interpreted)
+        options = {name: copies.on_device(value) for name, value in options.items()}
+        compiled = launch(kernel, *copies.on_device(arguments), **options)
+        copies.copy_back()
         return compiled
 
     return run
@@ -137,7 +137,7 @@ def install() -> None:
         try:
             return launch(kernel, *arguments, **options)
         except Exception as error:
-            _own_up(error, kernel, _is_interpreted())
+            _attach_finding(error, kernel, _is_interpreted())
             raise
 
     JITFunction.run = with_host_tensors(run)
