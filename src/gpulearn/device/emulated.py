@@ -64,7 +64,7 @@ class Device:
         self.listeners: list[Callable[[LaunchReport], None]] = []
         # These get each change in bytes, and a key that an allocation shares with its release.
         self.memory_listeners: list[Callable[[int, object], None]] = []
-        self.shortage_listeners: list[Callable[[Shortage], None]] = []  # get each failure
+        self.oom_listeners: list[Callable[[Shortage], None]] = []  # get each failure
         self.count_listeners: list[Callable[[Mapping[str, int]], None]] = []
         self.schedule: Schedule | None = None  # checks the order of streams, if it is set
         self.report: Callable[[Finding], object] = lambda finding: None  # see `watch`
@@ -189,7 +189,7 @@ class Device:
     def note_refusal(self, size: int, limit: int | None = None, **cache: int) -> Shortage:
         """Tell the listeners that a request has failed, and return the account of it."""
         shortage = self.shortage(size, limit, **cache)
-        for listener in self.shortage_listeners:
+        for listener in self.oom_listeners:
             listener(shortage)
         return shortage
 

@@ -130,14 +130,14 @@ def move_to_card(capsule: object, address: int, *, is_bfloat: bool = False) -> o
 
 
 @dataclass(frozen=True)
-class Shared:
+class DlpackArray:
     """A device array from a capsule. The capsule is never consumed, so its end frees the array."""
 
     capsule: object
     __cuda_array_interface__: dict[str, Any]
 
 
-def device_array(source: Any) -> Shared | None:
+def device_array(source: Any) -> DlpackArray | None:
     """Return the device array in a capsule or a DLPack producer, or None if it has none."""
     if hasattr(source, "__dlpack_device__"):
         if source.__dlpack_device__()[0] != CUDA:
@@ -158,4 +158,4 @@ def device_array(source: Any) -> Shared | None:
         "data": (tensor.data + tensor.byte_offset, False),
         "version": 3,
     }
-    return Shared(source, interface)
+    return DlpackArray(source, interface)

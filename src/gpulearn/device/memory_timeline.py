@@ -12,7 +12,7 @@ from gpulearn.findings import Location
 from gpulearn.target import EMULATED
 
 MOST_MOMENTS = 512
-MOST_LINES = 200
+MAX_LINES = 200
 ELSEWHERE = Location("", 0)  # no line of the user's, or one line too many
 
 
@@ -108,12 +108,12 @@ class Recorder:
         self._refusal: Refusal | None = None
         self._limit, self._peak = device.memory_cap(), 0
         device.memory_listeners.append(self._on_change)
-        device.shortage_listeners.append(self._on_refusal)
+        device.oom_listeners.append(self._on_refusal)
 
     def _number(self, key: user_code.Line | None) -> int:
         if key is None:
             return 0
-        if key not in self._numbers and len(self._lines) < MOST_LINES:
+        if key not in self._numbers and len(self._lines) < MAX_LINES:
             self._numbers[key] = len(self._lines)
             self._lines.append(user_code.location(*key))
             self._held.append(0)
@@ -155,7 +155,7 @@ class Recorder:
     def finish(self) -> Timeline:
         """Stop recording, and return the timeline."""
         self._device.memory_listeners.remove(self._on_change)
-        self._device.shortage_listeners.remove(self._on_refusal)
+        self._device.oom_listeners.remove(self._on_refusal)
         return Timeline(
             tuple(self._lines),
             tuple(self._moments),

@@ -18,8 +18,8 @@ Error = TypeVar("Error", bound=BaseException)
 PARAMETERS, GRADIENTS, STATE = "parameters", "gradients", "optimiser state"
 SAVED, GIVEN, OTHER = "saved for backward", "given or made earlier", "other tensors"
 NO_ROOM = "no room"
-MOST_GROUPS = 4
-LEAST_SHARE = 0.03
+MAX_GROUPS = 4
+MIN_SHARE = 0.03
 
 MAKERS = {
     **dict.fromkeys(["mm", "addmm", "bmm", "baddbmm"], "a matrix product"),
@@ -71,7 +71,7 @@ class Label(NamedTuple):
 UNLABELLED = Label()
 
 
-class Holder(NamedTuple):
+class LiveAllocation(NamedTuple):
     """A live allocation, and the line that made it.
 
     `line` is None if no line of the user's made it, or if nothing was watching then. `role` is what
@@ -96,9 +96,9 @@ class Shortage:
 
     size: int
     line: Line | None
-    holders: tuple[Holder, ...]
+    holders: tuple[LiveAllocation, ...]
     limit: int
-    is_whole_card: bool
+    is_whole_gpu: bool
     segment: int = 0
     spare: int = 0
     is_extra: bool = False
@@ -108,23 +108,23 @@ class Ledger:
     """The table of live allocations, by owner."""
 
     def __init__(self) -> None:
-        self._live: dict[object, Holder] = {}
+        self._live: dict[object, LiveAllocation] = {}
         self.entries = 0  # the serial number of the next one
 
     def enter(self, owner: object, size: int, line: Line | None, label: Label) -> None:
         """Add an allocation."""
-        self._live[owner] = Holder(size, line, label, self.entries)
+        self._live[owner] = LiveAllocation(size, line, label, self.entries)
         self.entries += 1
 
     def strike(self, owner: object) -> None:
         """Remove an allocation, if it is in the table."""
         self._live.pop(owner, None)
 
-    def find(self, owner: object) -> Holder | None:
+    def find(self, owner: object) -> LiveAllocation | None:
         """Return an owner's allocation, if it is live."""
         return self._live.get(owner)
 
-    def holders(self) -> tuple[Holder, ...]:
+    def holders(self) -> tuple[LiveAllocation, ...]:
         """Return the live allocations, oldest first."""
         return tuple(self._live.copy().values())
 
@@ -142,8 +142,8 @@ def shortage_of(error: BaseException | None) -> Shortage | None:
 
 
 def with_roles(
-    holders: tuple[Holder, ...], find_roles: Callable[[], Mapping[int, str]] = dict
-) -> tuple[Holder, ...]:
+    holders: tuple[LiveAllocation, ...], find_roles: Callable[[], Mapping[int, str]] = dict
+) -> tuple[LiveAllocation, ...]:
     """Return the holders, each with its tensor's role.
 
     Call it before raising: unwinding frees a total that only `sum` holds, and its graph too.
@@ -152,7 +152,7 @@ def with_roles(
     return tuple(holder._replace(role=roles.get(holder.label.storage, "")) for holder in holders)
 
 
-def _roles(holders: tuple[Holder, ...]) -> list[str]:
+def _roles(holders: tuple[LiveAllocation, ...]) -> list[str]:
     # An input that is saved for backward would be there anyway.
     return [
         GIVEN if holder.line is None and holder.role in ("", SAVED) else holder.role or OTHER
@@ -160,13 +160,13 @@ def _roles(holders: tuple[Holder, ...]) -> list[str]:
     ]
 
 
-def _maker(holder: Holder) -> str:
+def _maker(holder: LiveAllocation) -> str:
     """Return the operator that made a tensor, by a name that is the same on a GPU and here."""
     name = re.sub(r"^_*(native_|cudnn_|fused_)?", "", holder.label.maker)
     return "attention" if name.startswith("scaled_dot_product") else MAKERS.get(name, name)
 
 
-def _note(members: list[Holder], role: str, maker: str) -> str:
+def _note(members: list[LiveAllocation], role: str, maker: str) -> str:
     largest = max(members, key=lambda holder: holder.size).label
     count = plural(len(members), "tensor" if largest.storage else "array")
     note = f"{format_bytes(sum(holder.size for holder in members))} in {count}"
@@ -179,17 +179,17 @@ def _note(members: list[Holder], role: str, maker: str) -> str:
     return note if role == OTHER else f"{note}: {role}"
 
 
-def _largest_groups(holders: tuple[Holder, ...], roles: list[str]) -> list[Location]:
+def _largest_groups(holders: tuple[LiveAllocation, ...], roles: list[str]) -> list[Location]:
     groups = defaultdict(list)
     for holder, role in zip(holders, roles, strict=True):
         if holder.line is not None:
             maker = _maker(holder) if role in (SAVED, OTHER) else ""
             groups[holder.line, role, maker].append(holder)
     sizes = {key: sum(holder.size for holder in members) for key, members in groups.items()}
-    least = LEAST_SHARE * sum(holder.size for holder in holders)
+    least = MIN_SHARE * sum(holder.size for holder in holders)
     return [
         user_code.location(*key[0], _note(groups[key], *key[1:]))
-        for key in sorted(groups, key=lambda key: -sizes[key])[:MOST_GROUPS]
+        for key in sorted(groups, key=lambda key: -sizes[key])[:MAX_GROUPS]
         if sizes[key] >= least
     ]
 
@@ -205,12 +205,12 @@ def _quoted_once(places: list[Location]) -> tuple[Location, ...]:
 
 def _message(shortage: Shortage, shares: Counter[str]) -> str:
     size, limit, held = format_bytes(shortage.size), format_bytes(shortage.limit), shares.total()
-    room = f"on a card of {limit}" if shortage.is_whole_card else f"under a cap of {limit}"
+    room = f"on a card of {limit}" if shortage.is_whole_gpu else f"under a cap of {limit}"
     asked = f"{NO_ROOM} for {size}" if shortage.size else NO_ROOM
     message = f"{asked} {room}, with {format_bytes(held) if held else 'nothing'} held"
     if shortage.is_extra:
         message += " since the cap began"
-    parts = [(name, n) for name, n in shares.most_common() if n >= LEAST_SHARE * held]
+    parts = [(name, n) for name, n in shares.most_common() if n >= MIN_SHARE * held]
     if any(name != OTHER for name, _ in parts):
         words = (
             f"{format_bytes(n)} {'' if name in (SAVED, GIVEN) else 'of '}{name}"

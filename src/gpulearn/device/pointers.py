@@ -17,7 +17,7 @@ from gpulearn.emulator.regions import function_address
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import TYPE_BYTES
 
-_MOST_VIEWS = 64
+_MAX_VIEWS = 64
 _NEAR = 1 << 20  # bytes. Code may point before an array, so that its indices start at 1
 
 
@@ -47,7 +47,7 @@ def note(view: View) -> None:
         views = _views.setdefault(allocation, {})
         views.pop(view, None)
         views[view] = None
-        if len(views) > _MOST_VIEWS:
+        if len(views) > _MAX_VIEWS:
             del views[next(iter(views))]
 
 

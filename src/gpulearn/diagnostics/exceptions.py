@@ -11,7 +11,7 @@ from gpulearn.device.detection import chosen_card
 from gpulearn.device.emulated import current_device
 from gpulearn.device.oom import finding_for, shortage_of
 from gpulearn.diagnostics.compilers import from_numba, from_triton
-from gpulearn.diagnostics.hints import NO_DRIVER, meaning
+from gpulearn.diagnostics.hints import NO_DRIVER, hint_for
 from gpulearn.findings import Finding, KernelError, Kind, gap, our_fault
 
 MAX_MESSAGE = 700
@@ -44,7 +44,7 @@ def bad_argument(message: str, hint: str = "") -> Finding:
     return Finding(Kind.BAD_ARGUMENT, message, user_code.here(), hint)
 
 
-def no_room(size: int) -> Finding:
+def out_of_memory(size: int) -> Finding:
     """Return the finding for an allocation that does not fit on the device."""
     return finding_for(current_device().shortage(size))
 
@@ -98,7 +98,7 @@ def explain(error: BaseException) -> Finding:
     elif isinstance(error, SystemExit):
         hint = "Remove the call that ends the process: the grader needs your function to return."
         return Finding(kind, f"the code exited, with status {error.code!r}", places, hint)
-    hint = meaning(message, "".join(place.text for place in places))
+    hint = hint_for(message, "".join(place.text for place in places))
     if len(message) > MAX_MESSAGE:
         message = f"{message[:MAX_MESSAGE]} …"
     return Finding(kind, message, places, hint)

@@ -147,7 +147,7 @@ _HINTS = {
 }
 
 
-def meaning(message: str, line: str) -> str:
+def hint_for(message: str, line: str) -> str:
     """Return the hint for an error message and the source line that it blames, or nothing."""
     text = f"{message}\n{line}"
     return next((hint for pattern, hint in _HINTS.items() if re.search(pattern, text)), "")

@@ -22,7 +22,7 @@ from gpulearn.emulator.lanes import Group
 from gpulearn.emulator.launch import WARP, Array, Launch
 from gpulearn.findings import Finding, Kind, Location
 from gpulearn.profiler.counters import Traffic, counter_names
-from gpulearn.profiler.occupancy import needs_if_tight
+from gpulearn.profiler.occupancy import resources_if_tight
 from gpulearn.profiler.transactions import IDLE, SECTOR, by_warp
 from gpulearn.ptx.ptxas import resources
 
@@ -243,7 +243,7 @@ def local_arrays(launch: Launch, traffic: Traffic, totals: Counter[str]) -> Iter
 
 def spills(launch: Launch) -> Iterator[Finding]:
     """Yield `local-memory` advice if ptxas spills many registers."""
-    needs, kernel = needs_if_tight(launch), launch.kernel
+    needs, kernel = resources_if_tight(launch), launch.kernel
     if needs and needs.spill_bytes > TOLERATED_SPILL_BYTES:
         message = (
             f"{kernel.name} needs more than its {needs.registers} registers, so each thread spills "

@@ -22,18 +22,18 @@ from gpulearn.emulator.launch import Array, Launch
 from gpulearn.emulator.regions import Region
 
 NOBODY = -1
-MOST_BINS, MOST_BINS_IN_A_ROW = 64, 256  # for each of two axes, and for an array with only one
+MAX_BINS, MAX_BINS_1D = 64, 256  # for each of two axes, and for an array with only one
 WINDOW_REACH = (15, 32)  # rows and columns, to each side of the focus
 CHANNELS = 4
 
-MOST_STRAYS = 1 << 15  # accesses, that are remembered with their threads
+MAX_OUT_OF_BOUNDS = 1 << 15  # accesses, that are remembered with their threads
 _TOP = np.iinfo(np.int32).max
 
-MOST_ARRAYS = 32  # counting an array's reads and its writes apart
+MAX_ARRAYS = 32  # counting an array's reads and its writes apart
 
 
 @dataclass(frozen=True)
-class Patch:
+class CellGrid:
     """A grid of cells over a part of an array, with the threads that accessed each.
 
     Cells of `step` elements each, from `origin` on. `share` of each cell was touched. `lowest` and
@@ -60,11 +60,11 @@ def _step(extent: int, most: int) -> int:
     return 1 << (-(-extent // most) - 1).bit_length()
 
 
-def overview(lowest: Lanes, highest: Lanes, block_lanes: int) -> Patch:
+def overview(lowest: Lanes, highest: Lanes, block_lanes: int) -> CellGrid:
     """Reduce the tables of a whole array to a bounded number of cells."""
     rows, columns = lowest.shape
-    down = _step(rows, MOST_BINS)
-    across = _step(columns, MOST_BINS_IN_A_ROW if rows == 1 else MOST_BINS)
+    down = _step(rows, MAX_BINS)
+    across = _step(columns, MAX_BINS_1D if rows == 1 else MAX_BINS)
     if down == across == 1:
         return _exact(lowest, highest, (0, 0))
     tops, lefts = np.arange(0, rows, down), np.arange(0, columns, across)
@@ -77,12 +77,12 @@ def overview(lowest: Lanes, highest: Lanes, block_lanes: int) -> Patch:
     share = by_cell(np.add, lowest != NOBODY, np.int32) / sizes
     low = by_cell(np.minimum, lowest.view(np.uint32), np.uint32).view(np.int32)  # NOBODY is last
     mixed = by_cell(np.maximum, lowest, np.int32) // block_lanes != low // block_lanes
-    return Patch(low, by_cell(np.maximum, highest, np.int32), share, mixed, step=(down, across))
+    return CellGrid(low, by_cell(np.maximum, highest, np.int32), share, mixed, step=(down, across))
 
 
-def _exact(lowest: Lanes, highest: Lanes, origin: tuple[int, int]) -> Patch:
+def _exact(lowest: Lanes, highest: Lanes, origin: tuple[int, int]) -> CellGrid:
     share = (lowest != NOBODY).astype(float)
-    return Patch(lowest, highest, share, np.zeros(lowest.shape, bool), origin)
+    return CellGrid(lowest, highest, share, np.zeros(lowest.shape, bool), origin)
 
 
 def window(
@@ -90,7 +90,7 @@ def window(
     highest: Lanes,
     focus: tuple[int, int],
     strays: Mapping[tuple[int, int], tuple[int, int]],
-) -> Patch:
+) -> CellGrid:
     """Return every element near `focus`, with the threads that went outside the array there."""
     reach = (0 if lowest.shape[0] == 1 else WINDOW_REACH[0], WINDOW_REACH[1])
     top, left = focus[0] - reach[0], focus[1] - reach[1]
@@ -108,10 +108,10 @@ def window(
     return _exact(low, high, (top, left))
 
 
-Strays = dict[int, tuple[int, int]]  # the lowest and highest thread, by index
+OutOfBoundsThreads = dict[int, tuple[int, int]]  # the lowest and highest thread, by index
 
 
-class Owners:
+class ThreadTable:
     """Records the lowest and highest thread at each element of one allocation.
 
     The tables have an entry for every `unit` bytes. Zero stands for no thread.
@@ -126,8 +126,8 @@ class Owners:
         self.unit = math.gcd(*steps) or 1
         self.lowest = np.zeros(region.size // self.unit + 16, np.int32)  # counts down from _TOP
         self.highest = np.zeros(self.lowest.size, np.int32)
-        self.strays: dict[Array, Strays] = defaultdict(dict)
-        self._room = MOST_STRAYS
+        self.strays: dict[Array, OutOfBoundsThreads] = defaultdict(dict)
+        self._room = MAX_OUT_OF_BOUNDS
         self.stray_counts: dict[Array, tuple[int, int, int]] = {}
 
     def start(self, array: Array) -> int:
@@ -225,9 +225,9 @@ class Reach:
     contested: int
     strays: int  # accesses outside the array, an element at a time
     stray_span: tuple[int, int]  # their lowest and highest index, counting along memory
-    overview: Patch
+    overview: CellGrid
     focus: tuple[int, int]
-    window: Patch
+    window: CellGrid
 
     @property
     def size(self) -> int:
@@ -250,7 +250,7 @@ class Coverage(Observer):
 
     def __init__(self, launch: Launch) -> None:
         self._launch, self._first_thread = launch, 0
-        self._owners: dict[tuple[Region, AccessKind, int], Owners] = {}
+        self._owners: dict[tuple[Region, AccessKind, int], ThreadTable] = {}
 
     def on_batch(self, first_thread: int, lanes: int) -> None:
         self._first_thread = first_thread
@@ -268,7 +268,7 @@ class Coverage(Observer):
 
     def _parts(
         self, region: Region, kind: AccessKind, lanes: Indices
-    ) -> Iterator[tuple[Owners, slice, Indices]]:
+    ) -> Iterator[tuple[ThreadTable, slice, Indices]]:
         launch, size = self._launch, self._launch.block_lanes
         if region.space not in ("global", "shared") or not launch.kernel.is_users(region.space):
             return
@@ -280,8 +280,8 @@ class Coverage(Observer):
             threads, key = lanes[part] + self._first_thread, (region, kind, block)
             if launch.kernel.dialect.is_block_level:
                 threads -= threads % size
-            if threads.size and key not in self._owners and len(self._owners) < MOST_ARRAYS:
-                self._owners[key] = Owners(region)
+            if threads.size and key not in self._owners and len(self._owners) < MAX_ARRAYS:
+                self._owners[key] = ThreadTable(region)
             if threads.size and key in self._owners:
                 yield self._owners[key], part, threads
 
@@ -303,11 +303,11 @@ class Coverage(Observer):
         shared = [reach for reach in reaches if reach.space == "shared"]
         block = min((reach.block for reach in shared if is_amiss(reach, shared)), default=0)
         return [reach for reach in reaches if reach.space == "global" or reach.block == block][
-            :MOST_ARRAYS
+            :MAX_ARRAYS
         ]
 
     def _reach(
-        self, owners: Owners, kind: AccessKind, block: int, arrays: list[Array]
+        self, owners: ThreadTable, kind: AccessKind, block: int, arrays: list[Array]
     ) -> Reach | None:
         array, tables = arrays[0], owners.seen_as(arrays[0])
         if tables is None:
@@ -341,7 +341,7 @@ class Coverage(Observer):
         )
 
     def _focus(
-        self, lowest: Lanes, highest: Lanes, kind: AccessKind, strays: Strays
+        self, lowest: Lanes, highest: Lanes, kind: AccessKind, strays: OutOfBoundsThreads
     ) -> tuple[int, int]:
         """Return the element to show in detail.
 

@@ -68,7 +68,7 @@ def occupancy(target: Target, threads: int, registers: int, shared_bytes: int) -
     return Occupancy(limits[limit], limits[limit] * warps / max_warps, limit)
 
 
-def needs_if_tight(launch: Launch) -> Resources | None:
+def resources_if_tight(launch: Launch) -> Resources | None:
     """Return a kernel's resources, or None if its registers cannot run short.
 
     Assembling takes far longer than most launches, and most kernels have registers to spare.
@@ -152,7 +152,7 @@ def _check_register_file(launch: Launch) -> None:
     may_run_short = warps_that_fit(MAX_REGISTERS) < warps <= MAX_BLOCK_THREADS // WARP
     if not may_run_short or launch.kernel.is_for_debugger:
         return
-    needs = needs_if_tight(launch)
+    needs = resources_if_tight(launch)
     if needs and (max_warps := warps_that_fit(needs.registers)) < warps:
         message = (
             f"{launch.block_threads:,} threads of {needs.registers} registers each need more than "

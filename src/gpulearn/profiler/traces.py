@@ -18,15 +18,15 @@ from gpulearn.findings import Location
 from gpulearn.profiler.coverage import Coverage, Reach
 from gpulearn.profiler.transactions import IDLE, MachineAccesses
 
-MOST_STEPS = 4096  # for one batch of blocks
+MAX_STEPS = 4096  # for one batch of blocks
 TRACED_WARPS = 32  # are kept whatever they do, so that a caller may choose among them
-MOST_SPLITS = 16
+MAX_SPLITS = 16
 _MAIN_WORK = re.compile(
     r"(?!ld\.param|st\.param|bra\.uni)(ld|st|atom|red|cp|bra|brx|bar|shfl|vote|w?mma)"
     r"|(add|sub|mul|fma|div|sqrt|ex2|lg2|sin|cos)\..*f(16|32|64)"
 )
 
-MOST_LINES = 96
+MAX_LINES = 96
 FIRST_ITERATIONS = 16  # of a line are sampled, and then those whose number is a power of two
 FIRST_WARPS, LATER_WARPS = 32, 2  # in a line's first iteration, and in each later one
 
@@ -63,7 +63,7 @@ class Path:
     is_whole: bool
 
 
-class Paths(Observer):
+class PathRecorder(Observer):
     """Records the paths of the first warps, and for each branch the warp with most idle lanes."""
 
     def __init__(self) -> None:
@@ -84,12 +84,12 @@ class Paths(Observer):
     def on_run(self, tally: Tally, group: Group) -> None:
         # A predicated instruction comes again with no count: its warp ran it as one.
         if tally.per_warp["warp_instructions"]:
-            self._is_whole = len(self._steps) < MOST_STEPS
+            self._is_whole = len(self._steps) < MAX_STEPS
             if self._is_whole:
                 self._steps.append((tally, group.warp_bits))
 
     def on_branch(self, site: Site, taken: Group, not_taken: Group) -> None:
-        if len(self._steps) < MOST_STEPS:
+        if len(self._steps) < MAX_STEPS:
             split = (taken.warp_bits != 0) & (not_taken.warp_bits != 0)
             if split.any():
                 self._splits[site.location] = split | self._splits.get(site.location, False)
@@ -105,7 +105,7 @@ class Paths(Observer):
 
     def _keep(self) -> None:
         fresh = [at for at in self._splits if at not in self._drawn]
-        fresh = fresh[: MOST_SPLITS - len(self._drawn)]
+        fresh = fresh[: MAX_SPLITS - len(self._drawn)]
         if not self._steps or (self._first_warp and not fresh):
             return
         masks = np.stack([bits for _, bits in self._steps])
@@ -153,7 +153,7 @@ class Requests:
     is_merged: bool = False  # ptxas made one wide access of several in the PTX
 
 
-class Sampler(Observer):
+class RequestSampler(Observer):
     """Samples the addresses that warps request, for each line that accesses memory."""
 
     def __init__(self, kernel: Kernel) -> None:
@@ -177,7 +177,7 @@ class Sampler(Observer):
         transfer, region = access.transfer, access.region
         key = (transfer.site.location, transfer.kind, transfer.width, region.address)
         if key not in self._lines:
-            if len(self._lines) == MOST_LINES:
+            if len(self._lines) == MAX_LINES:
                 return
             nothing = np.empty(0, np.uint8)
             names = Region(region.space, region.address, nothing, region.size, 1, region.arrays)
@@ -265,7 +265,7 @@ class Tracer:
 
     def __init__(self, launch: Launch) -> None:
         self._touches, self._coverage = Touches(), Coverage(launch)
-        self._paths, self._sampler = Paths(), Sampler(launch.kernel)
+        self._paths, self._sampler = PathRecorder(), RequestSampler(launch.kernel)
         self.observers: list[Observer] = [self._touches, self._coverage, self._paths, self._sampler]
 
     def finish(self) -> Trace:

@@ -21,13 +21,13 @@ from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.session.subprocesses import emulated_children
 from gpulearn.target import EMULATED, TARGET_VARIABLE, Target
 
-MOST_EXHIBITS = 24
+MAX_EXAMPLES = 24
 
 FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Counted:
+class LaunchCounts:
     """A launch and its counts. `finished` says that it ran to its end."""
 
     launch: Launch
@@ -41,7 +41,7 @@ class Counted:
 class KernelTotals:
     """All the launches of one compiled kernel. `largest` is the one that ran most instructions."""
 
-    largest: Counted
+    largest: LaunchCounts
     launches: int = 0
     counters: Counter[str] = field(default_factory=Counter)
 
@@ -53,7 +53,7 @@ class Recording:
     """
 
     def __init__(self, on_finding: Callable[[Finding], None] = lambda finding: None) -> None:
-        self.launches: list[Counted] = []
+        self.launches: list[LaunchCounts] = []
         self.kernels: dict[Kernel, KernelTotals] = {}
         self.exhibits: list[LaunchReport] = []
         self.findings: list[Finding] = []
@@ -61,7 +61,7 @@ class Recording:
         self.timeline = Timeline()  # empty, unless the run is traced
         self._on_finding = on_finding
         self._known = FindingSet()
-        self._latest: dict[Kernel, Counted] = {}
+        self._latest: dict[Kernel, LaunchCounts] = {}
 
     @property
     def errors(self) -> list[Finding]:
@@ -83,7 +83,7 @@ class Recording:
         outputs = tuple(
             array.address for array in report.launch.arrays if array.address >> SLOT_BITS in slots
         )
-        counted = Counted(
+        counted = LaunchCounts(
             report.launch, report.counters, report.by_line, not report.stopped, outputs
         )
         latest = self._latest.get(kernel)
@@ -98,12 +98,12 @@ class Recording:
         if counted.counters["warp_instructions"] > totals.largest.counters["warp_instructions"]:
             totals.largest = counted
         news = [self.add_finding(finding) for finding in report.findings]
-        room = MOST_EXHIBITS - len(self.exhibits)
-        if (any(news) and room > 0) or (latest is None and room > MOST_EXHIBITS // 2):
+        room = MAX_EXAMPLES - len(self.exhibits)
+        if (any(news) and room > 0) or (latest is None and room > MAX_EXAMPLES // 2):
             self.exhibits.append(replace(report, read={}, written={}, before={}))
 
 
-class Ticker(Protocol):
+class ProgressDisplay(Protocol):
     """Shows the progress of a long launch."""
 
     def __call__(self, launch: Launch, blocks_done: int) -> None: ...
@@ -114,7 +114,7 @@ class Ticker(Protocol):
 @contextlib.contextmanager
 def watch(
     recording: Recording,
-    progress: Ticker,
+    progress: ProgressDisplay,
     patience: int,
     *,
     unoptimized: bool,
@@ -154,7 +154,7 @@ def report_json(recording: Recording, target: Target = EMULATED) -> dict[str, An
     }
 
 
-def _launch(counted: Counted, target: Target) -> dict[str, Any]:
+def _launch(counted: LaunchCounts, target: Target) -> dict[str, Any]:
     launch = counted.launch
     profile = profile_launch(launch, counted.counters, target)
     roofline, occupancy = profile.roofline, profile.occupancy

@@ -60,7 +60,7 @@ _ADD_CONSTANT = 0x23
 _KINDS = {2: "bool", 4: "float", 5: "int", 6: "int", 7: "uint", 8: "uint"}  # by DWARF encoding
 # These are structs around an integer, and stand for a float.
 _SMALL_FLOATS = {"__half": "float16", "__nv_bfloat16": "bfloat16"}
-_MOST_NUMBERS = 1024
+_MAX_NUMBERS = 1024
 
 
 @dataclass
@@ -201,9 +201,9 @@ def only_number(numbers: Numbers) -> Number | None:
 
 
 def _repeated(numbers: Numbers, size: int, count: int, start: int = 0) -> Numbers:
-    copies = range(min(count, _MOST_NUMBERS))
+    copies = range(min(count, _MAX_NUMBERS))
     return tuple((start + n * size + at, number) for n in copies for at, number in numbers)[
-        :_MOST_NUMBERS
+        :_MAX_NUMBERS
     ]
 
 
@@ -214,7 +214,7 @@ def numbers_in(dtype: np.dtype) -> Numbers:
     if dtype.fields:
         fields = [(member[1], numbers_in(member[0])) for member in dtype.fields.values()]
         found = tuple((start + at, number) for start, inner in fields for at, number in inner)
-        return found[:_MOST_NUMBERS] if all(inner for _, inner in fields) else ()
+        return found[:_MAX_NUMBERS] if all(inner for _, inner in fields) else ()
     if dtype.kind == "c":
         half = dtype.itemsize // 2
         return _repeated(((0, Number(f"float{8 * half}", half)),), half, 2)
@@ -256,7 +256,7 @@ def _members(struct: Entry) -> Numbers:
         if member.get("bits") or not inner.numbers:
             return ()
         numbers += _repeated(inner.numbers, inner.size, math.prod(inner.shape), place[1])
-    return numbers[:_MOST_NUMBERS]
+    return numbers[:_MAX_NUMBERS]
 
 
 def plain_name(symbol: str) -> str:

@@ -18,7 +18,7 @@ from gpulearn import user_code
 from gpulearn.device.emulated import current_device, current_target
 from gpulearn.diagnostics.compilers import compiling
 from gpulearn.diagnostics.exceptions import with_finding
-from gpulearn.diagnostics.hints import meaning
+from gpulearn.diagnostics.hints import hint_for
 from gpulearn.emulator.launch import Source
 from gpulearn.findings import Finding, Kind, Location, gap
 from gpulearn.storage import cached
@@ -277,7 +277,7 @@ def _first_error(log: str, source: Source, hosted: bool) -> Finding:
     if hosted and (for_host or (missing and re.fullmatch(r"\w+", missing[1]))):
         return gap(f"code that only nvcc or Jitify can compile ({message})", places).finding
     return Finding(
-        Kind.COMPILE_ERROR, f"NVRTC: {message}", places, meaning(message, places[0].text)
+        Kind.COMPILE_ERROR, f"NVRTC: {message}", places, hint_for(message, places[0].text)
     )
 
 

@@ -22,7 +22,7 @@ from gpulearn.frontends.numba.launch_errors import check_array
 
 
 @dataclass(frozen=True)
-class Named:
+class NamedArgument:
     """An argument, with the name of its parameter."""
 
     name: str
@@ -109,14 +109,17 @@ def _keep_names(original: Callable[..., None]) -> Callable[..., None]:
     def prepare(
         compiled: Any, type_: Any, given: Any, stream: Any, retr: Any, words: list[Any]
     ) -> None:
-        if not isinstance(given, Named):
+        if not isinstance(given, NamedArgument):
             return original(compiled, type_, given, stream, retr, words)
         name, value, start = given.name, given.value, len(words)
         if isinstance(value, tuple) and not compiled.extensions:
             fields = getattr(value, "_fields", ())
             parts = [f".{field}" for field in fields] or [f"[{i}]" for i in range(len(value))]
             if isinstance(type_, types.BaseTuple):
-                value = [Named(name + part, item) for part, item in zip(parts, value, strict=True)]
+                value = [
+                    NamedArgument(name + part, item)
+                    for part, item in zip(parts, value, strict=True)
+                ]
         try:
             original(compiled, type_, value, stream, retr, words)
         except (TypeError, ValueError, AttributeError, NotImplementedError) as error:

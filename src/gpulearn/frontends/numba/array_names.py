@@ -18,14 +18,14 @@ _constants = itertools.count(1)
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredArray:
     """A shared, local or constant array that a kernel declares."""
 
     space: str
     array: Array
 
 
-def declared_in(library: Any) -> list[Declared]:
+def declared_in(library: Any) -> list[DeclaredArray]:
     """Return the arrays of a kernel and of the device functions that it calls."""
     libraries = [library, *_linked(library)]
     return list(
@@ -42,7 +42,7 @@ def export(library: Any) -> list[Any]:
 
 def restore(library: Any, exported: list[Any]) -> None:
     """Give a library from the disk cache the arrays that `export` returned."""
-    library._declared = [Declared(space, Array(*array)) for space, array in exported]
+    library._declared = [DeclaredArray(space, Array(*array)) for space, array in exported]
 
 
 def _linked(library: Any) -> Iterator[Any]:
@@ -54,7 +54,7 @@ def _linked(library: Any) -> Iterator[Any]:
 def _note(context: Any, space: str, array: Array) -> None:
     if array.name.isidentifier():  # and so not one of the compiler's temporaries
         notes = vars(context.active_code_library).setdefault("_declared", [])
-        notes.append(Declared(space, array))
+        notes.append(DeclaredArray(space, array))
 
 
 def current_statement() -> tuple[Any, Any]:

@@ -29,7 +29,7 @@ from gpulearn.device.emulated import (
     driver_attributes,
     warn_about_times,
 )
-from gpulearn.diagnostics.exceptions import no_room, unsupported, with_finding
+from gpulearn.diagnostics.exceptions import out_of_memory, unsupported, with_finding
 from gpulearn.emulator.memory import Allocation, Bytes, poisoned
 from gpulearn.sanitizer.streams import HOST, Clock, new_stream
 
@@ -65,7 +65,7 @@ def _device(pointer: Any, size: int, call: str) -> Bytes:
 def _allocate(size: int, flags: int = 0) -> Any:
     allocation = current_device().allocate(size)
     if allocation is None:
-        raise with_finding(_error("cuMemAlloc", "OUT_OF_MEMORY"), no_room(size))
+        raise with_finding(_error("cuMemAlloc", "OUT_OF_MEMORY"), out_of_memory(size))
     _owned[allocation.address] = allocation
     return binding.CUdeviceptr(allocation.address)
 

@@ -18,7 +18,7 @@ from gpulearn.device.emulated import current_target
 from gpulearn.diagnostics.exceptions import with_finding
 from gpulearn.emulator.launch import Launch
 from gpulearn.findings import Finding, KernelError, Kind
-from gpulearn.frontends.numba.arguments import Named, Pointer, as_bytes
+from gpulearn.frontends.numba.arguments import NamedArgument, Pointer, as_bytes
 from gpulearn.frontends.numba.launch_errors import parameter_names, wrong_count
 from gpulearn.frontends.numba.loading import LoadedKernel
 
@@ -74,7 +74,7 @@ def _with_names(original: Callable[..., None]) -> Callable[..., None]:
         if len(values) != len(names):
             raise KernelError(wrong_count(compiled.py_func, names, len(values)))
         try:
-            original(compiled, list(map(Named, names, values)), *shape)
+            original(compiled, list(map(NamedArgument, names, values)), *shape)
         except Exception as error:
             if compiled.debug and error.args and (raised := _RAISED.fullmatch(str(error.args[0]))):
                 with_finding(error, _raised_in(compiled.py_func.__name__, error, raised))

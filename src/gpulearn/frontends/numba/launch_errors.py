@@ -13,7 +13,7 @@ from numba.cuda.np.numpy_support import as_dtype
 
 from gpulearn import user_code
 from gpulearn.diagnostics.exceptions import bad_argument, with_finding
-from gpulearn.diagnostics.hints import meaning
+from gpulearn.diagnostics.hints import hint_for
 from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.text import plural
 
@@ -131,7 +131,7 @@ def _blame_brackets(kernel: Any, values: tuple[Any, ...], error: Exception) -> F
         message = f"{name}: {text}"
         hint = "The brackets hold [blocks, threads, stream, shared bytes]. The default stream is 0."
     else:
-        message, hint = f"{name}: {text}", meaning(text, "") or _BRACKETS
+        message, hint = f"{name}: {text}", hint_for(text, "") or _BRACKETS
     return Finding(Kind.BAD_LAUNCH, message, user_code.here(), hint)
 
 
