@@ -6,8 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import cupy as cp
-import numpy as np
 import pytest
+import torch
+import triton
+import triton.language as tl
 from support.commands import gpulearn
 
 from gpulearn.device.emulated import Device, current_device, driver_attributes
@@ -272,4 +274,18 @@ def test_every_library_sees_the_chosen_gpu_and_compiles_for_it(tmp_path, name, c
     assert all(f".target {compiled_for}" in ptx for ptx in seen["ptx"])
     assert ("compiled for sm_80" in done.stderr) == (name == "H100")
     launches = json.loads((tmp_path / "r.json").read_text())["launches"]
-    assert np.all([launch["occupancy"] > 0 for launch in launches]) and len(launches) == 2
+    assert all(launch["occupancy"] > 0 for launch in launches) and len(launches) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("RTX3090", Kind.COMPILE_ERROR), ("RTX4090", Kind.UNSUPPORTED)]
+)
+def test_fp8_in_triton_is_an_error_only_where_the_gpu_lacks_it(choose, name, kind):
+    @triton.jit
+    def through_fp8(x):
+        tl.store(x, tl.load(x).to(tl.float8e4nv).to(tl.float32))
+
+    choose(name)
+    with pytest.raises(triton.CompilationError) as raised:
+        through_fp8[(1,)](torch.ones(1, device="cuda"))
+    assert raised.value.finding.kind == kind

@@ -1,4 +1,4 @@
-"""Plain CuPy code, which must behave the same on the emulator and on a card."""
+"""Plain CuPy code, which must behave the same on the emulator and on a GPU."""
 
 import cupy as cp
 import numpy as np
@@ -74,7 +74,7 @@ def test_templates_and_half_precision():
         (3, np.int32(1), "int32"),
     ],
 )
-def test_an_argument_that_a_card_would_misread_is_refused(position, value, said):
+def test_an_argument_that_a_gpu_would_misread_is_refused(position, value, said):
     arguments = [np.float32(1), cp.ones(2, cp.float32), cp.ones(2, cp.float32), 2]
     arguments[position] = value
     with pytest.raises(KernelError, match=f"bad-argument.*{said}"):

@@ -68,7 +68,7 @@ def array(dtype, shape=8):
         ("float* x", np.zeros(1, "f4"), "cp.asarray"),
     ],
 )
-def test_what_a_card_would_misread_is_refused(parameter, value, said):
+def test_what_a_gpu_would_misread_is_refused(parameter, value, said):
     # The compiler describes a struct only if the kernel uses it.
     body = (
         f"auto used = *{parameter.split()[-1]};"

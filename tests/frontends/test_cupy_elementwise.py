@@ -1,4 +1,4 @@
-"""`ElementwiseKernel`, `ReductionKernel` and `fuse`, the same on the emulator and on a card."""
+"""`ElementwiseKernel`, `ReductionKernel` and `fuse`, the same on the emulator and on a GPU."""
 
 import linecache
 

@@ -124,7 +124,7 @@ def test_the_whole_of_cub_can_be_included(backend, reports):
     assert (x.tolist(), errors(reports)) == (list(range(1, 65)), [])
 
 
-@pytest.mark.emulator  # on a card, CuPy finds crt/mma.h only in some installs
+@pytest.mark.emulator  # on a GPU, CuPy finds crt/mma.h only in some installs
 def test_wmma_compiles():
     code = """#include <mma.h>
     using namespace nvcuda::wmma;
@@ -136,7 +136,7 @@ def test_wmma_compiles():
     assert cp.RawKernel(code, "k").num_regs > 0
 
 
-@pytest.mark.emulator  # a card would need nvcc
+@pytest.mark.emulator  # a GPU would need nvcc
 @pytest.mark.parametrize("way", [{"backend": "nvcc"}, {"jitify": True}])
 def test_source_for_nvcc_or_jitify_has_the_standard_headers(way):
     code = """

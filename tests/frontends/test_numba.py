@@ -1,4 +1,4 @@
-"""Plain Numba code, which must behave the same on the emulator and on a card."""
+"""Plain Numba code, which must behave the same on the emulator and on a GPU."""
 
 import math
 
@@ -32,7 +32,7 @@ def test_host_arrays_views_and_streams():
     assert device.copy_to_host().tolist() == [0, 4, 4, 6, 16, 10, 12, 28, 16, 18]
 
 
-def test_signatures_device_functions_and_maths():
+def test_signatures_device_functions_and_math():
     @cuda.jit(device=True)
     def wave(x):
         return math.sin(x) * math.exp(-x / 9)
@@ -172,7 +172,7 @@ def test_an_event_that_was_never_recorded_has_no_time():
         cuda.event().elapsed_time(cuda.event())
 
 
-@pytest.mark.emulator  # on a card, numba-cuda 0.30 fails inside add_callback
+@pytest.mark.emulator  # on a GPU, numba-cuda 0.30 fails inside add_callback
 def test_a_callback_follows_the_streams_earlier_work():
     stream, x, seen = cuda.stream(), cuda.mapped_array(1), []
     x[0] = 4

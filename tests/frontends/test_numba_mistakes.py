@@ -1,4 +1,4 @@
-"""A beginner's slips with Numba come out as the right kind of finding, at the user's line."""
+"""A beginner's mistakes with Numba come out as the right kind of finding, at the user's line."""
 
 import numpy as np
 import pytest
@@ -70,7 +70,7 @@ def failure(call):
         ("compile-error", "'flaot32'", lambda: cuda.jit("void(flaot32[:])")(store)),
     ],
 )
-def test_a_slip_on_the_host_is_named(kind, words, call):
+def test_a_mistake_on_the_host_is_named(kind, words, call):
     finding = failure(call)
     assert finding.kind == kind
     assert words in finding.message
@@ -119,7 +119,7 @@ def test_a_debug_build_gets_no_advice_on_its_variables(reports):
     assert reports[0].findings == []
 
 
-def overruns(reports):
+def out_of_bounds_notes(reports):
     found = [
         finding
         for report in reports
@@ -140,9 +140,9 @@ def test_an_index_that_leaves_one_local_array_for_the_next_is_found(reports):
         out[1] = second[n]
 
     kernel[1, 1](cuda.device_array(2), 3)
-    assert overruns(reports) == []
+    assert out_of_bounds_notes(reports) == []
     kernel[1, 1](cuda.device_array(2), 4)
-    assert overruns(reports) == ["writes first[4]", "reads second[4]"]
+    assert out_of_bounds_notes(reports) == ["writes first[4]", "reads second[4]"]
 
 
 def test_constant_dynamic_and_nested_arrays_have_the_users_names(reports):
@@ -158,7 +158,7 @@ def test_constant_dynamic_and_nested_arrays_have_the_users_names(reports):
         pair[0][2] = scratch[n]
 
     kernel[1, 1, 0, 8]((cuda.device_array(3), cuda.device_array(2)), 8)
-    assert set(overruns(reports)) == {
+    assert set(out_of_bounds_notes(reports)) == {
         "reads row[8]",
         "reads element 24 of TABLE",
         "writes pair[1][8]",

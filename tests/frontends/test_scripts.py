@@ -45,7 +45,7 @@ def test_a_mistake_is_found_at_a_marked_line(script, reports, monkeypatch):
 
 
 @pytest.mark.parametrize("script", MISTAKES, ids=lambda path: path.stem)
-def test_the_mended_script_is_clean(script, reports, monkeypatch, capsys):
+def test_the_fixed_script_is_clean(script, reports, monkeypatch, capsys):
     assert findings_of(script, ["--fixed"], reports, monkeypatch) == []
     assert capsys.readouterr().out == "ok\n"
 
@@ -60,8 +60,10 @@ def test_traffic_equals_what_nsight_compute_counted(name, reports, monkeypatch):
         assert [finding.kind for finding in report.findings] == ADVICE.get(
             (name, int(row["launch"])), []
         )
-        card = {counter: int(row[counter]) for counter in HEADLINE}
-        assert {counter: report.counters[counter] for counter in HEADLINE} == card, row["kernel"]
+        measured = {counter: int(row[counter]) for counter in HEADLINE}
+        assert {counter: report.counters[counter] for counter in HEADLINE} == measured, row[
+            "kernel"
+        ]
 
 
 @pytest.mark.parametrize("script", sorted(SCRIPTS.glob("correct/*.py")), ids=lambda path: path.stem)

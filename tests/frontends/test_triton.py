@@ -1,4 +1,4 @@
-"""Plain Triton code, which must behave the same on the emulator and on a card."""
+"""Plain Triton code, which must behave the same on the emulator and on a GPU."""
 
 import runpy
 

@@ -121,7 +121,7 @@ def test_a_sweep_ends_before_its_sizes_grow_too_large():
 
 
 @pytest.mark.emulator
-def test_what_needs_a_newer_card_is_not_the_users_mistake():
+def test_what_needs_a_later_gpu_is_not_the_users_mistake():
     x = torch.zeros(4, device="cuda").to(torch.float8_e4m3fn)
     with pytest.raises(triton.CompilationError) as raised:
         bump[(1,)](x, 4, BLOCK=32)

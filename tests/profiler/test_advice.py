@@ -163,7 +163,7 @@ def test_float64_data_may_have_float64_arithmetic():
     assert run("y[i] = x[i] * 0.3 + 1;", "float64").findings == []
 
 
-def test_advice_names_the_elements_that_neighbours_touch():
+def test_advice_names_the_elements_that_neighbors_touch():
     (finding,) = run("y[i] = x[i * 8];").findings
     assert finding.message == "in k, the reads of x take 8 times as many sectors as they need"
     assert (

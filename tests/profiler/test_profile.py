@@ -1,4 +1,4 @@
-"""Each line's counts, and what a launch's counts mean on a card."""
+"""Each line's counts, and what a launch's counts mean on a GPU."""
 
 import numpy as np
 import pytest
@@ -69,7 +69,7 @@ def test_the_ridge_follows_the_types_that_are_used():
 
 
 @pytest.mark.parametrize(
-    ("card", "threads", "registers", "shared", "blocks", "limit"),
+    ("target", "threads", "registers", "shared", "blocks", "limit"),
     [
         ("A100", 256, 32, 0, 8, "threads"),
         ("A100", 32, 16, 0, 32, "blocks"),
@@ -80,8 +80,8 @@ def test_the_ridge_follows_the_types_that_are_used():
         ("T4", 64, 32, 16 << 10, 4, "shared memory"),
     ],
 )
-def test_occupancy_names_its_limit(card, threads, registers, shared, blocks, limit):
-    found = occupancy(CARDS[card], threads, registers, shared)
+def test_occupancy_names_its_limit(target, threads, registers, shared, blocks, limit):
+    found = occupancy(CARDS[target], threads, registers, shared)
     assert (found.blocks_per_sm, found.limit) == (blocks, limit)
 
 
@@ -106,11 +106,11 @@ def test_occupancy_is_what_the_driver_says():
     from support.kernels import driver_call as call
 
     major, minor = find_card().compute_capability
-    card = next(
-        (target for target in CARDS.values() if target.capability == 10 * major + minor), None
+    target = next(
+        (model for model in CARDS.values() if model.capability == 10 * major + minor), None
     )
-    if card is None:
-        pytest.skip("there is no model of this card")
+    if target is None:
+        pytest.skip("there is no model of this GPU")
     call(driver.cuInit, 0)
     call(driver.cuCtxSetCurrent, call(driver.cuDevicePrimaryCtxRetain, 0))
     for cap in (24, 33, 41, 64, 73, 100, 255):
@@ -120,9 +120,9 @@ def test_occupancy_is_what_the_driver_says():
         )
         used = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NUM_REGS
         registers = call(driver.cuFuncGetAttribute, used, function)
-        assert abs(resources(ptx, "k", max(card.capability, 80)).registers - registers) <= 8
+        assert abs(resources(ptx, "k", target.capability).registers - registers) <= 8
         for threads in (32, 96, 160, 256, 512, 1024):
             for shared in (0, 1000, 7000, 20_000, 48 << 10):
                 ask = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
-                ours = occupancy(card, threads, registers, shared).blocks_per_sm
+                ours = occupancy(target, threads, registers, shared).blocks_per_sm
                 assert ours == call(ask, function, threads, shared), (registers, threads, shared)

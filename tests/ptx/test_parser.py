@@ -1,6 +1,6 @@
 import pytest
 
-from gpulearn.ptx.parser import parse
+from gpulearn.ptx.parser import is_debug_build, parse
 from gpulearn.ptx.syntax import Address, Number, PtxError, Register, SourceLine, Symbol, Vector
 
 
@@ -77,3 +77,12 @@ def test_every_line_of_an_asm_block_keeps_the_line_that_made_it():
 def test_what_is_not_ptx_is_refused(text):
     with pytest.raises(PtxError):
         parse(text)
+
+
+@pytest.mark.parametrize(
+    ("directive", "target", "is_debug"),
+    [("sm_75", 75, False), ("sm_90a", 90, False), ("sm_80, debug", 80, True)],
+)
+def test_the_target_directive_is_kept(directive, target, is_debug):
+    text = f"// .target sm_52\n.version 8.0\n.target {directive}\n.address_size 64\n"
+    assert (parse(text).target, is_debug_build(text)) == (target, is_debug)

@@ -125,7 +125,7 @@ def test_what_a_child_process_finds_is_reported(run, start):
     ]
 
 
-def test_unoptimized_keeps_a_mistake_that_the_optimiser_erases(run):
+def test_unoptimized_keeps_a_mistake_that_the_optimizer_erases(run):
     text = FILL.replace("if (i <= n) x[i] = 1;", "float spare = x[i]; if (i < n) x[i] = 1;")
     assert run(text + "launch(100)")[1]["findings"] == []
     _, report = run(text + "launch(100)", options=["--unoptimized"])
@@ -194,3 +194,10 @@ def test_only_a_long_launch_shows_progress(is_terminal):
     assert "emulating k: 6 of 8 blocks done, 3 s" in out.file.getvalue()
     progress.clear()
     assert out.file.getvalue().endswith("\r\x1b[K" if is_terminal else "\n")
+
+
+def test_the_status_of_a_failed_unittest_is_a_number(tmp_path):
+    test = "import unittest\nclass T(unittest.TestCase):\n    def test(self): self.fail()\n"
+    (tmp_path / "test_it.py").write_text(test)
+    done = gpulearn("run", "-m", "unittest", "test_it", cwd=tmp_path)
+    assert done.returncode == 1 and "status 1" in done.stderr

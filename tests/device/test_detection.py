@@ -21,5 +21,5 @@ def test_a_choice_that_cannot_be_met_is_an_error(wanted, said, monkeypatch):
         detection.chosen_card()
 
 
-def test_an_old_card_runs_all_but_triton():
+def test_an_old_gpu_runs_all_but_triton():
     assert (T4.runs("numba"), T4.runs("triton")) == (True, False)
