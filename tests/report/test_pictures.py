@@ -16,7 +16,7 @@ from gpulearn.emulator.lanes import Group
 from gpulearn.emulator.memory import Memory
 from gpulearn.profiler import counters as profiler_counters
 from gpulearn.profiler.profile import roofline
-from gpulearn.profiler.traces import MAX_STEPS
+from gpulearn.profiler.traces import MOST_STEPS
 from gpulearn.report.figures.canvas import COLORS, Shape, TextLabel
 from gpulearn.report.figures.divergence import fold, instruction_counts, lanes_of
 from gpulearn.report.figures.picture import NARROW, WIDE, NothingToDrawError
@@ -283,7 +283,7 @@ def test_the_two_ways_of_a_branch_have_opposite_lanes():
 def test_a_long_loop_keeps_a_bounded_trace_and_says_so():
     source = TRIANGLE.replace("? 3", "? 5000").replace("x[j]", "x[j % 32]")
     report = traced(source, 1, 32, zeros(32), zeros(32), 32)
-    assert len(report.trace.paths[0].masks) == MAX_STEPS
+    assert len(report.trace.paths[0].masks) == MOST_STEPS
     assert max(len(requests.samples) for requests in report.trace.requests) < 30
     assert "through its first" in lanes_of(report).caption
 

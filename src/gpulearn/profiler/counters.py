@@ -17,11 +17,16 @@ from gpulearn.emulator.launch import Kernel, Launch
 from gpulearn.findings import Location
 from gpulearn.profiler.transactions import (
     ALWAYS,
+    BANKS,
     SECTOR,
     MachineAccesses,
+    sectors,
     sectors_and_fewest,
+    wavefronts,
     wavefronts_and_fewest,
 )
+
+__all__ = ["BANKS", "SECTOR", "sectors", "wavefronts"]
 
 # The counters that every launch reports, if only as zero.
 HEADLINE = (

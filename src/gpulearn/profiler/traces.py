@@ -18,7 +18,7 @@ from gpulearn.findings import Location
 from gpulearn.profiler.coverage import Coverage, Reach
 from gpulearn.profiler.transactions import IDLE, MachineAccesses
 
-MAX_STEPS = 4096  # for one batch of blocks
+MOST_STEPS = 4096  # for one batch of blocks
 TRACED_WARPS = 32  # are kept whatever they do, so that a caller may choose among them
 MAX_SPLITS = 16
 _MAIN_WORK = re.compile(
@@ -84,12 +84,12 @@ class PathRecorder(Observer):
     def on_run(self, tally: Tally, group: Group) -> None:
         # A predicated instruction comes again with no count: its warp ran it as one.
         if tally.per_warp["warp_instructions"]:
-            self._is_whole = len(self._steps) < MAX_STEPS
+            self._is_whole = len(self._steps) < MOST_STEPS
             if self._is_whole:
                 self._steps.append((tally, group.warp_bits))
 
     def on_branch(self, site: Site, taken: Group, not_taken: Group) -> None:
-        if len(self._steps) < MAX_STEPS:
+        if len(self._steps) < MOST_STEPS:
             split = (taken.warp_bits != 0) & (not_taken.warp_bits != 0)
             if split.any():
                 self._splits[site.location] = split | self._splits.get(site.location, False)
