@@ -66,16 +66,9 @@ def run(
             text = findings_text([finding], out.width, name_files=True)[0]
             out.print("", text, "", sep="\n", soft_wrap=True)
 
-    recording = Recording(show)
+    recording = Recording(show, target)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the report is written
-    with watch(
-        recording,
-        progress,
-        patience,
-        unoptimized=unoptimized,
-        trace=html is not None,
-        target=target,
-    ):
+    with watch(recording, progress, patience, unoptimized=unoptimized, trace=html is not None):
         ending = program.run()
     progress.clear()
     _flush()
@@ -95,7 +88,7 @@ def run(
 
         _write(html, report_page(recording, target, script))
     paragraphs = profiles_text(recording, target, out.width, profile)
-    if recording.launches and (note := architecture_note(target)):
+    if recording.launches and not profile and (note := architecture_note(target)):
         paragraphs.append(wrapped(plain(note, "dim"), out.width))
     if (unshown := len(recording.findings) - MAX_PRINTED_FINDINGS) > 0:
         paragraphs.append(plain(f"{unshown:,} more findings were not shown. --report has all."))

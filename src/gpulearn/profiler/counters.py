@@ -18,6 +18,7 @@ from gpulearn.findings import Location
 from gpulearn.profiler.transactions import (
     ALWAYS,
     BANKS,
+    IDLE,
     SECTOR,
     MachineAccesses,
     sectors,
@@ -26,7 +27,7 @@ from gpulearn.profiler.transactions import (
     wavefronts_and_fewest,
 )
 
-__all__ = ["BANKS", "SECTOR", "sectors", "wavefronts"]
+__all__ = ["BANKS", "IDLE", "SECTOR", "sectors", "wavefronts"]
 
 # The counters that every launch reports, if only as zero.
 HEADLINE = (

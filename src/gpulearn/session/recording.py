@@ -52,12 +52,17 @@ class Recording:
     `exhibits` are the launches worth drawing: a kernel's first, and any with a new finding.
     """
 
-    def __init__(self, on_finding: Callable[[Finding], None] = lambda finding: None) -> None:
+    def __init__(
+        self,
+        on_finding: Callable[[Finding], None] = lambda finding: None,
+        target: Target = EMULATED,
+    ) -> None:
         self.launches: list[LaunchCounts] = []
         self.kernels: dict[Kernel, KernelTotals] = {}
         self.exhibits: list[LaunchReport] = []
         self.findings: list[Finding] = []
         self.peak_memory_bytes = 0
+        self.target = target  # the GPU that the launches ran on
         self.timeline = Timeline()  # empty, unless the run is traced
         self._on_finding = on_finding
         self._known = FindingSet()
@@ -119,14 +124,13 @@ def watch(
     *,
     unoptimized: bool,
     trace: bool,
-    target: Target = EMULATED,
 ) -> Iterator[None]:
     """Make the emulator this process's device, and send what it does to a recording."""
     os.environ["GPULEARN_DEVICE"] = "emulator"  # for a script that calls `gpulearn.setup()`
     os.environ.pop("NUMBA_ENABLE_CUDASIM", None)  # the simulator would leave nothing to check
-    os.environ[TARGET_VARIABLE] = target.key  # for the processes that the script starts
+    os.environ[TARGET_VARIABLE] = recording.target.key  # for the processes that the script starts
     device = current_device()
-    device.target, device.unoptimized = target, unoptimized
+    device.target, device.unoptimized = recording.target, unoptimized
     import_hooks.install()
     device.work_limit *= patience
     device.trace, device.progress, device.is_watched = trace, progress, True
