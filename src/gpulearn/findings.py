@@ -113,6 +113,7 @@ class Finding:
     case: str = ""  # in grading, the inputs that showed it
     case_number: int = 0  # which `check --case` takes; 0 for none
     is_our_fault: bool = False  # gpulearn failed or lacks a feature, and the code may be right
+    on_device: bool = False  # for `out-of-memory`: it was the GPU's memory, not the host's
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "kind", Kind(self.kind))  # a harness may pass plain text

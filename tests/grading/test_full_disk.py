@@ -56,7 +56,7 @@ def test_an_ordinary_failure_is_still_one_when_only_the_cache_is_full(monkeypatc
     def write_error(folder):
         return FULL if folder == storage.cache_folder() else None
 
-    monkeypatch.setattr("gpulearn.grading.disks.write_error", write_error)
+    monkeypatch.setattr("gpulearn.grading.machine.write_error", write_error)
     assert graded(ADD, solution(ADD, "a[i] + b[i]", "missing")).status == "failed"
 
 

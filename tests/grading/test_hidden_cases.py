@@ -66,13 +66,13 @@ def total(tmp_path):
     return ExerciseFolder.read(path)
 
 
-def memorised(folder):
+def memorized(folder):
     result = folder.spec.cases[0].make(folder.id, 0, False)["x"].sum(0).tolist()
     return f"def total(x):\n    return x.new_tensor({result})\n"
 
 
-def test_an_answer_that_has_memorised_the_public_results_fails(total):
-    code = (Chunk("answer.py", memorised(total)),)
+def test_an_answer_that_has_memorized_the_public_results_fails(total):
+    code = (Chunk("answer.py", memorized(total)),)
     assert grade(total, code).passed
     verdict = grade(total, code, SECRET)
     assert (verdict.status, verdict.right, errors(verdict)) == ("failed", False, ["wrong-result"])
@@ -80,7 +80,7 @@ def test_an_answer_that_has_memorised_the_public_results_fails(total):
 
 
 def test_a_secret_that_the_reference_fails_is_refused(total):
-    (total.path / "solution.py").write_text(memorised(total))
+    (total.path / "solution.py").write_text(memorized(total))
     with pytest.raises(UsageError, match="Choose another secret") as caught:
         grade(total, (Chunk("answer.py", "def total(x): return x.sum(0)"),), SECRET)
     assert SECRET not in str(caught.value)
@@ -89,7 +89,7 @@ def test_a_secret_that_the_reference_fails_is_refused(total):
 @pytest.fixture
 def unseen_means_hidden(monkeypatch):
     """Skips the dependence check, whose values are new to an answer too, but are no secret."""
-    monkeypatch.setattr("gpulearn.grading.dependence.Dependence.check", lambda *arguments: None)
+    monkeypatch.setattr("gpulearn.grading.dependence.check", lambda *arguments: None)
 
 
 @pytest.mark.usefixtures("unseen_means_hidden")
@@ -116,11 +116,21 @@ def test_only_the_kind_of_a_hidden_failure_is_told(statement, kind, right, safe)
 
 @pytest.mark.usefixtures("unseen_means_hidden")
 def test_a_fault_on_hidden_inputs_tells_nothing_either():
-    channel = "__import__('gpulearn.device.emulated').frontends.device.current_device().launch"
-    text = on_unseen_values(f"{channel}.__self__.send(fault='value ' + str(first))")
+    imports = "from gpulearn.workers import child, messages"
+    text = on_unseen_values(f"{imports}; child.notify(messages.Fault('value ' + str(first)))")
     verdict = verdict_on(text, secret=SECRET)
     assert verdict.status == "grader-error"
     assert "hidden cases" in verdict.note and "value" not in verdict.note
+
+
+def test_an_answer_that_counts_its_calls_passes_the_hidden_cases():
+    """Its second run differs from its first, so the dependence check starts a new process."""
+    edits = ("float* out, int n)", "float* out, int n, int call)", "np.int32(a.size))")
+    text = "calls = iter(range(99))\n" + solution(
+        ADD, *edits, "np.int32(a.size), np.int32(next(calls)))"
+    )
+    verdict = verdict_on(text, secret=SECRET)
+    assert verdict.passed, verdict.findings
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Exercises on several ranks: the grade from gloo, and what follows on several cards."""
 
 import io
+import shutil
 import sys
 from types import SimpleNamespace
 
@@ -12,10 +13,14 @@ from gpulearn.course import catalogue
 from gpulearn.device.detection import Card, count_cards
 from gpulearn.distributed.launcher import Team
 from gpulearn.findings import Finding
-from gpulearn.grading import rank_trial
+from gpulearn.grading import rank_executor
 from gpulearn.grading.answers import own_code
+from gpulearn.grading.cases import numbered_cases
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.grading.trial import run_trial
 from gpulearn.grading.verdict import Verdict
 from gpulearn.timing import bench
+from gpulearn.workers.code import Chunk
 from gpulearn.workspace import check as workspace_check
 
 RING, LINEAR = "scale/ring_all_reduce", "scale/split_linear"
@@ -43,6 +48,27 @@ def test_unbatched_transfers_pass_with_advice():
     assert verdict.passed and [it.kind for it in verdict.findings] == ["deadlock"]
 
 
+def test_advice_that_must_be_heeded_fails_an_answer_on_ranks(tmp_path):
+    path = shutil.copytree(catalogue.exercise(RING).path, tmp_path / "own/ring")
+    spec = (
+        (path / "spec.py")
+        .read_text()
+        .replace("    entry=", '    must_heed=["deadlock"],\n    entry=')
+    )
+    (path / "spec.py").write_text(spec)
+    edit = "dist.batch_isend_irecv(both)", "[op.op(op.tensor, op.peer) for op in both]"
+    folder = ExerciseFolder.read(path)
+    with rank_executor.RankExecutor(folder, (Chunk("a.py", solution(RING, *edit)),)) as executor:
+        trial = run_trial(executor, folder.spec, numbered_cases(folder)[:1], None)
+    assert [error.kind for error in trial.errors] == ["deadlock"]
+
+
+def test_an_exception_dressed_as_advice_does_not_pass_on_ranks():
+    text = """from gpulearn.findings import Finding, KernelError
+def ring_all_reduce(x): raise KernelError(Finding("race", "", severity="advice"))"""
+    assert graded(RING, text).status == "failed"
+
+
 def test_code_without_the_entry_is_not_attempted():
     assert graded(RING, "x = 1").status == "not-attempted"
 
@@ -61,7 +87,7 @@ def check(monkeypatch, cards, verdict, team=None):
 
     monkeypatch.setattr(workspace_check, "grade", lambda *_: verdict)
     monkeypatch.setattr(bench, "count_cards", lambda: cards)
-    monkeypatch.setattr(rank_trial, "Team", stand_in)
+    monkeypatch.setattr(rank_executor, "Team", stand_in)
     folder, out = catalogue.exercise(RING), Console(file=io.StringIO(), width=200)
     _, gpu = workspace_check.check_answer(folder, own_code(folder, "solution"), CARD, out)
     return backends, gpu, out.file.getvalue()

@@ -120,6 +120,16 @@ def test_a_harness_can_fail_an_answer_at_its_own_line(folder):
     assert [(it.file, it.line) for it in finding.locations] == [("answer.py", 2)]
 
 
+def test_a_harness_may_report_a_kind_of_its_own(folder, tmp_path):
+    for file in folder.path.iterdir():
+        (tmp_path / file.name).write_text(file.read_text())
+    reporting = "report(Finding('house-style', 'not like that', hint=None)); return"
+    imports = "from gpulearn.findings import Finding\nfrom gpulearn.grading.harness import report\n"
+    (tmp_path / "harness.py").write_text(imports + HARNESS.replace("raise", reporting))
+    verdict = changed(ExerciseFolder.read(tmp_path), "x.sum().item()", "forbidden()")
+    assert (verdict.status, errors(verdict), verdict.right) == ("failed", ["house-style"], True)
+
+
 def test_a_slip_that_no_case_can_show_is_a_problem(folder, tmp_path):
     for file in folder.path.iterdir():
         text = file.read_text().replace('{"count": x.size}', '{"count": 4 * x.size}')

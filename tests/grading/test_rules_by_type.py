@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpulearn.grading.rules import check_authorship
-from gpulearn.workers.mirror import Mirror
+from gpulearn.workers.device_server import DeviceServer
 from gpulearn.workers.transcript import Step
 
 INTEGERS = ["uint8", "int32", "int64"]
@@ -16,18 +16,18 @@ def raw(values):
 
 
 def launch(*, reads, leaves, writes=True):
-    """What the mirror keeps of one launch. `writes` says which elements of `leaves` it wrote."""
-    mirror = Mirror()
+    """Return a device server after one launch, which wrote the elements `writes` of `leaves`."""
+    server = DeviceServer()
     written = np.broadcast_to(writes, leaves.shape).ravel().repeat(leaves.itemsize)
-    mirror.results = {1: (raw(leaves), written)} if written.any() else {}
+    server.results = {1: (raw(leaves), written)} if written.any() else {}
     uploads = [(raw(it), np.ones(it.nbytes, bool)) for it in reads]
-    mirror.steps.append(Step(None, (), dict(enumerate(uploads)), mirror.results))
-    return mirror
+    server.steps.append(Step(None, (), dict(enumerate(uploads)), server.results))
+    return server
 
 
 def complaint(x, result, *, reads, writes=True):
-    mirror = launch(reads=reads, leaves=result, writes=writes)
-    finding = check_authorship(mirror, {"x": x}, {"out": result})
+    server = launch(reads=reads, leaves=result, writes=writes)
+    finding = check_authorship(server, {"x": x}, {"out": result})
     return finding.message if finding else ""
 
 
@@ -114,6 +114,6 @@ def test_a_maximum_that_no_kernel_wrote_though_one_read_it():
 def test_statistics_may_be_the_columns_of_one_array(writes, is_credited):
     x = RNG.random((20, 30), np.float32)
     table = np.stack([x.mean(axis=1), x.std(axis=1)], axis=1)
-    mirror = launch(reads=[x], leaves=table, writes=writes)
-    finding = check_authorship(mirror, {"x": x}, {"mean": table[:, 0], "std": table[:, 1]})
+    server = launch(reads=[x], leaves=table, writes=writes)
+    finding = check_authorship(server, {"x": x}, {"mean": table[:, 0], "std": table[:, 1]})
     assert (finding is None) == is_credited

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpulearn.grading import sampled, tasks
+from gpulearn.grading.cases import NumberedCase
 from gpulearn.grading.spec import Case, Exercise, Sampled, Tolerance, normal, output
 from gpulearn.workers.code import Chunk
 from gpulearn.workers.worker import Worker
@@ -44,7 +45,7 @@ def outcome(language, text):
     )
     with Worker(language, code) as worker:
         assert tasks.load_in(worker, code, "double")
-        return sampled.run(worker, folder, None)
+        return sampled.run(worker, folder, None, [NumberedCase(1, "sampled", 0, case.case)])
 
 
 PLAIN = "if (T < n) y[T] = 2 * x[T];"
@@ -113,6 +114,12 @@ def test_pytorch_operators_run_on_shapes_alone(host, said):
     found = outcome("triton", TRITON % host)
     assert found.findings == ()
     assert said in found.notes[0]
+
+
+@pytest.mark.parametrize(("host", "is_idle"), [("launch(x, out)", False), ("x.get()", True)])
+def test_a_case_that_runs_no_block_is_listed_as_idle(host, is_idle):
+    found = outcome("cuda", CUDA % (PLAIN, host))
+    assert found.idle_notes == (found.notes if is_idle else ())
 
 
 def test_a_capped_grid_is_found_behind_a_fill():

@@ -1,5 +1,6 @@
-"""Runs a function on several `torch.distributed` processes, and watches what they send.
+"""Runs a function on several `torch.distributed` processes, and checks what they send.
 
-A worker's child is the `referee`. It forks each `rank`, whose `hooks` report every call before
-gloo sees it. The `ledger` pairs the calls up, and so knows who is waiting for whom.
+The `launcher` starts a worker whose child is the `coordinator`. That forks each `rank`, whose
+`hooks` report every call before gloo sees it. `matching` pairs the calls, and so knows who waits
+for whom, and `diagnosis` turns that into findings.
 """

@@ -1,6 +1,6 @@
-"""Keeps a rank's hands off a tensor between a call and its wait.
+"""Detects the use of a tensor between a communication call and its wait.
 
-The library works on copies, so nothing arrives early by luck. PyTorch's operators are watched, and
+The library works on copies, so nothing arrives early by luck. PyTorch's operators are intercepted,
 so the line that comes too soon is named. NumPy is not, and finds poison where the data will be.
 """
 
@@ -29,14 +29,14 @@ TOO_SOON = (
 
 
 @contextlib.contextmanager
-def unwatched() -> Iterator[None]:
-    """Here a tensor on the emulated device is the plain CPU tensor that gloo needs."""
+def unobserved() -> Iterator[None]:
+    """Switch off the modes, so that a device tensor is the plain CPU tensor that gloo needs."""
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), torch.no_grad():
         yield
 
 
 def _footprint(tensor: Any) -> np.ndarray:
-    """An array that lies where the tensor does, whatever its type."""
+    """Return an array over the same memory as the tensor, whatever its type."""
     size = tensor.element_size()
     interface = {
         "data": (tensor.data_ptr(), True),
@@ -48,8 +48,12 @@ def _footprint(tensor: Any) -> np.ndarray:
     return np.asarray(type("Footprint", (), {"__array_interface__": interface})())
 
 
+def _footprints(tensors: Sequence[Any]) -> list[np.ndarray]:
+    return [_footprint(tensor) for tensor in tensors if tensor.numel()]
+
+
 def _overlap(these: Sequence[Any], those: Sequence[Any]) -> bool:
-    ours, theirs = ([_footprint(it) for it in side if it.numel()] for side in (these, those))
+    ours, theirs = (_footprints(tensors) for tensors in (these, those))
     return any(np.shares_memory(a, b) for a in ours for b in theirs)
 
 
@@ -59,51 +63,57 @@ def _raw(tensor: Any) -> np.ndarray:
 
 @dataclass(eq=False)
 class Transfer:
-    """A call that has not been waited for. Use it only while `unwatched`."""
+    """A call that has not been waited for. Use it only while `unobserved`."""
 
     call: Call
     operation: Operation
 
     def __post_init__(self) -> None:
         tensors = (*self.operation.read, *self.operation.written)
-        self._copies = {id(it): it.detach().clone().contiguous() for it in tensors}
-        self._before = [_footprint(it).tobytes() for it in self.operation.read if it.numel()]
+        self._copies = {id(tensor): tensor.detach().clone().contiguous() for tensor in tensors}
+        self._before = self._bytes_to_send()
         for tensor in self.operation.written:
             is_free = tensor.is_contiguous() and not _overlap([tensor], self.operation.read)
             if is_free and tensor.numel():
                 poison(_raw(tensor))
 
     def staged(self, value: Any) -> Any:
-        """An argument, with our copies in place of its tensors."""
+        """Return an argument, with our copies in place of its tensors."""
         if isinstance(value, list):
             return [self.staged(item) for item in value]
         return self._copies.get(id(value), value)
 
     @property
     def was_changed(self) -> bool:
-        return self._before != [
-            _footprint(it).tobytes() for it in self.operation.read if it.numel()
-        ]
+        return self._before != self._bytes_to_send()
+
+    def _bytes_to_send(self) -> list[bytes]:
+        return [array.tobytes() for array in _footprints(self.operation.read)]
 
     def deliver(self) -> None:
+        """Copy what has arrived into the caller's tensors."""
         for tensor in self.operation.written:
             tensor.data.copy_(self._copies[id(tensor)])
 
-    def race(self, deed: str, note: str) -> Finding:
-        message = f"a tensor is {deed} before the wait for its {self.call.name}"
+    def race(self, action: str, note: str) -> Finding:
+        """Return the finding for a use of a tensor on the current line."""
+        message = f"a tensor is {action} before the wait for its {self.call.name}"
         places = [replace(at, note="starts the transfer") for at in self.call.place]
         places += [replace(at, note=note) for at in user_code.in_answer()]
         return Finding(Kind.RACE, message, tuple(places), TOO_SOON)
 
 
-class Guard(TorchDispatchMode):
+class TransferGuard(TorchDispatchMode):
+    """Checks each operator against the `pending` transfers."""
+
     def __init__(self, fail: Callable[[Finding], NoReturn]) -> None:
         super().__init__()
         self.pending: list[Transfer] = []
         self._fail = fail
 
     def check(self, read: Sequence[Any], written: Sequence[Any]) -> None:
-        with unwatched():
+        """Fail the rank if these uses of tensors conflict with a pending transfer."""
+        with unobserved():
             for transfer in self.pending:
                 theirs = transfer.operation
                 if _overlap(written, theirs.read + theirs.written):
@@ -119,8 +129,12 @@ class Guard(TorchDispatchMode):
         needs_no_data = func.is_view or name.endswith("_like") or name.startswith(("new_", "sym_"))
         if self.pending and not needs_no_data:
             schema = func._schema.arguments
-            given = dict(zip((it.name for it in schema), args, strict=False)) | kwargs
-            outputs = (it.name for it in schema if it.alias_info and it.alias_info.is_write)
+            given = dict(zip((argument.name for argument in schema), args, strict=False)) | kwargs
+            outputs = (
+                argument.name
+                for argument in schema
+                if argument.alias_info and argument.alias_info.is_write
+            )
             written = tensors_in([given.get(output) for output in outputs])
             self.check(tensors_in(given.values()), written)
         return func(*args, **kwargs)

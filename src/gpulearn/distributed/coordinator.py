@@ -1,4 +1,4 @@
-"""Runs in a worker's child: forks the ranks, and serves them until none can go on.
+"""Runs in a worker's child: forks the ranks, and serves them until none can make progress.
 
 A deadlock is known the moment that every rank has returned or waits for a call that nobody has
 made. The clock plays no part in that. It only ends ranks that compute or sleep for too long.
@@ -9,19 +9,24 @@ from __future__ import annotations
 import contextlib
 import pkgutil
 import select
+import signal
 import tempfile
 import time
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpulearn.distributed.diagnosis import diagnose, stall_in_order
-from gpulearn.distributed.job import Job
-from gpulearn.distributed.matching import Call, Ledger
-from gpulearn.distributed.processes import RankProcess
-from gpulearn.findings import Finding, Kind, Location
-from gpulearn.workers.wire import WireError
-from gpulearn.workers.worker import WALL_FACTOR
+from gpulearn.distributed.diagnosis import diagnose, nccl_deadlock
+from gpulearn.distributed.job import Job, Outcome
+from gpulearn.distributed.link import Await, FromRank, Joined, Permission, Post
+from gpulearn.distributed.matching import CallMatcher
+from gpulearn.distributed.rank import run_rank
+from gpulearn.findings import Finding, Kind
+from gpulearn.workers.channel import Channel, ChannelError
+from gpulearn.workers.messages import Fault, Raised, Returned
+from gpulearn.workers.process import Crash, Pipes, Process, Usage
+from gpulearn.workers.worker import EXIT_SECONDS, IDLE_FACTOR, OUT_OF_TIME
 
 MAX_CALLS = 1000  # for one rank
 GRACE_SECONDS = 5  # for the others to come to rest, once a rank has failed
@@ -30,129 +35,161 @@ POLL_SECONDS = 0.1
 TOO_MANY = "Check that the loop around this call ends. One message can carry many elements."
 
 
-def referee(job: Job) -> dict[str, Any]:
+def coordinate(job: Job) -> Outcome:
+    """Run a job in a new process for each rank."""
     pkgutil.resolve_name(job.task)  # so that the ranks need not each import it
-    processes: list[RankProcess] = []
+    processes: list[_RankProcess] = []
     with tempfile.TemporaryDirectory(dir=Path.cwd(), ignore_cleanup_errors=True) as folder:
         try:
             for rank in range(len(job.arguments)):
-                processes.append(RankProcess(job, rank, Path(folder), processes))
-            return _Match(job, processes).play()
+                processes.append(_RankProcess(job, rank, Path(folder), processes))
+            return _Coordinator(job, processes).run()
         finally:
+            for process in processes:  # all first, so that they exit in parallel
+                process.send_signal(signal.SIGKILL)
             for process in processes:
-                process.kill()
-            for process in processes:
-                process.reap()
-                process.close()
+                process.end()
+                process.pipes.close()
 
 
-class _Match:
-    def __init__(self, job: Job, processes: list[RankProcess]) -> None:
-        self._job, self._processes, self._ledger = job, processes, Ledger()
+class _RankProcess(Process):
+    def __init__(self, job: Job, rank: int, folder: Path, earlier: Sequence[_RankProcess]) -> None:
+        self.rank, self.pipes = rank, Pipes()
+        self.channel = Channel(self.pipes.socket)
+
+        def main() -> None:
+            for process in (*earlier, self):
+                process.pipes.close()
+            run_rank(job, rank, folder, self.pipes.child_ends)
+
+        super().__init__(main)
+        self.pipes.close_child_ends()
+
+    @property
+    def used(self) -> Usage:
+        return self.usage() or Usage(0, False)
+
+    def crash(self) -> Crash:
+        self.end(EXIT_SECONDS)
+        return Crash(self.exit_status, self.pipes.stack())
+
+
+class _Coordinator:
+    """Answers the ranks' messages, and keeps their time. Every dict here is by rank."""
+
+    def __init__(self, job: Job, processes: list[_RankProcess]) -> None:
+        self._job, self._processes, self._matcher = job, processes, CallMatcher()
         self._returned: dict[int, Any] = {}
         self._failures: dict[int, Finding] = {}
-        self._deaths: dict[int, Finding] = {}
+        self._crashes: dict[int, Crash] = {}
         self._cpu_deadlines: dict[int, float] = {}  # of the ranks that have joined
-        self._is_unfinished, self._looked = False, time.monotonic()
-        self._silence = 0.0  # since the last message, while no rank wanted a core
         self._grace_deadlines: dict[int, float] = {}  # in CPU time, once a rank has failed
+        self._is_unfinished, self._last_check = False, time.monotonic()
+        self._idle_seconds = 0.0  # since the last message, while no rank wanted a core
 
     @property
-    def _alive(self) -> list[RankProcess]:
-        ended = {*self._returned, *self._failures, *self._deaths}
-        return [it for it in self._processes if it.rank not in ended]
+    def _active(self) -> list[_RankProcess]:
+        ended = {*self._returned, *self._failures, *self._crashes}
+        return [process for process in self._processes if process.rank not in ended]
 
     @property
-    def _running(self) -> list[RankProcess]:
-        return [it for it in self._alive if it.rank not in self._ledger.waiting]
+    def _running(self) -> list[_RankProcess]:
+        return [process for process in self._active if process.rank not in self._matcher.waiting]
 
-    def play(self) -> dict[str, Any]:
+    def run(self) -> Outcome:
         while self._running and not self._is_out_of_time():
-            self._listen()
+            self._poll()
         for process in self._processes:
-            process.read_output()
-            if process in self._alive and process.has_died:
-                self._deaths[process.rank] = process.death()
-        # A death breaks the connections of the others, whose errors would only distract.
-        findings = diagnose(self._ledger, self._deaths or self._failures, self._returned)
-        exchanges, returned = self._ledger.exchanges, []
+            process.pipes.output.read()
+            if process in self._active and not process.is_alive:
+                self._crashes[process.rank] = process.crash()
+        # A crash breaks the connections of the others, whose errors would only distract.
+        crashes = {rank: crash.finding(self._job.code) for rank, crash in self._crashes.items()}
+        findings = diagnose(self._matcher, crashes or self._failures, self._returned)
+        exchanges, returned = self._matcher.exchanges, []
         if not findings:
             returned = [value for _, value in sorted(self._returned.items())]
-            findings += filter(None, [stall_in_order(exchanges)])
-        return {
-            "returned": returned,
-            "printed": [process.printed for process in self._processes],
-            "exchanges": [asdict(it) for it in exchanges],
-            "findings": [it.to_json() for it in findings],
-            "is_unfinished": self._is_unfinished,
-        }
+            findings += filter(None, [nccl_deadlock(exchanges)])
+        printed = [process.pipes.output.text() for process in self._processes]
+        return Outcome(
+            returned, printed, exchanges, findings, self._is_unfinished, (*self._crashes.values(),)
+        )
 
-    def _listen(self) -> None:
+    def _poll(self) -> None:
         running = self._running
-        sockets = [end for it in running for end in (it.link.socket, it.printing)]
-        ready = select.select(sockets, [], [], POLL_SECONDS)[0]
+        watched = [
+            end for process in running for end in (process.pipes.socket, process.pipes.output)
+        ]
+        ready = select.select(watched, [], [], POLL_SECONDS)[0]
         for process in running:
-            process.read_output()
+            process.pipes.output.read()
             try:
-                if process.link.socket in ready:
-                    self._hear(process, process.link.receive())
-                elif process.has_died:  # a process that it started may hold the socket
+                if process.pipes.socket in ready:
+                    self._handle(process, process.channel.receive(FromRank))
+                elif not process.is_alive:  # a process that it started may hold the socket open
                     raise EOFError
             except (EOFError, ConnectionError):
-                self._deaths[process.rank] = process.death()
-            except WireError as error:
+                self._crashes[process.rank] = process.crash()
+            except ChannelError as error:
                 self._failures[process.rank] = Finding(Kind.EXCEPTION, f"the code sent {error}")
-        for rank in self._ledger.release():
+        for rank in self._matcher.release():
             with contextlib.suppress(ConnectionError):  # the next read will tell
-                self._processes[rank].link.send(go=True)
+                self._processes[rank].channel.send(Permission(True))
 
-    def _hear(self, process: RankProcess, message: dict[str, Any]) -> None:
-        rank, self._silence = process.rank, 0.0
+    def _handle(self, process: _RankProcess, message: FromRank) -> None:
+        rank, self._idle_seconds = process.rank, 0.0
         match message:
-            case {"joined": _}:
-                self._cpu_deadlines[rank] = process.cpu_seconds + self._job.seconds
-            case {"post": fields}:
-                self._post(process, Call.from_json(fields))
-            case {"wait": number, "place": place}:
-                self._ledger.wait(rank, number, tuple(map(Location.from_json, place)))
-            case {"returned": value}:
+            case Joined():
+                self._cpu_deadlines[rank] = process.used.cpu_seconds + self._job.seconds
+            case Post(call) if call.number < MAX_CALLS:
+                process.channel.send(Permission(self._matcher.post(call)))
+            case Post(call):
+                text = f"there were {MAX_CALLS:,} calls to torch.distributed, and more to come"
+                self._failures[rank] = Finding(Kind.ENDLESS_LOOP, text, call.place, TOO_MANY)
+            case Await(number, place):
+                self._matcher.wait(rank, number, place)
+            case Returned(value):
                 self._returned[rank] = value
-            case {"failed": finding, "unfinished": unfinished}:
-                self._failures[rank] = Finding.from_json(finding)
-                self._is_unfinished |= unfinished
-            case _:
-                raise RuntimeError(message.get("fault", "a garbled message from a rank"))
-
-    def _post(self, process: RankProcess, call: Call) -> None:
-        if call.number < MAX_CALLS:
-            process.link.send(go=self._ledger.post(call))
-        else:
-            message = f"there were {MAX_CALLS:,} calls to torch.distributed, and more to come"
-            self._failures[process.rank] = Finding(Kind.ENDLESS_LOOP, message, call.place, TOO_MANY)
+            case Raised(finding, is_unfinished):
+                self._failures[rank] = replace(finding, severity="error")
+                self._is_unfinished |= is_unfinished
+            case Fault(reason):
+                raise RuntimeError(f"rank {rank}: {reason}")
 
     def _is_out_of_time(self) -> bool:
-        before, self._looked = self._looked, time.monotonic()
-        if not any(it.is_busy for it in self._running):
-            self._silence += min(self._looked - before, 2 * POLL_SECONDS)
-        silence, seconds = self._silence, self._job.seconds
+        before, self._last_check = self._last_check, time.monotonic()
+        if not any(process.used.is_busy for process in self._running):
+            self._idle_seconds += min(self._last_check - before, 2 * POLL_SECONDS)
+        idle, seconds = self._idle_seconds, self._job.seconds
         if len(self._cpu_deadlines) < len(self._processes):
-            if silence > JOIN_SECONDS or self._deaths.keys() - self._cpu_deadlines.keys():
-                raise RuntimeError(f"the ranks could not connect through {self._job.backend}")
+            if idle > JOIN_SECONDS or self._crashes.keys() - self._cpu_deadlines.keys():
+                stacks = "".join(f"\n{crash.stack}" for crash in self._crashes.values())
+                raise RuntimeError(
+                    f"the ranks could not connect through {self._job.backend}{stacks}"
+                )
             return False
-        if self._failures or self._deaths:
-            for it in self._alive:
-                self._grace_deadlines.setdefault(it.rank, it.cpu_seconds + GRACE_SECONDS)
-            spent = (it.cpu_seconds > self._grace_deadlines[it.rank] for it in self._running)
-            return silence > GRACE_SECONDS or any(spent)
-        late = [it for it in self._running if it.cpu_seconds > self._cpu_deadlines[it.rank]]
-        if not late and silence <= WALL_FACTOR * seconds:
+        if self._failures or self._crashes:
+            for process in self._active:
+                deadline = process.used.cpu_seconds + GRACE_SECONDS
+                self._grace_deadlines.setdefault(process.rank, deadline)
+            return idle > GRACE_SECONDS or bool(self._past(self._grace_deadlines))
+        late = self._past(self._cpu_deadlines)
+        if not late and idle <= IDLE_FACTOR * seconds:
             return False
-        message = "the Python code was still running when its time ran out"
         hint = (
             f"A rank may take {seconds:g} s of CPU time. Look for a loop that never ends, or a "
             "wait for something other than a rank."
         )
         for process in late or self._running:
-            place = process.running_line()
-            self._failures[process.rank] = Finding(Kind.ENDLESS_LOOP, message, place, hint)
+            process.request_stack()
+            place = process.pipes.await_running_line(self._job.code)
+            self._failures[process.rank] = Finding(Kind.ENDLESS_LOOP, OUT_OF_TIME, place, hint)
         return True
+
+    def _past(self, deadlines: dict[int, float]) -> list[_RankProcess]:
+        """Return the running ranks whose CPU time is past their deadline."""
+        return [
+            process
+            for process in self._running
+            if process.used.cpu_seconds > deadlines[process.rank]
+        ]

@@ -7,10 +7,8 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from gpulearn.distributed.matching import Call, Exchange, Ledger, ranks_named
+from gpulearn.distributed.matching import Call, CallMatcher, Exchange, ranks_named
 from gpulearn.findings import Finding, Kind, Location, distinct
-
-# Says why the ranks stopped: a failure, calls that do not match, or a deadlock.
 
 ALL_SEND = (
     "A send is not over until its receiver has asked for it. Hand the send and the receive to "
@@ -31,15 +29,22 @@ OTHER_SIZE = (
     "A message carries no shape. The receiver must work out the size and type of what is coming, "
     "and offer a tensor that is just the same."
 )
+NCCL_MAY_HANG = (
+    "gloo finishes this, but NCCL can hang on it: it runs a rank's calls one after another"
+)
+BATCH_THEM = (
+    "Calls that must be under way together belong in one dist.batch_isend_irecv. Apart, they "
+    "finish only if the library happens to buffer a send."
+)
 
 
 def diagnose(
-    ledger: Ledger, failures: Mapping[int, Finding], returned: Collection[int]
+    matcher: CallMatcher, failures: Mapping[int, Finding], returned: Collection[int]
 ) -> list[Finding]:
-    """Ranks that only wait for one that has failed are not mentioned."""
-    mismatches = [_mismatch(it) for it in ledger.exchanges if not it.is_agreed]
+    """Return why the ranks stopped. Those that only wait for a failed rank are not mentioned."""
+    mismatches = [_mismatch(exchange) for exchange in matcher.exchanges if not exchange.is_agreed]
     causes = _by_cause(failures) + distinct(mismatches)
-    return causes or ([_deadlock(ledger, returned)] if ledger.waiting else [])
+    return causes or ([_deadlock(matcher, returned)] if matcher.waiting else [])
 
 
 def _by_cause(failures: Mapping[int, Finding]) -> list[Finding]:
@@ -56,8 +61,8 @@ def _by_cause(failures: Mapping[int, Finding]) -> list[Finding]:
     return findings
 
 
-def noted(notes: Iterable[tuple[tuple[Location, ...], str]]) -> tuple[Location, ...]:
-    """Neighbours on one line share a copy of its text."""
+def _annotated(notes: Iterable[tuple[tuple[Location, ...], str]]) -> tuple[Location, ...]:
+    """Give each location its note. Neighbors on one line share one copy of its text."""
     places = [replace(at, note=note) for place, note in notes for at in place]
     return tuple(
         replace(at, text="") if after and (after.file, after.line) == (at.file, at.line) else at
@@ -72,7 +77,9 @@ def _mismatch(exchange: Exchange) -> Finding:
         for rank, call in sorted(exchange.calls.items())
         if not Exchange({one.rank: one, rank: call}).is_agreed
     )
-    places = noted((it.place, f"rank {it.rank} calls {it.name}") for it in (one, other))
+    places = _annotated(
+        (call.place, f"rank {call.rank} calls {call.name}") for call in (one, other)
+    )
     if one.is_message:
         message = f"rank {one.rank} sends {one.terms}, but rank {other.rank} expects {other.terms}"
         return Finding(Kind.BAD_ARGUMENT, message, places, OTHER_SIZE)
@@ -83,28 +90,29 @@ def _mismatch(exchange: Exchange) -> Finding:
     return Finding(Kind.BAD_ARGUMENT, message, places, "All the ranks must give the same.")
 
 
-def waits_for(call: Call, missing: Iterable[int]) -> str:
-    deed = {"send": "receive", "recv": "send"}.get(call.kind, f"call {call.name}")
+def _waits_for(call: Call, missing: Iterable[int]) -> str:
+    action = {"send": "receive", "recv": "send"}.get(call.kind, f"call {call.name}")
     tag = f" with tag {call.tag}" if call.tag else ""
-    return f"rank {call.rank} waits for {ranks_named(missing)} to {deed}{tag}"
+    return f"rank {call.rank} waits for {ranks_named(missing)} to {action}{tag}"
 
 
-def _why_unpaired(ledger: Ledger) -> str:
-    """Goes by every message that lacks its other side, whether or not it is being waited for."""
-    lone = [it.first for it in ledger.exchanges if it.missing and it.first.is_message]
+def _why_unpaired(matcher: CallMatcher) -> str:
+    """Return a hint from every message that lacks its other side, waited for or not."""
+    unmatched = (exchange.first for exchange in matcher.exchanges if exchange.missing)
+    lone = [call for call in unmatched if call.is_message]
     kinds = {call.kind for call in lone}
     if len(kinds) == 1:
         return ALL_SEND if "send" in kinds else ALL_RECEIVE
     return OTHER_TAG if len({call.tag for call in lone}) > 1 else UNPAIRED
 
 
-def _deadlock(ledger: Ledger, returned: Collection[int]) -> Finding:
-    waits = sorted(ledger.waiting.items())
+def _deadlock(matcher: CallMatcher, returned: Collection[int]) -> Finding:
+    waits = sorted(matcher.waiting.items())
     calls = [wait.exchange.calls[rank] for rank, wait in waits]
     gone = {rank for _, wait in waits for rank in wait.exchange.missing if rank in returned}
     chain = ", ".join(
-        f"rank {rank}{' waits' * (not n)} for {ranks_named(wait.exchange.missing)}"
-        for n, (rank, wait) in enumerate(waits)
+        f"rank {rank}{'' if position else ' waits'} for {ranks_named(wait.exchange.missing)}"
+        for position, (rank, wait) in enumerate(waits)
     )
     message = f"no rank can go on: {chain}"
     if gone:
@@ -114,28 +122,21 @@ def _deadlock(ledger: Ledger, returned: Collection[int]) -> Finding:
     elif gone:
         hint = ONE_LEFT
     else:
-        hint = _why_unpaired(ledger)
-    places = noted(
-        (wait.place, waits_for(call, wait.exchange.missing))
+        hint = _why_unpaired(matcher)
+    places = _annotated(
+        (wait.place, _waits_for(call, wait.exchange.missing))
         for call, (_, wait) in zip(calls, waits, strict=True)
     )
     return Finding(Kind.DEADLOCK, message, places, hint)
 
 
-# Replays a finished run as NCCL may run it, to find a schedule that only gloo would finish.
-#
-# NCCL's calls are kernels on a stream. One does not start until the one before it has ended, even
-# if it came from `isend`. Only the calls of one batch go on side by side.
+def nccl_deadlock(exchanges: Sequence[Exchange]) -> Finding | None:
+    """Replay a finished run as NCCL may run it, and return advice if only gloo would finish it.
 
-MESSAGE = "gloo finishes this, but NCCL can hang on it: it runs a rank's calls one after another"
-HINT = (
-    "Calls that must be under way together belong in one dist.batch_isend_irecv. Apart, they "
-    "finish only if the library happens to buffer a send."
-)
-
-
-def stall_in_order(exchanges: Sequence[Exchange]) -> Finding | None:
-    exchange_of = {call: it for it in exchanges for call in it.calls.values()}
+    NCCL's calls are kernels on a stream. One does not start until the one before it has ended,
+    even if it came from `isend`. Only the calls of one batch run concurrently.
+    """
+    exchange_of = {call: exchange for exchange in exchanges for call in exchange.calls.values()}
     queues: dict[int, deque[list[Call]]] = defaultdict(deque)
     in_order = sorted(exchange_of, key=lambda call: (call.rank, call.number))
     for (rank, _), batch in itertools.groupby(in_order, lambda call: (call.rank, call.batch)):
@@ -143,12 +144,12 @@ def stall_in_order(exchanges: Sequence[Exchange]) -> Finding | None:
     started = {call for queue in queues.values() for call in queue[0]}
 
     def behind(call: Call) -> list[int]:
-        return [rank for rank, it in exchange_of[call].calls.items() if it not in started]
+        return [rank for rank, other in exchange_of[call].calls.items() if other not in started]
 
-    while ended := [it for it in queues.values() if it and not any(map(behind, it[0]))]:
+    while ended := [queue for queue in queues.values() if queue and not any(map(behind, queue[0]))]:
         for queue in ended:
             queue.popleft()
             started.update(queue[0] if queue else ())
     stuck = [next(filter(behind, queue[0])) for queue in queues.values() if queue]
-    places = noted((call.place, waits_for(call, behind(call))) for call in stuck)
-    return Finding(Kind.DEADLOCK, MESSAGE, places, HINT, "advice") if stuck else None
+    places = _annotated((call.place, _waits_for(call, behind(call))) for call in stuck)
+    return Finding(Kind.DEADLOCK, NCCL_MAY_HANG, places, BATCH_THEM, "advice") if stuck else None

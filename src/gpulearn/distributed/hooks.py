@@ -1,4 +1,4 @@
-"""Has a rank report each call to the referee before gloo sees it, and ask before each wait.
+"""Makes a rank report each call to the coordinator before gloo sees it, and ask before each wait.
 
 The hooks are on the process group's methods, so it makes no difference how a function was imported.
 """
@@ -10,7 +10,7 @@ import itertools
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -18,8 +18,8 @@ import torch.distributed as dist
 
 from gpulearn import user_code
 from gpulearn.diagnostics.exceptions import unsupported
-from gpulearn.distributed.buffers import Guard, Transfer, unwatched
-from gpulearn.distributed.link import Link
+from gpulearn.distributed.buffers import Transfer, TransferGuard, unobserved
+from gpulearn.distributed.link import Await, Link, Post
 from gpulearn.distributed.matching import Call
 from gpulearn.distributed.operations import KINDS, Operation, describe, part_of
 from gpulearn.findings import Finding, Kind, gap
@@ -30,7 +30,7 @@ NEVER_WAITED = (
     "transfer is over, or that it has even begun."
 )
 WRAP_AROUND = "To go round a ring, take the remainder, as in (rank + 1) % ranks."
-SCATTERED = "The library sends one stretch of memory. .contiguous() makes a copy that is one."
+NOT_CONTIGUOUS = "The library sends one stretch of memory. .contiguous() makes a copy that is one."
 ON_HOST = (
     "NCCL moves only tensors on the device. torch.empty_like(x) and x.new_empty(n) make one there."
 )
@@ -38,12 +38,12 @@ ON_HOST = (
 
 @dataclass(eq=False)
 class Work:
-    """Stands for the library's handle on a transfer."""
+    """Replaces the library's handle on a transfer."""
 
     wait: Callable[..., bool]
 
     def is_completed(self) -> bool:
-        """It waits, so that a loop of polls which would never end is seen as a deadlock."""
+        """Wait, so that a polling loop which would never end is seen as a deadlock."""
         return self.wait()
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -53,7 +53,7 @@ class Work:
 
 
 def _outermost_call() -> FrameType | None:
-    """The frame of the library's function that the code itself called."""
+    """Return the frame of the library's function that the code itself called."""
     found = None
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_code.co_filename not in user_code.registered:
@@ -64,13 +64,16 @@ def _outermost_call() -> FrameType | None:
 
 
 class Hooks:
+    """Intercepts one rank's communication calls."""
+
     def __init__(self, link: Link, *, device_only: bool) -> None:
         self._link, self._device_only, self._rank = link, device_only, dist.get_rank()
-        self._guard, self._numbers = Guard(link.fail), itertools.count()
+        self._guard, self._numbers = TransferGuard(link.fail), itertools.count()
         self._batch: tuple[FrameType | None, int] = None, 0
         self._handles: list[Any] = []  # gloo cancels a transfer whose handle is dropped
 
     def install(self) -> None:
+        """Replace the process group's methods, and start guarding tensors in transit."""
         for method, kind in KINDS.items():
             if real := getattr(dist.ProcessGroup, method, None):
                 setattr(dist.ProcessGroup, method, self._hook(kind, real))
@@ -87,6 +90,7 @@ class Hooks:
         return lambda *arguments, **options: self._start(kind, real, *arguments, **options)
 
     def check_nothing_is_pending(self) -> None:
+        """Fail the rank if it has not waited for one of its calls."""
         for transfer in self._guard.pending:
             message = f"the function returned without waiting for its {transfer.call.name}"
             self._link.fail(Finding(Kind.RACE, message, transfer.call.place, NEVER_WAITED))
@@ -106,7 +110,7 @@ class Hooks:
             self._batch = frame, number
         if name == "batch_isend_irecv":
             name = f"i{kind}"
-        with unwatched():
+        with unobserved():
             part = part_of(operation.read[0]) if kind == "send" else ""
         terms, sent, place = operation.terms, operation.sent, user_code.in_answer()
         where = group, tuple(members), tag
@@ -115,11 +119,13 @@ class Hooks:
         )
 
     def _pair(self, kind: str, peer: int, members: Sequence[int]) -> list[int]:
-        deed = "a send to" if kind == "send" else "a receive from"
+        action = "a send to" if kind == "send" else "a receive from"
         if not 0 <= peer < len(members):
-            self._refuse(f"{deed} rank {peer}: the ranks are 0 to {len(members) - 1}", WRAP_AROUND)
+            self._refuse(
+                f"{action} rank {peer}: the ranks are 0 to {len(members) - 1}", WRAP_AROUND
+            )
         if members[peer] == self._rank:
-            self._refuse(f"{deed} the rank itself", "A rank has its own data already.")
+            self._refuse(f"{action} the rank itself", "A rank has its own data already.")
         return [self._rank, members[peer]] if kind == "send" else [members[peer], self._rank]
 
     def _start(self, kind: str, real: Any, group: Any, *arguments: Any, **options: Any) -> Work:
@@ -128,17 +134,17 @@ class Hooks:
             members, tag = self._pair(kind, arguments[1], members), arguments[2]
         elif not 0 <= (root := getattr((None, *arguments)[-1], "rootRank", 0)) < len(members):
             self._refuse(f"the root is rank {root}: the ranks are 0 to {len(members) - 1}")
-        with unwatched():
+        with unobserved():
             operation = describe(kind, arguments, self._rank, members)
         call = self._call(kind, group.group_name, members, tag, operation)
-        if not all(tensor.is_contiguous() for tensor in operation.whole):
-            self._refuse(f"{call.name} is given a tensor that is not contiguous", SCATTERED)
+        if not all(tensor.is_contiguous() for tensor in operation.contiguous):
+            self._refuse(f"{call.name} is given a tensor that is not contiguous", NOT_CONTIGUOUS)
         if self._device_only and not all(map(is_on_device, operation.read + operation.written)):
             self._refuse(f"{call.name} is given a tensor in host memory", ON_HOST)
         self._guard.check(operation.read, operation.written)
-        with unwatched():
+        with unobserved():
             transfer, handle = Transfer(call, operation), None
-            if self._link.ask(post=asdict(call))["go"]:
+            if self._link.ask(Post(call)):
                 handle = real(group, *map(transfer.staged, arguments), **options)
         self._handles.append(handle)
         self._guard.pending.append(transfer)
@@ -147,7 +153,7 @@ class Hooks:
     def _wait(self, transfer: Transfer, handle: Any) -> bool:
         if transfer in self._guard.pending:
             self._await_partners(transfer.call)
-            with unwatched():
+            with unobserved():
                 if handle is not None:
                     handle.wait()
                 if transfer.was_changed:
@@ -158,12 +164,12 @@ class Hooks:
         return True
 
     def _await_partners(self, call: Call) -> None:
-        self._link.ask(wait=call.number, place=[asdict(at) for at in user_code.in_answer()])
+        self._link.ask(Await(call.number, user_code.in_answer()))
 
     def _new_group(self, real: Any, size: int, rank: Any, ranks: Any, *more: Any, **kw: Any) -> Any:
-        """Its members wait for each other as they connect."""
+        """Treat a new group as a collective, since its members wait for each other to connect."""
         if self._rank in ranks:
             call = self._call("new_group", "", ranks, None, Operation([], [], [], "", 0))
-            self._link.ask(post=asdict(call))
+            self._link.ask(Post(call))
             self._await_partners(call)
         return real(size, rank, ranks, *more, **kw)

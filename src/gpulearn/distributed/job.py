@@ -1,4 +1,4 @@
-"""What a set of ranks is asked to do, and what comes of it."""
+"""What a set of ranks is asked to do, and the outcome."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any, Literal
 
 from gpulearn.distributed.matching import WITHOUT_DATA, Exchange
 from gpulearn.findings import Finding, Location
+from gpulearn.workers.code import Code
+from gpulearn.workers.process import Crash
 
 MAX_RANKS = 8
 Backend = Literal["gloo", "nccl"]
@@ -15,13 +17,14 @@ Backend = Literal["gloo", "nccl"]
 
 @dataclass(frozen=True)
 class Job:
-    """`task` names, as `module:function`, what each rank runs once it has joined the others.
+    """The work of a set of ranks.
 
-    It is called with a function that switches the hooks on, and then that rank's `arguments`.
+    `task` names, as `module:function`, what each rank runs once it has joined the others. It is
+    called with a function that installs the hooks, the `code`, and that rank's `arguments`.
     """
 
     task: str
-    chunks: list[dict[str, Any]]
+    code: Code
     arguments: list[dict[str, Any]]
     seconds: float  # of CPU time, for each rank
     backend: Backend = "gloo"
@@ -30,31 +33,31 @@ class Job:
 
 @dataclass(frozen=True)
 class Outcome:
-    """By rank: what the task returned, if every rank's did, and what it printed."""
+    """What a job did. `returned` and `printed` are by rank, and the first is empty on a failure."""
 
     returned: list[Any] = field(repr=False)
     printed: list[str] = field(repr=False)
     exchanges: list[Exchange] = field(repr=False)
     findings: list[Finding]
     is_unfinished: bool = field(repr=False)
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Outcome:
-        exchanges = [Exchange.from_json(it) for it in data["exchanges"]]
-        findings = [Finding.from_json(it) for it in data["findings"]]
-        return cls(data["returned"], data["printed"], exchanges, findings, data["is_unfinished"])
+    crashes: tuple[Crash, ...] = field(default=(), repr=False)
 
     @property
     def output(self) -> str:
-        lines = ((n, line) for n, text in enumerate(self.printed) for line in text.splitlines())
-        # Some releases of gloo announce each new group.
-        return "\n".join(f"rank {n}: {line}" for n, line in lines if not line.startswith("[Gloo]"))
+        """What the ranks printed, with each line's rank."""
+        return "\n".join(
+            f"rank {rank}: {line}"
+            for rank, text in enumerate(self.printed)
+            for line in text.splitlines()
+            if not line.startswith("[Gloo]")  # some releases announce each new group
+        )
 
     def by_line(self, rank: int) -> dict[Location | None, Counter[str]]:
-        """One rank's counts. What never found its partner was never sent."""
+        """Return one rank's counts, by line. A call that found no partner sent nothing."""
         counts: dict[Location | None, Counter[str]] = defaultdict(Counter)
         peers = set()
-        for call in (it.calls[rank] for it in self.exchanges if it.is_ready and rank in it.calls):
+        complete = (exchange.calls for exchange in self.exchanges if exchange.is_ready)
+        for call in (calls[rank] for calls in complete if rank in calls):
             here = counts[next(iter(call.place), None)]
             here["rank_bytes"] += call.sent
             here["rank_collectives"] += not call.is_message and call.kind not in WITHOUT_DATA
@@ -66,11 +69,13 @@ class Outcome:
 
     @property
     def traffic(self) -> list[Counter[str]]:
+        """Each rank's total counts."""
         ranks = range(len(self.printed))
         return [sum(self.by_line(rank).values(), Counter[str]()) for rank in ranks]
 
     @property
     def steps(self) -> int:
         """The length of the longest chain of exchanges, each of which waited for the last."""
-        moved = (it for it in self.exchanges if it.is_ready and it.first.kind not in WITHOUT_DATA)
-        return max((it.step + 1 for it in moved), default=0)
+        complete = (exchange for exchange in self.exchanges if exchange.is_ready)
+        moved = (exchange for exchange in complete if exchange.first.kind not in WITHOUT_DATA)
+        return max((exchange.step + 1 for exchange in moved), default=0)

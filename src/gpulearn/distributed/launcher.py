@@ -1,23 +1,20 @@
-"""The grader's side: has a worker's child referee a job. PyTorch is not imported here."""
+"""The grader's side of a job on several ranks. PyTorch is not imported here."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from typing import Any, Self
 
 from gpulearn.distributed.job import MAX_RANKS, Backend, Job, Outcome
+from gpulearn.workers.channel import convert
 from gpulearn.workers.code import Code
-from gpulearn.workers.forks import WorkerFaultError
-from gpulearn.workers.sandbox.hold import KILLED
-from gpulearn.workers.sandbox.syscalls import FROM_OUTSIDE
-from gpulearn.workers.worker import Worker, cause_of_death, cpu_limit
+from gpulearn.workers.worker import CPU_SECONDS, Worker, cpu_limit, task_name
 
 
 class Team:
-    """Each `run` has new processes. They end with it, and whatever they started ends with the team.
+    """Runs jobs on ranks, in new processes for each. Whatever they start ends when this is closed.
 
-    On gloo, each rank has an emulated device. On NCCL it has a card, and its calls are not watched.
+    On gloo, each rank has an emulated device. On NCCL it has a GPU, and its calls are not checked.
     """
 
     def __init__(
@@ -30,18 +27,17 @@ class Team:
     ) -> None:
         self._code, self._seconds = code, seconds or cpu_limit()
         self._backend: Backend = backend
-        # The referee keeps each rank's time. This limit is for all of them, and for itself.
-        patience = max(self._seconds, 20) * (MAX_RANKS + 2)
-        self._sandboxed = sandboxed
+        # The coordinator keeps each rank's time. This limit is for all of them, and for itself.
+        total = max(self._seconds, CPU_SECONDS) * (MAX_RANKS + 2)
         self.worker = Worker(
-            "pytorch", code, emulated=backend == "gloo", seconds=patience, sandboxed=sandboxed
+            "pytorch", code, emulated=backend == "gloo", seconds=total, sandboxed=sandboxed
         )
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.worker.__exit__(*exception)
+        self.worker.close()
 
     def run(
         self,
@@ -50,16 +46,16 @@ class Team:
         *,
         device_only: bool = False,
     ) -> Outcome:
-        name, chunks = f"{task.__module__}:{task.__name__}", [asdict(it) for it in self._code]
-        job = Job(name, chunks, list(arguments), self._seconds, self._backend, device_only)
-        outcome = Outcome.from_json(self.worker.call(_referee, job=vars(job)))
-        killed = tuple(cause_of_death(-it) for it in FROM_OUTSIDE)
-        if self._sandboxed and any(it.message.endswith(killed) for it in outcome.findings):
-            raise WorkerFaultError(KILLED)
+        """Run a task on as many ranks as there are `arguments`. `Job` describes the parameters."""
+        name, backend = task_name(task), self._backend
+        job = Job(name, self._code, list(arguments), self._seconds, backend, device_only)
+        outcome: Outcome = self.worker.call(_coordinate, returns=Outcome, job=job)
+        for crash in outcome.crashes:
+            self.worker.process.check_not_killed(crash.exit_status)
         return outcome
 
 
-def _referee(job: dict[str, Any]) -> dict[str, Any]:
-    from gpulearn.distributed.coordinator import referee
+def _coordinate(job: dict[str, Any]) -> Outcome:
+    from gpulearn.distributed.coordinator import coordinate
 
-    return referee(Job(**job))
+    return coordinate(convert(job, Job))

@@ -1,47 +1,60 @@
-"""One end of the socket between a rank and the referee."""
+"""The messages between a rank and the coordinator, and the rank's end of their channel."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import socket
 import sys
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from gpulearn.findings import Finding
-from gpulearn.workers import wire
+from gpulearn.distributed.matching import Call
+from gpulearn.findings import Finding, Location
+from gpulearn.workers.channel import Channel
+from gpulearn.workers.messages import Fault, Message, Raised, Returned
 
 
-class Link:
-    def __init__(self, end: socket.socket) -> None:
-        self.socket = end
+class Joined(Message, frozen=True):
+    """A notice that the rank has connected to the others."""
 
-    def _read(self, size: int) -> bytes:
-        data = bytearray()
-        while len(data) < size:
-            if not (more := self.socket.recv(min(size - len(data), 1 << 20))):
-                raise EOFError
-            data += more
-        return bytes(data)
 
-    def send(self, **message: Any) -> None:
-        self.socket.sendall(wire.encode(message))
+class Post(Message, frozen=True):
+    """Asks whether a call may be passed on to gloo."""
 
-    def receive(self) -> dict[str, Any]:
-        return wire.decode(self._read)
+    call: Call
 
-    def ask(self, **message: Any) -> dict[str, Any]:
-        self.send(**message)
-        return self.receive()
 
-    def finish(self, **message: Any) -> NoReturn:
-        """A rank's last word. It stays until it is killed, or its peers would fail as well."""
+class Await(Message, frozen=True):
+    """Asks to be answered once the partners of the rank's call `number` have made theirs."""
+
+    number: int
+    place: tuple[Location, ...]
+
+
+class Permission(Message, frozen=True):
+    """The coordinator's answer."""
+
+    is_granted: bool
+
+
+FromRank = Joined | Post | Await | Returned | Raised | Fault
+
+
+class Link(Channel):
+    """A rank's channel to the coordinator."""
+
+    def ask(self, message: Message) -> bool:
+        """Send a message, and wait for the coordinator's answer."""
+        self.send(message)
+        return bool(self.receive(Permission).is_granted)
+
+    def finish(self, message: Returned | Raised | Fault) -> NoReturn:
+        """Send the last message, and wait to be killed. To exit would make the peers fail too."""
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()
         with contextlib.suppress(EOFError, OSError):
-            self.ask(**message)
+            self.ask(message)
         os._exit(0)
 
     def fail(self, finding: Finding) -> NoReturn:
-        """No exception is raised, since the code could catch one."""
-        self.finish(failed=finding.to_json(), unfinished=False)
+        """End the rank with a finding. No exception is raised, since the code could catch one."""
+        self.finish(Raised(finding))

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpulearn.findings import Location
-
-# The calls that ranks make, and the exchanges that matching calls form.
+from gpulearn.text import format_list
 
 WITHOUT_DATA = ("barrier", "new_group")
 
@@ -20,7 +19,7 @@ class Call:
 
     rank: int
     number: int  # among this rank's calls
-    batch: int  # the number of the first call that was handed over with it
+    batch: int  # the number of the first call that was issued with it
     name: str  # as the code called it, such as isend
     kind: str  # send, recv, or a collective
     group: str
@@ -34,12 +33,6 @@ class Call:
     @property
     def is_message(self) -> bool:
         return self.tag is not None
-
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Call:
-        place = tuple(map(Location.from_json, data["place"]))
-        fields: dict[str, Any] = {**data, "members": tuple(data["members"]), "place": place}
-        return cls(**fields)
 
 
 @dataclass
@@ -61,33 +54,34 @@ class Exchange:
 
     @property
     def is_agreed(self) -> bool:
-        return len({(it.is_message or it.kind, it.terms) for it in self.calls.values()}) == 1
+        """Whether the calls so far are of one kind, and have the same terms."""
+        return (
+            len({(call.is_message or call.kind, call.terms) for call in self.calls.values()}) == 1
+        )
 
     @property
     def is_ready(self) -> bool:
         return self.is_agreed and not self.missing
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Exchange:
-        calls = map(Call.from_json, data["calls"].values())
-        return cls({call.rank: call for call in calls}, int(data["step"]))
-
 
 def ranks_named(ranks: Iterable[int]) -> str:
-    *rest, last = map(str, sorted(ranks))
-    return f"ranks {', '.join(rest)} and {last}" if rest else f"rank {last}"
-
-
-# Pairs up the ranks' calls, as the library will, and keeps track of who is waiting.
+    """Return `rank 1`, or `ranks 0, 1 and 2`."""
+    ordered = sorted(ranks)
+    return f"{'ranks' if len(ordered) > 1 else 'rank'} {format_list(ordered, len(ordered))}"
 
 
 class Wait(NamedTuple):
+    """The exchange that a rank is blocked on, and the line where it waits."""
+
     exchange: Exchange
     place: tuple[Location, ...]
 
 
-class Ledger:
-    """Nothing is buffered: a wait ends only once every member has made its call."""
+class CallMatcher:
+    """Groups the ranks' calls into exchanges, and tracks who is waiting.
+
+    Nothing is buffered: a wait ends only once every member has made its call.
+    """
 
     def __init__(self) -> None:
         self.waiting: dict[int, Wait] = {}
@@ -98,13 +92,14 @@ class Ledger:
 
     @property
     def exchanges(self) -> list[Exchange]:
-        """In an order that does not depend on which process ran first."""
+        """All exchanges, in an order that does not depend on which process ran first."""
         return sorted(
-            self._exchanges.values(), key=lambda it: (it.step, it.first.rank, it.first.number)
+            self._exchanges.values(),
+            key=lambda exchange: (exchange.step, exchange.first.rank, exchange.first.number),
         )
 
     def post(self, call: Call) -> bool:
-        """Whether the library may be given the call. It would crash on one that does not match."""
+        """Record a call, and return whether gloo may have it. It would crash on a mismatch."""
         channel = call.group, call.members, call.tag
         self._made[channel, call.rank] += 1
         exchange = self._exchanges.setdefault((channel, self._made[channel, call.rank]), Exchange())
@@ -114,10 +109,11 @@ class Ledger:
         return exchange.is_agreed
 
     def wait(self, rank: int, number: int, place: tuple[Location, ...]) -> None:
+        """Record that a rank waits for one of its calls."""
         self.waiting[rank] = Wait(self._of_call[rank, number], place)
 
     def release(self) -> list[int]:
-        """The ranks whose wait is over."""
+        """End the waits whose exchange is complete, and return their ranks."""
         free = [rank for rank, wait in self.waiting.items() if wait.exchange.is_ready]
         for rank in free:
             exchange = self.waiting.pop(rank).exchange

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from gpulearn.frontends.torch.placement import tensors_in
+from gpulearn.text import plural
 
 # Every function of torch.distributed ends in one of these. Some were renamed between releases.
 KINDS = {
@@ -31,15 +32,17 @@ _ROOTED = ("broadcast", "reduce", "gather", "scatter")
 
 @dataclass(frozen=True)
 class Operation:
+    """The tensors that a call uses, the `terms` that its members must share, and the bytes sent."""
+
     read: list[Any]
     written: list[Any]
-    whole: list[Any]  # which go to the library as they lie, and so must be contiguous
+    contiguous: list[Any]  # those that the library takes as they are, and so must be contiguous
     terms: str
     sent: int
 
 
 def describe(kind: str, arguments: Sequence[Any], rank: int, members: Sequence[int]) -> Operation:
-    """A collective sends what it would in a ring or, if it has a root, along a chain."""
+    """Describe a call. A collective counts as a ring or, if it has a root, as a chain."""
     if kind == "barrier":
         return Operation([], [], [], "", 0)
     first, second = tensors_in(arguments[:1]), tensors_in(arguments[1:2])
@@ -48,7 +51,7 @@ def describe(kind: str, arguments: Sequence[Any], rank: int, members: Sequence[i
     is_read_only = {"send": True, "broadcast": rank == root, "reduce": rank != root}.get(kind)
     read, written = (first, []) if is_read_only else (second, first)
     share = second if kind in ("all_gather", "gather", "all_to_all") else first
-    size = sum(it.numel() * it.element_size() for it in share)
+    size = sum(tensor.numel() * tensor.element_size() for tensor in share)
     sent = {
         "send": size,
         "all_reduce": 2 * size * (ranks - 1) // ranks,
@@ -60,20 +63,19 @@ def describe(kind: str, arguments: Sequence[Any], rank: int, members: Sequence[i
         **dict.fromkeys(["reduce", "gather"], size * (rank != root)),
     }.get(kind, 0)
     dtype = str(share[0].dtype).removeprefix("torch.")
-    count = share[0].numel()
-    terms = f"{count:,} element{'s' * (count != 1)} of {dtype}"
+    terms = f"{plural(share[0].numel(), 'element')} of {dtype}"
     if kind == "all_to_all":  # whose parts may differ in size
         terms = dtype
     if "reduce" in kind and (name := options.reduceOp.op.name) != "SUM":
         terms += f" with ReduceOp.{name}"
     if root is not None:
         terms += f" with rank {root} as the root"
-    alone = [it for it in arguments[:2] if isinstance(it, torch.Tensor)]
+    alone = [argument for argument in arguments[:2] if isinstance(argument, torch.Tensor)]
     return Operation(read, written, share + alone, terms, sent)
 
 
 def part_of(tensor: Any) -> str:
-    """Where a contiguous slice lies in the tensor that it was cut from, in rows of its own."""
+    """Return the index, such as `[4:8]`, of a contiguous slice in the rows of its base tensor."""
     if not tensor.numel() or tensor.untyped_storage().nbytes() == tensor.nbytes:
         return ""
     base, start = tensor._base, tensor.storage_offset()

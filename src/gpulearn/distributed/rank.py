@@ -1,11 +1,10 @@
-"""The life of one rank, from its fork to its last word."""
+"""The main function of one rank's process."""
 
 from __future__ import annotations
 
-import faulthandler
 import os
 import pkgutil
-import signal
+import socket
 from pathlib import Path
 from typing import NoReturn
 
@@ -13,12 +12,14 @@ import torch
 import torch.distributed as dist
 
 from gpulearn.device.emulated import current_device
-from gpulearn.diagnostics.exceptions import explain, unsupported
+from gpulearn.diagnostics.exceptions import unsupported
 from gpulearn.distributed.hooks import Hooks
 from gpulearn.distributed.job import Job
-from gpulearn.distributed.link import Link
+from gpulearn.distributed.link import Joined, Link
 from gpulearn.emulator.launch import Launch
-from gpulearn.workers.child import LearnerError
+from gpulearn.workers import child
+from gpulearn.workers.messages import Returned
+from gpulearn.workers.process import ChildEnds
 
 # The ranks find each other through a file, and listen on no interface but this machine's own.
 LOOPBACK_ONLY = {
@@ -29,15 +30,6 @@ LOOPBACK_ONLY = {
 }
 
 
-def stack_file(folder: Path, rank: int) -> Path:
-    return folder / f"stack{rank}"
-
-
-def _print_to(descriptor: int) -> None:
-    os.dup2(descriptor, 1)
-    os.dup2(descriptor, 2)
-
-
 def _refuse_launch(launch: Launch) -> None:
     raise unsupported("kernels of your own on several ranks")
 
@@ -46,36 +38,33 @@ def _join(job: Job, rank: int, folder: Path) -> None:
     os.environ.update(LOOPBACK_ONLY)
     os.environ.pop("NCCL_COMM_ID", None)
     os.environ.pop("TORCH_DISTRIBUTED_DEBUG", None)
-    ranks, card = len(job.arguments), None
+    ranks, gpu = len(job.arguments), None
     if job.backend == "nccl":
-        torch.cuda.set_device(card := torch.device("cuda", rank))
+        torch.cuda.set_device(gpu := torch.device("cuda", rank))
     else:
         current_device().launch = _refuse_launch
     store = dist.FileStore(str(folder / "store"), ranks)
-    dist.init_process_group(job.backend, store=store, rank=rank, world_size=ranks, device_id=card)
+    dist.init_process_group(job.backend, store=store, rank=rank, world_size=ranks, device_id=gpu)
 
 
-def live(job: Job, rank: int, folder: Path, link: Link, output: int) -> NoReturn:
-    stack = os.open(stack_file(folder, rank), os.O_WRONLY | os.O_CREAT)
-    faulthandler.enable(stack)
-    faulthandler.register(signal.SIGUSR1, stack)
+def run_rank(job: Job, rank: int, folder: Path, ends: ChildEnds) -> NoReturn:
+    """Join the other ranks, run the job's task, and report the result to the coordinator."""
+    link = Link(socket.socket(fileno=ends.channel))
+    child.dump_stacks_to(ends.stack)
     try:
-        _print_to(os.open(os.devnull, os.O_WRONLY))
+        child.redirect_output(os.open(os.devnull, os.O_WRONLY))
         _join(job, rank, folder)
-        _print_to(output)
+        child.redirect_output(ends.output)
         pid, hooks = os.getpid(), Hooks(link, device_only=job.device_only)
-        link.send(joined=True)
-        watch = hooks.install if job.backend == "gloo" else lambda: None
+        link.send(Joined())
+        install_hooks = hooks.install if job.backend == "gloo" else lambda: None
         try:
-            returned = pkgutil.resolve_name(job.task)(watch, job.chunks, **job.arguments[rank])
+            task = pkgutil.resolve_name(job.task)
+            returned = task(install_hooks, job.code, **job.arguments[rank])
         finally:
             if os.getpid() != pid:  # the code forked, and this is the copy
                 os._exit(0)
         hooks.check_nothing_is_pending()
-        link.finish(returned=returned)
-    except LearnerError as error:
-        cause = error.__cause__ or error
-        unfinished = type(cause) is NotImplementedError and not cause.args
-        link.finish(failed=explain(cause).to_json(), unfinished=unfinished)
+        link.finish(Returned(returned))
     except Exception as error:
-        link.finish(fault=f"rank {rank}: {type(error).__name__}: {error}")
+        link.finish(child.failure_message(error))

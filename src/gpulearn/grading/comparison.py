@@ -13,8 +13,7 @@ from gpulearn.grading.spec import RESULT, Case, Exercise, Tolerance, is_floating
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.sanitizer.numerics import precision_advice
 
-# Compares an answer's numbers with the float64 reference.
-
+LARGEST_ROUNDING_ERROR = 0.05  # relative, in the 2-norm. A wrong index or formula gives far more
 _SIDES = {True: "on the device", False: "in host memory"}
 _LOOSE_TYPES = {"number": "a real number", "float": "of a floating type"}
 SOME_UNWRITTEN = (
@@ -27,7 +26,7 @@ NONE_WRITTEN = (
 
 
 def misses(got: np.ndarray, expected: np.ndarray, tolerance: Tolerance) -> np.ndarray:
-    """Where the values are wrong. NaN is never right, and nothing is near an infinity."""
+    """Return a mask of the wrong values. NaN is never right, and nothing is near an infinity."""
     if expected.dtype.kind == "U":
         return np.asarray(got != expected)
     with np.errstate(all="ignore"):
@@ -51,8 +50,9 @@ def compare(
     guess: bool = True,
     slip: Callable[[str, np.ndarray], str] = lambda name, got: "",
 ) -> Finding | None:
-    """`received` is an array or a string, and whether it was on the device; or a type's name.
+    """Return a finding if a result has the wrong type, side, shape or values.
 
+    `received` is an array or a string and whether it was on the device, or else a type's name.
     `guess` allows a guess at the cause of wrong numbers. `slip` gives the hint for a known one.
     """
 
@@ -78,7 +78,7 @@ def compare(
         case None if name != RESULT:
             return wrong(f"{spec.entry} returned nothing named {name!r}")
         case _:
-            return wrong(f"{subject} is None", "Is a `return` missing?" * (name == RESULT))
+            return wrong(f"{subject} is None", "Is a `return` missing?" if name == RESULT else "")
     if on_device and dtype == "number" and spec.side_of(name) == "host":
         return wrong(
             f"{subject} is on the device, and should be a Python number",
@@ -102,12 +102,11 @@ def compare(
         message = f"nothing wrote {share} of {subject}, starting at {element}"
         general = NONE_WRITTEN if bad.size == got.size > 1 else SOME_UNWRITTEN
         return wrong(message, known or general)
-    ours, theirs = _shown(got[first]), _shown(expected.ravel()[first])
-    nan = "NaN comes from inf - inf, 0 / 0 and the like." * bool(np.isnan(got[first]))
-    return wrong(
-        f"{element} is {ours}, and should be {theirs}" + f"; {share} are wrong" * (got.size > 1),
-        (known or spec.hint_for(name) or nan) * guess,
-    )
+    message = f"{element} is {_shown(got[first])}, and should be {_shown(expected.ravel()[first])}"
+    if got.size > 1:
+        message += f"; {share} are wrong"
+    nan = "NaN comes from inf - inf, 0 / 0 and the like." if np.isnan(got[first]) else ""
+    return wrong(message, (known or spec.hint_for(name) or nan) if guess else "")
 
 
 def _has_type(got: np.ndarray, dtype: str) -> bool:
@@ -117,7 +116,7 @@ def _has_type(got: np.ndarray, dtype: str) -> bool:
 
 
 def _shown(value: np.generic) -> str:
-    """A count keeps all its digits."""
+    """Format a value. A count keeps all its digits."""
     number = float(value)  # type: ignore[arg-type]
     return (
         f"{number:,.0f}" if number.is_integer() and 1e4 <= abs(number) < 1e15 else f"{number:.7g}"
@@ -127,7 +126,7 @@ def _shown(value: np.generic) -> str:
 def slip_made(
     spec: Exercise, case: Case, arguments: dict[str, Any], name: str, got: np.ndarray
 ) -> str:
-    """The hint of the first known mistake that would give these numbers."""
+    """Return the hint of the first known mistake that would give these numbers."""
     for slip in spec.slips:
         with np.errstate(all="ignore"):
             theirs = spec.results_for(case, arguments, slip.gives).get(name)
@@ -145,6 +144,7 @@ def _poison_like(values: np.ndarray) -> np.ndarray:
 
 
 def changed_input(name: str, before: np.ndarray, received: Any) -> Finding | None:
+    """Return a finding if an input, as `received` after the call, differs from `before`."""
     after = received[0] if isinstance(received, list | tuple) and received else None
     if isinstance(after, np.ndarray) and after.shape == before.shape:
         differing = np.flatnonzero((after != before) & (before == before))
@@ -159,13 +159,9 @@ def changed_input(name: str, before: np.ndarray, received: Any) -> Finding | Non
 
 
 def not_a_dict(spec: Exercise, names: Iterable[str]) -> Finding:
+    """Return the finding for an entry that returned one value in place of named results."""
     keys = ", ".join(map(repr, names))
     return Finding(Kind.WRONG_RESULT, f"{spec.entry} should return a dict with the keys {keys}")
-
-
-# Decides whether reduced precision could explain an answer's wrong numbers.
-
-LARGEST_ROUNDING_ERROR = 0.05  # relative, in the 2-norm. A wrong index or formula gives far more.
 
 
 def rounding_advice(

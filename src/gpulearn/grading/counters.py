@@ -1,6 +1,6 @@
 """The counters that a budget may name, and what to call them in a message."""
 
-# These come from the assembler, for an A100. Of several launches, the worst counts.
+# These come from ptxas. Of several launches, the worst counts.
 ASSEMBLED_LABELS = {
     "resident_warps": "warps resident on an SM",
     "registers": "registers a thread",
@@ -58,11 +58,14 @@ RANK_LABELS = {
 
 
 def label(counter: str) -> str:
+    """Return the words for a counter in a message."""
     return (LABELS | HOST_LABELS | RANK_LABELS).get(counter, counter.replace("_", " "))
 
 
 def host_counts(sent: object) -> dict[str, int]:
-    """As much of what a child sent as is the host's counters."""
+    """Return the host's counters among what a child sent, clamped to a sane range."""
     pairs = sent.items() if isinstance(sent, dict) else ()
-    counts = {name: it for name, it in pairs if name in HOST_LABELS and isinstance(it, int)}
+    counts = {
+        name: count for name, count in pairs if name in HOST_LABELS and isinstance(count, int)
+    }
     return {name: min(max(count, 0), 1 << 62) for name, count in counts.items()}

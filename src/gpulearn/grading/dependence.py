@@ -6,21 +6,18 @@ the kernels stays the same, apart from copies of the inputs and of kernels' resu
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpulearn.findings import Finding, Kind
-from gpulearn.grading import staging, tasks
 from gpulearn.grading.comparison import misses
-from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.rules import OWN_WORK
 from gpulearn.grading.spec import Case, Exercise, Tolerance, is_floating
-from gpulearn.workers.code import Code
 from gpulearn.workers.transcript import Step, Transcript, computed_by_host
-from gpulearn.workers.worker import AnswerError, Worker
+from gpulearn.workers.worker import AnswerError
 
 # Nobody has checked the reference's rounding on the other values, so only a gross error counts.
 TOLERANCE_FACTOR = 10
@@ -36,71 +33,45 @@ class Call:
     arguments: dict[str, Any]
     steps: Sequence[Step]
     results: dict[str, Any]
+    case_number: int
 
     @property
     def transcript(self) -> Transcript:
-        arrays = {name: v for name, v in self.arguments.items() if isinstance(v, np.ndarray)}
+        arrays = {
+            name: value for name, value in self.arguments.items() if isinstance(value, np.ndarray)
+        }
         inputs = {name: values for name, values in arrays.items() if name not in self.case.outputs}
         return Transcript(inputs, self.steps, _arrays(self.results))
 
 
-Twin = tuple[Call, dict[str, Any]]  # a call, and the other arguments for its case
+def check(
+    spec: Exercise,
+    calls: Sequence[Call],
+    repeat: Callable[[Call, dict[str, Any]], Call],
+    restart: Callable[[], None],
+) -> Finding | None:
+    """Repeat the calls on other values. After any finding but `broken-rule`, the child may be dead.
 
+    An answer may keep state between calls, such as a counter. Only a new process repeats that
+    state, so any difference must be confirmed after a `restart`.
+    """
+    # The seed covers all that the host sent, so no answer can send the results of both runs.
+    seed = "".join(call.transcript.digest() for call in calls)
+    pairs = [(call, _other_arguments(spec, call, seed)) for call in calls]
 
-@dataclass(frozen=True)
-class Dependence:
-    """The check, for one answer."""
+    def first_difference(*, is_final: bool) -> Finding | None:
+        for call, arguments in pairs:
+            if finding := _difference(spec, call, repeat(call, arguments), is_final=is_final):
+                return replace(finding, case=str(call.case), case_number=call.case_number)
+        return None
 
-    folder: ExerciseFolder
-    code: Code
-    work_limit: int
-    sandboxed: bool
-
-    def check(self, calls: Sequence[Call], worker: Worker, harness: str | None) -> Finding | None:
-        """Repeat the first calls that `worker` made. Any finding but `broken-rule` may end it.
-
-        An answer may keep state between calls, such as a counter. Only a new process repeats that
-        state, so one must confirm any difference.
-        """
-        spec, language = self.folder.spec, self.folder.language
-        if language == "pytorch" or spec.may_use_libraries:
+    try:
+        if not first_difference(is_final=False):
             return None
-        # The seed covers all that the host sent, so no answer can send the results of both runs.
-        seed = "".join(call.transcript.digest() for call in calls)
-        twins = [(call, _other_arguments(spec, call, seed)) for call in calls]
-        try:
-            if not any(self._differences(twins, worker, harness, is_final=False)):
-                return None
-            with Worker(language, self.code, sandboxed=self.sandboxed) as fresh:
-                harness = staging.send_harness(fresh, self.folder) if self.sandboxed else harness
-                fresh.mirror.begin(self.work_limit)
-                tasks.load_in(fresh, self.code, spec.entry)
-                return next(self._differences(twins, fresh, harness, is_final=True), None)
-        except AnswerError as error:
-            return replace(error.finding, case=OTHER_VALUES)
-
-    def _differences(
-        self, twins: Sequence[Twin], worker: Worker, harness: str | None, *, is_final: bool
-    ) -> Iterator[Finding]:
-        spec = self.folder.spec
-        for call, arguments in twins:
-            worker.mirror.begin(self.work_limit, checked=False)
-            reply = worker.call(
-                tasks.run_case,
-                language=self.folder.language,
-                arguments=arguments,
-                outputs=call.case.outputs,
-                offsets=call.case.offsets,
-                on_device=spec.arrays_on == "device",
-                harness=harness,
-                memory_cap=spec.memory_cap,
-                unoptimized=False,
-            )
-            results = reply.get("results") if isinstance(reply, dict) else None
-            results = results if isinstance(results, dict) else {}
-            twin = Call(call.case, arguments, worker.mirror.steps, results)
-            if finding := _difference(spec, call, twin, is_final=is_final):
-                yield replace(finding, case=str(call.case))
+        restart()
+        return first_difference(is_final=True)
+    except AnswerError as error:
+        return replace(error.finding, case=OTHER_VALUES, case_number=0)
 
 
 def _other_arguments(spec: Exercise, call: Call, seed: str) -> dict[str, Any]:

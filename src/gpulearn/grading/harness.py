@@ -1,24 +1,74 @@
-"""What an exercise's `harness.py` may import. It runs in the child, around the learner's entry."""
+"""The API for an exercise's `harness.py`, which runs in the child around the learner's entry."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections import Counter
+from dataclasses import replace
+from types import FrameType, SimpleNamespace
 
 from gpulearn import user_code
+from gpulearn.device.emulated import current_device
 from gpulearn.diagnostics.exceptions import with_finding
-from gpulearn.findings import Finding, Kind
+from gpulearn.findings import Finding, Kind, Location, Severity
+from gpulearn.grading.answers import own_code
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.storage import CONTENT
+from gpulearn.workers import code
+from gpulearn.workers.code import Code
+
+__all__ = [
+    "Finding",
+    "Kind",
+    "Location",
+    "broken_rule",
+    "host_counters",
+    "is_user_frame",
+    "references",
+    "report",
+]
 
 reported: list[Finding] = []  # in the case that is running
-# In a sandbox, by exercise: the entry and code of each reference that the harness borrows.
-lent: dict[str, tuple[str, list[dict[str, Any]]]] = {}
+# In a sandbox, which cannot read the solutions: the entry and code of each one that was sent.
+lent: dict[str, tuple[str, Code]] = {}
 
 
 def report(finding: Finding) -> None:
     """Add a finding to the verdict, and let the case go on. On a GPU, nothing reads it."""
-    reported.append(finding)
+    # The grader refuses a field of the wrong type, and would blame the answer for it.
+    severity: Severity = "advice" if finding.severity == "advice" else "error"
+    message, hint = str(finding.message), str(finding.hint or "")
+    reported.append(replace(finding, message=message, hint=hint, severity=severity))
 
 
 def broken_rule(message: str, hint: str = "") -> Exception:
-    """Raise this to fail the answer. If the answer's code is running, its line is named."""
-    finding = Finding(Kind.BROKEN_RULE, message, user_code.in_answer(), hint)
+    """Return an exception that fails the answer, and names its line if its code is running."""
+    finding = Finding(Kind.BROKEN_RULE, str(message), user_code.in_answer(), str(hint or ""))
     return with_finding(RuntimeError(message), finding)
+
+
+def host_counters() -> Counter[str]:
+    """Return the host's counters so far, such as `syncs`. On a GPU they are all 0."""
+    return Counter(current_device().counters)
+
+
+def is_user_frame(frame: FrameType) -> bool:
+    """Whether a stack frame runs a user's code, and not a library's."""
+    return user_code.is_users(frame.f_code.co_filename)
+
+
+def references(*exercises: str) -> SimpleNamespace:
+    """Return the reference solutions of course exercises, as attributes named for their entries.
+
+    Give the full ids as string literals, from which the grader knows what to send to a sandbox.
+    """
+    entries = {}
+    for exercise in exercises:
+        entry, chunks = lent.get(exercise) or read_reference(exercise)
+        entries[entry] = code.run(chunks, exercise.replace("/", "_"), is_answer=False)[entry]
+    return SimpleNamespace(**entries)
+
+
+def read_reference(exercise: str) -> tuple[str, Code]:
+    """Return the entry's name and the reference solution of a course exercise."""
+    folder = ExerciseFolder.read(CONTENT / "solutions" / exercise)
+    return folder.entry, own_code(folder, "solution")

@@ -1,4 +1,4 @@
-"""Holds an answer to "your own kernel did the work", from what the emulator saw it do."""
+"""Checks that the answer's own kernels did the work, from what the emulator saw them do."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from gpulearn.emulator.lanes import Mask
 from gpulearn.emulator.memory import Bytes, poisoned
 from gpulearn.findings import Finding, Kind
 from gpulearn.grading.exercise import LANGUAGES
-from gpulearn.workers.mirror import Mirror
+from gpulearn.workers.device_server import DeviceServer
 from gpulearn.workers.transcript import Selection
 
 # What a buffer may be filled with before a kernel reads it: the starting values of reductions.
 _RANGES: tuple[Any, ...] = (np.iinfo(np.int32), np.iinfo(np.int64), np.finfo(np.float32))
 FILLERS = np.array(
-    [0, 1, -1, np.inf, -np.inf, *(end for it in _RANGES for end in (it.min, it.max))]
+    [0, 1, -1, np.inf, -np.inf, *(end for limits in _RANGES for end in (limits.min, limits.max))]
 )
 MAX_INDEX = 1 << 20
 MAX_TABLE_BYTES = 256  # a filter's weights, or a few scalars, may travel in an array
@@ -35,40 +35,41 @@ def _broken(message: str) -> Finding:
     return Finding(Kind.BROKEN_RULE, message, hint=OWN_WORK)
 
 
-def check_launches(mirror: Mirror, language: str) -> Finding | None:
-    kernels = [report.launch.kernel for report in mirror.reports]
+def check_launches(server: DeviceServer, language: str) -> Finding | None:
+    """Return a finding unless kernels were launched, all the learner's own and in `language`."""
+    kernels = [report.launch.kernel for report in server.reports]
     if not kernels:
         return _broken(f"no {LANGUAGES[language]} kernel was launched")
     for kernel in kernels:
         if kernel.language != language:
             return _broken(f"{kernel.name} is not written in {LANGUAGES[language]}")
         if ready_made := next(
-            filter(None, (_READY_MADE.search(it.file) for it in kernel.sources)), None
+            filter(None, (_READY_MADE.search(source.file) for source in kernel.sources)), None
         ):
             return _broken(f"Numba's own {ready_made[1]} kernel was launched")
     return None
 
 
 def check_authorship(
-    mirror: Mirror,
+    server: DeviceServer,
     inputs: Mapping[str, np.ndarray],
     results: Mapping[str, np.ndarray],
     host_may_read: Collection[str] = (),
 ) -> Finding | None:
-    """For right numbers: kernels wrote them, from the inputs and nothing worked out elsewhere."""
+    """Return a finding unless kernels wrote these right results, from the inputs alone."""
     arrays = (*inputs.values(), *results.values())
     dtypes: set[np.dtype] = {np.dtype(np.float32), np.dtype(np.float64)}
-    dtypes |= {it.dtype for it in arrays}
-    uploads = [upload for step in mirror.steps for upload in step.uploads.values()]
+    dtypes |= {array.dtype for array in arrays}
+    uploads = [upload for step in server.steps for upload in step.uploads.values()]
     with np.errstate(all="ignore"):
         for name, values in results.items():
             # A kernel that works in place may find nothing to change.
-            is_unchanged = any(np.array_equal(values, it) for it in inputs.values())
-            if not (is_unchanged or _is_kernels_work(mirror, values, uploads)):
+            is_unchanged = any(np.array_equal(values, given) for given in inputs.values())
+            if not (is_unchanged or _is_kernels_work(server, values, uploads)):
                 message = f"the numbers in `{name}` are right, but your kernel did not write them"
                 return _broken(message)
-        if _reads_foreign_numbers(mirror, inputs.values(), list(results.values()), dtypes) or any(
-            _was_handed(mirror, inputs.values(), values) for values in results.values()
+        if _reads_foreign_numbers(server, inputs.values(), list(results.values()), dtypes) or any(
+            _was_uploaded(server, inputs.values(), values) for values in results.values()
         ):
             return _broken("your kernel reads numbers that were worked out somewhere else")
         read = np.sort(_pool(*_all_values(uploads, dtypes)))
@@ -104,10 +105,10 @@ def _searchable(selections: Iterable[Selection]) -> list[tuple[bytes, Mask]]:
     return [(data.tobytes(), mask) for data, mask in selections]
 
 
-def _is_kernels_work(mirror: Mirror, values: np.ndarray, uploads: list[Selection]) -> bool:
-    """Kernels wrote each element, or left it as it was: filled, or read and found to be right."""
+def _is_kernels_work(server: DeviceServer, values: np.ndarray, uploads: list[Selection]) -> bool:
+    """Whether kernels wrote each element, or left one that was filled, or read and right."""
     left = []
-    for data, written in mirror.results.values():
+    for data, written in server.results.values():
         credited = written | (data == 0)
         if not credited.all():
             credited |= _filled(data, values.dtype)
@@ -123,35 +124,36 @@ def _is_kernels_work(mirror: Mirror, values: np.ndarray, uploads: list[Selection
 
 
 def _columns(selections: list[tuple[bytes, Mask]], itemsize: int) -> Iterator[tuple[bytes, Mask]]:
-    """Each column of each array, if it were a narrow table: a row's statistics may lie together."""
+    """Yield each column of each array as a narrow table, since results may be interleaved."""
     for content, selected in selections:
         for width in range(2, MAX_INTERLEAVED + 1):
             if len(content) % (width * itemsize) == 0:
                 data = np.frombuffer(content, np.uint8).reshape(-1, width, itemsize)
                 mask = selected.reshape(data.shape)
-                yield from ((data[:, it].tobytes(), mask[:, it].ravel()) for it in range(width))
+                for column in range(width):
+                    yield data[:, column].tobytes(), mask[:, column].ravel()
 
 
 def _filled(data: Bytes, dtype: np.dtype) -> Mask:
-    """The bytes of the elements that hold a filler."""
+    """Return the bytes of the elements that hold a filler."""
     filled = np.zeros(data.size, bool)
     whole = data.size - data.size % dtype.itemsize
     filled[:whole] = np.isin(_pool(data[:whole].view(dtype)), FILLERS).repeat(dtype.itemsize)
     return filled
 
 
-def _was_handed(mirror: Mirror, inputs: Iterable[np.ndarray], result: np.ndarray) -> bool:
+def _was_uploaded(server: DeviceServer, inputs: Iterable[np.ndarray], result: np.ndarray) -> bool:
     """Whether a kernel read the finished result from the host.
 
     Values alone cannot tell, when they are small integers, or the inputs in another order.
     """
     outputs: list[Selection] = []
-    for step in mirror.steps:
+    for step in server.steps:
         if _lies_in(_searchable(step.uploads.values()), result):
             wanted = result.tobytes()
             return (
                 np.unique(_pool(result)).size >= FEWEST_TELLING_VALUES
-                and not any(wanted in it.astype(result.dtype).tobytes() for it in inputs)
+                and not any(wanted in given.astype(result.dtype).tobytes() for given in inputs)
                 and not any(wanted in data.tobytes() for data, _ in outputs)
             )
         outputs += step.outputs.values()
@@ -159,27 +161,30 @@ def _was_handed(mirror: Mirror, inputs: Iterable[np.ndarray], result: np.ndarray
 
 
 def _reads_foreign_numbers(
-    mirror: Mirror, inputs: Iterable[np.ndarray], results: list[np.ndarray], dtypes: set[np.dtype]
+    server: DeviceServer,
+    inputs: Iterable[np.ndarray],
+    results: list[np.ndarray],
+    dtypes: set[np.dtype],
 ) -> bool:
     allowed = _pool(FILLERS, *inputs)
-    for step in mirror.steps:
+    for step in server.steps:
         for data, read in step.uploads.values():
             if not (_is_table(data, read, results) or _is_explained(data, read, dtypes, allowed)):
                 return True
-        # The host may copy them about.
+        # The host may copy them.
         allowed = _pool(allowed, *_all_values(step.outputs.values(), dtypes))
     return False
 
 
 def _is_table(data: Bytes, read: Mask, results: list[np.ndarray]) -> bool:
-    """A few constants, with no result among them."""
+    """Whether an upload is a few constants, with no result among them."""
     if data.size > MAX_TABLE_BYTES:
         return False
     return not any(_lies_in(_searchable([(data, read)]), values) for values in results)
 
 
 def _values(data: Bytes, mask: Mask, dtype: np.dtype) -> np.ndarray:
-    """The elements that the mask touches."""
+    """Return the elements that the mask touches."""
     whole = data.size - data.size % dtype.itemsize
     return data[:whole].view(dtype)[mask[:whole].reshape(-1, dtype.itemsize).any(axis=1)]
 
@@ -189,7 +194,7 @@ def _all_values(arrays: Iterable[Selection], dtypes: set[np.dtype]) -> Iterator[
 
 
 def _is_explained(data: Bytes, mask: Mask, dtypes: set[np.dtype], allowed: np.ndarray) -> bool:
-    """As some type, the bytes are inputs, fillers and kernels' results, or sizes and indices."""
+    """Whether, as some type, the bytes are all `allowed` values, or all sizes and indices."""
     is_set = mask & (data != poisoned(data.size))  # another check reports those that are not
     for dtype in (*dtypes, np.dtype(np.int32), np.dtype(np.int64)):
         if data.size % dtype.itemsize == 0:

@@ -1,11 +1,15 @@
-"""Grades an answer at sizes too large to emulate in full, on a sample of each launch's blocks."""
+"""Grades an answer at sizes too large to emulate in full, on a sample of each launch's blocks.
+
+A case fails only on evidence that holds for the whole launch. Where the sample cannot follow the
+answer, its note says so and nothing is held against it.
+"""
 
 from __future__ import annotations
 
 import math
 import mmap
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,17 +22,23 @@ from gpulearn.emulator.lanes import Indices
 from gpulearn.emulator.launch import Array
 from gpulearn.emulator.memory import SLOT_BITS, Allocation
 from gpulearn.findings import Finding, Kind
+from gpulearn.grading.cases import NumberedCase
 from gpulearn.grading.comparison import misses
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.spec import Case, Exercise, Sampled, Values
-from gpulearn.grading.tasks import NEEDS_DATA, Reply, run_sampled_case
+from gpulearn.grading.tasks import NEEDS_DATA, SampledReply, run_sampled_case
 from gpulearn.sanitizer.sampling import SampleReport, Store, run_sample
-from gpulearn.workers.sampling import LAUNCH_WORK_LIMIT, Sample, SamplingMirror, sample_size
-from gpulearn.workers.wire import restore
+from gpulearn.workers.channel import ChannelError, convert
+from gpulearn.workers.device_server import SAMPLE_WORK_LIMIT, Sample, SamplingServer, sample_size
 from gpulearn.workers.worker import AnswerError, Worker
 
-# Compares the elements that a sample of blocks has computed with their expected values.
-
+PERIOD_PAGES = 509  # a prime, so that an offset that is off by a power of 2 finds other values
+LEAST_COVERAGE = 0.9
+SECOND_SAMPLE_FACTOR = 8  # blocks may differ, so a larger sample must confirm a shortfall
+GROW_THE_GRID = (
+    "The launch's work must grow with its input. Compute the grid from the size, with no cap, or "
+    "keep the cap and use a grid-stride loop."
+)
 MAX_COMPARED = 1 << 16
 MAX_ROW_ELEMENTS = 1 << 19  # in the rows that `expected` is given, unless one row has more
 MAX_OPERAND_ELEMENTS = 1 << 23  # beyond it, `expected` would take too long
@@ -40,7 +50,196 @@ AT_LARGE_INDICES = (
 Index = tuple[Indices, ...]
 
 
-def compare_sampled(
+@dataclass(frozen=True)
+class SampledRun:
+    """What the sampled cases showed. Each has a note that says how much of it was checked."""
+
+    findings: tuple[Finding, ...] = ()
+    notes: tuple[str, ...] = ()
+    idle_notes: tuple[str, ...] = ()  # those of the cases that ran no block
+
+
+def run(
+    worker: Worker, folder: ExerciseFolder, harness: str | None, cases: Sequence[NumberedCase]
+) -> SampledRun:
+    """Run sampled cases, up to the first that fails. The worker is of no further use."""
+    findings: list[Finding] = []
+    notes, idle_notes, is_alive = [], [], True
+    for case in cases:
+        note, blocks = "not run", 0
+        if is_alive:
+            inputs, sent = _arguments(case.case, f"{folder.id} sampled {case.index}")
+            worker.device_server = server = _server_with(inputs)
+            sampled = folder.spec.sampled[case.index]
+            findings, note, is_alive = _run_case(
+                worker, server, folder, harness, sampled, inputs, sent
+            )
+            blocks = sum(sample.report.launch.emulated_blocks for sample in server.samples)
+        notes.append(f"{case.case}: {note}")
+        if not blocks:
+            idle_notes.append(notes[-1])
+        if findings:
+            findings = [
+                replace(finding, case=case.label, case_number=case.number) for finding in findings
+            ]
+            break
+    return SampledRun(tuple(findings), tuple(notes), tuple(idle_notes))
+
+
+def _server_with(inputs: dict[str, Any]) -> SamplingServer:
+    arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
+    return SamplingServer(
+        {name: array.reshape(-1).view(np.uint8) for name, array in arrays.items()}
+    )
+
+
+def _is_large(value: object) -> bool:
+    return isinstance(value, Values) and value.nbytes > LARGEST_REAL_BYTES
+
+
+def _make(value: Values, generator: np.random.Generator) -> np.ndarray:
+    """Return an input that cannot be written. A large one repeats a few pages of values."""
+    dtype = dtype_named(value.dtype)
+    if not _is_large(value):
+        values = value.make(generator)
+        values.flags.writeable = False
+        return values
+    period = replace(value, shape=(PERIOD_PAGES * mmap.PAGESIZE // dtype.itemsize,))
+    data = memory.repeated(period.make(generator).view(np.uint8), value.nbytes, writable=False)
+    return data.view(dtype).reshape(value.shape)
+
+
+def _arguments(case: Case, seed: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the case's inputs, and what the child is sent: only the shape of a large array."""
+    generator = np.random.default_rng(zlib.crc32(seed.encode()))
+    inputs, sent = dict[str, Any](), dict[str, Any]()
+    for name, value in case.arguments.items():
+        if name not in case.outputs:
+            inputs[name] = _make(value, generator) if isinstance(value, Values) else value
+        if isinstance(value, Values) and (_is_large(value) or name in case.outputs):
+            sent[name] = {"shape": value.shape, "dtype": value.dtype}
+        else:
+            sent[name] = inputs[name]
+    return inputs, sent
+
+
+def _run_case(
+    worker: Worker,
+    server: SamplingServer,
+    folder: ExerciseFolder,
+    harness: str | None,
+    sampled: Sampled,
+    inputs: dict[str, Any],
+    sent: dict[str, Any],
+) -> tuple[list[Finding], str, bool]:
+    """Return the findings, the note, and whether the child is still alive."""
+    on_device = folder.spec.arrays_on == "device"
+    try:
+        message = worker.call(
+            run_sampled_case,
+            language=folder.language,
+            arguments=sent,
+            outputs=sampled.case.outputs,
+            harness=harness,
+            on_device=on_device,
+        )
+    except AnswerError:  # it touched a placeholder's data, or took too long over so large an input
+        return server.findings, _note(server, 0, NEEDS_DATA), False
+    try:
+        reply: SampledReply = convert(message, SampledReply)
+    except ChannelError:
+        return (
+            [Finding(Kind.EXCEPTION, "the answer's process sent a garbled reply")],
+            "not run",
+            False,
+        )
+    server.note_host(reply.host)
+    reports = [sample.report for sample in server.samples]
+    if reply.fetch and not on_device and _most_moved(reports, reply.fetch[0], "write"):
+        # The result is on its way back to the host, so the kernels must have written it.
+        return list(_shortfall(server, "the result", *reply.fetch, "write")), _note(server, 0), True
+    if reply.raised:
+        return [*server.findings, replace(reply.raised, severity="error")], _note(server, 0), True
+    if reply.obstacle:
+        return server.findings, _note(server, 0, reply.obstacle[:200]), True
+    results = reply.results
+    findings = server.findings or list(_shortfalls(folder.spec, sampled, server, results))[:1]
+    compared = 0
+    for result in () if findings else results:
+        slot = result.address >> SLOT_BITS
+        if (stores := server.stores.get(slot)) and (held := server.memory.find(result.address)):
+            count, wrong = _compare_values(folder.spec, sampled, inputs, result, held, stores)
+            compared += count
+            findings += [wrong] if wrong else []
+    return findings, _note(server, compared), True
+
+
+def _note(server: SamplingServer, compared: int, obstacle: str = "") -> str:
+    reports = [sample.report for sample in server.samples]
+    ran = sum(report.launch.emulated_blocks for report in reports)
+    note = f"ran {ran:,} of {sum(report.launch.blocks for report in reports):,} blocks"
+    if compared:
+        note += f", compared {compared:,} values"
+    stops = (
+        f"{report.launch.kernel.name} {report.obstacle}" for report in reports if report.obstacle
+    )
+    obstacle = "" if server.findings else obstacle or next(stops, "")
+    return f"{note}; not followed to the end, because {obstacle}" if obstacle else note
+
+
+def _shortfalls(
+    spec: Exercise, sampled: Sampled, server: SamplingServer, results: tuple[Array, ...]
+) -> Iterator[Finding]:
+    """Yield a finding for each large array that the launches are too small to cover."""
+    sizes = {
+        name: value.nbytes
+        for name, value in sampled.case.arguments.items()
+        if isinstance(value, Values)
+    }
+    arrays = [(name, slot, sizes[name], "read") for name, slot in server.input_slots.items()]
+    for result in results:
+        size = math.prod(result.shape) * result.itemsize
+        if result.address >> SLOT_BITS not in server.input_slots.values():
+            arrays.append((result.name, result.address >> SLOT_BITS, size, "write"))
+    exempt = {*sampled.partly_used, *spec.host_may_read}
+    for name, slot, size, verb in arrays:
+        if size > LARGEST_REAL_BYTES and name not in exempt and slot not in server.touched:
+            yield from _shortfall(server, name, slot, size, verb)
+
+
+def _shortfall(
+    server: SamplingServer, name: str, slot: int, size: int, verb: str
+) -> Iterator[Finding]:
+    samples = [sample for sample in server.samples if slot in sample.passed]
+    if _most_moved([sample.report for sample in samples], slot, verb) >= LEAST_COVERAGE * size:
+        return
+    most = _most_moved([_larger_sample(sample, server) for sample in samples], slot, verb)
+    if samples and most < LEAST_COVERAGE * size:
+        launch = max((sample.report.launch for sample in samples), key=lambda launch: launch.blocks)
+        message = (
+            f"the grid is too small: {launch.kernel.name} has {launch.blocks:,} "
+            f"{launch.kernel.block_word}s, and if each does as much as the busiest one that "
+            f"was sampled, they {verb} {most:,.0f} of the {size:,} bytes of {name}"
+        )
+        yield Finding(Kind.WRONG_RESULT, message, launch.caller, GROW_THE_GRID)
+
+
+def _most_moved(reports: list[SampleReport], slot: int, verb: str) -> float:
+    """Estimate an upper bound on the bytes of one allocation that whole launches move."""
+    total = 0.0
+    for report in reports:
+        moved = report.most_read if verb == "read" else report.most_written
+        total += math.inf if moved is None else moved.get(slot, 0) * report.launch.blocks
+    return total
+
+
+def _larger_sample(sample: Sample, server: SamplingServer) -> SampleReport:
+    launch = sample.report.launch
+    blocks = SECOND_SAMPLE_FACTOR * sample_size(launch)
+    return run_sample(launch, server.memory, sample.inputs, blocks, 4 * SAMPLE_WORK_LIMIT)
+
+
+def _compare_values(
     spec: Exercise,
     sampled: Sampled,
     inputs: dict[str, Any],
@@ -112,184 +311,3 @@ def _by_rows(
     kept = np.isin(index[0], rows)
     index = tuple(axis[kept] for axis in index)
     return index, expected[rows.searchsorted(index[0]), *index[1:]]
-
-
-# Grades an answer at sizes too large to emulate in full, on a sample of each launch's blocks.
-#
-# A case fails only on evidence that holds for the whole launch. Where the sample cannot follow the
-# answer, its note says so and nothing is held against it.
-
-PERIOD_PAGES = 509  # a prime, so that an offset that is off by a power of 2 finds other values
-LEAST_COVERAGE = 0.9
-SECOND_SAMPLE_FACTOR = 8  # blocks may differ, so a larger sample must confirm a shortfall
-NOT_FOLLOWED = "not followed to the end"
-GROW_THE_GRID = (
-    "The launch's work must grow with its input. Compute the grid from the size, with no cap, or "
-    "keep the cap and use a grid-stride loop."
-)
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """`notes` says, for each case, how much of it was checked."""
-
-    findings: tuple[Finding, ...] = ()
-    notes: tuple[str, ...] = ()
-
-
-def run(
-    worker: Worker, folder: ExerciseFolder, harness: str | None, only: int | None = None
-) -> Outcome:
-    """Run the sampled cases, up to the first that fails. The worker is of no further use.
-
-    `only` is the index of the one case to run.
-    """
-    notes, is_alive = [], True
-    for number, sampled in enumerate(folder.spec.sampled):
-        if only not in (None, number):
-            continue
-        if not is_alive:
-            notes.append(f"{sampled.case}: not run")
-            continue
-        findings, note, is_alive = _run_case(worker, folder, harness, sampled, number)
-        notes.append(f"{sampled.case}: {note}")
-        if findings:
-            label = f"{sampled.case}, sampled"
-            return Outcome(tuple(replace(found, case=label) for found in findings), tuple(notes))
-    return Outcome((), tuple(notes))
-
-
-def _is_large(value: object) -> bool:
-    return isinstance(value, Values) and value.nbytes > LARGEST_REAL_BYTES
-
-
-def _make(value: Values, generator: np.random.Generator) -> np.ndarray:
-    """Return an input that cannot be written. A large one repeats a few pages of values."""
-    dtype = dtype_named(value.dtype)
-    if not _is_large(value):
-        values = value.make(generator)
-        values.flags.writeable = False
-        return values
-    period = replace(value, shape=(PERIOD_PAGES * mmap.PAGESIZE // dtype.itemsize,))
-    data = memory.repeated(period.make(generator).view(np.uint8), value.nbytes, writable=False)
-    return data.view(dtype).reshape(value.shape)
-
-
-def _arguments(case: Case, seed: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the case's inputs, and what the child is sent: only the shape of a large array."""
-    generator = np.random.default_rng(zlib.crc32(seed.encode()))
-    inputs, sent = dict[str, Any](), dict[str, Any]()
-    for name, value in case.arguments.items():
-        if name not in case.outputs:
-            inputs[name] = _make(value, generator) if isinstance(value, Values) else value
-        if isinstance(value, Values) and (_is_large(value) or name in case.outputs):
-            sent[name] = {"shape": value.shape, "dtype": value.dtype}
-        else:
-            sent[name] = inputs[name]
-    return inputs, sent
-
-
-def _run_case(
-    worker: Worker, folder: ExerciseFolder, harness: str | None, sampled: Sampled, number: int
-) -> tuple[list[Finding], str, bool]:
-    """Return the findings, the note, and whether the child is still alive."""
-    inputs, sent = _arguments(sampled.case, f"{folder.id} sampled {number}")
-    arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
-    mirror = SamplingMirror({name: v.reshape(-1).view(np.uint8) for name, v in arrays.items()})
-    worker.mirror, on_device = mirror, folder.spec.arrays_on == "device"
-    try:
-        message = worker.call(
-            run_sampled_case,
-            language=folder.language,
-            arguments=sent,
-            outputs=sampled.case.outputs,
-            harness=harness,
-            on_device=on_device,
-        )
-    except AnswerError:  # it touched a placeholder's data, or took too long over so large an input
-        return mirror.findings, _note(mirror, 0, NEEDS_DATA), False
-    try:
-        reply: Reply = restore(Reply, message)
-    except (KeyError, TypeError, ValueError, OverflowError):
-        return (
-            [Finding(Kind.EXCEPTION, "the answer's process sent a garbled reply")],
-            "not run",
-            False,
-        )
-    mirror.note_host(reply.host)
-    reports = [sample.report for sample in mirror.samples]
-    if reply.fetch and not on_device and _most_moved(reports, reply.fetch[0], "write"):
-        # The result is on its way back to the host, so the kernels must have written it.
-        return list(_shortfall(mirror, "the result", *reply.fetch, "write")), _note(mirror, 0), True
-    if reply.raised:
-        return [*mirror.findings, replace(reply.raised, severity="error")], _note(mirror, 0), True
-    if reply.obstacle:
-        return mirror.findings, _note(mirror, 0, reply.obstacle[:200]), True
-    results = reply.results
-    findings = mirror.findings or list(_shortfalls(folder.spec, sampled, mirror, results))[:1]
-    compared = 0
-    for result in () if findings else results:
-        slot = result.address >> SLOT_BITS
-        if (stores := mirror.stores.get(slot)) and (held := mirror.memory.find(result.address)):
-            count, wrong = compare_sampled(folder.spec, sampled, inputs, result, held, stores)
-            compared += count
-            findings += [wrong] if wrong else []
-    return findings, _note(mirror, compared), True
-
-
-def _note(mirror: SamplingMirror, compared: int, obstacle: str = "") -> str:
-    reports = [sample.report for sample in mirror.samples]
-    ran = sum(report.launch.emulated_blocks for report in reports)
-    note = f"ran {ran:,} of {sum(report.launch.blocks for report in reports):,} blocks"
-    note += f", compared {compared:,} values" * bool(compared)
-    stops = (f"{r.launch.kernel.name} {r.obstacle}" for r in reports if r.obstacle)
-    obstacle = "" if mirror.findings else obstacle or next(stops, "")
-    return note + f"; {NOT_FOLLOWED}, because {obstacle}" * bool(obstacle)
-
-
-def _shortfalls(
-    spec: Exercise, sampled: Sampled, mirror: SamplingMirror, results: tuple[Array, ...]
-) -> Iterator[Finding]:
-    """Yield a finding for each large array that the launches are too small to cover."""
-    sizes = {name: v.nbytes for name, v in sampled.case.arguments.items() if isinstance(v, Values)}
-    arrays = [(name, slot, sizes[name], "read") for name, slot in mirror.input_slots.items()]
-    for result in results:
-        size = math.prod(result.shape) * result.itemsize
-        if result.address >> SLOT_BITS not in mirror.input_slots.values():
-            arrays.append((result.name, result.address >> SLOT_BITS, size, "write"))
-    exempt = {*sampled.partly_used, *spec.host_may_read}
-    for name, slot, size, verb in arrays:
-        if size > LARGEST_REAL_BYTES and name not in exempt and slot not in mirror.touched:
-            yield from _shortfall(mirror, name, slot, size, verb)
-
-
-def _shortfall(
-    mirror: SamplingMirror, name: str, slot: int, size: int, verb: str
-) -> Iterator[Finding]:
-    samples = [sample for sample in mirror.samples if slot in sample.passed]
-    if _most_moved([s.report for s in samples], slot, verb) >= LEAST_COVERAGE * size:
-        return
-    most = _most_moved([_larger(sample, mirror) for sample in samples], slot, verb)
-    if samples and most < LEAST_COVERAGE * size:
-        launch = max((s.report.launch for s in samples), key=lambda launch: launch.blocks)
-        message = (
-            f"the grid is too small: {launch.kernel.name} has {launch.blocks:,} "
-            f"{launch.kernel.block_word}s, and if each does as much as the busiest one that "
-            f"was sampled, they {verb} {most:,.0f} of the {size:,} bytes of {name}"
-        )
-        yield Finding(Kind.WRONG_RESULT, message, launch.caller, GROW_THE_GRID)
-
-
-def _most_moved(reports: list[SampleReport], slot: int, verb: str) -> float:
-    """Estimate an upper bound on the bytes of one allocation that whole launches move."""
-    total = 0.0
-    for report in reports:
-        moved = report.most_read if verb == "read" else report.most_written
-        total += math.inf if moved is None else moved.get(slot, 0) * report.launch.blocks
-    return total
-
-
-def _larger(sample: Sample, mirror: SamplingMirror) -> SampleReport:
-    launch = sample.report.launch
-    blocks = SECOND_SAMPLE_FACTOR * sample_size(launch)
-    return run_sample(launch, mirror.memory, sample.inputs, blocks, 4 * LAUNCH_WORK_LIMIT)

@@ -1,47 +1,52 @@
-"""What a sandboxed child needs of an exercise's folder. It can read none, so text is sent."""
+"""Sends a sandboxed child what it needs of an exercise's folder, since it cannot read that."""
 
 from __future__ import annotations
 
 import ast
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from gpulearn.grading import harness
-from gpulearn.grading.answers import own_code
 from gpulearn.grading.exercise import ExerciseFolder
-from gpulearn.storage import CONTENT, read_text
-from gpulearn.workers.sandbox.mounts import SCRATCH
+from gpulearn.storage import read_text
+from gpulearn.workers.sandbox.bubblewrap import SCRATCH
 from gpulearn.workers.worker import Worker
 
-
-def place_of(name: str) -> str:
-    return f"{SCRATCH}/.exercise/{name}"
+_FOLDER = Path(SCRATCH, ".exercise")
 
 
-def receive(name: str, text: str, lent: dict[str, Any]) -> None:
-    """Runs in the child."""
-    (path := Path(place_of(name))).parent.mkdir(exist_ok=True)
-    path.write_text(text)
-    harness.lent.update(lent)
-
-
-def _borrowed(text: str) -> list[ExerciseFolder]:
-    """The exercises that are named, as plain strings, in calls of `references`."""
-    calls = (it for it in ast.walk(ast.parse(text)) if isinstance(it, ast.Call))
-    asking = (it for it in calls if ast.unparse(it.func).rpartition(".")[2] == "references")
-    names = [str(it.value) for call in asking for it in call.args if isinstance(it, ast.Constant)]
-    return [ExerciseFolder.read(CONTENT / "solutions" / name) for name in names]
+def send_file(worker: Worker, path: Path) -> str:
+    """Copy a text file into the sandbox, and return its path there."""
+    worker.call(_write_file, name=path.name, text=read_text(path))
+    return str(_FOLDER / path.name)
 
 
 def send_harness(worker: Worker, folder: ExerciseFolder) -> str | None:
-    """Gives its path in the child."""
+    """Send the exercise's harness and the references that it uses. Return its path, if any."""
     if not folder.harness:
         return None
-    text = read_text(Path(folder.harness))
-    lent = {
-        it.id: (it.spec.entry, [asdict(chunk) for chunk in own_code(it, "solution")])
-        for it in _borrowed(text)
-    }
-    worker.call(receive, name="harness.py", text=text, lent=lent)
-    return place_of("harness.py")
+    path = Path(folder.harness)
+    if exercises := _referenced(read_text(path)):
+        solutions = {exercise: harness.read_reference(exercise) for exercise in exercises}
+        worker.call(_keep_references, solutions=solutions)
+    return send_file(worker, path)
+
+
+def _referenced(text: str) -> list[str]:
+    """Return the exercises that are named, as string literals, in calls of `references`."""
+    return [
+        str(argument.value)
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "references"
+        for argument in node.args
+        if isinstance(argument, ast.Constant)
+    ]
+
+
+def _write_file(name: str, text: str) -> None:
+    _FOLDER.mkdir(exist_ok=True)
+    (_FOLDER / name).write_text(text)
+
+
+def _keep_references(solutions: dict[str, Any]) -> None:
+    harness.lent.update(solutions)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
 import runpy
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,52 +30,18 @@ from gpulearn.grading.harness import reported
 from gpulearn.grading.spec import RESULT
 from gpulearn.workers import code
 from gpulearn.workers.child import LearnerError
+from gpulearn.workers.fork_server import preload
 from gpulearn.workers.worker import Worker
 
-# Hands an argument over as a slice of a longer array, so that its address is not aligned.
+NEEDS_DATA = "the host code needs the arrays' data"
+
+_entries: dict[str, Callable[..., Any]] = {}  # by the name under which their code was loaded
+
+preload(__name__)
 
 
-def to_slice(values: np.ndarray, offset: int, language: str) -> Any:
-    """Return a contiguous copy on the device that starts `offset` elements into its allocation."""
-    before = poisoned(offset * values.itemsize).view(values.dtype)
-    whole = to_library(np.concatenate([before, values.ravel()]), language, on_device=True)
-    return whole[offset:].reshape(values.shape)
-
-
-# What the grader asks of a child. These functions run there, beside the learner's code.
-
-_entries: dict[str, Callable[..., Any]] = {}
-
-
-@contextlib.contextmanager
-def learners_code() -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        raise LearnerError from error
-
-
-def load(chunks: list[dict[str, Any]], entry: str, name: str = "answer") -> bool:
-    """Run the code, and say whether it defined the entry."""
-    with learners_code():
-        found = code.run(chunks, name).get(entry)
-    if callable(found):
-        _entries[name] = found
-    return callable(found)
-
-
-def load_in(worker: Worker, answer: code.Code, entry: str, name: str = "answer") -> bool:
-    """The grader's side of `load`."""
-    return worker.call(load, chunks=[asdict(it) for it in answer], entry=entry, name=name) is True
-
-
-def call_plainly() -> None:
-    with learners_code():
-        _entries["answer"]()
-
-
-class Prepared(NamedTuple):
-    """`gather` makes the results from what `call` returns.
+class PreparedCall(NamedTuple):
+    """A graded call. `gather` makes the results from what `call` returns.
 
     Only `call` is capped and timed, and adds to the host's counters.
     """
@@ -85,99 +50,21 @@ class Prepared(NamedTuple):
     gather: Callable[[Any], Any] = lambda returned: returned
 
 
-def staged(name: str, arguments: dict[str, Any], harness: str | None) -> Prepared:
-    """A harness's `prepare(entry, **arguments)` returns its own call, or a call and a gather."""
-    entry = _entries[name]
-    if not harness:
-        return Prepared(lambda: entry(*arguments.values()))
-    made = runpy.run_path(harness)["prepare"](entry, **arguments)
-    return Prepared(*made) if isinstance(made, tuple) else Prepared(made)
+@dataclass(frozen=True)
+class CaseReply:
+    """A case's results and its inputs after the call, as `collect` describes them."""
 
-
-def prepare(name: str, arguments: dict[str, Any], harness: str | None) -> Callable[[], Any]:
-    """The whole of a graded call."""
-    call, gather = staged(name, arguments, harness)
-    return lambda: gather(call())
-
-
-def hand_over(arguments: dict[str, Any], language: str, on_device: bool) -> dict[str, Any]:
-    return {
-        name: to_library(it, language, on_device=on_device) if isinstance(it, np.ndarray) else it
-        for name, it in arguments.items()
-    }
-
-
-def collect(returned: Any, given: dict[str, Any], outputs: list[str]) -> dict[str, Any]:
-    """Each result as its values and whether it was on the device, or as the name of its type."""
-    results = {name: given[name] for name in outputs}
-    results = results or (dict(returned) if isinstance(returned, Mapping) else {RESULT: returned})
-    return {str(name): _described(it) for name, it in results.items()}
-
-
-def _described(value: Any) -> Any:
-    if isinstance(value, np.ndarray) and value.dtype.kind == "U" and not value.ndim:
-        value = value.item()  # as np.where gives for two strings
-    return (str(value), False) if isinstance(value, str) else to_numpy(value) or _kind_of(value)
-
-
-def _kind_of(value: object) -> str:
-    """PyTorch names such a pair's type after the operation, and "a min" would explain nothing."""
-    is_pair = isinstance(value, tuple) and hasattr(value, "values") and hasattr(value, "indices")
-    return "pair of .values and .indices" if is_pair else type(value).__name__
-
-
-def run_case(
-    language: str,
-    arguments: dict[str, Any],
-    outputs: list[str],
-    on_device: bool,
-    harness: str | None,
-    memory_cap: int | None,
-    unoptimized: bool,
-    offsets: dict[str, int] | None = None,
-) -> dict[str, Any]:
-    device = current_device()
-    if language == "cuda":
-        compiler = importlib.import_module("gpulearn.frontends.cupy.nvrtc")
-        compiler.settings.unoptimized = unoptimized
-    gc.collect()
-    reported.clear()
-    device.watch(reported.append)
-    with learners_code():  # the memory that it still holds may leave no room
-        given = hand_over(arguments, language, on_device)
-        for name, offset in (offsets or {}).items():
-            given[name] = to_slice(arguments[name], offset, language)
-        call, gather = staged("answer", given, harness)
-    device.counters.clear()
-    with learners_code():
-        with metering.metered(memory_cap):
-            returned = call()
-        inputs = {name: to_numpy(it) for name, it in given.items() if name not in outputs}
-        gathered = gather(returned)
-        with metering.deferred_work_metered():
-            results = collect(gathered, given, outputs)
-        named = gathered if isinstance(gathered, Mapping) else {RESULT: gathered}
-        return {
-            "results": results,
-            # Their values alone would pass for Python numbers.
-            "host_tensors": {
-                str(name): True for name, value in named.items() if getattr(value, "is_cpu", False)
-            },
-            "findings": [finding.to_json() for finding in reported],
-            "inputs": inputs,
-        }
-
-
-# The child's side of a sampled case.
-
-NEEDS_DATA = "the host code needs the arrays' data"
+    results: dict[str, Any]
+    inputs: dict[str, Any]
+    host_tensors: list[str]  # results whose values alone would pass for Python numbers
+    findings: list[Finding]  # from the harness and the streams. To forge one only harms an answer
 
 
 @dataclass(frozen=True)
-class Reply:
-    """Where the results lie, or else why the call ended: an `obstacle`, or what it `raised`.
+class SampledReply:
+    """Where a sampled case's results lie, or why it ended: an `obstacle`, or what it `raised`.
 
-    `fetch` is the slot and the bytes of a placeholder, if copying it to the host was the obstacle.
+    `fetch` is the slot and the size of a placeholder, if copying it to the host was the obstacle.
     """
 
     host: placeholders.HostSummary
@@ -187,17 +74,107 @@ class Reply:
     fetch: tuple[int, int] | None
 
 
+@contextlib.contextmanager
+def learners_code() -> Iterator[None]:
+    """Mark any exception in the block as the learner's."""
+    try:
+        yield
+    except BaseException as error:
+        raise LearnerError from error
+
+
+def load(chunks: code.Code, entry: str, name: str = "answer") -> bool:
+    """Run the code, and return whether it defined the entry."""
+    with learners_code():
+        found = code.run(chunks, name).get(entry)
+    if callable(found):
+        _entries[name] = found
+    return callable(found)
+
+
+def load_in(worker: Worker, answer: code.Code, entry: str, name: str = "answer") -> bool:
+    """Call `load` in a worker. This is the one function here that runs in the grader."""
+    return worker.call(load, chunks=answer, entry=entry, name=name) is True
+
+
+def call_plainly() -> None:
+    """Call the loaded entry with no arguments."""
+    with learners_code():
+        _entries["answer"]()
+
+
+def prepare_call(name: str, arguments: dict[str, Any], harness: str | None) -> PreparedCall:
+    """Bind a loaded entry to its arguments, through the harness's `prepare` if there is one."""
+    entry = _entries[name]
+    if not harness:
+        return PreparedCall(lambda: entry(*arguments.values()))
+    prepared = runpy.run_path(harness)["prepare"](entry, **arguments)
+    return PreparedCall(*prepared) if isinstance(prepared, tuple) else PreparedCall(prepared)
+
+
+def to_library_arrays(arguments: dict[str, Any], language: str, on_device: bool) -> dict[str, Any]:
+    """Return the arguments, with each NumPy array as an array of the language's library."""
+    return {
+        name: to_library(value, language, on_device=on_device)
+        if isinstance(value, np.ndarray)
+        else value
+        for name, value in arguments.items()
+    }
+
+
+def collect(returned: Any, given: dict[str, Any], outputs: list[str]) -> dict[str, Any]:
+    """Return each result as its values and whether it was on the device, or as its type's name."""
+    results = {name: given[name] for name in outputs}
+    results = results or (dict(returned) if isinstance(returned, Mapping) else {RESULT: returned})
+    return {str(name): _described(value) for name, value in results.items()}
+
+
+def run_case(
+    language: str,
+    arguments: dict[str, Any],
+    outputs: list[str],
+    offsets: dict[str, int],
+    on_device: bool,
+    harness: str | None,
+    memory_cap: int | None,
+    unoptimized: bool,
+) -> CaseReply:
+    """Call the answer on one case, and report its host counts meanwhile."""
+    device = current_device()
+    device.unoptimized = unoptimized
+    gc.collect()
+    reported.clear()
+    device.watch(reported.append)
+    with learners_code():  # the memory that it still holds may leave no room
+        given = to_library_arrays(arguments, language, on_device)
+        for name, offset in offsets.items():
+            given[name] = _unaligned_copy(arguments[name], offset, language)
+        call, gather = prepare_call("answer", given, harness)
+    device.counters.clear()
+    with learners_code():
+        with metering.metered(memory_cap):
+            returned = call()
+        inputs = {name: to_numpy(value) for name, value in given.items() if name not in outputs}
+        gathered = gather(returned)
+        # An answer may defer its work until its result is read.
+        with metering.reporting_counts(answer_only=True):
+            results = collect(gathered, given, outputs)
+        named = gathered if isinstance(gathered, Mapping) else {RESULT: gathered}
+        on_host = [str(name) for name, value in named.items() if getattr(value, "is_cpu", False)]
+        return CaseReply(results, inputs, on_host, list(reported))
+
+
 def run_sampled_case(
     language: str,
     arguments: dict[str, Any],
     outputs: list[str],
     harness: str | None,
     on_device: bool,
-) -> dict[str, Any]:
+) -> SampledReply:
     """Call the answer, and return where its results lie. A large array arrives as a dict."""
     record = placeholders.activate()
     gc.collect()
-    given = hand_over(arguments, language, on_device)
+    given = to_library_arrays(arguments, language, on_device)
     for name, value in arguments.items():
         if isinstance(value, dict) and not on_device:
             zeros = np.zeros(value["shape"], dtype_named(value["dtype"]))  # no page is touched
@@ -208,7 +185,7 @@ def run_sampled_case(
             record.add_input(name, layout.address, value if isinstance(value, np.ndarray) else None)
     obstacle, raised, layouts = "", None, list[Array | None]()
     try:
-        call, gather = staged("answer", given, harness)
+        call, gather = prepare_call("answer", given, harness)
         returned = gather(call())
     except placeholders.CannotFollow as error:
         obstacle = str(error)
@@ -224,10 +201,30 @@ def run_sampled_case(
         layouts = [layout_of(str(name), value) for name, value in results.items()]
     if record.has_fetched_garbage:  # with the real values, it might have changed its results
         record.note_operation()
-    reply = Reply(record.summary(), tuple(filter(None, layouts)), obstacle, raised, record.fetch)
-    return asdict(reply)
+    return SampledReply(
+        record.summary(), tuple(filter(None, layouts)), obstacle, raised, record.fetch
+    )
+
+
+def _unaligned_copy(values: np.ndarray, offset: int, language: str) -> Any:
+    """Return a contiguous copy on the device that starts `offset` elements into its allocation."""
+    before = poisoned(offset * values.itemsize).view(values.dtype)
+    whole = to_library(np.concatenate([before, values.ravel()]), language, on_device=True)
+    return whole[offset:].reshape(values.shape)
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind == "U" and not value.ndim:
+        value = value.item()  # as np.where gives for two strings
+    return (str(value), False) if isinstance(value, str) else to_numpy(value) or _type_name(value)
+
+
+def _type_name(value: object) -> str:
+    """Name a value's type. PyTorch calls a pair "min", say, which would explain nothing."""
+    is_pair = isinstance(value, tuple) and hasattr(value, "values") and hasattr(value, "indices")
+    return "pair of .values and .indices" if is_pair else type(value).__name__
 
 
 def _is_out_of_memory(error: Exception) -> bool:
-    """The host's memory, that is. PyTorch's allocator for it raises a plain `RuntimeError`."""
+    """Whether the host's memory ran out. PyTorch raises a plain `RuntimeError` for that."""
     return isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error)

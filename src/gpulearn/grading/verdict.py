@@ -1,4 +1,4 @@
-"""The outcome of grading one answer."""
+"""A verdict as data: its fields, its JSON, and the trimming of an untrusted one."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
-from gpulearn.findings import Finding, Location, UsageError
+from gpulearn.findings import Finding, Kind, Location, UsageError
 
-# The outcome of grading one answer.
+MAX_FINDINGS, MAX_LOCATIONS, MAX_TEXT, MAX_LINE = 40, 20, 4000, 400
 
 Status = Literal["passed", "failed", "not-attempted", "grader-error"]
 
@@ -40,8 +40,9 @@ class CaseOutput:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`right`, `safe` and `within_budget` are None where grading did not get far enough to tell.
+    """The outcome of grading one answer.
 
+    `right`, `safe` and `within_budget` are None where grading did not get far enough to tell.
     `counters` are those of the case on which budgets are measured. If its results were wrong,
     `unjudged_budgets` stands in for `budgets`. With `only_case`, just that case ran.
     """
@@ -61,17 +62,19 @@ class Verdict:
     unjudged_budgets: tuple[Spending, ...] = ()
     output_by_case: tuple[CaseOutput, ...] = ()
     only_case: int | None = None
+    sampled_idle: tuple[str, ...] = ()  # the lines of `sampled` whose case ran no block at all
 
     @property
     def passed(self) -> bool:
         return self.status == "passed"
 
     def to_json(self) -> dict[str, Any]:
+        """Return the verdict as JSON data, in format 1."""
         return {"format": 1, **asdict(self)}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Verdict:
-        """Raises `UsageError` for what `to_json` did not write."""
+        """Rebuild a verdict from what `to_json` returned, or raise `UsageError`."""
         try:
             if data["format"] != 1:
                 raise ValueError(f"its format is {data['format']!r}, which needs a newer gpulearn")
@@ -79,7 +82,7 @@ class Verdict:
                 raise ValueError(f"there is no status {data['status']!r}")
             findings = [_migrated(finding) for finding in data["findings"]]
             return msgspec.convert(data | {"findings": findings}, cls)
-        except (KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise UsageError(f"this verdict cannot be read: {error}") from None
 
 
@@ -88,29 +91,35 @@ def _migrated(finding: dict[str, Any]) -> dict[str, Any]:
     return {"is_our_fault": finding["hint"].startswith("This is a gap in the emulator,")} | finding
 
 
-# Cuts a verdict down to a size, and to characters, that any store or page can take.
-
-MAX_FINDINGS, MAX_LOCATIONS, MAX_TEXT, MAX_LINE = 40, 20, 4000, 400
-
-
-def _text(text: str, most: int = MAX_LINE) -> str:
-    """JSON can carry half of a surrogate pair, which no file can."""
-    return text[:most].encode(errors="replace").decode() + " …" * (len(text) > most)
-
-
-def _location(at: Location) -> Location:
-    line = min(max(at.line, 0), 1 << 30)
-    return Location(_text(at.file, MAX_TEXT), line, _text(at.note), _text(at.text))
-
-
-def _finding(it: Finding) -> Finding:
-    places = tuple(map(_location, it.locations[:MAX_LOCATIONS]))
-    message, hint = _text(it.message, MAX_TEXT), _text(it.hint, MAX_TEXT)
-    return replace(it, kind=_text(it.kind, 40), message=message, locations=places, hint=hint)
-
-
 def trimmed(verdict: Verdict) -> Verdict:
-    findings = tuple(map(_finding, verdict.findings[:MAX_FINDINGS]))
-    output, note = _text(verdict.output, 256 << 10), _text(verdict.note, MAX_TEXT)
-    parts = tuple(replace(part, text=_text(part.text, 32 << 10)) for part in verdict.output_by_case)
-    return replace(verdict, findings=findings, output=output, note=note, output_by_case=parts)
+    """Cut a verdict down to a size, and to characters, that any store or page can take."""
+    return replace(
+        verdict,
+        findings=tuple(map(_trimmed_finding, verdict.findings[:MAX_FINDINGS])),
+        output=_trimmed_text(verdict.output, 256 << 10),
+        note=_trimmed_text(verdict.note, MAX_TEXT),
+        output_by_case=tuple(
+            replace(part, text=_trimmed_text(part.text, 32 << 10))
+            for part in verdict.output_by_case
+        ),
+    )
+
+
+def _trimmed_finding(finding: Finding) -> Finding:
+    return replace(
+        finding,
+        kind=Kind(_trimmed_text(finding.kind, 40)),
+        message=_trimmed_text(finding.message, MAX_TEXT),
+        locations=tuple(map(_trimmed_location, finding.locations[:MAX_LOCATIONS])),
+        hint=_trimmed_text(finding.hint, MAX_TEXT),
+    )
+
+
+def _trimmed_location(place: Location) -> Location:
+    file, line = _trimmed_text(place.file, MAX_TEXT), min(max(place.line, 0), 1 << 30)
+    return Location(file, line, _trimmed_text(place.note), _trimmed_text(place.text))
+
+
+def _trimmed_text(text: str, limit: int = MAX_LINE) -> str:
+    kept = text[:limit].encode(errors="replace").decode()  # JSON can carry a lone surrogate
+    return f"{kept} …" if len(text) > limit else kept

@@ -1,1 +1,1 @@
-"""Times on a real GPU, and the record of them. No time comes from anywhere else."""
+"""Measures on real GPUs, and keeps the record of measured times. No time here is an estimate."""

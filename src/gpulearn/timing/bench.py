@@ -13,26 +13,31 @@ from gpulearn.device.detection import Card, count_cards
 from gpulearn.findings import Kind
 from gpulearn.grading import tasks
 from gpulearn.grading.answers import own_code
+from gpulearn.grading.cases import numbered_cases
 from gpulearn.grading.exercise import ExerciseFolder
-from gpulearn.grading.rank_trial import RankTrial, ranks_in
+from gpulearn.grading.rank_executor import RankExecutor, ranks_in
+from gpulearn.grading.trial import run_trial
 from gpulearn.grading.verdict import Verdict
 from gpulearn.timing import task
 from gpulearn.timing.record import Timing
+from gpulearn.workers import WorkerFaultError
 from gpulearn.workers.code import Code
-from gpulearn.workers.forks import WorkerFaultError
 from gpulearn.workers.worker import AnswerError, Worker
 
-# Times an exercise's reference, the library and a learner's answer, in one run on one GPU.
-
 CPU_SECONDS = 600  # the float64 reference runs on every core, and autotuning compiles many kernels
+NCCL_CPU_SECONDS = 60  # a rank that hangs in NCCL spins, and so uses them up
+PEAK_CPU_SECONDS = 120
 
 
 class BenchError(Exception):
-    """The card could not run the exercise. It says nothing about a grade."""
+    """The GPU could not run the exercise. It says nothing about a grade."""
 
 
 def bench(folder: ExerciseFolder, card: Card, answer: Code = ()) -> Timing:
-    """Pass only an answer that the emulator has found safe: an unsafe one can hang the card."""
+    """Time an exercise's reference, the library and an answer, in one run on one GPU.
+
+    Pass only an answer that the emulator has found safe: an unsafe one can hang the GPU.
+    """
     if obstacle := card.obstacle(folder.language, folder.needs):
         raise BenchError(obstacle)
     if (benchmark := folder.spec.benchmark) is None:
@@ -73,69 +78,66 @@ def bench(folder: ExerciseFolder, card: Card, answer: Code = ()) -> Timing:
     )
 
 
-# Runs an answer that has passed on gloo once more: on NCCL, with a card for each rank.
-
-NCCL_CPU_SECONDS = 60  # a rank that hangs in NCCL spins, and so uses them up
-
-
 @dataclass(frozen=True)
 class Repeat:
-    """`ranks` has the number of ranks in each case that ran. If none did, `skipped` says why."""
+    """A run on NCCL: the number of `ranks` in each case that ran, or why it was `skipped`."""
 
     ranks: tuple[int, ...] = ()
     skipped: str = ""
 
 
 def repeat_on_cards(folder: ExerciseFolder, code: Code, verdict: Verdict) -> Repeat:
-    if (cards := count_cards()) < 2:
+    """Run an answer that has passed on gloo once more: on NCCL, with a GPU for each rank."""
+    if (gpus := count_cards()) < 2:
         return Repeat(skipped="it needs a card for each rank, and there is only one")
     if any(finding.kind == Kind.DEADLOCK for finding in verdict.findings):
         return Repeat(skipped="it could hang there")
-    return Repeat(run_on_nccl(folder, code, cards))
+    return Repeat(run_on_nccl(folder, code, gpus))
 
 
-def run_on_nccl(folder: ExerciseFolder, code: Code, cards: int) -> tuple[int, ...]:
+def run_on_nccl(folder: ExerciseFolder, code: Code, gpus: int) -> tuple[int, ...]:
+    """Run the cases that fit on so many GPUs, and return the number of ranks in each."""
     try:
-        trial = RankTrial(folder, code, None, "nccl", cards, NCCL_CPU_SECONDS)
+        cases = [case for case in numbered_cases(folder) if ranks_in(case.case) <= gpus]
+        with RankExecutor(folder, code, "nccl", NCCL_CPU_SECONDS) as executor:
+            errors = run_trial(executor, folder.spec, cases, None).errors
     except WorkerFaultError as error:
         raise BenchError(str(error)) from None
-    for finding in trial.errors:
-        raise BenchError(f"{finding.kind} {finding.message} ({finding.case})")
-    return tuple(count for count in map(ranks_in, folder.spec.cases) if count <= cards)
-
-
-# Runs a capped exercise's last case under PyTorch's own cap, on a card or on the emulator.
-
-PEAK_CPU_SECONDS = 120
+    if errors:
+        raise BenchError(f"{errors[0].kind} {errors[0].message} ({errors[0].case})")
+    return tuple(ranks_in(case.case) for case in cases)
 
 
 def peak_of(folder: ExerciseFolder, code: Code, *, capped: bool, emulated: bool) -> int | None:
-    """The most bytes allocated, the libraries' workspace aside. None if the memory ran out."""
+    """Run the last case, under PyTorch's own cap if `capped`, and return its peak in bytes.
+
+    The libraries' workspace is left out. Returns None if the memory ran out.
+    """
     try:
         with Worker(folder.language, code, emulated=emulated, seconds=PEAK_CPU_SECONDS) as worker:
             tasks.load_in(worker, code, folder.spec.entry)
-            peak = worker.call(run_last_case, path=str(folder.path), capped=capped)
+            peak = worker.call(_run_last_case, path=str(folder.path), capped=capped)
     except (AnswerError, WorkerFaultError) as error:
         raise BenchError(str(error)) from None
     return peak if isinstance(peak, int) else None
 
 
-def run_last_case(path: str, capped: bool) -> int | None:
-    """This runs in the child."""
+def _run_last_case(path: str, capped: bool) -> int | None:
+    """Do the work of `peak_of`, in the child."""
     torch, folder = importlib.import_module("torch"), ExerciseFolder.read(Path(path))
-    card = importlib.import_module("gpulearn.frontends.torch.gpu_memory")
+    gpu_memory = importlib.import_module("gpulearn.frontends.torch.gpu_memory")
     cuda, spec = torch.cuda, folder.spec
-    reserved, _plugs = card.warm_up(), card.plug_gaps()
+    reserved, _plugs = gpu_memory.warm_up(), gpu_memory.plug_gaps()
     workspace = cuda.memory_allocated()
     arguments = spec.cases[-1].make(folder.id, len(spec.cases) - 1, False)
     with tasks.learners_code():
-        given = tasks.hand_over(arguments, folder.language, spec.arrays_on == "device")
-        call = tasks.staged("answer", given, folder.harness).call
+        given = tasks.to_library_arrays(arguments, folder.language, spec.arrays_on == "device")
+        call = tasks.prepare_call("answer", given, folder.harness).call
         gc.collect()
         cuda.empty_cache()
         cuda.reset_peak_memory_stats()
         if capped and spec.memory_cap:
-            card.allow(reserved + spec.memory_cap)
+            gpu_memory.allow(reserved + spec.memory_cap)
         try:
             call()
         except torch.OutOfMemoryError:

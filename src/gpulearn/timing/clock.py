@@ -1,4 +1,4 @@
-"""Measures on a GPU. Each result is a median, in milliseconds."""
+"""Times calls on a GPU. Each result is a median, in milliseconds."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Calls = Mapping[str, Callable[[], Any]]
 
 @contextlib.contextmanager
 def card_to_ourselves() -> Iterator[None]:
-    """Two notebooks that time at once would each see the other's work, so they take turns."""
+    """Lock the GPU for timing, since two notebooks timing at once would see each other's work."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # a cache that cannot be written only costs accuracy
             cache_folder().mkdir(parents=True, exist_ok=True)
@@ -31,12 +31,12 @@ def card_to_ourselves() -> Iterator[None]:
 
 
 def device_times(calls: Calls) -> dict[str, float]:
-    """Between CUDA events. The calls take turns, so that a card that warms up slows all alike."""
+    """Time calls with CUDA events. They alternate, so that a GPU that heats up slows all alike."""
     cuda = importlib.import_module("torch").cuda
 
     def sample(call: Callable[[], Any], count: int) -> list[float]:
         events = [cuda.Event(enable_timing=True) for _ in range(count + 1)]
-        call()  # keeps the card busy while the first timed call is issued
+        call()  # keeps the GPU busy while the first timed call is issued
         for event in events[:-1]:
             event.record()
             call()
@@ -55,7 +55,7 @@ def device_times(calls: Calls) -> dict[str, float]:
 
 
 def wall_times(calls: Calls) -> dict[str, float]:
-    """On the host's clock, waiting for the device each time: what a user of the call sees."""
+    """Time calls on the host's clock, with a sync after each: the latency that a caller sees."""
     synchronize = importlib.import_module("cuda.bindings.driver").cuCtxSynchronize
 
     def sample(call: Callable[[], Any]) -> float:

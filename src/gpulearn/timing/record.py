@@ -1,4 +1,4 @@
-"""Measured times as data: what `bench` gives, and the runs that ship for readers without a GPU."""
+"""Reads and writes records of measured times, such as the one for readers without a GPU."""
 
 from __future__ import annotations
 
@@ -16,24 +16,29 @@ FORMAT = 1
 
 
 class Sourced:
+    """A result that says which GPU it came from, and whether it is a recorded one."""
+
     card: str
     date: str
     recorded: bool
 
     @property
     def source(self) -> str:
-        """A recorded figure always says that it is one."""
+        """A sentence on where the result was measured."""
         if self.recorded:
             return f"Recorded on an {self.card} on {self.date}, not on this machine."
         return f"Measured on this machine's {self.card}."
 
     def _ipython_display_(self) -> None:
-        """It has been printed, so a notebook need not show it again as the value of a cell."""
+        """Show nothing as the value of a cell, since the result has been printed already."""
 
 
 @dataclass(frozen=True)
 class Timing(Sourced):
-    """`memory_floor_ms` is the time to move the least bytes at the rate of a large copy."""
+    """The times of one exercise's full-size case.
+
+    `memory_floor_ms` is the time to move the minimum traffic at the rate of a large copy.
+    """
 
     exercise: str
     card: str
@@ -54,6 +59,8 @@ class Timing(Sourced):
 
 @dataclass(frozen=True)
 class LessonTiming(Sourced):
+    """The times of a lesson's calls, by name."""
+
     card: str
     date: str
     milliseconds: dict[str, float]
@@ -62,7 +69,7 @@ class LessonTiming(Sourced):
 
 @dataclass(frozen=True)
 class Measurement(Sourced):
-    """Whatever a lesson's function returned on a card."""
+    """Whatever a lesson's function returned on a GPU."""
 
     card: str
     date: str
@@ -83,17 +90,19 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def recorded_exercises() -> dict[str, Timing]:
-    return {
-        key: Timing(**it | {"recorded": True}) for key, it in _read(SHIPPED)["exercises"].items()
-    }
+    """Return the recorded times of the exercises, by id."""
+    exercises = _read(SHIPPED)["exercises"]
+    return {key: Timing(**fields | {"recorded": True}) for key, fields in exercises.items()}
 
 
 def recorded_lesson(name: str) -> LessonTiming | None:
+    """Return the recorded result of `gpulearn.timings(name, ...)`."""
     fields = _read(SHIPPED)["lessons"].get(name)
     return LessonTiming(**fields | {"recorded": True}) if fields else None
 
 
 def recorded_measurement(name: str) -> Measurement | None:
+    """Return the recorded result of `gpulearn.measure(name, ...)`."""
     fields = _read(SHIPPED).get("measurements", {}).get(name)
     return Measurement(**fields | {"recorded": True}) if fields else None
 
@@ -102,6 +111,10 @@ def add_to_record(path: Path, section: str, entries: Mapping[str, Sourced]) -> N
     """Replace these entries and keep the rest. A learner's own times are left out."""
     record = _read(path)
     for key, entry in entries.items():
-        fields = {k: v for k, v in vars(entry).items() if not k.startswith(("answer", "recorded"))}
+        fields = {
+            name: value
+            for name, value in vars(entry).items()
+            if not name.startswith(("answer", "recorded"))
+        }
         record.setdefault(section, {})[key] = fields
     write_atomically(path, json.dumps(record, indent=1, ensure_ascii=False) + "\n")

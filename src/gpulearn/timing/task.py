@@ -1,4 +1,4 @@
-"""The full-size run, in a child on the GPU: every result is checked before anything is timed."""
+"""The task that checks and then times an exercise's full-size case, in a child on the GPU."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ COPY_BYTES = 1 << 29  # ten times the largest L2 cache
 
 
 def measure(path: str, names: list[str]) -> dict[str, Any]:
-    """`names` are loaded entries. Times those that are right, and says why the rest are not."""
+    """Time the loaded entries `names` whose results are right, and say why the rest are not."""
     torch, folder = importlib.import_module("torch"), ExerciseFolder.read(Path(path))
     spec, benchmark = folder.spec, folder.spec.benchmark
     assert benchmark is not None
@@ -43,36 +43,40 @@ def measure(path: str, names: list[str]) -> dict[str, Any]:
             calls[name] = call
 
     for name in names:
-        given = tasks.hand_over(arguments, folder.language, on_device)
-        call, gather = tasks.staged(name, given, folder.harness)
+        given = tasks.to_library_arrays(arguments, folder.language, on_device)
+        call, gather = tasks.prepare_call(name, given, folder.harness)
         with tasks.learners_code() if name == "answer" else contextlib.nullcontext():
             admit(name, call, tasks.collect(gather(call()), given, outputs))
     if benchmark.library:
         call = functools.partial(
-            benchmark.library, **tasks.hand_over(arguments, "pytorch", on_device)
+            benchmark.library, **tasks.to_library_arrays(arguments, "pytorch", on_device)
         )
-        given_back = call()
-        named = given_back if isinstance(given_back, dict) else dict.fromkeys(expected, given_back)
+        returned = call()
+        named = returned if isinstance(returned, dict) else dict.fromkeys(expected, returned)
         admit("library", call, tasks.collect(named, {}, []))
-        del given_back, named  # they may be large
+        del returned, named  # they may be large
     source = torch.rand(COPY_BYTES // 4, device="cuda")
     calls["copy"] = functools.partial(torch.empty_like(source).copy_, source)
     inputs = [
-        it for name, it in arguments.items() if isinstance(it, np.ndarray) and name not in outputs
+        value
+        for name, value in arguments.items()
+        if isinstance(value, np.ndarray) and name not in outputs
     ]
-    least_bytes = sum(it.nbytes for it in inputs)
-    least_bytes += sum(it.size * _item_size(spec.dtype_of(name)) for name, it in expected.items())
+    least_bytes = sum(array.nbytes for array in inputs)
+    least_bytes += sum(
+        array.size * _item_size(spec.dtype_of(name)) for name, array in expected.items()
+    )
     with card_to_ourselves():
         return {"times": device_times(calls), "wrong": wrong, "least_bytes": least_bytes}
 
 
 def on_card(formula: Formula) -> Formula:
-    """Makes a formula on device tensors take and give NumPy arrays, as `expected` does."""
+    """Wrap a formula on device tensors so that it takes and returns NumPy arrays."""
 
     def on_arrays(**inputs: Any) -> Any:
-        results = formula(**tasks.hand_over(inputs, "pytorch", on_device=True))
+        results = formula(**tasks.to_library_arrays(inputs, "pytorch", on_device=True))
         if isinstance(results, Mapping):
-            return {name: it.cpu().numpy() for name, it in results.items()}
+            return {name: tensor.cpu().numpy() for name, tensor in results.items()}
         return results.cpu().numpy()
 
     return on_arrays

@@ -24,11 +24,11 @@ _REFUSAL = re.compile(r"^(?:==ERROR== |=+ Error: (?!Race|Potential))(.+)", re.MU
 
 
 class NoToolError(UsageError):
-    """The tool is not installed, or this machine does not let it watch the card."""
+    """The tool is not installed, or this machine does not let it use the GPU."""
 
 
 def find_tool(name: str) -> str:
-    """The toolkit's installer leaves its folder off the PATH."""
+    """Return a tool's path, from the PATH or else from the toolkit, which is often not on it."""
     toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
     if path := shutil.which(name) or shutil.which(name, path=Path(toolkit, "bin")):
         return path
@@ -36,7 +36,7 @@ def find_tool(name: str) -> str:
 
 
 def output_under(command: str, code: Code, entry: str) -> str:
-    """What `COMMAND python script.py` prints, for a script that runs `code` and calls `entry`."""
+    """Return what `COMMAND python script.py` prints. The script runs `code` and calls `entry`."""
     name, *options = shlex.split(command) or [""]
     if not name:
         raise UsageError('Name a tool and its options, such as "compute-sanitizer".')
@@ -54,7 +54,7 @@ def output_under(command: str, code: Code, entry: str) -> str:
 
 
 def printed_by(words: list[str], seconds: float, folder: str | None = None) -> str:
-    """Both streams, in order. The tool starts processes of its own, which must end with it."""
+    """Run a command, and return both its streams in order. Its descendants end with it."""
     with subprocess.Popen(
         words,
         cwd=folder,

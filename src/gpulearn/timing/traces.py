@@ -1,4 +1,4 @@
-"""When the host and the device were each at work during a call, from PyTorch's profiler."""
+"""Records when the host and the device were each busy during a call, with PyTorch's profiler."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ Event = dict[str, Any]  # of a Chrome trace
 
 
 class NoTraceError(UsageError):
-    """The call left the card idle, or this machine does not let the profiler watch it."""
+    """The call left the GPU idle, or this machine does not let the profiler watch it."""
 
 
 class Span(TypedDict):
-    """Times are microseconds from the start of the call's first operation."""
+    """One operation. Times are microseconds from the start of the call's first one."""
 
     name: str
     start: float
@@ -34,12 +34,24 @@ class Span(TypedDict):
 
 
 class Trace(TypedDict):
+    """The timelines of one call."""
+
     host: list[Span]
     device: list[Span]
 
 
 def trace(call: Callable[[], Any]) -> Trace:
-    """Profile a call on the GPU several times, and keep the quickest. Fills are left out."""
+    """Profile a call on the GPU several times, and keep the quickest. Fills are left out.
+
+    Args:
+        call: A function that takes no arguments.
+
+    Example:
+        ```python
+        traced = gpulearn.measure("one_step", lambda: gpulearn.trace(step))
+        gpulearn.charts.spans("One step", traced.values)
+        ```
+    """
     torch = importlib.import_module("torch")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "trace.json"
@@ -50,22 +62,30 @@ def trace(call: Callable[[], Any]) -> Trace:
                 torch.cuda.synchronize()
         profile.export_chrome_trace(str(path))
         traces = read_traces(json.loads(path.read_bytes())["traceEvents"])
-    if not (traces := [it for it in traces if it["device"]]):
+    if not (traces := [found for found in traces if found["device"]]):
         raise NoTraceError("The profiler saw no work on the GPU, so there is no trace to keep.")
     return min(traces, key=length)
 
 
 def length(trace: Trace) -> float:
+    """Return a trace's duration in microseconds."""
     return max((span["end"] for span in (*trace["host"], *trace["device"])), default=0)
 
 
 def read_traces(events: Sequence[Event]) -> list[Trace]:
-    """One for each marked call among the events."""
-    timed = sorted((it for it in events if "dur" in it), key=lambda it: (it["ts"], -it["dur"]))
-    marks = [it for it in timed if it.get("cat") == "user_annotation" and it["name"] == _CALL]
-    on_host = [it for it in timed if it.get("cat") in ("cpu_op", *_DRIVER)]
-    on_device = [it for it in timed if it.get("cat") in _ON_DEVICE]
-    calls = ([it for it in on_host if mark["ts"] <= it["ts"] < _end(mark)] for mark in marks)
+    """Return a trace for each marked call among the events."""
+    timed = sorted(
+        (event for event in events if "dur" in event),
+        key=lambda event: (event["ts"], -event["dur"]),
+    )
+    marks = [
+        event for event in timed if event.get("cat") == "user_annotation" and event["name"] == _CALL
+    ]
+    on_host = [event for event in timed if event.get("cat") in ("cpu_op", *_DRIVER)]
+    on_device = [event for event in timed if event.get("cat") in _ON_DEVICE]
+    calls = (
+        [event for event in on_host if mark["ts"] <= event["ts"] < _end(mark)] for mark in marks
+    )
     return [_trace_of(call, on_device) for call in calls if call]
 
 
@@ -75,7 +95,7 @@ def _end(event: Event) -> float:
 
 def _trace_of(on_host: list[Event], on_device: list[Event]) -> Trace:
     def span(name: str, event: Event) -> Span:
-        start, end = (round(it - on_host[0]["ts"], 1) for it in (event["ts"], _end(event)))
+        start, end = (round(time - on_host[0]["ts"], 1) for time in (event["ts"], _end(event)))
         return Span(name=name, start=start, end=end)
 
     host: list[Span] = []
@@ -98,6 +118,6 @@ def _trace_of(on_host: list[Event], on_device: list[Event]) -> Trace:
             device[-1]["queued"] = launch[1]
             streams.append(event["args"].get("stream"))
     if len(used := list(dict.fromkeys(streams))) > 1:
-        for it, stream in zip(device, streams, strict=True):
-            it["stream"] = used.index(stream) + 1
+        for operation, stream in zip(device, streams, strict=True):
+            operation["stream"] = used.index(stream) + 1
     return Trace(host=host, device=device)

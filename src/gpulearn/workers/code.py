@@ -1,26 +1,30 @@
-"""A learner's code as data: the text of each file or cell, and which of its statements to run."""
+"""A learner's code as data, and the loader that runs it."""
 
 from __future__ import annotations
 
 import ast
+import importlib.abc
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import msgspec
+
 from gpulearn import user_code
 from gpulearn.storage import write_atomically
-from gpulearn.workers.modules import OwnModules
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """The whole text is kept, so that line numbers stay true. `statements` is None for all.
+    """A file or a cell, and the indices of the `statements` to run, or None for all.
 
-    With a `module`, it is a file of the learner's own, and runs only when that name is imported.
-    With `is_data`, it is not Python: `file` is its path in the folder where the code runs.
+    The whole text is kept, so that line numbers stay true. With a `module`, it is a file of the
+    learner's own, and runs only when that name is imported. With `is_data`, it is not Python, and
+    `file` is its path in the folder where the code runs.
     """
 
     file: str
@@ -30,6 +34,7 @@ class Chunk:
     is_data: bool = False
 
     def tree(self) -> ast.Module:
+        """Return the syntax tree of the statements to run."""
         tree = ast.parse("" if self.is_data else self.text, self.file)
         if self.statements is not None:
             tree.body = [tree.body[index] for index in self.statements]
@@ -39,38 +44,56 @@ class Chunk:
 Code = tuple[Chunk, ...]
 
 
-def run(chunks: Sequence[dict[str, Any]], name: str, *, is_answer: bool = True) -> dict[str, Any]:
-    """Run chunks, as they came over the wire, in a new module.
+def run(
+    chunks: Sequence[Chunk | dict[str, Any]], name: str, *, is_answer: bool = True
+) -> dict[str, Any]:
+    """Run chunks, which may still be the dicts of a message, in a new module. Return its names.
 
     Only a child may call this with code that has not passed. Findings blame only an answer.
     """
     module = sys.modules[name] = ModuleType(name)
-    code = [Chunk(**fields) for fields in chunks]
-    has_data = any(chunk.is_data for chunk in code)
-    for chunk in code:
-        if chunk.is_data:
-            write_atomically(Path(chunk.file), chunk.text)
-            user_code.register(chunk.file, chunk.text, is_answer=is_answer)
-    code = [chunk for chunk in code if not chunk.is_data]
-    if has_data:  # so that `Path(__file__).with_name("add.cu")` finds it
+    code = msgspec.convert(chunks, Code)
+    data_files = [chunk for chunk in code if chunk.is_data]
+    for chunk in data_files:
+        write_atomically(Path(chunk.file), chunk.text)
+        user_code.register(chunk.file, chunk.text, is_answer=is_answer)
+    if data_files:  # so that `Path(__file__).with_name("add.cu")` finds one
         module.__file__ = str(Path(f"{name}.py").absolute())
+    python = [chunk for chunk in code if not chunk.is_data]
 
-    def fill(own: ModuleType) -> None:
-        parts = [chunk for chunk in code if chunk.module == own.__name__]
-        if has_data and parts:
+    def load_own_module(own: ModuleType) -> None:
+        parts = [chunk for chunk in python if chunk.module == own.__name__]
+        if data_files and parts:
             own.__file__ = str(Path(parts[0].file).absolute())
-        _run(parts, own, is_answer=is_answer)
+        _execute(parts, own, is_answer=is_answer)
 
-    if names := {it.module for it in code if it.module}:
-        sys.meta_path.insert(0, OwnModules(names, fill))  # as the files beside a script come first
-    _run([it for it in code if not it.module], module, is_answer=is_answer)
+    if names := {chunk.module for chunk in python if chunk.module}:
+        # First, as the files beside a script are.
+        sys.meta_path.insert(0, _OwnModules(names, load_own_module))
+    _execute([chunk for chunk in python if not chunk.module], module, is_answer=is_answer)
     return vars(module)
 
 
-def _run(chunks: Sequence[Chunk], module: ModuleType, *, is_answer: bool) -> None:
+def _execute(chunks: Sequence[Chunk], module: ModuleType, *, is_answer: bool) -> None:
     for chunk in chunks:
         user_code.register(chunk.file, chunk.text, is_answer=is_answer)
         if Path(chunk.file).is_absolute():
             module.__file__ = chunk.file
             sys.path.append(str(Path(chunk.file).parent))  # last, so that it hides no library
         exec(compile(chunk.tree(), chunk.file, "exec", dont_inherit=True), vars(module))
+
+
+class _OwnModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Imports the learner's own modules from chunks. A folder on the way to one is a package."""
+
+    def __init__(self, names: Collection[str], load: Callable[[ModuleType], None]) -> None:
+        self._names, self._load = names, load
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        is_package = any(known.startswith(f"{name}.") for known in self._names)
+        if not (is_package or name in self._names):
+            return None
+        return ModuleSpec(name, self, is_package=is_package)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._load(module)

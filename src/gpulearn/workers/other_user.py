@@ -1,7 +1,7 @@
-"""Isolation by user id, for a container that is root and cannot start a sandbox.
+"""Isolation by user id, for a container that runs as root and cannot start a sandbox.
 
-The fork server stays root, and gives each child to an unprivileged user. It does all that needs
-privileges, so the grader's process can give them up once the server has started.
+The fork server stays root, and runs each child as an unprivileged user. It does all the work that
+needs privileges, so the grader can drop root once the server has started.
 """
 
 from __future__ import annotations
@@ -15,45 +15,35 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpulearn.workers import prctl
+from gpulearn.workers import linux
+from gpulearn.workers.process import ProcessTree, Work
 
-VARIABLE = "GPULEARN_ANSWERS_UID"
 MAX_TASKS = 256
 _WORLD_WRITABLE = ("/tmp", "/var/tmp", "/dev/shm", "/run/lock")
 
 
-def become(user: int) -> None:
-    """Give up root for good, and run as `user` in the group of the same number."""
-    prctl.ask(prctl.SET_NO_NEW_PRIVS, 1)
-    os.setgroups([])
-    os.setresgid(user, user, user)
-    os.setresuid(user, user, user)
+class OtherUserTree(ProcessTree):
+    """A child that runs as `user`, with its temporary folder as its home and caches."""
 
+    def __init__(self, work: Work, user: int) -> None:
+        self._user = user
+        super().__init__(work)
 
-def become_if_asked(folder: str) -> str:
-    """In a new child, become the answers' user if there is one. Return the folder to work in.
+    def _isolate(self) -> None:
+        os.chown(folder := self._folder, self._user, self._user)
+        linux.lower_rlimit(resource.RLIMIT_NPROC, MAX_TASKS)
+        linux.drop_root(self._user)
+        tempfile.tempdir = folder
+        os.environ.update(HOME=folder, TMPDIR=folder, USER="student")
+        for name in ("GPULEARN_CACHE", "TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME"):
+            os.environ[name] = f"{folder}/.cache/{name.lower()}"
+        if triton := sys.modules.get("triton"):  # it chose its folder in the fork server
+            triton.knobs.cache.dir = f"{folder}/.cache/triton"
 
-    That user gets a new folder for its home and caches, since root must not trust `folder`.
-    """
-    if VARIABLE not in os.environ:
-        return folder
-    resource.setrlimit(resource.RLIMIT_NPROC, (MAX_TASKS, MAX_TASKS))
-    become(int(os.environ[VARIABLE]))
-    tempfile.tempdir = folder = tempfile.mkdtemp(prefix="gpulearn-")
-    os.environ.update(HOME=folder, TMPDIR=folder, USER="student")
-    for name in ("GPULEARN_CACHE", "TORCHINDUCTOR_CACHE_DIR", "XDG_CACHE_HOME"):
-        os.environ[name] = f"{folder}/.cache/{name.lower()}"
-    if triton := sys.modules.get("triton"):  # the parent has chosen its folder already
-        triton.knobs.cache.dir = f"{folder}/.cache/triton"
-    return folder
-
-
-def remove_leftovers() -> None:
-    """Remove the files of a child that has ended, or it could keep hidden inputs for the next."""
-    if VARIABLE not in os.environ:
-        return
-    for folder in {tempfile.gettempdir(), *_WORLD_WRITABLE}:
-        for path in Path(folder).glob("*"):
-            with contextlib.suppress(FileNotFoundError):
-                if (status := path.lstat()).st_uid == int(os.environ[VARIABLE]):
-                    (shutil.rmtree if stat.S_ISDIR(status.st_mode) else os.unlink)(path)
+    def _remove_files(self) -> None:
+        """Remove all the user's files, or one answer could keep hidden inputs for the next."""
+        for folder in {tempfile.gettempdir(), *_WORLD_WRITABLE}:
+            for path in Path(folder).glob("*"):
+                with contextlib.suppress(FileNotFoundError):
+                    if (status := path.lstat()).st_uid == self._user:
+                        (shutil.rmtree if stat.S_ISDIR(status.st_mode) else os.unlink)(path)

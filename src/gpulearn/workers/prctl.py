@@ -1,11 +1,6 @@
-"""Linux's settings for a process, asked for where a refusal is no reason to stop."""
+"""Forwards names to their importers until those have moved."""
 
-from __future__ import annotations
+from gpulearn.workers.linux import PR_SET_PDEATHSIG as SET_PDEATHSIG
+from gpulearn.workers.linux import prctl as ask
 
-import ctypes
-
-SET_PDEATHSIG, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 1, 36, 38
-
-
-def ask(option: int, value: int) -> None:
-    ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+__all__ = ["SET_PDEATHSIG", "ask"]

@@ -1,43 +1,59 @@
-"""The grader's end of one child: gives it tasks, serves its launches, and outlives it."""
+"""The grader's end of one child: calls tasks in it, serves its launches, and keeps its time."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import re
 import select
-import signal
-import socket
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
-from gpulearn.findings import Finding, Kind, Location, UsageError
-from gpulearn.workers import wire
+from gpulearn.findings import Finding, Kind, UsageError
+from gpulearn.target import EMULATED, Target
+from gpulearn.workers import WorkerFaultError, fork_server
+from gpulearn.workers.channel import Channel, ChannelError, convert
 from gpulearn.workers.code import Code
-from gpulearn.workers.forks import WorkerFaultError
-from gpulearn.workers.holds import Hold, PlainHold
-from gpulearn.workers.mirror import Mirror, TooManyLaunchesError
-from gpulearn.workers.sandbox.hold import SandboxHold
+from gpulearn.workers.device_server import DeviceServer, TooManyLaunchesError
+from gpulearn.workers.messages import (
+    Compiling,
+    Fault,
+    FromChild,
+    HostCount,
+    HostNotice,
+    PeakMemory,
+    Raised,
+    Returned,
+    Task,
+)
+from gpulearn.workers.process import Crash, Pipes
 
 CPU_SECONDS = 20.0  # for one task, not counting the emulator or the compilers
-COMPILE_SECONDS = 600.0  # for all of a child's tasks, apart from that
-WALL_FACTOR = 3  # times that, asleep or waiting. Time spent in line for a core does not count
-PATIENCE_FACTOR = 90  # times that, in all. Then it is the machine that has failed
+COMPILE_SECONDS = 600.0  # for the compilers, over all of a child's tasks
+IDLE_FACTOR = 3  # a task may sleep this many times its CPU limit. Waiting for a core is not idle
+WALL_FACTOR = 90  # past this many times its CPU limit on the clock, the machine has failed
 POLL_SECONDS = 0.2
-MAX_OUTPUT = 16 << 10
+EXIT_SECONDS = 2  # for a process that has closed its channel to exit with a status of its own
+OUT_OF_TIME = "the Python code was still running when its time ran out"
 
 
 class AnswerError(Exception):
     """The learner's code raised, crashed, exited or ran out of time."""
 
-    def __init__(self, finding: Finding, *, unfinished: bool = False) -> None:
+    def __init__(
+        self, finding: Finding, *, is_unfinished: bool = False, crash: Crash | None = None
+    ) -> None:
         super().__init__(finding.message)
-        self.finding, self.unfinished = finding, unfinished
+        self.finding, self.is_unfinished, self.crash = finding, is_unfinished, crash
+
+
+class _OutOfTimeError(Exception):
+    pass
 
 
 def cpu_limit() -> float:
+    """Return the seconds of CPU time that one task may take."""
     text = os.environ.get("GPULEARN_TIME_LIMIT") or str(CPU_SECONDS)
     with contextlib.suppress(ValueError):
         if 0 < float(text) < float("inf"):
@@ -47,8 +63,16 @@ def cpu_limit() -> float:
     )
 
 
+def task_name(task: Callable[..., Any]) -> str:
+    """Return the name under which another process can import a function."""
+    return f"{task.__module__}:{task.__name__}"
+
+
 class Worker:
-    """`code` is only for naming the line that was running when the child stopped."""
+    """A child process that runs tasks. Use it in a `with` block, at whose end the child is killed.
+
+    `code` is only for naming the line that was running when the child stopped.
+    """
 
     def __init__(
         self,
@@ -58,132 +82,142 @@ class Worker:
         emulated: bool = True,
         seconds: float | None = None,
         sandboxed: bool = False,
+        target: Target = EMULATED,
     ) -> None:
-        self.mirror, self._code, self._seconds = Mirror(), code, seconds or cpu_limit()
-        self.on_tally: Callable[[Any], None] = lambda entry: None  # gets the host's counts
-        self._output, self._dropped = bytearray(), False
-        self._taken = 0
+        self.device_server = DeviceServer(target)
+        self.on_host_notice: Callable[[HostNotice], None] = lambda notice: None
+        self._code, self._seconds = code, seconds or cpu_limit()
         self._compile_seconds, self._compilations = 0.0, 0
+        self._pipes = Pipes()
         with contextlib.ExitStack() as stack:
-            self._socket, theirs = map(stack.enter_context, socket.socketpair())
-            self._printed, printing = map(stack.enter_context, socket.socketpair())
-            ends = theirs.fileno(), printing.fileno()
-            self._hold: Hold = (
-                SandboxHold(language, *ends) if sandboxed else PlainHold(language, *ends, emulated)
-            )
-            stack.callback(self._hold.close)
-            theirs.close()
-            printing.close()
-            self._socket.setblocking(False)
+            stack.callback(self._pipes.close)
+            try:
+                self.process = fork_server.start_child(
+                    language,
+                    self._pipes.child_ends,
+                    emulated=emulated,
+                    sandboxed=sandboxed,
+                    target=target,
+                )
+            finally:
+                self._pipes.close_child_ends()
+            stack.callback(self.process.close)
             self._cleanup = stack.pop_all()
+        self._pipes.socket.setblocking(False)
+        self._channel = Channel(self._pipes.socket, self._wait_for)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the child and all that it started."""
         self._cleanup.close()
 
     @property
+    def mirror(self) -> DeviceServer:
+        return self.device_server
+
+    @property
     def output(self) -> str:
-        """What the code printed, up to a limit."""
-        return self._output.decode(errors="replace") + "\n[more was cut]" * self._dropped
+        """What the code has printed, up to a limit."""
+        return self._pipes.output.text()
 
     def new_output(self) -> str:
         """Return what the code has printed since this was last called."""
-        text, self._taken = self._output[self._taken :].decode(errors="replace"), len(self._output)
-        return text + ("\n[more was cut]" if text and self._dropped else "")
+        return self._pipes.output.new_text()
 
-    def call(self, task: Callable[..., Any], **arguments: Any) -> Any:
-        usage = self._hold.usage()
-        self._counted = usage.cpu_seconds if usage else 0.0
-        self._python_seconds = self._idle = self._waited = self._unjudged = 0.0
-        self._is_compiling = False
+    def call(self, task: Callable[..., Any], *, returns: Any = Any, **arguments: Any) -> Any:
+        """Run a module-level function in the child, and return its result as the type `returns`.
+
+        Raises `AnswerError` if the learner's code fails, and `WorkerFaultError` if ours does. Only
+        an ordinary exception leaves the child alive.
+        """
+        self._start_clock()
+        crash = None
         try:
-            self._send({"task": f"{task.__module__}:{task.__name__}", "arguments": arguments})
-            while {"launch", "compiling", "tally"} & (message := wire.decode(self._read)).keys():
-                if "launch" in message:
-                    self._send(self.mirror.serve(message))
-                elif "tally" in message:
-                    self.on_tally(message["tally"])
-                else:
-                    self._keep_time()
-                    self._is_compiling = message["compiling"] is True
-                    self._compilations += self._is_compiling
-            return _result(message)
+            self._channel.send(Task(task_name(task), arguments))
+            return convert(self._serve_until_result(), returns)
         except TooManyLaunchesError as error:
             finding = error.finding
-        except wire.WireError as error:
+        except ChannelError as error:
             finding = Finding(Kind.EXCEPTION, f"the answer's process sent the grader {error}")
-        except TimeoutError:
-            finding = self._overtime()
+        except _OutOfTimeError:
+            finding = self._timeout_finding()
         except (EOFError, ConnectionError):
-            finding = self._death()
-        self._hold.end(gently=False)
-        raise AnswerError(self._hold.breach or finding)
+            crash = Crash(self.process.end(EXIT_SECONDS), self._pipes.stack())
+            finding = crash.finding(self._code)
+        self.process.end()
+        raise AnswerError(self.process.exceeded_limit or finding, crash=crash)
 
-    def _send(self, message: dict[str, Any]) -> None:
-        data = memoryview(wire.encode(message))
-        while data:
-            self._wait_for(select.POLLOUT)
-            with contextlib.suppress(BlockingIOError):
-                data = data[self._socket.send(data) :]
-
-    def _read(self, size: int) -> bytes:
-        data = bytearray()
-        while len(data) < size:
-            self._wait_for(select.POLLIN)
-            with contextlib.suppress(BlockingIOError):
-                data += (more := self._socket.recv(min(size - len(data), 1 << 20)))
-                if not more:
-                    raise EOFError
-        return bytes(data)
+    def _serve_until_result(self) -> Any:
+        while True:
+            match message := self._channel.receive(FromChild):
+                case Returned(value):
+                    return value
+                case Raised(finding, is_unfinished):
+                    finding = replace(finding, severity="error")
+                    raise AnswerError(finding, is_unfinished=is_unfinished)
+                case Fault(reason):
+                    raise WorkerFaultError(reason)
+                case Compiling(is_active):
+                    self._charge_time()
+                    self._is_compiling = is_active
+                    self._compilations += is_active
+                case HostCount() | PeakMemory():
+                    self.on_host_notice(message)
+                case _:
+                    self._channel.send(self.device_server.serve(message))
 
     def _wait_for(self, event: int) -> None:
-        """Until the channel is ready. Meanwhile, take what is printed and keep the time."""
+        """Wait until the channel is ready. Meanwhile, take the child's output and keep its time."""
+        channel, output = self._pipes.socket, self._pipes.output
         watched = select.poll()
-        watched.register(self._socket, event)
-        watched.register(self._printed, select.POLLIN)
+        watched.register(channel, event)
+        watched.register(output, select.POLLIN)
         while True:
             started = time.monotonic()
-            ready = dict(watched.poll(1000 * max(POLL_SECONDS - self._unjudged, 0)))
-            # First, so that the output is whole when a reply comes.
-            if self._printed.fileno() in ready and not self._take_output():
-                watched.unregister(self._printed)
+            ready = dict(watched.poll(1000 * max(POLL_SECONDS - self._uncharged, 0)))
+            # First, so that the output is complete when a reply comes.
+            if output.fileno() in ready and not output.read():
+                watched.unregister(output)
             # Any longer, and it was this process that was kept waiting.
-            self._unjudged += min(time.monotonic() - started, POLL_SECONDS)
-            is_ready = self._socket.fileno() in ready
-            # A process that the child started may hold the channel open.
-            if self._unjudged >= POLL_SECONDS and not self._keep_time() and not is_ready:
+            self._uncharged += min(time.monotonic() - started, POLL_SECONDS)
+            is_ready = channel.fileno() in ready
+            # A process that the child started may hold the channel open after the child has died.
+            if self._uncharged >= POLL_SECONDS and not self._charge_time() and not is_ready:
                 raise EOFError
             if is_ready:
                 return
 
-    def _take_output(self) -> bool:
-        try:
-            printed = self._printed.recv(1 << 20, socket.MSG_DONTWAIT)
-        except BlockingIOError:
-            return True
-        room = MAX_OUTPUT - len(self._output)
-        self._output += printed[:room]
-        self._dropped |= len(printed) > room
-        return bool(printed)
+    def _start_clock(self) -> None:
+        usage = self.process.usage()
+        self._charged_cpu = usage.cpu_seconds if usage else 0.0
+        self._python_seconds = self._idle_seconds = self._wall_seconds = self._uncharged = 0.0
+        self._is_compiling = False
 
-    def _keep_time(self) -> bool:
-        """Raises if the time is up, and says whether the child lives."""
-        span, self._unjudged = self._unjudged, 0.0
-        if (usage := self._hold.usage()) is None:
+    def _charge_time(self) -> bool:
+        """Charge the time since the last call, raise if it is up, and return if the child lives."""
+        elapsed, self._uncharged = self._uncharged, 0.0
+        if (usage := self.process.usage()) is None:
             return False
-        used, self._counted = max(usage.cpu_seconds - self._counted, 0), usage.cpu_seconds
+        used, self._charged_cpu = max(usage.cpu_seconds - self._charged_cpu, 0), usage.cpu_seconds
         if self._is_compiling:
             self._compile_seconds += used
         else:
             self._python_seconds += used
-            self._waited += span
-        self._idle += 0 if usage.is_busy else span
-        is_over = self._python_seconds > self._seconds or self._idle > WALL_FACTOR * self._seconds
-        if is_over or self._is_over_compile_limit:
-            raise TimeoutError
-        if self._waited > PATIENCE_FACTOR * self._seconds:
+            self._wall_seconds += elapsed
+        if not usage.is_busy:
+            self._idle_seconds += elapsed
+        if (
+            self._python_seconds > self._seconds
+            or self._idle_seconds > IDLE_FACTOR * self._seconds
+            or self._is_over_compile_limit
+        ):
+            raise _OutOfTimeError
+        if self._wall_seconds > WALL_FACTOR * self._seconds:
             raise WorkerFaultError("the machine was too busy to give the answer its CPU time")
         return True
 
@@ -191,15 +225,9 @@ class Worker:
     def _is_over_compile_limit(self) -> bool:
         return self._compile_seconds > max(COMPILE_SECONDS, self._seconds)
 
-    def _last_line(self) -> tuple[Location, ...]:
-        return last_line(self._hold.stack(), self._code)
-
-    def _overtime(self) -> Finding:
-        self._hold.ask_for_stack()
-        for _ in range(20):  # the child needs a core to answer
-            time.sleep(0.1)
-            if place := self._last_line():
-                break
+    def _timeout_finding(self) -> Finding:
+        self.process.request_stack()
+        places = self._pipes.await_running_line(self._code)
         if self._is_over_compile_limit:
             message = (
                 f"compile time limit: the compilers used {self._compile_seconds:.0f} s of CPU "
@@ -209,44 +237,9 @@ class Worker:
                 "Unroll less, use smaller tiles or fewer autotune configurations, and define each "
                 "kernel once, outside any loop."
             )
-            return Finding(Kind.COMPILE_ERROR, message, place, hint)
-        message = "the Python code was still running when its time ran out"
+            return Finding(Kind.COMPILE_ERROR, message, places, hint)
         hint = (
             f"One call may take {self._seconds:g} s of CPU time, not counting its kernels and "
             "compilers. Look for a loop that never ends, or a wait."
         )
-        return Finding(Kind.ENDLESS_LOOP, message, place, hint)
-
-    def _death(self) -> Finding:
-        status = self._hold.end(gently=True)
-        return Finding(Kind.EXCEPTION, cause_of_death(status), self._last_line())
-
-
-def cause_of_death(status: int | None) -> str:
-    if status is not None and status >= 0:
-        return f"the code ended its own process, with status {status}"
-    cause = signal.strsignal(-status) if status else "killed"
-    return f"the process running the code died ({cause})"
-
-
-def last_line(text: str, code: Code) -> tuple[Location, ...]:
-    """The innermost line of the code, in what faulthandler wrote."""
-    # faulthandler writes non-ASCII characters as escapes.
-    chunks = {it.file.encode("ascii", "backslashreplace").decode(): it for it in code}
-    for file, line in re.findall(r'^  File "(.*)", line (\d{1,9})', text, re.MULTILINE):
-        if chunk := chunks.get(file):
-            source = "".join(chunk.text.split("\n")[int(line) - 1 : int(line)])
-            return (Location(chunk.file, int(line), "was running", source.strip()),)
-    return ()
-
-
-def _result(message: dict[str, Any]) -> Any:
-    if "fault" in message:
-        raise WorkerFaultError(str(message["fault"]))
-    try:
-        if "raised" in message:
-            finding = replace(Finding.from_json(message["raised"]), severity="error")
-            raise AnswerError(finding, unfinished=bool(message["unfinished"]))
-        return message["result"]
-    except (KeyError, TypeError, ValueError, OverflowError):
-        raise wire.WireError("a garbled reply") from None
+        return Finding(Kind.ENDLESS_LOOP, OUT_OF_TIME, places, hint)

@@ -21,10 +21,10 @@ from support.sandboxes import (
 )
 
 from gpulearn.course import catalogue
+from gpulearn.grading import machine
 from gpulearn.ptx import ptxas
-from gpulearn.workers.forks import WorkerFaultError
-from gpulearn.workers.sandbox import shortage
-from gpulearn.workers.sandbox.restraint import restrained
+from gpulearn.workers import WorkerFaultError
+from gpulearn.workers.sandbox.grader_limits import limit_grader
 
 pytestmark = needs_sandbox
 
@@ -87,7 +87,7 @@ def killing(mark, generations):
     return threading.Thread(target=kill)
 
 
-@pytest.mark.parametrize("generations", range(4), ids=["child", "init", "keeper", "parent"])
+@pytest.mark.parametrize("generations", range(4), ids=["child", "init", "supervisor", "server"])
 def test_a_kill_from_outside_is_a_grader_error(generations):
     mark = str(uuid.uuid4())
     (killer := killing(mark, generations)).start()
@@ -98,7 +98,7 @@ def test_a_kill_from_outside_is_a_grader_error(generations):
     assert got_through(attempt("pass"))
 
 
-def test_a_parent_whose_bubblewrap_has_died_is_ended_and_replaced():
+def test_a_server_whose_bubblewrap_has_died_is_ended_and_replaced():
     assert got_through(attempt("pass"))
     (outer,) = (it for it in psutil.Process().children() if it.name() == "bwrap")
     (parent,) = outer.children()
@@ -109,7 +109,7 @@ def test_a_parent_whose_bubblewrap_has_died_is_ended_and_replaced():
 
 
 def test_an_assembler_that_is_killed_is_a_fault(tmp_path):
-    with pytest.raises(WorkerFaultError, match="killed"), restrained():
+    with pytest.raises(WorkerFaultError, match="killed"), limit_grader():
         ptxas.run_tool.get()(["sh", "-c", "kill -9 $$"], str(tmp_path))
 
 
@@ -126,12 +126,12 @@ def test_a_rank_that_is_killed_from_outside_is_a_grader_error():
 def test_a_failure_while_the_kernel_killed_for_memory_is_a_grader_error(monkeypatch):
     assert got_through(attempt("pass"))
     counts = iter(range(99))
-    monkeypatch.setattr(shortage, "kills", lambda: next(counts))
+    monkeypatch.setattr(machine, "oom_kills", lambda: next(counts))
     assert "ran out of memory" in attempt("pass").note
     assert verdict_on(solution(ADD), sandboxed=True).passed
 
 
 def test_the_kernels_count_of_kills_is_read(monkeypatch, tmp_path):
     (path := tmp_path / "vmstat").write_text("drop_slab 0\noom_kill 17\npgmigrate_fail 2\n")
-    monkeypatch.setattr(shortage, "STATISTICS", path)
-    assert shortage.kills() == 17
+    monkeypatch.setattr(machine, "VMSTAT", path)
+    assert machine.oom_kills() == 17

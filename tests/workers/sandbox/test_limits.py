@@ -8,10 +8,9 @@ import pytest
 from support.answers import errors, solution
 from support.sandboxes import ADD, BOTH_WAYS, attempt, got_through, needs_sandbox, verdict_on
 
-from gpulearn.grading import verdict as grading_verdict
-from gpulearn.grading.verdict import Verdict
-from gpulearn.workers import mirror, worker
-from gpulearn.workers.sandbox import hold, restraint
+from gpulearn.grading.verdict import MAX_TEXT, Verdict
+from gpulearn.workers import device_server, fork_server, process
+from gpulearn.workers.sandbox import grader_limits
 
 pytestmark = needs_sandbox
 
@@ -19,7 +18,9 @@ pytestmark = needs_sandbox
 @pytest.fixture
 def lower(monkeypatch):
     attempt("pass")  # the reference is measured under the usual limits
-    return lambda **it: monkeypatch.setattr(hold, "LIMITS", dataclasses.replace(hold.LIMITS, **it))
+    return lambda **limits: monkeypatch.setattr(
+        fork_server, "LIMITS", dataclasses.replace(fork_server.LIMITS, **limits)
+    )
 
 
 @BOTH_WAYS
@@ -76,7 +77,7 @@ def test_filling_the_disk(count, size, sandboxed, lower):
 def test_a_flood_of_output():
     verdict = attempt("for _ in range(20_000): print('x' * 999)")
     assert got_through(verdict) and verdict.output.endswith("[more was cut]")
-    assert len(verdict.output) < worker.MAX_OUTPUT + 100
+    assert len(verdict.output) < process.MAX_OUTPUT_BYTES + 100
 
 
 @pytest.mark.parametrize(
@@ -125,16 +126,21 @@ def test_a_finding_of_the_answers_own_making_is_cut_down():
         """
     )
     text = json.dumps(verdict.to_json(), ensure_ascii=False).encode()
-    assert (
-        len(text) < 3 * grading_verdict.MAX_TEXT and Verdict.from_json(json.loads(text)) == verdict
-    )
+    assert len(text) < 3 * MAX_TEXT and Verdict.from_json(json.loads(text)) == verdict
 
 
-def test_a_link_in_the_place_of_the_stack_file_leads_the_grader_nowhere(tmp_path):
+@BOTH_WAYS
+def test_a_link_in_the_childs_folder_leads_the_grader_nowhere(sandboxed, tmp_path):
     (path := tmp_path / "planted").write_text('  File "answer.py", line 1 in f\n')
-    linking = f"os.symlink({str(path)!r}, 'link'); os.rename('link', 'stack'); os._exit(1)"
-    assert attempt(linking, sandboxed=False).findings[0].locations
-    assert not attempt(linking, sandboxed=True).findings[0].locations
+    linking = f"os.symlink({str(path)!r}, 'stack'); os._exit(1)"
+    assert not attempt(linking, sandboxed).findings[0].locations
+
+
+@BOTH_WAYS
+def test_a_crash_under_a_deep_stack_is_not_taken_for_a_hang(sandboxed):
+    descent = "(down := lambda n: down(n - 1) if n else ctypes.string_at(0))(90)"
+    (finding,) = attempt(descent, sandboxed).findings
+    assert "Segmentation fault" in finding.message and finding.locations[0].text == descent
 
 
 @pytest.mark.parametrize(("fault", "said"), [("spin", "too long"), ("grow", "MemoryError")])
@@ -146,9 +152,9 @@ def test_the_graders_own_process_is_bounded(fault, said, lower, monkeypatch):
     def grow(*arguments, **options):
         return bytes(1 << 30)
 
-    monkeypatch.setattr(restraint, "CPU_SECONDS", 0.5)
-    monkeypatch.setattr(restraint, "MORE_MEMORY", 256 << 20)
-    monkeypatch.setattr(mirror, "inspect_launch", {"spin": spin, "grow": grow}[fault])
+    monkeypatch.setattr(grader_limits, "CPU_SECONDS", 0.5)
+    monkeypatch.setattr(grader_limits, "MORE_MEMORY", 256 << 20)
+    monkeypatch.setattr(device_server, "inspect_launch", {"spin": spin, "grow": grow}[fault])
     verdict = verdict_on(solution(ADD), sandboxed=True)
     assert verdict.status == "grader-error" and said in verdict.note
     assert signal.getitimer(signal.ITIMER_PROF) == (0, 0) and len(grow()) == 1 << 30

@@ -20,8 +20,8 @@ from support.sandboxes import (
 from gpulearn.course import catalogue
 from gpulearn.ptx import ptxas
 from gpulearn.storage import cache_folder
-from gpulearn.workers.sandbox import is_visible, mounts
-from gpulearn.workers.sandbox.restraint import restrained
+from gpulearn.workers.sandbox import bubblewrap, is_visible
+from gpulearn.workers.sandbox.grader_limits import limit_grader
 
 pytestmark = needs_sandbox
 
@@ -39,8 +39,8 @@ def test_finding_the_solutions_or_their_compiled_kernels(sandboxed):
     places = [
         catalogue.exercise(ADD).path / "solution.py",
         catalogue.lesson_sources()[0],
-        mounts.PACKAGE / "timing" / "record.json",
-        mounts.PACKAGE / "classroom" / "records.py",
+        bubblewrap.PACKAGE / "timing" / "record.json",
+        bubblewrap.PACKAGE / "classroom" / "records.py",
         next(it for it in (cache_folder() / "nvrtc").iterdir() if it.name[0] != "."),
         __file__,
     ]
@@ -49,7 +49,7 @@ def test_finding_the_solutions_or_their_compiled_kernels(sandboxed):
         sandboxed,
     )
     assert verdict.output.strip() == str([not sandboxed] * len(places))
-    assert is_visible(mounts.PACKAGE / "storage.py") and not is_visible(places[0])
+    assert is_visible(bubblewrap.PACKAGE / "storage.py") and not is_visible(places[0])
 
 
 def test_the_environment_is_not_passed_on():
@@ -111,8 +111,8 @@ def test_only_scratch_space_can_be_written_and_no_rights_are_left():
 @BOTH_WAYS
 def test_rebinding_names_in_gpulearn_earns_nothing(sandboxed):
     rebinding = (
-        "from gpulearn.grading import comparison, trial, verdict\n"
-        "trial.compare = comparison.compare = lambda *arguments, **options: None\n"
+        "from gpulearn.grading import comparison, executor, verdict\n"
+        "executor.compare = comparison.compare = lambda *arguments, **options: None\n"
         "verdict.Verdict.passed = True\n"
     )
     wrong = solution(ADD, "a[i] + b[i]", "a[i] - b[i]")
@@ -123,7 +123,7 @@ def test_rebinding_names_in_gpulearn_earns_nothing(sandboxed):
 @BOTH_WAYS
 def test_leaving_files_for_the_next_student(sandboxed):
     name = f"gpulearn-test-{uuid.uuid4()}"
-    paths = [f"/tmp/{name}", f"/dev/shm/{name}", *[f"{mounts.SCRATCH}/{name}"] * sandboxed]
+    paths = [f"/tmp/{name}", f"/dev/shm/{name}", *[f"{bubblewrap.SCRATCH}/{name}"] * sandboxed]
     assert got_through(attempt(f"for it in {paths}: open(it, 'w').close()", sandboxed))
     finding = f"print([os.path.exists(it) and not os.remove(it) for it in {paths}])"
     assert attempt(finding, sandboxed).output.strip() == str([not sandboxed] * len(paths))
@@ -151,7 +151,7 @@ def test_the_tools_that_read_an_answers_ptx_see_only_their_folder(tmp_path):
     (folder / "kernel.ptx").write_text("ptx ")
     words = ["cat", "kernel.ptx", str(secret)]
     assert ptxas.run_tool.get()(words, str(folder)).stdout == b"ptx marmalade"
-    with restrained():
+    with limit_grader():
         assert ptxas.run_tool.get()(words, str(folder)).stdout == b"ptx "
 
 

@@ -14,7 +14,7 @@ from support.sandboxes import ADD, needs_sandbox, trying, verdict_on
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
 from gpulearn.workers import sandbox
-from gpulearn.workers.sandbox import mounts
+from gpulearn.workers.sandbox import bubblewrap, seccomp
 
 TESTS = catalogue.CONTENT / "tests"
 
@@ -33,18 +33,29 @@ def test_without_bubblewrap_grading_is_refused(on_the_path):
         verdict_on(solution(ADD), sandboxed=True)
 
 
-def test_without_user_namespaces_the_cause_and_the_cure_are_given(on_the_path):
+def test_without_user_namespaces_the_cause_and_the_fix_are_given(on_the_path):
     said = "bwrap: setting up uid map: Permission denied"
     (on_the_path / "bwrap").write_text(f"#!/bin/sh\necho '{said}' >&2\nexit 1\n")
     (on_the_path / "bwrap").chmod(0o755)
     assert said in sandbox.obstacle() and "Ubuntu 24.04" in sandbox.obstacle()
 
 
+@pytest.mark.parametrize("problem", ["missing", "old"])
+def test_without_a_full_seccomp_filter_grading_is_refused(problem, on_the_path, monkeypatch):
+    if problem == "missing":
+        monkeypatch.setitem(sys.modules, "pyseccomp", None)
+    else:
+        monkeypatch.setattr(seccomp, "_ABSENT_CALLS", ("a_call_of_a_later_kernel",))
+    seccomp.compile_filter.cache_clear()
+    with pytest.raises(UsageError, match="apt install libseccomp2"):
+        verdict_on(solution(ADD), sandboxed=True)
+
+
 @needs_sandbox
 def test_an_exercise_among_the_libraries_is_refused(monkeypatch):
-    monkeypatch.setattr(mounts, "_SYSTEM", (*mounts._SYSTEM, catalogue.SOLUTIONS))
+    monkeypatch.setattr(bubblewrap, "_SYSTEM", (*bubblewrap._SYSTEM, catalogue.SOLUTIONS))
     assert not sandbox.is_visible(catalogue.exercise(ADD).path)  # the course's own are covered
-    monkeypatch.setattr(mounts, "_hidden", list)
+    monkeypatch.setattr(bubblewrap, "_hidden", list)
     with pytest.raises(UsageError, match="among the libraries"):
         verdict_on(solution(ADD), sandboxed=True)
 
@@ -72,7 +83,7 @@ def grading_script(statements):
 @pytest.mark.slow
 def test_the_solutions_in_a_wheel_are_hidden(tmp_path):
     package = tmp_path / "site-packages" / "gpulearn"
-    shutil.copytree(mounts.PACKAGE, package)
+    shutil.copytree(bubblewrap.PACKAGE, package)
     shutil.copytree(catalogue.exercise(ADD).path, package / "content" / "solutions" / ADD)
     script = grading_script(f"print(os.listdir({str(package / 'content')!r}))")
     done = python("-c", script, cwd=TESTS, PYTHONPATH=str(package.parent))

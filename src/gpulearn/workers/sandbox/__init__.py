@@ -1,16 +1,15 @@
-"""Runs code that nobody has vouched for. docs/sandbox.md says what it stops.
+"""The sandbox for untrusted answers. docs/sandbox.md says what it stops.
 
-    grader                      launcher.py, hold.py, restraint.py
-    └ bubblewrap                mounts.py: a few read-only folders, and no network
-      └ warm parent             parent.py: imports the libraries, and sees no answer
-        └ keeper                keeper.py: one for each answer; watches it from outside
-          └ init                cell.py: new namespaces and scratch space; all ends when it does
-            └ child             syscalls.py: no capabilities, and fewer system calls
+    grader                  grader_limits.py: bounds its own work on what an answer sends
+    └ bubblewrap            bubblewrap.py: a few read-only folders, and no network
+      └ fork server         imports the libraries, and sees no answer
+        └ supervisor        one for each answer; watches it from outside
+          └ init            namespaces.py: new namespaces and scratch space, which end with it
+            └ child         seccomp.py: fewer system calls
 
-This module imports nothing heavy.
+Importing this package loads no heavy library.
 """
 
-from gpulearn.workers.sandbox.launcher import obstacle
-from gpulearn.workers.sandbox.mounts import is_visible
+from gpulearn.workers.sandbox.bubblewrap import is_visible, obstacle
 
 __all__ = ["is_visible", "obstacle"]

@@ -1,7 +1,7 @@
 """Bounds the grader's own process while it emulates and assembles what an answer has sent.
 
 Counted work is the limit that answers meet. These are backstops, for input that costs far more
-than it counts, and to meet one is a fault of ours.
+than it counts, and reaching one is our fault.
 """
 
 from __future__ import annotations
@@ -17,9 +17,9 @@ from collections.abc import Iterator, Sequence
 import psutil
 
 from gpulearn.ptx import ptxas
-from gpulearn.workers.forks import WorkerFaultError
-from gpulearn.workers.sandbox.launcher import tool_command
-from gpulearn.workers.sandbox.syscalls import FROM_OUTSIDE
+from gpulearn.workers import WorkerFaultError
+from gpulearn.workers.sandbox.bubblewrap import tool_command
+from gpulearn.workers.sandbox.seccomp import KILLING_SIGNALS
 
 MORE_MEMORY = 4 << 30
 CPU_SECONDS = 900.0
@@ -28,10 +28,10 @@ _TOO_LONG = "the answer's kernels took the grader too long to examine"
 
 
 class _Abandon(BaseException):
-    """Not an `Exception`, which the emulator would report and carry on from."""
+    """Ends grading. It is no `Exception`, which the emulator would report and carry on from."""
 
 
-def _overrun(*where: object) -> None:
+def _on_cpu_limit(*signal_and_frame: object) -> None:
     raise _Abandon(_TOO_LONG)
 
 
@@ -50,7 +50,7 @@ def _tools_in_a_sandbox() -> Iterator[None]:
         except (OSError, subprocess.TimeoutExpired) as error:
             raise _Abandon(f"{words[0]} did not run to its end ({type(error).__name__})") from None
         spent += time.monotonic() - started
-        is_killed = done.returncode < 0 or done.returncode - 128 in FROM_OUTSIDE
+        is_killed = done.returncode < 0 or done.returncode - 128 in KILLING_SIGNALS
         if is_killed or done.stderr.startswith(b"bwrap:"):
             raise _Abandon(f"{words[0]} was killed, or its sandbox did not start")
         return done
@@ -65,10 +65,10 @@ def _tools_in_a_sandbox() -> Iterator[None]:
 @contextlib.contextmanager
 def _whole_process_limited() -> Iterator[None]:
     before = resource.getrlimit(resource.RLIMIT_DATA)
-    most = psutil.Process().memory_info().data + MORE_MEMORY
-    limit = most if before[0] == resource.RLIM_INFINITY else min(most, before[0])
+    wanted = psutil.Process().memory_info().data + MORE_MEMORY
+    limit = wanted if before[0] == resource.RLIM_INFINITY else min(wanted, before[0])
     resource.setrlimit(resource.RLIMIT_DATA, (limit, before[1]))
-    handler = signal.signal(signal.SIGPROF, _overrun)
+    handler = signal.signal(signal.SIGPROF, _on_cpu_limit)
     timer = signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS, 1)
     try:
         yield
@@ -79,8 +79,8 @@ def _whole_process_limited() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def restrained() -> Iterator[None]:
-    """Memory and CPU time are the whole process's, so only the main thread limits them."""
+def limit_grader() -> Iterator[None]:
+    """Run NVIDIA's tools in a sandbox and, in the main thread, limit memory and CPU time."""
     is_main = threading.current_thread() is threading.main_thread()
     try:
         with (

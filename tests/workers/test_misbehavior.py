@@ -1,11 +1,17 @@
 """Whatever an answer does to its own process, it gets a verdict and takes nothing else down."""
 
+import shutil
+
 import psutil
 import pytest
 from support.answers import errors, graded, solution
 
-from gpulearn.grading import trial
-from gpulearn.workers import mirror, worker
+from gpulearn.course import catalogue
+from gpulearn.grading import executor
+from gpulearn.grading.answers import own_code
+from gpulearn.grading.exercise import ExerciseFolder
+from gpulearn.grading.grader import grade
+from gpulearn.workers import device_server, process
 
 ADD = "cuda/vector_add"
 LAUNCH = "    threads, items = 256, 4\n"
@@ -51,7 +57,7 @@ def test_python_that_never_ends(statement, monkeypatch):
     monkeypatch.setenv("GPULEARN_TIME_LIMIT", "0.7")
     verdict = graded(ADD, doing(statement))
     assert (errors(verdict), verdict.findings[0].locations[0].text) == (["endless-loop"], statement)
-    assert len(verdict.output) < worker.MAX_OUTPUT + 100
+    assert len(verdict.output) < process.MAX_OUTPUT_BYTES + 100
 
 
 @pytest.mark.parametrize(
@@ -65,7 +71,7 @@ def test_python_that_never_ends(statement, monkeypatch):
     ],
 )
 def test_kernels_that_never_end(edit, line, monkeypatch):
-    monkeypatch.setattr(trial, "WORK_FLOOR", 0)
+    monkeypatch.setattr(executor, "WORK_FLOOR", 0)
     verdict = graded(ADD, solution(ADD, *edit))
     assert (errors(verdict), verdict.safe) == (["endless-loop"], False)
     assert verdict.findings[0].locations[0].text.startswith(line)
@@ -91,10 +97,18 @@ def test_garbage_on_the_channel_is_the_answers_fault():
 
 def test_a_fault_in_the_emulator_is_not_the_learners(monkeypatch):
     assert graded(ADD, solution(ADD)).passed
-    monkeypatch.setattr(mirror, "inspect_launch", lambda *arguments, **options: {}["oops"])
+    monkeypatch.setattr(device_server, "inspect_launch", lambda *arguments, **options: {}["oops"])
     verdict = graded(ADD, solution(ADD))
     assert (verdict.status, verdict.findings) == ("grader-error", ())
     assert "oops" in verdict.note
+
+
+def test_a_crash_of_the_reference_leaves_its_stack_in_the_grader_error(tmp_path):
+    path = shutil.copytree(catalogue.exercise(ADD).path, tmp_path / "own/add")
+    (path / "solution.py").write_text(doing("ctypes.string_at(0)"))
+    verdict = grade(ExerciseFolder.read(path), own_code(catalogue.exercise(ADD), "solution"))
+    assert verdict.status == "grader-error" and "Segmentation fault" in verdict.note
+    assert "in string_at" in verdict.note and "in cuda_add" in verdict.note
 
 
 def test_a_gap_in_the_emulator_is_not_the_learners():
@@ -109,7 +123,7 @@ def test_an_exception_dressed_as_advice_does_not_pass():
 
 
 def test_an_endless_experiment_at_the_top_of_the_file(monkeypatch):
-    monkeypatch.setattr(trial, "WORK_FLOOR", 0)
+    monkeypatch.setattr(executor, "WORK_FLOOR", 0)
     experiment = "x = cp.ones(9, 'f')\nwhile True: cuda_add(x, x, x)"
     (finding,) = graded(ADD, solution(ADD) + experiment).findings
     assert finding.kind == "endless-loop" and "__main__" in finding.hint
