@@ -62,7 +62,7 @@ def test_the_starting_code_really_runs_out_of_memory():
     folder = catalogue.exercise("pytorch/checkpoint_blocks")
     (finding,) = graded(folder.id, folder.code("stub")).findings
     assert (finding.kind, finding.locations[0].text) == ("out-of-memory", "x = block(x)")
-    assert "under a cap of 14.0 MiB" in finding.message and "of parameters" in finding.message
+    assert "under a cap of 14 MiB" in finding.message and "of parameters" in finding.message
     assert {place.text for place in finding.locations} == {"x = block(x)", ""}  # not the harness
     assert any("1024 × 256 float32, made by tanh: saved" in it.note for it in finding.locations)
 

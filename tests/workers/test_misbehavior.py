@@ -38,7 +38,7 @@ def doing(statement):
         ("input()", "exception", "EOFError", True),
         ("cuda_add(a, b, out)", "exception", "RecursionError", True),
         ("bytearray(64 << 30)", "out-of-memory", "out of memory", True),
-        ("cp.empty(1 << 40)", "out-of-memory", "no room for 8,192.0 GiB", True),
+        ("cp.empty(1 << 40)", "out-of-memory", "no room for 8 TiB", True),
     ],
 )
 def test_a_crash_or_an_exit(statement, kind, said, is_located):
