@@ -1,60 +1,34 @@
 """Learn GPU kernel programming, with or without a GPU.
 
-The names here are the ones that notebooks use. They load on first use, so that importing the
-package costs nothing.
+The package exports the names that notebooks use. `__init__.pyi` lists them, for editors and for
+this module alike. Each loads on first use, so importing the package costs almost nothing.
 """
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from gpulearn.course import gpt2
-    from gpulearn.notebook import charts
-    from gpulearn.notebook.api import check, emulate, measure, setup, timings, under_tool
-    from gpulearn.notebook.memory_cap import memory_cap
-    from gpulearn.notebook.ranks import on_ranks
-    from gpulearn.notebook.samples import check_sample
-    from gpulearn.notebook.solutions import answers
-    from gpulearn.timing.traces import trace
-
-__all__ = [
-    "answers",
-    "charts",
-    "check",
-    "check_sample",
-    "emulate",
-    "gpt2",
-    "measure",
-    "memory_cap",
-    "on_ranks",
-    "setup",
-    "timings",
-    "trace",
-    "under_tool",
-]
-_MODULES = {"charts": "notebook.charts", "gpt2": "course.gpt2"}
-_HOMES = {
-    **dict.fromkeys(["check", "emulate", "measure", "setup", "timings"], "notebook.api"),
-    "answers": "notebook.solutions",
-    "check_sample": "notebook.samples",
-    "memory_cap": "notebook.memory_cap",
-    "on_ranks": "notebook.ranks",
-    "under_tool": "notebook.api",
-    "trace": "timing.traces",
-}
+import ast
+import functools
+from pathlib import Path
 
 
-def __getattr__(name: str) -> Any:
-    if name in __all__:
-        importlib.import_module("gpulearn.platforms").require_compilers()
-    if name in _MODULES:
-        return importlib.import_module(f"gpulearn.{_MODULES[name]}")
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"gpulearn.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'gpulearn' has no attribute '{name}'")
+@functools.cache
+def _exports() -> dict[str, str]:
+    """Return the module that each exported name comes from."""
+    stub = ast.parse(Path(__file__).with_suffix(".pyi").read_bytes())
+    imports = (node for node in stub.body if isinstance(node, ast.ImportFrom))
+    return {alias.name: str(node.module) for node in imports for alias in node.names}
+
+
+def __getattr__(name: str) -> object:
+    if name == "__all__":
+        return __dir__()
+    if name not in _exports():
+        raise AttributeError(f"module 'gpulearn' has no attribute '{name}'")
+    from gpulearn.platforms import require_compilers
+
+    require_compilers()
+    return getattr(__import__(_exports()[name], fromlist=[name]), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(_exports())

@@ -40,7 +40,7 @@ def api_markdown() -> str:
     """Return the API page as directives for mkdocstrings, which imports nothing."""
     modules = ("charts", "gpt2")
     sections = {
-        "In a notebook": [f"gpulearn.{name}" for name in gpulearn.__all__ if name not in modules],
+        "In a notebook": [f"gpulearn.{name}" for name in dir(gpulearn) if name not in modules],
         "Charts and GPT-2": [f"gpulearn.{name}" for name in modules],
         "What the calls return": RETURNED,
         "For an exercise's spec": FOR_AUTHORS,
