@@ -15,7 +15,7 @@ from gpulearn.workspace.progress import Progress
 
 
 def test_every_link_in_a_workspace_leads_to_one_of_its_files(tmp_path):
-    Workspace(tmp_path).fill()
+    Workspace(tmp_path).update()
     pages = {path: path.read_text() for path in tmp_path.glob("docs/guides/*.md")}
     for notebook in tmp_path.glob("lessons/*/*.ipynb"):
         cells = json.loads(notebook.read_text())["cells"]
@@ -40,7 +40,7 @@ def test_a_workspace_with_one_lesson_keeps_its_work_and_gains_the_rest(tmp_path)
         (tmp_path / name).write_text(text)
     workspace = Workspace.around(tmp_path)
     assert workspace.current().id == "numba/vector_add"
-    assert workspace.fill()[1] == 2
+    assert len(workspace.update().kept) == 2
     assert {name: (tmp_path / name).read_text() for name in mine} == mine
     assert all(workspace.answer(folder).is_file() for folder in catalogue.exercises())
     assert workspace.current().id == "numba/vector_add"
@@ -48,7 +48,7 @@ def test_a_workspace_with_one_lesson_keeps_its_work_and_gains_the_rest(tmp_path)
 
 @pytest.fixture
 def released(tmp_path):
-    """Some of the files that release 0.1.0's own `gpulearn start` wrote."""
+    """Eight of the files that release 0.1.0's `gpulearn start` wrote, and its own records."""
     archive = Path(__file__).with_name("fixtures") / "workspace_0.1.0.tar.xz"
     with tarfile.open(archive) as files:
         for member in filter(tarfile.TarInfo.isfile, files):

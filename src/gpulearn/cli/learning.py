@@ -12,9 +12,6 @@ from gpulearn.cli.options import AsJson, ExerciseId, optional_id, print_json
 from gpulearn.cli.workspace import (
     NOT_IN_WORKSPACE,
     current_workspace,
-    list_exercises,
-    start,
-    where_next,
 )
 from gpulearn.course import guides
 from gpulearn.findings import UsageError
@@ -31,8 +28,6 @@ from gpulearn.workspace.answers import (
 from gpulearn.workspace.files import Workspace
 from gpulearn.workspace.overview import hint_markdown, print_markdown
 from gpulearn.workspace.progress import Progress
-
-__all__ = ["check", "explain", "hint", "list_exercises", "solution", "start", "watch", "where_next"]
 
 NO_WORKSPACE = f"{NOT_IN_WORKSPACE}, or name your answer with --file."
 

@@ -9,19 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpulearn.device.detection import Card
-from gpulearn.doctor.machine import CUDA_13_WHEELS, CUPY_WHEELS, LIBRARIES, Machine, inspect_machine
-
-__all__ = [
-    "CUPY_WHEELS",
-    "LIBRARIES",
-    "OLDEST_FOR_CUDA_13",
-    "PROBES",
-    "Machine",
-    "Problem",
-    "diagnose",
-    "inspect_machine",
-    "remarks",
-]
+from gpulearn.doctor.machine import CUDA_13_WHEELS, CUPY_WHEELS, LIBRARIES, Machine
 
 OLDEST_FOR_CUDA_13 = (7, 5)  # and for PyTorch's builds for any CUDA after 12.6
 TOO_NEW_FOR_CUDA_12_6 = (10, 0)

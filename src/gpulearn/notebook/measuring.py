@@ -20,7 +20,6 @@ from gpulearn.timing.record import LessonTiming, Measurement
 from gpulearn.timing.tools import NoToolError
 from gpulearn.timing.traces import NoTraceError
 
-OLDEST_WITH = {name: oldest for name, (_, oldest) in FEATURES.items()}
 CLOCKS = {"host": wall_times, "device": device_times}
 Recorded = TypeVar("Entry", LessonTiming, Measurement)
 

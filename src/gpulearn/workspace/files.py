@@ -17,8 +17,6 @@ from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.storage import read_text, write_atomically, write_if_missing
 from gpulearn.submission.files import MAX_NOTEBOOK_BYTES
 
-__all__ = ["FORMAT", "MARKER", "Changes", "Workspace", "starting_file"]
-
 MARKER = Path(".gpulearn", "workspace.json")
 DIGESTS = Path(".gpulearn", "files.json")
 BACKUPS = Path("backups")
@@ -64,13 +62,6 @@ def all_files() -> dict[str, str]:
 def digest(text: str) -> str:
     """Return the hash by which an unedited file is recognized."""
     return hashlib.sha256(text.encode()).hexdigest()[:24]
-
-
-@functools.cache
-def first_release() -> dict[str, str]:
-    """The digests of what release 0.1.0 handed out. It kept none in the workspace."""
-    digests: dict[str, str] = json.loads(read_text(Path(__file__).with_name("first_release.json")))
-    return digests
 
 
 @dataclass
@@ -150,9 +141,8 @@ class Workspace:
 
     def is_unedited(self, path: Path) -> bool:
         """Return whether a file is exactly as this or an earlier release wrote it."""
-        name = self.name_of(path)
-        known = self._digests.get(name), first_release().get(name)
-        return (now := self._digest_now(path)) is not None and now in known
+        current = self._digest_now(path)
+        return current is not None and current == self._digests.get(self.name_of(path))
 
     def is_edited(self, exercise: ExerciseFolder) -> bool:
         """Return whether the learner has changed an exercise's file."""
@@ -171,11 +161,6 @@ class Workspace:
             default=exercises[0],
         )
 
-    def fill(self) -> tuple[int, int]:
-        """`update`, which returns how many files were added, and how many were there."""
-        changes = self.update()
-        return len(changes.added), len(changes.updated) + len(changes.kept)
-
     def update(self) -> Changes:
         """Add whatever is missing, and bring what is provably unedited up to date."""
         changes, digests = Changes(), self._readable()._digests
@@ -191,7 +176,7 @@ class Workspace:
                     changes.updated.append(name)
                 else:
                     changes.kept.append(name)
-                    if digests.get(name, first_release().get(name, newest)) != newest:
+                    if digests.get(name, newest) != newest:
                         changes.outdated.append(name)
                     continue
                 digests[name] = newest

@@ -14,8 +14,6 @@ _TEMPLATES = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined
 )
 
-__all__ = ["embed"]
-
 
 def embed(name: str) -> str:
     """Return the HTML that replaces `<!-- play: NAME -->` in a lesson's page."""
