@@ -134,7 +134,7 @@ def test_a_near_miss_gets_a_suggestion(command, typed, meant):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
-def test_tab_completes_an_id_in_a_real_shell(shell, tmp_path):
+def test_the_first_tab_completes_an_id_in_a_real_shell(shell, tmp_path):
     if shutil.which(shell) is None:
         pytest.skip(f"needs {shell}")
     (tmp_path / ".zshrc").write_text("autoload -Uz compinit && compinit -u\n")
@@ -143,8 +143,7 @@ def test_tab_completes_an_id_in_a_real_shell(shell, tmp_path):
         (tmp_path / folder / "fish/generated_completions").mkdir(parents=True)
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     options = {"env": {"HOME": str(tmp_path), "PATH": path, "TERM": "vt100"}, "timeout": 60}
-    how = "--show-completion >> ~/.zshrc" if shell == "zsh" else "--install-completion"
-    with pexpect.spawn(shell, ["-c", f"gpulearn {how}; exit"], **options) as terminal:
+    with pexpect.spawn(shell, ["-c", "gpulearn --install-completion; exit"], **options) as terminal:
         terminal.expect(pexpect.EOF)
     with pexpect.spawn(shell, ["-i"], **options) as terminal:
         terminal.send("gpulearn hint cuda/vec\t 2\r")

@@ -11,6 +11,7 @@ import typer
 from gpulearn import platforms
 from gpulearn.cli import (
     authoring,
+    completion,
     generating,
     grading,
     learning,
@@ -92,3 +93,6 @@ def main() -> None:
             f"gpulearn: {error.strerror}{place}. Free some space, and try again.", file=sys.stderr
         )
         sys.exit(2)
+    finally:
+        if sys.argv[1:2] == ["--install-completion"]:
+            completion.fix_zsh_script()
