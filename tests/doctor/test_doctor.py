@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
-from gpulearn.cli import machine as commands
 from gpulearn.cli.main import app
 from gpulearn.course import catalogue
 from gpulearn.device.detection import Card
-from gpulearn.doctor import problems
-from gpulearn.doctor.problems import LIBRARIES, Machine, diagnose, remarks
+from gpulearn.doctor import checkup
+from gpulearn.doctor.machine import LIBRARIES, Machine
+from gpulearn.doctor.problems import diagnose, remarks
 
 GUIDE = (catalogue.GUIDES / "set-up.md").read_text(encoding="utf-8")
 BASE = dict.fromkeys(LIBRARIES, "1.0") | {"numpy": "2.4.6"}
@@ -175,8 +175,8 @@ def test_the_guide_gives_the_same_command_for_torch(card):
     ],
 )
 def test_only_a_problem_fails_the_command(change, status, text, monkeypatch):
-    monkeypatch.setattr(problems, "inspect_machine", lambda: replace(HEALTHY, **change))
-    monkeypatch.setattr(commands, "_failure", lambda folder: "")
+    monkeypatch.setattr(checkup, "inspect_machine", lambda: replace(HEALTHY, **change))
+    monkeypatch.setattr(checkup, "_failure", lambda exercise: "")
     result = CliRunner().invoke(app, ["doctor"])
     assert result.exit_code == status and text in result.output
     assert ("Nothing to fix." in result.output) == (status == 0)

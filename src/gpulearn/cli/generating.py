@@ -12,11 +12,13 @@ UNFINISHED = "\N{REPLACEMENT CHARACTER}"  # a token may hold only part of a char
 
 
 def generate(
-    prompt: Annotated[str, typer.Argument(help="The text to go on from.")],
+    prompt: Annotated[str, typer.Argument(help="The text to continue.")],
     model: Annotated[
-        str, typer.Option(help="A GPT-2 on the Hugging Face hub, or a folder that holds one.")
+        str, typer.Option(help="A GPT-2 model's name on the Hugging Face hub, or its folder.")
     ] = "openai-community/gpt2",
-    tokens: Annotated[int, typer.Option(min=1, help="How many to write, at most.")] = 20,
+    tokens: Annotated[
+        int, typer.Option(min=1, help="The maximum number of tokens to generate.")
+    ] = 20,
     graph: Annotated[bool, typer.Option(help="Replay each step as a CUDA graph.")] = True,
 ) -> None:
     """Generate text with GPT-2, using your kernels where they pass and the reference elsewhere."""

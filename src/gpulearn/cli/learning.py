@@ -15,9 +15,7 @@ from gpulearn.cli.workspace import (
 )
 from gpulearn.course import guides
 from gpulearn.findings import UsageError
-from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.report.terminal import console, table
-from gpulearn.workspace import progress as workspace_progress
 from gpulearn.workspace.answers import (
     answer_file,
     exercise_in,
@@ -27,36 +25,12 @@ from gpulearn.workspace.answers import (
 )
 from gpulearn.workspace.files import Workspace
 from gpulearn.workspace.overview import hint_markdown, print_markdown
-from gpulearn.workspace.progress import Progress
-
-NO_WORKSPACE = f"{NOT_IN_WORKSPACE}, or name your answer with --file."
-
-
-def _saved_answer(exercise: ExerciseFolder | None) -> tuple[ExerciseFolder, Path, list[str]]:
-    """Return the attempt that was saved last, and a remark if a kernel has checked other code."""
-    remarks = []
-    if (workspace := Workspace.around(Path.cwd())) is None:
-        raise UsageError(NO_WORKSPACE)
-    try:
-        progress = Progress(workspace)
-    except UsageError:  # a record from a newer release does not stop a check
-        exercise, file = exercise or workspace.current(), None
-    else:
-        status = progress.statuses[exercise.id] if exercise else progress.saved_last()
-        exercise, file = status.exercise, status.latest
-        if status.unsaved and status.path:
-            remarks.append(
-                f"The code that was last checked in {status.path.name} is not saved there. This "
-                "verdict is on saved code: save the notebook, and check again."
-            )
-    if not (file := file or workspace.answer(exercise)).exists():
-        raise UsageError(f"{file} does not exist. `gpulearn start` on the workspace adds it.")
-    return exercise, file, remarks
+from gpulearn.workspace.progress import current_exercise, latest_attempt, recorder, take_hint
 
 
 def check(
     name: Annotated[
-        str | None, optional_id("By default, the exercise that you saved last.")
+        str | None, optional_id("The exercise. By default, the one that you saved last.")
     ] = None,
     file: Annotated[Path | None, typer.Option(help="A .py or .ipynb file to grade.")] = None,
     case: Annotated[
@@ -65,7 +39,10 @@ def check(
     ] = None,
     variant: Annotated[
         str | None,
-        typer.Option(metavar="TOKEN", help="From a handout. By default, the file's own."),
+        typer.Option(
+            metavar="TOKEN",
+            help="The variant in your handout. By default, the one that the file names.",
+        ),
     ] = None,
     as_json: AsJson = False,
     timed: Annotated[
@@ -77,7 +54,8 @@ def check(
     file = file or answer_file(name or "")
     option = f" --file {shlex.quote(str(file))}" if file else ""
     if file is None:
-        exercise, file, remarks = _saved_answer(exercise)
+        workspace = current_workspace(", or name your answer with --file.")
+        exercise, file, remarks = latest_attempt(workspace, exercise)
     exercise = exercise or exercise_in(file)
     answer = saved_answer(file, exercise)
     remarks += remarks_on(answer, exercise, file)
@@ -90,10 +68,7 @@ def check(
     out, gpu, case_file = console(), None, None
     out.quiet = as_json
     if case is None:
-        card, record = (
-            chosen_card() if timed else None,
-            workspace_progress.recorder(exercise, answer, file),
-        )
+        card, record = chosen_card() if timed else None, recorder(exercise, answer, file)
         rerun = f"gpulearn check {exercise.id}{option} --case {{}}"
         verdict, gpu = check_answer(exercise, answer.code, card, out, record, remarks, rerun)
     else:
@@ -103,24 +78,20 @@ def check(
     raise typer.Exit(0 if verdict.passed else 1)
 
 
-def _current_exercise(workspace: Workspace) -> ExerciseFolder:
-    progress = Progress(workspace)
-    return (progress.next_step() or progress.saved_last()).exercise
-
-
 def watch(
-    name: Annotated[str | None, optional_id("Where to begin. By default, where you are.")] = None,
+    name: Annotated[
+        str | None, optional_id("The first exercise. By default, your current one.")
+    ] = None,
 ) -> None:
     """Grade each answer when you save it. The libraries stay loaded, so verdicts come quickly."""
     exercise, workspace = exercise_named(name) if name else None, current_workspace()
 
     from gpulearn.device.detection import chosen_card
-    from gpulearn.workspace import watch as workspace_watch
+    from gpulearn.workspace.watch import watch_workspace
 
     card = chosen_card()
-    workspace_watch.watch(
-        workspace, exercise or _current_exercise(workspace), console(), card.name if card else None
-    )
+    exercise = exercise or current_exercise(workspace)
+    watch_workspace(workspace, exercise, console(), card.name if card else None)
 
 
 def _markdown(text: str) -> None:
@@ -128,10 +99,10 @@ def _markdown(text: str) -> None:
 
 
 def hint(
-    name: Annotated[str | None, optional_id("By default, the exercise that you are on.")] = None,
+    name: Annotated[str | None, optional_id("The exercise. By default, your current one.")] = None,
     number: Annotated[
         int | None,
-        typer.Argument(metavar="[N]", help="1 is a nudge; 3 is nearly the answer."),
+        typer.Argument(metavar="[N]", help="The hint's number. Later hints reveal more."),
     ] = None,
 ) -> None:
     """Show an exercise's next hint. A workspace remembers which you have seen."""
@@ -141,12 +112,12 @@ def hint(
     if name:
         exercise = exercise_named(name)
     elif workspace:
-        exercise = _current_exercise(workspace)
+        exercise = current_exercise(workspace)
     else:
         raise UsageError(f"{NOT_IN_WORKSPACE}, or name the exercise: gpulearn hint ID")
     if number is not None and not 1 <= number <= len(exercise.hints):
         raise UsageError(f"{exercise.id} has hints 1 to {len(exercise.hints)}.")
-    chosen = workspace_progress.take_hint(workspace, exercise, number)
+    chosen = take_hint(workspace, exercise, number)
     if not name:
         _markdown(f"**{exercise.id}**: {exercise.title}\n")
     _markdown(hint_markdown(exercise, chosen, f"`gpulearn hint {exercise.id} {chosen + 1}`"))
@@ -154,7 +125,9 @@ def hint(
 
 def solution(
     name: ExerciseId,
-    raw: Annotated[bool, typer.Option("--raw", help="Print only a file that passes.")] = False,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Print only the code, as a file that passes.")
+    ] = False,
 ) -> None:
     """Show the reference solution, with its explanation."""
     exercise = exercise_named(name)
@@ -168,7 +141,9 @@ def solution(
 def explain(
     kinds: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KIND]...", help="Such as race. By default, list the kinds."),
+        typer.Argument(
+            metavar="[KIND]...", help="A kind, such as race. By default, list them all."
+        ),
     ] = None,
 ) -> None:
     """Explain a kind of finding, with an example and its fix."""

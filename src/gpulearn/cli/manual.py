@@ -57,7 +57,7 @@ def _sections(command: Any, name: str) -> Iterator[str]:
     if described := [
         parameter for parameter in parameters if parameter.help or _is_option(parameter)
     ]:
-        yield "\n".join(["| Takes | Meaning |", "|---|---|", *map(_row, described)])
+        yield "\n".join(["| Argument or option | Meaning |", "|---|---|", *map(_row, described)])
     for child_name, child in children.items():
         if not child.hidden:
             yield from _sections(child, f"{name} {child_name}")

@@ -9,7 +9,7 @@ import typer
 
 from gpulearn.course import catalogue
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for programs to read.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def complete_id(incomplete: str) -> list[str]:
@@ -23,7 +23,7 @@ def optional_id(description: str, metavar: str = "[ID]") -> Any:
 
 
 ExerciseId = Annotated[
-    str, optional_id("Such as numba/blur, blur, or the path of an answer.", "ID")
+    str, optional_id("The exercise: numba/blur, blur, or the path of an answer.", "ID")
 ]
 
 

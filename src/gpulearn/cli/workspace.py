@@ -32,10 +32,10 @@ LAB_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
 MAX_NAMED = 8
 
 
-def current_workspace() -> Workspace:
+def current_workspace(ending: str = ".") -> Workspace:
     """Return the workspace around the current directory. Raises `UsageError` if there is none."""
     if (workspace := Workspace.around(Path.cwd())) is None:
-        raise UsageError(f"{NOT_IN_WORKSPACE}.")
+        raise UsageError(f"{NOT_IN_WORKSPACE}{ending}")
     return workspace
 
 
@@ -53,7 +53,9 @@ def where_next() -> None:
         print("`gpulearn --help` lists the commands.")
 
 
-def start(directory: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+def start(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="The folder for the workspace.")],
+) -> None:
     """Create a workspace, or update one. Files that you have edited are never changed."""
     changes = Workspace(directory).update()
     summary = f"Added {plural(len(changes.added), 'file')} to {directory}"
@@ -104,7 +106,10 @@ def list_exercises(as_json: AsJson = False) -> None:
 def reset(
     name: ExerciseId,
     whole_lesson: Annotated[
-        bool, typer.Option("--lesson", help="Reset its lesson's notebook, and not its file.")
+        bool,
+        typer.Option(
+            "--lesson", help="Reset the lesson's notebook instead of the exercise's file."
+        ),
     ] = False,
 ) -> None:
     """Restore an exercise's starting code. Your version is kept in backups/."""
@@ -139,7 +144,10 @@ def reset(
 def lab(
     context: typer.Context,
     number: Annotated[
-        int | None, typer.Option("--lesson", metavar="N", help="By default, the one you are on.")
+        int | None,
+        typer.Option(
+            "--lesson", metavar="N", help="The lesson to open. By default, your current one."
+        ),
     ] = None,
 ) -> None:
     """Open the next lesson in JupyterLab. Other options, such as --no-browser, go to JupyterLab."""

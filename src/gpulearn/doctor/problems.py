@@ -13,8 +13,6 @@ from gpulearn.doctor.machine import CUDA_13_WHEELS, CUPY_WHEELS, LIBRARIES, Mach
 
 OLDEST_FOR_CUDA_13 = (7, 5)  # and for PyTorch's builds for any CUDA after 12.6
 TOO_NEW_FOR_CUDA_12_6 = (10, 0)
-# A small exercise in each language, whose solution shows that the compiler and the emulator work.
-PROBES = ("pytorch/keep_on_device", "numba/vector_add", "triton/softmax", "cuda/vector_add")
 NEWEST_TESTED = {"torch": (2, 16), "triton": (3, 9)}
 UPDATE_DRIVER = "Update the driver, and restart. On Ubuntu: sudo ubuntu-drivers install"
 

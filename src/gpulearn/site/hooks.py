@@ -15,10 +15,9 @@ from gpulearn.course import catalogue, guides
 from gpulearn.findings import UsageError
 from gpulearn.report.timings import timings_markdown
 from gpulearn.site import formulas, home, play, terms
-from gpulearn.site import lesson_pages as site_lesson_pages
-from gpulearn.site.lesson_pages import as_markdown, by_part, lesson_pages
+from gpulearn.site.lesson_pages import as_markdown, by_part, fold_predictions, lesson_pages
 from gpulearn.timing.record import recorded_exercises
-from gpulearn.workspace import files as workspace_files
+from gpulearn.workspace.files import starting_notebook
 
 RETURNED = (
     "gpulearn.notebook.run.Run",
@@ -71,7 +70,7 @@ def on_files(files: Any, config: Any) -> Any:
     for lesson in lessons:
         text, pictures = as_markdown(catalogue.CONTENT / lesson.notebook)
         add(lesson.source, text)
-        add(lesson.notebook.as_posix(), workspace_files.starting_notebook(lesson.notebook))
+        add(lesson.notebook.as_posix(), starting_notebook(lesson.notebook))
         for name, content in pictures.items():
             add(lesson.notebook.with_name(name).as_posix(), content)
     for item in home.gallery(lessons):
@@ -110,7 +109,7 @@ def _finished(html: str, page: Any, config: Any, files: Any) -> str:
     formulas.typeset(soup)
     if lesson := next((lesson for lesson in lessons if lesson.source == source), None):
         page.meta["lesson"] = lesson  # for theme/main.html
-        site_lesson_pages.fold_predictions(soup)
+        fold_predictions(soup)
     if source == GLOSSARY:
         urls = {lesson.number: get_relative_url(lesson.url, page.url) for lesson in lessons}
         terms.mark_entries(soup, guides.entries(), urls)

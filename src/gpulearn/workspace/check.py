@@ -15,6 +15,7 @@ from rich.console import Console
 
 from gpulearn.device.detection import Card
 from gpulearn.device.oom import is_device_shortage
+from gpulearn.findings import errors_in
 from gpulearn.grading.cases import NumberedCase, numbered_case
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
@@ -24,6 +25,7 @@ from gpulearn.report.timings import timing_text
 from gpulearn.report.verdicts import peak_sentence, repeat_sentence, verdict_text
 from gpulearn.storage import write_atomically
 from gpulearn.timing.bench import BenchError, bench, peak_of, repeat_on_cards
+from gpulearn.timing.record import Timing, recorded_exercises
 from gpulearn.workers.code import Code
 from gpulearn.workspace.answers import saved_answer
 from gpulearn.workspace.files import Workspace
@@ -127,21 +129,21 @@ def check_answer(
     verdict = replace(grade(exercise, code), remarks=tuple(remarks))
     out.print(verdict_text(verdict, out.width, rerun), soft_wrap=True)
     if record and (warning := record(verdict)):  # before the timing, which may be interrupted
-        out.print(plain("\n") + wrapped(plain(warning, "yellow"), out.width), soft_wrap=True)
+        _print_paragraph(out, warning, "yellow")
     if card and (obstacle := card.obstacle(exercise.language, exercise.needs)):
         if not (verdict.passed and exercise.spec.benchmark):
             return verdict, None
         sentence = f"Your grade stands, but your card cannot time this exercise: {obstacle}."
-        out.print(plain("\n") + wrapped(plain(sentence), out.width), soft_wrap=True)
+        _print_paragraph(out, sentence)
         return verdict, {"error": obstacle}
     gpu: dict[str, Any] = {}
     try:
-        if card and _may_meet_the_real_cap(exercise, verdict):
+        if card and _may_run_under_real_cap(exercise, verdict):
             peak = peak_of(exercise, code, capped=True, emulated=False)
             gpu |= {"out_of_memory": peak is None, "peak_memory_bytes": peak}
             cap = exercise.spec.memory_cap or 0
             sentence = peak_sentence(card.name, cap, peak, passed=verdict.passed)
-            out.print(plain("\n") + wrapped(plain(sentence), out.width), soft_wrap=True)
+            _print_paragraph(out, sentence)
         if card and verdict.passed and exercise.spec.benchmark:
             out.print(plain(f"\nRunning it at full size on the {card.name} …\n", "dim"))
             timing = bench(exercise, card, code)
@@ -149,7 +151,7 @@ def check_answer(
             gpu |= asdict(timing)
         if card and verdict.passed and exercise.spec.ranks:
             repeat = repeat_on_cards(exercise, code, verdict)
-            out.print(plain("\n") + wrapped(plain(repeat_sentence(repeat)), out.width))
+            _print_paragraph(out, repeat_sentence(repeat))
             gpu["nccl"] = asdict(repeat)
     except BenchError as error:
         out.print(plain(f"Your grade stands, but the GPU run failed: {error}"))
@@ -165,24 +167,40 @@ def check_case(
     verdict = replace(grade(exercise, code, only=case), remarks=tuple(remarks), only_case=number)
     out.print(verdict_text(verdict, out.width), soft_wrap=True)
     saved = save_case(exercise, case)
-    out.print(plain("\n") + wrapped(plain(saved.sentence), out.width), soft_wrap=True)
+    _print_paragraph(out, saved.sentence)
     for line in saved.loading:
         out.print(plain(f"  {line}"), soft_wrap=True)
     return verdict, saved.path
 
 
-def _may_meet_the_real_cap(exercise: ExerciseFolder, verdict: Verdict) -> bool:
-    errors = [finding for finding in verdict.findings if finding.severity == "error"]
+def _print_paragraph(out: Console, text: str, style: str = "") -> None:
+    out.print(plain("\n") + wrapped(plain(text, style), out.width), soft_wrap=True)
+
+
+def _may_run_under_real_cap(exercise: ExerciseFolder, verdict: Verdict) -> bool:
+    errors = errors_in(verdict.findings)
     only_ran_out = bool(errors) and all(map(is_device_shortage, errors))
     return bool(exercise.spec.memory_cap) and (verdict.passed or only_ran_out)
 
 
-def answer_to_time(exercise: ExerciseFolder, workspace: Workspace | None) -> tuple[Code, str]:
-    """Return the learner's answer if it may run on a GPU, or else the reason that it may not."""
+def time_exercise(
+    exercise: ExerciseFolder, card: Card | None, workspace: Workspace | None
+) -> Timing:
+    """Time an exercise on the GPU, or else return its recorded times. Raises `BenchError`.
+
+    The learner's answer is timed too, but only if the emulator finds it right and safe.
+    """
+    if not exercise.spec.benchmark:
+        raise BenchError("this exercise has nothing to time")
+    if card is None:
+        if (recorded := recorded_exercises().get(exercise.id)) is None:
+            raise BenchError("no run was recorded")
+        return recorded
     if workspace is None or not workspace.is_edited(exercise):
-        return (), ""
+        return bench(exercise, card, ())
     code = saved_answer(workspace.answer(exercise), exercise).code
     verdict = grade(exercise, code)
     if verdict.right and verdict.safe:
-        return code, ""
-    return (), f"Your answer is not timed until it is right and safe: gpulearn check {exercise.id}"
+        return bench(exercise, card, code)
+    note = f"Your answer is not timed until it is right and safe: gpulearn check {exercise.id}"
+    return replace(bench(exercise, card, ()), answer_note=note)

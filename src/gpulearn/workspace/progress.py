@@ -208,6 +208,34 @@ class Progress:
         return max(self.statuses.values(), key=recency)
 
 
+def latest_attempt(
+    workspace: Workspace, exercise: ExerciseFolder | None
+) -> tuple[ExerciseFolder, Path, list[str]]:
+    """Return the exercise and file saved last, with a remark if a notebook checked other code."""
+    remarks = []
+    try:
+        progress = Progress(workspace)
+    except UsageError:  # a record from a newer release does not stop a check
+        exercise, file = exercise or workspace.current(), None
+    else:
+        status = progress.statuses[exercise.id] if exercise else progress.saved_last()
+        exercise, file = status.exercise, status.latest
+        if status.unsaved and status.path:
+            remarks.append(
+                f"The code that was last checked in {status.path.name} is not saved there. This "
+                "verdict is on saved code: save the notebook, and check again."
+            )
+    if not (file := file or workspace.answer(exercise)).exists():
+        raise UsageError(f"{file} does not exist. `gpulearn start` on the workspace adds it.")
+    return exercise, file, remarks
+
+
+def current_exercise(workspace: Workspace) -> ExerciseFolder:
+    """Return the exercise that the learner is on, or the one saved last if all have passed."""
+    progress = Progress(workspace)
+    return (progress.next_step() or progress.saved_last()).exercise
+
+
 def _state(
     answers: set[str], checks: history.Checks, passes: set[str], tried: bool
 ) -> State | None:

@@ -29,15 +29,14 @@ from gpulearn.report.verdicts import verdict_text
 from gpulearn.submission.files import read_cells
 from gpulearn.workers.worker import Worker
 from gpulearn.workspace import overview
-from gpulearn.workspace import progress as workspace_progress
 from gpulearn.workspace.answers import identity_in, remarks_on, saved_answer
 from gpulearn.workspace.files import Workspace
-from gpulearn.workspace.progress import ExerciseStatus, Progress
+from gpulearn.workspace.progress import ExerciseStatus, Progress, recorder, take_hint, visit
 from gpulearn.workspace.watch_events import Save, reporting_keys, reporting_saves
 
 TICK_SECONDS = 0.05
 # Grading spends its time in these, waiting for a child or emulating, and unwinds cleanly from them.
-# Elsewhere it may be in the middle of a request to the warm parent, which would have to restart.
+# Elsewhere it may be in the middle of a request to the fork server, which would have to restart.
 _UNWINDS_CLEANLY = {Worker.call.__code__}
 
 KEYS = {"h": "hint", "r": "grade again", "n": "skip", "p": "progress", "q": "quit"}
@@ -62,7 +61,7 @@ def interruptible(is_unwanted: Callable[[], bool]) -> Iterator[None]:
         nonlocal is_busy
         if is_busy:
             return
-        is_busy = True  # for good once this has raised, so that the cleaning up is left in peace
+        is_busy = True  # it stays set once this raises, so that cleanup is not interrupted
         if is_unwanted() and _may_unwind(frame):
             raise Superseded
         is_busy = False
@@ -190,7 +189,7 @@ class WatchSession:
         if event == "q":
             raise KeyboardInterrupt
         if event == "h":
-            number = workspace_progress.take_hint(self._workspace, self._current, None)
+            number = take_hint(self._workspace, self._current, None)
             self._screen.hint(self._current, number)
         elif isinstance(event, Save) or event in ("n", "r", "p"):
             self._events.append(event)
@@ -212,7 +211,7 @@ class WatchSession:
 
     def _switch_to(self, exercise: ExerciseFolder) -> None:
         self._current = exercise
-        workspace_progress.visit(self._workspace, exercise)
+        visit(self._workspace, exercise)
         status = Progress(self._workspace).statuses[exercise.id]
         self._screen.introduce(status)
         if status.latest and not (status.unsaved or status.passed):
@@ -263,7 +262,7 @@ class WatchSession:
         self._current = exercise
         try:
             answer = saved_answer(path, exercise)
-            record = workspace_progress.recorder(exercise, answer, path)
+            record = recorder(exercise, answer, path)
             self._screen.grading(path)
             with interruptible(lambda: self._is_outdated(path)):
                 verdict = grade(exercise, answer.code)
@@ -283,7 +282,7 @@ class WatchSession:
             following = Progress(self._workspace).after(exercise)
             if following and following.exercise.id != exercise.id:
                 self._current = following.exercise
-                workspace_progress.visit(self._workspace, following.exercise)
+                visit(self._workspace, following.exercise)
                 self._screen.introduce(following, word="Next")
 
 
@@ -297,7 +296,9 @@ def _has_changed(exercise: ExerciseFolder, save: Save) -> bool:
     return now.is_attempt and now != before
 
 
-def watch(workspace: Workspace, exercise: ExerciseFolder, out: Console, card: str | None) -> None:
+def watch_workspace(
+    workspace: Workspace, exercise: ExerciseFolder, out: Console, card: str | None
+) -> None:
     """Watch until `q`, Ctrl-C or a signal to end. The fork server ends with this process."""
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda number, frame: sys.exit(128 + number))
