@@ -115,6 +115,11 @@ def remarks_on(answer: Answer, exercise: ExerciseFolder, path: Path | None = Non
     return remarks
 
 
+def variant_remarks(exercise: ExerciseFolder) -> list[str]:
+    """Return a sentence that names the variant being graded, if it is not the default."""
+    return [f"Checked against variant {exercise.variant}."] if exercise.variant else []
+
+
 def _is_script(cells: Sequence[Cell]) -> bool:
     return len(cells) == 1 and Path(cells[0][0]).is_absolute()
 

@@ -27,7 +27,7 @@ from gpulearn.storage import write_atomically
 from gpulearn.timing.bench import BenchError, bench, peak_of, repeat_on_cards
 from gpulearn.timing.record import Timing, recorded_exercises
 from gpulearn.workers.code import Code
-from gpulearn.workspace.answers import saved_answer
+from gpulearn.workspace.answers import saved_answer, variant_remarks
 from gpulearn.workspace.files import Workspace
 from gpulearn.workspace.progress import Recorder
 
@@ -124,8 +124,7 @@ def check_answer(
     rerun: str = "",
 ) -> tuple[Verdict, dict[str, Any] | None]:
     """Grade an answer and print as it goes. Return the verdict, and any GPU results as JSON."""
-    if exercise.variant:  # progress through the course counts only the default form
-        record, remarks = None, [f"Checked against variant {exercise.variant}.", *remarks]
+    remarks = [*variant_remarks(exercise), *remarks]
     verdict = replace(grade(exercise, code), remarks=tuple(remarks))
     out.print(verdict_text(verdict, out.width, rerun), soft_wrap=True)
     if record and (warning := record(verdict)):  # before the timing, which may be interrupted

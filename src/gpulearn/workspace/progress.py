@@ -49,7 +49,7 @@ def recorder(
 
     Make it before grading, since the learner may save again in the meantime.
     """
-    if path is None or not is_on():
+    if path is None or exercise.variant or not is_on():  # progress counts no variant
         return lambda verdict: ""
     file = Path(os.path.normpath(path.absolute()))
     identity, before = identify(answer), saved_at(file)

@@ -29,7 +29,7 @@ from gpulearn.report.verdicts import verdict_text
 from gpulearn.submission.files import read_cells
 from gpulearn.workers.worker import Worker
 from gpulearn.workspace import overview
-from gpulearn.workspace.answers import identity_in, remarks_on, saved_answer
+from gpulearn.workspace.answers import identity_in, remarks_on, saved_answer, variant_remarks
 from gpulearn.workspace.files import Workspace
 from gpulearn.workspace.progress import ExerciseStatus, Progress, recorder, take_hint, visit
 from gpulearn.workspace.watch_events import Save, reporting_keys, reporting_saves
@@ -262,10 +262,11 @@ class WatchSession:
         self._current = exercise
         try:
             answer = saved_answer(path, exercise)
-            record = recorder(exercise, answer, path)
+            graded = exercise.for_check(answer.code, None)
+            record = recorder(graded, answer, path)
             self._screen.grading(path)
             with interruptible(lambda: self._is_outdated(path)):
-                verdict = grade(exercise, answer.code)
+                verdict = grade(graded, answer.code)
         except Superseded:
             return  # it stays due
         except UsageError as error:
@@ -276,7 +277,9 @@ class WatchSession:
             return
         del self._due[exercise.id]
         self._prepared.add(exercise.id)
-        verdict = replace(verdict, remarks=tuple(remarks_on(answer, exercise, path)))
+        verdict = replace(
+            verdict, remarks=(*variant_remarks(graded), *remarks_on(answer, exercise, path))
+        )
         self._screen.verdict(exercise, verdict, record(verdict))
         if verdict.passed and not self._due:
             following = Progress(self._workspace).after(exercise)
