@@ -1,6 +1,6 @@
 """What `emulate` returns, how its pictures reach the site, and progress in a notebook."""
 
-import json
+import functools
 import queue
 
 import numpy as np
@@ -95,9 +95,11 @@ def test_the_site_gets_both_layouts_and_alt_text_that_is_not_markdown(run, tmp_p
     )
     svg, facts = run.sectors()._repr_svg_()
     facts["alt"] = 'x[0] *y* <b> "z"]'
-    outputs = [{"data": {site.SVG: svg}, "metadata": {site.SVG: facts}}, {"data": {}}]
-    cell = {"cell_type": "code", "source": "run.sectors()", "outputs": outputs}
-    (notebook := tmp_path / "01_a.ipynb").write_text(json.dumps({"cells": [cell]}))
+    nbformat = pytest.importorskip("nbformat")
+    output = functools.partial(nbformat.v4.new_output, "display_data")
+    outputs = [output({site.SVG: svg}, metadata={site.SVG: facts}), output({})]
+    cell = nbformat.v4.new_code_cell("run.sectors()", outputs=outputs)
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), notebook := tmp_path / "01_a.ipynb")
     text, files = site.as_markdown(notebook)
     assert list(files) == ["01_a_1.svg", "01_a_1_narrow.svg"] and ".output" not in text
     assert b'width="360"' in files["01_a_1_narrow.svg"]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import importlib.metadata
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
 
 from gpulearn.device.detection import Card
 from gpulearn.doctor.machine import CUDA_13_WHEELS, CUPY_WHEELS, LIBRARIES, Machine
@@ -41,16 +43,21 @@ def remarks(machine: Machine) -> list[Problem]:
     return [*_untested(machine), *_unseen_card(machine), *_limits(machine)]
 
 
-def _numbers(version: str | None) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version or "0")[:2]))
+def _release(version: str | None) -> tuple[int, int]:
+    """Return a version's major and minor numbers, or zeros if it is missing or malformed."""
+    try:
+        parsed = Version((version or "0").removesuffix(".*"))
+    except InvalidVersion:
+        return 0, 0
+    return parsed.major, parsed.minor
 
 
 def _wanted(package: str) -> str:
     """Return pip's argument for a package, within gpulearn's version limits."""
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        for requirement in importlib.metadata.requires("gpulearn") or ():
-            if match := re.match(rf"{re.escape(package)}[<>=][^; ]+", requirement):
-                return f'"{match[0]}"'
+        for requirement in map(Requirement, importlib.metadata.requires("gpulearn") or ()):
+            if requirement.name == package and requirement.specifier:
+                return f'"{package}{requirement.specifier}"'
     return package
 
 
@@ -63,7 +70,7 @@ def _is_new(card: Card | None) -> bool:
 
 
 def _has_new_numpy(machine: Machine) -> bool:
-    return _numbers(machine.versions.get("numpy")) >= (2, 5)
+    return _release(machine.versions.get("numpy")) >= (2, 5)
 
 
 def _cupy_wheels(machine: Machine) -> list[str]:
@@ -80,12 +87,12 @@ def _newest_generation(card: Card | None) -> int:
 
 
 def _needs_newer_torch(machine: Machine) -> bool:
-    return _is_new(machine.card) and _numbers(machine.torch_cuda) < (12, 8)
+    return _is_new(machine.card) and _release(machine.torch_cuda) < (12, 8)
 
 
 def _generation(machine: Machine) -> int:
     """Return the major version of CUDA to install for: PyTorch's, unless PyTorch must change."""
-    keeps_12 = _numbers(machine.torch_cuda)[0] == 12 and not _needs_newer_torch(machine)
+    keeps_12 = _release(machine.torch_cuda)[0] == 12 and not _needs_newer_torch(machine)
     return 12 if keeps_12 else _newest_generation(machine.card)
 
 
@@ -148,7 +155,7 @@ def _reinstall(machine: Machine, package: str) -> str:
 def _reinstall_toolkit(machine: Machine) -> str:
     """Return the command that installs NVRTC and the headers, in the version that PyTorch needs."""
     version = machine.versions.get("cuda-toolkit") or f"{machine.torch_cuda or 13}.*"
-    parts = "cccl,cudart,nvcc,nvrtc" if _numbers(version)[0] == 12 else "cccl,crt,cudart,nvrtc"
+    parts = "cccl,cudart,nvcc,nvrtc" if _release(version)[0] == 12 else "cccl,crt,cudart,nvrtc"
     return f'pip install --force-reinstall "cuda-toolkit[{parts}]=={version}"'
 
 
@@ -175,7 +182,7 @@ def _compilers(machine: Machine) -> Iterator[Problem]:
 def _leftovers(machine: Machine) -> Iterator[Problem]:
     """Find CUDA 13's wheels beside a PyTorch for CUDA 12. Numba and CuPy would load them first."""
     wheels = [wheel for wheel in CUDA_13_WHEELS if wheel in machine.versions]
-    if machine.card and wheels and _generation(machine) == _numbers(machine.torch_cuda)[0] == 12:
+    if machine.card and wheels and _generation(machine) == _release(machine.torch_cuda)[0] == 12:
         what = "PyTorch is built for CUDA 12, but Numba and CuPy will load parts of CUDA 13."
         fix = f'pip uninstall -y {" ".join(wheels)} && pip install "numba-cuda[cu12]"'
         yield Problem(what, fix, "Parts of CUDA 13 are installed beside CUDA 12")
@@ -224,20 +231,20 @@ def _torch(machine: Machine) -> Iterator[Problem]:
         if "torch" not in machine.broken:  # or else its version file may just be lost
             what = "This PyTorch is built for the CPU only."
             yield Problem(what, fix, "PyTorch is built for the CPU only")
-    elif _is_old(card) and _numbers(cuda) > (12, 6):
+    elif _is_old(card) and _release(cuda) > (12, 6):
         what = f"PyTorch's CUDA {cuda} is too new for the {card.name}."
         yield Problem(what, fix, "The card is too old for CUDA 13")
     elif _needs_newer_torch(machine):
         what = f"PyTorch's CUDA {cuda} is too old for the {card.name}."
         yield Problem(what, fix, "The card is too new for the toolkit")
-    elif _numbers(cuda)[0] > card.newest_cuda[0] >= 12:
+    elif _release(cuda)[0] > card.newest_cuda[0] >= 12:
         what = f"PyTorch's CUDA {cuda} is too new for {_describe_driver(card)}."
         yield Problem(what, f"{UPDATE_DRIVER}\nOr: {fix}", "The driver is older than the toolkit")
 
 
 def _untested(machine: Machine) -> Iterator[Problem]:
     for name, (major, minor) in NEWEST_TESTED.items():
-        if _numbers(version := machine.versions.get(name)) > (major, minor):
+        if _release(version := machine.versions.get(name)) > (major, minor):
             what = f"{name} {version} is newer than {major}.{minor}, the newest that was tested."
             tested = f'"{name}=={major}.{minor}.*"'
             fix = f"If something fails, update gpulearn, or: pip install {tested}"
@@ -258,7 +265,7 @@ def _unseen_card(machine: Machine) -> Iterator[Problem]:
 
 
 def _limits(machine: Machine) -> Iterator[Problem]:
-    card, cuda = machine.card, _numbers(machine.torch_cuda)
+    card, cuda = machine.card, _release(machine.torch_cuda)
     if card is None:
         return
     if not card.runs("triton"):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import html
-import json
 import re
 from dataclasses import dataclass
 
+import nbformat
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from pygments import highlight
@@ -20,7 +20,7 @@ from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
 from gpulearn.grading.grader import grade
 from gpulearn.report.verdicts import verdict_text
-from gpulearn.site.lesson_pages import SVG, LessonPage, by_part, size_attributes
+from gpulearn.site.lesson_pages import LessonPage, by_part, picture_metadata, size_attributes
 from gpulearn.storage import read_text
 from gpulearn.workers.code import Chunk
 
@@ -61,9 +61,9 @@ def gallery(lessons: list[LessonPage]) -> list[GalleryItem]:
     items = []
     for number, title, caption in GALLERY:
         lesson = next(page for page in lessons if page.number == number)
-        cells = json.loads((catalogue.CONTENT / lesson.notebook).read_bytes())["cells"]
+        cells = nbformat.read(catalogue.CONTENT / lesson.notebook, as_version=4).cells
         outputs = (output for cell in cells for output in cell.get("outputs", ()))
-        pictures = (output.get("metadata", {}).get(SVG, {}) for output in outputs)
+        pictures = (picture_metadata(output) for output in outputs)
         picture = next(
             (facts for facts in pictures if facts.get("alt", "").startswith(title)), None
         )

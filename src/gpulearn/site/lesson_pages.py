@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import base64
-import json
 import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import nbformat
 from bs4 import BeautifulSoup, Comment, PageElement, Tag
 
 from gpulearn.course import catalogue, colab
@@ -93,14 +93,18 @@ def _images(output: dict[str, Any], stem: str) -> dict[str, bytes]:
     """Return an output's image files by name. Our pictures have a second layout for phones."""
     data = output.get("data", {})
     if SVG in data:
-        layouts = {f"{stem}.svg": data[SVG], f"{stem}_narrow.svg": _facts(output).get("narrow")}
-        return {name: "".join(text).encode() for name, text in layouts.items() if text}
+        layouts = {
+            f"{stem}.svg": data[SVG],
+            f"{stem}_narrow.svg": picture_metadata(output).get("narrow"),
+        }
+        return {name: text.encode() for name, text in layouts.items() if text}
     if "image/png" in data:
-        return {f"{stem}.png": base64.b64decode("".join(data["image/png"]))}
+        return {f"{stem}.png": base64.b64decode(data["image/png"])}
     return {}
 
 
-def _facts(output: dict[str, Any]) -> dict[str, str]:
+def picture_metadata(output: dict[str, Any]) -> dict[str, str]:
+    """Return the `alt` text and the `narrow` layout that are stored with one of our pictures."""
     return dict(output.get("metadata", {}).get(SVG, {}))
 
 
@@ -111,7 +115,7 @@ def size_attributes(image: bytes) -> str:
 
 
 def _links(output: dict[str, Any], images: dict[str, bytes]) -> str:
-    alt = _facts(output).get("alt", "The picture that the cell above draws")
+    alt = picture_metadata(output).get("alt", "The picture that the cell above draws")
     alt = re.sub(r"[^A-Za-z0-9 .,:]", lambda match: f"&#{ord(match[0])};", alt)  # never Markdown
     classes = (" .wide", " .narrow") if len(images) > 1 else ("",)
     return "".join(
@@ -123,21 +127,22 @@ def _links(output: dict[str, Any], images: dict[str, bytes]) -> str:
 def as_markdown(notebook: Path) -> tuple[str, dict[str, bytes]]:
     """Return a notebook as a page of Markdown, and the pictures that it links to by name."""
     parts, pictures = [], dict[str, bytes]()
-    for cell in json.loads(notebook.read_text(encoding="utf-8"))["cells"]:
-        source = "".join(cell["source"])
-        if cell["cell_type"] == "markdown":
-            parts.append(source.replace("<details>", '<details class="question" markdown="1">'))
+    for cell in nbformat.read(notebook, as_version=4).cells:
+        if cell.cell_type == "markdown":
+            parts.append(
+                cell.source.replace("<details>", '<details class="question" markdown="1">')
+            )
             continue
-        if colab.TAG in cell.get("metadata", {}).get("tags", ()):
+        if colab.TAG in cell.metadata.get("tags", ()):
             continue
-        parts.append(_fenced(source, "{ .python .cell }"))
-        for output in cell["outputs"]:
+        parts.append(_fenced(cell.source, "{ .python .cell }"))
+        for output in cell.outputs:
             data = output.get("data", {})
             if images := _images(output, f"{notebook.stem}_{len(pictures) + 1}"):
                 pictures |= images
                 parts.append(_links(output, images))
             elif data or "text" in output:
-                text = "".join(output.get("text") or data.get("text/plain", ""))
+                text = output.get("text") or data.get("text/plain", "")
                 parts.append(_fenced(text, "{ .text .output .no-copy }"))
     return "\n\n".join(parts) + "\n", pictures
 
