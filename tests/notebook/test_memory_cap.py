@@ -59,7 +59,7 @@ def test_a_cap_inside_another_never_raises_it_and_adds_the_only_note():
         with gpulearn.memory_cap(32):
             rows(40)
 
-    assert "no room for 40.0 MiB under a cap of 32.0 MiB" in note_of(64, work)
+    assert "no room for 40 MiB under a cap of 32 MiB" in note_of(64, work)
 
 
 def test_activations_are_named_with_their_line_shape_and_maker():
@@ -71,16 +71,16 @@ def test_activations_are_named_with_their_line_shape_and_maker():
             y = torch.tanh(y)
 
     note = note_of(64, work)
-    assert "with 60.0 MiB held since the cap began (60.0 MiB saved for backward)" in note
-    assert "asks for 12.0 MiB y = torch.tanh(y)" in note
-    assert "60.0 MiB in 5 tensors of 3072 × 1024 float32, made by tanh: saved for backward" in note
+    assert "with 60 MiB held since the cap began (60 MiB saved for backward)" in note
+    assert "asks for 12 MiB y = torch.tanh(y)" in note
+    assert "60 MiB in 5 tensors of 3072 × 1024 float32, made by tanh: saved for backward" in note
     assert "torch.no_grad()" in note
 
 
 def test_a_graph_that_the_exception_frees_on_its_way_out_is_still_called_saved():
     x = rows(12, requires_grad=True)
     note = note_of(64, lambda: sum(x.tanh().sum() for _ in range(9)))
-    assert "60.0 MiB in 5 tensors of 3072 × 1024 float32, made by tanh: saved for backward" in note
+    assert "60 MiB in 5 tensors of 3072 × 1024 float32, made by tanh: saved for backward" in note
 
 
 def test_the_largest_holder_is_listed_first_though_another_line_asked():
@@ -90,7 +90,7 @@ def test_the_largest_holder_is_listed_first_though_another_line_asked():
             kept.append(rows(12))
 
     note = note_of(64, work)
-    assert note.index("asks for") < note.index("40.0 MiB in 1") < note.index("24.0 MiB in 2")
+    assert note.index("asks for") < note.index("40 MiB in 1") < note.index("24 MiB in 2")
 
 
 def test_weights_gradients_and_optimiser_state_are_told_apart():
@@ -101,9 +101,9 @@ def test_weights_gradients_and_optimiser_state_are_told_apart():
         optimiser.step()
 
     note = note_of(134, work)
-    assert "32.0 MiB in 2 tensors of 2048 × 2048 float32: parameters model = nn.Seq" in note
-    assert "32.0 MiB in 2 tensors of 2048 × 2048 float32: gradients model(torch.ones" in note
-    assert "64.0 MiB in 4 tensors of 2048 × 2048 float32: optimiser state" in note
+    assert "32 MiB in 2 tensors of 2048 × 2048 float32: parameters model = nn.Seq" in note
+    assert "32 MiB in 2 tensors of 2048 × 2048 float32: gradients model(torch.ones" in note
+    assert "64 MiB in 4 tensors of 2048 × 2048 float32: optimiser state" in note
     assert "a smaller batch will not help" in note
 
 
@@ -114,7 +114,7 @@ def test_running_out_in_backward_is_blamed_on_its_line_and_runs_no_block_again()
         loss = checkpoint(lambda x: calls.append(1) or x.exp(), x, use_reentrant=False).sum()
         loss.backward()
 
-    assert "asks for 24.0 MiB loss.backward()" in note_of(40, work)
+    assert "asks for 24 MiB loss.backward()" in note_of(40, work)
     assert len(calls) == 2
 
 
@@ -125,7 +125,7 @@ def test_fragmentation_is_called_by_its_name():
         kept.append(rows(24))
 
     note = note_of(100, work)
-    assert "It needs a new segment of 24.0 MiB, though" in note and "fragmentation" in note
+    assert "It needs a new segment of 24 MiB, though" in note and "fragmentation" in note
 
 
 def test_gaps_from_before_the_cap_are_not_blamed():
@@ -140,7 +140,7 @@ def test_gaps_from_before_the_cap_are_not_blamed():
 def test_with_no_size_it_watches_and_counts_what_was_there_before():
     layer = nn.Linear(8192, 8192, bias=False, device="cuda")
     note = note_of(None, lambda: torch.empty(1 << 38, device="cuda"))
-    assert "no room for 1,024.0 GiB on a card of" in note and "256.0 MiB of parameters" in note
+    assert "no room for 1 TiB on a card of" in note and "256 MiB of parameters" in note
     assert "This one request" in note and "nn.Linear" not in note
     del layer
 
@@ -176,7 +176,7 @@ def test_an_error_that_leaves_emulate_is_the_finding_and_the_cap_is_drawn(tmp_pa
     (script := tmp_path / "lesson.py").write_text(LESSON)
     done = python(script)
     assert done.stderr == ""
-    assert "line 8  48.0 MiB in 4 tensors of 3072 × 1024 float32, made by ones" in done.stdout
+    assert "line 8  48 MiB in 4 tensors of 3072 × 1024 float32, made by ones" in done.stdout
     assert "with 48 MiB held and 50 MiB allowed" in done.stdout
 
 
@@ -186,7 +186,7 @@ def test_other_libraries_arrays_are_accounted_for_too():
     with pytest.raises(Exception, match="OUT_OF_MEMORY") as caught:
         cuda.device_array(1 << 30)
     asker, holder, *_ = explain(caught.value).locations
-    assert (asker.note, holder.note) == ("asks for 8.0 GiB", "512.0 MiB in 2 arrays")
+    assert (asker.note, holder.note) == ("asks for 8 GiB", "512 MiB in 2 arrays")
     assert holder.text.startswith("kept = ")
     del kept, caught
     gc.collect()

@@ -14,7 +14,7 @@ from support.kernels import emulate, from_cuda
 from gpulearn.device.emulated import current_device
 from gpulearn.emulator.lanes import Group
 from gpulearn.emulator.memory import Memory
-from gpulearn.profiler import counters as profiler_counters
+from gpulearn.profiler import transactions
 from gpulearn.profiler.profile import roofline
 from gpulearn.profiler.traces import MOST_STEPS
 from gpulearn.report.figures.canvas import COLORS, Shape, TextLabel
@@ -242,9 +242,7 @@ def test_each_lane_is_served_once_in_as_many_wavefronts_as_are_counted(width, it
     assert sorted(lane for wave in waves for lanes in wave.values() for lane in lanes) == [*starts]
     if starts:
         group = Group(np.isin(np.arange(32), [*starts]))
-        assert len(waves) == profiler_counters.wavefronts(
-            group, np.array([*starts.values()]), width
-        )
+        assert len(waves) == transactions.wavefronts(group, np.array([*starts.values()]), width)
 
 
 def test_a_folded_path_holds_every_instruction_that_was_counted():

@@ -185,7 +185,7 @@ class Run(Printed):
             paragraphs.append(launch_text(report.launch, profile, WIDTH))
             paragraphs.append(lines_text(profile_lines(report.by_line), WIDTH))
         if assumptions:
-            paragraphs.append(assumptions_text(WIDTH))
+            paragraphs.append(assumptions_text(self.target, WIDTH))
         show(*paragraphs)
 
     def save_page(self, path: str | PathLike[str], *, card: str | None = None) -> None:
@@ -194,7 +194,7 @@ class Run(Printed):
 
         if Path(path).suffix.lower() not in (".html", ".htm"):
             raise UsageError(f"The page needs a name that ends in .html, and {path} does not.")
-        recording = Recording()
+        recording = Recording(target=self.target)
         recording.timeline = self.timeline
         for report in self.launches:
             recording.add_launch(report)

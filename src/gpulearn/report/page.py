@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from gpulearn.findings import Finding, Kind
-from gpulearn.profiler.profile import ASSUMPTIONS, LineProfile, profile_launch, profile_lines
+from gpulearn.profiler.profile import LineProfile, assumptions, profile_launch, profile_lines
 from gpulearn.report.figures import selection
 from gpulearn.report.figures.memory_timeline import memory_of
 from gpulearn.report.figures.picture import DARK_RULES, NARROW, WIDE, NothingToDrawError, as_svg
@@ -101,7 +101,7 @@ def report_page(recording: Recording, target: Target, script: str) -> str:
         more_kernels=len(every) - len(kernels),
         card=target.name,
         roofline=figures.of(lambda: roofline_of(placed, target)),
-        assumptions=ASSUMPTIONS,
+        assumptions=assumptions(recording.target),
         memory=figures.of(lambda: memory_of(recording.timeline)),
         style=Markup(_file("page.css") + DARK_RULES),
     )

@@ -10,9 +10,9 @@ from rich.text import Text
 from gpulearn.emulator.launch import Launch
 from gpulearn.findings import Kind
 from gpulearn.profiler.profile import (
-    ASSUMPTIONS,
     LineProfile,
     Profile,
+    assumptions,
     profile_launch,
     profile_lines,
 )
@@ -116,9 +116,9 @@ def lines_text(lines: Sequence[LineProfile], width: int) -> Text:
     return table(cut, left=2)
 
 
-def assumptions_text(width: int) -> Text:
+def assumptions_text(ran_on: Target, width: int) -> Text:
     """Return what the profile's model assumes."""
-    return wrapped(plain("The model: " + " ".join(ASSUMPTIONS), "dim"), width)
+    return wrapped(plain("The model: " + " ".join(assumptions(ran_on)), "dim"), width)
 
 
 def profiles_text(recording: Recording, target: Target, width: int, lines: bool) -> list[Text]:
@@ -138,7 +138,7 @@ def profiles_text(recording: Recording, target: Target, width: int, lines: bool)
         if lines:
             paragraphs.append(lines_text(profile_lines(totals.largest.by_line), width))
     if lines:
-        return [*paragraphs, assumptions_text(width)]
+        return [*paragraphs, assumptions_text(recording.target, width)]
     more = f"{plural(len(kernels) - len(shown), 'more kernel')}, " if shown is not kernels else ""
     pointer = f"--profile shows {more}each line's counts, and what this model assumes."
     return [*paragraphs, wrapped(plain(pointer, "dim"), width)]

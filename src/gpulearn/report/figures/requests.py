@@ -11,9 +11,9 @@ import numpy as np
 from gpulearn.emulator.events import VERBS
 from gpulearn.emulator.lanes import Group, Indices
 from gpulearn.emulator.launch import WARP, Launch
-from gpulearn.profiler import counters
-from gpulearn.profiler.counters import BANKS, SECTOR
+from gpulearn.profiler import transactions
 from gpulearn.profiler.traces import Requests
+from gpulearn.profiler.transactions import BANKS, SECTOR
 from gpulearn.report.figures.canvas import (
     CODE,
     FAULT,
@@ -85,7 +85,7 @@ class Request:
 
     @cached_property
     def active(self) -> dict[int, int]:
-        return {lane: at for lane, at in enumerate(self.starts.tolist()) if at != counters.IDLE}
+        return {lane: at for lane, at in enumerate(self.starts.tolist()) if at != transactions.IDLE}
 
     @property
     def array(self) -> str:
@@ -98,15 +98,15 @@ class Request:
     @cached_property
     def cost(self) -> int:
         """Sectors of global memory, or wavefronts of shared memory."""
-        group = Group(self.starts != counters.IDLE)
+        group = Group(self.starts != transactions.IDLE)
         if self.line.region.space == "global":
-            return counters.sectors(group, self.starts[group.mask])
-        return counters.wavefronts(group, self.starts[group.mask], self.line.width)
+            return transactions.sectors(group, self.starts[group.mask])
+        return transactions.wavefronts(group, self.starts[group.mask], self.line.width)
 
     @cached_property
     def fewest(self) -> int:
         if self.line.region.space == "global":
-            return -(-self.used_bytes // counters.SECTOR)
+            return -(-self.used_bytes // SECTOR)
         return len(phases(self.active, self.line.width))
 
     def heading(self, launch: Launch) -> str:
