@@ -33,7 +33,7 @@ from gpulearn.submission.slicing import select
 from gpulearn.timing import record, tools
 from gpulearn.timing.clock import Calls
 from gpulearn.workers.code import Code
-from gpulearn.workers.forks import IN_WORKER
+from gpulearn.workers.fork_server import IN_WORKER
 from gpulearn.workers.worker import AnswerError, Worker
 from gpulearn.workspace.answers import exercise_named
 from gpulearn.workspace.check import check_answer, check_case
@@ -220,7 +220,7 @@ def emulate(function: Callable[[], Any], language: str | None = None) -> Run:
         raise UsageError(f"The language is one of {', '.join(LANGUAGES.values())}, or left out.")
     failures = []
     with Worker(language or _language_of(code), code) as worker:
-        worker.mirror.begin(DEMONSTRATION_WORK, trace=True)
+        worker.device_server.begin(DEMONSTRATION_WORK, trace=True)
         try:
             worker.call(probes.watch_memory)
             worker.call(probes.watch_streams)
@@ -228,7 +228,7 @@ def emulate(function: Callable[[], Any], language: str | None = None) -> Run:
             worker.call(tasks.call_plainly)
         except AnswerError as error:
             failures.append(error.finding)
-        reports, output = worker.mirror.reports, worker.output.rstrip()
+        reports, output = worker.device_server.reports, worker.output.rstrip()
         timeline, on_host = _timeline(worker), _host_counters(worker)
         order, races = _streams(worker)
     found = [finding for report in reports for finding in report.findings]

@@ -19,7 +19,7 @@ from gpulearn.report.findings import findings_text
 from gpulearn.report.terminal import WIDTH, plain
 from gpulearn.report.verdicts import traffic_text
 from gpulearn.submission.slicing import select
-from gpulearn.workers.forks import IN_WORKER
+from gpulearn.workers.fork_server import IN_WORKER
 from gpulearn.workers.worker import AnswerError
 
 

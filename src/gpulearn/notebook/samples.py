@@ -21,8 +21,8 @@ from gpulearn.notebook.api import PrintedVerdict
 from gpulearn.notebook.cells import running_answer
 from gpulearn.report.terminal import console
 from gpulearn.report.verdicts import verdict_text
-from gpulearn.workers import wire
-from gpulearn.workers.forks import IN_WORKER
+from gpulearn.workers import channel
+from gpulearn.workers.fork_server import IN_WORKER
 
 FORMAT = 1
 MAX_CHARACTERS = 40_000
@@ -93,15 +93,15 @@ def sample_of(exercise: ExerciseFolder) -> str:
         },
         "rules": {name: getattr(spec, name) for name in _RULES},
     }
-    text = base64.b64encode(zlib.compress(wire.encode(data))).decode()
+    text = base64.b64encode(zlib.compress(channel.encode(data))).decode()
     return text if len(text) <= MAX_CHARACTERS else ""
 
 
 def unpacked(sample: str) -> dict[str, Any]:
     """Return the data in a sample. Raises `UsageError` if it is damaged or too new."""
     try:
-        data = wire.decode(io.BytesIO(zlib.decompress(base64.b64decode(sample))).read)
-    except (ValueError, zlib.error, wire.WireError):
+        data = channel.decode(io.BytesIO(zlib.decompress(base64.b64decode(sample))).read)
+    except (ValueError, zlib.error, channel.ChannelError):
         raise UsageError("This sample is damaged. Copy it from the handout again.") from None
     if data.get("format") != FORMAT:
         raise UsageError("This sample is from a newer gpulearn. Upgrade yours.")

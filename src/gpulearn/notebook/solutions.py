@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -12,16 +12,16 @@ from typing import Any
 from gpulearn import user_code
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
+from gpulearn.grading import harness
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
-from gpulearn.grading.harness import lent
 from gpulearn.notebook.cells import running_answer
 from gpulearn.notebook.run import show
 from gpulearn.report.terminal import plain
 from gpulearn.workers import code
 from gpulearn.workers.code import Code
-from gpulearn.workers.forks import IN_WORKER
+from gpulearn.workers.fork_server import IN_WORKER
 from gpulearn.workspace.answers import saved_answer
 from gpulearn.workspace.files import Workspace
 
@@ -36,16 +36,9 @@ class ChosenAnswer:
 
     def load(self) -> Callable[..., Any]:
         """Run the code, and return the exercise's function."""
-        return _load(
-            self.exercise.id, self.exercise.spec.entry, [asdict(chunk) for chunk in self.code]
-        )
-
-
-def _load(exercise_id: str, entry: str, chunks: list[dict[str, Any]]) -> Callable[..., Any]:
-    found: Callable[..., Any] = code.run(chunks, exercise_id.replace("/", "_"), is_answer=False)[
-        entry
-    ]
-    return found
+        names = code.run(self.code, self.exercise.id.replace("/", "_"), is_answer=False)
+        function: Callable[..., Any] = names[self.exercise.spec.entry]
+        return function
 
 
 def reference(exercise: ExerciseFolder, why: str = "") -> ChosenAnswer:
@@ -85,9 +78,9 @@ def loaded(choices: Sequence[ChosenAnswer]) -> SimpleNamespace:
 
 def references(*exercises: str) -> SimpleNamespace:
     """Return a namespace with the reference function of each exercise."""
-    if lent and lent.keys() >= set(exercises):  # in a sandbox, which has no solutions to read
-        return SimpleNamespace(**{lent[name][0]: _load(name, *lent[name]) for name in exercises})
-    return loaded([reference(catalogue.exercise(name)) for name in exercises])
+    if not harness.lent.keys() >= set(exercises):  # a sandbox has no catalogue to look names up in
+        exercises = tuple(catalogue.exercise(name).id for name in exercises)
+    return harness.references(*exercises)
 
 
 def answers(*exercises: str) -> SimpleNamespace:

@@ -19,13 +19,16 @@ def emulate_each(language: str, code: Code, functions: Iterable[str]) -> dict[st
     runs, before = {}, Counter[str]()
     with Worker(language, code) as worker:
         for name in functions:
-            worker.mirror.begin()
+            worker.device_server.begin()
             try:
                 tasks.load_in(worker, code, name)
                 worker.call(tasks.call_plainly)
             except AnswerError as error:
                 raise UsageError(f"{name} failed: {error.finding.message}") from None
-            reports, after = worker.mirror.reports, host_counts(worker.call(probes.host_counters))
+            reports, after = (
+                worker.device_server.reports,
+                host_counts(worker.call(probes.host_counters)),
+            )
             findings = [finding for report in reports for finding in report.findings]
             runs[name] = Run(reports, findings, host_counters=Counter(after) - before)
             before = Counter(after)
