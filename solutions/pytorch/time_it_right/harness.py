@@ -12,9 +12,7 @@ from unittest import mock
 
 import torch
 
-from gpulearn.device.emulated import current_device
-from gpulearn.grading.harness import broken_rule
-from gpulearn.user_code import is_users
+from gpulearn.grading.harness import broken_rule, host_counters, is_user_frame
 
 # In pretend milliseconds.
 LAUNCH, FIRST_CALL, EARLIER_WORK = 0.005, 300, 80
@@ -36,12 +34,12 @@ class Pretence:
         self.milliseconds, self.calls, self.readings = milliseconds, 0, []
         self._now = 1000.0
         self._idle_at = self._now + EARLIER_WORK
-        self._syncs = current_device().counters["syncs"]
+        self._syncs = host_counters()["syncs"]
         self._reached_at = {}  # for each event
 
     def _catch_up(self):
         """The emulator counts every way to wait, so none of them needs replacing."""
-        syncs = current_device().counters["syncs"]
+        syncs = host_counters()["syncs"]
         if syncs != self._syncs:
             self._syncs, self._now = syncs, max(self._now, self._idle_at)
 
@@ -54,7 +52,7 @@ class Pretence:
 
     def _clock(self, real):
         def read():
-            if not is_users(sys._getframe(1).f_code.co_filename):
+            if not is_user_frame(sys._getframe(1)):
                 return real()
             self._catch_up()
             self.readings.append(Reading(self.calls, max(self._idle_at - self._now, 0)))

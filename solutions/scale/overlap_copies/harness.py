@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 import torch
 
 from gpulearn.device.emulated import current_device
-from gpulearn.findings import Finding
 from gpulearn.frontends.torch.placement import is_on_device
 from gpulearn.frontends.torch.stream_order import region_of
-from gpulearn.grading.harness import broken_rule, report
+from gpulearn.grading.harness import Finding, Kind, broken_rule, report
 from gpulearn.sanitizer.streams import HOST, Region, Schedule, stream_name
 
 EXCUSED = 2  # at each end of the pipeline
@@ -68,13 +67,13 @@ def judge(order, number, kind, copy, neighbours):
     said = f"the {kind} of chunk {number} cannot overlap the work on the {whose} chunk"
     if copy is None:
         hint = "Copy each chunk by itself, straight from `x` and into `out`."
-        return Finding("over-budget", f"{said}: it has no copy of its own", hint=hint)
+        return Finding(Kind.OVER_BUDGET, f"{said}: it has no copy of its own", hint=hint)
     if not copy.is_pageable and any(map(copy.may_overlap, neighbours)):
         return None
     why, wait, hint = obstacle(order, copy, neighbours[0])
     places = {copy.place: f"the {kind}"} | ({wait: "the wait"} if wait != copy.place else {})
     places = tuple(replace(at, note=note) for at, note in places.items() if at)
-    return Finding("over-budget", f"{said}: {why}", places, hint)
+    return Finding(Kind.OVER_BUDGET, f"{said}: {why}", places, hint)
 
 
 def first_held_back(order, turns, x_chunks, out_chunks):

@@ -5,8 +5,7 @@ from types import SimpleNamespace
 
 import torch
 
-from gpulearn.grading.harness import broken_rule
-from gpulearn.notebook.solutions import references
+from gpulearn.grading.harness import broken_rule, references
 
 HALF, SINGLE = torch.float16, torch.float32
 # The type and the number of dimensions of each tensor that a kernel takes.

@@ -137,8 +137,9 @@ def _grade_known_answers(folder: ExerciseFolder, outcome: Outcome) -> None:
             if verdict.status == "grader-error" and name == "solution.py":
                 return  # nothing else can be graded without it
         if name == "solution.py":
-            idle = (note for note in verdict.sampled if re.search(": (ran 0 of|not run)", note))
-            outcome.problems += [f"a sampled case checks nothing: {note}" for note in idle]
+            outcome.problems += [
+                f"a sampled case checks nothing: {note}" for note in verdict.sampled_idle
+            ]
     outcome.solutions, outcome.other_solutions = 1, len(solutions) - 1
     if (verdict := grade(folder, own_code(folder, "stub"))).status != "not-attempted":
         outcome.problems.append(f"the stub should be not-attempted, and got {summary(verdict)}")
