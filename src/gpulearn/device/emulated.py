@@ -58,7 +58,7 @@ class Device:
         self.counters: Counter[str] = Counter()
         self.bytes_in_use = 0
         self.peak_bytes = 0
-        self.allocations = Ledger()
+        self.ledger = Ledger()
         self.launch: Callable[[Launch], Effects | None] = self._emulate
         self.trial: Callable[[Launch, bool], Effects] = self._try
         self.listeners: list[Callable[[LaunchReport], None]] = []
@@ -161,7 +161,7 @@ class Device:
 
     def occupy(self, size: int, owner: object, label: Label = UNLABELLED) -> None:
         """Account for an allocation for which there is room."""
-        self.allocations.enter(owner, size, user_code.blamed_line(), label)
+        self.ledger.enter(owner, size, user_code.blamed_line(), label)
         self.bytes_in_use += size
         self.peak_bytes = max(self.peak_bytes, self.bytes_in_use)
         for listener in self.memory_listeners:
@@ -169,7 +169,7 @@ class Device:
 
     def release(self, size: int, owner: object) -> None:
         """Account for the end of an allocation."""
-        self.allocations.strike(owner)
+        self.ledger.strike(owner)
         self.bytes_in_use -= size
         for listener in self.memory_listeners:
             listener(-size, owner)
@@ -182,7 +182,7 @@ class Device:
         limit = total if limit is None else limit
         line, holders = (
             user_code.blamed_line(),
-            with_roles(self.allocations.holders(), self.tensor_roles),
+            with_roles(self.ledger.holders(), self.tensor_roles),
         )
         return Shortage(size, line, holders, limit, limit == total, segment, spare)
 

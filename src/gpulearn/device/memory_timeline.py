@@ -121,7 +121,7 @@ class Recorder:
 
     def _on_change(self, change: int, owner: object) -> None:
         if change > 0:
-            holder = self._device.allocations.find(owner)
+            holder = self._device.ledger.find(owner)
             line = self._live[owner, change] = self._number(holder.line if holder else None)
             if self._device.bytes_in_use > self._peak and not self._refusal:
                 self._limit, self._peak = self._device.memory_cap(), self._device.bytes_in_use
