@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.lanes import Indices, Lanes
 from gpulearn.target import WARP
-
-if TYPE_CHECKING:
-    from gpulearn.emulator.batch import Batch
 
 
 def _coordinate(index: Indices, extent: tuple[int, int, int], axis: int) -> Lanes:

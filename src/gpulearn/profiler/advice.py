@@ -394,7 +394,7 @@ def _worst_strides(lines: list[_Line], traffic: Traffic, total: int) -> list[_St
     return strides[:MAX_STRIDED_LINES] if waste >= STRIDE_THRESHOLD * total else []
 
 
-def _finding(kind: str, launch: Launch, strides: list[_Stride], unit: str, hint: str) -> Finding:
+def _finding(kind: Kind, launch: Launch, strides: list[_Stride], unit: str, hint: str) -> Finding:
     line, access = strides[0].line, strides[0].access
     accesses = "reads of" if access.transfer.kind == "read" else "writes to"
     message = (

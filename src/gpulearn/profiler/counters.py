@@ -17,17 +17,11 @@ from gpulearn.emulator.launch import Kernel, Launch
 from gpulearn.findings import Location
 from gpulearn.profiler.transactions import (
     ALWAYS,
-    BANKS,
-    IDLE,
     SECTOR,
     MachineAccesses,
-    sectors,
     sectors_and_fewest,
-    wavefronts,
     wavefronts_and_fewest,
 )
-
-__all__ = ["BANKS", "IDLE", "SECTOR", "sectors", "wavefronts"]
 
 # The counters that every launch reports, if only as zero.
 HEADLINE = (

@@ -35,9 +35,6 @@ def assumptions(ran_on: Target) -> list[str]:
     return [*sentences, note] if (note := architecture_note(ran_on)) else sentences
 
 
-ASSUMPTIONS = tuple(assumptions(EMULATED))
-
-
 def _sum(counts: Counts, *names: str) -> int:
     return sum(counts.get(name, 0) for name in names)
 

@@ -11,14 +11,11 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gpulearn.device.emulated import current_device
 from gpulearn.findings import Finding, FindingSet
 from gpulearn.frontends import import_hooks
-
-if TYPE_CHECKING:
-    from gpulearn.sanitizer.inspection import LaunchReport
+from gpulearn.sanitizer.inspection import LaunchReport
 
 _MAILBOX = "GPULEARN_FINDINGS_FILE"
 _sent = FindingSet()
