@@ -84,7 +84,10 @@ def no_timing(*arguments):
 def test_only_an_answer_that_passed_or_just_ran_out_meets_the_real_cap(
     monkeypatch, findings, peak, said
 ):
-    folder, found = CAPPED[0], tuple(Finding(*it) for it in findings)
+    folder, found = (
+        CAPPED[0],
+        tuple(Finding(kind, text, on_device="no room" in text) for kind, text in findings),
+    )
     verdict = Verdict(folder.id, "failed" if found else "passed", found)
     monkeypatch.setattr(check, "grade", lambda *_: verdict)
     monkeypatch.setattr(check, "peak_of", lambda *_, **__: peak)
