@@ -21,15 +21,15 @@ from gpulearn.grading.counters import host_counts
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.verdict import Verdict
 from gpulearn.notebook import display, measuring, probes
-from gpulearn.notebook.cells import cells_so_far, note_run, running_answer
+from gpulearn.notebook.cells import function_source, note_run, running_answer
 from gpulearn.notebook.display import progress_display
 from gpulearn.notebook.run import Printed, Run, show
 from gpulearn.report.findings import findings_text
-from gpulearn.report.terminal import WIDTH, console, plain
+from gpulearn.report.terminal import WIDTH, console, plain, wrapped
 from gpulearn.report.timings import lesson_timing_text
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.sanitizer.streams import Order
-from gpulearn.submission.slicing import select
+from gpulearn.target import architecture_note, card_named
 from gpulearn.timing import record, tools
 from gpulearn.timing.clock import Calls
 from gpulearn.workers.code import Code
@@ -194,7 +194,9 @@ def _streams(worker: Worker) -> tuple[Order, list[Finding]]:
     return Order.from_json(sent), list(map(Finding.from_json, sent["findings"]))
 
 
-def emulate(function: Callable[[], Any], language: str | None = None) -> Run:
+def emulate(
+    function: Callable[[], Any], language: str | None = None, card: str | None = None
+) -> Run:
     """Call a function on the emulator in another process, and print what the checks find.
 
     It uses the emulator even if there is a GPU. So a faulty kernel is safe to try, and every reader
@@ -203,6 +205,7 @@ def emulate(function: Callable[[], Any], language: str | None = None) -> Run:
     Args:
         function: A function of no arguments, which a cell defines with `def`.
         language: The libraries to preload. By default, it is guessed from the imports.
+        card: The GPU to emulate, such as `"T4"`. By default, the A100.
 
     Example:
         ```python
@@ -213,13 +216,12 @@ def emulate(function: Callable[[], Any], language: str | None = None) -> Run:
         run.sectors()
         ```
     """
-    code = select(cells_so_far(), name := getattr(function, "__name__", ""))
-    if not code:
-        raise UsageError("`emulate` takes a function that a cell defines with `def`.")
+    name, code = function_source(function, "emulate")
+    target = card_named(card)
     if language is not None and language not in import_hooks.LIBRARIES:
         raise UsageError(f"The language is one of {', '.join(LANGUAGES.values())}, or left out.")
     failures = []
-    with Worker(language or _language_of(code), code) as worker:
+    with Worker(language or _language_of(code), code, target=target) as worker:
         worker.device_server.begin(DEMONSTRATION_WORK, trace=True)
         try:
             worker.call(probes.watch_memory)
@@ -233,8 +235,11 @@ def emulate(function: Callable[[], Any], language: str | None = None) -> Run:
         order, races = _streams(worker)
     found = [finding for report in reports for finding in report.findings]
     findings = distinct(found + races + failures)
-    show(*([plain(output)] if output else []), *findings_text(findings, WIDTH))
-    return Run(reports, findings, timeline, name, on_host, order)
+    paragraphs = [plain(output)] if output else []
+    if note := architecture_note(target):
+        paragraphs.append(wrapped(plain(note, "dim"), WIDTH))
+    show(*paragraphs, *findings_text(findings, WIDTH))
+    return Run(reports, findings, timeline, name, on_host, order, target)
 
 
 def timings(
@@ -310,9 +315,7 @@ def under_tool(command: str, function: Callable[[], Any]) -> str:
         gpulearn.measure("memcheck", lambda: gpulearn.under_tool("compute-sanitizer", launch))
         ```
     """
-    code = select(cells_so_far(), name := getattr(function, "__name__", ""))
-    if not code:
-        raise UsageError("`under_tool` takes a function that a cell defines with `def`.")
+    name, code = function_source(function, "under_tool")
     if _card_for(None) is None:
         raise tools.NoToolError("`under_tool` needs a GPU. Call it inside `measure`.")
     return tools.output_under(command, code, name)

@@ -21,6 +21,8 @@ from gpulearn.submission.extraction import Answer
 from gpulearn.submission.files import Cell, read_cells
 from gpulearn.submission.history import ending_in_check, in_notebook_order
 from gpulearn.submission.normal_form import normalize
+from gpulearn.submission.slicing import select
+from gpulearn.workers.code import Code
 from gpulearn.workspace import progress
 from gpulearn.workspace.answers import MAX_LISTED, answer_in, remarks_on
 from gpulearn.workspace.files import Workspace
@@ -51,6 +53,14 @@ def cells_so_far() -> list[Cell]:
     if not frames or not (path := Path(frames[0].f_code.co_filename)).is_file():
         raise UsageError("This needs the text of your code: call it from a notebook or a script.")
     return read_cells(path)
+
+
+def function_source(function: object, caller: str) -> tuple[str, Code]:
+    """Return a function's name and the code that it needs, to run in another process."""
+    name = getattr(function, "__name__", "")
+    if not (code := select(cells_so_far(), name)):
+        raise UsageError(f"`{caller}` takes a function that a cell defines with `def`.")
+    return name, code
 
 
 def running_answer(exercise: ExerciseFolder, *, is_checking: bool = True) -> RunningAnswer:

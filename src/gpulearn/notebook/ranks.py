@@ -11,14 +11,13 @@ from gpulearn.distributed.job import MAX_RANKS, Outcome
 from gpulearn.distributed.launcher import Team
 from gpulearn.findings import Finding, UsageError
 from gpulearn.grading import rank_tasks
-from gpulearn.notebook.cells import cells_so_far
+from gpulearn.notebook.cells import function_source
 from gpulearn.notebook.run import Printed, show
 from gpulearn.report.figures.picture import Picture
 from gpulearn.report.figures.rank_messages import messages_of
 from gpulearn.report.findings import findings_text
 from gpulearn.report.terminal import WIDTH, plain
 from gpulearn.report.verdicts import traffic_text
-from gpulearn.submission.slicing import select
 from gpulearn.workers.fork_server import IN_WORKER
 from gpulearn.workers.worker import AnswerError
 
@@ -58,8 +57,7 @@ def on_ranks(function: Callable[[], Any], ranks: int) -> RanksRun:
         raise UsageError(f"The number of ranks is a whole number from 1 to {MAX_RANKS}.")
     outcome = Outcome([], [""] * ranks, [], [], False)
     if IN_WORKER not in os.environ:  # or each rank would start ranks of its own
-        if not (code := select(cells_so_far(), name := getattr(function, "__name__", ""))):
-            raise UsageError("`on_ranks` takes a function that a cell defines with `def`.")
+        name, code = function_source(function, "on_ranks")
         with Team(code) as team:
             try:
                 outcome = team.run(rank_tasks.call_plainly, [{"entry": name}] * ranks)

@@ -139,7 +139,7 @@ class Workspace:
         except UsageError:  # one unreadable file must not block the others
             return None
 
-    def is_unedited(self, path: Path) -> bool:
+    def is_pristine(self, path: Path) -> bool:
         """Return whether a file is exactly as this or an earlier release wrote it."""
         current = self._digest_now(path)
         return current is not None and current == self._digests.get(self.name_of(path))
@@ -147,7 +147,7 @@ class Workspace:
     def is_edited(self, exercise: ExerciseFolder) -> bool:
         """Return whether the learner has changed an exercise's file."""
         path = self.answer(exercise)
-        if not path.is_file() or self.is_unedited(path):
+        if not path.is_file() or self.is_pristine(path):
             return False
         return self._digest_now(path) != digest(starting_file(exercise))
 
@@ -171,7 +171,7 @@ class Workspace:
                     changes.added.append(name)
                 elif self._digest_now(path) == newest:
                     changes.kept.append(name)
-                elif self.is_unedited(path) and not path.is_symlink():
+                elif self.is_pristine(path) and not path.is_symlink():
                     write_atomically(path, text)
                     changes.updated.append(name)
                 else:
@@ -194,7 +194,7 @@ class Workspace:
         digests, newest = self._digests, digest(text)
         try:
             is_work = path.exists() and self._digest_now(path) != newest
-            copy = self._back_up(path) if is_work and not self.is_unedited(path) else None
+            copy = self._back_up(path) if is_work and not self.is_pristine(path) else None
             write_atomically(path, text)
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}"

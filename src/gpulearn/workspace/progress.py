@@ -148,7 +148,7 @@ class Progress:
         """Return a file's cells: None if it is missing or unedited, empty if unreadable."""
         if path not in self._cells:
             try:
-                is_untouched = not path.is_file() or self.workspace.is_unedited(path)
+                is_untouched = not path.is_file() or self.workspace.is_pristine(path)
                 self._cells[path] = None if is_untouched else read_cells(path)
             except (UsageError, OSError, ValueError):
                 self._cells[path] = ()

@@ -25,10 +25,8 @@ def emulate_each(language: str, code: Code, functions: Iterable[str]) -> dict[st
                 worker.call(tasks.call_plainly)
             except AnswerError as error:
                 raise UsageError(f"{name} failed: {error.finding.message}") from None
-            reports, after = (
-                worker.device_server.reports,
-                host_counts(worker.call(probes.host_counters)),
-            )
+            reports = worker.device_server.reports
+            after = host_counts(worker.call(probes.host_counters))
             findings = [finding for report in reports for finding in report.findings]
             runs[name] = Run(reports, findings, host_counters=Counter(after) - before)
             before = Counter(after)
