@@ -45,4 +45,4 @@ def byte_unit(size: int) -> tuple[int, str]:
 def format_bytes(size: int) -> str:
     """Return a size in its largest binary unit: `512 bytes`, `2 MiB`, `1.25 GiB`."""
     unit, name = byte_unit(size)
-    return f"{format_number(size / unit)} {name}"
+    return "1 byte" if size == 1 else f"{format_number(size / unit)} {name}"

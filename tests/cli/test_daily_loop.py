@@ -9,11 +9,13 @@ from pathlib import Path
 
 import pexpect
 import pytest
+import typer.completion
 from support.answers import solution
 from support.commands import gpulearn, python
 from support.workspaces import edit_cell, record, standing
 from typer.testing import CliRunner
 
+from gpulearn.cli import completion
 from gpulearn.cli.main import app
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
@@ -148,3 +150,16 @@ def test_the_first_tab_completes_an_id_in_a_real_shell(shell, tmp_path):
     with pexpect.spawn(shell, ["-i"], **options) as terminal:
         terminal.send("gpulearn hint cuda/vec\t 2\r")
         assert terminal.expect(["Hint 2 of 3", "There is no exercise"]) == 0
+
+
+def test_the_zsh_script_that_typer_installs_is_made_to_call_its_function_once(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    completion.fix_zsh_script()  # as after an install for another shell
+    assert not list(tmp_path.iterdir())
+    _, script = typer.completion.install("zsh", "gpulearn", "_GPULEARN_COMPLETE")
+    installed = script.read_text()
+    completion.fix_zsh_script()
+    completion.fix_zsh_script()
+    assert script.read_text() == installed + '\n_gpulearn_completion "$@"\n'

@@ -44,3 +44,26 @@ def test_a_lessons_code_runs_on_a_gpu(source):
     assert (result.returncode, result.stderr) == (0, "")
     assert "Measured on this machine's" in result.stdout
     assert not re.search(r"(?<!=)False", result.stdout)  # a quoted line may hold `bias=False`
+
+
+LARGE_TILE = """
+import cupy as cp
+import gpulearn
+
+def launch():
+    kernel = cp.RawKernel('extern "C" __global__ void k() {}', "k")
+    kernel.max_dynamic_shared_size_bytes = 100 << 10
+    kernel((1,), (32,), (), shared_mem=100 << 10)
+
+for card in (None, "T4", "H100"):
+    print(card, "is refused:", bool(gpulearn.emulate(launch, card=card).findings))
+"""
+
+
+@pytest.mark.slow
+def test_emulate_refuses_what_the_named_gpu_refuses(tmp_path):
+    (tmp_path / "script.py").write_text(LARGE_TILE)
+    printed = python(tmp_path / "script.py").stdout
+    refusals = dict(re.findall(r"(\w+) is refused: (\w+)", printed))
+    assert refusals == {"None": "False", "T4": "True", "H100": "False"}
+    assert printed.count("because the instructions that sm_90 adds") == 1

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 from support.answers import solution
 from support.ipython_shell import run_cells
 from support.workspaces import edit_cell, record, standing
@@ -16,7 +17,9 @@ from gpulearn.classroom.records import Student
 from gpulearn.cli.main import app
 from gpulearn.course import catalogue
 from gpulearn.grading.grader import grade
+from gpulearn.grading.verdict import Verdict
 from gpulearn.notebook.solutions import choose
+from gpulearn.workspace import watch
 from gpulearn.workspace.progress import Progress
 
 ADD, NEXT = "numba/vector_add", "numba/off_the_end"
@@ -115,3 +118,20 @@ print(Progress(Workspace.around(Path.cwd())).statuses["{ADD}"].state)"""
     assert same.startswith(f"{ADD}: passed") and "not the code saved" not in same
     assert "they differ in `THREADS`. Save the notebook" in unsaved and ahead == "passed"
     assert "The file is newer" in not_run and behind == "stale"
+
+
+def test_watch_grades_the_variant_that_a_file_names_and_does_not_record_it(workspace, monkeypatch):
+    exercise, graded, out = catalogue.exercise("numba/blur"), [], Console(record=True)
+    token = exercise.variants.token(1)
+    (path := workspace.answer(exercise)).write_text(exercise.with_variant(token).code("stub"))
+
+    def grade(form, code):
+        graded.append(form.variant)
+        return Verdict(form.id, "passed")
+
+    monkeypatch.setattr(watch, "grade", grade)
+    session = watch.WatchSession(workspace, exercise, watch.WatchScreen(workspace, out, None))
+    session._queue(exercise, path)
+    session._grade(exercise, path)
+    assert graded == [token] and f"variant {token}" in out.export_text()
+    assert not Progress(workspace).statuses[exercise.id].passed
