@@ -265,6 +265,14 @@ def test_root_neither_reads_the_submission_nor_emulates_or_assembles_its_ptx(sit
 
 
 @needs_root
+def test_a_folder_that_only_root_can_reach_gives_no_score_and_is_named(site):
+    site.lay_out("gradescope", {"b.py": site.double})
+    site.root = site.root.rename(site.top / "private/closed")
+    assert site.run(site.root / "run_autograder") is None
+    assert f"cannot read {site.root}" in site.done.stderr
+
+
+@needs_root
 def test_no_answer_outlives_a_grader_that_is_killed(site):
     (pid_file := site.top / "pid").touch()
     pid_file.chmod(0o666)

@@ -1,1 +1,1 @@
-"""Graders that run on Gradescope and PrairieLearn, one submission at a time."""
+"""Builds and runs the autograders for Gradescope and PrairieLearn."""

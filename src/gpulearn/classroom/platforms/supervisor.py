@@ -49,7 +49,7 @@ def run_unprivileged(
             print("gpulearn: not root, so answers have the grader's rights.", file=sys.stderr)
         reply = stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8"))
         context = multiprocessing.get_context("fork")
-        grader = context.Process(target=_serve, args=(task, reply, sandboxed))
+        grader = context.Process(target=_serve, args=(task, root, reply, sandboxed))
         grader.start()
         stack.callback(grader.join)
         stack.callback(grader.kill)
@@ -62,12 +62,13 @@ def run_unprivileged(
         return reply.read()
 
 
-def _serve(task: Callable[[], str], reply: IO[str], sandboxed: bool) -> None:
+def _serve(task: Callable[[], str], root: Path, reply: IO[str], sandboxed: bool) -> None:
     """Write what `task` returns, or else why it failed. It is text, since root trusts no pickle."""
     with reply:
         try:
             if os.geteuid() == 0:
                 _drop_privileges(sandboxed)
+                _require_readable(root, Path(os.__file__), Path(psutil.__file__), Path(__file__))
             prctl.ask(prctl.SET_PDEATHSIG, signal.SIGKILL)  # last, since a change of id clears it
             reply.write(task())
         except (UsageError, WorkerFaultError, OSError) as error:
@@ -85,6 +86,15 @@ def _drop_privileges(sandboxed: bool) -> None:
     os.environ.update(HOME=str(home), GPULEARN_CACHE=str(home / "cache"))
     os.chdir(home)
     other_user.become(GRADER_USER)
+
+
+def _require_readable(*paths: Path) -> None:
+    for path in paths:
+        if not os.access(path, os.R_OK):
+            raise UsageError(
+                f"the grader does not run as root, and cannot read {path}. Keep Python, gpulearn "
+                "and the platform's folder where every user can reach them, as setup.sh does."
+            )
 
 
 def _kill_answers() -> None:
