@@ -17,7 +17,7 @@ from gpulearn.classroom import jobs
 from gpulearn.classroom.jobs import Job
 from gpulearn.findings import UsageError
 from gpulearn.grading.verdict import Verdict
-from gpulearn.workers import prctl
+from gpulearn.workers import linux
 
 TRIES = 3
 BYTES_PER_WORKER = 1500 << 20  # with its fork server and a child, and all four libraries loaded
@@ -84,7 +84,7 @@ def default_count() -> int:
 def _serve(connection: Connection, parent: int) -> None:
     """Run each job that arrives, in a worker's process."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process handles Ctrl-C
-    prctl.ask(prctl.SET_PDEATHSIG, signal.SIGKILL)
+    linux.die_with_parent()
     with contextlib.suppress(EOFError):
         while os.getppid() == parent:  # it may have died before the death signal was set
             job = connection.recv()

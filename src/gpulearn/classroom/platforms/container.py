@@ -17,6 +17,7 @@ from gpulearn.classroom.platforms.package import Options
 from gpulearn.classroom.platforms.supervisor import run_unprivileged
 from gpulearn.classroom.records import Found, Mark, Row, Work
 from gpulearn.findings import UsageError
+from gpulearn.grading import machine
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
 from gpulearn.grading.verdict import Verdict, trimmed
@@ -25,7 +26,6 @@ from gpulearn.report.verdicts import verdict_text
 from gpulearn.storage import write_atomically
 from gpulearn.workers import sandbox
 from gpulearn.workers.code import Code
-from gpulearn.workers.sandbox import shortage
 
 RESULTS = "results/results.json"
 MAX_FEEDBACK = 60_000  # characters in all, so that the results stay under PrairieLearn's 1 MB
@@ -87,7 +87,7 @@ def grade_work(assignment: Assignment, work: Work, options: Options) -> Graded:
 
 def verdict_for(task: Task, code: Code, secret: str, sandboxed: bool) -> Verdict:
     """Grade one answer, and raise if the grader or the machine is at fault."""
-    kills = shortage.kills()
+    kills = machine.oom_kills()
     with tempfile.TemporaryDirectory() as shared:
         folder = task.folder if sandboxed else _with_shared_harness(task, Path(shared))
         verdict = trimmed(grade(folder, code, secret, sandboxed))
@@ -95,7 +95,7 @@ def verdict_for(task: Task, code: Code, secret: str, sandboxed: bool) -> Verdict
         raise UsageError(verdict_text(replace(verdict, output=""), WIDTH).plain)
     if not sandboxed:  # a container that is short of memory kills an innocent answer
         errors = [finding for finding in verdict.findings if finding.severity == "error"]
-        shortage.check(errors, kills)
+        machine.check_memory(errors, kills)
     return verdict
 
 

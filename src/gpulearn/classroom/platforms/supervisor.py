@@ -15,7 +15,6 @@ from __future__ import annotations
 import contextlib
 import multiprocessing
 import os
-import signal
 import stat
 import sys
 import tempfile
@@ -26,8 +25,7 @@ from typing import IO
 import psutil
 
 from gpulearn.findings import UsageError
-from gpulearn.workers import other_user, prctl
-from gpulearn.workers.forks import WorkerFaultError, warm_parent
+from gpulearn.workers import WorkerFaultError, fork_server, linux
 
 GRADER_USER = 61_199  # these ids are in a range that no account is given
 _ANSWERS_USER = 61_200 + os.getpid() % 4000
@@ -69,7 +67,7 @@ def _serve(task: Callable[[], str], root: Path, reply: IO[str], sandboxed: bool)
             if os.geteuid() == 0:
                 _drop_privileges(sandboxed)
                 _require_readable(root, Path(os.__file__), Path(psutil.__file__), Path(__file__))
-            prctl.ask(prctl.SET_PDEATHSIG, signal.SIGKILL)  # last, since a change of id clears it
+            linux.die_with_parent()  # last, since a change of id clears it
             reply.write(task())
         except (UsageError, WorkerFaultError, OSError) as error:
             reply.write(str(error).encode(errors="replace").decode())
@@ -78,14 +76,13 @@ def _serve(task: Callable[[], str], root: Path, reply: IO[str], sandboxed: bool)
 
 def _drop_privileges(sandboxed: bool) -> None:
     if not sandboxed:
-        os.environ[other_user.VARIABLE] = str(_ANSWERS_USER)
-        warm_parent(emulated=True)
+        fork_server.isolate_as_user(_ANSWERS_USER)
     # Apart from root's caches, so that the fork server loads nothing that the grader wrote.
     (home := Path.home() / ".gpulearn-grader").mkdir(0o700, exist_ok=True)
     os.chown(home, GRADER_USER, GRADER_USER)
     os.environ.update(HOME=str(home), GPULEARN_CACHE=str(home / "cache"))
     os.chdir(home)
-    other_user.become(GRADER_USER)
+    linux.drop_root(GRADER_USER)
 
 
 def _require_readable(*paths: Path) -> None:
