@@ -58,7 +58,7 @@ def execute(
             batch = Batch(launch, blocks, registers, layout.find, symbols, observers)
             for observer in observers:
                 observer.on_batch(batch.first_thread, batch.size)
-            if launch.kernel.language == "cuda":  # only C++ lets a variable start unset
+            if launch.kernel.dialect.is_cpp:  # only C++ lets a variable start unset
                 _doubt_unset_registers(batch, program)
             scheduler = Scheduler(batch, program, meter, layout.addresses_at)
             scheduler.run(program.blocks[0], _waves(batch, waves))

@@ -68,7 +68,7 @@ def placements(kernel: Kernel) -> dict[str, Placement]:
 
     A debug build keeps variables that the real one drops, and so has no such layout.
     """
-    if kernel.language not in ("cuda", "numba") or kernel.is_for_debugger:
+    if kernel.dialect.is_block_level or kernel.is_for_debugger:
         return {}
     module, program = parse(kernel.ptx), decode(kernel)
     own, used = program.function.variables, program.names.addressed
@@ -76,7 +76,7 @@ def placements(kernel: Kernel) -> dict[str, Placement]:
     static = (v for v in (*own, *module.variables, *called) if v.space == "shared" and v.size)
     shared = [variable for variable in dict.fromkeys(static) if variable.name in used]
     found = _shared(shared) | _local([variable for variable in own if variable.space == "local"])
-    if kernel.language == "numba":  # it goes through a linker, which may choose another order
+    if kernel.dialect.is_linked:
         found = {name: replace(place, skew=0) for name, place in found.items()}
     return {name: place for name, place in found.items() if place.assured < WIDEST_ACCESS}
 

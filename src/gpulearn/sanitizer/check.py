@@ -10,7 +10,7 @@ from gpulearn.findings import Finding
 class Check(Observer):
     def __init__(self, launch: Launch, findings: list[Finding]) -> None:
         self.launch, self.findings = launch, findings
-        self.kernel = launch.kernel.name
+        self.kernel, self.dialect = launch.kernel.name, launch.kernel.dialect
         self.first_thread = 0
         self._seen: set[object] = set()
 

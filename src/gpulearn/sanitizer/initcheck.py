@@ -75,7 +75,7 @@ class Unset(Check):
 
     def watches(self, region: Region) -> bool:
         kernel = self.launch.kernel
-        if kernel.language == "numba" and region.space == "local" and not region.arrays:
+        if kernel.dialect.has_arrays and region.space == "local" and not region.arrays:
             return not kernel.is_for_debugger  # which copies its own structures, padding and all
         return not region.is_preset and kernel.is_users(region.space)
 

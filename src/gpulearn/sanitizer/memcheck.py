@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from gpulearn.emulator.dialects import Dialect
 from gpulearn.emulator.events import VERBS, Access, Doubt, Overflow, Overrun
 from gpulearn.emulator.lanes import Indices, Mask
 from gpulearn.emulator.launch import Array, Launch
@@ -42,7 +43,7 @@ class Extent:
         return start + int(np.argmax(self.outside(np.arange(start, start + width), 1)))
 
 
-def extent_of(region: Region, language: str) -> Extent | None:
+def extent_of(region: Region, dialect: Dialect) -> Extent | None:
     """None if any byte may be used. A bare pointer may look behind it, as a stencil does."""
     arrays = region.arrays
     if region.space != "global" or not arrays or any(it.symbol or 0 in it.shape for it in arrays):
@@ -63,7 +64,7 @@ def extent_of(region: Region, language: str) -> Extent | None:
             strides = (*array.steps, 1)
             shape, offset = (*array.shape, array.itemsize), array.address - region.address
             np.ndarray(shape, bool, gaps, offset, strides)[...] = False
-    start = start if language == "numba" else 0
+    start = start if dialect.has_arrays else 0
     return None if (start, end) == (0, region.size) and gaps is None else Extent(start, end, gaps)
 
 
@@ -135,7 +136,7 @@ class Bounds(Check):
         self.findings.append(Finding(Kind.INTEGER_OVERFLOW, message, places, hint))
 
     def watches(self, region: Region) -> bool:
-        if region not in self._extents and (it := extent_of(region, self.launch.kernel.language)):
+        if region not in self._extents and (it := extent_of(region, self.dialect)):
             self._extents[region] = it
         return region in self._extents
 
@@ -182,7 +183,7 @@ class Bounds(Check):
         region, offset, view = worst.overrun.region, _offset(worst.overrun), worst.view
         extent = self._extents.get(region)
         is_between = view and extent and extent.gaps is not None and extent.gaps[offset]
-        if view and view.strides and is_between and self.launch.kernel.language != "numba":
+        if view and view.strides and is_between and not self.dialect.has_arrays:
             return self._misread(view, worst, places)
         array, size = region.array_at(offset), f"{region.size} bytes"
         if (
@@ -190,7 +191,8 @@ class Bounds(Check):
             and array.shape
             and (view or math.prod(array.shape) * array.itemsize == region.size)
         ):
-            size = " × ".join(map(str, array.shape)) + f" element{'s' * (array.shape != (1,))}"
+            noun = "element" if array.shape == (1,) else "elements"
+            size = f"{' × '.join(map(str, array.shape))} {noun}"
         is_before = offset < (view.address - region.address if view else 0)
         verb = VERBS[worst.overrun.transfer.kind]
         side = "before the start" if is_before else "past the end"
@@ -203,8 +205,8 @@ class Bounds(Check):
                 "the fourth number in Numba's brackets."
             )
         if region.space == "global":
-            remedy = MASK if self.launch.kernel.language == "triton" else GUARD
-            if array and 0 in array.strides and self.launch.kernel.language != "numba":
+            remedy = MASK if self.dialect.is_block_level else GUARD
+            if array and 0 in array.strides and not self.dialect.has_arrays:
                 remedy = EXPANDED
             hint = f"{VIEW if view else UNNOTICED} {remedy}"
         return Finding(Kind.OUT_OF_BOUNDS, message, places, hint)
@@ -216,7 +218,7 @@ class Bounds(Check):
             f"{view.name}, a view whose strides are ({strides})"
         )
         passed = tuple(replace(place, note="passes the view") for place in self.launch.caller)
-        hint = STRIDES.format("mask" if self.launch.kernel.language == "triton" else "guard")
+        hint = STRIDES.format("mask" if self.dialect.is_block_level else "guard")
         return Finding(Kind.BAD_ARGUMENT, message, places + passed, hint)
 
 
@@ -265,8 +267,7 @@ class Alignment(Check):
                 f"{self.kernel} makes {width}-byte accesses to {array.name}, whose declaration "
                 f"does not ensure {width}-byte alignment"
             )
-            is_numba = self.launch.kernel.language == "numba"
-            fix = f"alignment={width}" if is_numba else f"__align__({width})"
+            fix = self.dialect.alignment.format(width)
             hint = (
                 "Its alignment depends on where the compiler puts it among the other variables, "
                 f"and a GPU stops at a misaligned access. Declare it with {fix}."

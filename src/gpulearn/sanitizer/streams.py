@@ -92,6 +92,7 @@ SYNC_STREAM = (
     "Work on a stream has only been queued when its call returns. Call synchronize() on the "
     "stream, or on an event after the work, before the host uses that pinned memory."
 )
+HOST_WAIT_HINTS = {"pytorch": SYNC_FIRST}
 KEEP_IT = (
     "PyTorch gives a freed tensor's memory to the next one made on the same stream, and does not "
     "know who else is using it. Call record_stream(…) on the old tensor with the other stream, or "
@@ -383,7 +384,7 @@ def _race(step: Step, use: _Use, earlier: Step, earlier_use: _Use, home: int) ->
     message = f"{who} may {does} {what} before {earlier.phrase} has finished with it"
     hint = WAIT_IN.get(step.language, WAIT_FOR_IT)
     if step.stream == HOST:
-        hint = SYNC_FIRST if earlier.language == "pytorch" else SYNC_STREAM
+        hint = HOST_WAIT_HINTS.get(earlier.language, SYNC_STREAM)
     if earlier_use.is_former:
         message = f"{who} may overwrite a freed tensor that {earlier.phrase} is still using"
         notes = f"{notes[0]} a new tensor", f"{stream_name(earlier.stream)} uses the old one"

@@ -145,7 +145,7 @@ def shift(form: Form) -> Step:
 
 def _is_users_cpp(kernel: Kernel, file: str, bits: int) -> bool:
     """The compiler builds a shift of __int128 from 64-bit shifts that rely on the clamp."""
-    is_cpp = kernel.language == "cuda" or file.endswith(".cu")
+    is_cpp = kernel.dialect.is_cpp or file.endswith(".cu")
     if not is_cpp or all(source.ptx_name != file for source in kernel.sources):
         return False
     return bits < 64 or not any("int128" in source.text for source in kernel.sources)

@@ -182,7 +182,7 @@ def print_values(form: Form) -> Step:
                 observer.on_print(text.decode(errors="replace"))
             for result in results:
                 thread.give(result, struct.pack("i", values.count if address else -1))
-        if batch.launch.kernel.language != "triton":  # whose spare threads print too
+        if not batch.launch.kernel.dialect.is_block_level:  # where masked threads print too
             batch.shadows.use(marks, batch.active, form.site, "prints")
 
     return step

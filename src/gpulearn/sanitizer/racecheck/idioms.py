@@ -50,7 +50,7 @@ def idiomatic(
     # The read that starts a compare-and-swap loop, or in `if (x > *top) atomicMax(top, x)`.
     if _operation(rival.site) & _atomics_to_come(launch.kernel).get(read.site, frozenset()):
         return True
-    if launch.kernel.language != "triton" or not is_later:
+    if not (launch.kernel.dialect.is_block_level and is_later):
         return False
     # A Triton program's own atomic follows its load, whichever threads carry them out.
     return thread_of(stamps) // launch.block_lanes == threads // launch.block_lanes

@@ -18,7 +18,6 @@ from gpulearn.sanitizer.racecheck.happens_before import Clocks, stamp
 # Puts a race into words: who, where, and what would put the two in order.
 
 _BACK = re.compile(r"[\[,]\s*\w*\s*-\s*\w+\s*[\],]")  # an index such as i - 1, which can reach -1
-_FENCES = {"cuda": "__threadfence{}()", "numba": "cuda.threadfence{}()"}
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ def describe_race(
     if region.space == "global" and launch.blocks > len(blocks) == 1 and "No barrier" in hint:
         hint += " If other blocks use these elements too, write to a second array instead."
     is_last = region.space == "global" and (cell + 1) * region.grain >= region.size
-    may_wrap = launch.kernel.language == "numba" and any(_BACK.search(it.text) for it in places)
+    may_wrap = launch.kernel.dialect.has_arrays and any(_BACK.search(it.text) for it in places)
     if may_wrap and is_last and region.size > first.transfer.width:
         hint += (
             " This is the array's last element: in Numba, as in Python, an index of -1 goes there."
@@ -85,7 +84,7 @@ def describe_race(
 
 def fence_words(launch: Launch, *, releases: bool, in_block: bool = False) -> str:
     """Name a fence as the kernel's language spells it."""
-    if template := _FENCES.get(launch.kernel.language):
+    if template := launch.kernel.dialect.fence:
         return template.format("_block" if in_block else "")
     return f'an atomic with sem="{"release" if releases else "acquire"}" and scope="gpu"'
 
