@@ -92,7 +92,7 @@ def triton_matmul(n: int, mode: str) -> Job:
         tl.store(out + rows * N + cols, total)
 
     device = "cuda" if mode == "emulator" else "cpu"
-    a, b = (torch.from_numpy(it).half().to(device) for it in matrices(n))
+    a, b = (torch.from_numpy(matrix).half().to(device) for matrix in matrices(n))
     out = torch.empty(n, n, device=device)
     return (
         lambda: tiled[(n // BLOCK, n // BLOCK)](a, b, out, n, BLOCK),
@@ -157,7 +157,7 @@ def main() -> None:
         ("Triton FP16 matmul, 256 × 256", triton_matmul, 256, "interpreter"),
         ("Triton add, 1,000,000", triton_add, 1_000_000, "interpreter"),
     ):
-        rounds = [[measure(job, n, it)["seconds"] for it in ("emulator", mode)] for _ in range(3)]
+        rounds = [[measure(job, n, backend)["seconds"] for backend in ("emulator", mode)] for _ in range(3)]
         ours, theirs = np.min(rounds, axis=0) * 1000  # they take turns, as a machine's speed drifts
         print(
             f"| {title} | {ours:,.1f} ms | {theirs:,.0f} ms | {theirs / ours:,.1f}× |", flush=True

@@ -41,7 +41,9 @@ def assert_agree(outputs, theirs):
 @pytest.mark.parametrize(("suite", "name"), every_case(SUITES))
 def test_agrees_with_the_recorded_card(suite, name, reports):
     assert_agree(cases(suite)[name](on_card=False), recorded(suite)[name])
-    assert [it for report in reports for it in report.findings if it.severity == "error"] == []
+    assert [
+        finding for report in reports for finding in report.findings if finding.severity == "error"
+    ] == []
 
 
 @pytest.mark.parametrize("suite", SUITES)
@@ -71,7 +73,7 @@ def test_every_entry_of_the_table_is_run_by_a_recorded_case(monkeypatch):
         return replace(entry, builder=builder)
 
     for opcode, entries in list(table._TABLE.items()):
-        monkeypatch.setitem(table._TABLE, opcode, [watched(opcode, it) for it in entries])
+        monkeypatch.setitem(table._TABLE, opcode, [watched(opcode, entry) for entry in entries])
     decode.decode.cache_clear()
     for suite in RAW:
         for name in recorded(suite):

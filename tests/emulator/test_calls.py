@@ -34,7 +34,7 @@ def test_each_level_of_a_recursion_has_its_own_locals(unoptimized):
         __global__ void k(int* x) { int sum; even(threadIdx.x, &sum); x[threadIdx.x] = sum; }"""
     x = np.zeros(9, np.int32)
     report = emulate(from_cuda(source, unoptimized), 1, 9, x)
-    assert [it for it in report.findings if it.severity == "error"] == []
+    assert [finding for finding in report.findings if finding.severity == "error"] == []
     assert x.tolist() == [3 * (n + 1) + math.comb(n + 1, 2) for n in range(9)]
 
 

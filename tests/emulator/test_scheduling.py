@@ -145,7 +145,7 @@ def test_a_crowd_at_one_element_gets_what_it_would_in_turns(name, targets, sprea
         int t = threadIdx.x; v[t] = atomic{name}(x + at[t], {operands});
     }}"""
     x, values = [0, 1, 2], (np.arange(len(targets)) * 7 % spread).tolist()
-    arrays = [np.array(it, np.int32) for it in (x, targets, values)]
+    arrays = [np.array(numbers, np.int32) for numbers in (x, targets, values)]
     emulate(source, 1, len(targets), *arrays)
     for t, (at, v) in enumerate(zip(targets, values, strict=True)):
         old = values[t] = x[at]

@@ -29,7 +29,7 @@ __global__ void k(const half* in, float* out, int pitch, int rows, int lanes, in
 def run(*, size=256, threads=32, pitch=24, rows=16, lanes=32, wait=1):
     values, out = (np.arange(size) % 7).astype(np.float16), fresh(256)
     report = emulate(from_cuda(SOURCE), 1, threads, values, out, pitch, rows, lanes, wait)
-    errors = [it for it in report.findings if it.severity == "error"]
+    errors = [finding for finding in report.findings if finding.severity == "error"]
     return report, errors, out
 
 

@@ -45,7 +45,7 @@ def test_padding_is_blamed_only_where_it_matters(how, dtype, is_mistake, reports
     x = torch.ones(333, dtype=dtype, device="cuda")
     out = torch.zeros_like(x)
     rowwise[(1,)](x, out, 333, how, 512)
-    blamed = [(it.kind, it.locations[0].text) for it in reports[-1].findings]
+    blamed = [(finding.kind, finding.locations[0].text) for finding in reports[-1].findings]
     assert blamed == [("uninitialized-read", "return tl.load(pointers, mask=mask)")] * is_mistake
     if how == "sum":
         assert out[0].item() == 333  # as a card gives it, whatever the experiment stored

@@ -90,7 +90,9 @@ def test_is_a_race(name):
 
 @pytest.mark.parametrize("name", ORDERED)
 def test_is_no_race(name):
-    assert [it for it in run(ORDERED[name]).findings if it.kind != "divergence"] == []
+    assert [
+        finding for finding in run(ORDERED[name]).findings if finding.kind != "divergence"
+    ] == []
 
 
 LAST_BLOCK = """volatile int* parts = x;
@@ -221,12 +223,12 @@ def test_one_missing_barrier_is_one_finding():
 
 def test_what_is_kept_of_threads_that_store_one_value_does_not_grow_with_the_grid(monkeypatch):
     monkeypatch.setattr(execution, "BATCH_LANES", 128)
-    sizes, add = [], history.History.add_co_writers
+    sizes, add = [], history.AccessHistory.add_co_writers
 
     def watched(self, cells, threads):
         add(self, cells, threads)
         sizes.append(self._co_writers.size)
 
-    monkeypatch.setattr(history.History, "add_co_writers", watched)
+    monkeypatch.setattr(history.AccessHistory, "add_co_writers", watched)
     assert run("out[blockIdx.x] = x[blockIdx.x];", blocks=40).findings == []
     assert max(sizes) == 128

@@ -53,8 +53,8 @@ def test_a_wide_access_that_starts_inside_a_view_may_not_end_outside(name, verb,
     arrays = {"x": cp.ones(64, cp.float32), "out": cp.ones(64, cp.float32)}
     arrays[name] = arrays[name][4 : 4 + length]
     cp.RawKernel(WIDE_COPY, "copy")((1,), (3,), (*arrays.values(), np.int32(1)))
-    notes = [it.locations[0].note for it in reports[-1].findings]
-    assert [it.endswith(f"{verb} {name}[{length}]") for it in notes] == [True] * (length < 12)
+    notes = [finding.locations[0].note for finding in reports[-1].findings]
+    assert [note.endswith(f"{verb} {name}[{length}]") for note in notes] == [True] * (length < 12)
 
 
 @pytest.mark.parametrize(("cols", "kinds"), [(3, ["bad-argument"]), (4, [])])
@@ -62,7 +62,9 @@ def test_a_wide_load_may_not_reach_into_the_gap_between_rows(cols, kinds, report
     x, out = cp.ones((4, 8), cp.float32)[:, :cols], cp.ones(64, cp.float32)
     assert x.strides == (32, 4)
     cp.RawKernel(WIDE_COPY, "copy")((1,), (3,), (x, out, np.int32(2)))
-    assert [it.kind for it in reports[-1].findings if it.severity == "error"] == kinds
+    assert [
+        finding.kind for finding in reports[-1].findings if finding.severity == "error"
+    ] == kinds
 
 
 def test_a_misaligned_access_is_counted_from_the_start_of_its_view():

@@ -7,25 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.emulator.events import VERBS, Access, Doubt, Observer, Overrun, Transfer
+from gpulearn.emulator.events import VERBS, Access, Observer, Overrun, TaintSource, Transfer
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask, all_lanes
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import SLOT_BITS, Bytes
 from gpulearn.emulator.regions import WINDOW_BITS, Region
-from gpulearn.emulator.taint import Marks, Shadows, merge
+from gpulearn.emulator.taint import Taint, TaintTracker, merge
 from gpulearn.findings import Finding, KernelError, Kind
-
-# Applies atomics in lane order, however many lanes meet at one element.
 
 Combine = Callable[[Lanes, Indices], Lanes]  # from the old values, what these members store
 # From one element's first value, the values that it holds before each of these members and after
 # the last. None if they have to take turns after all.
 Chain = Callable[[Lanes, Indices], Lanes | None]
-CROWD = 16
+MAX_SERIAL_LANES = 16
 MAX_CACHED_LANES = 1 << 18  # in the patterns of addresses that all lanes share
 
+CAST = (
+    "Where a pointer is cast to a wider type, check the offset before the cast: a row's length, a "
+    "view's start, or the size of what lies before it."
+)
+ROW_PITCH = "Each row of a Tensor Core's tile must start there: pad rows by 8 halves, not by 1."
 
-def apply(
+
+def apply_atomics(
     data: Lanes, rows: Indices, members: Indices, seen: Lanes, combine: Combine, chain: Chain | None
 ) -> int:
     """Fill in `seen` with what each member finds, and return how many steps that took."""
@@ -34,29 +38,20 @@ def apply(
     rows, members = keys >> bits, members[keys & (1 << bits) - 1]
     starts = np.flatnonzero(np.diff(rows, prepend=-1))
     counts, steps = np.diff(starts, append=rows.size), 0
-    crowded = np.flatnonzero(counts > CROWD)
-    if chain and crowded.size < counts.max():
-        for number in crowded.tolist():
-            row, crowd = rows[starts[number]], members[starts[number] :][: counts[number]]
-            if (values := chain(data[row : row + 1], crowd)) is not None:
-                seen[crowd], data[row], counts[number] = values[:-1], values[-1], 0
+    contended = np.flatnonzero(counts > MAX_SERIAL_LANES)
+    if chain and contended.size < counts.max():
+        for number in contended.tolist():
+            row, contenders = rows[starts[number]], members[starts[number] :][: counts[number]]
+            if (values := chain(data[row : row + 1], contenders)) is not None:
+                seen[contenders], data[row], counts[number] = values[:-1], values[-1], 0
             steps += 1
-    for turn in range(counts.max()):
-        starts, counts = starts[counts > turn], counts[counts > turn]
-        where, who = rows[starts + turn], members[starts + turn]
+    for serial_step in range(counts.max()):
+        starts, counts = starts[counts > serial_step], counts[counts > serial_step]
+        where, who = rows[starts + serial_step], members[starts + serial_step]
         seen[who] = old = data[where]
         data[where] = combine(old, who)
         steps += 1
     return steps
-
-
-# Puts into words the accesses that would stop a kernel on a GPU.
-
-CAST = (
-    "Where a pointer is cast to a wider type, check the offset before the cast: a row's length, a "
-    "view's start, or the size of what lies before it."
-)
-ROW_PITCH = "Each row of a Tensor Core's tile must start there: pad rows by 8 halves, not by 1."
 
 
 def misaligned(
@@ -75,7 +70,7 @@ def misaligned(
     return _stop(Kind.MISALIGNED, launch, thread, transfer, what, f"{hint} {cause}")
 
 
-def wild(launch: Launch, thread: int, transfer: Transfer, address: int) -> KernelError:
+def wild_access(launch: Launch, thread: int, transfer: Transfer, address: int) -> KernelError:
     what = f"address {address % 2**64:#x}, which is in no array that it may use that way"
     hint = "Look for a wild index, a freed array, or a number passed in place of an array."
     return _stop(Kind.OUT_OF_BOUNDS, launch, thread, transfer, what, hint)
@@ -90,10 +85,7 @@ def _stop(
     return KernelError(Finding(kind, message, places, hint))
 
 
-# Carries out loads, stores and atomics: finds the region, checks the bounds, tells observers.
-
-
-class Pattern:
+class AddressPattern:
     """The addresses in one register, for one group. Unrolled code reuses it with many offsets."""
 
     def __init__(self, base: Lanes, group: Group) -> None:
@@ -120,29 +112,29 @@ class AddressSpace:
         first_thread: int,
         find: Callable[[int], Region | None],
         observers: Sequence[Observer],
-        shadows: Shadows,
+        tracker: TaintTracker,
     ) -> None:
         self.launch, self.first_thread, self.find = launch, first_thread, find
-        self.observers, self.shadows = observers, shadows
+        self.observers, self.tracker = observers, tracker
         self.serial_steps = 0  # taken one after another, where lanes could not go together
-        self.watchers: dict[Region, list[Callable[[Access], Doubt | None]]] = {}
-        self._uniform_patterns: dict[tuple[bytes, Group], Pattern] = {}
+        self.watchers: dict[Region, list[Callable[[Access], TaintSource | None]]] = {}
+        self._uniform_patterns: dict[tuple[bytes, Group], AddressPattern] = {}
 
-    def pattern(self, base: Lanes, group: Group) -> Pattern:
+    def pattern(self, base: Lanes, group: Group) -> AddressPattern:
         """Return the pattern of a base address, cached by value if all lanes share the address.
 
         An unoptimized build recomputes the address of a local variable at every use.
         """
         if base.size > 1:
-            return Pattern(base, group)
+            return AddressPattern(base, group)
         cache, key = self._uniform_patterns, (base.tobytes(), group)
         if (pattern := cache.get(key)) is None:
             if len(cache) * group.mask.size > MAX_CACHED_LANES:
                 cache.clear()
-            pattern = cache[key] = Pattern(base, group)
+            pattern = cache[key] = AddressPattern(base, group)
         return pattern
 
-    def load(self, transfer: Transfer, pattern: Pattern, offset: int) -> tuple[Lanes, Marks]:
+    def load(self, transfer: Transfer, pattern: AddressPattern, offset: int) -> tuple[Lanes, Taint]:
         """A row of values, and of marks, for each member of the group."""
         known = pattern.loads.get((transfer, offset))
         if known is None and (whole := self._whole(transfer, pattern, offset)):
@@ -150,28 +142,30 @@ class AddressSpace:
         if known:
             access, rows, numbers = known
             # Every number is in range. To say what to do if one were not spares NumPy its checks.
-            loaded, marks = rows.take(numbers, 0, None, "wrap"), self._observe(access)
-            return loaded, None if marks is None else _by_element(access, marks)
-        shape, marks = (pattern.group.count, transfer.count), None
-        values = _overrun_values(transfer, shape)
+            loaded, taint = rows.take(numbers, 0, None, "wrap"), self._observe(access)
+            return loaded, None if taint is None else _by_element(access, taint)
+        shape, taint = (pattern.group.count, transfer.count), None
+        values = _out_of_bounds_values(transfer, shape)
         for access, part in self._split(transfer, pattern.addresses + offset, pattern.group):
             values[part] = _rows(access)[_row_numbers(access)]
             if (found := _by_element(access, self._observe(access))) is not None:
-                marks = np.zeros(shape, np.int64) if marks is None else marks
-                marks[part] = found
+                taint = np.zeros(shape, np.int64) if taint is None else taint
+                taint[part] = found
         for members, tail in self._tails(transfer, pattern.addresses + offset):
             values.view(np.uint8)[members, : tail.size] = tail
-        return values, marks
+        return values, taint
 
     def store(
-        self, transfer: Transfer, pattern: Pattern, offset: int, values: Lanes, marks: Marks
+        self, transfer: Transfer, pattern: AddressPattern, offset: int, values: Lanes, taint: Taint
     ) -> list[Access]:
         accesses = []
         for access, part in self._accesses(transfer, pattern, offset):
             access.values = values if part is None else values[part]
-            doubted = self._observe(access)
+            tainted = self._observe(access)
             _scatter(access, access.values)
-            self._keep(access, marks if marks is None or part is None else marks[part], doubted)
+            self._propagate_taint(
+                access, taint if taint is None or part is None else taint[part], tainted
+            )
             accesses.append(access)
         if not accesses or accesses[0].group is not pattern.group:  # the group was split
             for members, tail in self._tails(transfer, pattern.addresses + offset):
@@ -181,66 +175,68 @@ class AddressSpace:
     def update(
         self,
         transfer: Transfer,
-        pattern: Pattern,
+        pattern: AddressPattern,
         offset: int,
         combine: Combine,
-        marks: Marks,
+        taint: Taint,
         overwrites: bool,
         chain: Chain | None = None,
-    ) -> tuple[Lanes, Marks]:
+    ) -> tuple[Lanes, Taint]:
         """Atomics, in lane order. `combine(old, members)` gives what those members store."""
-        seen = _overrun_values(transfer, (pattern.group.count,))
-        seen_marks = np.zeros(seen.size, np.int64)
+        seen = _out_of_bounds_values(transfer, (pattern.group.count,))
+        seen_taint = np.zeros(seen.size, np.int64)
         for access, part in self._accesses(transfer, pattern, offset):
             members = np.arange(seen.size) if part is None else np.flatnonzero(part)
-            old_marks = _by_element(access, self._observe(access))
+            old_taint = _by_element(access, self._observe(access))
             data, rows = _rows(access)[:, 0], _row_numbers(access)
-            self.serial_steps += 4 * apply(data, rows, members, seen, combine, chain)
-            if old_marks is not None:
-                seen_marks[members] = old_marks[:, 0]
-            own = None if marks is None else marks[members, None]
-            self._keep(access, own if overwrites else merge((own, old_marks)), None)
-        return seen, seen_marks if seen_marks.any() else None
+            self.serial_steps += 4 * apply_atomics(data, rows, members, seen, combine, chain)
+            if old_taint is not None:
+                seen_taint[members] = old_taint[:, 0]
+            own = None if taint is None else taint[members, None]
+            self._propagate_taint(access, own if overwrites else merge((own, old_taint)), None)
+        return seen, seen_taint if seen_taint.any() else None
 
-    def _observe(self, access: Access) -> Marks:
+    def _observe(self, access: Access) -> Taint:
         """Tell the observers, and return a mark for each cell that is in doubt."""
         region, site = access.region, access.transfer.site
-        marks = None
-        if region.marks is not None and access.transfer.kind != "write":
-            marks = region.marks[access.cells]
+        taint = None
+        if region.taint is not None and access.transfer.kind != "write":
+            taint = region.taint[access.cells]
         watchers = self.watchers.get(region)
         if watchers is None:
             interested = [
-                it for it in self.observers if region.space != "param" and it.watches(region)
+                observer
+                for observer in self.observers
+                if region.space != "param" and observer.watches(region)
             ]
             watchers = self.watchers[region] = [observer.on_access for observer in interested]
         for watcher in watchers:
-            if doubt := watcher(access):
-                marks = merge((marks, self.shadows.mark(doubt, site)))
-        return marks
+            if taint_source := watcher(access):
+                taint = merge((taint, self.tracker.label(taint_source, site)))
+        return taint
 
-    def _keep(self, access: Access, marks: Marks, doubted: Marks) -> None:
+    def _propagate_taint(self, access: Access, taint: Taint, tainted: Taint) -> None:
         """Marks follow a value into shared and local memory. Reaching global memory is a use."""
         region = access.region
         if region.space == "global":
-            if marks is not None:
+            if taint is not None:
                 group, site = access.group, access.transfer.site
-                self.shadows.use(group.spread(marks.max(axis=1)), group, site, "stores")
+                self.tracker.use(group.spread(taint.max(axis=1)), group, site, "stores")
             return
-        if marks is not None:
-            marks = _regroup(marks, access.cells_per_lane).ravel()
-        marks = merge((marks, doubted))
-        if marks is not None and region.marks is None and marks.any():
-            region.marks = np.zeros(region.cells, np.int64)
-        if region.marks is None:
+        if taint is not None:
+            taint = _regroup(taint, access.cells_per_lane).ravel()
+        taint = merge((taint, tainted))
+        if taint is not None and region.taint is None and taint.any():
+            region.taint = np.zeros(region.cells, np.int64)
+        if region.taint is None:
             return
         if access.transfer.kind != "atomic":
-            region.marks[access.cells] = 0
-        if marks is not None:
-            np.maximum.at(region.marks, access.cells, marks)
+            region.taint[access.cells] = 0
+        if taint is not None:
+            np.maximum.at(region.taint, access.cells, taint)
 
     def _accesses(
-        self, transfer: Transfer, pattern: Pattern, offset: int
+        self, transfer: Transfer, pattern: AddressPattern, offset: int
     ) -> Iterable[tuple[Access, Mask | None]]:
         """An access for each region touched, with the members that make it (None for all)."""
         if access := pattern.stores.get((transfer, offset)):
@@ -251,7 +247,7 @@ class AddressSpace:
             return ((access, None),)
         return self._split(transfer, pattern.addresses + offset, pattern.group)
 
-    def _whole(self, transfer: Transfer, pattern: Pattern, offset: int) -> Access | None:
+    def _whole(self, transfer: Transfer, pattern: AddressPattern, offset: int) -> Access | None:
         """The usual case, in which every member stays inside one region."""
         lowest, width, group = pattern.lowest + offset, transfer.width, pattern.group
         if (pattern.any_bits | offset) & (width - 1) and (
@@ -284,7 +280,9 @@ class AddressSpace:
             address, members = int(addresses[first]), slots == slots[first]
             region = self.find(address)
             if region is None or not _permits(region, transfer):
-                raise wild(self.launch, self.first_thread + group.lanes[first], transfer, address)
+                raise wild_access(
+                    self.launch, self.first_thread + group.lanes[first], transfer, address
+                )
             offsets = addresses - region.address
             inside = members & (offsets >= 0) & (offsets + transfer.width <= region.size)
             if (outside := members & ~inside).any():
@@ -322,7 +320,7 @@ class AddressSpace:
         address, thread = int(addresses[first]), self.first_thread + int(group.lanes[first])
         if region := self.find(address):
             return misaligned(self.launch, thread, transfer, address, region)
-        return wild(self.launch, thread, transfer, address)
+        return wild_access(self.launch, thread, transfer, address)
 
 
 def _permits(region: Region, transfer: Transfer) -> bool:
@@ -358,21 +356,21 @@ def _scatter(access: Access, values: Lanes) -> None:
         _rows(access).view(wide)[:, 0][_row_numbers(access)] = whole
 
 
-def _overrun_values(transfer: Transfer, shape: tuple[int, ...]) -> Lanes:
+def _out_of_bounds_values(transfer: Transfer, shape: tuple[int, ...]) -> Lanes:
     """A read outside its array gets all ones: a NaN, or -1."""
     size = np.dtype(transfer.dtype).itemsize
     return np.full(shape, -1, f"i{size}").view(transfer.dtype)
 
 
-def _regroup(marks: Lanes, columns: int) -> Lanes:
+def _regroup(taint: Lanes, columns: int) -> Lanes:
     """Each lane's marks, over the same bytes cut into a different number of pieces."""
-    lanes, pieces = marks.shape
+    lanes, pieces = taint.shape
     if pieces >= columns:
-        return marks.reshape(lanes, columns, -1).max(axis=2)
-    return marks.repeat(columns // pieces, axis=1)
+        return taint.reshape(lanes, columns, -1).max(axis=2)
+    return taint.repeat(columns // pieces, axis=1)
 
 
-def _by_element(access: Access, marks: Marks) -> Marks:
-    if marks is None or not marks.any():
+def _by_element(access: Access, taint: Taint) -> Taint:
+    if taint is None or not taint.any():
         return None
-    return _regroup(marks.reshape(access.group.count, -1), access.transfer.count)
+    return _regroup(taint.reshape(access.group.count, -1), access.transfer.count)

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.emulator.address_space import AddressSpace, Pattern
+from gpulearn.emulator.address_space import AddressPattern, AddressSpace
 from gpulearn.emulator.events import Access, Observer, Site
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask, Rendezvous, all_lanes
 from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.emulator.lazy import lazy
 from gpulearn.emulator.regions import Region
-from gpulearn.emulator.sampling import SampleShadows
-from gpulearn.emulator.taint import Marks, Shadows
+from gpulearn.emulator.sampling import SampleTaintTracker
+from gpulearn.emulator.taint import Taint, TaintTracker
 
 EVERY_REGISTER = -1
 
@@ -40,18 +40,18 @@ class Batch:
         self.calls = 0
         self.size = len(blocks) * launch.block_lanes
         self.first_thread = blocks.start * launch.block_lanes
-        self.shadows = (SampleShadows if launch.sample else Shadows)(observers)
-        self.marks = self.shadows.registers
-        self.memory = AddressSpace(launch, self.first_thread, find, observers, self.shadows)
+        self.tracker = (SampleTaintTracker if launch.sample else TaintTracker)(observers)
+        self.taint = self.tracker.registers
+        self.memory = AddressSpace(launch, self.first_thread, find, observers, self.tracker)
         self.live: Group | None = Group(self.in_block < launch.block_threads)
         self.active: Group = self.live
         # A bit for each register that lanes outside `active` will read, and so must keep.
-        self.kept = 0
+        self.live_out = 0
         self.rendezvous: Rendezvous | None = None  # while lanes meet from several instructions
         # By register, for `overflow`: what has wrapped, and bounds on the magnitudes of others.
         self.wrapped: dict[int | None, Any] = {}
         self.magnitudes: dict[int, tuple[Lanes, int]] = {}
-        self.patterns: dict[int, Pattern] = {}
+        self.patterns: dict[int, AddressPattern] = {}
         # By register, for `.ftz`: the array that it held, and that array with subnormals flushed.
         self.flushed: dict[int, tuple[Lanes, Lanes]] = {}
         self.copies_in_flight: list[tuple[Access, Lanes, Mask]] = []
@@ -59,20 +59,20 @@ class Batch:
         self.commits = np.zeros(self.size, np.int64)
         self.special_registers: dict[str, Lanes] = {}  # filled as they are read
 
-    def write(self, register: int, values: Lanes, marks: Marks = None) -> None:
-        partial = self.kept and self.kept >> register & 1
+    def write(self, register: int, values: Lanes, taint: Taint = None) -> None:
+        partial = self.live_out and self.live_out >> register & 1
         if partial:
             old = self.registers[register].view(values.dtype)
             values = np.where(self.active.mask, values, old)
         self.registers[register] = values
-        if marks is not None or self.marks:
-            old_marks = self.marks.pop(register, None)
-            if partial and old_marks is not None:
-                marks = np.where(self.active.mask, 0 if marks is None else marks, old_marks)
-            elif partial and marks is not None:
-                marks = np.where(self.active.mask, marks, 0)
-            if marks is not None and marks.any():
-                self.marks[register] = marks
+        if taint is not None or self.taint:
+            old_taint = self.taint.pop(register, None)
+            if partial and old_taint is not None:
+                taint = np.where(self.active.mask, 0 if taint is None else taint, old_taint)
+            elif partial and taint is not None:
+                taint = np.where(self.active.mask, taint, 0)
+            if taint is not None and taint.any():
+                self.taint[register] = taint
 
     @lazy
     def grid_indices(self) -> Indices:

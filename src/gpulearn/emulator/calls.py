@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.cfg import Block
-from gpulearn.emulator.decode_context import Form, Step
+from gpulearn.emulator.cfg import BasicBlock
+from gpulearn.emulator.decode_context import DecodeContext, Step
 from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.ptx.syntax import (
     Address,
@@ -26,11 +26,6 @@ from gpulearn.ptx.syntax import (
     Vector,
 )
 
-# Flattens a kernel and the functions that it calls into one list of instructions.
-#
-# Lanes then need no call stack, and code in a called function reconverges like any other. Only a
-# recursive call, or one through a pointer, is left to run as a subroutine.
-
 MAX_INSTRUCTIONS = 200_000
 
 
@@ -44,7 +39,7 @@ def call_parts(call: Instruction) -> tuple[tuple[Operand, ...], str, tuple[Opera
     return results, name, arguments
 
 
-class Flattened:
+class InlinedBody:
     """A call that cannot be inlined stays a `call`.
 
     As a subroutine, `kernel` is any function. Its names get a suffix, and `formals` are the names
@@ -59,7 +54,9 @@ class Flattened:
         own = kernel.results + kernel.parameters if as_subroutine else ()
         self.formals = [item.name + self._prefix for item in own]
         names = {item.name: item.name + self._prefix for item in own}
-        self.variables |= {names[it.name]: replace(it, name=names[it.name]) for it in own}
+        self.variables |= {
+            names[variable.name]: replace(variable, name=names[variable.name]) for variable in own
+        }
         self._add(kernel, self._prefix, names, (), ())
         if as_subroutine:
             self.body.append(Label("return" + self._prefix))
@@ -77,7 +74,9 @@ class Flattened:
             private = suffix and variable.space != "shared"
             names[variable.name] = f"{variable.name}@{function.name}" if private else variable.name
             self.variables[names[variable.name]] = replace(variable, name=names[variable.name])
-        names |= {it.name: it.name + suffix for it in function.body if isinstance(it, Label)}
+        names |= {
+            label.name: label.name + suffix for label in function.body if isinstance(label, Label)
+        }
         stack += (function.name,)
         for item in function.body:
             if isinstance(item, Label):
@@ -145,64 +144,72 @@ def _renamed(
     )
 
 
-# Calls that cannot be inlined: recursive ones, and those through a pointer.
-
-
 @dataclass(frozen=True)
 class Subroutine:
     """`formals` names its results and then its parameters. They alias the caller's own."""
 
     name: str
-    blocks: list[Block]
+    blocks: list[BasicBlock]
     formals: list[str]
 
 
 def _pointer(call: Instruction) -> Register | None:
-    return next((it for it in call.operands[:2] if isinstance(it, Register)), None)
+    return next((operand for operand in call.operands[:2] if isinstance(operand, Register)), None)
 
 
 def callees(module: Module, body: list[Instruction | Label]) -> list[str]:
     """The module's functions that the calls left in `body` may reach."""
-    calls = [it for it in body if isinstance(it, Instruction) and it.opcode == "call"]
+    calls = [item for item in body if isinstance(item, Instruction) and item.opcode == "call"]
     names = [call_parts(call)[1] for call in calls]
     if any(map(_pointer, calls)):
-        code = (it for function in module.functions.values() for it in function.body)
-        moves = (it for it in code if isinstance(it, Instruction) and it.opcode != "call")
+        code = (item for function in module.functions.values() for item in function.body)
+        moves = (item for item in code if isinstance(item, Instruction) and item.opcode != "call")
         mentions = [operand for move in moves for operand in move.operands]
         mentions += [item for variable in module.variables for item in variable.initial]
         names += [item.name for item in mentions if isinstance(item, Symbol)]
-    return [it for it in names if it in module.functions and not module.functions[it].is_kernel]
+    return [
+        name for name in names if name in module.functions and not module.functions[name].is_kernel
+    ]
 
 
-def call_step(form: Form, subroutines: dict[str, Subroutine]) -> Step | None:
+def call_step(context: DecodeContext, subroutines: dict[str, Subroutine]) -> Step | None:
     """None for any other instruction, and for a call that the CUDA runtime answers."""
-    if form.instruction.opcode != "call":
+    if context.instruction.opcode != "call":
         return None
-    results, name, arguments = call_parts(form.instruction)
-    pointer, addresses = _pointer(form.instruction), form.names.functions
+    results, name, arguments = call_parts(context.instruction)
+    pointer, addresses = _pointer(context.instruction), context.names.functions
     if pointer is None and name not in addresses:
         return None
     callee = pointer or Symbol(name)
-    read, marks = form.reader(callee, "u64"), form.marks(callee)
-    actuals = [form.reader(item, "u64") for item in results + arguments]
-    form.touches_memory = True
+    read, taint = context.reader(callee, "u64"), context.taint_reader(callee)
+    actuals = [context.reader(item, "u64") for item in results + arguments]
+    context.touches_memory = True
 
     def step(batch: Batch) -> None:
         group, targets = batch.active, read(batch)
-        batch.shadows.use(marks(batch), group, form.site, "calls")
+        batch.tracker.use(taint(batch), group, context.site, "calls")
         for target in np.unique(group.pick(targets)).tolist():
             batch.active = group.where(targets == target) or group
-            found = next((it for it in subroutines.values() if addresses[it.name] == target), None)
+            found = next(
+                (
+                    subroutine
+                    for subroutine in subroutines.values()
+                    if addresses[subroutine.name] == target
+                ),
+                None,
+            )
             if found is None or len(found.formals) != len(actuals):
-                raise _wild_call(batch, form, target)
-            batch.call(found, [int(actual(batch)[0]) for actual in actuals], form.site)
+                raise _wild_call(batch, context, target)
+            batch.call(found, [int(actual(batch)[0]) for actual in actuals], context.site)
         batch.active = group
 
     return step
 
 
-def _wild_call(batch: Batch, form: Form, target: int) -> KernelError:
+def _wild_call(batch: Batch, context: DecodeContext, target: int) -> KernelError:
     who = batch.launch.describe(batch.first_thread + batch.active.lanes[0])
     message = f"{batch.launch.kernel.name} calls address {target:#x}, where no such function is"
     hint = "Look for a function pointer that was never set, or an index past the end of its table."
-    return KernelError(Finding(Kind.OUT_OF_BOUNDS, message, form.site.at(f"{who} calls it"), hint))
+    return KernelError(
+        Finding(Kind.OUT_OF_BOUNDS, message, context.site.at(f"{who} calls it"), hint)
+    )

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.decode_context import Reader, Step, Team
+from gpulearn.emulator.decode_context import NamedBarrier, Reader, Step
 from gpulearn.emulator.events import Site, Tally
 from gpulearn.emulator.lanes import Lanes
-from gpulearn.emulator.taint import Marks
+from gpulearn.emulator.taint import Taint
 from gpulearn.ptx.syntax import Instruction
 
 
 @dataclass(frozen=True)
-class Guard:
+class PredicateGuard:
     register: int
     negated: bool
 
@@ -23,7 +23,7 @@ class Guard:
 class Operation:
     step: Step
     site: Site
-    guard: Guard | None
+    guard: PredicateGuard | None
     tally: Tally
     reads: tuple[int, ...] = ()  # registers, its guard among them
     writes: tuple[int, ...] = ()
@@ -31,7 +31,7 @@ class Operation:
 
 
 @dataclass(eq=False)
-class Block:
+class BasicBlock:
     """Straight-line code. A barrier or a warp-wide instruction is always the first of its block.
 
     Lanes for which `guard` holds go on to `taken`, and the others to `next`. None means exit.
@@ -40,46 +40,50 @@ class Block:
     site: Site
     operations: list[Operation] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
-    guard: Guard | None = None
-    taken: Block | None = None
-    next: Block | None = None
+    guard: PredicateGuard | None = None
+    taken: BasicBlock | None = None
+    next: BasicBlock | None = None
     branch_site: Site | None = None
     is_barrier: bool = False
-    team: Team | None = None
+    named_barrier: NamedBarrier | None = None
     members: Reader | None = None
-    exchanged: Callable[[Batch], tuple[Lanes, Marks]] | None = None
+    exchanged: Callable[[Batch], tuple[Lanes, Taint]] | None = None
     memory_site: Site | None = None
     is_latch: bool = False  # the empty block through which a loop goes round
-    body: frozenset[Block] = frozenset()  # of a latch's loop, which starts at `next`
+    body: frozenset[BasicBlock] = frozenset()  # of a latch's loop, which starts at `next`
     is_header: bool = False
     polls: bool = False
     cost: int = 1
-    rank: int = 0
+    topo_index: int = 0
     # Sets of registers, a bit each.
     reads_first: int = 0
     overwrites: int = 0
     live: int = 0
 
     @property
-    def successors(self) -> list[Block]:
+    def successors(self) -> list[BasicBlock]:
         return [block for block in (self.next, self.taken) if block]
 
-    def redirect(self, old: Block, new: Block | None) -> None:
+    def redirect(self, old: BasicBlock, new: BasicBlock | None) -> None:
         self.next = new if self.next is old else self.next
         self.taken = new if self.taken is old else self.taken
 
-    def reaches(self, other: Block) -> bool:
+    def reaches(self, other: BasicBlock) -> bool:
         """Whether `other` can follow without a loop going round."""
         seen, frontier = {self}, [self]
         while frontier:
             block = frontier.pop()
-            fresh = {it for it in block.successors if block.rank < it.rank <= other.rank} - seen
+            fresh = {
+                successor
+                for successor in block.successors
+                if block.topo_index < successor.topo_index <= other.topo_index
+            } - seen
             seen |= fresh
             frontier += fresh
         return other in seen
 
 
-def arrange(entry: Block) -> list[Block]:
+def order_blocks(entry: BasicBlock) -> list[BasicBlock]:
     """Rank the blocks so that running the lowest rank first reconverges every branch.
 
     The order of the text will not do: compilers move cold paths behind the code that they rejoin.
@@ -87,18 +91,18 @@ def arrange(entry: Block) -> list[Block]:
     """
     order = _reverse_postorder(entry)
     position = {block: index for index, block in enumerate(order)}
-    before: dict[Block, list[Block]] = {block: [] for block in order}
+    before: dict[BasicBlock, list[BasicBlock]] = {block: [] for block in order}
     for block in order:
         for successor in block.successors:
             before[successor].append(block)
-    keys: dict[Block, list[int]] = {block: [] for block in order}
-    latches: dict[Block, list[int]] = {}
+    keys: dict[BasicBlock, list[int]] = {block: [] for block in order}
+    latches: dict[BasicBlock, list[int]] = {}
     for header in order:
         tails = [block for block in before[header] if position[block] >= position[header]]
         if not tails:
             continue
         body = _loop_body(header, tails, before, position)
-        latch = Block(tails[-1].branch_site or header.site, next=header, is_latch=True)
+        latch = BasicBlock(tails[-1].branch_site or header.site, next=header, is_latch=True)
         latch.polls = any(block.polls for block in body)
         header.is_header = True
         for block in body:
@@ -108,18 +112,21 @@ def arrange(entry: Block) -> list[Block]:
         latches[latch] = [*keys[header], len(order)]
     keys = {block: [*key, position[block]] for block, key in keys.items()} | latches
     ranked = sorted(keys, key=keys.__getitem__)
-    for rank, block in enumerate(ranked):
-        block.rank = rank
+    for topo_index, block in enumerate(ranked):
+        block.topo_index = topo_index
     for latch, key in latches.items():
-        latch.body = frozenset(it for it in ranked if key[-2] in keys[it][:-1])
+        latch.body = frozenset(member for member in ranked if key[-2] in keys[member][:-1])
     _find_live_registers(ranked)
     return ranked
 
 
-def _reverse_postorder(entry: Block) -> list[Block]:
+def _reverse_postorder(entry: BasicBlock) -> list[BasicBlock]:
     finished, seen, stack = [], {entry}, [entry]
     while stack:
-        fresh = next((it for it in reversed(stack[-1].successors) if it not in seen), None)
+        fresh = next(
+            (successor for successor in reversed(stack[-1].successors) if successor not in seen),
+            None,
+        )
         if fresh:
             seen.add(fresh)
             stack.append(fresh)
@@ -129,8 +136,11 @@ def _reverse_postorder(entry: Block) -> list[Block]:
 
 
 def _loop_body(
-    header: Block, tails: list[Block], before: dict[Block, list[Block]], position: dict[Block, int]
-) -> set[Block]:
+    header: BasicBlock,
+    tails: list[BasicBlock],
+    before: dict[BasicBlock, list[BasicBlock]],
+    position: dict[BasicBlock, int],
+) -> set[BasicBlock]:
     body, frontier = {header}, list(tails)
     while frontier:
         block = frontier.pop()
@@ -140,7 +150,7 @@ def _loop_body(
     return body
 
 
-def _find_live_registers(blocks: list[Block]) -> None:
+def _find_live_registers(blocks: list[BasicBlock]) -> None:
     changed = True
     while changed:
         changed = False

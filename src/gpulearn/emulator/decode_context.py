@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.emulator.address_space import Pattern
+from gpulearn.emulator.address_space import AddressPattern
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.events import Site, Tally
 from gpulearn.emulator.lanes import Group, Lanes
 from gpulearn.emulator.special_registers import SPECIAL_REGISTERS
-from gpulearn.emulator.taint import Marks, merge
+from gpulearn.emulator.taint import Taint, merge
 from gpulearn.ptx.syntax import (
     TYPE_BYTES,
     Address,
@@ -29,8 +29,8 @@ from gpulearn.ptx.syntax import (
 
 Step = Callable[[Batch], None]
 Reader = Callable[[Batch], Lanes]
-Writer = Callable[[Batch, Lanes, Marks], None]
-Locator = Callable[[Batch, Group], Pattern]
+Writer = Callable[[Batch, Lanes, Taint], None]
+Locator = Callable[[Batch, Group], AddressPattern]
 
 
 class UnsupportedError(Exception):
@@ -49,7 +49,7 @@ def dtype_of(type_: str) -> np.dtype[Any]:
 
 
 @dataclass(frozen=True)
-class Team:
+class NamedBarrier:
     """A numbered barrier that opens when `count` threads have come, not the whole block."""
 
     number: Reader
@@ -58,7 +58,7 @@ class Team:
 
 
 @dataclass
-class Names:
+class SymbolTable:
     """What the instructions of one kernel share while they are decoded."""
 
     variables: dict[str, Variable]
@@ -72,10 +72,10 @@ class Names:
         return self.registers.setdefault(register.name, (len(self.registers), register.type))[0]
 
 
-class Form:
+class DecodeContext:
     """An instruction must `take` each modifier that it honours. One left over is unsupported."""
 
-    def __init__(self, instruction: Instruction, site: Site, names: Names) -> None:
+    def __init__(self, instruction: Instruction, site: Site, names: SymbolTable) -> None:
         self.instruction, self.site, self.names = instruction, site, names
         self.operands = instruction.operands
         modifiers = [word.replace("shared::cta", "shared") for word in instruction.modifiers]
@@ -87,9 +87,9 @@ class Form:
         self.touches_memory = False
         self.polls = False  # it may be how a lane waits for another
         self.members: Reader | None = None  # lanes of the warp that must arrive before it runs
-        self.exchanged: Callable[[Batch], tuple[Lanes, Marks]] | None = None  # among those lanes
+        self.exchanged: Callable[[Batch], tuple[Lanes, Taint]] | None = None  # among those lanes
         self.is_barrier = False
-        self.team: Team | None = None
+        self.named_barrier: NamedBarrier | None = None
 
     @property
     def type(self) -> str:
@@ -155,32 +155,34 @@ class Form:
         if isinstance(operand, Vector) and len(operand.items) == 1:
             operand = operand.items[0]
         if operand == Symbol("_"):
-            return lambda batch, values, marks: None
+            return lambda batch, values, taint: None
         if not isinstance(operand, Register) or TYPE_BYTES[operand.type] < TYPE_BYTES[type_]:
             raise UnsupportedError
         number, size = self.names.number(operand), TYPE_BYTES[operand.type]
         self.writes.append(number)
 
-        def write(batch: Batch, values: Lanes, marks: Marks) -> None:
-            if batch.kept or batch.marks or marks is not None:
-                batch.write(number, values, marks)
+        def write(batch: Batch, values: Lanes, taint: Taint) -> None:
+            if batch.live_out or batch.taint or taint is not None:
+                batch.write(number, values, taint)
             else:  # the usual case, which saves a call
                 batch.registers[number] = values
 
         if size == TYPE_BYTES[type_]:
             return write
         narrow = f"{'i' if type_[0] == 's' else 'u'}{TYPE_BYTES[type_]}"
-        return lambda batch, values, marks: batch.write(
-            number, values.view(narrow).astype(f"u{size}"), marks
+        return lambda batch, values, taint: batch.write(
+            number, values.view(narrow).astype(f"u{size}"), taint
         )
 
-    def marks(self, *operands: Operand) -> Callable[[Batch], Marks]:
+    def taint_reader(self, *operands: Operand) -> Callable[[Batch], Taint]:
         """Reads the marks of whatever is computed from these operands."""
         flat = [
-            it for item in operands for it in (item.items if isinstance(item, Vector) else [item])
+            part
+            for item in operands
+            for part in (item.items if isinstance(item, Vector) else [item])
         ]
         numbers = [self.names.number(item) for item in flat if isinstance(item, Register)]
-        return lambda batch: merge(map(batch.marks.get, numbers)) if batch.marks else None
+        return lambda batch: merge(map(batch.taint.get, numbers)) if batch.taint else None
 
     def address(self, operand: Operand) -> tuple[Locator, int]:
         """Reads the base of `[base+offset]` for a group, and gives the offset."""
@@ -194,9 +196,9 @@ class Form:
         number = self.names.number(base)
         self.reads.append(number)
 
-        def locate(batch: Batch, group: Group) -> Pattern:
-            if batch.marks:
-                batch.shadows.use(batch.marks.get(number), group, site, "indexes with")
+        def locate(batch: Batch, group: Group) -> AddressPattern:
+            if batch.taint:
+                batch.tracker.use(batch.taint.get(number), group, site, "indexes with")
             values, known = batch.registers[number], batch.patterns.get(number)
             if known and known.base is values and known.group is group:
                 return known

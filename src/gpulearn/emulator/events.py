@@ -122,7 +122,7 @@ class Fence:
 
 
 @dataclass(frozen=True)
-class Doubt:
+class TaintSource:
     """Values that are a mistake only if they are used. `explain` takes an index into `which`."""
 
     which: Mask
@@ -154,7 +154,7 @@ class Overflow:
 
 
 @dataclass(frozen=True)
-class Absence:
+class BarrierDivergence:
     """A barrier that opened without `missing`, a lane of the same block as `waiting`.
 
     That lane had exited, or `skipped` the barrier and went on, or waited at one `elsewhere`.
@@ -208,7 +208,7 @@ class Observer:
         """Whether it wants this region's accesses. Asked once a batch, or more often."""
         return type(self).on_access is not Observer.on_access
 
-    def on_access(self, access: Access) -> Doubt | None:
+    def on_access(self, access: Access) -> TaintSource | None:
         return None
 
     def on_overrun(self, overrun: Overrun) -> None: ...
@@ -221,7 +221,7 @@ class Observer:
     def on_barrier(self, group: Group, everyone: bool) -> None:
         """The blocks of `group` pass a barrier. `everyone`: no other lane is still running."""
 
-    def on_absence(self, absence: Absence) -> None: ...
+    def on_barrier_divergence(self, divergence: BarrierDivergence) -> None: ...
 
     def on_named_barrier(self, group: Group, numbers: Lanes, waited: bool) -> None:
         """Lanes pass a barrier for part of a block. Those that only arrived gain no order."""
@@ -246,35 +246,37 @@ class Observer:
     def on_undefined(self, site: Site, lane: int, what: str, hint: str) -> None:
         """A lane does `what`, which PTX leaves undefined."""
 
-    def on_landing(self, access: Access, which: Mask) -> None:
+    def on_async_complete(self, access: Access, which: Mask) -> None:
         """Some lanes of an asynchronous write have waited for it."""
 
     def on_overlap(self, warps: int) -> None:
         """So many warps run a Tensor Core instruction while their block has copies under way."""
 
-    def on_idle_source(self, site: Site, which: Mask, sources: Indices) -> Doubt | None:
+    def on_idle_source(self, site: Site, which: Mask, sources: Indices) -> TaintSource | None:
         """The lanes in `which` shuffle from `sources`, which take no part."""
         return None
 
-    def on_padding(self, site: Site, which: Mask) -> Doubt | None:
+    def on_masked_load(self, site: Site, which: Mask) -> TaintSource | None:
         """A masked load with no `other` skips the lanes in `which`."""
         return None
 
-    def on_unset_register(self, site: Site, lanes: int) -> Doubt | None:
+    def on_uninitialized_register(self, site: Site, lanes: int) -> TaintSource | None:
         """As a batch starts: `site` may read a register that nothing has written by then."""
         return None
 
-    def on_unset_variable(self, site: Site, name: str, lanes: int) -> Doubt | None:
+    def on_uninitialized_variable(self, site: Site, name: str, lanes: int) -> TaintSource | None:
         """In an instrumented build: a variable is declared with no value."""
         return None
 
     def on_outside_axis(
         self, site: Site, name: str, axis: int, which: Mask, indices: Lanes, extents: Lanes
-    ) -> Doubt | None:
+    ) -> TaintSource | None:
         """In an instrumented build: the lanes in `which` index an array outside one of its axes."""
         return None
 
-    def on_undefined_shift(self, site: Site, which: Mask, counts: Lanes, bits: int) -> Doubt | None:
+    def on_undefined_shift(
+        self, site: Site, which: Mask, counts: Lanes, bits: int
+    ) -> TaintSource | None:
         """The lanes in `which` shift a C++ integer by a negative count, or by `bits` or more."""
         return None
 

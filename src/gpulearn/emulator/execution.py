@@ -18,7 +18,7 @@ from gpulearn.emulator.layout import Layout
 from gpulearn.emulator.memory import Memory
 from gpulearn.emulator.scheduler import MAX_DEPTH, Scheduler
 from gpulearn.emulator.taint import merge
-from gpulearn.emulator.work_limit import Meter, Progress
+from gpulearn.emulator.work_limit import Progress, WorkMeter
 from gpulearn.findings import Kind
 
 BATCH_LANES = 16384  # enough to hide NumPy's cost for each call, and few enough to stay in cache
@@ -48,7 +48,7 @@ def execute(
     check_shape(launch, program.function.max_threads, layout.static_shared_bytes)
     block_bytes = layout.bytes_per_block() + launch.block_lanes * 4 * len(program.registers)
     step = max(1, min(BATCH_LANES // launch.block_lanes, BATCH_BYTES // max(block_bytes, 1)))
-    step, meter = max(step, together), Meter(launch, work_limit, progress)
+    step, meter = max(step, together), WorkMeter(launch, work_limit, progress)
     with np.errstate(all="ignore"), _room_for_calls(program):
         for first in range(0, launch.emulated_blocks, step):
             blocks = range(first, min(first + step, launch.emulated_blocks))
@@ -59,20 +59,26 @@ def execute(
             for observer in observers:
                 observer.on_batch(batch.first_thread, batch.size)
             if launch.kernel.dialect.is_cpp:  # only C++ lets a variable start unset
-                _doubt_unset_registers(batch, program)
+                _taint_uninitialized_registers(batch, program)
             scheduler = Scheduler(batch, program, meter, layout.addresses_at)
             scheduler.run(program.blocks[0], _waves(batch, waves))
     return meter.spent
 
 
-def _doubt_unset_registers(batch: Batch, program: Program) -> None:
+def _taint_uninitialized_registers(batch: Batch, program: Program) -> None:
     positions, byte = batch.launch.padding
-    for number, site in program.unset_registers.items():
+    for number, site in program.uninitialized_registers.items():
         values = batch.registers[number]
         if UNSET_REGISTERS in positions:
             values = np.full(values.itemsize, byte, np.uint8).view(values.dtype)
-        doubts = (observer.on_unset_register(site, batch.size) for observer in batch.observers)
-        batch.write(number, values, merge(batch.shadows.mark(doubt, site) for doubt in doubts))
+        taint_sources = (
+            observer.on_uninitialized_register(site, batch.size) for observer in batch.observers
+        )
+        batch.write(
+            number,
+            values,
+            merge(batch.tracker.label(taint_source, site) for taint_source in taint_sources),
+        )
 
 
 def _waves(batch: Batch, count: int) -> list[Group]:

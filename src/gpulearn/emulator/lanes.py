@@ -88,7 +88,7 @@ class Rendezvous:
     group: Group
     masks: Lanes
     values: Lanes
-    marks: Lanes | None
+    taint: Lanes | None
 
 
 def ballot(mask: Mask) -> Lanes:

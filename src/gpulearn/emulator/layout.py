@@ -17,10 +17,11 @@ from gpulearn.findings import Kind, gap
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import TYPE_BYTES, Number, Operand, Symbol, Unparsed, Variable
 
-# The first contents of a module's `__device__` and `__constant__` variables.
-
 # `table+8`, or in a packed structure one byte of it, such as `0xFF00(table+8)`.
 _POINTER = re.compile(r"(?:0[xX]([fF]{2}0*)\()?([\w$]+)(?:\+(\d+))?\)?")
+
+WIDEST_ACCESS = 16
+_FRAME_ALIGNMENT = 8
 
 
 def initialise(data: Bytes, variable: Variable, address_of: Callable[[str], int]) -> None:
@@ -45,16 +46,6 @@ def _value(item: Operand, address_of: Callable[[str], int]) -> int:
         raise KeyError(item)
     address, mask = address_of(match[2]) + int(match[3] or 0), match[1]
     return address >> 4 * (len(mask) - 2) & 0xFF if mask else address
-
-
-# Computes where ptxas puts shared and local variables, as far as alignment depends on it.
-#
-# ptxas packs static shared variables at their declared alignment: the kernel's own in the order of
-# their declarations, then the module's, then those of the functions that it calls. Dynamic shared
-# memory follows at a multiple of 16 bytes. A thread's stack frame ends at a multiple of 16 bytes.
-
-WIDEST_ACCESS = 16
-_FRAME_ALIGNMENT = 8
 
 
 @dataclass(frozen=True)
@@ -112,14 +103,11 @@ def _round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-# Gives a kernel's variables their addresses, and finds the region behind any address.
-
-
 def _padded(size: int) -> int:
     return -(-max(size, 1) // 16) * 16
 
 
-def _is_drivers(variable: Variable) -> bool:
+def _is_reserved(variable: Variable) -> bool:
     return variable.name.startswith("%")
 
 
@@ -143,12 +131,22 @@ class Layout:
     def _frame(self) -> dict[str, int]:
         """Room for every local variable, and for the arguments of calls, which share one region."""
         parameters, addresses = self.program.names.parameters, {}
-        passed = [it for it in self._used if it.space == "param" and it.name not in parameters]
+        passed = [
+            variable
+            for variable in self._used
+            if variable.space == "param" and variable.name not in parameters
+        ]
         if passed:
-            base = self._window(Variable("", "param", "b8", sum(_padded(it.size) for it in passed)))
+            base = self._window(
+                Variable("", "param", "b8", sum(_padded(variable.size) for variable in passed))
+            )
             for variable in passed:
                 addresses[variable.name], base = base, base + _padded(variable.size)
-        return addresses | {it.name: self._window(it) for it in self._used if it.space == "local"}
+        return addresses | {
+            variable.name: self._window(variable)
+            for variable in self._used
+            if variable.space == "local"
+        }
 
     def addresses_at(self, depth: int) -> dict[str, int]:
         if depth not in self._deeper:
@@ -157,7 +155,9 @@ class Layout:
 
     def _place(self, variables: list[Variable]) -> None:
         self.addresses |= self._frame()
-        dynamic = [it for it in variables if it.space == "shared" and not it.size]
+        dynamic = [
+            variable for variable in variables if variable.space == "shared" and not variable.size
+        ]
         if dynamic:  # every dynamic array starts at the same byte
             base = self._window(Variable(dynamic[0].name, "shared", "b8", self.launch.shared_bytes))
             self.addresses |= {variable.name: base for variable in dynamic}
@@ -167,7 +167,9 @@ class Layout:
             elif variable.name not in self.addresses:
                 self.addresses[variable.name] = self._window(variable)
         self.static_shared_bytes = sum(
-            it.size for it in variables if it.space == "shared" and not _is_drivers(it)
+            variable.size
+            for variable in variables
+            if variable.space == "shared" and not _is_reserved(variable)
         )
 
     def _window(self, variable: Variable) -> int:
@@ -183,14 +185,16 @@ class Layout:
     def _module_variable(self, variable: Variable) -> int:
         """These keep their values from one launch to the next. The host may hold them."""
         held = (
-            self.memory.find(it.address) for it in self.launch.arrays if it.symbol == variable.name
+            self.memory.find(array.address)
+            for array in self.launch.arrays
+            if array.symbol == variable.name
         )
         allocation, fresh = next(held, None), False
         if allocation is None:
             key = (self.launch.kernel.ptx, variable.name)
             allocation, fresh = self.memory.static(key, variable.size)
         self.addresses[variable.name] = allocation.address
-        arrays = self._facts(variable) or (Array(variable.name, (), TYPE_BYTES[variable.type]),)
+        arrays = self._arrays_of(variable) or (Array(variable.name, (), TYPE_BYTES[variable.type]),)
         self._add_global(allocation, variable.space, arrays)
         if fresh:
             initialise(allocation.data, variable, self._pointer_to)
@@ -200,7 +204,7 @@ class Layout:
         names = self.program.names
         return names.functions.get(name) or self._module_variable(names.variables[name])
 
-    def _facts(self, variable: Variable) -> tuple[Array, ...]:
+    def _arrays_of(self, variable: Variable) -> tuple[Array, ...]:
         return tuple(array for array in self.launch.kernel.arrays if array.symbol == variable.name)
 
     def _grain(self, space: str) -> int:
@@ -216,7 +220,10 @@ class Layout:
 
     def bytes_per_block(self) -> int:
         lanes = self.launch.block_lanes
-        return sum(it.size * (1 if it.space == "shared" else lanes) for it in self._windows)
+        return sum(
+            variable.size * (1 if variable.space == "shared" else lanes)
+            for variable in self._windows
+        )
 
     def start_batch(self, blocks: int) -> None:
         self._private, self._blocks = {}, blocks
@@ -232,7 +239,9 @@ class Layout:
         allocation = self.memory.find(address)
         if allocation is None:
             return None
-        arrays = (it for it in self.launch.arrays if it.address >> SLOT_BITS == allocation.slot)
+        arrays = (
+            array for array in self.launch.arrays if array.address >> SLOT_BITS == allocation.slot
+        )
         region = self._add_global(allocation, "global", tuple(arrays))
         if region.size > MAX_EMULATED_BYTES:
             message = (
@@ -249,7 +258,7 @@ class Layout:
         if not 1 <= number <= len(self._windows):
             return None
         variable, address = self._windows[number - 1], self._window_start(number)
-        space, size, arrays = variable.space, variable.size, self._facts(variable)
+        space, size, arrays = variable.space, variable.size, self._arrays_of(variable)
         position = self.program.names.parameters.get(variable.name)
         if position is not None:
             data = np.frombuffer(self.launch.arguments[position], np.uint8).copy()
@@ -258,7 +267,7 @@ class Layout:
             owners = self._blocks * (1 if space == "shared" else self.launch.block_lanes)
             data = poisoned(owners * _padded(size))
             region = Region(space, address, data, size, self._grain(space), arrays, _padded(size))
-            if _is_drivers(variable):
+            if _is_reserved(variable):
                 data[:], region.is_preset = 0, True
         self._private[number] = region
         return region

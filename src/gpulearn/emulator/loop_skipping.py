@@ -14,14 +14,14 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.cfg import Block, Operation
+from gpulearn.emulator.cfg import BasicBlock, Operation
 from gpulearn.emulator.decode import decode
-from gpulearn.emulator.decode_context import Names
+from gpulearn.emulator.decode_context import SymbolTable
 from gpulearn.emulator.lanes import Group, Indices, Lanes
 from gpulearn.emulator.overflow import note_advance
 from gpulearn.emulator.sampling import UNKNOWN
-from gpulearn.emulator.trip_count import runs_once_a_turn, ways_out
-from gpulearn.emulator.work_limit import Meter
+from gpulearn.emulator.trip_count import loop_exits, runs_once_per_iteration
+from gpulearn.emulator.work_limit import WorkMeter
 from gpulearn.ptx.syntax import TYPE_BYTES, Instruction, Number, Register
 
 MARGIN = 2  # iterations that are left to run before any comparison changes its answer
@@ -29,15 +29,15 @@ _LINEAR = frozenset({"add", "sub", "neg", "mov", "cvt", "cvta", "mul", "mad", "s
 _PURE = _LINEAR | {"setp", "and", "or", "xor", "not", "shr", "min", "max", "div", "rem"}
 
 
-class Skipper:
+class LoopSkipper:
     """Watches the loops of one batch, and skips ahead in one that would exceed the work limit."""
 
-    def __init__(self, batch: Batch, meter: Meter) -> None:
+    def __init__(self, batch: Batch, meter: WorkMeter) -> None:
         self._batch, self._meter = batch, meter
-        self._recent: dict[Block, deque[tuple[list[Lanes], Group, int]]] = {}
-        self._iterations: dict[Block, int] = defaultdict(int)
+        self._recent: dict[BasicBlock, deque[tuple[list[Lanes], Group, int]]] = {}
+        self._iterations: dict[BasicBlock, int] = defaultdict(int)
 
-    def note_iteration(self, latch: Block, group: Group) -> None:
+    def note_iteration(self, latch: BasicBlock, group: Group) -> None:
         meter, recent = self._meter, self._recent.setdefault(latch, deque(maxlen=3))
         recent.append((list(self._batch.registers), group, meter.spent))
         self._iterations[latch] += 1
@@ -45,40 +45,46 @@ class Skipper:
         if rest or thirds.bit_count() != 1:  # try after 3, 6, 12, ... iterations
             return
         registers, groups, spent = zip(*recent, strict=True)
-        exits = ways_out(latch)
-        if any(map(group.without, groups)) or not all(runs_once_a_turn(latch, b) for b in exits):
+        exits = loop_exits(latch)
+        if any(map(group.without, groups)) or not all(
+            runs_once_per_iteration(latch, b) for b in exits
+        ):
             return
-        trend = _Trend(latch, registers, group, decode(self._batch.launch.kernel).names)
-        count = trend.horizon(block.guard.register for block in exits if block.guard) - MARGIN
+        induction = _InductionAnalysis(
+            latch, registers, group, decode(self._batch.launch.kernel).names
+        )
+        count = induction.horizon(block.guard.register for block in exits if block.guard) - MARGIN
         if 1 <= count < math.inf and count * (spent[2] - spent[1]) > (meter.limit - spent[2]) / 2:
             # In an unrolled loop, some counter may reach its end a little before the exit's does.
-            horizons = (trend.horizon([number]) - MARGIN for number in _carried(latch))
+            horizons = (induction.horizon([number]) - MARGIN for number in _carried(latch))
             count = min([count, *(horizon for horizon in horizons if horizon >= max(count / 2, 1))])
-            self._skip(latch, group, trend, int(count))
+            self._skip(latch, group, induction, int(count))
             self._iterations[latch] = 0
 
-    def _skip(self, latch: Block, group: Group, trend: _Trend, count: int) -> None:
+    def _skip(
+        self, latch: BasicBlock, group: Group, induction: _InductionAnalysis, count: int
+    ) -> None:
         batch, loses_values = self._batch, False
         for number in _carried(latch):
-            if trend.horizon([number]) < count + MARGIN:
-                batch.marks[number] = np.where(group.mask, UNKNOWN, batch.marks.get(number, 0))
+            if induction.horizon([number]) < count + MARGIN:
+                batch.taint[number] = np.where(group.mask, UNKNOWN, batch.taint.get(number, 0))
                 loses_values = True
-            elif (step := trend.step(number)) is not None and step.any():
+            elif (step := induction.step(number)) is not None and step.any():
                 old, advance = _signed(batch.registers[number]), group.spread(step * count)
                 batch.registers[number] = (old + advance).astype(old.dtype)
                 note_advance(batch, number, old + advance, _writers(latch)[number][0].site)
         if _may_store_privately(latch):
             for region in (region for region in batch.memory.watchers if region.stride):
-                region.marks, loses_values = np.full(region.cells, UNKNOWN), True
+                region.taint, loses_values = np.full(region.cells, UNKNOWN), True
         for observer in batch.observers:
             observer.on_skip(loses_values)
 
 
-class _Trend:
+class _InductionAnalysis:
     """How the registers of a group's lanes changed over three iterations in a row."""
 
     def __init__(
-        self, latch: Block, registers: Sequence[list[Lanes]], group: Group, names: Names
+        self, latch: BasicBlock, registers: Sequence[list[Lanes]], group: Group, names: SymbolTable
     ) -> None:
         self._latch, self._registers, self._group, self._names = latch, registers, group, names
         self.step = functools.cache(self._step)
@@ -138,7 +144,7 @@ class _Trend:
     def _varies(self, number: int) -> bool:
         return (step := self.step(number)) is None or bool(step.any())
 
-    def _line(self, source: object, type_: str) -> tuple[Lanes, Lanes] | None:
+    def _linear_form(self, source: object, type_: str) -> tuple[Lanes, Lanes] | None:
         """Return an operand's latest value, as its instruction reads it, and its step."""
         dtype = np.dtype(f"{'u' if type_[0] == 'u' else 'i'}{TYPE_BYTES[type_]}")
         if isinstance(source, Number):
@@ -150,14 +156,14 @@ class _Trend:
         return values.astype(np.float64), step.astype(np.float64)
 
     def _range_horizon(self, source: object, type_: str) -> float:
-        if (line := self._line(source, type_)) is None:
+        if (line := self._linear_form(source, type_)) is None:
             return 0
         span = 2.0 ** (8 * TYPE_BYTES[type_])
         lowest = 0 if type_[0] == "u" else -span / 2
         return _until_zero(np.where(line[1] > 0, lowest + span - 1, lowest) - line[0], line[1])
 
     def _comparison_horizon(self, sources: Sequence[object], type_: str) -> float:
-        left, right = (self._line(source, type_) for source in sources)
+        left, right = (self._linear_form(source, type_) for source in sources)
         if left is None or right is None:
             return 0
         in_range = (self._range_horizon(source, type_) for source in sources)
@@ -185,7 +191,7 @@ def _signed(values: Lanes) -> Lanes:
 
 
 @functools.lru_cache(maxsize=64)
-def _writers(latch: Block) -> dict[int, list[Operation]]:
+def _writers(latch: BasicBlock) -> dict[int, list[Operation]]:
     writers = defaultdict(list)
     for operation in (operation for block in latch.body for operation in block.operations):
         for number in operation.writes:
@@ -193,18 +199,18 @@ def _writers(latch: Block) -> dict[int, list[Operation]]:
     return dict(writers)
 
 
-def _carried(latch: Block) -> list[int]:
+def _carried(latch: BasicBlock) -> list[int]:
     """Return the registers that the loop writes and that are read after an iteration's end."""
     return [number for number in _writers(latch) if latch.live >> number & 1]
 
 
 @functools.lru_cache(maxsize=64)
-def _unconditional(latch: Block) -> frozenset[Operation]:
-    blocks = (block for block in latch.body if runs_once_a_turn(latch, block))
+def _unconditional(latch: BasicBlock) -> frozenset[Operation]:
+    blocks = (block for block in latch.body if runs_once_per_iteration(latch, block))
     return frozenset(op for block in blocks for op in block.operations if op.guard is None)
 
 
-def _may_store_privately(latch: Block) -> bool:
+def _may_store_privately(latch: BasicBlock) -> bool:
     names = (operation.site.instruction for block in latch.body for operation in block.operations)
     stores = ("st.", "stmatrix", "cp.", "atom", "red.", "wmma.store", "call")
     return any(

@@ -14,8 +14,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-# Sparse byte arrays: they span gigabytes of addresses, and use memory only where touched.
-
 SPARSE_BYTES = 256 << 20  # from this size on, nothing may scan or copy an allocation as a whole
 PAGE_BITS = 12
 
@@ -25,6 +23,17 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64)
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+
+Bytes = NDArray[np.uint8]
+
+# Each allocation sits in the middle of a slot of its own. A 32-bit index cannot leave the slot.
+SLOT_BITS = 40
+FIRST_STATIC_SLOT = 1 << 22
+_POISON_TILE_BYTES = 4 << 20
+
+# Fresh memory holds this word: a NaN in every float type, and an implausible integer.
+POISON = 0x7FF77FF7
+POISON_BYTES = np.array([POISON], np.uint32).view(np.uint8)
 
 
 def _map(address: int | None, size: int, protection: int, flags: int, descriptor: int) -> int:
@@ -73,20 +82,6 @@ def blank(size: int) -> NDArray[np.uint8]:
     with os.fdopen(os.memfd_create("gpulearn"), "r+b") as file:
         file.truncate(size)
         return np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
-
-
-# Global memory: allocations that lie far apart, so that an overrun names its array.
-
-Bytes = NDArray[np.uint8]
-
-# Each allocation sits in the middle of a slot of its own. A 32-bit index cannot leave the slot.
-SLOT_BITS = 40
-FIRST_STATIC_SLOT = 1 << 22
-_POISON_TILE_BYTES = 4 << 20
-
-# Fresh memory holds this word: a NaN in every float type, and an implausible integer.
-POISON = 0x7FF77FF7
-POISON_BYTES = np.array([POISON], np.uint32).view(np.uint8)
 
 
 def poison(data: Bytes) -> None:

@@ -16,8 +16,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.cfg import Block, Operation
-from gpulearn.emulator.decode_context import Form, Names, Step, UnsupportedError
+from gpulearn.emulator.cfg import BasicBlock, Operation
+from gpulearn.emulator.decode_context import DecodeContext, Step, SymbolTable, UnsupportedError
 from gpulearn.emulator.events import Overflow, Site
 from gpulearn.emulator.lanes import Indices, Lanes
 from gpulearn.ptx.syntax import TYPE_BYTES, Address, Instruction, Number, Register
@@ -27,7 +27,7 @@ LIMIT = 1 << 31
 LARGEST_SIZE_FACTOR, LARGEST_SIZE_CONSTANT = 1 << 24, 1 << 13
 
 
-class Path(enum.IntEnum):
+class Derivation(enum.IntEnum):
     """How a value came from one that wrapped."""
 
     SIGN = 0  # only through its sign, as when Numba adds the length to a negative index
@@ -45,7 +45,7 @@ class Wrapped:
 
     held: Lanes
     excess: Indices
-    path: Path
+    derivation: Derivation
     site: Site
     value: Indices
     is_product_of_sizes: bool = False
@@ -86,7 +86,7 @@ _BOUNDS: dict[str, Callable[..., int]] = {
 }
 
 
-def track_overflow(blocks: list[Block], names: Names) -> None:
+def track_overflow(blocks: list[BasicBlock], names: SymbolTable) -> None:
     """Add tracking to the operations between a possible wrap and a global address."""
     by_block = {block: list(_with_casts(block.operations)) for block in blocks}
     operations = [operation for operations in by_block.values() for operation in operations]
@@ -101,12 +101,12 @@ def track_overflow(blocks: list[Block], names: Names) -> None:
     sources = {operation for operation in feeding if _may_wrap(operation)}
     starts = (operation.writes[0] for operation in sources)
     tracked = sources | _closure(starts, readers, lambda operation: operation.writes)
-    doubtful = {operation.writes[0] for operation in tracked}
+    may_be_wrapped = {operation.writes[0] for operation in tracked}
     for block in blocks:
         for position, operation in enumerate(by_block[block]):
             if operation in tracked:
                 step = _tracking(operation, names, may_wrap=operation in sources)
-            elif bases.get(operation) in doubtful:
+            elif bases.get(operation) in may_be_wrapped:
                 step = _checking(operation, bases[operation], names)
             else:
                 continue
@@ -180,7 +180,7 @@ def _may_wrap(operation: Operation) -> bool:
     return name in _BOUNDS and (sizes == [4] or name.startswith("to_"))
 
 
-def _address_base(operation: Operation, names: Names) -> int | None:
+def _address_base(operation: Operation, names: SymbolTable) -> int | None:
     """Return the register that holds the operation's global or generic address."""
     instruction = operation.instruction
     if instruction is None:
@@ -209,10 +209,10 @@ def _magnitude(values: Lanes) -> int:
     return max(-int(values[values.argmin()]), int(values[values.argmax()]))
 
 
-def _tracking(operation: Operation, names: Names, *, may_wrap: bool) -> Step:
+def _tracking(operation: Operation, names: SymbolTable, *, may_wrap: bool) -> Step:
     instruction, inner, result = operation.instruction, operation.step, operation.writes[0]
     assert instruction
-    name, form = _exact_name(operation), Form(instruction, operation.site, names)
+    name, context = _exact_name(operation), DecodeContext(instruction, operation.site, names)
     operands, type_ = instruction.operands[1:], _types(instruction)[-1]
     numbers = [names.number(o) if isinstance(o, Register) else None for o in operands]
     # A register is read whole. Only these operations treat its top bit as other than a sign.
@@ -221,7 +221,7 @@ def _tracking(operation: Operation, names: Names, *, may_wrap: bool) -> Step:
     types = [f"{'u' if is_unsigned and size == 4 else 's'}{8 * size}" for size in sizes]
     types = ["pred" if size == 1 else word for size, word in zip(sizes, types, strict=True)]
     try:
-        readers = [form.reader(o, word) for o, word in zip(operands, types, strict=True)]
+        readers = [context.reader(o, word) for o, word in zip(operands, types, strict=True)]
     except (UnsupportedError, KeyError):
         return inner
     bound_of = _BOUNDS.get(name, operator.pos)
@@ -245,7 +245,7 @@ def _tracking(operation: Operation, names: Names, *, may_wrap: bool) -> Step:
 
     def step(batch: Batch) -> None:
         largest = bound(batch) if may_wrap else 0
-        is_whole = not batch.kept >> result & 1
+        is_whole = not batch.live_out >> result & 1
         if largest < LIMIT and not (
             batch.wrapped and any(_wrapped(batch, number) for number in (*numbers, result))
         ):
@@ -288,40 +288,50 @@ def _record(
         if old and np.any(kept):
             batch.wrapped[result] = replace(old, held=held, excess=excess + kept)
     elif causes:
-        cause = max(causes, key=lambda cause: cause.path)
-        path = _path(name, values, [cause.path for cause in causes], cause.is_product_of_sizes)
-        batch.wrapped[result] = replace(cause, held=held, excess=excess + kept, path=path)
+        cause = max(causes, key=lambda cause: cause.derivation)
+        derivation = _derivation(
+            name, values, [cause.derivation for cause in causes], cause.is_product_of_sizes
+        )
+        batch.wrapped[result] = replace(
+            cause, held=held, excess=excess + kept, derivation=derivation
+        )
     else:
         factors = (np.abs(value) * (excess != 0) for value in values[:2])
-        is_modest = name[0] == "m" and all(f.max() < LARGEST_SIZE_FACTOR for f in factors)
+        has_small_factors = name[0] == "m" and all(f.max() < LARGEST_SIZE_FACTOR for f in factors)
         operands = operation.instruction.operands if operation.instruction else ()
         constants = (abs(operand.value) for operand in operands if isinstance(operand, Number))
-        is_modest &= max(constants, default=0) < LARGEST_SIZE_CONSTANT
-        path, value = _path(name, values, [Path.LINEAR], False), exact
+        has_small_factors &= max(constants, default=0) < LARGEST_SIZE_CONSTANT
+        derivation, value = _derivation(name, values, [Derivation.LINEAR], False), exact
         value = values[0] if name.startswith("to_") else value
-        batch.wrapped[result] = Wrapped(held, excess + kept, path, operation.site, value, is_modest)
+        batch.wrapped[result] = Wrapped(
+            held, excess + kept, derivation, operation.site, value, has_small_factors
+        )
 
 
-def _path(name: str, values: list[Indices], paths: list[Path], is_product_of_sizes: bool) -> Path:
-    path = max(paths)
+def _derivation(
+    name: str, values: list[Indices], derivations: list[Derivation], is_product_of_sizes: bool
+) -> Derivation:
+    derivation = max(derivations)
     name = "shr" if name == "to_int32" and values[1][0] > 32 else name
     if name.startswith("setp") or (name == "shr" and (values[1] == 63).all()):
-        return Path.SIGN
-    if name == "div" and paths == [Path.LINEAR] and is_product_of_sizes:
-        return Path.QUOTIENT
-    is_remainder = Path.LINEAR in paths and Path.QUOTIENT in paths  # x - x / n * n
+        return Derivation.SIGN
+    if name == "div" and derivations == [Derivation.LINEAR] and is_product_of_sizes:
+        return Derivation.QUOTIENT
+    is_remainder = (
+        Derivation.LINEAR in derivations and Derivation.QUOTIENT in derivations
+    )  # x - x / n * n
     reduces = name in ("shr", "div", "rem", "mul.hi") or is_remainder
-    return Path.REDUCED if reduces and path != Path.SIGN else path
+    return Derivation.REDUCED if reduces and derivation != Derivation.SIGN else derivation
 
 
 def note_advance(batch: Batch, number: int, exact: Indices, site: Site) -> None:
     """Record that a register was set from `exact`, which may not have fitted."""
     held = batch.registers[number]
     if (excess := exact - _signed(held)).any():
-        batch.wrapped[number] = Wrapped(held, excess, Path.LINEAR, site, exact)
+        batch.wrapped[number] = Wrapped(held, excess, Derivation.LINEAR, site, exact)
 
 
-def _checking(operation: Operation, base: int, names: Names) -> Step:
+def _checking(operation: Operation, base: int, names: SymbolTable) -> Step:
     inner, instruction = operation.step, operation.instruction
     assert instruction
     offset = [operand.offset for operand in instruction.operands if isinstance(operand, Address)][
@@ -335,7 +345,7 @@ def _checking(operation: Operation, base: int, names: Names) -> Step:
 
     def step(batch: Batch) -> None:
         # An address in doubt, such as an uninitialized one, has a cause of its own.
-        if batch.wrapped and (wrapped := _wrapped(batch, base)) and base not in batch.marks:
+        if batch.wrapped and (wrapped := _wrapped(batch, base)) and base not in batch.taint:
             lanes = batch.active.mask & (wrapped.excess != 0)
             if gate is not None:
                 sizes = batch.registers[gate]
@@ -348,7 +358,7 @@ def _checking(operation: Operation, base: int, names: Names) -> Step:
 
 def _check(batch: Batch, wrapped: Wrapped, lanes: Indices, offset: int, site: Site) -> None:
     group = batch.active
-    if wrapped.path == Path.SIGN or not lanes.size:
+    if wrapped.derivation == Derivation.SIGN or not lanes.size:
         return
     actual = group.widen(_signed(wrapped.held))[lanes] + offset
     meant = actual + group.widen(wrapped.excess)[lanes]
@@ -356,7 +366,9 @@ def _check(batch: Batch, wrapped: Wrapped, lanes: Indices, offset: int, site: Si
     if region is None or region.space != "global":
         return
     actual, meant = actual - region.address, meant - region.address
-    could_be_meant = wrapped.path != Path.REDUCED and ((meant >= 0) & (meant < region.size)).all()
+    could_be_meant = (
+        wrapped.derivation != Derivation.REDUCED and ((meant >= 0) & (meant < region.size)).all()
+    )
     if could_be_meant:
         wrong = (actual < meant) | (actual >= region.size)
     else:  # a signed overflow makes an index negative, which no reduction of a hash does

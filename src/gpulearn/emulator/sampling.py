@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpulearn.emulator.events import Doubt, Site
+from gpulearn.emulator.events import Site, TaintSource
 from gpulearn.emulator.lanes import Group
 from gpulearn.emulator.launch import Dim3
-from gpulearn.emulator.taint import Marks, Shadows
+from gpulearn.emulator.taint import Taint, TaintTracker
 from gpulearn.findings import Finding
 
 UNKNOWN = np.iinfo(np.int64).max  # a mark that outranks every other when marks merge
@@ -26,7 +26,7 @@ class InconclusiveError(Exception):
 
 
 @dataclass(frozen=True)
-class Unknown(Doubt):
+class Unknown(TaintSource):
     """Loaded values that may differ from those of the whole launch."""
 
     @classmethod
@@ -51,17 +51,17 @@ def choose_blocks(grid: Dim3, count: int) -> tuple[int, ...]:
     return tuple(sorted(chosen))
 
 
-class SampleShadows(Shadows):
+class SampleTaintTracker(TaintTracker):
     """An unknown value may be stored. One that decides an address or a branch ends the sample."""
 
-    def mark(self, doubt: Doubt | None, site: Site) -> Marks:
-        if isinstance(doubt, Unknown):
-            return np.where(doubt.which, UNKNOWN, 0)
-        return super().mark(doubt, site)
+    def label(self, taint_source: TaintSource | None, site: Site) -> Taint:
+        if isinstance(taint_source, Unknown):
+            return np.where(taint_source.which, UNKNOWN, 0)
+        return super().label(taint_source, site)
 
-    def use(self, marks: Marks, group: Group, site: Site, how: str) -> None:
-        if marks is not None and (group.pick(marks) == UNKNOWN).any():
+    def use(self, taint: Taint, group: Group, site: Site, how: str) -> None:
+        if taint is not None and (group.pick(taint) == UNKNOWN).any():
             if how != "stores":
                 raise InconclusiveError("depends on blocks or iterations that did not run")
-            marks = np.where(marks == UNKNOWN, 0, marks)
-        super().use(marks, group, site, how)
+            taint = np.where(taint == UNKNOWN, 0, taint)
+        super().use(taint, group, site, how)

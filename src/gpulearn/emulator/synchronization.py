@@ -9,16 +9,14 @@ from collections.abc import Callable
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.cfg import Block
-from gpulearn.emulator.decode_context import Team
-from gpulearn.emulator.events import Absence, Site
+from gpulearn.emulator.cfg import BasicBlock
+from gpulearn.emulator.decode_context import NamedBarrier
+from gpulearn.emulator.events import BarrierDivergence, Site
 from gpulearn.emulator.lanes import FULL_MASK, Group, Indices, Lanes, Mask, Rendezvous
 from gpulearn.emulator.launch import NAMED_BARRIERS, WARP
 from gpulearn.findings import Finding, KernelError, Kind, Location
 
-# Brings together the lanes of a warp-level primitive, and checks their member masks.
-
-Meeting = dict[Block, Group]  # the lanes at each instruction. Usually there is only one.
+LanesByBlock = dict[BasicBlock, Group]  # the lanes at each instruction. Usually there is only one.
 
 OWN_MASK = (
     "Every thread that runs a warp-level primitive must be named in its mask. A GPU often gives "
@@ -31,30 +29,30 @@ SAME_MASK = (
 )
 
 
-def _merged(meeting: Meeting, values: list[Lanes]) -> Lanes:
+def _merged(meeting: LanesByBlock, values: list[Lanes]) -> Lanes:
     """Give each lane the value from its own instruction."""
     if len(values) == 1:
         return values[0]
     return np.select([group.mask for group in meeting.values()], values, values[0].dtype.type(0))
 
 
-def member_masks(batch: Batch, meeting: Meeting) -> Lanes:
+def member_masks(batch: Batch, meeting: LanesByBlock) -> Lanes:
     return _merged(meeting, [block.members(batch) for block in meeting if block.members])
 
 
-def gather_operands(batch: Batch, meeting: Meeting) -> Rendezvous:
+def gather_operands(batch: Batch, meeting: LanesByBlock) -> Rendezvous:
     """Read every instruction's operand, before any of them runs."""
     operands = [block.exchanged(batch) for block in meeting if block.exchanged]
-    marks = None
+    taint = None
     if any(found is not None for _, found in operands):
         clean = np.zeros(1, np.int64)
-        marks = _merged(meeting, [clean if found is None else found for _, found in operands])
+        taint = _merged(meeting, [clean if found is None else found for _, found in operands])
     values = _merged(meeting, [values for values, _ in operands])
     group = functools.reduce(Group.union, meeting.values())
-    return Rendezvous(group, member_masks(batch, meeting), values, marks)
+    return Rendezvous(group, member_masks(batch, meeting), values, taint)
 
 
-def meet(batch: Batch, meeting: Meeting) -> None:
+def meet(batch: Batch, meeting: LanesByBlock) -> None:
     """Tell the observers that these lanes have met, and of any mask that PTX does not allow."""
     group, masks = functools.reduce(Group.union, meeting.values()), member_masks(batch, meeting)
     if masks.size > 1 or masks[0] != FULL_MASK:
@@ -66,7 +64,7 @@ def meet(batch: Batch, meeting: Meeting) -> None:
         (observer.on_warp_sync if is_barrier else observer.on_warp_primitive)(group, masks)
 
 
-def _check_iterations(batch: Batch, meeting: Meeting) -> None:
+def _check_iterations(batch: Batch, meeting: LanesByBlock) -> None:
     """Find lanes of one warp at two copies of a call, which only an unrolled loop makes."""
     copies: dict[object, Group] = {}
     for block, group in meeting.items():
@@ -82,7 +80,7 @@ def _check_iterations(batch: Batch, meeting: Meeting) -> None:
                 observer.on_mixed_iterations(block.site, lane, mate)
 
 
-def _check_masks(batch: Batch, meeting: Meeting, group: Group, masks: Lanes) -> None:
+def _check_masks(batch: Batch, meeting: LanesByBlock, group: Group, masks: Lanes) -> None:
     def report(which: Mask, what: str, hint: str) -> None:
         lane = int(which.argmax())
         site = next(block.site for block, part in meeting.items() if part.mask[lane])
@@ -107,39 +105,40 @@ def _check_masks(batch: Batch, meeting: Meeting, group: Group, masks: Lanes) -> 
         report(differs, "and a lane named there passes another", SAME_MASK)
 
 
-# Holds lanes at barriers and warp-wide instructions until the others have come.
-
-
-class Waiting:
+class WaitQueue:
     """`groups` wait at the start of their blocks. `go` runs a block for the lanes that it frees."""
 
-    def __init__(self, batch: Batch, go: Callable[[Block, Group], None]) -> None:
+    def __init__(self, batch: Batch, go: Callable[[BasicBlock, Group], None]) -> None:
         self.batch, self.go = batch, go
-        self.groups: dict[Block, Group] = {}
+        self.groups: dict[BasicBlock, Group] = {}
         self._skips: dict[int, tuple[Site, int]] = {}  # by thread block: who passed a barrier by
         self._arrived = np.zeros(
             (NAMED_BARRIERS, len(batch.blocks)), np.int64
         )  # threads that did not wait
 
-    def join(self, block: Block, group: Group) -> None:
-        if block.team:
-            self._check_operands(block.site, block.team, group)
-        if block.team and not block.team.waits:
-            self._arrived += self._headcount(block.team, group)
+    def join(self, block: BasicBlock, group: Group) -> None:
+        if block.named_barrier:
+            self._check_operands(block.site, block.named_barrier, group)
+        if block.named_barrier and not block.named_barrier.waits:
+            self._arrived += self._arrival_counts(block.named_barrier, group)
             self.go(block, group)
         else:
             self.groups[block] = group.union(self.groups.get(block))
-        if block.team:
-            self._release_teams()
+        if block.named_barrier:
+            self._release_named_barriers()
         elif block.members:
             self._release_warps()
         else:
             self._release_blocks()
 
-    def _check_operands(self, site: Site, team: Team, group: Group) -> None:
-        numbers, counts = (group.pick(read(self.batch)) for read in (team.number, team.count))
+    def _check_operands(self, site: Site, named_barrier: NamedBarrier, group: Group) -> None:
+        numbers, counts = (
+            group.pick(read(self.batch)) for read in (named_barrier.number, named_barrier.count)
+        )
         invalid = (
-            (numbers >= NAMED_BARRIERS) | (counts % WARP != 0) | ((counts == 0) & (not team.waits))
+            (numbers >= NAMED_BARRIERS)
+            | (counts % WARP != 0)
+            | ((counts == 0) & (not named_barrier.waits))
         )
         if invalid.any():
             first = int(invalid.argmax())
@@ -154,9 +153,9 @@ class Waiting:
     def release_any(self) -> bool:
         """For when nothing else can run. Lanes that have exited since are not waited for."""
         releases = (self._release_warps, self._release_split_warps, self._release_blocks)
-        return any(release() for release in (*releases, self._release_teams))
+        return any(release() for release in (*releases, self._release_named_barriers))
 
-    def _release(self, block: Block, which: Mask) -> bool:
+    def _release(self, block: BasicBlock, which: Mask) -> bool:
         group = self.groups[block]
         going = group.where(which)
         if going:
@@ -167,26 +166,33 @@ class Waiting:
             self.go(block, going)
         return going is not None
 
-    def _headcount(self, team: Team, group: Group) -> Indices:
+    def _arrival_counts(self, named_barrier: NamedBarrier, group: Group) -> Indices:
         """By barrier and thread block. A card counts whole warps, once all their lanes are in."""
         batch, counts = self.batch, np.zeros_like(self._arrived)
-        whole = group.warp_bits == (batch.live or group).warp_bits if team.waits else True
+        whole = group.warp_bits == (batch.live or group).warp_bits if named_barrier.waits else True
         warps = np.flatnonzero(whole & (group.warp_bits != 0))
         lanes = warps * WARP + group.mask.reshape(-1, WARP)[warps].argmax(axis=1)
-        numbers = group.widen(team.number(batch))[lanes] % NAMED_BARRIERS
+        numbers = group.widen(named_barrier.number(batch))[lanes] % NAMED_BARRIERS
         np.add.at(counts, (numbers, lanes // batch.launch.block_lanes), WARP)
         return counts
 
-    def _release_teams(self) -> bool:
+    def _release_named_barriers(self) -> bool:
         batch = self.batch
-        teams = [(block, block.team, group) for block, group in self.groups.items() if block.team]
-        present = sum((self._headcount(team, group) for _, team, group in teams), self._arrived)
+        waiting_at = [
+            (block, block.named_barrier, group)
+            for block, group in self.groups.items()
+            if block.named_barrier
+        ]
+        present = sum(
+            (self._arrival_counts(named_barrier, group) for _, named_barrier, group in waiting_at),
+            self._arrived,
+        )
         owners = np.arange(batch.size) // batch.launch.block_lanes
         everyone = -(-batch.per_block(batch.live) // WARP) * WARP
         opened, names = {}, np.zeros(batch.size, np.int64)
-        for block, team, group in teams:
-            numbers = group.widen(team.number(batch)) % NAMED_BARRIERS
-            wanted = team.count(batch)
+        for block, named_barrier, group in waiting_at:
+            numbers = group.widen(named_barrier.number(batch)) % NAMED_BARRIERS
+            wanted = named_barrier.count(batch)
             # Threads that have exited are not waited for, if the barrier is the whole block's.
             wanted = np.where(wanted == batch.launch.block_lanes, everyone[owners], wanted)
             opened[block] = which = group.mask & (present[numbers, owners] >= wanted)
@@ -211,7 +217,7 @@ class Waiting:
 
     def _release_split_warps(self) -> bool:
         """Let go the lanes that meet at one kind of warp-level primitive on different lines."""
-        batch, kinds = self.batch, defaultdict[str, dict[Block, Group]](dict)
+        batch, kinds = self.batch, defaultdict[str, dict[BasicBlock, Group]](dict)
         for block, group in self.groups.items():
             if block.exchanged:
                 kinds[block.site.instruction][block] = group
@@ -254,18 +260,20 @@ class Waiting:
         lanes = np.flatnonzero(mask[start : start + self.batch.launch.block_threads])
         return start + int(lanes[0]) if lanes.size else None
 
-    def _report(self, absence: Absence) -> None:
+    def _report(self, divergence: BarrierDivergence) -> None:
         for observer in self.batch.observers:
-            observer.on_absence(absence)
+            observer.on_barrier_divergence(divergence)
 
-    def _note_split(self, block: Block, barriers: dict[Block, Group], thread_block: int) -> None:
+    def _note_split(
+        self, block: BasicBlock, barriers: dict[BasicBlock, Group], thread_block: int
+    ) -> None:
         waiting = self._lane_in(thread_block, barriers[block].mask) or 0
         for other, group in barriers.items():
             missing = self._lane_in(thread_block, group.mask)
-            if other.rank > block.rank and missing is not None:
-                self._report(Absence(block.site, waiting, missing, elsewhere=other.site))
+            if other.topo_index > block.topo_index and missing is not None:
+                self._report(BarrierDivergence(block.site, waiting, missing, elsewhere=other.site))
 
-    def note_exits(self, block: Block, group: Group) -> None:
+    def note_exits(self, block: BasicBlock, group: Group) -> None:
         batch, threads = self.batch, self.batch.launch.block_threads
         if group.count == len(batch.blocks) * threads:
             return
@@ -275,9 +283,9 @@ class Waiting:
             waiting = self._lane_in(thread_block, group.mask) or 0
             exited = self._lane_in(thread_block, ~group.mask) or 0
             skipped, missing = self._skips.get(thread_block, (None, exited))
-            self._report(Absence(block.site, waiting, missing, skipped=skipped))
+            self._report(BarrierDivergence(block.site, waiting, missing, skipped=skipped))
 
-    def note_skips(self, block: Block, group: Group) -> None:
+    def note_skips(self, block: BasicBlock, group: Group) -> None:
         """Remember lanes that work on past a barrier at which others of their block wait."""
         if block.memory_site is None:
             return
@@ -302,7 +310,7 @@ class Waiting:
 
     def deadlock(self) -> KernelError:
         name = self.batch.launch.kernel.name
-        if any(block.team for block in self.groups):
+        if any(block.named_barrier for block in self.groups):
             message = f"in {name}, a numbered barrier waits for threads that never come"
             hint = "Its count must equal the threads that reach it, each warp counting as 32."
         else:

@@ -11,24 +11,29 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.cfg import Block, Operation
+from gpulearn.emulator.cfg import BasicBlock, Operation
 from gpulearn.emulator.cooperative import GRID_WORKSPACE, incomplete_grid_sync
 from gpulearn.emulator.events import Access, Observer, Site
 from gpulearn.emulator.lanes import Group, Indices, Lanes
-from gpulearn.emulator.loop_skipping import Skipper
+from gpulearn.emulator.loop_skipping import LoopSkipper
 from gpulearn.emulator.regions import Region
-from gpulearn.emulator.synchronization import Waiting
-from gpulearn.emulator.trip_count import Forecast, forecast, ways_out
-from gpulearn.emulator.work_limit import Meter
+from gpulearn.emulator.synchronization import WaitQueue
+from gpulearn.emulator.trip_count import TripCount, estimate_trip_count, loop_exits
+from gpulearn.emulator.work_limit import WorkMeter
 from gpulearn.findings import Finding, KernelError, Kind, Location
 
-# Proves that a loop is endless: all that steers the lanes has come back to an earlier state.
-
 MAX_KEPT_CELLS = 1 << 21
-Places = dict[tuple[int, Block], Group]  # where each group stands, by its queue and its block
+Places = dict[tuple[int, BasicBlock], Group]  # where each group stands, by its queue and its block
+
+# A loop is studied for a few turns each time that its count of turns doubles.
+FIRST_STUDY, STUDY_ITERATIONS = 16, 7
+LONG_STUDY_ITERATIONS = 300  # once it has gone on for longer: enough for a byte to wrap round
+FEW_ITERATIONS = 64  # a loop that halves something takes no more, however long each turn is
+MIN_LOOP_WORK = 6_000_000_000  # in units of work
+PROGRESS = "Check that each turn moves toward the loop's end."
 
 
-class Watch(Observer):
+class RepeatDetector(Observer):
     """Keeps the state at one turn of a loop, and notes what runs and what is stored after it.
 
     A sum that only grows does not matter. Only what feeds a branch does, through registers and
@@ -37,7 +42,7 @@ class Watch(Observer):
 
     def __init__(self, batch: Batch, places: Places) -> None:
         self._batch, self._places, self._registers = batch, places, list(batch.registers)
-        self.blocks: set[Block] = set()
+        self.blocks: set[BasicBlock] = set()
         self.polled: list[Access] = []  # once it repeats, the reads that steer it
         self._reads: dict[Site, dict[Region, Access]] = defaultdict(dict)
         self._writers: dict[Region, set[Site]] = defaultdict(set)
@@ -60,23 +65,25 @@ class Watch(Observer):
         if places.keys() != self._places.keys():
             return False
         blocks = frozenset(self.blocks)
-        if not self._same_registers(steering(blocks), places):
+        if not self._same_registers(control_dependencies(blocks), places):
             return False  # the usual way out, which costs little
-        if any(not np.array_equal(it.mask, self._places[at].mask) for at, it in places.items()):
+        if any(
+            not np.array_equal(group.mask, self._places[at].mask) for at, group in places.items()
+        ):
             return False
         operations = [operation for block in blocks for operation in block.operations]
-        registers, stores = steering(blocks), set[Site]()
+        registers, stores = control_dependencies(blocks), set[Site]()
         while True:
-            feeding = [it for it in operations if it.site in stores or registers & set(it.writes)]
-            self.polled = [read for it in feeding for read in self._reads[it.site].values()]
+            feeding = [op for op in operations if op.site in stores or registers & set(op.writes)]
+            self.polled = [read for op in feeding for read in self._reads[op.site].values()]
             more = {site for read in self.polled for site in self._writers[read.region]}
-            if any(_is_argument(it) for it in feeding):  # observers do not hear of these
-                more |= {it.site for it in operations if _is_argument(it) and not it.writes}
+            if any(_is_argument(op) for op in feeding):  # observers do not hear of these
+                more |= {op.site for op in operations if _is_argument(op) and not op.writes}
             if more <= stores:
                 break
             stores |= more
-            stored = (it.reads for it in operations if it.site in stores)
-            registers = feeding_registers(registers.union(*stored), operations)
+            stored = (op.reads for op in operations if op.site in stores)
+            registers = backward_slice(registers.union(*stored), operations)
         if self._batch.calls != self._calls:  # a subroutine's branches were not followed
             return False
         regions = {read.region for read in self.polled}
@@ -87,7 +94,9 @@ class Watch(Observer):
             before, now = self._registers[number], self._batch.registers[number]
             for (_, block), group in places.items() if before is not now else ():
                 if block.live >> number & 1:
-                    a, b = (group.pick(it.view(f"u{it.itemsize}")) for it in (before, now))
+                    a, b = (
+                        group.pick(values.view(f"u{values.itemsize}")) for values in (before, now)
+                    )
                     if not np.array_equal(a, b):
                         return False
         return True
@@ -110,13 +119,13 @@ def _is_argument(operation: Operation) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def steering(blocks: frozenset[Block]) -> frozenset[int]:
+def control_dependencies(blocks: frozenset[BasicBlock]) -> frozenset[int]:
     """The registers that decide these blocks' branches, other than through memory."""
     operations = [operation for block in blocks for operation in block.operations]
-    return feeding_registers((block.guard.register for block in blocks if block.guard), operations)
+    return backward_slice((block.guard.register for block in blocks if block.guard), operations)
 
 
-def feeding_registers(registers: Iterable[int], operations: list[Operation]) -> frozenset[int]:
+def backward_slice(registers: Iterable[int], operations: list[Operation]) -> frozenset[int]:
     sources: dict[int, set[int]] = defaultdict(set)
     for operation in operations:
         for register in operation.writes:
@@ -129,16 +138,6 @@ def feeding_registers(registers: Iterable[int], operations: list[Operation]) -> 
     return frozenset(found)
 
 
-# Follows the loops of a batch, to tell an endless one from one that is only too long.
-
-# A loop is studied for a few turns each time that its count of turns doubles.
-FIRST_STUDY, STUDY_TURNS = 16, 7
-LONG_STUDY_TURNS = 300  # once it has gone on for longer: enough for a byte to wrap round
-FEW_TURNS = 64  # a loop that halves something takes no more, however long each turn is
-LEAST_PATIENCE = 6_000_000_000  # in units of work
-PROGRESS = "Check that each turn moves toward the loop's end."
-
-
 class StalledError(KernelError):
     """The running lanes repeat themselves. Blocks that have not started `may_help`, or cannot."""
 
@@ -149,24 +148,26 @@ class StalledError(KernelError):
 
 @dataclass
 class _Loop:
-    turns: int = 0
+    iterations: int = 0
     last_seen: int = 0  # by the work spent
     starts: int = 0  # of a turn, when it last went round
     group: Group | None = None  # that went round then
     samples: deque[tuple[list[Lanes], int]] = field(default_factory=lambda: deque(maxlen=3))
-    forecast: Forecast | None = None
+    trip_count: TripCount | None = None
     spins: bool = False  # it has kept other lanes from running, so it must yield to them
 
 
-class Loops:
-    def __init__(self, batch: Batch, meter: Meter, waiting: Waiting) -> None:
+class LoopMonitor:
+    def __init__(self, batch: Batch, meter: WorkMeter, waiting: WaitQueue) -> None:
         self.batch, self.meter, self.waiting = batch, meter, waiting
-        self.watches: dict[Block, tuple[Watch, int]] = {}  # and the work at which each lapses
-        self._loops: dict[Block, _Loop] = {}
-        self._skipper = Skipper(batch, meter) if batch.launch.sample else None
-        self._starts = Counter[Block | None]()
+        self.watches: dict[
+            BasicBlock, tuple[RepeatDetector, int]
+        ] = {}  # and the work at which each lapses
+        self._loops: dict[BasicBlock, _Loop] = {}
+        self._skipper = LoopSkipper(batch, meter) if batch.launch.sample else None
+        self._starts = Counter[BasicBlock | None]()
 
-    def note_run(self, block: Block) -> None:
+    def note_run(self, block: BasicBlock) -> None:
         self._starts[block] += 1
         for latch, (watch, lapses) in list(self.watches.items()):
             watch.blocks.add(block)
@@ -177,34 +178,36 @@ class Loops:
         for latch in list(self.watches):
             self._unwatch(latch)
 
-    def _unwatch(self, latch: Block) -> None:
+    def _unwatch(self, latch: BasicBlock) -> None:
         if latch in self.watches:
             self.batch.observers.remove(self.watches.pop(latch)[0])
             self.batch.memory.watchers.clear()
 
-    def turn(self, latch: Block, group: Group, *queues: dict[Block, Group]) -> bool:
+    def end_iteration(
+        self, latch: BasicBlock, group: Group, *queues: dict[BasicBlock, Group]
+    ) -> bool:
         """Count a turn, or raise. `queues` hold the lanes that could run. True if it spins."""
         if self._skipper:
             self._skipper.note_iteration(latch, group)
         loop = self._loops.get(latch) or self._loops.setdefault(latch, _Loop())
-        loop.turns, loop.last_seen = loop.turns + 1, self.meter.spent
-        since = loop.turns - (1 << loop.turns.bit_length() - 1)
-        is_studied = loop.turns >= FIRST_STUDY and since <= STUDY_TURNS
-        if is_studied or loop.turns <= 3:
+        loop.iterations, loop.last_seen = loop.iterations + 1, self.meter.spent
+        since = loop.iterations - (1 << loop.iterations.bit_length() - 1)
+        is_studied = loop.iterations >= FIRST_STUDY and since <= STUDY_ITERATIONS
+        if is_studied or loop.iterations <= 3:
             self._count(latch, loop, group)
         if is_studied or latch in self.watches:
             self._watch(latch, loop, group, queues, since)
         if self.meter.is_spent():
             raise self._out_of_work(latch, group)
         # A loop that shows no sign of ending does not get the whole limit.
-        is_due = self.meter.batch_work > max(self.meter.limit // 8, LEAST_PATIENCE)
-        if is_due and not loop.turns % 64:
+        is_due = self.meter.batch_work > max(self.meter.limit // 8, MIN_LOOP_WORK)
+        if is_due and not loop.iterations % 64:
             error = self._out_of_work(latch, group)
             if error.finding.kind == Kind.ENDLESS_LOOP:
                 raise error
         return loop.spins
 
-    def _count(self, latch: Block, loop: _Loop, group: Group) -> None:
+    def _count(self, latch: BasicBlock, loop: _Loop, group: Group) -> None:
         starts, meter = self._starts[latch.next], self.meter
         # The samples must be of one turn after another, in one stay in the loop, by these lanes.
         if starts != loop.starts + 1 or group.without(loop.group):
@@ -215,36 +218,36 @@ class Loops:
             return
         registers, spent = zip(*loop.samples, strict=True)
         loop.samples.clear()
-        ahead = loop.forecast = forecast(latch, registers, group)
+        ahead = loop.trip_count = estimate_trip_count(latch, registers, group)
         if ahead is None or not ahead.is_sure or latch.polls:
             return
-        if ahead.turns == math.inf:
-            if loop.turns < FIRST_STUDY:  # let it show what else is wrong
+        if ahead.iterations == math.inf:
+            if loop.iterations < FIRST_STUDY:  # let it show what else is wrong
                 return
             why = (
                 "nothing that it does brings its end nearer"
-                if ways_out(latch)
+                if loop_exits(latch)
                 else "it has no exit"
             )
             raise KernelError(self._endless(latch, ahead.lane, f"never ends: {why}", PROGRESS))
-        more = ahead.turns * (spent[2] - spent[0]) / 2
-        if meter.foresees_too_much(more) and not self._around(latch):
-            raise meter.too_much(more, self._places(latch, ahead.lane, "has far to go here"))
+        more = ahead.iterations * (spent[2] - spent[0]) / 2
+        if meter.will_exceed(more) and not self._around(latch):
+            raise meter.limit_error(more, self._places(latch, ahead.lane, "has far to go here"))
 
     def _watch(
         self,
-        latch: Block,
+        latch: BasicBlock,
         loop: _Loop,
         group: Group,
-        queues: tuple[dict[Block, Group], ...],
+        queues: tuple[dict[BasicBlock, Group], ...],
         since: int,
     ) -> None:
         everywhere = enumerate(({latch: group}, *queues, self.waiting.groups))
-        places = {(n, block): it for n, queue in everywhere for block, it in queue.items()}
+        places = {(n, block): lanes for n, queue in everywhere for block, lanes in queue.items()}
         if since == 2:  # not at once: a loop of a power of two turns is about to end
             self._unwatch(latch)
             self.watches[latch] = (
-                Watch(self.batch, places),
+                RepeatDetector(self.batch, places),
                 self.meter.spent + self.meter.batch_work,
             )
             self.batch.observers.append(self.watches[latch][0])
@@ -253,35 +256,39 @@ class Loops:
             if all(block in watch.blocks for queue in queues for block in queue):
                 raise self._stalled(latch, group, watch.polled)
             loop.spins = True
-        is_long = loop.turns > LONG_STUDY_TURNS and loop.forecast is None
-        if since >= (LONG_STUDY_TURNS if is_long else STUDY_TURNS):
+        is_long = loop.iterations > LONG_STUDY_ITERATIONS and loop.trip_count is None
+        if since >= (LONG_STUDY_ITERATIONS if is_long else STUDY_ITERATIONS):
             self._unwatch(latch)
 
-    def _around(self, latch: Block) -> list[Block]:
+    def _around(self, latch: BasicBlock) -> list[BasicBlock]:
         """The loops around this one that are still going round, outermost first."""
         recently = self.meter.spent - self.meter.batch_work / 2
         loops = self._loops.items()
-        outer = (it for it, loop in loops if latch in it.body and loop.last_seen >= recently)
-        return sorted((it for it in outer if it is not latch), key=lambda it: -len(it.body))
+        outer = (
+            other for other, loop in loops if latch in other.body and loop.last_seen >= recently
+        )
+        return sorted(
+            (other for other in outer if other is not latch), key=lambda other: -len(other.body)
+        )
 
-    def whereabouts(self) -> str:
+    def describe_progress(self) -> str:
         launch, done = self.batch.launch, self.meter.blocks.start
         words = f"{launch.kernel.name} was running, with {done:,} of {launch.blocks:,} blocks done."
         if self._loops:
-            latch = max(self._loops, key=lambda it: self._loops[it].last_seen)
+            latch = max(self._loops, key=lambda other: self._loops[other].last_seen)
             latch = next(iter(self._around(latch)), latch)
             for place in self._places(latch, 0, ""):
-                turns = self._loops[latch].turns
-                words += f" Its loop on line {place.line} had gone round {turns:,} times."
+                iterations = self._loops[latch].iterations
+                words += f" Its loop on line {place.line} had gone round {iterations:,} times."
         return words
 
-    def _places(self, latch: Block, lane: int, deed: str) -> tuple[Location, ...]:
+    def _places(self, latch: BasicBlock, lane: int, action: str) -> tuple[Location, ...]:
         """The line of the loop's test, if it has one."""
-        site = next((block.branch_site for block in ways_out(latch)), None) or latch.site
-        return site.at(f"{self.batch.launch.describe(self.batch.first_thread + lane)} {deed}")
+        site = next((block.branch_site for block in loop_exits(latch)), None) or latch.site
+        return site.at(f"{self.batch.launch.describe(self.batch.first_thread + lane)} {action}")
 
     def _endless(
-        self, latch: Block, lane: int, what: str, hint: str, more: tuple[Location, ...] = ()
+        self, latch: BasicBlock, lane: int, what: str, hint: str, more: tuple[Location, ...] = ()
     ) -> Finding:
         places = self._places(latch, lane, "is still here")
         lines = {(place.file, place.line) for place in more}
@@ -289,11 +296,11 @@ class Loops:
         message = f"a loop in {self.batch.launch.kernel.name} {what}"
         return Finding(Kind.ENDLESS_LOOP, message, places, hint)
 
-    def _stalled(self, latch: Block, group: Group, polled: list[Access]) -> KernelError:
+    def _stalled(self, latch: BasicBlock, group: Group, polled: list[Access]) -> KernelError:
         launch, lane = self.batch.launch, int(group.lanes[0])
-        reads = [it for it in polled if it.region.space in ("global", "shared")]
-        reads = [it for it in reads if launch.kernel.is_users(it.region.space)]
-        signals = [it for it in reads if it.transfer.coherent or it.transfer.volatile]
+        reads = [read for read in polled if read.region.space in ("global", "shared")]
+        reads = [read for read in reads if launch.kernel.is_users(read.region.space)]
+        signals = [read for read in reads if read.transfer.coherent or read.transfer.volatile]
         what, hint = "never ends: each turn leaves its condition as it was", PROGRESS
         places: tuple[Location, ...] = ()
         if signals:
@@ -308,7 +315,7 @@ class Loops:
             )
         if any(read.region.name_at(0) == GRID_WORKSPACE.name for read in signals):
             return StalledError(incomplete_grid_sync(self.batch, signals[0]), False)
-        is_global = any(it.region.space == "global" for it in reads)
+        is_global = any(read.region.space == "global" for read in reads)
         may_help = is_global and self.meter.blocks.stop < launch.blocks
         if signals and may_help:
             hint += (
@@ -317,15 +324,15 @@ class Loops:
             )
         return StalledError(self._endless(latch, lane, what, hint, places), may_help)
 
-    def _out_of_work(self, latch: Block, group: Group) -> KernelError:
+    def _out_of_work(self, latch: BasicBlock, group: Group) -> KernelError:
         """It is the loop's fault, unless it counts toward its end or earlier blocks took most."""
         meter, lane = self.meter, int(group.lanes[0])
         latch = next(iter(self._around(latch)), latch)  # the loops inside it have been ending
         loop = self._loops[latch]
-        is_counted = loop.forecast is not None and loop.forecast.turns < math.inf
-        is_young = loop.forecast is None and loop.turns < FEW_TURNS
+        is_counted = loop.trip_count is not None and loop.trip_count.iterations < math.inf
+        is_young = loop.trip_count is None and loop.iterations < FEW_ITERATIONS
         if is_counted or is_young or 2 * meter.batch_work < meter.spent:
-            return meter.too_much(None, self._places(latch, lane, "is still in this loop"))
-        what = f"had gone round {loop.turns:,} times and showed no sign of ending"
+            return meter.limit_error(None, self._places(latch, lane, "is still in this loop"))
+        what = f"had gone round {loop.iterations:,} times and showed no sign of ending"
         hint = f"{PROGRESS} If it does, and the loop is only long, try a smaller input."
         return KernelError(self._endless(latch, lane, what, hint))

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpulearn.emulator.cfg import Block, Operation
+from gpulearn.emulator.cfg import BasicBlock, Operation
 from gpulearn.emulator.lanes import Group, Lanes
 from gpulearn.ptx.syntax import Number, Register
 
@@ -20,22 +20,24 @@ FAR = 1 << 24  # turns. A counter that must overflow to end the loop, and is fur
 
 
 @dataclass(frozen=True)
-class Exit:
+class ExitTest:
     """The loop goes on while `left stays right`. Each is a register's number, or a constant."""
 
     left: int | Number
     stays: str
     right: int | Number
     type: str
-    may_change_pace: bool
+    may_change_step: bool
 
-    def turns_left(self, samples: Sequence[list[Lanes]], lane: int) -> float | None:
+    def iterations_left(self, samples: Sequence[list[Lanes]], lane: int) -> float | None:
         """From the registers at three turns in a row. None if they do not tell."""
-        turns = self._at_this_pace(samples, lane)
-        return None if self.may_change_pace and turns == math.inf else turns
+        iterations = self._at_this_step(samples, lane)
+        return None if self.may_change_step and iterations == math.inf else iterations
 
-    def _at_this_pace(self, samples: Sequence[list[Lanes]], lane: int) -> float | None:
-        a, b = ([self._value(it, then, lane) for then in samples] for it in (self.left, self.right))
+    def _at_this_step(self, samples: Sequence[list[Lanes]], lane: int) -> float | None:
+        a, b = (
+            [self._value(side, then, lane) for then in samples] for side in (self.left, self.right)
+        )
         bits = int(self.type[1:])
         steps = [_signed(x[n + 1] - x[n], bits) for x in (a, b) for n in (0, 1)]
         if steps[0] != steps[1] or steps[2] != steps[3]:
@@ -44,8 +46,8 @@ class Exit:
         if self.stays == "eq":
             return 0 if closing else math.inf
         if self.stays == "ne":
-            turns, rest = divmod(_signed(gap, bits), closing) if closing else (-1, 0)
-            return turns if turns >= 0 and not rest else math.inf
+            iterations, rest = divmod(_signed(gap, bits), closing) if closing else (-1, 0)
+            return iterations if iterations >= 0 and not rest else math.inf
         if closing > 0 if self.stays in ("lt", "le") else closing < 0:
             return abs(gap / closing)
         lowest = -(1 << bits - 1) if self.type[0] == "s" else 0
@@ -54,7 +56,7 @@ class Exit:
             for x, step in ((a, steps[0]), (b, steps[2]))
             if step
         ]
-        return min((turns for turns in overflows if turns < FAR), default=math.inf)
+        return min((iterations for iterations in overflows if iterations < FAR), default=math.inf)
 
     def _value(self, operand: int | Number, registers: list[Lanes], lane: int) -> int:
         bits = int(self.type[1:])
@@ -71,48 +73,54 @@ def _signed(value: int, bits: int) -> int:
 
 
 @dataclass(frozen=True)
-class Forecast:
-    """`turns` is for the slowest `lane`. Unless `is_sure`, the data may end the loop sooner."""
+class TripCount:
+    """`iterations` is for the slowest `lane`. Unless `is_sure`, the data may end the loop sooner."""
 
-    turns: float
+    iterations: float
     lane: int
     is_sure: bool
 
 
-def ways_out(latch: Block) -> list[Block]:
+def loop_exits(latch: BasicBlock) -> list[BasicBlock]:
     inside = latch.body
-    leaving = (it for it in inside if it.guard and not (it.taken in inside and it.next in inside))
-    return sorted(leaving, key=lambda block: block.rank)
+    leaving = (
+        block
+        for block in inside
+        if block.guard and not (block.taken in inside and block.next in inside)
+    )
+    return sorted(leaving, key=lambda block: block.topo_index)
 
 
-def forecast(latch: Block, samples: Sequence[list[Lanes]], group: Group) -> Forecast | None:
+def estimate_trip_count(
+    latch: BasicBlock, samples: Sequence[list[Lanes]], group: Group
+) -> TripCount | None:
     exits = _exits(latch)
     # The ends of the group, and a few lanes between, stand for all of it.
     lanes = sorted({int(group.lanes[(group.count - 1) * part // 8]) for part in range(9)})
     slowest = None
     for lane in lanes:
-        turns = [it.turns_left(samples, lane) if it else None for it in exits]
-        known = [count for count in turns if count is not None]
+        iterations = [test.iterations_left(samples, lane) if test else None for test in exits]
+        known = [count for count in iterations if count is not None]
         if exits and not known:
             return None
-        found = Forecast(min(known, default=math.inf), lane, len(known) == len(turns))
-        slowest = found if slowest is None or found.turns > slowest.turns else slowest
+        found = TripCount(min(known, default=math.inf), lane, len(known) == len(iterations))
+        slowest = found if slowest is None or found.iterations > slowest.iterations else slowest
     return slowest
 
 
 @functools.lru_cache(maxsize=256)
-def _exits(latch: Block) -> list[Exit | None]:
-    writers: dict[int, list[tuple[Block, Operation]]] = {}
+def _exits(latch: BasicBlock) -> list[ExitTest | None]:
+    writers: dict[int, list[tuple[BasicBlock, Operation]]] = {}
     for block in latch.body:
         for operation in block.operations:
             for register in operation.writes:
                 writers.setdefault(register, []).append((block, operation))
-    return [_exit(latch, block, writers) for block in ways_out(latch)]
+    return [_exit(latch, block, writers) for block in loop_exits(latch)]
 
 
 def _exit(
-    latch: Block, block: Block, writers: dict[int, list[tuple[Block, Operation]]]
-) -> Exit | None:
+    latch: BasicBlock, block: BasicBlock, writers: dict[int, list[tuple[BasicBlock, Operation]]]
+) -> ExitTest | None:
     assert block.guard
     setters = writers.get(block.guard.register, [])
     if len(setters) != 1 or (test := setters[0][1].instruction) is None or test.guard:
@@ -120,8 +128,10 @@ def _exit(
     if test.opcode != "setp" or len(test.modifiers) != 2 or test.modifiers[1] not in _TYPES:
         return None
     numbers = iter(setters[0][1].reads)
-    sides = [next(numbers) if isinstance(it, Register) else it for it in test.operands[1:]]
-    left, right = (it if isinstance(it, int | Number) else None for it in sides)
+    sides = [
+        next(numbers) if isinstance(operand, Register) else operand for operand in test.operands[1:]
+    ]
+    left, right = (side if isinstance(side, int | Number) else None for side in sides)
     if left is None or right is None or not isinstance(test.operands[0], Register):
         return None
     seen, frontier, chooses = set(), list(setters[0][1].reads), False
@@ -131,26 +141,26 @@ def _exit(
             for where, operation in writers.get(register, ()):
                 opcode = operation.site.instruction.partition(".")[0]
                 chooses |= opcode in _CHOOSING
-                if not _is_plain(operation) or not runs_once_a_turn(latch, where):
+                if not _is_plain(operation) or not runs_once_per_iteration(latch, where):
                     return None
                 frontier += operation.reads
-    if not runs_once_a_turn(latch, setters[0][0]):
+    if not runs_once_per_iteration(latch, setters[0][0]):
         return None
     name = _SYNONYMS.get(test.modifiers[0], test.modifiers[0])
     stays_if_true = (block.taken in latch.body) != block.guard.negated
     stays = name if stays_if_true else _OPPOSITES[name]
-    return Exit(left, stays, right, test.modifiers[1], chooses)
+    return ExitTest(left, stays, right, test.modifiers[1], chooses)
 
 
 def _is_plain(operation: Operation) -> bool:
-    it = operation.instruction
-    if it is None or it.guard or it.opcode not in _STEADY + _CHOOSING:
+    instruction = operation.instruction
+    if instruction is None or instruction.guard or instruction.opcode not in _STEADY + _CHOOSING:
         return False
-    return set(it.modifiers) <= {*_TYPES, *_OPPOSITES, *_SYNONYMS}
+    return set(instruction.modifiers) <= {*_TYPES, *_OPPOSITES, *_SYNONYMS}
 
 
-def runs_once_a_turn(latch: Block, block: Block) -> bool:
-    if any(it.is_latch and it is not latch and block in it.body for it in latch.body):
+def runs_once_per_iteration(latch: BasicBlock, block: BasicBlock) -> bool:
+    if any(inner.is_latch and inner is not latch and block in inner.body for inner in latch.body):
         return False
     seen, frontier = {block}, [latch.next]
     while frontier:  # can a turn get round without it?

@@ -6,11 +6,9 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from gpulearn.emulator.decode_context import Form
+from gpulearn.emulator.decode_context import DecodeContext
 from gpulearn.emulator.launch import SMALL_IS_ENOUGH, Launch, smaller_grid
 from gpulearn.findings import Finding, KernelError, Kind, Location
-
-# What an instruction costs to emulate and check, in units of about one addition for one lane.
 
 SHARED, GLOBAL, WARP_WIDE = (
     8,
@@ -21,28 +19,6 @@ COPY = 64
 _ARITHMETIC = {"f32": 3, "f64": 12, "f16": 12, "bf16": 12, "f16x2": 24, "bf16x2": 24}
 _SLOW = ("fma", "mad", "div", "rem", "cvt", "ex2", "lg2", "sin", "cos", "tanh", "rsqrt", "prmt")
 
-
-def cost_of(form: Form) -> int:
-    opcode, registers = form.instruction.opcode, max(len(form.reads) + len(form.writes) - 1, 1)
-    if form.touches_memory:
-        if opcode == "cp":
-            return COPY
-        is_near = any(f".{space}" in form.site.instruction for space in ("shared", "param"))
-        return (
-            (SHARED if is_near else GLOBAL)
-            * (1 if opcode == "ld" else 2)
-            * (registers - bool(form.instruction.guard) or 1)
-        )
-    if form.members:
-        return WARP_WIDE * registers
-    is_slow = opcode in _SLOW or any("16" in type_ and "f" in type_ for type_ in form.types)
-    return max(_ARITHMETIC.get(type_, 3) for type_ in form.types) if is_slow and form.types else 1
-
-
-# Counts a launch's work, and refuses it as soon as it is plain that the limit will be passed.
-#
-# Work is counted rather than timed, so that a limit means the same on every machine.
-
 STEP_OVERHEAD = 4096  # a step costs as much as this many lanes, on top of the lanes that it has
 BACKSTOP_SECONDS = 1e-8  # of CPU time for a unit of work: several times the usual
 REPORT_EVERY = 1 << 26
@@ -52,7 +28,31 @@ SLACK = 1.5
 Progress = Callable[[Launch, int], None]
 
 
-class Meter:
+def cost_of(context: DecodeContext) -> int:
+    opcode, registers = (
+        context.instruction.opcode,
+        max(len(context.reads) + len(context.writes) - 1, 1),
+    )
+    if context.touches_memory:
+        if opcode == "cp":
+            return COPY
+        is_near = any(f".{space}" in context.site.instruction for space in ("shared", "param"))
+        return (
+            (SHARED if is_near else GLOBAL)
+            * (1 if opcode == "ld" else 2)
+            * (registers - bool(context.instruction.guard) or 1)
+        )
+    if context.members:
+        return WARP_WIDE * registers
+    is_slow = opcode in _SLOW or any("16" in type_ and "f" in type_ for type_ in context.types)
+    return (
+        max(_ARITHMETIC.get(type_, 3) for type_ in context.types)
+        if is_slow and context.types
+        else 1
+    )
+
+
+class WorkMeter:
     def __init__(self, launch: Launch, limit: int, progress: Progress | None = None) -> None:
         self.launch, self.limit, self.spent = launch, limit, 0
         self.blocks = range(0)  # that are running
@@ -64,8 +64,8 @@ class Meter:
         return self.spent - self._before
 
     def start_batch(self, blocks: range) -> None:
-        if self.blocks and (self.is_spent() or self.foresees_too_much(0)):
-            raise self.too_much(0)
+        if self.blocks and (self.is_spent() or self.will_exceed(0)):
+            raise self.limit_error(0)
         self.blocks, self._before = blocks, self.spent
         self._report()
 
@@ -84,12 +84,12 @@ class Meter:
         batches = (self.launch.emulated_blocks - self.blocks.start) / len(self.blocks)
         return self._before + (self.batch_work + more) * batches
 
-    def foresees_too_much(self, more: float) -> bool:
+    def will_exceed(self, more: float) -> bool:
         if self.launch.sample:  # it may yet skip the iterations that the forecast counts
             return False
         return self.spent + more > self.limit or self._forecast(more) > SLACK * self.limit
 
-    def too_much(self, more: float | None, places: tuple[Location, ...] = ()) -> KernelError:
+    def limit_error(self, more: float | None, places: tuple[Location, ...] = ()) -> KernelError:
         """`more` is None if it is not known how much this batch has left to do."""
         launch, batch = self.launch, self.batch_work + (more or 0)
         times = self._forecast(more or 0) / max(self.limit, 1)
@@ -113,7 +113,7 @@ class Meter:
             Finding(
                 Kind.UNSUPPORTED,
                 message,
-                tuple(replace(it, note="launches it") for it in launch.caller) + places,
+                tuple(replace(place, note="launches it") for place in launch.caller) + places,
                 hint,
             )
         )

@@ -29,7 +29,7 @@ _TOLERANCES = (
 )
 _FLOAT64_TOLERANCE = 2**-32
 _NARROW_ATOMIC = re.compile(r"\b(?:atom|red)\.\S*\.b?f16")
-_LEAST_REDUCTION = 8  # bytes read for each byte written
+_MIN_REDUCTION = 8  # bytes read for each byte written
 
 
 @dataclass(frozen=True)
@@ -228,7 +228,7 @@ def _holds_partial_results(array: Array, first: Run, second: Run, where: Mask) -
         is_per_program = counts[0] * second.launch.blocks == counts[1] * first.launch.blocks
         return is_per_program or bool((where & written[0] & written[1]).any())
     read = sum(spans.size for spans in inputs[0].values())
-    if counts[0] < 2 or read < _LEAST_REDUCTION * counts[0] * array.itemsize:
+    if counts[0] < 2 or read < _MIN_REDUCTION * counts[0] * array.itemsize:
         return False
     values, others = (_values(array, run.after)[written[0]] for run in runs)
     slack = _relative_tolerance(array, *runs) * np.abs(values).sum() / math.sqrt(counts[0])

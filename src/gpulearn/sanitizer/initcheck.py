@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpulearn.emulator.events import VERBS, Access, Doubt, Site
+from gpulearn.emulator.events import VERBS, Access, Site, TaintSource
 from gpulearn.emulator.lanes import Indices, Lanes, Mask
 from gpulearn.emulator.launch import UNSET_REGISTERS, WARP, Launch, Position
 from gpulearn.emulator.memory import POISON, POISON_BYTES, SPARSE_BYTES
@@ -46,7 +46,7 @@ HINTS = {
 }
 
 
-def unset_cells(region: Region) -> Mask:
+def uninitialized_cells(region: Region) -> Mask:
     """Global memory is unset while it holds poison, so writes by a library need no tracking."""
     if region.stride:
         one = np.arange(0, region.stride, region.grain) < region.size
@@ -62,16 +62,18 @@ def unset_cells(region: Region) -> Mask:
     return cells
 
 
-class Unset(Check):
+class InitCheck(Check):
     def __init__(self, launch: Launch, findings: list[Finding]) -> None:
         super().__init__(launch, findings)
         # None once every cell has been set, after which reads cost nothing.
-        self._unset: dict[Region, Mask | None] = {}
-        self.padded: dict[Finding, Position] = {}  # findings that an experiment must confirm
+        self._uninitialized: dict[Region, Mask | None] = {}
+        self.needs_replay: dict[Finding, Position] = {}  # findings that an experiment must confirm
 
     def on_batch(self, first_thread: int, lanes: int) -> None:
         super().on_batch(first_thread, lanes)
-        self._unset = {region: cells for region, cells in self._unset.items() if not region.stride}
+        self._uninitialized = {
+            region: cells for region, cells in self._uninitialized.items() if not region.stride
+        }
 
     def watches(self, region: Region) -> bool:
         kernel = self.launch.kernel
@@ -79,33 +81,33 @@ class Unset(Check):
             return not kernel.is_for_debugger  # which copies its own structures, padding and all
         return not region.is_preset and kernel.is_users(region.space)
 
-    def on_access(self, access: Access) -> Doubt | None:
+    def on_access(self, access: Access) -> TaintSource | None:
         region, kind = access.region, access.transfer.kind
         if region.size >= SPARSE_BYTES:  # too large to scan, so each read looks at its own words
             words = region.rows(np.uint32, 1)[:, 0]
             poisoned = words.take(access.cells * region.grain >> 2, mode="clip") == POISON
             if kind == "write" or not poisoned.any():
                 return None
-            return Doubt(poisoned, lambda index: self._explain(access, index))
-        if region not in self._unset:
-            cells = unset_cells(region)
-            self._unset[region] = cells if cells.any() else None
-        unset = self._unset[region]
+            return TaintSource(poisoned, lambda index: self._explain(access, index))
+        if region not in self._uninitialized:
+            cells = uninitialized_cells(region)
+            self._uninitialized[region] = cells if cells.any() else None
+        uninitialized = self._uninitialized[region]
         # A cell never becomes uninitialized again, so a repeat of a clean access is clean too.
         clean = self, access.shift, access.transfer.width
-        if unset is None or clean in access.memo:
+        if uninitialized is None or clean in access.memo:
             return None
-        which = unset.take(access.cells) if kind != "write" else None
+        which = uninitialized.take(access.cells) if kind != "write" else None
         if kind != "read":
-            unset[access.cells] = False
-            if unset.size <= 64 * access.cells.size and not unset.any():
-                self._unset[region] = None
+            uninitialized[access.cells] = False
+            if uninitialized.size <= 64 * access.cells.size and not uninitialized.any():
+                self._uninitialized[region] = None
         if which is None or not which.any():
             access.memo[clean] = True
             return None
         if region.space == "local" and access.transfer.site.in_library:
             return None  # unoptimised, setting a bit-field reads the rest of its word
-        return Doubt(which, lambda index: self._explain(access, index))
+        return TaintSource(which, lambda index: self._explain(access, index))
 
     def _explain(self, access: Access, index: int) -> Finding:
         region, transfer = access.region, access.transfer
@@ -115,7 +117,7 @@ class Unset(Check):
         hint = ATOMIC if transfer.kind == "atomic" else HINTS.get(region.space, "")
         return Finding(Kind.UNINITIALIZED_READ, message, transfer.site.at(note), hint)
 
-    def on_padding(self, site: Site, which: Mask) -> Doubt | None:
+    def on_masked_load(self, site: Site, which: Mask) -> TaintSource | None:
         def explain(lane: int) -> Finding:
             message = f"{self.kernel} uses the masked-off elements of a load that has no `other`"
             places = site.at(f"{self.who(lane)} gets an undefined value")
@@ -123,19 +125,19 @@ class Unset(Check):
                 Finding(Kind.UNINITIALIZED_READ, message, places, PADDING), site
             )
 
-        return Doubt(which, explain)
+        return TaintSource(which, explain)
 
-    def on_unset_register(self, site: Site, lanes: int) -> Doubt | None:
+    def on_uninitialized_register(self, site: Site, lanes: int) -> TaintSource | None:
         def explain(lane: int) -> Finding:
             message = f"{self.kernel} uses a variable that has not been given a value"
             places = site.at(f"{self.who(lane)} finds it unset")
             finding = Finding(Kind.UNINITIALIZED_READ, message, places, VARIABLE)
-            self.padded[finding] = UNSET_REGISTERS
+            self.needs_replay[finding] = UNSET_REGISTERS
             return finding
 
-        return Doubt(np.ones(lanes, bool), explain)
+        return TaintSource(np.ones(lanes, bool), explain)
 
-    def on_unset_variable(self, site: Site, name: str, lanes: int) -> Doubt | None:
+    def on_uninitialized_variable(self, site: Site, name: str, lanes: int) -> TaintSource | None:
         def explain(lane: int) -> Finding:
             message = f"{self.kernel} uses {name} before it is initialized"
             places = site.at(f"{self.who(lane)} declares it with no value")
@@ -143,9 +145,11 @@ class Unset(Check):
                 Finding(Kind.UNINITIALIZED_READ, message, places, DECLARED), site
             )
 
-        return Doubt(np.ones(lanes, bool), explain)
+        return TaintSource(np.ones(lanes, bool), explain)
 
-    def on_undefined_shift(self, site: Site, which: Mask, counts: Lanes, bits: int) -> Doubt | None:
+    def on_undefined_shift(
+        self, site: Site, which: Mask, counts: Lanes, bits: int
+    ) -> TaintSource | None:
         def explain(lane: int) -> Finding:
             count = int(counts.view(np.int32)[lane])
             message = f"{self.kernel} uses the result of a {bits}-bit shift by {count}"
@@ -153,14 +157,14 @@ class Unset(Check):
             hint = SHIFT.format(last=bits - 1)
             return self._to_confirm(Finding(Kind.UNDEFINED_BEHAVIOR, message, places, hint), site)
 
-        return Doubt(which, explain)
+        return TaintSource(which, explain)
 
     def _to_confirm(self, finding: Finding, site: Site) -> Finding:
         if site.position:
-            self.padded[finding] = site.position
+            self.needs_replay[finding] = site.position
         return finding
 
-    def on_idle_source(self, site: Site, which: Mask, sources: Indices) -> Doubt | None:
+    def on_idle_source(self, site: Site, which: Mask, sources: Indices) -> TaintSource | None:
         def explain(lane: int) -> Finding:
             message = f"{self.kernel} uses a value shuffled from a lane that takes no part"
             note = f"{self.who(lane)} reads lane {sources[lane] % WARP}"
@@ -170,4 +174,4 @@ class Unset(Check):
             )
             return Finding(Kind.UNINITIALIZED_READ, message, site.at(note), hint)
 
-        return Doubt(which, explain)
+        return TaintSource(which, explain)

@@ -19,14 +19,14 @@ from gpulearn.profiler.counters import BlockLoads, Traffic
 from gpulearn.profiler.occupancy import check_registers, check_residency, resident_blocks
 from gpulearn.profiler.traces import Touch, Trace, Tracer
 from gpulearn.sanitizer.check import Check
-from gpulearn.sanitizer.initcheck import Unset
+from gpulearn.sanitizer.initcheck import InitCheck
 from gpulearn.sanitizer.instrumented import instrumented_findings
-from gpulearn.sanitizer.memcheck import Alignment, Bounds
+from gpulearn.sanitizer.memcheck import AlignmentCheck, BoundsCheck
 from gpulearn.sanitizer.numerics import NonFiniteStores, non_finite_origin
-from gpulearn.sanitizer.racecheck.detector import Races, run_with_race_rerun
+from gpulearn.sanitizer.racecheck.detector import RaceCheck, run_with_race_rerun
 from gpulearn.sanitizer.racecheck.messages import Race, join_races
-from gpulearn.sanitizer.replay import Experiments, Footprint
-from gpulearn.sanitizer.synccheck import Barriers
+from gpulearn.sanitizer.replay import Footprint, Replay
+from gpulearn.sanitizer.synccheck import SyncCheck
 
 MAX_PRINTED = 1 << 20  # characters in a launch; a card's buffer has a limit too
 
@@ -53,7 +53,7 @@ class LaunchReport:
     trace: Trace = field(default_factory=Trace)  # empty, unless it was asked for
 
 
-class _Outcomes(Check):
+class _OutcomeCollector(Check):
     """Collects the doubts that turned out to matter, and what the kernel printed."""
 
     printed = ""
@@ -72,13 +72,16 @@ class _Outcomes(Check):
             self.printed += text
 
 
-class _Pass:
+class _CheckedRun:
     """One run of a launch. A race, or blocks that wait for each other, may call for another."""
 
-    def __init__(self, launch: Launch, earlier: Races | None, trace: bool) -> None:
+    def __init__(self, launch: Launch, earlier: RaceCheck | None, trace: bool) -> None:
         self.launch, self.findings = launch, list[Finding]()
-        self.races = Races(launch, self.findings, earlier)
-        self.unset, self.outcomes = Unset(launch, self.findings), _Outcomes(launch, self.findings)
+        self.races = RaceCheck(launch, self.findings, earlier)
+        self.initcheck, self.outcomes = (
+            InitCheck(launch, self.findings),
+            _OutcomeCollector(launch, self.findings),
+        )
         self.traffic, self.footprint = Traffic(launch.kernel), Footprint()
         self.divergence = Divergence(launch)
         self.block_loads = BlockLoads(launch)
@@ -92,9 +95,9 @@ class _Pass:
         # A read that races may also seem unset. The race is the cause, so it is doubted first.
         checks: list[Check] = [
             self.races,
-            *(it(launch, self.findings) for it in (Bounds, Barriers)),
-            self.unset,
-            Alignment(launch, self.findings),
+            *(check(launch, self.findings) for check in (BoundsCheck, SyncCheck)),
+            self.initcheck,
+            AlignmentCheck(launch, self.findings),
         ]
         counts = [self.traffic, self.footprint, self.divergence, self.block_loads, self.non_finite]
         observers: list[Observer] = [self.races.synchronization, *checks, self.outcomes, *counts]
@@ -116,23 +119,33 @@ class _Pass:
 
     def confirmed(self, memory: Memory, together: int) -> list[Finding]:
         """The findings, less those that an experiment clears, and with any that one shows."""
-        padded = {(it.message, it.locations[:1]): at for it, at in self.unset.padded.items()}
-        found = [(it, padded.get((it.message, it.locations[:1]))) for it in distinct(self.findings)]
+        needs_replay = {
+            (finding.message, finding.locations[:1]): at
+            for finding, at in self.initcheck.needs_replay.items()
+        }
+        found = [
+            (finding, needs_replay.get((finding.message, finding.locations[:1])))
+            for finding in distinct(self.findings)
+        ]
         if self.stopped:  # it cannot be tried again
             return [finding for finding, position in found if position is None]
-        trials = Experiments(self.launch, memory, self.footprint, self.work, together)
+        replay = Replay(self.launch, memory, self.footprint, self.work, together)
         kept = [
-            it for it, position in found if position is None or trials.padding_matters(position)
+            finding
+            for finding, position in found
+            if position is None or replay.undefined_values_matter(position)
         ]
-        if len(kept) < len(found) and all(position is None for it, position in found if it in kept):
+        if len(kept) < len(found) and all(
+            position is None for finding, position in found if finding in kept
+        ):
             # In a product, each load's padding is hidden while the other's is zero.
             loads = self.launch.kernel.bare_loads
-            if len(loads) > 1 and trials.padding_matters(*loads):
-                kept.append(next(it for it, position in found if position))
-        kept = instrumented_findings(trials, kept) + kept  # a bad index may be why threads race
+            if len(loads) > 1 and replay.undefined_values_matter(*loads):
+                kept.append(next(finding for finding, position in found if position))
+        kept = instrumented_findings(replay, kept) + kept  # a bad index may be why threads race
         if all(finding.severity == "advice" for finding in kept) and self.non_finite.happened():
-            kept += non_finite_origin(trials)
-        return [*kept, hang] if (hang := trials.hang_in_another_order()) else kept
+            kept += non_finite_origin(replay)
+        return [*kept, hang] if (hang := replay.hang_in_another_order()) else kept
 
 
 def inspect_launch(
@@ -146,9 +159,9 @@ def inspect_launch(
     """Run a launch on `memory`. `trace` keeps who touched what, for pictures."""
     together = launch.blocks if launch.cooperative else 0
 
-    def attempt(earlier: Races | None) -> tuple[_Pass, Races]:
+    def attempt(earlier: RaceCheck | None) -> tuple[_CheckedRun, RaceCheck]:
         nonlocal together
-        run = _Pass(launch, earlier, trace)
+        run = _CheckedRun(launch, earlier, trace)
         run.execute(memory, work_limit, together, progress)
         if run.is_stalled and not together:  # its blocks wait for others, which must run with them
             together = max(resident_blocks(launch), 1)
@@ -156,7 +169,7 @@ def inspect_launch(
             return attempt(earlier)
         return run, run.races
 
-    def rewind(run: _Pass) -> bool:
+    def rewind(run: _CheckedRun) -> bool:
         if not run.stopped:
             run.footprint.undo()
         return not run.stopped

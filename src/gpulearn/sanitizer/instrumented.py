@@ -10,7 +10,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpulearn.emulator.events import Doubt, Observer, Site
+from gpulearn.emulator.events import Observer, Site, TaintSource
 from gpulearn.emulator.execution import execute
 from gpulearn.emulator.lanes import Lanes, Mask
 from gpulearn.emulator.launch import Kernel, Launch, Position
@@ -19,8 +19,8 @@ from gpulearn.findings import Finding, KernelError, Kind, distinct, our_fault
 from gpulearn.ptx.instrumentation import OPCODES, index_slice
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import Instruction
-from gpulearn.sanitizer.initcheck import Unset
-from gpulearn.sanitizer.replay import Experiments
+from gpulearn.sanitizer.initcheck import InitCheck
+from gpulearn.sanitizer.replay import Replay
 
 WORK_FACTOR, WORK_FLOOR = 16, 1_000_000_000  # against the work of the launch itself
 AXIS = (
@@ -29,7 +29,7 @@ AXIS = (
 )
 
 
-class _Marks(Unset):
+class _InstrumentationCheck(InitCheck):
     """Doubts what the marks point out. The launch itself has had every other check."""
 
     def watches(self, region: Region) -> bool:
@@ -37,7 +37,7 @@ class _Marks(Unset):
 
     def on_outside_axis(
         self, site: Site, name: str, axis: int, which: Mask, indices: Lanes, extents: Lanes
-    ) -> Doubt | None:
+    ) -> TaintSource | None:
         def explain(lane: int) -> Finding:
             index, extent = int(indices[lane]), int(extents[lane])
             message = (
@@ -47,28 +47,28 @@ class _Marks(Unset):
             note = f"{self.who(lane)} has index {index}"
             return Finding(Kind.OUT_OF_BOUNDS, message, site.at(note), AXIS)
 
-        return Doubt(which, explain)
+        return TaintSource(which, explain)
 
-    def on_unset_register(self, site: Site, lanes: int) -> None:
+    def on_uninitialized_register(self, site: Site, lanes: int) -> None:
         return None
 
     def on_idle_source(self, site: Site, which: Mask, sources: Lanes) -> None:
         return None
 
     def on_use(self, finding: Finding, site: Site, how: str) -> None:
-        use, position = site.location, self.padded.get(finding)
+        use, position = site.location, self.needs_replay.get(finding)
         if use and (use.file, use.line) not in finding.lines:
             note = (
                 "uses the index" if finding.kind == Kind.OUT_OF_BOUNDS else f"{how} what came of it"
             )
             finding = replace(finding, locations=finding.locations + site.at(note))
         if position:
-            self.padded[finding] = position
+            self.needs_replay[finding] = position
         if self.is_new(finding.message):
             self.findings.append(finding)
 
 
-class _Screen(Observer):
+class _IndexScreen(Observer):
     """Notes whether any index leaves its axis, whether or not it is used."""
 
     is_clear = True
@@ -79,33 +79,33 @@ class _Screen(Observer):
         self.is_clear = False
 
 
-def instrumented_findings(counted: Experiments, known: Sequence[Finding]) -> list[Finding]:
+def instrumented_findings(replay: Replay, known: Sequence[Finding]) -> list[Finding]:
     """Return the errors of the instrumented build, less those of a kind that is `known` already."""
     kinds = {finding.kind for finding in known if finding.severity == "error"}
-    if not counted.launch.kernel.instrumented or Kind.OUT_OF_BOUNDS in kinds:
+    if not replay.launch.kernel.instrumented or Kind.OUT_OF_BOUNDS in kinds:
         return []
-    launch = _with_ptx(counted.launch, counted.launch.kernel.instrumented)
+    launch = _with_ptx(replay.launch, replay.launch.kernel.instrumented)
     try:
-        return _new_findings(counted, launch, kinds)
+        return _new_findings(replay, launch, kinds)
     except Exception as error:
         return [our_fault(error, f"while checking {launch.kernel.name}", launch.caller)]
 
 
-def _new_findings(counted: Experiments, launch: Launch, kinds: set[str]) -> list[Finding]:
-    marks, work = _Marks(launch, []), 0
+def _new_findings(replay: Replay, launch: Launch, kinds: set[str]) -> list[Finding]:
+    check, work = _InstrumentationCheck(launch, []), 0
     # A fault here either follows from a finding, or is no mistake in the real build.
     with contextlib.suppress(KernelError):
-        if not _has_marks(launch.kernel) or _is_cleared_by_slice(counted, launch):
+        if not _is_instrumented(launch.kernel) or _is_cleared_by_slice(replay, launch):
             return []
-        with counted.afresh() as (footprint, _):
-            work = _run(counted, launch, marks, footprint)
+        with replay.from_the_start() as (footprint, _):
+            work = _run(replay, launch, check, footprint)
     return [
         finding
-        for finding in distinct(marks.findings)
+        for finding in distinct(check.findings)
         if finding.kind not in kinds
         and (
-            not (work and finding in marks.padded)
-            or _matters(counted, launch, marks.padded[finding])
+            not (work and finding in check.needs_replay)
+            or _matters(replay, launch, check.needs_replay[finding])
         )
     ]
 
@@ -114,12 +114,12 @@ def _with_ptx(launch: Launch, ptx: str) -> Launch:
     return replace(launch, kernel=replace(launch.kernel, ptx=ptx))
 
 
-def _run(counted: Experiments, launch: Launch, *observers: Observer) -> int:
-    limit = max(WORK_FLOOR, WORK_FACTOR * counted.work)
-    return execute(launch, counted.memory, observers, limit, together=counted.together)
+def _run(replay: Replay, launch: Launch, *observers: Observer) -> int:
+    limit = max(WORK_FLOOR, WORK_FACTOR * replay.work)
+    return execute(launch, replay.memory, observers, limit, together=replay.together)
 
 
-def _has_marks(kernel: Kernel) -> bool:
+def _is_instrumented(kernel: Kernel) -> bool:
     """Those of the module may all be in its other kernels."""
     functions = parse(kernel.ptx).functions.values()
     return any(
@@ -130,15 +130,17 @@ def _has_marks(kernel: Kernel) -> bool:
     )
 
 
-def _is_cleared_by_slice(counted: Experiments, launch: Launch) -> bool:
-    screen, ptx = _Screen(), index_slice(launch.kernel.ptx, launch.kernel.entry)
+def _is_cleared_by_slice(replay: Replay, launch: Launch) -> bool:
+    screen, ptx = _IndexScreen(), index_slice(launch.kernel.ptx, launch.kernel.entry)
     if ptx is not None:
-        _run(counted, _with_ptx(launch, ptx), screen)
+        _run(replay, _with_ptx(launch, ptx), screen)
     return ptx is not None and screen.is_clear
 
 
-def _matters(counted: Experiments, launch: Launch, position: Position) -> bool:
+def _matters(replay: Replay, launch: Launch, position: Position) -> bool:
     """Whether other undefined values change the instrumented build's own results."""
-    with counted.afresh() as (footprint, _):
-        work = _run(counted, launch, footprint)
-        return replace(counted, launch=launch, run=footprint, work=work).padding_matters(position)
+    with replay.from_the_start() as (footprint, _):
+        work = _run(replay, launch, footprint)
+        return replace(replay, launch=launch, run=footprint, work=work).undefined_values_matter(
+            position
+        )

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gpulearn.emulator.dialects import Dialect
-from gpulearn.emulator.events import VERBS, Access, Doubt, Overflow, Overrun
+from gpulearn.emulator.events import VERBS, Access, Overflow, Overrun, TaintSource
 from gpulearn.emulator.lanes import Indices, Mask
 from gpulearn.emulator.launch import Array, Launch
 from gpulearn.emulator.layout import Placement, placements
@@ -19,9 +19,29 @@ from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, Kind, Location
 from gpulearn.sanitizer.check import Check
 
-# Which bytes of an allocation belong to the arguments that view it.
-
 MAX_GAP_BYTES = 1 << 30  # in a larger allocation, only a strided view's ends are checked
+
+UNNOTICED = "A GPU seldom notices: the thread reaches whatever lies next to the array."
+VIEW = "It is a view, so the thread reaches the rest of the array that it was cut from."
+STRIDES = (
+    "A kernel gets a bare pointer, and knows nothing of strides that it is not told. Pass them and "
+    "index with them, or make a contiguous copy first. If they are used already, check the {}."
+)
+EXPANDED = "This one is a broadcast view, with a stride of 0. Make a contiguous copy of it first."
+WIDEN = {
+    "triton": (
+        "tl.program_id, tl.arange and integer arguments below 2**31 are int32. Convert an operand "
+        "before the operation that overflows: `row = tl.program_id(0).to(tl.int64)`."
+    ),
+    "cuda": (
+        "Convert an operand before the operation that overflows, as in `(size_t)row * width`, and "
+        "keep the result in a 64-bit variable. A cast of the result comes too late."
+    ),
+    "numba": "Keep indices and offsets in int64, which is Numba's default, with no cast to int32.",
+}
+MAX_LINES = 4
+GUARD = "Is there a guard that keeps spare threads from this line, and does it cover every index?"
+MASK = "The mask on this line must be false for every offset outside the array."
 
 
 @dataclass(frozen=True)
@@ -46,12 +66,16 @@ class Extent:
 def extent_of(region: Region, dialect: Dialect) -> Extent | None:
     """None if any byte may be used. A bare pointer may look behind it, as a stencil does."""
     arrays = region.arrays
-    if region.space != "global" or not arrays or any(it.symbol or 0 in it.shape for it in arrays):
+    if (
+        region.space != "global"
+        or not arrays
+        or any(array.symbol or 0 in array.shape for array in arrays)
+    ):
         return None
     if not all(array.shape for array in arrays):
         return None
     spans = [_span(array, array.address - region.address) for array in arrays]
-    start, end = min(it[0] for it in spans), max(it[1] for it in spans)
+    start, end = min(span[0] for span in spans), max(span[1] for span in spans)
     sizes = [math.prod(array.shape) * array.itemsize for array in arrays]
     if start < 0 or end > region.size:
         return None
@@ -70,116 +94,94 @@ def extent_of(region: Region, dialect: Dialect) -> Extent | None:
 
 def _span(array: Array, start: int) -> tuple[int, int]:
     reaches = [(n - 1) * step for n, step in zip(array.shape, array.steps, strict=True)]
-    back, forward = sum(it for it in reaches if it < 0), sum(it for it in reaches if it > 0)
+    back, forward = (
+        sum(reach for reach in reaches if reach < 0),
+        sum(reach for reach in reaches if reach > 0),
+    )
     return start + back, start + forward + array.itemsize
 
 
-# Reports accesses outside their array, with one finding for all that one thread overruns.
-
-UNNOTICED = "A GPU seldom notices: the thread reaches whatever lies next to the array."
-VIEW = "It is a view, so the thread reaches the rest of the array that it was cut from."
-STRIDES = (
-    "A kernel gets a bare pointer, and knows nothing of strides that it is not told. Pass them and "
-    "index with them, or make a contiguous copy first. If they are used already, check the {}."
-)
-EXPANDED = "This one is a broadcast view, with a stride of 0. Make a contiguous copy of it first."
-WIDEN = {
-    "triton": (
-        "tl.program_id, tl.arange and integer arguments below 2**31 are int32. Convert an operand "
-        "before the operation that overflows: `row = tl.program_id(0).to(tl.int64)`."
-    ),
-    "cuda": (
-        "Convert an operand before the operation that overflows, as in `(size_t)row * width`, and "
-        "keep the result in a 64-bit variable. A cast of the result comes too late."
-    ),
-    "numba": "Keep indices and offsets in int64, which is Numba's default, with no cast to int32.",
-}
-MOST_LINES = 4
-GUARD = "Is there a guard that keeps spare threads from this line, and does it cover every index?"
-MASK = "The mask on this line must be false for every offset outside the array."
-
-
 @dataclass(frozen=True)
-class _Slip:
+class _Violation:
     who: str
     overrun: Overrun
     view: Array | None = None  # if it left only a view, and stayed inside the memory behind that
 
 
-class Bounds(Check):
+class BoundsCheck(Check):
     def __init__(self, launch: Launch, findings: list[Finding]) -> None:
         super().__init__(launch, findings)
-        self._by_cause: dict[object, list[_Slip]] = defaultdict(list)
+        self._by_cause: dict[object, list[_Violation]] = defaultdict(list)
         self._causes: dict[object, object] = {}
         self._overflowed: set[Location | None] = set()
         self._positions: dict[object, int] = {}
         self._extents: dict[Region, Extent] = {}
 
     def on_overrun(self, overrun: Overrun) -> None:
-        self._report(_Slip(self.who(overrun.lanes[0]), overrun))
+        self._report(_Violation(self.who(overrun.lanes[0]), overrun))
 
     def on_overflow(self, event: Overflow) -> None:
         self._overflowed.add(event.site.location)  # the overflow is the cause of any overrun there
         if not self.is_new("overflow", event.origin.location):
             return
-        deed = f"computes {event.value:,}, which wraps" if event.value >> 31 else "overflows"
+        action = f"computes {event.value:,}, which wraps" if event.value >> 31 else "overflows"
         reach = f"reaches {event.region.element(event.offset)}"
         if event.meant is not None:
             reach += f" instead of {event.region.element(event.meant)}"
         who = self.who(event.lane)
-        places = event.origin.at(f"{who} {deed}") + event.site.at(f"and {reach}")
+        places = event.origin.at(f"{who} {action}") + event.site.at(f"and {reach}")
         if event.origin.location == event.site.location:
-            places = event.site.at(f"{who} {deed}, and {reach}")
+            places = event.site.at(f"{who} {action}, and {reach}")
         array = event.region.name_at(max(event.offset, event.meant or 0))
         message = f"32-bit integer overflow in {self.kernel}, in an index into {array}"
         hint = WIDEN.get(self.launch.kernel.language, WIDEN["cuda"])
         self.findings.append(Finding(Kind.INTEGER_OVERFLOW, message, places, hint))
 
     def watches(self, region: Region) -> bool:
-        if region not in self._extents and (it := extent_of(region, self.dialect)):
-            self._extents[region] = it
+        if region not in self._extents and (extent := extent_of(region, self.dialect)):
+            self._extents[region] = extent
         return region in self._extents
 
-    def on_access(self, access: Access) -> Doubt | None:
+    def on_access(self, access: Access) -> TaintSource | None:
         region, transfer = access.region, access.transfer
         extent = self._extents[region]
         outside = extent.outside(access.starts, transfer.width)
         if not outside.any():
             return None
 
-        def slip(member: int) -> _Slip:
+        def violation(member: int) -> _Violation:
             lanes = access.group.lanes[[member]]
             offset = extent.first_outside(int(access.starts[member]), transfer.width)
             overrun = Overrun(transfer, region, lanes, np.array([offset]))
-            return _Slip(self.who(lanes[0]), overrun, region.array_at(offset))
+            return _Violation(self.who(lanes[0]), overrun, region.array_at(offset))
 
         if transfer.kind != "read":
-            self._report(slip(int(np.argmax(outside))))
+            self._report(violation(int(np.argmax(outside))))
             return None
         cells = access.cells_per_lane
-        doubted = extent.outside(access.cells * region.grain, region.grain)
-        return Doubt(doubted, lambda index: self._describe([slip(index // cells)]))
+        tainted = extent.outside(access.cells * region.grain, region.grain)
+        return TaintSource(tainted, lambda index: self._describe([violation(index // cells)]))
 
-    def _report(self, slip: _Slip) -> None:
-        site = slip.overrun.transfer.site
+    def _report(self, violation: _Violation) -> None:
+        site = violation.overrun.transfer.site
         if site.location in self._overflowed or not self.is_new(site):
             return
         # One missing guard lets a thread run off several arrays, and one array that is too small is
         # overrun on several lines.
-        region = slip.overrun.region
-        clues = (site.location or site, region.address, (slip.who, region.space))
-        cause = next((self._causes[it] for it in clues if it in self._causes), site)
+        region = violation.overrun.region
+        clues = (site.location or site, region.address, (violation.who, region.space))
+        cause = next((self._causes[clue] for clue in clues if clue in self._causes), site)
         self._causes = dict.fromkeys(clues, cause) | self._causes
-        self._by_cause[cause].append(slip)
+        self._by_cause[cause].append(violation)
         position = self._positions.setdefault(cause, len(self.findings))
         self.findings[position : position + 1] = [self._describe(self._by_cause[cause])]
 
-    def _describe(self, slips: list[_Slip]) -> Finding:
-        by_line: dict[object, list[_Slip]] = defaultdict(list)
-        for slip in slips:
-            by_line[slip.overrun.transfer.site.location].append(slip)
-        places = tuple(at for line in list(by_line.values())[:MOST_LINES] for at in _note(line))
-        worst = _worst(slips)
+    def _describe(self, violations: list[_Violation]) -> Finding:
+        by_line: dict[object, list[_Violation]] = defaultdict(list)
+        for violation in violations:
+            by_line[violation.overrun.transfer.site.location].append(violation)
+        places = tuple(at for line in list(by_line.values())[:MAX_LINES] for at in _note(line))
+        worst = _worst(violations)
         region, offset, view = worst.overrun.region, _offset(worst.overrun), worst.view
         extent = self._extents.get(region)
         is_between = view and extent and extent.gaps is not None and extent.gaps[offset]
@@ -211,10 +213,10 @@ class Bounds(Check):
             hint = f"{VIEW if view else UNNOTICED} {remedy}"
         return Finding(Kind.OUT_OF_BOUNDS, message, places, hint)
 
-    def _misread(self, view: Array, slip: _Slip, places: tuple[Location, ...]) -> Finding:
+    def _misread(self, view: Array, violation: _Violation, places: tuple[Location, ...]) -> Finding:
         strides = ", ".join(str(step // view.itemsize) for step in view.strides)
         message = (
-            f"{self.kernel} {VERBS[slip.overrun.transfer.kind]} between the elements of "
+            f"{self.kernel} {VERBS[violation.overrun.transfer.kind]} between the elements of "
             f"{view.name}, a view whose strides are ({strides})"
         )
         passed = tuple(replace(place, note="passes the view") for place in self.launch.caller)
@@ -222,18 +224,18 @@ class Bounds(Check):
         return Finding(Kind.BAD_ARGUMENT, message, places + passed, hint)
 
 
-def _worst(slips: list[_Slip]) -> _Slip:
+def _worst(violations: list[_Violation]) -> _Violation:
     """A write does more harm than a read, so it leads."""
-    return min(slips, key=lambda slip: slip.overrun.transfer.kind == "read")
+    return min(violations, key=lambda violation: violation.overrun.transfer.kind == "read")
 
 
-def _note(slips: list[_Slip]) -> tuple[Location, ...]:
+def _note(violations: list[_Violation]) -> tuple[Location, ...]:
     """For one line: what one thread does there, to each array."""
-    worst, deeds = _worst(slips), dict[object, str]()
-    for it in (slip.overrun for slip in slips if slip.who == worst.who):
-        deed = f"{VERBS[it.transfer.kind]} {it.region.element(_offset(it))}"
-        deeds.setdefault((it.transfer.kind, it.region), deed)
-    return worst.overrun.transfer.site.at(f"{worst.who} {', '.join(deeds.values())}")
+    worst, actions = _worst(violations), dict[object, str]()
+    for overrun in (violation.overrun for violation in violations if violation.who == worst.who):
+        action = f"{VERBS[overrun.transfer.kind]} {overrun.region.element(_offset(overrun))}"
+        actions.setdefault((overrun.transfer.kind, overrun.region), action)
+    return worst.overrun.transfer.site.at(f"{worst.who} {', '.join(actions.values())}")
 
 
 def _offset(overrun: Overrun) -> int:
@@ -244,12 +246,7 @@ def _offset(overrun: Overrun) -> int:
     return size if straddles else offset
 
 
-# Warns of a vector access that is aligned only because of where the compiler put its array.
-#
-# One that is really misaligned stops the launch, as it does on a GPU.
-
-
-class Alignment(Check):
+class AlignmentCheck(Check):
     @lazy
     def _placements(self) -> dict[str, Placement]:
         return placements(self.launch.kernel)

@@ -9,25 +9,19 @@ from dataclasses import replace
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.cfg import Block, Operation
+from gpulearn.emulator.cfg import BasicBlock, Operation
 from gpulearn.emulator.decode import decode
-from gpulearn.emulator.events import Access, Doubt, Observer, Site
+from gpulearn.emulator.events import Access, Observer, Site, TaintSource
 from gpulearn.emulator.execution import execute
 from gpulearn.emulator.lanes import Lanes, Mask
 from gpulearn.emulator.launch import MAX_EMULATED_BYTES, WARP, Kernel
 from gpulearn.emulator.regions import Region
-from gpulearn.emulator.scheduler import Stepper
-from gpulearn.emulator.termination import feeding_registers
+from gpulearn.emulator.scheduler import StepObserver
+from gpulearn.emulator.termination import backward_slice
 from gpulearn.findings import Finding, KernelError, Kind, Location
 from gpulearn.ptx.syntax import TYPE_BYTES, Instruction, Number
 from gpulearn.sanitizer.check import Check
-from gpulearn.sanitizer.replay import Experiments
-
-# Names the instruction at which a stored NaN or infinity began.
-#
-# An ordinary run only notices that such a value was stored. The launch is then run once more, and
-# each floating-point result is inspected. Infinities that the kernel was given or wrote as
-# constants, as in a mask, are no origin, and neither is the logarithm of zero.
+from gpulearn.sanitizer.replay import Replay
 
 # For each format: the unsigned type that holds one value, and the bits of infinity.
 _FORMATS = {
@@ -58,6 +52,20 @@ OVERFLOW_HINT = (
     "maximum."
 )
 DIVISION_HINT = "Treat a zero divisor before this line, or add a small epsilon to it."
+
+_HALVES = {"f16": "float16", "f16x2": "float16", "bf16": "bfloat16", "bf16x2": "bfloat16"}
+_SUMS = ("add", "sub", "fma", "cvt")
+_TF32_HINT = "TF32 keeps 10 bits of each factor's mantissa, so expect a relative error near 1e-3. "
+_TF32_FIXES = {
+    "triton": (
+        'It is the default of tl.dot for float32: pass input_precision="ieee" or "tf32x3", or '
+        "loosen the tolerance."
+    )
+}
+_ACCUMULATOR_HINT = (
+    "Each addition rounds to 11 bits in float16 and to 8 in bfloat16, so a long sum loses its "
+    "small terms. Accumulate in float32, and convert once at the end."
+)
 
 
 def _classify(values: Lanes, type_: str) -> tuple[Mask, Mask, Mask]:
@@ -98,7 +106,7 @@ class NonFiniteStores(Observer):
         )
 
 
-class _Origins(Check, Stepper):
+class _OriginTracker(Check, StepObserver):
     """Marks each value that stops being finite, until it is finite again or is stored."""
 
     def step(self, operation: Operation, batch: Batch) -> None:
@@ -108,11 +116,11 @@ class _Origins(Check, Stepper):
             return
         types = [word for word in instruction.modifiers if word in TYPE_BYTES]
         for register in operation.writes:
-            result, marks = batch.registers[register], batch.marks.get(register)
+            result, taint = batch.registers[register], batch.taint.get(register)
             if result.dtype != bool and types and _is_float(types[0]):
                 self._inspect(operation, instruction, types, before, register, batch)
-            elif marks is not None and (result.dtype == bool or any(map(_is_float, types))):
-                batch.marks[register] = np.where(batch.active.mask, 0, marks)
+            elif taint is not None and (result.dtype == bool or any(map(_is_float, types))):
+                batch.taint[register] = np.where(batch.active.mask, 0, taint)
 
     def _inspect(
         self,
@@ -123,10 +131,10 @@ class _Origins(Check, Stepper):
         register: int,
         batch: Batch,
     ) -> None:
-        active, marks = batch.active.mask, batch.marks.get(register)
+        active, taint = batch.active.mask, batch.taint.get(register)
         is_nan, is_special, _ = _classify(batch.registers[register], types[0])
-        if marks is not None:
-            marks = batch.marks[register] = np.where(active & ~is_special, 0, marks)
+        if taint is not None:
+            taint = batch.taint[register] = np.where(active & ~is_special, 0, taint)
         if not (is_special & active).any():
             return
         had_nan, had_special, had_zero = _operands(operation, instruction, types, before, batch)
@@ -142,8 +150,8 @@ class _Origins(Check, Stepper):
             places = operation.site.at(f"{self.who(lane)} is the first to get it")
             return Finding(Kind.NON_FINITE, f"in {self.kernel}, {message}", places, hint, "advice")
 
-        if (new := batch.shadows.mark(Doubt(began, explain), operation.site)) is not None:
-            batch.marks[register] = new if marks is None else np.maximum(new, marks)
+        if (new := batch.tracker.label(TaintSource(began, explain), operation.site)) is not None:
+            batch.taint[register] = new if taint is None else np.maximum(new, taint)
 
     def on_use(self, finding: Finding, site: Site, how: str) -> None:
         if finding.kind == Kind.NON_FINITE and how == "stores":
@@ -189,30 +197,13 @@ def _cause(site: Site, opcode: str, type_: str, is_nan: bool, had_zero: bool) ->
     return f"a {name} value overflows to infinity here (the largest is {largest})", OVERFLOW_HINT
 
 
-def non_finite_origin(trials: Experiments) -> list[Finding]:
+def non_finite_origin(replay: Replay) -> list[Finding]:
     """Run the launch again, and return advice on the first origin that reaches global memory."""
-    origins = _Origins(trials.launch, [])
-    with trials.afresh() as (footprint, _), contextlib.suppress(KernelError):
+    origins = _OriginTracker(replay.launch, [])
+    with replay.from_the_start() as (footprint, _), contextlib.suppress(KernelError):
         observers = [footprint, origins]
-        execute(trials.launch, trials.memory, observers, 4 * trials.work, together=trials.together)
+        execute(replay.launch, replay.memory, observers, 4 * replay.work, together=replay.together)
     return origins.findings[:1]
-
-
-# Finds arithmetic with fewer than 24 significant bits, which may explain a failed comparison.
-
-_HALVES = {"f16": "float16", "f16x2": "float16", "bf16": "bfloat16", "bf16x2": "bfloat16"}
-_SUMS = ("add", "sub", "fma", "cvt")
-_TF32_HINT = "TF32 keeps 10 bits of each factor's mantissa, so expect a relative error near 1e-3. "
-_TF32_FIXES = {
-    "triton": (
-        'It is the default of tl.dot for float32: pass input_precision="ieee" or "tf32x3", or '
-        "loosen the tolerance."
-    )
-}
-_ACCUMULATOR_HINT = (
-    "Each addition rounds to 11 bits in float16 and to 8 in bfloat16, so a long sum loses its "
-    "small terms. Accumulate in float32, and convert once at the end."
-)
 
 
 def precision_advice(kernel: Kernel, executed: Collection[Location]) -> Finding | None:
@@ -230,7 +221,7 @@ def precision_advice(kernel: Kernel, executed: Collection[Location]) -> Finding 
     return None
 
 
-def _suspects(blocks: list[Block]) -> Iterator[tuple[Operation, str]]:
+def _suspects(blocks: list[BasicBlock]) -> Iterator[tuple[Operation, str]]:
     loops = [latch.body for latch in blocks if latch.is_latch]
     for block in blocks:
         around = [op for body in loops if block in body for part in body for op in part.operations]
@@ -244,7 +235,7 @@ def _suspects(blocks: list[Block]) -> Iterator[tuple[Operation, str]]:
                 continue
             elif is_product or (opcode in ("atom", "red") and "add" in words):
                 yield operation, floats[0]
-            elif opcode in _SUMS and feeding_registers(operation.reads, around) & set(
+            elif opcode in _SUMS and backward_slice(operation.reads, around) & set(
                 operation.writes
             ):
                 yield operation, floats[0]  # its result comes back to it in the next iteration

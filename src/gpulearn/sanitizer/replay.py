@@ -21,9 +21,16 @@ from gpulearn.profiler.counters import SECTOR
 from gpulearn.profiler.traces import MAX_TOUCHES, Touch, Touches
 from gpulearn.sanitizer.racecheck.idioms import waits_in_a_loop
 
-# Records which global memory a launch touched: to undo it, and to credit it.
-
 __all__ = ["MAX_TOUCHES", "Footprint", "Touch", "Touches"]
+
+FILLERS = (0x7B, 0xFB)  # large in every type, with each sign: a maximum would pass over a NaN
+MAX_WAVES = 16
+STAGGERED_WORK = 1_000_000_000
+MAX_STAGGERED_LANES = 1 << 16
+BY_ORDER = (
+    "It finished when its blocks ran side by side, and hangs when they start one after another. A "
+    "GPU may do either. "
+)
 
 
 class Footprint(Observer):
@@ -130,20 +137,8 @@ def _note(masks: dict[Region, Mask], region: Region, cells: Indices) -> None:
     masks[region][cells] = True
 
 
-# Runs a launch again under other conditions that a GPU may choose, to see if that matters.
-
-FILLERS = (0x7B, 0xFB)  # large in every type, with each sign: a maximum would pass over a NaN
-MOST_WAVES = 16
-STAGGERED_WORK = 1_000_000_000
-MOST_STAGGERED_LANES = 1 << 16
-BY_ORDER = (
-    "It finished when its blocks ran side by side, and hangs when they start one after another. A "
-    "GPU may do either. "
-)
-
-
 @dataclass(frozen=True)
-class Experiments:
+class Replay:
     """For a launch that has run to its end. Memory is always left as that `run` left it."""
 
     launch: Launch
@@ -153,7 +148,7 @@ class Experiments:
     together: int
 
     @contextlib.contextmanager
-    def afresh(self) -> Iterator[tuple[Footprint, list[tuple[Bytes, Bytes]]]]:
+    def from_the_start(self) -> Iterator[tuple[Footprint, list[tuple[Bytes, Bytes]]]]:
         results, trial = self.run.results(), Footprint()
         self.run.undo()
         try:
@@ -163,16 +158,18 @@ class Experiments:
             for view, data in results:
                 view[:] = data
 
-    def padding_matters(self, *positions: Position) -> bool:
+    def undefined_values_matter(self, *positions: Position) -> bool:
         """Whether a masked load's undefined elements, or unset registers, change the results.
 
         Marks follow whole registers and every branch. Triton packs narrow elements together, and
         runs library functions on masked ones too, so a mark alone would blame right kernels.
         """
-        return any(self._differs(replace(self.launch, padding=(positions, it))) for it in FILLERS)
+        return any(
+            self._differs(replace(self.launch, padding=(positions, filler))) for filler in FILLERS
+        )
 
     def _differs(self, launch: Launch) -> bool:
-        with self.afresh() as (trial, results):
+        with self.from_the_start() as (trial, results):
             try:
                 execute(launch, self.memory, [trial], 4 * self.work, together=self.together)
             except KernelError:
@@ -185,12 +182,12 @@ class Experiments:
     def hang_in_another_order(self) -> Finding | None:
         """Blocks that signal to each other must finish whichever of them gets ahead."""
         launch, work = self.launch, max(self.work, 1)
-        waves = min(MOST_WAVES, launch.blocks, STAGGERED_WORK // work)
-        if waves < 2 or launch.blocks * launch.block_lanes > MOST_STAGGERED_LANES:
+        waves = min(MAX_WAVES, launch.blocks, STAGGERED_WORK // work)
+        if waves < 2 or launch.blocks * launch.block_lanes > MAX_STAGGERED_LANES:
             return None
         if not waits_in_a_loop(launch.kernel):
             return None
-        with self.afresh() as (trial, _):
+        with self.from_the_start() as (trial, _):
             try:
                 limit = 2 * STAGGERED_WORK
                 execute(launch, self.memory, [trial], limit, together=launch.blocks, waves=waves)

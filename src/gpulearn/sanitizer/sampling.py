@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpulearn.emulator.decode import decode
-from gpulearn.emulator.events import Access, Doubt, Site
+from gpulearn.emulator.events import Access, Site, TaintSource
 from gpulearn.emulator.execution import execute
 from gpulearn.emulator.lanes import Indices, Mask
 from gpulearn.emulator.launch import Launch
@@ -20,8 +20,8 @@ from gpulearn.emulator.sampling import InconclusiveError, Unknown, choose_blocks
 from gpulearn.findings import Finding, KernelError, Kind, distinct, our_fault
 from gpulearn.profiler.occupancy import check_registers
 from gpulearn.sanitizer.check import Check
-from gpulearn.sanitizer.memcheck import Bounds
-from gpulearn.sanitizer.racecheck.detector import Races, run_with_race_rerun
+from gpulearn.sanitizer.memcheck import BoundsCheck
+from gpulearn.sanitizer.racecheck.detector import RaceCheck, run_with_race_rerun
 
 MAX_PAGES = 1 << 15  # that one sample may touch
 # A sample cannot show these: it may only be waiting for a block that did not run.
@@ -48,7 +48,7 @@ class SampleReport:
     stores: dict[int, list[Store]]
 
 
-class _Tracker(Check):
+class _SampleTracker(Check):
     """Marks all global memory but the inputs as unknown, and counts each block's traffic."""
 
     def __init__(self, launch: Launch, findings: list[Finding], inputs: Set[int]) -> None:
@@ -65,7 +65,7 @@ class _Tracker(Check):
     def watches(self, region: Region) -> bool:
         return region.space in ("global", "const")
 
-    def on_access(self, access: Access) -> Doubt | None:
+    def on_access(self, access: Access) -> TaintSource | None:
         region, transfer = access.region, access.transfer
         slot, launch = region.address >> SLOT_BITS, self.launch
         self._touch_pages(region, access.starts >> PAGE_BITS)
@@ -103,7 +103,7 @@ class _Tracker(Check):
         self.findings.append(finding)
 
 
-class _SharedRaces(Races):
+class _SharedRaceCheck(RaceCheck):
     """Finds races in shared memory, until a skipped iteration may have held a barrier."""
 
     _has_skipped = False
@@ -118,7 +118,7 @@ class _SharedRaces(Races):
     def watches(self, region: Region) -> bool:
         return region.space == "shared" and super().watches(region)
 
-    def on_access(self, access: Access) -> Doubt | None:
+    def on_access(self, access: Access) -> TaintSource | None:
         return None if self._has_skipped else super().on_access(access)
 
 
@@ -135,14 +135,14 @@ def run_sample(
 
 
 def _run(
-    launch: Launch, memory: Memory, inputs: Set[int], work_limit: int, earlier: Races | None
-) -> tuple[SampleReport, Races]:
+    launch: Launch, memory: Memory, inputs: Set[int], work_limit: int, earlier: RaceCheck | None
+) -> tuple[SampleReport, RaceCheck]:
     findings: list[Finding] = []
-    races = _SharedRaces(launch, findings, earlier)
-    tracker, work, obstacle = _Tracker(launch, findings, inputs), work_limit, ""
+    races = _SharedRaceCheck(launch, findings, earlier)
+    tracker, work, obstacle = _SampleTracker(launch, findings, inputs), work_limit, ""
     try:
         check_registers(launch)
-        observers = [races.synchronization, races, tracker, Bounds(launch, findings)]
+        observers = [races.synchronization, races, tracker, BoundsCheck(launch, findings)]
         work = execute(launch, memory, observers, work_limit)
     except InconclusiveError as error:
         obstacle = str(error)

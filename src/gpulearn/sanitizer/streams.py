@@ -14,62 +14,13 @@ import numpy as np
 from gpulearn.findings import Finding, Kind, Location
 from gpulearn.sanitizer.byte_ranges import Spans
 
-# Follows bytes whose values cannot be trusted, from step to step, until the host reads them.
-#
-# A warm-up on scratch data is correct code, so a finding about such bytes waits for that use.
-
-Bytes = Iterable[tuple[int, Spans]]  # each allocation, and some of its bytes
-
-
-class Suspects:
-    def __init__(self) -> None:
-        self._marked: dict[int, dict[Finding, Spans]] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self._marked)
-
-    def __contains__(self, memory: int) -> bool:
-        return memory in self._marked
-
-    def mark(self, memory: int, spans: Spans, finding: Finding) -> None:
-        known = self._marked.get(memory, {})
-        self._keep(memory, known | {finding: spans | known.get(finding, Spans())})
-
-    def clear(self, memory: int, spans: Spans | None = None) -> None:
-        """Trust some bytes of an allocation again, or all of them."""
-        known = self._marked.pop(memory, {})
-        if spans is not None:
-            self._keep(memory, {finding: marked - spans for finding, marked in known.items()})
-
-    def drop(self, finding: Finding) -> None:
-        for memory, known in list(self._marked.items()):
-            self._keep(memory, {other: spans for other, spans in known.items() if other != finding})
-
-    def among(self, read: Bytes) -> list[Finding]:
-        """Return the findings that some of these bytes carry."""
-        return [
-            finding
-            for memory, spans in read
-            for finding, marked in self._marked.get(memory, {}).items()
-            if marked & spans
-        ]
-
-    def _keep(self, memory: int, marks: Mapping[Finding, Spans]) -> None:
-        self._marked[memory] = {finding: spans for finding, spans in marks.items() if spans}
-        if not self._marked[memory]:
-            del self._marked[memory]
-
-
-# The order that streams, events and syncs promise, and the races that it leaves open.
-#
-# The emulator does each piece of work as it is queued. A card need only keep the promised order, so
-# that is what this follows, with a vector clock for each stream and one for the host.
+ByteRanges = Iterable[tuple[int, Spans]]  # each allocation, and some of its bytes
 
 HOST, DEFAULT = -1, 0
 LEGACY, PER_THREAD = 1, 2  # CUDA's handles for its two default streams
-MOST_STEPS = 2000  # later ones are still checked, but not kept
-MOST_FREED = 64
-MOST_USES = 4096  # of one allocation by one stream; older ones are forgotten
+MAX_STEPS = 2000  # later ones are still checked, but not kept
+MAX_FREED = 64
+MAX_USES = 4096  # of one allocation by one stream; older ones are forgotten
 LARGEST_SMALL = 1 << 20  # PyTorch keeps tensors up to this size in a cache of their own
 Clock = dict[int, int]  # for each stream, how many of its steps are known to have ended
 
@@ -103,8 +54,48 @@ MAKE_IT_THERE = (
     "the stream that first writes it, or have that stream wait first."
 )
 
-
 _handles = itertools.count(16, 2)
+
+
+class TaintedBytes:
+    def __init__(self) -> None:
+        self._marked: dict[int, dict[Finding, Spans]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._marked)
+
+    def __contains__(self, memory: int) -> bool:
+        return memory in self._marked
+
+    def mark(self, memory: int, spans: Spans, finding: Finding) -> None:
+        known = self._marked.get(memory, {})
+        self._store(memory, known | {finding: spans | known.get(finding, Spans())})
+
+    def clear(self, memory: int, spans: Spans | None = None) -> None:
+        """Trust some bytes of an allocation again, or all of them."""
+        known = self._marked.pop(memory, {})
+        if spans is not None:
+            self._store(memory, {finding: marked - spans for finding, marked in known.items()})
+
+    def drop(self, finding: Finding) -> None:
+        for memory, known in list(self._marked.items()):
+            self._store(
+                memory, {other: spans for other, spans in known.items() if other != finding}
+            )
+
+    def among(self, read: ByteRanges) -> list[Finding]:
+        """Return the findings that some of these bytes carry."""
+        return [
+            finding
+            for memory, spans in read
+            for finding, marked in self._marked.get(memory, {}).items()
+            if marked & spans
+        ]
+
+    def _store(self, memory: int, marks: Mapping[Finding, Spans]) -> None:
+        self._marked[memory] = {finding: spans for finding, spans in marks.items() if spans}
+        if not self._marked[memory]:
+            del self._marked[memory]
 
 
 def new_stream(*, blocking: bool) -> int:
@@ -176,7 +167,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Wait:
+class StreamWait:
     """A stream, or the host, waited. `position` is how many steps had been queued."""
 
     waiter: int
@@ -190,28 +181,38 @@ class Order:
     """What is kept of a run. `racing` holds the positions of steps that are in a race."""
 
     steps: list[Step] = field(default_factory=list)
-    waits: list[Wait] = field(default_factory=list)
+    waits: list[StreamWait] = field(default_factory=list)
     racing: list[int] = field(default_factory=list)
 
-    def wait_between(self, earlier: Step, later: Step) -> Wait | None:
+    def wait_between(self, earlier: Step, later: Step) -> StreamWait | None:
         """The first wait that holds `later` back until `earlier` has ended."""
         position = self.steps.index(later)
-        waits = (it for it in self.waits if it.waiter in (HOST, later.stream))
+        waits = (wait for wait in self.waits if wait.waiter in (HOST, later.stream))
         return next(
-            (it for it in waits if it.position <= position and earlier.ends_by(it.clock)), None
+            (wait for wait in waits if wait.position <= position and earlier.ends_by(wait.clock)),
+            None,
         )
 
     def to_json(self) -> dict[str, Any]:
         """Without lines and regions. JSON's keys are strings, so a clock is a list of pairs."""
-        bare = (replace(it, place=None, reads=(), writes=(), depends_on=()) for it in self.steps)
-        steps = [asdict(it) | {"clock": list(it.clock.items())} for it in bare]
+        bare = (
+            replace(step, place=None, reads=(), writes=(), depends_on=()) for step in self.steps
+        )
+        steps = [asdict(step) | {"clock": list(step.clock.items())} for step in bare]
         return {"steps": steps, "racing": self.racing}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Order:
         steps = [
-            Step(it["stream"], it["kind"], it["name"], None, dict(it["clock"]), it["is_pageable"])
-            for it in data["steps"]
+            Step(
+                step["stream"],
+                step["kind"],
+                step["name"],
+                None,
+                dict(step["clock"]),
+                step["is_pageable"],
+            )
+            for step in data["steps"]
         ]
         return cls(steps, racing=list(data["racing"]))
 
@@ -220,7 +221,7 @@ def stream_name(stream: int) -> str:
     return {HOST: "the host", DEFAULT: "the default stream"}.get(stream, f"stream {stream}")
 
 
-class _Use(NamedTuple):
+class _BufferUse(NamedTuple):
     region: Region
     writes: bool
     is_former: bool = False  # by a freed tensor, whose memory this one may have
@@ -228,11 +229,11 @@ class _Use(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Memory:
+class _Buffer:
     size: int = 0
     home: int = HOST  # the stream that it was made on
     announced: set[int] = field(default_factory=set)  # by record_stream
-    uses: dict[int, dict[_Use, Step]] = field(default_factory=lambda: defaultdict(dict))
+    uses: dict[int, dict[_BufferUse, Step]] = field(default_factory=lambda: defaultdict(dict))
 
 
 class Schedule:
@@ -242,13 +243,13 @@ class Schedule:
     """
 
     def __init__(self, on_finding: Callable[[Finding], object]) -> None:
-        self.order, self.suspects = Order(), Suspects()
+        self.order, self.suspects = Order(), TaintedBytes()
         self._on_finding = on_finding
         self._numbers = {HOST: HOST, DEFAULT: DEFAULT}
         self._blocking: set[int] = set()
         self._clocks: dict[int, Clock] = defaultdict(dict)
-        self._memory: dict[int, _Memory] = defaultdict(_Memory)
-        self._freed: dict[int, deque[_Memory]] = defaultdict(lambda: deque(maxlen=MOST_FREED))
+        self._memory: dict[int, _Buffer] = defaultdict(_Buffer)
+        self._freed: dict[int, deque[_Buffer]] = defaultdict(lambda: deque(maxlen=MAX_FREED))
         self._causes: set[object] = set()
 
     def _number(self, stream: int) -> int:
@@ -271,8 +272,8 @@ class Schedule:
     def wait(self, waiter: int, mark: Clock, place: Location | None) -> None:
         number = self._number(waiter)
         self._clocks[number] = clock = _joined([self._clocks[number], mark])
-        if len(self.order.waits) < MOST_STEPS:
-            self.order.waits.append(Wait(number, clock, place, len(self.order.steps)))
+        if len(self.order.waits) < MAX_STEPS:
+            self.order.waits.append(StreamWait(number, clock, place, len(self.order.steps)))
 
     def queue(self, step: Step) -> None:
         """The step's clock is filled in here."""
@@ -280,12 +281,14 @@ class Schedule:
             self._follow_suspects(step)
         number, clock = self._number(step.stream), self.mark(step.stream)
         self._clocks[number] = clock = clock | {number: clock.get(number, 0) + 1}
-        uses = [_Use(it, False) for it in step.reads] + [_Use(it, True) for it in step.writes]
-        uses += [_Use(region, True, is_atomic=True) for region in step.atomics]
+        uses = [_BufferUse(view, False) for view in step.reads] + [
+            _BufferUse(view, True) for view in step.writes
+        ]
+        uses += [_BufferUse(region, True, is_atomic=True) for region in step.atomics]
         if any(use.region.spans for use in uses):  # too large to keep with every step
             step = replace(step, reads=(), writes=(), atomics=())
         step = replace(step, stream=number, clock=clock)
-        if len(self.order.steps) < MOST_STEPS:
+        if len(self.order.steps) < MAX_STEPS:
             self.order.steps.append(step)
         for use in uses:
             self._check(use, step)
@@ -293,7 +296,7 @@ class Schedule:
             own = self._memory[use.region.memory].uses[number]
             own.pop(use, None)  # so that they stay in the stream's order
             own[use] = step
-            while len(own) > MOST_USES or next(iter(own.values())).ends_by(self._clocks[HOST]):
+            while len(own) > MAX_USES or next(iter(own.values())).ends_by(self._clocks[HOST]):
                 del own[next(iter(own))]
 
     def _follow_suspects(self, step: Step) -> None:
@@ -316,24 +319,26 @@ class Schedule:
 
     def host_uses(self, region: Region, *, writes: bool, place: Location | None) -> None:
         if region.memory in self._memory:
-            self._check(_Use(region, writes), Step(HOST, "host", "", place, self._clocks[HOST]))
+            self._check(
+                _BufferUse(region, writes), Step(HOST, "host", "", place, self._clocks[HOST])
+            )
 
     def allocate(self, memory: int, size: int, stream: int) -> None:
         """It is taken to reuse the best fit among those freed on its stream, as PyTorch's may."""
         home = self._number(stream)
         self.suspects.clear(memory)
-        self._memory[memory] = fresh = _Memory(size, home)
+        self._memory[memory] = fresh = _Buffer(size, home)
         fits = [
-            it
-            for it in self._freed[home]
-            if it.size >= size and (it.size > LARGEST_SMALL) == (size > LARGEST_SMALL)
+            freed
+            for freed in self._freed[home]
+            if freed.size >= size and (freed.size > LARGEST_SMALL) == (size > LARGEST_SMALL)
         ]
         if fits and size:
-            self._freed[home].remove(old := min(fits, key=lambda it: it.size))
+            self._freed[home].remove(old := min(fits, key=lambda freed: freed.size))
             for number, uses in old.uses.items():
                 if uses and number not in old.announced - {home}:
                     last = next(reversed(uses.values()))
-                    fresh.uses[number][_Use(Region(memory), True, is_former=True)] = last
+                    fresh.uses[number][_BufferUse(Region(memory), True, is_former=True)] = last
 
     def announce(self, memory: int, stream: int) -> None:
         self._memory[memory].announced.add(self._number(stream))
@@ -343,7 +348,7 @@ class Schedule:
         if (old := self._memory.pop(memory, None)) and old.home != HOST:
             self._freed[old.home].append(old)
 
-    def _check(self, use: _Use, step: Step) -> None:
+    def _check(self, use: _BufferUse, step: Step) -> None:
         memory = self._memory[use.region.memory]
         for uses in memory.uses.values():
             for earlier_use, earlier in reversed(uses.items()):
@@ -355,10 +360,14 @@ class Schedule:
                     self._report(step, use, earlier, earlier_use, memory.home)
                     break
 
-    def _report(self, step: Step, use: _Use, earlier: Step, earlier_use: _Use, home: int) -> None:
+    def _report(
+        self, step: Step, use: _BufferUse, earlier: Step, earlier_use: _BufferUse, home: int
+    ) -> None:
         kept = self.order.steps
-        if len(kept) < MOST_STEPS:
-            self.order.racing += [n for n, it in enumerate(kept) if it is step or it is earlier]
+        if len(kept) < MAX_STEPS:
+            self.order.racing += [
+                n for n, other in enumerate(kept) if other is step or other is earlier
+            ]
         self.report(_race(step, use, earlier, earlier_use, home))
 
     def report(self, finding: Finding, cause: object = None) -> None:
@@ -371,13 +380,17 @@ class Schedule:
 def _joined(clocks: Iterable[Clock]) -> Clock:
     joined: Clock = {}
     for clock in clocks:
-        joined |= {it: count for it, count in clock.items() if count > joined.get(it, 0)}
+        joined |= {
+            stream: count for stream, count in clock.items() if count > joined.get(stream, 0)
+        }
     return joined
 
 
-def _race(step: Step, use: _Use, earlier: Step, earlier_use: _Use, home: int) -> Finding:
+def _race(
+    step: Step, use: _BufferUse, earlier: Step, earlier_use: _BufferUse, home: int
+) -> Finding:
     who = "the host" if step.stream == HOST else step.phrase
-    does, did = ("write" if it.writes else "read" for it in (use, earlier_use))
+    does, did = ("write" if access.writes else "read" for access in (use, earlier_use))
     notes = f"{stream_name(step.stream)} {does}s", f"{stream_name(earlier.stream)} {did}s"
     name = use.region.name or earlier_use.region.name
     what = f"`{name}`" if name else "an array" if earlier.language in WAIT_IN else "a tensor"
@@ -390,4 +403,6 @@ def _race(step: Step, use: _Use, earlier: Step, earlier_use: _Use, home: int) ->
         notes = f"{notes[0]} a new tensor", f"{stream_name(earlier.stream)} uses the old one"
         hint = MAKE_IT_THERE if earlier.stream == home else KEEP_IT
     places = zip((step.place, earlier.place), notes, strict=True)
-    return Finding(Kind.RACE, message, tuple(replace(at, note=it) for at, it in places if at), hint)
+    return Finding(
+        Kind.RACE, message, tuple(replace(at, note=note) for at, note in places if at), hint
+    )

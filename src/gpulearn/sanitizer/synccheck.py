@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpulearn.emulator.events import Absence, Site
+from gpulearn.emulator.events import BarrierDivergence, Site
 from gpulearn.findings import Finding, Kind, Severity
 from gpulearn.sanitizer.check import Check
 
@@ -17,7 +17,7 @@ TOLERATED = (
 )
 
 
-class Barriers(Check):
+class SyncCheck(Check):
     _is_out_of_step = False
 
     def on_undefined(self, site: Site, lane: int, what: str, hint: str) -> None:
@@ -37,19 +37,19 @@ class Barriers(Check):
             )
             self.findings.append(Finding(Kind.DIVERGENT_BARRIER, message, places, hint, "advice"))
 
-    def on_absence(self, absence: Absence) -> None:
-        other = absence.elsewhere or absence.skipped
+    def on_barrier_divergence(self, divergence: BarrierDivergence) -> None:
+        other = divergence.elsewhere or divergence.skipped
         # After a barrier has gone wrong, the threads are out of step at every later one.
-        if self._is_out_of_step or not self.is_new(absence.site, other):
+        if self._is_out_of_step or not self.is_new(divergence.site, other):
             return
-        if not other and any(it.kind == Kind.DIVERGENT_BARRIER for it in self.findings):
+        if not other and any(finding.kind == Kind.DIVERGENT_BARRIER for finding in self.findings):
             return
         self._is_out_of_step = other is not None
-        places = absence.site.at(f"{self.who(absence.waiting)} waits")
-        missing = self.who(absence.missing)
+        places = divergence.site.at(f"{self.who(divergence.waiting)} waits")
+        missing = self.who(divergence.missing)
         severity: Severity = "error" if other else "advice"
         if other:
-            places += other.at(f"{missing} {'waits' if absence.elsewhere else 'has gone on'}")
+            places += other.at(f"{missing} {'waits' if divergence.elsewhere else 'has gone on'}")
             message = f"in {self.kernel}, only some threads of a block reach this barrier"
         else:
             message = f"in {self.kernel}, {missing} exits before a barrier that others wait at"

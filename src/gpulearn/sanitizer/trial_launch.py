@@ -21,7 +21,7 @@ from gpulearn.sanitizer.byte_ranges import Spans
 from gpulearn.sanitizer.inspection import LaunchReport, inspect_launch
 from gpulearn.sanitizer.replay import Footprint
 
-# What a launch did to global memory, and trial launches, which leave memory unchanged.
+MAX_STENCIL = 7  # outputs along one axis that may surround the affected position
 
 
 @dataclass(frozen=True)
@@ -104,14 +104,6 @@ def run_trial(launch: Launch, memory: Memory, work_limit: int, *, checked: bool)
 
 def _spans(masks: dict[int, Mask]) -> dict[int, Spans]:
     return {address: Spans.of_mask(mask) for address, mask in masks.items()}
-
-
-# Infers the strides that a kernel assumes, from the outputs that one input element affects.
-#
-# Kernels pair up axes: element `[b, i, k]` of an input affects outputs `[b, i, :]`. If that holds
-# when an array is indexed as contiguous, and not under its real strides, the strides were ignored.
-
-MAX_STENCIL = 7  # outputs along one axis that may surround the affected position
 
 
 @dataclass(frozen=True)

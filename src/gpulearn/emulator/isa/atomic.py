@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.decode_context import Form, Step, UnsupportedError, dtype_of
+from gpulearn.emulator.decode_context import DecodeContext, Step, UnsupportedError, dtype_of
 from gpulearn.emulator.events import Signal
 from gpulearn.emulator.isa.load_store import (
     ORDERINGS,
@@ -90,30 +90,30 @@ def _add_halves(type_: str) -> Compute:
 
 
 @decoder("atom", "red")
-def atomic(form: Form) -> Step:
-    ignore_cache_hints(form)
-    name, space = form.require(OPERATIONS), form.take("global", "shared")
-    block_scope = form.take(*SCOPES) == "cta"
-    release, acquire = implied_fences(form.take(*ORDERINGS), block_scope)
+def atomic(context: DecodeContext) -> Step:
+    ignore_cache_hints(context)
+    name, space = context.require(OPERATIONS), context.take("global", "shared")
+    block_scope = context.take(*SCOPES) == "cta"
+    release, acquire = implied_fences(context.take(*ORDERINGS), block_scope)
     operation, together = OPERATIONS[name], CHAINS.get(name)
-    if form.take("noftz"):
+    if context.take("noftz"):
         if name != "add":
             raise UnsupportedError
-        operation, together = _add_halves(form.type.removesuffix("x2")), None
-    elif (name, form.type) == ("add", "f32") and space != "shared":
+        operation, together = _add_halves(context.type.removesuffix("x2")), None
+    elif (name, context.type) == ("add", "f32") and space != "shared":
         operation, together = _add_flushing, _sum_flushing
-    form.polls = form.instruction.opcode == "atom"
-    address, *sources = form.operands[1:] if form.polls else form.operands
+    context.polls = context.instruction.opcode == "atom"
+    address, *sources = context.operands[1:] if context.polls else context.operands
     sources = sources[: 2 if name == "cas" else 1]  # a cache policy may follow
-    dtype = dtype_of(form.type)
-    transfer = describe(form, "atomic", space, dtype, coherent=True, block_scope=block_scope)
-    (locate, offset), marks = form.address(address), form.marks(*sources)
-    readers = [form.reader(source, form.type) for source in sources]
-    write = form.writer(form.operands[0], form.type) if form.polls else None
+    dtype = dtype_of(context.type)
+    transfer = describe(context, "atomic", space, dtype, coherent=True, block_scope=block_scope)
+    (locate, offset), taint = context.address(address), context.taint_reader(*sources)
+    readers = [context.reader(source, context.type) for source in sources]
+    write = context.writer(context.operands[0], context.type) if context.polls else None
 
     def step(batch: Batch) -> None:
         fence(batch, release)
-        group, doubts = batch.active, marks(batch)
+        group, labels = batch.active, taint(batch)
         values = [group.pick(read(batch)) for read in readers]
 
         def combine(old: Lanes, members: Indices) -> Lanes:
@@ -122,7 +122,7 @@ def atomic(form: Form) -> Step:
         def chain(first: Lanes, members: Indices) -> Lanes | None:
             return together(first, *[value[members] for value in values]) if together else None
 
-        own = None if doubts is None else group.pick(doubts)
+        own = None if labels is None else group.pick(labels)
         pattern = locate(batch, group)
         overwrites = name == "exch"
         old, found = batch.memory.update(transfer, pattern, offset, combine, own, overwrites, chain)
@@ -130,7 +130,9 @@ def atomic(form: Form) -> Step:
             write(batch, group.spread(old), None if found is None else group.spread(found))
         if batch.signal_observers:
             changed = operation(old, *values) != old
-            signal(batch, Signal(transfer, group, pattern.addresses + offset, changed, form.polls))
+            signal(
+                batch, Signal(transfer, group, pattern.addresses + offset, changed, context.polls)
+            )
         fence(batch, acquire)
 
     return step

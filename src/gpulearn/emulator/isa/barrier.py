@@ -7,42 +7,50 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.decode_context import Form, Step, Team, UnsupportedError
+from gpulearn.emulator.decode_context import DecodeContext, NamedBarrier, Step, UnsupportedError
 from gpulearn.emulator.isa.table import decoder
 from gpulearn.emulator.isa.warp import pooled
 from gpulearn.ptx.syntax import Operand
 
 
-def _as_barrier(form: Form, number_and_count: Sequence[Operand], *, waits: bool = True) -> None:
-    form.take("cta")
-    form.take("aligned")
-    form.tally.per_warp["barriers"] = 1
+def _as_barrier(
+    context: DecodeContext, number_and_count: Sequence[Operand], *, waits: bool = True
+) -> None:
+    context.take("cta")
+    context.take("aligned")
+    context.tally.per_warp["barriers"] = 1
     if len(number_and_count) > 1:
-        number, count = (form.reader(operand, "u32") for operand in number_and_count)
-        form.team = Team(number, count, waits)
+        number, count = (context.reader(operand, "u32") for operand in number_and_count)
+        context.named_barrier = NamedBarrier(number, count, waits)
     else:
-        form.is_barrier = True
+        context.is_barrier = True
 
 
 @decoder("bar.sync", "barrier.sync")
-def barrier(form: Form) -> Step:
-    _as_barrier(form, form.operands)
+def barrier(context: DecodeContext) -> Step:
+    _as_barrier(context, context.operands)
     return lambda batch: None
 
 
 @decoder("bar.arrive", "barrier.arrive")
-def arrive(form: Form) -> Step:
-    _as_barrier(form, form.operands, waits=False)
+def arrive(context: DecodeContext) -> Step:
+    _as_barrier(context, context.operands, waits=False)
     return lambda batch: None
 
 
 @decoder("bar.red", "barrier.red")
-def barrier_with_vote(form: Form) -> Step:
-    if len(form.operands) > 3:
+def barrier_with_vote(context: DecodeContext) -> Step:
+    if len(context.operands) > 3:
         raise UnsupportedError("a vote among part of a block")
-    _as_barrier(form, form.operands[1:-1])
-    kind, read = form.require(("popc", "and", "or")), form.reader(form.operands[-1], "pred")
-    write, marks = form.writer(form.operands[0], form.type), form.marks(form.operands[-1])
+    _as_barrier(context, context.operands[1:-1])
+    kind, read = (
+        context.require(("popc", "and", "or")),
+        context.reader(context.operands[-1], "pred"),
+    )
+    write, taint = (
+        context.writer(context.operands[0], context.type),
+        context.taint_reader(context.operands[-1]),
+    )
 
     def step(batch: Batch) -> None:
         group, lanes = batch.active, batch.launch.block_lanes
@@ -50,6 +58,6 @@ def barrier_with_vote(form: Form) -> Step:
         result = votes.astype(np.uint32) if kind == "popc" else votes > 0
         if kind == "and":
             result = votes == batch.per_block(group)
-        write(batch, result.repeat(lanes), pooled(batch, marks(batch), lanes))
+        write(batch, result.repeat(lanes), pooled(batch, taint(batch), lanes))
 
     return step

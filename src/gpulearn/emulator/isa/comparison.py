@@ -7,7 +7,7 @@ import operator
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.decode_context import Form, Reader, Step, UnsupportedError, dtype_of
+from gpulearn.emulator.decode_context import DecodeContext, Reader, Step, UnsupportedError, dtype_of
 from gpulearn.emulator.isa.logic_and_shift import CONNECTIVES, Binary
 from gpulearn.emulator.isa.rounding import FORMATS, flush, narrow, widen
 from gpulearn.emulator.isa.table import BITS, FLOATS, INTEGERS, Compute, decoder, elementwise
@@ -32,9 +32,9 @@ COMPARISONS: dict[str, Binary] = {
 }
 
 
-def _test(form: Form, type_: str) -> Binary:
+def _test(context: DecodeContext, type_: str) -> Binary:
     """Compares what two registers hold."""
-    name, ftz = form.require(COMPARISONS), form.take("ftz")
+    name, ftz = context.require(COMPARISONS), context.take("ftz")
     test = operator.ne if name == "ne" and type_ not in FLOATS else COMPARISONS[name]
     if ftz:
         return lambda a, b: test(flush(widen(a, type_), type_), flush(widen(b, type_), type_))
@@ -48,20 +48,23 @@ def _half(pair: Lanes, index: int) -> Lanes:
 
 
 @decoder("setp", types=(*BITS, *INTEGERS, *FLOATS))
-def compare(form: Form) -> Step:
+def compare(context: DecodeContext) -> Step:
     """A second result gets the opposite answer, or for pairs of halves the upper half's."""
-    test, packed = _test(form, form.type.removesuffix("x2")), form.type.endswith("x2")
-    connect, sources = CONNECTIVES.get(form.take(*CONNECTIVES) or ""), form.operands[1:]
-    if len(form.items(0)) == 1 and not connect and not packed:
-        return elementwise(form, test, ["pred", form.type, form.type])
+    test, packed = _test(context, context.type.removesuffix("x2")), context.type.endswith("x2")
+    connect, sources = CONNECTIVES.get(context.take(*CONNECTIVES) or ""), context.operands[1:]
+    if len(context.items(0)) == 1 and not connect and not packed:
+        return elementwise(context, test, ["pred", context.type, context.type])
     if len(sources) != 2 + bool(connect):
         raise UnsupportedError
-    read_a, read_b = (form.reader(item, form.type) for item in sources[:2])
-    others = [form.reader(item, "pred") for item in sources[2:]]
-    writers, marks = [form.writer(item, "pred") for item in form.items(0)], form.marks(*sources)
+    read_a, read_b = (context.reader(item, context.type) for item in sources[:2])
+    others = [context.reader(item, "pred") for item in sources[2:]]
+    writers, taint = (
+        [context.writer(item, "pred") for item in context.items(0)],
+        context.taint_reader(*sources),
+    )
 
     def step(batch: Batch) -> None:
-        a, b, doubts = read_a(batch), read_b(batch), marks(batch)
+        a, b, labels = read_a(batch), read_b(batch), taint(batch)
         if packed:
             answers = [test(_half(a, index), _half(b, index)) for index in (0, 1)]
         else:
@@ -69,17 +72,17 @@ def compare(form: Form) -> Step:
         if connect:
             answers = [connect(answer, others[0](batch)) for answer in answers]
         for write, answer in zip(writers, answers, strict=False):
-            write(batch, answer, doubts)
+            write(batch, answer, labels)
 
     return step
 
 
 @decoder("set")
-def compare_to_number(form: Form) -> Step:
+def compare_to_number(context: DecodeContext) -> Step:
     """True is 1.0 in a float, and all ones in an integer."""
-    target, source = form.types
-    test, packed = _test(form, source.removesuffix("x2")), source.endswith("x2")
-    connect = CONNECTIVES.get(form.take(*CONNECTIVES) or "")
+    target, source = context.types
+    test, packed = _test(context, source.removesuffix("x2")), source.endswith("x2")
+    connect = CONNECTIVES.get(context.take(*CONNECTIVES) or "")
     bits = np.dtype(f"u{dtype_of(target).itemsize // (1 + packed)}")
     true = ~np.zeros(1, bits)
     if target in FLOATS:
@@ -93,12 +96,12 @@ def compare_to_number(form: Form) -> Step:
         return high.astype(np.uint32) << 16 | low
 
     types = [target, source, source] + ["pred"] * bool(connect)
-    return elementwise(form, two if packed else one, types)
+    return elementwise(context, two if packed else one, types)
 
 
 @decoder("testp", types=("f32", "f64"))
-def test_property(form: Form) -> Step:
-    smallest = 2.0 ** FORMATS[form.type][1]
+def test_property(context: DecodeContext) -> Step:
+    smallest = 2.0 ** FORMATS[context.type][1]
 
     def is_subnormal(a: Lanes) -> Lanes:
         return (a != 0) & (np.abs(a) < smallest)
@@ -111,33 +114,33 @@ def test_property(form: Form) -> Step:
         "subnormal": is_subnormal,
         "normal": lambda a: np.isfinite(a) & ~is_subnormal(a),  # PTX counts zero as normal
     }
-    return elementwise(form, tests[form.require(tests)], ["pred", form.type])
+    return elementwise(context, tests[context.require(tests)], ["pred", context.type])
 
 
 @decoder("selp")
-def select(form: Form) -> Step:
-    return _choose(form, form.reader(form.operands[3], "pred"))
+def select(context: DecodeContext) -> Step:
+    return _choose(context, context.reader(context.operands[3], "pred"))
 
 
 @decoder("slct")
-def select_by_sign(form: Form) -> Step:
-    read, ftz = form.reader(form.operands[3], form.types[1]), form.take("ftz")
-    return _choose(form, lambda batch: (flush(read(batch), "f32") if ftz else read(batch)) >= 0)
+def select_by_sign(context: DecodeContext) -> Step:
+    read, ftz = context.reader(context.operands[3], context.types[1]), context.take("ftz")
+    return _choose(context, lambda batch: (flush(read(batch), "f32") if ftz else read(batch)) >= 0)
 
 
-def _choose(form: Form, read_condition: Reader) -> Step:
+def _choose(context: DecodeContext, read_condition: Reader) -> Step:
     """Only the chosen value's doubt goes on: this is how a kernel discards a spare load."""
-    result, first, second, condition = form.operands
-    read_a, read_b = form.reader(first, form.type), form.reader(second, form.type)
-    write = form.writer(result, form.type)
-    marks = [form.marks(operand) for operand in (first, second, condition)]
+    result, first, second, condition = context.operands
+    read_a, read_b = context.reader(first, context.type), context.reader(second, context.type)
+    write = context.writer(result, context.type)
+    taint = [context.taint_reader(operand) for operand in (first, second, condition)]
 
     def step(batch: Batch) -> None:
-        chosen, doubts = read_condition(batch), None
-        if batch.marks:
-            a, b, own = (read(batch) for read in marks)
+        chosen, labels = read_condition(batch), None
+        if batch.taint:
+            a, b, own = (read(batch) for read in taint)
             either = np.where(chosen, 0 if a is None else a, 0 if b is None else b)
-            doubts = merge((either, own))
-        write(batch, np.where(chosen, read_a(batch), read_b(batch)), doubts)
+            labels = merge((either, own))
+        write(batch, np.where(chosen, read_a(batch), read_b(batch)), labels)
 
     return step

@@ -4,49 +4,49 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpulearn.emulator.address_space import Pattern
+from gpulearn.emulator.address_space import AddressPattern
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.decode_context import Form, Reader, Step, UnsupportedError
+from gpulearn.emulator.decode_context import DecodeContext, Reader, Step, UnsupportedError
 from gpulearn.emulator.events import Transfer
 from gpulearn.emulator.isa.load_store import describe, ignore_cache_hints
 from gpulearn.emulator.isa.table import decoder
 from gpulearn.emulator.lanes import Lanes
-from gpulearn.emulator.taint import Marks
+from gpulearn.emulator.taint import Taint
 from gpulearn.ptx.syntax import Number, Operand, Register
 
 
 @decoder("cp.async.shared.global")
-def copy(form: Form) -> Step:
-    operands = form.operands[:-1] if "L2::cache_hint" in form.unclaimed else form.operands
-    ignore_cache_hints(form)
+def copy(context: DecodeContext) -> Step:
+    operands = context.operands[:-1] if "L2::cache_hint" in context.unclaimed else context.operands
+    ignore_cache_hints(context)
     target, source, size, *limit = operands
     if not isinstance(size, Number):
         raise UnsupportedError
     words = size.value // 4
-    whole = describe(form, "read", "global", np.uint32, words)
-    write = describe(form, "write", "shared", np.uint32, words, asynchronous=True)
-    (locate_target, to), (locate_source, start) = form.address(target), form.address(source)
-    read_limit, limit_marks = _source_size(form, size, *limit[:1]), form.marks(*limit)
-    form.tally.per_warp["async_copies"] = 1
+    whole = describe(context, "read", "global", np.uint32, words)
+    write = describe(context, "write", "shared", np.uint32, words, asynchronous=True)
+    (locate_target, to), (locate_source, start) = context.address(target), context.address(source)
+    read_limit, limit_taint = _source_size(context, size, *limit[:1]), context.taint_reader(*limit)
+    context.tally.per_warp["async_copies"] = 1
 
     def step(batch: Batch) -> None:
         group, limits = batch.active, read_limit(batch)
-        values, marks = np.zeros((group.count, words), np.uint32), None  # the rest is zero-filled
-        batch.shadows.use(limit_marks(batch), group, form.site, "indexes with")
+        values, taint = np.zeros((group.count, words), np.uint32), None  # the rest is zero-filled
+        batch.tracker.use(limit_taint(batch), group, context.site, "indexes with")
         for transfer, word, wanted in _pieces(whole, group.widen(limits), group.mask):
             if part := group.where(wanted):
                 pattern, offset = locate_source(batch, part), start + 4 * word
                 if transfer is whole:
-                    found, doubts = batch.memory.load(whole, pattern, offset)
+                    found, labels = batch.memory.load(whole, pattern, offset)
                 else:
                     sizes = part.pick(limits) - 4 * word
-                    found, doubts = _read_ragged(batch, transfer, pattern, offset, sizes)
+                    found, labels = _read_partial_word(batch, transfer, pattern, offset, sizes)
                 where = (group.pick(wanted), slice(word, word + transfer.count))
                 values[where] = found
-                if doubts is not None:
-                    marks = np.zeros(values.shape, np.int64) if marks is None else marks
-                    marks[where] = doubts
-        for access in batch.memory.store(write, locate_target(batch, group), to, values, marks):
+                if labels is not None:
+                    taint = np.zeros(values.shape, np.int64) if taint is None else taint
+                    taint[where] = labels
+        for access in batch.memory.store(write, locate_target(batch, group), to, values, taint):
             pending = np.ones(access.group.count, bool)
             batch.copies_in_flight.append((access, access.group.pick(batch.commits), pending))
         batch.copying = None
@@ -68,17 +68,17 @@ def note_overlap(batch: Batch) -> None:
             observer.on_overlap(group.warps)
 
 
-def _source_size(form: Form, size: Number, limit: Operand | None = None) -> Reader:
+def _source_size(context: DecodeContext, size: Number, limit: Operand | None = None) -> Reader:
     """How many bytes each lane reads. A predicate in place of a size says to read none."""
     if isinstance(limit, Register) and limit.type == "pred":
-        ignores = form.reader(limit, "pred")
+        ignores = context.reader(limit, "pred")
         return lambda batch: np.where(ignores(batch), 0, size.value)
-    return form.reader(limit or size, "u32")
+    return context.reader(limit or size, "u32")
 
 
-def _read_ragged(
-    batch: Batch, word: Transfer, pattern: Pattern, offset: int, sizes: Lanes
-) -> tuple[Lanes, Marks]:
+def _read_partial_word(
+    batch: Batch, word: Transfer, pattern: AddressPattern, offset: int, sizes: Lanes
+) -> tuple[Lanes, Taint]:
     """The first `sizes` bytes of one word for each lane, where that may be fewer than all four.
 
     The checks watch whole words. They are not shown one that the end of its array cuts short.
@@ -90,13 +90,13 @@ def _read_ragged(
         if region and sizes[index] <= region.address + region.size - address < 4:
             values[index] = int.from_bytes(region.data[address - region.address :], "little")
             whole[index] = False
-    marks = None
+    taint = None
     if group := pattern.group.where(pattern.group.spread(whole)):
-        values[whole], doubts = batch.memory.load(word, Pattern(pattern.base, group), offset)
-        if doubts is not None:
-            marks = np.zeros(values.shape, np.int64)
-            marks[whole] = doubts
-    return values & ((1 << 8 * np.minimum(sizes, 4).astype(np.int64)) - 1)[:, None], marks
+        values[whole], labels = batch.memory.load(word, AddressPattern(pattern.base, group), offset)
+        if labels is not None:
+            taint = np.zeros(values.shape, np.int64)
+            taint[whole] = labels
+    return values & ((1 << 8 * np.minimum(sizes, 4).astype(np.int64)) - 1)[:, None], taint
 
 
 def _pieces(whole: Transfer, limits: Lanes, active: Lanes) -> list[tuple[Transfer, int, Lanes]]:
@@ -113,35 +113,35 @@ def _commit(batch: Batch) -> None:
     batch.commits = batch.commits + batch.active.mask
 
 
-def land(batch: Batch, may_remain: int) -> None:
+def complete_copies(batch: Batch, may_remain: int) -> None:
     """Finish the active lanes' copies, but for their latest groups. -1 takes the open group too."""
     flying = []
     for access, commit, pending in batch.copies_in_flight:
         pick = access.group.pick
-        landed = pending & pick(batch.active.mask) & (commit < pick(batch.commits) - may_remain)
-        if landed.any():
+        completed = pending & pick(batch.active.mask) & (commit < pick(batch.commits) - may_remain)
+        if completed.any():
             for observer in batch.observers:
-                observer.on_landing(access, landed)
-        if (pending := pending & ~landed).any():
+                observer.on_async_complete(access, completed)
+        if (pending := pending & ~completed).any():
             flying.append((access, commit, pending))
     batch.copies_in_flight, batch.copying = flying, None
 
 
 @decoder("cp.async.commit_group")
-def commit_group(form: Form) -> Step:
+def commit_group(context: DecodeContext) -> Step:
     return _commit
 
 
 @decoder("cp.async.wait_group")
-def wait_group(form: Form) -> Step:
-    read = form.reader(form.operands[0], "u32")
-    return lambda batch: land(batch, int(read(batch)[0]))
+def wait_group(context: DecodeContext) -> Step:
+    read = context.reader(context.operands[0], "u32")
+    return lambda batch: complete_copies(batch, int(read(batch)[0]))
 
 
 @decoder("cp.async.wait_all")
-def wait_all(form: Form) -> Step:
+def wait_all(context: DecodeContext) -> Step:
     def step(batch: Batch) -> None:
         _commit(batch)
-        land(batch, 0)
+        complete_copies(batch, 0)
 
     return step

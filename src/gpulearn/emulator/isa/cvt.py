@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpulearn.emulator.decode_context import Form, Step, UnsupportedError, dtype_of
+from gpulearn.emulator.decode_context import DecodeContext, Step, UnsupportedError, dtype_of
 from gpulearn.emulator.isa.rounding import (
     FORMATS,
     MODES,
@@ -25,36 +25,36 @@ INTEGER_MODES = ("rni", "rzi", "rmi", "rpi")
 
 
 @decoder("cvt")
-def convert(form: Form) -> Step:
-    if len(form.types) != 2 or form.types[1].endswith("x2"):
+def convert(context: DecodeContext) -> Step:
+    if len(context.types) != 2 or context.types[1].endswith("x2"):
         raise UnsupportedError
-    target, source = form.types
+    target, source = context.types
     if target.endswith("x2"):
-        half = _between_floats(form, target.removesuffix("x2"), source)
+        half = _between_floats(context, target.removesuffix("x2"), source)
 
         def pair(high: Lanes, low: Lanes) -> Lanes:
             return half(high).view(np.uint16).astype(np.uint32) << 16 | half(low).view(np.uint16)
 
-        return elementwise(form, pair, [target, source, source])
+        return elementwise(context, pair, [target, source, source])
     if source in FORMATS:
         build = _between_floats if target in FORMATS else _float_to_integer
     else:
         build = _integer_to_float if target in FORMATS else _between_integers
-    return elementwise(form, build(form, target, source), [target, source])
+    return elementwise(context, build(context, target, source), [target, source])
 
 
-def _between_integers(form: Form, target: str, source: str) -> Compute:
+def _between_integers(context: DecodeContext, target: str, source: str) -> Compute:
     dtype = dtype_of(target)
-    if not form.take("sat"):
+    if not context.take("sat"):
         return lambda a: a.astype(dtype)
     to, of = np.iinfo(dtype), np.iinfo(dtype_of(source))
     return lambda a: np.clip(a, max(to.min, of.min), min(to.max, of.max)).astype(dtype)
 
 
-def _float_to_integer(form: Form, target: str, source: str) -> Compute:
-    to_integer, dtype = TO_INTEGER[form.require(INTEGER_MODES)[:2]], dtype_of(target)
-    ftz, limits = form.take("ftz") and source == "f32", np.iinfo(dtype)
-    form.take("sat")
+def _float_to_integer(context: DecodeContext, target: str, source: str) -> Compute:
+    to_integer, dtype = TO_INTEGER[context.require(INTEGER_MODES)[:2]], dtype_of(target)
+    ftz, limits = context.take("ftz") and source == "f32", np.iinfo(dtype)
+    context.take("sat")
     # NaN becomes 0, except from float64 or to 64 bits, where only the top bit is set.
     top_bit = source == "f64" or dtype.itemsize == 8
     for_nan = np.array(top_bit << (limits.bits - 1), f"u{dtype.itemsize}").view(dtype)
@@ -69,9 +69,9 @@ def _float_to_integer(form: Form, target: str, source: str) -> Compute:
     return compute
 
 
-def _integer_to_float(form: Form, target: str, source: str) -> Compute:
-    mode, sat = form.require(MODES), form.take("sat")
-    form.take("ftz")  # no integer is subnormal
+def _integer_to_float(context: DecodeContext, target: str, source: str) -> Compute:
+    mode, sat = context.require(MODES), context.take("sat")
+    context.take("ftz")  # no integer is subnormal
     if mode == "rn" and not sat and target in ("f32", "f64") and dtype_of(source).itemsize < 8:
         dtype = dtype_of(target)
         return lambda a: a.astype(dtype)
@@ -88,12 +88,12 @@ def _integer_to_float(form: Form, target: str, source: str) -> Compute:
     return compute
 
 
-def _between_floats(form: Form, target: str, source: str) -> Compute:
-    to_integer = TO_INTEGER.get((form.take(*INTEGER_MODES) or "")[:2])
-    mode = form.take(*MODES, "rna") or "rn"
-    ftz, sat, relu = form.take("ftz"), form.take("sat"), form.take("relu")
+def _between_floats(context: DecodeContext, target: str, source: str) -> Compute:
+    to_integer = TO_INTEGER.get((context.take(*INTEGER_MODES) or "")[:2])
+    mode = context.take(*MODES, "rna") or "rn"
+    ftz, sat, relu = context.take("ftz"), context.take("sat"), context.take("relu")
     bits, _, highest = FORMATS[target]
-    largest = form.take("satfinite") and np.float64((2 - 2.0 ** (1 - bits)) * 2.0**highest)
+    largest = context.take("satfinite") and np.float64((2 - 2.0 ** (1 - bits)) * 2.0**highest)
 
     def compute(held: Lanes) -> Lanes:
         values = widen(held, source)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.decode_context import Form, Reader, Step, UnsupportedError
+from gpulearn.emulator.decode_context import DecodeContext, Reader, Step, UnsupportedError
 from gpulearn.emulator.isa import rounding
 from gpulearn.emulator.isa.rounding import MODES, flush, narrow, rectify, saturate, widen
 from gpulearn.emulator.isa.table import FLOATS, Compute, decoder, elementwise, instruction
@@ -26,22 +26,22 @@ def arithmetic(name: str, flops: int = 0) -> Callable[[Compute], Compute]:
     """
 
     def register(compute: Compute) -> Compute:
-        decoder(name, types=FLOATS)(lambda form: _decode(form, compute, flops))
+        decoder(name, types=FLOATS)(lambda context: _decode(context, compute, flops))
         return compute
 
     return register
 
 
-def _decode(form: Form, compute: Compute, flops: int) -> Step:
-    type_, packed = form.type.removesuffix("x2"), form.type.endswith("x2")
-    mode, ftz, sat = form.take(*MODES) or "rn", form.take("ftz"), form.take("sat")
-    relu, native = form.take("relu"), mode == "rn" and type_ in ("f32", "f64")
-    types = [form.type] * compute.__code__.co_argcount
+def _decode(context: DecodeContext, compute: Compute, flops: int) -> Step:
+    type_, packed = context.type.removesuffix("x2"), context.type.endswith("x2")
+    mode, ftz, sat = context.take(*MODES) or "rn", context.take("ftz"), context.take("sat")
+    relu, native = context.take("relu"), mode == "rn" and type_ in ("f32", "f64")
+    types = [context.type] * compute.__code__.co_argcount
     if flops:
-        form.tally.per_lane[f"flops_{type_}"] = flops * (1 + packed)
+        context.tally.per_lane[f"flops_{type_}"] = flops * (1 + packed)
 
     if native and not sat and not relu:
-        return (_flushing if ftz else elementwise)(form, functools.partial(compute, None), types)
+        return (_flushing if ftz else elementwise)(context, functools.partial(compute, None), types)
 
     def run(*held: Lanes) -> Lanes:
         if packed:
@@ -56,34 +56,34 @@ def _decode(form: Form, compute: Compute, flops: int) -> Step:
             result = narrow(flush(widen(result, type_), type_), type_)
         return result.view(np.uint32) if packed else result
 
-    return elementwise(form, run, types)
+    return elementwise(context, run, types)
 
 
-def _flushing(form: Form, compute: Compute, types: list[str]) -> Step:
+def _flushing(context: DecodeContext, compute: Compute, types: list[str]) -> Step:
     """Return the step for a `.ftz` operation. Each value is scanned for subnormals only once."""
-    result, *sources = form.operands
-    if len(types) != len(form.operands) or not isinstance(result, Register):
+    result, *sources = context.operands
+    if len(types) != len(context.operands) or not isinstance(result, Register):
         raise UnsupportedError
-    readers, type_ = [_flushing_reader(form, source) for source in sources], form.type
-    write, marks, number = (
-        form.writer(result, type_),
-        form.marks(*sources),
-        form.names.number(result),
+    readers, type_ = [_flushing_reader(context, source) for source in sources], context.type
+    write, taint, number = (
+        context.writer(result, type_),
+        context.taint_reader(*sources),
+        context.names.number(result),
     )
 
     def step(batch: Batch) -> None:
         values = flush(compute(*[read(batch) for read in readers]), type_)
-        write(batch, values, marks(batch) if batch.marks else None)
+        write(batch, values, taint(batch) if batch.taint else None)
         batch.flushed[number] = values, values
 
     return step
 
 
-def _flushing_reader(form: Form, operand: Operand) -> Reader:
-    read, type_ = form.reader(operand, form.type), form.type
+def _flushing_reader(context: DecodeContext, operand: Operand) -> Reader:
+    read, type_ = context.reader(operand, context.type), context.type
     if not isinstance(operand, Register):
         return lambda batch: flush(read(batch), type_)
-    number = form.names.number(operand)
+    number = context.names.number(operand)
 
     def read_flushed(batch: Batch) -> Lanes:
         held, known = batch.registers[number], batch.flushed.get(number)

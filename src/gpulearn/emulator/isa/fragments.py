@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpulearn.emulator.decode_context import Form, UnsupportedError
+from gpulearn.emulator.decode_context import DecodeContext, UnsupportedError
 from gpulearn.emulator.isa.rounding import widen
 from gpulearn.emulator.lanes import Indices, Lanes
 from gpulearn.emulator.launch import WARP
@@ -25,19 +25,19 @@ BITS |= {"s8": 8, "u8": 8, "s4": 4, "u4": 4, "b1": 1}
 _LANES = np.arange(WARP)[:, None]
 
 
-def shape_of(form: Form) -> Shape:
-    for word in form.unclaimed:
+def shape_of(context: DecodeContext) -> Shape:
+    for word in context.unclaimed:
         if match := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", word):
-            form.take(word)
+            context.take(word)
             return int(match[1]), int(match[2]), int(match[3])
     raise UnsupportedError
 
 
-def types_of(form: Form) -> list[str]:
+def types_of(context: DecodeContext) -> list[str]:
     """They include the types of under a byte, which no other instruction's operands have."""
-    types = [word for word in form.instruction.modifiers if word in BITS]
+    types = [word for word in context.instruction.modifiers if word in BITS]
     for type_ in types:
-        form.take(type_)
+        context.take(type_)
     return types
 
 
@@ -51,7 +51,7 @@ class Fragment:
         self.word, self.per_register = f"b{max(self.bits, 32)}", max(32 // self.bits, 1)
         places = np.broadcast_arrays(products, rows, columns)
         self.rows, self.columns = places[1:]
-        self.shape = tuple(int(it.max()) + 1 for it in places)
+        self.shape = tuple(int(axis.max()) + 1 for axis in places)
         self.size, self.registers = math.prod(self.shape), self.rows.shape[1] // self.per_register
         self._places = np.ravel_multi_index(places, self.shape).ravel()
         self._holders = np.unique(self._places, return_index=True)[1]  # the first, if it repeats
@@ -61,7 +61,7 @@ class Fragment:
         by_warp = elements.reshape(-1, self._places.size)
         return by_warp.take(self._holders, axis=1).reshape(-1, *self.shape[1:])
 
-    def deal(self, matrices: Lanes) -> Lanes:
+    def distribute(self, matrices: Lanes) -> Lanes:
         by_warp = matrices.reshape(-1, self.size).take(self._places, axis=1)
         return by_warp.reshape(-1, self.rows.shape[1])
 
@@ -80,8 +80,10 @@ class Fragment:
 
     def words(self, matrices: Lanes) -> Lanes:
         if self.type == "s32":
-            return self.deal(matrices.astype(np.int64).astype(np.uint32))
-        return self.deal(matrices.astype(f"f{self.bits // 8}")).view(f"u{max(self.bits, 32) // 8}")
+            return self.distribute(matrices.astype(np.int64).astype(np.uint32))
+        return self.distribute(matrices.astype(f"f{self.bits // 8}")).view(
+            f"u{max(self.bits, 32) // 8}"
+        )
 
 
 @functools.cache
@@ -120,8 +122,8 @@ def for_wmma(part: str, shape: Shape, type_: str) -> Fragment:
     """PTX leaves these unspecified. They are as found on a card, which builds `wmma` from `mma`."""
     m, n, k = shape
     if m < n:  # it works out the transposed product
-        turned = for_wmma({"a": "b", "b": "a"}.get(part, part), (n, m, k), type_)
-        return Fragment(type_, turned.columns, turned.rows)
+        transposed = for_wmma({"a": "b", "b": "a"}.get(part, part), (n, m, k), type_)
+        return Fragment(type_, transposed.columns, transposed.rows)
     plain = for_mma(part, shape, type_)
     if type_ != "f16" or part not in "ab":
         return plain
@@ -141,4 +143,4 @@ def quarters(types: Sequence[str], orders: tuple[str, str]) -> list[Fragment]:
         "f32": ((own & 1) + (eight & 2) + upper, (eight & 5) + (own & 2)),
     }
     places = (totals[types[0]], a, b[::-1], totals[types[3]])
-    return [Fragment(type_, *it, product) for type_, it in zip(types, places, strict=True)]
+    return [Fragment(type_, *place, product) for type_, place in zip(types, places, strict=True)]

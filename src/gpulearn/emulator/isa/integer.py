@@ -7,17 +7,24 @@ import operator
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.decode_context import Form, Step, UnsupportedError
+from gpulearn.emulator.decode_context import DecodeContext, Step, UnsupportedError
 from gpulearn.emulator.isa.comparison import COMPARISONS
 from gpulearn.emulator.isa.logic_and_shift import limiter
 from gpulearn.emulator.isa.table import INTEGERS, SIGNED, Compute, decoder, elementwise, instruction
 from gpulearn.emulator.lanes import Lanes
 from gpulearn.ptx.syntax import Register
 
-# Integer arithmetic, with PTX's answers where NumPy's differ.
-
 WORDS = ("s32", "u32")
 NARROW = ("s16", "u16", *WORDS)
+
+_OPERATIONS: dict[str, Compute] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "absdiff": lambda a, b: np.abs(a - b),
+    "min": np.minimum,
+    "max": np.maximum,
+    "avrg": lambda a, b: a + b + (a + b >= 0) >> 1,
+}
 
 
 @instruction("add", types=INTEGERS)
@@ -153,20 +160,20 @@ def add_absolute_difference(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     "madc.hi",
     types=INTEGERS,
 )
-def with_carry(form: Form) -> Step:
+def with_carry(context: DecodeContext) -> Step:
     """Arithmetic on numbers of several words. Each lane's carry flag is a hidden register."""
-    opcode, flag = form.instruction.opcode, Register("%carry", "pred")
+    opcode, flag = context.instruction.opcode, Register("%carry", "pred")
     product = None
     if opcode.startswith("mad"):
-        product = multiply if "lo" in form.instruction.modifiers else multiply_high
-    if len(form.operands) != (4 if product else 3):
+        product = multiply if "lo" in context.instruction.modifiers else multiply_high
+    if len(context.operands) != (4 if product else 3):
         raise UnsupportedError
-    form.take("cc")
-    readers = [form.reader(item, form.type) for item in form.operands[1:]]
-    carry_in = form.reader(flag, "pred") if opcode.endswith("c") else None
-    carry_out = form.writer(flag, "pred") if "cc" in form.instruction.modifiers else None
-    write = form.writer(form.operands[0], form.type)
-    marks = form.marks(*form.operands[1:], *([flag] if carry_in else []))
+    context.take("cc")
+    readers = [context.reader(item, context.type) for item in context.operands[1:]]
+    carry_in = context.reader(flag, "pred") if opcode.endswith("c") else None
+    carry_out = context.writer(flag, "pred") if "cc" in context.instruction.modifiers else None
+    write = context.writer(context.operands[0], context.type)
+    taint = context.taint_reader(*context.operands[1:], *([flag] if carry_in else []))
 
     def step(batch: Batch) -> None:
         *first, b = (read(batch) for read in readers)
@@ -178,15 +185,12 @@ def with_carry(form: Form) -> Step:
         else:
             result = a + b + carry
             overflow = (result < a) | (result == a) & carry
-        doubts = marks(batch)
-        write(batch, result, doubts)
+        labels = taint(batch)
+        write(batch, result, labels)
         if carry_out:
-            carry_out(batch, overflow, doubts)
+            carry_out(batch, overflow, labels)
 
     return step
-
-
-# Integer arithmetic on the bytes and halves of a word: dot products and the video instructions.
 
 
 def _split(words: Lanes, pieces: int) -> Lanes:
@@ -206,21 +210,21 @@ def _clamp(values: Lanes, signed: bool, bits: int) -> Lanes:
 
 
 @decoder("dp4a", "dp2a")
-def dot_product(form: Form) -> Step:
-    pieces = int(form.instruction.opcode[2])
-    first = 2 if pieces == 2 and form.require(("lo", "hi")) == "hi" else 0
+def dot_product(context: DecodeContext) -> Step:
+    pieces = int(context.instruction.opcode[2])
+    first = 2 if pieces == 2 and context.require(("lo", "hi")) == "hi" else 0
 
     def compute(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
         products = _split(a, pieces) * _split(b, 4)[:, first : first + pieces]
         return (products.sum(axis=1) + c).astype(np.uint32)
 
-    return elementwise(form, compute, ["u32", *form.types, "u32"])
+    return elementwise(context, compute, ["u32", *context.types, "u32"])
 
 
 @decoder("cvt.pack.sat")
-def convert_and_pack(form: Form) -> Step:
+def convert_and_pack(context: DecodeContext) -> Step:
     """Two numbers go in the low bits. Those of a third source move up to fill the rest."""
-    target = form.take("s4", "u4", "s2", "u2") or form.type
+    target = context.take("s4", "u4", "s2", "u2") or context.type
     signed, bits = target[0] == "s", int(target[1:])
 
     def compute(a: Lanes, b: Lanes, *rest: Lanes) -> Lanes:
@@ -228,25 +232,15 @@ def convert_and_pack(form: Form) -> Step:
         word = _join(_clamp(pair, signed, bits), bits)
         return word | rest[0] << 2 * bits if rest else word
 
-    return elementwise(form, compute, ["u32", "s32", "s32"] + ["u32"] * (bits < 16))
+    return elementwise(context, compute, ["u32", "s32", "s32"] + ["u32"] * (bits < 16))
 
 
-_OPERATIONS: dict[str, Compute] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "absdiff": lambda a, b: np.abs(a - b),
-    "min": np.minimum,
-    "max": np.maximum,
-    "avrg": lambda a, b: a + b + (a + b >= 0) >> 1,
-}
-
-
-def _operation(form: Form, name: str) -> Compute:
+def _operation(context: DecodeContext, name: str) -> Compute:
     if name == "set":
-        test = COMPARISONS[form.require(COMPARISONS)]
+        test = COMPARISONS[context.require(COMPARISONS)]
         return lambda a, b: test(a, b).astype(np.int64)
     if name in ("shl", "shr"):
-        limit = limiter(form)
+        limit = limiter(context)
         return lambda a, b: a << limit(b) if name == "shl" else a >> limit(b)
     return _OPERATIONS[name]
 
@@ -255,19 +249,19 @@ def _operation(form: Form, name: str) -> Compute:
     *(f"v{name}" for name in ("add", "sub", "absdiff", "min", "max", "set", "shl", "shr")),
     *(f"v{name}{pieces}" for name in (*_OPERATIONS, "set") for pieces in (2, 4)),
 )
-def video(form: Form) -> Step:
+def video(context: DecodeContext) -> Step:
     """Works on 1, 2 or 4 pieces, and may then add the results to a third source.
 
     Left unsupported, and emitted by no compiler: selectors such as `a.b1`, and `.sat`, `.min` and
     `.max` on whole words, for which a card does not give what the manual says.
     """
-    opcode = form.instruction.opcode
+    opcode = context.instruction.opcode
     pieces = int(opcode[-1]) if opcode[-1].isdigit() else 1
-    operation, adds = _operation(form, opcode[1:].rstrip("24")), form.take("add")
-    sat = pieces > 1 and form.take("sat")
-    if len(form.types) not in (2, 3):
+    operation, adds = _operation(context, opcode[1:].rstrip("24")), context.take("add")
+    sat = pieces > 1 and context.take("sat")
+    if len(context.types) not in (2, 3):
         raise UnsupportedError
-    target, *sources = ["u32", *form.types][-3:]
+    target, *sources = ["u32", *context.types][-3:]
 
     def compute(a: Lanes, b: Lanes, *third: Lanes) -> Lanes:
         results = operation(_split(a, pieces), _split(b, pieces))
@@ -277,4 +271,4 @@ def video(form: Form) -> Step:
             return (results.sum(axis=1) + third[0]).astype(np.uint32)
         return _join(results, 32 // pieces)
 
-    return elementwise(form, compute, [target, *sources] + [target] * bool(adds or pieces > 1))
+    return elementwise(context, compute, [target, *sources] + [target] * bool(adds or pieces > 1))

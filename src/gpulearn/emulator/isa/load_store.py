@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.decode_context import Form, Locator, Step, UnsupportedError, Writer
+from gpulearn.emulator.decode_context import DecodeContext, Locator, Step, UnsupportedError, Writer
 from gpulearn.emulator.events import AccessKind, Fence, Signal, Transfer
 from gpulearn.emulator.isa.table import decoder, elementwise
 from gpulearn.emulator.lanes import Group, Lanes
-from gpulearn.emulator.taint import Marks
+from gpulearn.emulator.taint import Taint
 from gpulearn.ptx.syntax import TYPE_BYTES, Address, Operand, Symbol
 
 SPACES = ("global", "shared", "local", "const", "param")
@@ -21,19 +21,24 @@ ORDERINGS = ("relaxed", "acquire", "release", "acq_rel")
 _CACHE_HINTS = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak")
 
 
-def ignore_cache_hints(form: Form) -> None:
+def ignore_cache_hints(context: DecodeContext) -> None:
     """They change how fast an access is, and never what it does."""
-    hints = [w for w in form.unclaimed if w in _CACHE_HINTS or w.startswith(("L1::", "L2::"))]
+    hints = [w for w in context.unclaimed if w in _CACHE_HINTS or w.startswith(("L1::", "L2::"))]
     for word in hints:
-        form.take(word)
+        context.take(word)
 
 
 def describe(
-    form: Form, kind: AccessKind, space: str | None, dtype: Any, count: int = 1, **flags: bool
+    context: DecodeContext,
+    kind: AccessKind,
+    space: str | None,
+    dtype: Any,
+    count: int = 1,
+    **flags: bool,
 ) -> Transfer:
     """Describe an access, and record its width: the narrowest sets the grain of the checks."""
-    transfer = Transfer(form.site, kind, space, np.dtype(dtype), count, **flags)
-    narrowest = form.names.narrowest
+    transfer = Transfer(context.site, kind, space, np.dtype(dtype), count, **flags)
+    narrowest = context.names.narrowest
     narrowest[space] = min(narrowest.get(space, 4), transfer.width)
     return transfer
 
@@ -57,36 +62,36 @@ def implied_fences(ordering: str | None, block_scope: bool) -> tuple[Fence | Non
     )
 
 
-def _transfer(form: Form, kind: AccessKind, count: int) -> tuple[Transfer, str | None]:
-    ignore_cache_hints(form)
-    space, ordering = form.take(*SPACES), form.take(*ORDERINGS)
-    flags = {"coherent": bool(ordering), "block_scope": form.take(*SCOPES) == "cta"}
-    if int((form.take("v2", "v4", "v8") or "v1")[1]) != count or TYPE_BYTES[form.type] > 8:
+def _transfer(context: DecodeContext, kind: AccessKind, count: int) -> tuple[Transfer, str | None]:
+    ignore_cache_hints(context)
+    space, ordering = context.take(*SPACES), context.take(*ORDERINGS)
+    flags = {"coherent": bool(ordering), "block_scope": context.take(*SCOPES) == "cta"}
+    if int((context.take("v2", "v4", "v8") or "v1")[1]) != count or TYPE_BYTES[context.type] > 8:
         raise UnsupportedError
-    volatile, dtype = bool(form.take("volatile")), f"u{TYPE_BYTES[form.type]}"
-    form.polls = kind == "read" and (volatile or bool(ordering))
-    return describe(form, kind, space, dtype, count, volatile=volatile, **flags), ordering
+    volatile, dtype = bool(context.take("volatile")), f"u{TYPE_BYTES[context.type]}"
+    context.polls = kind == "read" and (volatile or bool(ordering))
+    return describe(context, kind, space, dtype, count, volatile=volatile, **flags), ordering
 
 
 def columns(
-    form: Form, operands: Sequence[Operand], type_: str
-) -> Callable[[Batch, Group], tuple[Lanes, Marks]]:
+    context: DecodeContext, operands: Sequence[Operand], type_: str
+) -> Callable[[Batch, Group], tuple[Lanes, Taint]]:
     """Reads registers into a row for each member of a group, as unsigned values and as marks."""
-    readers = [form.reader(operand, type_) for operand in operands]
-    mark_readers = [form.marks(operand) for operand in operands]
+    readers = [context.reader(operand, type_) for operand in operands]
+    taint_readers = [context.taint_reader(operand) for operand in operands]
     dtype = f"u{TYPE_BYTES[type_]}"
 
-    def read(batch: Batch, group: Group) -> tuple[Lanes, Marks]:
+    def read(batch: Batch, group: Group) -> tuple[Lanes, Taint]:
         if len(readers) == 1:
             values = group.pick(readers[0](batch).view(dtype))[:, None]
         else:
             values = np.empty((group.count, len(readers)), dtype)
             for index, reader in enumerate(readers):
                 values[:, index] = group.pick(reader(batch).view(dtype))
-        if not batch.marks:
+        if not batch.taint:
             return values, None
-        found = [read_marks(batch) for read_marks in mark_readers]
-        if all(marks is None for marks in found):
+        found = [read_taint(batch) for read_taint in taint_readers]
+        if all(taint is None for taint in found):
             return values, None
         clean = np.zeros(1, np.int64)
         return values, np.stack([group.pick(clean if m is None else m) for m in found], axis=1)
@@ -95,36 +100,38 @@ def columns(
 
 
 def column_writer(
-    form: Form, operands: Sequence[Operand], type_: str
-) -> Callable[[Batch, Lanes, Marks], None]:
+    context: DecodeContext, operands: Sequence[Operand], type_: str
+) -> Callable[[Batch, Lanes, Taint], None]:
     """The inverse of `columns`, for the active lanes."""
-    writers = [form.writer(operand, type_) for operand in operands]
+    writers = [context.writer(operand, type_) for operand in operands]
 
-    def write(batch: Batch, values: Lanes, marks: Marks) -> None:
-        if len(writers) == 1 and marks is None and batch.active.is_full:
+    def write(batch: Batch, values: Lanes, taint: Taint) -> None:
+        if len(writers) == 1 and taint is None and batch.active.is_full:
             return writers[0](batch, values.ravel(), None)
         spread = batch.active.spread
         for index, writer in enumerate(writers):
             column = spread(np.ascontiguousarray(values[:, index]))
-            writer(batch, column, None if marks is None else spread(marks[:, index]))
+            writer(batch, column, None if taint is None else spread(taint[:, index]))
 
     return write
 
 
 @decoder("ld", "ldu")
-def load(form: Form) -> Step:
-    results, address = form.items(0), form.operands[1]
+def load(context: DecodeContext) -> Step:
+    results, address = context.items(0), context.operands[1]
     if (
         isinstance(address, Address)
         and isinstance(address.base, Symbol)
-        and address.base.name in form.names.parameters
+        and address.base.name in context.names.parameters
     ):
-        return _load_argument(form, form.names.parameters[address.base.name], address.offset)
-    transfer, ordering = _transfer(form, "read", len(results))
-    locate, offset = form.address(address)
+        return _load_argument(context, context.names.parameters[address.base.name], address.offset)
+    transfer, ordering = _transfer(context, "read", len(results))
+    locate, offset = context.address(address)
     if transfer.space == "param" and len(results) == 1:
-        return _load_call_argument(transfer, locate, offset, form.writer(results[0], form.type))
-    write = column_writer(form, results, form.type)
+        return _load_call_argument(
+            transfer, locate, offset, context.writer(results[0], context.type)
+        )
+    write = column_writer(context, results, context.type)
 
     def step(batch: Batch) -> None:
         write(batch, *batch.memory.load(transfer, locate(batch, batch.active), offset))
@@ -144,18 +151,21 @@ def _load_call_argument(transfer: Transfer, locate: Locator, offset: int, write:
 
     def step(batch: Batch) -> None:
         group = batch.active
-        rows, marks = batch.memory.load(transfer, locate(batch, group), offset)
+        rows, taint = batch.memory.load(transfer, locate(batch, group), offset)
         values = group.spread(rows.ravel()) if np.count_nonzero(rows != rows[0]) else rows[0]
-        write(batch, values, None if marks is None else group.spread(marks[:, 0]))
+        write(batch, values, None if taint is None else group.spread(taint[:, 0]))
 
     return step
 
 
-def _load_argument(form: Form, position: int, offset: int) -> Step:
+def _load_argument(context: DecodeContext, position: int, offset: int) -> Step:
     """Every lane gets the same value, so it stays an array of length 1."""
-    form.require(("param", "param::entry"))
-    form.take("v2", "v4")
-    writers, size = [form.writer(item, form.type) for item in form.items(0)], TYPE_BYTES[form.type]
+    context.require(("param", "param::entry"))
+    context.take("v2", "v4")
+    writers, size = (
+        [context.writer(item, context.type) for item in context.items(0)],
+        TYPE_BYTES[context.type],
+    )
 
     def step(batch: Batch) -> None:
         for index, write in enumerate(writers):
@@ -166,9 +176,12 @@ def _load_argument(form: Form, position: int, offset: int) -> Step:
 
 
 @decoder("st")
-def store(form: Form) -> Step:
-    transfer, ordering = _transfer(form, "write", len(form.items(1)))
-    (locate, offset), read = form.address(form.operands[0]), columns(form, form.items(1), form.type)
+def store(context: DecodeContext) -> Step:
+    transfer, ordering = _transfer(context, "write", len(context.items(1)))
+    (locate, offset), read = (
+        context.address(context.operands[0]),
+        columns(context, context.items(1), context.type),
+    )
 
     release, _ = implied_fences(ordering, transfer.block_scope)
 
@@ -183,24 +196,24 @@ def store(form: Form) -> Step:
 
 
 @decoder("cvta", types=("u32", "u64"))
-def convert_address(form: Form) -> Step:
-    form.take("to")
-    form.require(SPACES)
-    return elementwise(form, lambda address: address, [form.type] * 2)
+def convert_address(context: DecodeContext) -> Step:
+    context.take("to")
+    context.require(SPACES)
+    return elementwise(context, lambda address: address, [context.type] * 2)
 
 
 @decoder("membar", "fence")
-def memory_fence(form: Form) -> Step:
-    ordering = form.take("sc", "acq_rel", "acquire", "release")
-    scope = form.require((*SCOPES, "gl"))
+def memory_fence(context: DecodeContext) -> Step:
+    ordering = context.take("sc", "acq_rel", "acquire", "release")
+    scope = context.require((*SCOPES, "gl"))
     kind = Fence(scope == "cta", releases=ordering != "acquire", acquires=ordering != "release")
     return lambda batch: fence(batch, kind)
 
 
 @decoder("createpolicy")
-def cache_policy(form: Form) -> Step:
+def cache_policy(context: DecodeContext) -> Step:
     """The policy is only ever a cache hint."""
-    ignore_cache_hints(form)
-    form.take("fractional")
-    write, policy = form.writer(form.operands[0], "b64"), np.zeros(1, np.uint64)
+    ignore_cache_hints(context)
+    context.take("fractional")
+    write, policy = context.writer(context.operands[0], "b64"), np.zeros(1, np.uint64)
     return lambda batch: write(batch, policy, None)

@@ -8,59 +8,73 @@ from collections.abc import Callable
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.decode_context import Form, Step
-from gpulearn.emulator.isa.misc import read_surroundings
+from gpulearn.emulator.decode_context import DecodeContext, Step
+from gpulearn.emulator.isa.misc import read_environment
 from gpulearn.emulator.isa.table import BITS, INTEGERS, Compute, decoder, elementwise, instruction
 from gpulearn.emulator.lanes import Lanes
 from gpulearn.emulator.launch import Kernel
 from gpulearn.emulator.taint import merge
 from gpulearn.ptx.syntax import TYPE_BYTES, Number, Register
 
-# Moves, and the logic of predicates and bits.
-
 Binary = Callable[[Lanes, Lanes], Lanes]
 CONNECTIVES: dict[str, Binary] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 
+WORDS = ("b32", "b64")
+
+# The selectors that each mode of `prmt` has, for the last two bits of its third source.
+_PERMUTATIONS = {
+    "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
+    "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
+    "rc8": (0x0000, 0x1111, 0x2222, 0x3333),
+    "ecl": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
+    "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
+}
+
 
 @decoder("mov")
-def move(form: Form) -> Step:
+def move(context: DecodeContext) -> Step:
     """A copy, or the packing of narrow registers into a wide one and back."""
-    results, sources = form.items(0), form.items(1)
+    results, sources = context.items(0), context.items(1)
     pieces = max(len(results), len(sources))
     if pieces == 1:
-        return read_surroundings(form) or elementwise(form, lambda a: a, [form.type] * 2)
-    size = TYPE_BYTES[form.type]
+        return read_environment(context) or elementwise(context, lambda a: a, [context.type] * 2)
+    size = TYPE_BYTES[context.type]
     piece, whole = f"b{size * 8 // pieces}", f"b{size * 8}"
-    readers = [form.reader(item, piece if len(sources) > 1 else whole) for item in sources]
-    writers = [form.writer(item, piece if len(results) > 1 else whole) for item in results]
-    marks, result_dtype = form.marks(*sources), f"u{size // len(results)}"
+    readers = [context.reader(item, piece if len(sources) > 1 else whole) for item in sources]
+    writers = [context.writer(item, piece if len(results) > 1 else whole) for item in results]
+    taint, result_dtype = context.taint_reader(*sources), f"u{size // len(results)}"
 
     def step(batch: Batch) -> None:
         columns = np.broadcast_arrays(*[read(batch) for read in readers])
-        values, doubts = np.stack(columns, axis=1).view(result_dtype), marks(batch)
+        values, labels = np.stack(columns, axis=1).view(result_dtype), taint(batch)
         for index, write in enumerate(writers):
-            write(batch, np.ascontiguousarray(values[:, index]), doubts)
+            write(batch, np.ascontiguousarray(values[:, index]), labels)
 
     return step
 
 
 @decoder("and", "or", types=("pred", *BITS))
-def connective(form: Form) -> Step:
+def connective(context: DecodeContext) -> Step:
     """A clean operand that settles the result alone clears any doubt about the other."""
-    opcode = form.instruction.opcode
-    compute, (result, left, right) = CONNECTIVES[opcode], form.operands
-    read_a, read_b = form.reader(left, form.type), form.reader(right, form.type)
-    marks_a, marks_b, write = form.marks(left), form.marks(right), form.writer(result, form.type)
+    opcode = context.instruction.opcode
+    compute, (result, left, right) = CONNECTIVES[opcode], context.operands
+    read_a, read_b = context.reader(left, context.type), context.reader(right, context.type)
+    read_taint_a, read_taint_b, write = (
+        context.taint_reader(left),
+        context.taint_reader(right),
+        context.writer(result, context.type),
+    )
 
     def step(batch: Batch) -> None:
         a, b = read_a(batch), read_b(batch)
-        doubt_a, doubt_b = marks_a(batch), marks_b(batch)
-        doubts = merge((doubt_a, doubt_b))
-        if doubts is not None:
-            for value, own in ((a, doubt_a), (b, doubt_b)):
+        taint_a, taint_b = read_taint_a(batch), read_taint_b(batch)
+        labels = merge((taint_a, taint_b))
+        if labels is not None:
+            for value, own in ((a, taint_a), (b, taint_b)):
                 settles = (value if opcode == "and" else ~value) == 0
-                doubts = np.where(settles if own is None else settles & (own == 0), 0, doubts)
-        write(batch, compute(a, b), doubts)
+                labels = np.where(settles if own is None else settles & (own == 0), 0, labels)
+        write(batch, compute(a, b), labels)
 
     return step
 
@@ -91,11 +105,6 @@ def lookup_logic(a: Lanes, b: Lanes, c: Lanes, table: Lanes) -> Lanes:
     return result
 
 
-# Shifts, bit fields, and counting and rearranging bits.
-
-WORDS = ("b32", "b64")
-
-
 # NumPy, like PTX, treats a shift by the width or more as shifting every bit out.
 def _amount(a: Lanes, amount: Lanes) -> Lanes:
     return (np.minimum(amount, 64) if a.itemsize < 4 else amount).astype(a.dtype, copy=False)
@@ -111,34 +120,39 @@ def shift_right(a: Lanes, amount: Lanes) -> Lanes:
 
 @decoder("shl", types=BITS)
 @decoder("shr", types=BITS + INTEGERS)
-def shift(form: Form) -> Step:
+def shift(context: DecodeContext) -> Step:
     """PTX clamps the count. In C++, a count that is out of range makes the result undefined."""
-    compute = shift_left if form.instruction.opcode == "shl" else shift_right
-    result, value, count = form.operands
-    bits = max(8 * TYPE_BYTES[form.type], 32)  # C++ promotes a narrower operand to int
+    compute = shift_left if context.instruction.opcode == "shl" else shift_right
+    result, value, count = context.operands
+    bits = max(8 * TYPE_BYTES[context.type], 32)  # C++ promotes a narrower operand to int
     # The compiler writes a 64-bit rotation as two shifts that rely on the clamp.
     is_rotation = isinstance(result, Register) and result.name.startswith(("%lhs", "%rhs"))
     is_in_range = isinstance(count, Number) and 0 <= count.value < bits
-    if is_in_range or is_rotation or form.instruction.is_inline_asm or not form.instruction.lines:
-        return elementwise(form, compute, [form.type, form.type, "u32"])
-    read_value, read_count = form.reader(value, form.type), form.reader(count, "u32")
-    write, read_marks = form.writer(result, form.type), form.marks(value, count)
-    site, file = form.site, form.instruction.lines[0].file
-    site.position = ("<<", form.instruction.start, 0)
+    if (
+        is_in_range
+        or is_rotation
+        or context.instruction.is_inline_asm
+        or not context.instruction.lines
+    ):
+        return elementwise(context, compute, [context.type, context.type, "u32"])
+    read_value, read_count = context.reader(value, context.type), context.reader(count, "u32")
+    write, read_taint = context.writer(result, context.type), context.taint_reader(value, count)
+    site, file = context.site, context.instruction.lines[0].file
+    site.position = ("<<", context.instruction.start, 0)
 
     def step(batch: Batch) -> None:
         counts = read_count(batch)
-        values, marks = compute(read_value(batch), counts), read_marks(batch)
+        values, taint = compute(read_value(batch), counts), read_taint(batch)
         if counts[counts.argmax()] >= bits and _is_users_cpp(batch.launch.kernel, file, bits):
             undefined = (counts >= bits) & batch.active.mask
             if site.position in batch.launch.padding[0]:  # an experiment, to see if it matters
                 values = np.where(undefined, ~values, values)
             for observer in batch.observers if undefined.any() else ():
-                doubt = observer.on_undefined_shift(
+                taint_source = observer.on_undefined_shift(
                     site, undefined, batch.active.widen(counts), bits
                 )
-                marks = merge((marks, batch.shadows.mark(doubt, site)))
-        write(batch, values, marks)
+                taint = merge((taint, batch.tracker.label(taint_source, site)))
+        write(batch, values, taint)
 
     return step
 
@@ -151,21 +165,21 @@ def _is_users_cpp(kernel: Kernel, file: str, bits: int) -> bool:
     return bits < 64 or not any("int128" in source.text for source in kernel.sources)
 
 
-def limiter(form: Form) -> Compute:
-    if form.require(("clamp", "wrap")) == "clamp":
+def limiter(context: DecodeContext) -> Compute:
+    if context.require(("clamp", "wrap")) == "clamp":
         return lambda count: np.minimum(count, 32)
     return lambda count: count & 31
 
 
 @decoder("shf", types=("b32",))
-def funnel_shift(form: Form) -> Step:
-    left, limit = form.require(("l", "r")) == "l", limiter(form)
+def funnel_shift(context: DecodeContext) -> Step:
+    left, limit = context.require(("l", "r")) == "l", limiter(context)
 
     def compute(low: Lanes, high: Lanes, amount: Lanes) -> Lanes:
         amount, both = limit(amount), high.astype(np.uint64) << 32 | low
         return (both << amount >> 32 if left else both >> amount).astype(np.uint32)
 
-    return elementwise(form, compute, ["b32"] * 4)
+    return elementwise(context, compute, ["b32"] * 4)
 
 
 @instruction("popc", types=WORDS, signature="u32 t")
@@ -222,26 +236,26 @@ def insert_field(a: Lanes, b: Lanes, position: Lanes, length: Lanes) -> Lanes:
 
 
 @decoder("bmsk", types=("b32",))
-def bit_mask(form: Form) -> Step:
-    limit = limiter(form)
+def bit_mask(context: DecodeContext) -> Step:
+    limit = limiter(context)
 
     def compute(position: Lanes, length: Lanes) -> Lanes:
         return shift_left(_field(length, limit(length)), limit(position))
 
-    return elementwise(form, compute, ["b32"] * 3)
+    return elementwise(context, compute, ["b32"] * 3)
 
 
 @decoder("szext", types=("s32", "u32"))
-def extend(form: Form) -> Step:
-    limit, start = limiter(form), np.zeros(1, np.uint32)
-    types = [form.type, form.type, "u32"]
-    return elementwise(form, lambda a, length: extract_field(a, start, limit(length)), types)
+def extend(context: DecodeContext) -> Step:
+    limit, start = limiter(context), np.zeros(1, np.uint32)
+    types = [context.type, context.type, "u32"]
+    return elementwise(context, lambda a, length: extract_field(a, start, limit(length)), types)
 
 
 @instruction("fns", types=("b32",), signature="t t u32 s32")
 def find_nth_set(mask: Lanes, base: Lanes, offset: Lanes) -> Lanes:
     """The position of the nth set bit, counting from `base` upward, or downward if n < 0."""
-    mask, base, offset = (it[:, None] for it in (mask, base, offset))
+    mask, base, offset = (values[:, None] for values in (mask, base, offset))
     distance = np.arange(32)
     places = base + np.sign(offset) * distance
     is_set = (places >= 0) & (places < 32) & (mask >> (places & 31) & 1 != 0)
@@ -259,19 +273,8 @@ def permute_bytes(a: Lanes, b: Lanes, selectors: Lanes) -> Lanes:
     return result.astype(np.uint32)
 
 
-# The selectors that each mode of `prmt` has, for the last two bits of its third source.
-_PERMUTATIONS = {
-    "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
-    "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
-    "rc8": (0x0000, 0x1111, 0x2222, 0x3333),
-    "ecl": (0x3210, 0x3211, 0x3222, 0x3333),
-    "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
-    "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
-}
-
-
 @decoder(*(f"prmt.{mode}" for mode in _PERMUTATIONS), types=("b32",))
-def permute_in_mode(form: Form) -> Step:
-    mode = next(word for word in form.instruction.modifiers if word in _PERMUTATIONS)
+def permute_in_mode(context: DecodeContext) -> Step:
+    mode = next(word for word in context.instruction.modifiers if word in _PERMUTATIONS)
     selectors = np.array(_PERMUTATIONS[mode], np.uint32)
-    return elementwise(form, lambda a, b, c: permute_bytes(a, b, selectors[c & 3]), ["b32"] * 4)
+    return elementwise(context, lambda a, b, c: permute_bytes(a, b, selectors[c & 3]), ["b32"] * 4)

@@ -11,13 +11,13 @@ from collections.abc import Callable
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.decode_context import Form, Step
+from gpulearn.emulator.decode_context import DecodeContext, Step
 from gpulearn.emulator.events import Fence, Signal
-from gpulearn.emulator.isa.cp_async import land
+from gpulearn.emulator.isa.cp_async import complete_copies
 from gpulearn.emulator.isa.load_store import columns, describe, fence, signal
 from gpulearn.emulator.isa.table import decoder, elementwise
 from gpulearn.emulator.lanes import Indices, Lanes
-from gpulearn.emulator.taint import Marks, merge
+from gpulearn.emulator.taint import Taint, merge
 from gpulearn.ptx.syntax import Number, Operand
 
 COUNT_BITS, PHASE_BIT = 20, 63
@@ -25,41 +25,44 @@ COUNT = (1 << COUNT_BITS) - 1
 _RELEASE = Fence(block_scope=True, acquires=False)
 
 
-def _space(form: Form) -> str | None:
-    form.take("cta")
-    return form.take("shared")
+def _space(context: DecodeContext) -> str | None:
+    context.take("cta")
+    return context.take("shared")
 
 
 @decoder("mbarrier.init")
-def initialise(form: Form) -> Step:
-    transfer = describe(form, "write", _space(form), np.uint64)
-    (locate, offset), read = form.address(form.operands[0]), columns(form, form.items(1), "u32")
+def initialize(context: DecodeContext) -> Step:
+    transfer = describe(context, "write", _space(context), np.uint64)
+    (locate, offset), read = (
+        context.address(context.operands[0]),
+        columns(context, context.items(1), "u32"),
+    )
 
     def step(batch: Batch) -> None:
-        counts, marks = read(batch, batch.active)
+        counts, taint = read(batch, batch.active)
         words = counts.astype(np.uint64) << COUNT_BITS | counts
-        batch.memory.store(transfer, locate(batch, batch.active), offset, words, marks)
+        batch.memory.store(transfer, locate(batch, batch.active), offset, words, taint)
 
     return step
 
 
 @decoder("mbarrier.inval")
-def invalidate(form: Form) -> Step:
+def invalidate(context: DecodeContext) -> Step:
     """The word was ordinary memory all along."""
-    _space(form)
+    _space(context)
     return lambda batch: None
 
 
 def _arrival(
-    form: Form, address: Operand, count: Operand, drops: bool
-) -> Callable[[Batch], tuple[Lanes, Marks]]:
+    context: DecodeContext, address: Operand, count: Operand, drops: bool
+) -> Callable[[Batch], tuple[Lanes, Taint]]:
     """Arrives `count` times for each active lane, and gives the word as it was before."""
     # To the checks it is a write: unlike an atomic, it tells a thread nothing of the others.
-    transfer = describe(form, "write", _space(form), np.uint64, coherent=True)
-    (locate, offset), read = form.address(address), columns(form, [count], "u32")
+    transfer = describe(context, "write", _space(context), np.uint64, coherent=True)
+    (locate, offset), read = context.address(address), columns(context, [count], "u32")
 
-    def arrive(batch: Batch) -> tuple[Lanes, Marks]:
-        counts, marks = read(batch, batch.active)
+    def arrive(batch: Batch) -> tuple[Lanes, Taint]:
+        counts, taint = read(batch, batch.active)
 
         def combine(old: Lanes, members: Indices) -> Lanes:
             count = counts[members, 0].astype(np.uint64)
@@ -68,7 +71,7 @@ def _arrival(
             return np.where(new & COUNT, new, next_phase)
 
         fence(batch, _RELEASE)
-        pattern, own = locate(batch, batch.active), None if marks is None else marks[:, 0]
+        pattern, own = locate(batch, batch.active), None if taint is None else taint[:, 0]
         old, found = batch.memory.update(transfer, pattern, offset, combine, own, False)
         completes = (combine(old, np.arange(old.size)) ^ old) >> PHASE_BIT != 0
         addresses = pattern.addresses + offset
@@ -79,48 +82,50 @@ def _arrival(
 
 
 @decoder("mbarrier.arrive", "mbarrier.arrive_drop")
-def arrive(form: Form) -> Step:
-    form.take("noComplete")
-    form.take("release")
-    token, address, count, *_ = *form.operands, Number(1)
-    arrival = _arrival(form, address, count, "arrive_drop" in form.instruction.modifiers)
-    write = form.writer(token, "b64")
+def arrive(context: DecodeContext) -> Step:
+    context.take("noComplete")
+    context.take("release")
+    token, address, count, *_ = *context.operands, Number(1)
+    arrival = _arrival(context, address, count, "arrive_drop" in context.instruction.modifiers)
+    write = context.writer(token, "b64")
 
     def step(batch: Batch) -> None:
-        (old, marks), spread = arrival(batch), batch.active.spread
-        write(batch, spread(old), None if marks is None else spread(marks))
+        (old, taint), spread = arrival(batch), batch.active.spread
+        write(batch, spread(old), None if taint is None else spread(taint))
 
     return step
 
 
 @decoder("cp.async.mbarrier.arrive")
-def arrive_after_copies(form: Form) -> Step:
+def arrive_after_copies(context: DecodeContext) -> Step:
     """Without `.noinc` it first adds the arrival that it makes, which leaves the count as it is."""
-    arrival = _arrival(form, form.operands[0], Number(1 if form.take("noinc") else 0), False)
+    arrival = _arrival(
+        context, context.operands[0], Number(1 if context.take("noinc") else 0), False
+    )
 
     def step(batch: Batch) -> None:
-        land(batch, -1)
+        complete_copies(batch, -1)
         arrival(batch)
 
     return step
 
 
 @decoder("mbarrier.test_wait")
-def has_phase_ended(form: Form) -> Step:
-    form.take("acquire")
-    result, address, phase = form.operands
-    type_, shift = ("b32", 0) if form.take("parity") else ("b64", PHASE_BIT)
-    transfer = describe(form, "read", _space(form), np.uint64, coherent=True)
-    (locate, offset), read = form.address(address), form.reader(phase, type_)
-    write, phase_marks = form.writer(result, "pred"), form.marks(phase)
-    form.polls = True
+def has_phase_ended(context: DecodeContext) -> Step:
+    context.take("acquire")
+    result, address, phase = context.operands
+    type_, shift = ("b32", 0) if context.take("parity") else ("b64", PHASE_BIT)
+    transfer = describe(context, "read", _space(context), np.uint64, coherent=True)
+    (locate, offset), read = context.address(address), context.reader(phase, type_)
+    write, phase_taint = context.writer(result, "pred"), context.taint_reader(phase)
+    context.polls = True
 
     def step(batch: Batch) -> None:
         group, pattern = batch.active, locate(batch, batch.active)
-        words, marks = batch.memory.load(transfer, pattern, offset)
+        words, taint = batch.memory.load(transfer, pattern, offset)
         ended = group.spread(words[:, 0]) >> PHASE_BIT != read(batch) >> shift & 1
-        marks = None if marks is None else group.spread(marks[:, 0])
-        write(batch, ended, merge((marks, phase_marks(batch))))
+        taint = None if taint is None else group.spread(taint[:, 0])
+        write(batch, ended, merge((taint, phase_taint(batch))))
         addresses, none = pattern.addresses + offset, np.zeros(group.count, bool)
         signal(batch, Signal(transfer, group, addresses, reads=group.pick(ended), completes=none))
 
@@ -128,5 +133,5 @@ def has_phase_ended(form: Form) -> Step:
 
 
 @decoder("mbarrier.pending_count")
-def pending_count(form: Form) -> Step:
-    return elementwise(form, lambda token: (token & COUNT).astype(np.uint32), ["u32", "b64"])
+def pending_count(context: DecodeContext) -> Step:
+    return elementwise(context, lambda token: (token & COUNT).astype(np.uint32), ["u32", "b64"])

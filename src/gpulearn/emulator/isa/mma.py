@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.decode_context import Form, Step, UnsupportedError
+from gpulearn.emulator.decode_context import DecodeContext, Step, UnsupportedError
 from gpulearn.emulator.isa import fragments
 from gpulearn.emulator.isa.cp_async import note_overlap
 from gpulearn.emulator.isa.floating_point import fused_multiply_add
@@ -16,100 +16,105 @@ from gpulearn.emulator.isa.table import decoder
 from gpulearn.emulator.isa.warp import full_warps, whole_warps
 from gpulearn.emulator.lanes import Group, Lanes
 from gpulearn.emulator.launch import WARP
-from gpulearn.emulator.taint import Marks, merge
+from gpulearn.emulator.taint import Taint, merge
 
 
 @decoder("ldmatrix.sync.m8n8", types=("b16",))
-def load_matrices(form: Form) -> Step:
+def load_matrices(context: DecodeContext) -> Step:
     """Each of the first 8, 16 or 32 lanes names one 16-byte row; every lane receives a share."""
-    whole_warps(form)
-    count, transposed = int(form.require(("x1", "x2", "x4"))[1]), form.take("trans")
-    transfer = describe(form, "read", form.take("shared"), np.uint16, 8)
-    locate, offset = form.address(form.operands[1])
-    write = column_writer(form, form.items(0), "b32")
+    whole_warps(context)
+    count, transposed = int(context.require(("x1", "x2", "x4"))[1]), context.take("trans")
+    transfer = describe(context, "read", context.take("shared"), np.uint16, 8)
+    locate, offset = context.address(context.operands[1])
+    write = column_writer(context, context.items(0), "b32")
 
-    def deal(rows: Lanes) -> Lanes:
+    def distribute(rows: Lanes) -> Lanes:
         matrices = rows.reshape(-1, count, 8, 8)
         matrices = matrices.swapaxes(2, 3) if transposed else matrices
         return matrices.reshape(-1, count, WARP, 2).swapaxes(1, 2).reshape(-1, count, 2)
 
-    order = deal(np.arange(count * 64)).ravel()  # one gather is quicker than dealing anew
+    order = distribute(np.arange(count * 64)).ravel()  # one gather is quicker than dealing anew
 
     def step(batch: Batch) -> None:
-        group = full_warps(batch, form)
+        group = full_warps(batch, context)
         naming = group if count == 4 else Group(group.mask & (batch.lane_ids < 8 * count))
-        rows, marks = batch.memory.load(transfer, locate(batch, naming), offset)
+        rows, taint = batch.memory.load(transfer, locate(batch, naming), offset)
         if transposed:
             values = rows.reshape(group.warps, -1).take(order, axis=1).view(np.uint32)
         else:
             values = rows.view(np.uint32).reshape(group.warps, -1).take(order[::2] // 2, axis=1)
         values = values.reshape(-1, count)
-        write(batch, values, None if marks is None else deal(marks).max(axis=2))
+        write(batch, values, None if taint is None else distribute(taint).max(axis=2))
 
     return step
 
 
 @decoder("movmatrix.sync.m8n8.trans", types=("b16",))
-def transpose_matrix(form: Form) -> Step:
-    whole_warps(form)
-    read, write = columns(form, form.items(1), "b32"), column_writer(form, form.items(0), "b32")
-    form.tally.per_warp["shuffles"] = 1
+def transpose_matrix(context: DecodeContext) -> Step:
+    whole_warps(context)
+    read, write = (
+        columns(context, context.items(1), "b32"),
+        column_writer(context, context.items(0), "b32"),
+    )
+    context.tally.per_warp["shuffles"] = 1
 
-    def turn(halves: Lanes) -> Lanes:
+    def transpose(halves: Lanes) -> Lanes:
         return halves.reshape(-1, 8, 8).swapaxes(1, 2).reshape(-1, 2)
 
     def step(batch: Batch) -> None:
-        words, marks = read(batch, full_warps(batch, form))
-        if marks is not None:
-            marks = turn(marks.repeat(2)).max(axis=1, keepdims=True)
-        write(batch, np.ascontiguousarray(turn(words.view(np.uint16))).view(np.uint32), marks)
+        words, taint = read(batch, full_warps(batch, context))
+        if taint is not None:
+            taint = transpose(taint.repeat(2)).max(axis=1, keepdims=True)
+        write(batch, np.ascontiguousarray(transpose(words.view(np.uint16))).view(np.uint32), taint)
 
     return step
 
 
 @decoder("mma.sync")
-def multiply_accumulate(form: Form) -> Step:
-    shape, types = fragments.shape_of(form), fragments.types_of(form)
-    orders = form.require(("row", "col")), form.require(("row", "col"))
+def multiply_accumulate(context: DecodeContext) -> Step:
+    shape, types = fragments.shape_of(context), fragments.types_of(context)
+    orders = context.require(("row", "col")), context.require(("row", "col"))
     if len(types) != 4:
         raise UnsupportedError
     if shape == (8, 8, 4) and types[1] == "f16":
-        return _product(form, fragments.quarters(types, orders))
+        return _product(context, fragments.quarters(types, orders))
     if orders != ("row", "col"):
         raise UnsupportedError
     pairs = zip("dabc", types, strict=True)
-    return _product(form, [fragments.for_mma(part, shape, type_) for part, type_ in pairs])
+    return _product(context, [fragments.for_mma(part, shape, type_) for part, type_ in pairs])
 
 
 @decoder("wmma.mma.sync")
-def multiply_tiles(form: Form) -> Step:
-    shape, types = fragments.shape_of(form), fragments.types_of(form)
+def multiply_tiles(context: DecodeContext) -> Step:
+    shape, types = fragments.shape_of(context), fragments.types_of(context)
     for _ in "ab":  # a fragment is the same whichever way its matrix lay in memory
-        form.require(("row", "col"))
+        context.require(("row", "col"))
     if len(types) == 2:
         types = [types[0], "f16", "f16", types[1]]
     pairs = zip("dabc", types, strict=True)
-    return _product(form, [fragments.for_wmma(part, shape, type_) for part, type_ in pairs])
+    return _product(context, [fragments.for_wmma(part, shape, type_) for part, type_ in pairs])
 
 
-def _product(form: Form, operands: list[Fragment]) -> Step:
+def _product(context: DecodeContext, operands: list[Fragment]) -> Step:
     """D = A B + C. Floats narrower than float64 are summed in float64, and rounded once."""
-    whole_warps(form)
+    whole_warps(context)
     d, a, b, c = operands
-    if [len(form.items(n)) for n in range(4)] != [it.registers for it in operands]:
+    if [len(context.items(n)) for n in range(4)] != [fragment.registers for fragment in operands]:
         raise UnsupportedError
-    read_a, read_b, read_c = (columns(form, form.items(n), operands[n].word) for n in (1, 2, 3))
-    write = column_writer(form, form.items(0), d.word)
-    saturates = d.type == "s32" and form.take("satfinite")
-    mode = form.take(*MODES) if d.type == "f64" else None
-    differs = a.type == "b1" and form.take("popc") and form.require(("and", "xor")) == "xor"
-    form.tally.per_warp.update({"mma": 1, "tensor_flops": 2 * d.size * a.shape[2]})
+    read_a, read_b, read_c = (
+        columns(context, context.items(n), operands[n].word) for n in (1, 2, 3)
+    )
+    write = column_writer(context, context.items(0), d.word)
+    saturates = d.type == "s32" and context.take("satfinite")
+    mode = context.take(*MODES) if d.type == "f64" else None
+    differs = a.type == "b1" and context.take("popc") and context.require(("and", "xor")) == "xor"
+    context.tally.per_warp.update({"mma": 1, "tensor_flops": 2 * d.size * a.shape[2]})
 
     def step(batch: Batch) -> None:
-        group = full_warps(batch, form)
+        group = full_warps(batch, context)
         note_overlap(batch)
-        (left, a_marks), (right, b_marks) = read_a(batch, group), read_b(batch, group)
-        total, c_marks = read_c(batch, group)
+        (left, a_taint), (right, b_taint) = read_a(batch, group), read_b(batch, group)
+        total, c_taint = read_c(batch, group)
         left, right, total = a.matrices(left), b.matrices(right), c.matrices(total)
         if d.type == "f64":
             total = _fused_sums(left, right, total, None if mode == "rn" else mode)
@@ -119,7 +124,7 @@ def _product(form: Form, operands: list[Fragment]) -> Step:
             total += left @ right
         if saturates:
             total = np.clip(total, -(2**31), 2**31 - 1)
-        write(batch, d.words(total), _product_marks(operands, a_marks, b_marks, c_marks))
+        write(batch, d.words(total), _product_taint(operands, a_taint, b_taint, c_taint))
 
     return step
 
@@ -127,19 +132,19 @@ def _product(form: Form, operands: list[Fragment]) -> Step:
 def _fused_sums(a: Lanes, b: Lanes, total: Lanes, mode: str | None) -> Lanes:
     for k in range(a.shape[2]):
         terms = np.broadcast_arrays(a[:, :, k, None], b[:, None, k], total)
-        total = fused_multiply_add(mode, *(it.ravel() for it in terms)).reshape(total.shape)
+        total = fused_multiply_add(mode, *(term.ravel() for term in terms)).reshape(total.shape)
     return total
 
 
-def _product_marks(operands: list[Fragment], *sources: Marks) -> Marks:
+def _product_taint(operands: list[Fragment], *sources: Taint) -> Taint:
     """A doubt about an element of A reaches its row of the result; one about B, its column."""
     d, reached = operands[0], []
-    for fragment, marks, axes in zip(operands[1:], sources, ((2,), (1,), ()), strict=True):
-        if marks is not None:
-            by_element = marks.repeat(fragment.per_register, axis=1)
+    for fragment, taint, axes in zip(operands[1:], sources, ((2,), (1,), ()), strict=True):
+        if taint is not None:
+            by_element = taint.repeat(fragment.per_register, axis=1)
             reached.append(fragment.gather(by_element).max(axis=axes, keepdims=True))
-    doubts = merge(reached)
-    if doubts is None:
+    labels = merge(reached)
+    if labels is None:
         return None
-    dealt = d.deal(np.broadcast_to(doubts, (len(doubts), *d.shape[1:])))
-    return dealt.reshape(len(dealt), d.registers, -1).max(axis=2)
+    distributed = d.distribute(np.broadcast_to(labels, (len(labels), *d.shape[1:])))
+    return distributed.reshape(len(distributed), d.registers, -1).max(axis=2)

@@ -11,8 +11,6 @@ import numpy as np
 
 from gpulearn.emulator.lanes import Lanes
 
-# Floating-point formats, and rounding to them exactly once.
-
 # Significant bits, and the exponents of the smallest and largest normal numbers.
 FORMATS = {
     "f16": (11, -14, 15),
@@ -118,7 +116,7 @@ def fused_single(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     if not tails[tails.argmin()]:
         (ties,) = ((tails == 0) & (total != result)).nonzero()
         if ties.size:
-            terms = (np.broadcast_to(it, total.shape)[ties] for it in (a.astype(wide) * b, c))
+            terms = (np.broadcast_to(term, total.shape)[ties] for term in (a.astype(wide) * b, c))
             result[ties] = to_odd(*two_sum(*terms))
     return result
 
@@ -176,12 +174,6 @@ def round_fraction(exact: Fraction, mode: str) -> float:
     if (nearest > exact) == down:
         return math.nextafter(nearest, -math.inf if down else math.inf)
     return nearest
-
-
-# Float64 arithmetic rounded up, down or toward zero, which NumPy cannot be asked for.
-#
-# Each takes the nearest result, finds exactly on which side of it the true one lies, and steps if
-# need be. Errors are found between mantissas, where nothing can overflow or underflow.
 
 
 def _step(nearest: Lanes, error: Lanes, mode: str) -> Lanes:

@@ -11,13 +11,11 @@ import numpy as np
 
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.calls import call_parts
-from gpulearn.emulator.decode_context import Form, Step, UnsupportedError
+from gpulearn.emulator.decode_context import DecodeContext, Step, UnsupportedError
 from gpulearn.emulator.isa.table import Builder, decoder
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.ptx.syntax import Operand, Symbol
-
-# Calls to the functions that CUDA provides on a card, and the ways that a kernel stops itself.
 
 MAX_TEXT = 4096
 _HEAP = "malloc, free, new or delete in a kernel; allocate on the host, and pass the array in"
@@ -32,6 +30,10 @@ MISSING = {
 }
 _PROVIDED: dict[str, Builder] = {}
 
+_FIELD = re.compile(
+    rb"%([-+ #0]*)(\*|\d{0,4})(\.(?:\*|\d{0,4}))?(hh|h|ll|l|z|j|t|)([diuoxXcfFeEgGaAsp%])"
+)
+
 
 def provided(name: str) -> Callable[[Builder], Builder]:
     """Register the decoder of calls to a function."""
@@ -39,12 +41,12 @@ def provided(name: str) -> Callable[[Builder], Builder]:
 
 
 @decoder("call")
-def call(form: Form) -> Step:
+def call(context: DecodeContext) -> Step:
     """Only calls that were not inlined come here."""
-    form.take("uni")
-    name = call_parts(form.instruction)[1]
+    context.take("uni")
+    name = call_parts(context.instruction)[1]
     if name in _PROVIDED:
-        return _PROVIDED[name](form)
+        return _PROVIDED[name](context)
     known = (what for start, what in MISSING.items() if name.startswith(start))
     raise UnsupportedError(next(known, f"a call to {name}, which is not in this module"))
 
@@ -85,22 +87,22 @@ class Thread:
             place[0].data[place[1]] = list(value)
 
 
-def _stop(batch: Batch, form: Form, message: str) -> KernelError:
+def _stop(batch: Batch, context: DecodeContext, message: str) -> KernelError:
     note = f"{batch.launch.describe(batch.first_thread + batch.active.lanes[0])} stops"
-    return KernelError(Finding(Kind.EXCEPTION, message, form.site.at(note)))
+    return KernelError(Finding(Kind.EXCEPTION, message, context.site.at(note)))
 
 
 @decoder("trap", "brkpt")
-def trap(form: Form) -> Step:
+def trap(context: DecodeContext) -> Step:
     def step(batch: Batch) -> None:
-        raise _stop(batch, form, f"{batch.launch.kernel.name} stopped itself, with a trap")
+        raise _stop(batch, context, f"{batch.launch.kernel.name} stopped itself, with a trap")
 
     return step
 
 
 @provided("__assertfail")
-def failed_assertion(form: Form) -> Step:
-    expression = call_parts(form.instruction)[2][0]
+def failed_assertion(context: DecodeContext) -> Step:
+    expression = call_parts(context.instruction)[2][0]
 
     def step(batch: Batch) -> None:
         thread = Thread(batch, int(batch.active.lanes[0]))
@@ -108,33 +110,26 @@ def failed_assertion(form: Form) -> Step:
         # A frontend compiled this one in, to check the kernel's input: kind | message | hint.
         if text.startswith("bad-argument | ") and text.count(" | ") == 2:
             kind, cause, hint = text.split(" | ")
-            places = (*form.site.at("makes it"), *batch.launch.caller)
+            places = (*context.site.at("makes it"), *batch.launch.caller)
             raise KernelError(Finding(kind, f"{batch.launch.kernel.name}: {cause}", places, hint))
         message = f"an assertion failed in {batch.launch.kernel.name}"
-        raise _stop(batch, form, f"{message}: {text}" if text else message)
+        raise _stop(batch, context, f"{message}: {text}" if text else message)
 
     return step
-
-
-# `printf`. As on a card, the host's C library formats each value.
-
-_FIELD = re.compile(
-    rb"%([-+ #0]*)(\*|\d{0,4})(\.(?:\*|\d{0,4}))?(hh|h|ll|l|z|j|t|)([diuoxXcfFeEgGaAsp%])"
-)
 
 
 class _Values:
     """C's rules: the values lie one after another, each aligned to its own size."""
 
     def __init__(self, thread: Thread, address: int) -> None:
-        self.thread, self.address, self.count, self.mark = thread, address, 0, 0
+        self.thread, self.address, self.count, self.label = thread, address, 0, 0
 
     def take(self, code: str) -> int:
         size = struct.calcsize(code)
         start = self.address + -self.address % size
         self.address, self.count = start + size, self.count + 1
-        if (place := self.thread.place(start, size)) and place[0].marks is not None:
-            self.mark = max(self.mark, int(place[0].marks[place[1].start // place[0].grain]))
+        if (place := self.thread.place(start, size)) and place[0].taint is not None:
+            self.label = max(self.label, int(place[0].taint[place[1].start // place[0].grain]))
         return struct.unpack(code, self.thread.read(start, size))[0]
 
     def format(self, field: re.Match[bytes]) -> bytes:
@@ -163,26 +158,26 @@ class _Values:
 
 
 @provided("vprintf")
-def print_values(form: Form) -> Step:
+def print_values(context: DecodeContext) -> Step:
     """It returns how many values it took, where C's returns how many characters it wrote."""
-    results, _, (template, pointer) = call_parts(form.instruction)
+    results, _, (template, pointer) = call_parts(context.instruction)
     for result in results:
-        form.reader(result, "u64")  # gives it an address, even if nothing reads it
-    form.touches_memory = True
+        context.reader(result, "u64")  # gives it an address, even if nothing reads it
+    context.touches_memory = True
 
     def step(batch: Batch) -> None:
         batch.memory.serial_steps += 8 * batch.active.count
-        marks = np.zeros(batch.size, np.int64)
+        taint = np.zeros(batch.size, np.int64)
         for lane in batch.active.lanes.tolist():
             thread = Thread(batch, lane)
             values, address = _Values(thread, thread.pointer(pointer)), thread.pointer(template)
             text = _FIELD.sub(values.format, thread.string(address))
-            marks[lane] = values.mark
+            taint[lane] = values.label
             for observer in batch.observers:
                 observer.on_print(text.decode(errors="replace"))
             for result in results:
                 thread.give(result, struct.pack("i", values.count if address else -1))
         if not batch.launch.kernel.dialect.is_block_level:  # where masked threads print too
-            batch.shadows.use(marks, batch.active, form.site, "prints")
+            batch.tracker.use(taint, batch.active, context.site, "prints")
 
     return step

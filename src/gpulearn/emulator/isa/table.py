@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.decode_context import Form, Step, UnsupportedError
+from gpulearn.emulator.decode_context import DecodeContext, Step, UnsupportedError
 from gpulearn.emulator.lanes import Lanes
 from gpulearn.ptx.syntax import TYPE_BYTES
 
@@ -17,7 +17,7 @@ INTEGERS = (*SIGNED, "u16", "u32", "u64")
 BITS = ("b16", "b32", "b64")
 FLOATS = ("f16", "bf16", "f16x2", "bf16x2", "f32", "f64")
 
-Builder = Callable[[Form], Step]
+Builder = Callable[[DecodeContext], Step]
 Compute = Callable[..., Lanes]
 F = TypeVar("F", bound=Compute)
 
@@ -53,10 +53,10 @@ def instruction(name: str, *, types: Collection[str], signature: str = "") -> Ca
     """
 
     def register(compute: F) -> F:
-        def builder(form: Form) -> Step:
-            own = {"t": form.type, "w": f"{form.type[0]}{TYPE_BYTES[form.type] * 16}"}
+        def builder(context: DecodeContext) -> Step:
+            own = {"t": context.type, "w": f"{context.type[0]}{TYPE_BYTES[context.type] * 16}"}
             words = signature.split() or ["t"] * (compute.__code__.co_argcount + 1)
-            return elementwise(form, compute, [own.get(word, word) for word in words])
+            return elementwise(context, compute, [own.get(word, word) for word in words])
 
         decoder(name, types=types)(builder)
         return compute
@@ -64,26 +64,26 @@ def instruction(name: str, *, types: Collection[str], signature: str = "") -> Ca
     return register
 
 
-def elementwise(form: Form, compute: Compute, types: Sequence[str]) -> Step:
+def elementwise(context: DecodeContext, compute: Compute, types: Sequence[str]) -> Step:
     """The step for `result = compute(*sources)`. A doubt about any source passes to the result."""
-    if len(types) != len(form.operands):
+    if len(types) != len(context.operands):
         raise UnsupportedError
-    result, *sources = form.operands
-    readers = [form.reader(item, type_) for item, type_ in zip(sources, types[1:], strict=True)]
-    write, marks = form.writer(result, types[0]), form.marks(*sources)
+    result, *sources = context.operands
+    readers = [context.reader(item, type_) for item, type_ in zip(sources, types[1:], strict=True)]
+    write, taint = context.writer(result, types[0]), context.taint_reader(*sources)
 
     def step(batch: Batch) -> None:
-        write(batch, compute(*[read(batch) for read in readers]), marks(batch))
+        write(batch, compute(*[read(batch) for read in readers]), taint(batch))
 
     def step_of_one(batch: Batch) -> None:
-        write(batch, compute(first(batch)), marks(batch) if batch.marks else None)
+        write(batch, compute(first(batch)), taint(batch) if batch.taint else None)
 
     def step_of_two(batch: Batch) -> None:
-        write(batch, compute(first(batch), last(batch)), marks(batch) if batch.marks else None)
+        write(batch, compute(first(batch), last(batch)), taint(batch) if batch.taint else None)
 
     def step_of_three(batch: Batch) -> None:
         values = compute(first(batch), middle(batch), last(batch))
-        write(batch, values, marks(batch) if batch.marks else None)
+        write(batch, values, taint(batch) if batch.taint else None)
 
     if not 1 <= len(readers) <= 3:
         return step
@@ -91,15 +91,15 @@ def elementwise(form: Form, compute: Compute, types: Sequence[str]) -> Step:
     return (step_of_one, step_of_two, step_of_three)[len(readers) - 1]
 
 
-def build(form: Form) -> Step:
-    for entry in _TABLE.get(form.instruction.opcode, ()):
-        if entry.types is not None and form.type not in entry.types:
+def build(context: DecodeContext) -> Step:
+    for entry in _TABLE.get(context.instruction.opcode, ()):
+        if entry.types is not None and context.type not in entry.types:
             continue
-        if all(word in form.unclaimed for word in entry.modifiers):
+        if all(word in context.unclaimed for word in entry.modifiers):
             for word in entry.modifiers:
-                form.take(word)
-            step = entry.builder(form)
-            if not form.unclaimed:
+                context.take(word)
+            step = entry.builder(context)
+            if not context.unclaimed:
                 return step
             break
     raise UnsupportedError

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpulearn.emulator.address_space import Pattern
+from gpulearn.emulator.address_space import AddressPattern
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.decode_context import Form, Step, UnsupportedError
+from gpulearn.emulator.decode_context import DecodeContext, Step, UnsupportedError
 from gpulearn.emulator.events import AccessKind
 from gpulearn.emulator.isa import fragments
 from gpulearn.emulator.isa.load_store import column_writer, columns, describe
@@ -26,34 +26,39 @@ class _Tile:
     Each request has such a row for each lane that takes part in one access.
     """
 
-    def __init__(self, form: Form, part: str, kind: AccessKind, address: int) -> None:
-        whole_warps(form)
-        shape, types = fragments.shape_of(form), fragments.types_of(form)
-        self.form, self.fragment = form, fragments.for_wmma(part, shape, types[0])
-        self.registers, bits = form.items(1 - address), self.fragment.bits
+    def __init__(self, context: DecodeContext, part: str, kind: AccessKind, address: int) -> None:
+        whole_warps(context)
+        shape, types = fragments.shape_of(context), fragments.types_of(context)
+        self.context, self.fragment = context, fragments.for_wmma(part, shape, types[0])
+        self.registers, bits = context.items(1 - address), self.fragment.bits
         if len(self.registers) != self.fragment.registers:
             raise UnsupportedError
         lines, places = self.fragment.rows, self.fragment.columns
-        if form.require(("row", "col")) == "col":
+        if context.require(("row", "col")) == "col":
             lines, places = places, lines
         self.dtype, in_unit = np.dtype(f"u{max(bits // 8, 1)}"), max(8 // bits, 1)
         self.units = (lines * LONGEST + places // in_unit)[:, ::in_unit]
-        space, run = form.take("global", "shared"), fragments.run_of(part, types[0]) // in_unit
+        space, run = context.take("global", "shared"), fragments.run_of(part, types[0]) // in_unit
         self.requests = _requests(self.units, run, bits, space == "shared" and part in "ab")
-        self.transfer = describe(form, kind, space, self.dtype, self.requests[0].shape[1])
-        self.locate, self.offset = form.address(form.operands[address])
-        stride = form.operands[2] if form.operands[2:] else Number(int(places.max()) + 1)
-        self.read_stride, self.stride_marks = form.reader(stride, "s32"), form.marks(stride)
+        self.transfer = describe(context, kind, space, self.dtype, self.requests[0].shape[1])
+        self.locate, self.offset = context.address(context.operands[address])
+        stride = context.operands[2] if context.operands[2:] else Number(int(places.max()) + 1)
+        self.read_stride, self.stride_taint = (
+            context.reader(stride, "s32"),
+            context.taint_reader(stride),
+        )
 
-    def patterns(self, batch: Batch, group: Group) -> list[Pattern]:
-        batch.shadows.use(self.stride_marks(batch), group, self.form.site, "indexes with")
+    def patterns(self, batch: Batch, group: Group) -> list[AddressPattern]:
+        batch.tracker.use(self.stride_taint(batch), group, self.context.site, "indexes with")
         starts = group.spread(self.locate(batch, group).addresses)
         pitch = self.read_stride(batch).astype(np.int64) * self.fragment.bits // 8
         lanes, patterns = len(self.requests[0]), []
         asking = group if lanes == WARP else Group(group.mask & (batch.lane_ids < lanes))
         for request in self.requests:
             line, place = np.divmod(request[batch.lane_ids % lanes, 0], LONGEST)
-            patterns.append(Pattern(starts + line * pitch + place * self.dtype.itemsize, asking))
+            patterns.append(
+                AddressPattern(starts + line * pitch + place * self.dtype.itemsize, asking)
+            )
         return patterns
 
 
@@ -83,48 +88,48 @@ def _meet(batch: Batch) -> None:
 
 
 @decoder("wmma.load.sync")
-def load_tile(form: Form) -> Step:
-    tile = _Tile(form, form.require(("a", "b", "c")), "read", 1)
+def load_tile(context: DecodeContext) -> Step:
+    tile = _Tile(context, context.require(("a", "b", "c")), "read", 1)
     order = _positions(tile.units, np.stack(tile.requests))
-    write = column_writer(form, tile.registers, tile.fragment.word)
+    write = column_writer(context, tile.registers, tile.fragment.word)
     word = f"u{max(tile.dtype.itemsize, 4)}"
 
-    def deal(parts: list[Lanes], group: Group) -> Lanes:
-        by_warp = np.concatenate([it.reshape(group.warps, -1) for it in parts], axis=1)
+    def distribute(parts: list[Lanes], group: Group) -> Lanes:
+        by_warp = np.concatenate([part.reshape(group.warps, -1) for part in parts], axis=1)
         return by_warp.take(order, axis=1).reshape(group.count, len(tile.registers), -1)
 
     def step(batch: Batch) -> None:
-        group, marks = full_warps(batch, form), None
+        group, taint = full_warps(batch, context), None
         _meet(batch)
         patterns = tile.patterns(batch, group)
-        loaded = [batch.memory.load(tile.transfer, it, tile.offset) for it in patterns]
+        loaded = [batch.memory.load(tile.transfer, pattern, tile.offset) for pattern in patterns]
         _meet(batch)
-        if any(doubts is not None for _, doubts in loaded):
-            parts = [np.zeros(it.shape, np.int64) if m is None else m for it, m in loaded]
-            marks = deal(parts, group).max(axis=2)
-        write(batch, deal([values for values, _ in loaded], group).view(word)[..., 0], marks)
+        if any(labels is not None for _, labels in loaded):
+            parts = [np.zeros(values.shape, np.int64) if m is None else m for values, m in loaded]
+            taint = distribute(parts, group).max(axis=2)
+        write(batch, distribute([values for values, _ in loaded], group).view(word)[..., 0], taint)
 
     return step
 
 
 @decoder("wmma.store.d.sync")
-def store_tile(form: Form) -> Step:
-    tile = _Tile(form, "d", "write", 0)
+def store_tile(context: DecodeContext) -> Step:
+    tile = _Tile(context, "d", "write", 0)
     orders = [_positions(request, tile.units) for request in tile.requests]
-    read = columns(form, tile.registers, tile.fragment.word)
+    read = columns(context, tile.registers, tile.fragment.word)
 
     def pick(elements: Lanes, order: Indices, group: Group) -> Lanes:
         return elements.reshape(group.warps, -1).take(order, axis=1).reshape(group.count, -1)
 
     def step(batch: Batch) -> None:
-        group = full_warps(batch, form)
-        words, marks = read(batch, group)
-        marks = None if marks is None else marks.repeat(tile.fragment.per_register, axis=1)
+        group = full_warps(batch, context)
+        words, taint = read(batch, group)
+        taint = None if taint is None else taint.repeat(tile.fragment.per_register, axis=1)
         _meet(batch)
         for pattern, order in zip(tile.patterns(batch, group), orders, strict=True):
             values = pick(words.view(tile.dtype), order, group)
-            doubts = None if marks is None else pick(marks, order, group)
-            batch.memory.store(tile.transfer, pattern, tile.offset, values, doubts)
+            labels = None if taint is None else pick(taint, order, group)
+            batch.memory.store(tile.transfer, pattern, tile.offset, values, labels)
         _meet(batch)
 
     return step

@@ -16,15 +16,26 @@ from typing import TypeVar
 import numpy as np
 
 from gpulearn.emulator import memory
-from gpulearn.emulator.events import Access, Doubt, Transfer
+from gpulearn.emulator.events import Access, TaintSource, Transfer
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding
 from gpulearn.sanitizer.check import Check
 from gpulearn.sanitizer.racecheck.happens_before import NEVER, Clocks, stamp, thread_of, time_of
-from gpulearn.sanitizer.racecheck.history import Foresight, History, Suspect, Witnesses, threads_of
-from gpulearn.sanitizer.racecheck.idioms import idiomatic, is_strong, signaling, waits_in_a_loop
+from gpulearn.sanitizer.racecheck.history import (
+    AccessHistory,
+    AccessSummary,
+    FutureWrites,
+    SuspectedWrite,
+    threads_of,
+)
+from gpulearn.sanitizer.racecheck.idioms import (
+    is_known_idiom,
+    is_strong,
+    signaling,
+    waits_in_a_loop,
+)
 from gpulearn.sanitizer.racecheck.messages import Party, Race, describe_race, missing_acquire
 from gpulearn.sanitizer.racecheck.synchronization import Synchronization
 
@@ -33,22 +44,24 @@ Result = TypeVar("Result")
 RegionKey = tuple[int, int]  # its address, and for shared memory its batch: the same in every run
 
 
-class Races(Check):
+class RaceCheck(Check):
     def __init__(
-        self, launch: Launch, findings: list[Finding], earlier: Races | None = None
+        self, launch: Launch, findings: list[Finding], earlier: RaceCheck | None = None
     ) -> None:
         super().__init__(launch, findings)
-        self.suspects: dict[RegionKey, list[Suspect]] = defaultdict(list)
-        self._foresight = {k: Foresight(v) for k, v in earlier.suspects.items()} if earlier else {}
+        self.suspects: dict[RegionKey, list[SuspectedWrite]] = defaultdict(list)
+        self._future_writes = (
+            {k: FutureWrites(v) for k, v in earlier.suspects.items()} if earlier else {}
+        )
         self._is_rerun = earlier is not None
         self._transfers: dict[int, Transfer] = earlier._transfers if earlier else {}  # by time
-        self._histories: dict[Region, History] = {}
+        self._histories: dict[Region, AccessHistory] = {}
         self._suspected = 0
         self._examples: dict[object, Race] = {}
         # The regions that strong accesses reach, by address.
         self._flags: dict[int, Region] = earlier._flags if earlier else {}
         self.synchronization = Synchronization(launch)  # an observer that must come before this one
-        self._handoffs = (earlier or self).synchronization.handoffs
+        self._signal_log = (earlier or self).synchronization.signal_log
 
     @property
     def _clocks(self) -> Clocks:
@@ -70,13 +83,13 @@ class Races(Check):
             if everyone and region.space == "shared":
                 history.clear()
 
-    def on_landing(self, access: Access, which: Mask) -> None:
+    def on_async_complete(self, access: Access, which: Mask) -> None:
         if access.region not in self._histories:
             return
-        history, landed = self._histories[access.region], which.repeat(access.cells_per_lane)
-        cells, time = access.cells[landed], self.synchronization.tick()
+        history, completed = self._histories[access.region], which.repeat(access.cells_per_lane)
+        cells, time = access.cells[completed], self.synchronization.tick()
         self._transfers[time] = access.transfer
-        history.writer[cells] = stamp(threads_of(access, self._clocks)[landed], time)
+        history.writer[cells] = stamp(threads_of(access, self._clocks)[completed], time)
         history.is_written = True
         if history.in_flight is not None:
             history.in_flight[cells] = NEVER
@@ -84,27 +97,27 @@ class Races(Check):
     def watches(self, region: Region) -> bool:
         return region.space in ("global", "shared") and self.launch.kernel.is_users(region.space)
 
-    def on_access(self, access: Access) -> Doubt | None:
+    def on_access(self, access: Access) -> TaintSource | None:
         region, transfer = access.region, access.transfer
         if region not in self._histories:
-            self._histories[region] = History(region.cells)
+            self._histories[region] = AccessHistory(region.cells)
         history, time = self._histories[region], self.synchronization.tick()
         strong = is_strong(self.launch.kernel, transfer, region.space == "shared")
         if transfer.kind == "read":
-            doubt = self._read(access, history, strong)
+            taint_source = self._read(access, history, strong)
         else:
             self._transfers[time] = transfer
-            doubt = (self._update if strong else self._write)(access, history)
+            taint_source = (self._update if strong else self._write)(access, history)
         if strong and (observers := self._uses.observers):
             self._flags[region.address] = region
             stamps = stamp(threads_of(access, self._clocks), time)
             history.observer[access.cells] = stamps if transfer.site in observers else NEVER
-        return doubt
+        return taint_source
 
     def _key(self, region: Region) -> RegionKey:
         return region.address, self.first_thread if region.space == "shared" else 0
 
-    def _rivals(self, access: Access, history: History, *, strong: bool) -> Indices | None:
+    def _conflicts(self, access: Access, history: AccessHistory, *, strong: bool) -> Indices | None:
         """For each cell, the stamp of an earlier write that races with this access, or NEVER."""
         if not (history.is_written or history.atomics or history.in_flight is not None):
             return None
@@ -116,13 +129,15 @@ class Races(Check):
             found.append(self._racing_atomics(access, history, history.atomics))
         elif history.block_atomics or access.transfer.block_scope:
             found.append(self._out_of_scope(access, history))
-        rivals = functools.reduce(np.maximum, found) if found else None
+        conflicts = functools.reduce(np.maximum, found) if found else None
         if history.in_flight is not None:
             flying = history.in_flight[access.cells]
-            rivals = flying if rivals is None else np.where(flying != NEVER, flying, rivals)
-        return rivals if rivals is not None and _any(rivals) else None
+            conflicts = (
+                flying if conflicts is None else np.where(flying != NEVER, flying, conflicts)
+            )
+        return conflicts if conflicts is not None and _any(conflicts) else None
 
-    def _unordered(self, access: Access, history: History, writes: Indices) -> Mask:
+    def _unordered(self, access: Access, history: AccessHistory, writes: Indices) -> Mask:
         """Return which earlier writes race with an access, acquire fences considered.
 
         A thread that has seen another block's flag, and has not fenced since, may be served from
@@ -145,50 +160,60 @@ class Races(Check):
             self.findings.append(replace(finding, severity="advice"))
         return racing | stale
 
-    def _racing_atomics(self, access: Access, history: History, atomics: Witnesses) -> Indices:
+    def _racing_atomics(
+        self, access: Access, history: AccessHistory, atomics: AccessSummary
+    ) -> Indices:
         threads = threads_of(access, self._clocks)
         races = functools.partial(self._clocks.unordered, threads=threads)
-        rivals = atomics.racing(access.cells, races)
+        conflicts = atomics.racing(access.cells, races)
         if access.transfer.kind == "write" and self._uses.flags:
             # Whoever has read the last value may reset the flag, with no fence: observation order.
             observer = history.observer[access.cells]
-            rivals[(observer != NEVER) & ~races(observer)] = NEVER
-        return rivals
+            conflicts[(observer != NEVER) & ~races(observer)] = NEVER
+        return conflicts
 
-    def _out_of_scope(self, access: Access, history: History) -> Indices:
+    def _out_of_scope(self, access: Access, history: AccessHistory) -> Indices:
         """Find strong writes of other blocks, where they or this access have only block scope."""
         threads, size = threads_of(access, self._clocks), self.launch.block_lanes
-        witnesses = history.atomics if access.transfer.block_scope else history.block_atomics
-        if witnesses is None or access.region.space == "shared":
+        summary = history.atomics if access.transfer.block_scope else history.block_atomics
+        if summary is None or access.region.space == "shared":
             return np.zeros_like(threads)
 
         def races(writes: Indices) -> Mask:
             foreign = np.where(thread_of(writes) // size == threads // size, NEVER, writes)
             return self._clocks.unordered(foreign, threads)
 
-        return witnesses.racing(access.cells, races)
+        return summary.racing(access.cells, races)
 
-    def _read(self, access: Access, history: History, strong: bool) -> Doubt | None:
-        rivals = self._rivals(access, history, strong=strong)
-        if rivals is not None:
-            rivals[history.are_co_writers(access.cells, access.cell_lanes)] = NEVER
-        foresight = self._foresight.get(self._key(access.region)) if self._is_rerun else None
-        if foresight and not strong:
-            coming = foresight.racing(access.cells, threads_of(access, self._clocks), self._time)
-            rivals = coming if rivals is None else np.where(rivals == NEVER, coming, rivals)
+    def _read(self, access: Access, history: AccessHistory, strong: bool) -> TaintSource | None:
+        conflicts = self._conflicts(access, history, strong=strong)
+        if conflicts is not None:
+            conflicts[history.are_co_writers(access.cells, access.cell_lanes)] = NEVER
+        future_writes = (
+            self._future_writes.get(self._key(access.region)) if self._is_rerun else None
+        )
+        if future_writes and not strong:
+            coming = future_writes.racing(
+                access.cells, threads_of(access, self._clocks), self._time
+            )
+            conflicts = (
+                coming if conflicts is None else np.where(conflicts == NEVER, coming, conflicts)
+            )
         # A rerun needs no suspects, but still must know what a cache may hold.
         if not strong and (not self._is_rerun or self._uses.flags):
             history.log_read(access, self._time, self._clocks)
-        if rivals is None:
+        if conflicts is None:
             return None
         threads = threads_of(access, self._clocks)
-        for time in np.unique(time_of(rivals[rivals != NEVER])).tolist():
-            rival, is_later = self._transfers[time], time > self._time
-            excused = idiomatic(self.launch, access.transfer, threads, rival, rivals, is_later)
-            rivals = np.where(excused & (time_of(rivals) == time), NEVER, rivals)
-        return self._doubt(access, rivals)
+        for time in np.unique(time_of(conflicts[conflicts != NEVER])).tolist():
+            conflict, is_later = self._transfers[time], time > self._time
+            excused = is_known_idiom(
+                self.launch, access.transfer, threads, conflict, conflicts, is_later
+            )
+            conflicts = np.where(excused & (time_of(conflicts) == time), NEVER, conflicts)
+        return self._taint_source(access, conflicts)
 
-    def _suspect(self, access: Access, history: History, among: Mask | bool = True) -> None:
+    def _suspect(self, access: Access, history: AccessHistory, among: Mask | bool = True) -> None:
         if not history.has_reads or self._suspected >= MAX_SUSPECTED_CELLS:
             return
         cells, threads = access.cells, threads_of(access, self._clocks)
@@ -196,44 +221,47 @@ class Races(Check):
         if self._uses.flags:
             history.note_caching(cells)
         if which.any() and not self._is_rerun:
-            suspect = Suspect(cells[which], threads[which], self._time, self._clocks)
+            suspect = SuspectedWrite(cells[which], threads[which], self._time, self._clocks)
             self.suspects[self._key(access.region)].append(suspect)
             self._suspected += suspect.cells.size
 
-    def _update(self, access: Access, history: History) -> Doubt | None:
+    def _update(self, access: Access, history: AccessHistory) -> TaintSource | None:
         """Record a strong write. It races with another only if one is outside the other's scope."""
         made = access.cells, threads_of(access, self._clocks), self._time, self._clocks
-        history.atomics = history.atomics or Witnesses(history.cells)
+        history.atomics = history.atomics or AccessSummary(history.cells)
         history.atomics.add(*made)  # first, since the lanes of one instruction may race
         if access.transfer.block_scope and access.region.space == "global":
-            history.block_atomics = history.block_atomics or Witnesses(history.cells)
+            history.block_atomics = history.block_atomics or AccessSummary(history.cells)
             history.block_atomics.add(*made)
         self._suspect(access, history)
-        return self._doubt(access, self._rivals(access, history, strong=True))
+        return self._taint_source(access, self._conflicts(access, history, strong=True))
 
-    def _write(self, access: Access, history: History) -> Doubt | None:
+    def _write(self, access: Access, history: AccessHistory) -> TaintSource | None:
         region, cells, threads = access.region, access.cells, threads_of(access, self._clocks)
         assert access.values is not None
         values = np.ascontiguousarray(access.values).view(f"u{region.grain}").ravel()
-        rivals, stamps = self._rivals(access, history, strong=False), stamp(threads, self._time)
+        conflicts, stamps = (
+            self._conflicts(access, history, strong=False),
+            stamp(threads, self._time),
+        )
         agree = np.zeros(cells.size, bool)
-        if rivals is not None:
-            agree = (rivals != NEVER) & (region.rows(values.dtype, 1)[cells, 0] == values)
-            agree[agree] = ~self._by_atomics(rivals[agree])
+        if conflicts is not None:
+            agree = (conflicts != NEVER) & (region.rows(values.dtype, 1)[cells, 0] == values)
+            agree[agree] = ~self._by_atomics(conflicts[agree])
         self._suspect(access, history, ~agree)  # storing a value again misleads no reader
-        history.forget_co_writers(cells if rivals is None else cells[~agree])
+        history.forget_co_writers(cells if conflicts is None else cells[~agree])
         history.writer[cells], history.is_written = stamps, True
         if np.count_nonzero(history.writer.take(cells) != stamps):
-            rivals, agree = _with_rivals_within(cells, stamps, values, rivals, agree)
+            conflicts, agree = _with_conflicts_within(cells, stamps, values, conflicts, agree)
         if access.transfer.asynchronous:
             if history.in_flight is None:
                 history.in_flight = memory.zeros(history.cells, np.int64)
             history.in_flight[cells] = stamps
-        if rivals is None:
+        if conflicts is None:
             return None
         if agree.any():
-            self._note_agreement(access, history, np.where(agree, rivals, NEVER))
-        return self._doubt(access, np.where(agree, NEVER, rivals))
+            self._note_agreement(access, history, np.where(agree, conflicts, NEVER))
+        return self._taint_source(access, np.where(agree, NEVER, conflicts))
 
     def _by_atomics(self, stamps: Indices) -> Mask:
         times = time_of(stamps)
@@ -241,10 +269,10 @@ class Races(Check):
             times, [t for t in np.unique(times).tolist() if self._transfers[t].kind == "atomic"]
         )
 
-    def _note_agreement(self, access: Access, history: History, rivals: Indices) -> None:
+    def _note_agreement(self, access: Access, history: AccessHistory, conflicts: Indices) -> None:
         """One value from several threads: harmless in a block, and wasted work across blocks."""
-        which, size = rivals != NEVER, self.launch.block_lanes
-        threads, others = threads_of(access, self._clocks), thread_of(rivals)
+        which, size = conflicts != NEVER, self.launch.block_lanes
+        threads, others = threads_of(access, self._clocks), thread_of(conflicts)
         for lanes in (access.cell_lanes, others - self.first_thread):
             in_batch = which & (lanes >= 0)
             history.add_co_writers(access.cells[in_batch], lanes[in_batch])
@@ -252,16 +280,16 @@ class Races(Check):
         if apart.any() and self.is_new(access.transfer.site, "advice"):
             first = int(np.argmax(apart))
             self.findings.append(
-                self._explain(access, self._time, self._clocks, rivals, first, agree=True)
+                self._explain(access, self._time, self._clocks, conflicts, first, agree=True)
             )
 
-    def _doubt(self, access: Access, rivals: Indices | None) -> Doubt | None:
+    def _taint_source(self, access: Access, conflicts: Indices | None) -> TaintSource | None:
         """A race to write global memory is a mistake already. Any other waits for a use."""
-        if rivals is None or not (which := rivals != NEVER).any():
+        if conflicts is None or not (which := conflicts != NEVER).any():
             return None
-        explain = functools.partial(self._explain, access, self._time, self._clocks, rivals)
+        explain = functools.partial(self._explain, access, self._time, self._clocks, conflicts)
         if access.transfer.kind == "read" or access.region.space == "shared":
-            return Doubt(which, explain)
+            return TaintSource(which, explain)
         if self.is_new(access.transfer.site):
             self.findings.append(explain(int(np.argmax(which))))
         return None
@@ -271,20 +299,22 @@ class Races(Check):
         access: Access,
         time: int,
         clocks: Clocks,
-        rivals: Indices,
+        conflicts: Indices,
         index: int,
         agree: bool = False,
     ) -> Finding:
         own = Party(access.transfer, self.first_thread + int(access.cell_lanes[index]), time)
-        then, region, cell = int(time_of(rivals)[index]), access.region, int(access.cells[index])
-        rival = Party(self._transfers[then], int(thread_of(rivals)[index]), then)
-        first, second = (rival, own) if then <= time else (own, rival)
+        then, region, cell = int(time_of(conflicts)[index]), access.region, int(access.cells[index])
+        conflict = Party(self._transfers[then], int(thread_of(conflicts)[index]), then)
+        first, second = (conflict, own) if then <= time else (own, conflict)
         finding = describe_race(self.launch, region, cell, first, second, agree)
-        is_observed = then < time and not clocks.unordered(rivals[[index]], np.array([own.thread]))
+        is_observed = then < time and not clocks.unordered(
+            conflicts[[index]], np.array([own.thread])
+        )
         if is_observed and _is_cached(access):
             finding = replace(finding, hint=missing_acquire(self.launch))
         elif not (agree or (first.transfer.coherent and second.transfer.coherent)) and (
-            diagnosis := self._handoffs.diagnose(first, second, self._flag_at)
+            diagnosis := self._signal_log.diagnose(first, second, self._flag_at)
         ):
             places = finding.locations + diagnosis.places
             finding = replace(finding, locations=places, hint=diagnosis.hint)
@@ -304,7 +334,7 @@ class Races(Check):
 
 
 def run_with_race_rerun(
-    run: Callable[[Races | None], tuple[Result, Races]], rewind: Callable[[Result], bool]
+    run: Callable[[RaceCheck | None], tuple[Result, RaceCheck]], rewind: Callable[[Result], bool]
 ) -> Result:
     """Run a launch, and run it again if a write may have raced with an earlier read.
 
@@ -330,15 +360,15 @@ def _any(stamps: Indices) -> bool:
     return bool(stamps[stamps.argmax()] != NEVER)
 
 
-def _with_rivals_within(
-    cells: Indices, stamps: Indices, values: Lanes, rivals: Indices | None, agree: Mask
+def _with_conflicts_within(
+    cells: Indices, stamps: Indices, values: Lanes, conflicts: Indices | None, agree: Mask
 ) -> tuple[Indices, Mask]:
     """Add the races between lanes of one store: each lane against the next that has its cell."""
     order = np.argsort(cells, kind="stable")
     shares = cells[order[1:]] == cells[order[:-1]]
     earlier, later = order[:-1][shares], order[1:][shares]
-    rivals = np.full(cells.size, NEVER) if rivals is None else rivals
+    conflicts = np.full(cells.size, NEVER) if conflicts is None else conflicts
     same = values[earlier] == values[later]
-    news = ~same | (rivals[later] == NEVER)
-    rivals[later[news]], agree[later[news]] = stamps[earlier[news]], same[news]
-    return rivals, agree
+    news = ~same | (conflicts[later] == NEVER)
+    conflicts[later[news]], agree[later[news]] = stamps[earlier[news]], same[news]
+    return conflicts, agree

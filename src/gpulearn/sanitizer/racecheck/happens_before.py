@@ -10,12 +10,6 @@ import numpy as np
 from gpulearn.emulator.lanes import FULL_MASK, Group, Indices, Lanes, Mask
 from gpulearn.emulator.launch import WARP
 
-# The happens-before relation that synchronization builds, beyond a block's own barriers.
-#
-# A vector clock for each thread would be far too large. Instead each thread holds one node of a
-# shared graph that only grows. A node covers some accesses itself, and all that its two parents
-# cover. The clock of a node is computed only when two conflicting accesses need it.
-
 NOTHING, EVERYTHING = 0, 1  # nodes. A full graph gives the second, so it never invents a race.
 MAX_NODES = 1 << 21
 MAX_CACHED_ENTRIES = 1 << 22
@@ -23,9 +17,12 @@ _COLUMNS = 10
 _LEFT, _RIGHT, _CREATED, _LATEST, _WARP, _LANES, _TIME, _BARRIER, _READERS, _READ_TIME = range(10)
 _THREAD, _READER, _BLOCK = range(3)  # the kinds of entry in a clock
 
+TIME_BITS = 28
+NEVER = 0  # the stamp of an access that has not happened, so a page of stamps costs nothing unused
+
 
 @dataclass(frozen=True)
-class Cover:
+class AccessSet:
     """Accesses that are known to be complete. Each field has one item for each new node.
 
     They are those of `lanes` of `warp` before `time`, those of its block before `barrier`, and the
@@ -63,7 +60,7 @@ def run_starts(*keys: Indices) -> Mask:
     return starts
 
 
-class Graph:
+class HappensBeforeGraph:
     """Every method takes and returns arrays of node numbers. `now` is the time of the event."""
 
     def __init__(self, block_lanes: int) -> None:
@@ -90,7 +87,7 @@ class Graph:
         if nodes.size and nodes[0] != EVERYTHING:
             self._nodes[nodes[0] : nodes[-1] + 1, column] = values
 
-    def cover(self, cover: Cover, left: Indices, right: Indices, now: int) -> Indices:
+    def cover(self, cover: AccessSet, left: Indices, right: Indices, now: int) -> Indices:
         nodes = self._add(left, right, now)
         for column, values in enumerate(vars(cover).values(), _WARP):
             self._fill(nodes, column, values)
@@ -120,14 +117,14 @@ class Graph:
         self._fill(nodes, _LEFT, before[is_new])
         return unions
 
-    def pool(self, teams: Indices, nodes: Indices, now: int) -> Indices:
+    def pool(self, sync_sets: Indices, nodes: Indices, now: int) -> Indices:
         """Give every member of a team the union of the team's nodes."""
-        firsts = run_starts(teams, nodes)
-        order = np.lexsort((nodes[firsts], teams[firsts]))
-        members, starts = nodes[firsts][order], run_starts(teams[firsts][order])
-        team = np.cumsum(starts) - 1
+        firsts = run_starts(sync_sets, nodes)
+        order = np.lexsort((nodes[firsts], sync_sets[firsts]))
+        members, starts = nodes[firsts][order], run_starts(sync_sets[firsts][order])
+        sync_set = np.cumsum(starts) - 1
         lasts = np.flatnonzero(np.roll(starts, -1))
-        differ = (members[starts] != members[lasts])[team]
+        differ = (members[starts] != members[lasts])[sync_set]
         if differ.any():
             latest = self._nodes[members[differ], _LATEST]
             heads = np.zeros(np.count_nonzero(starts[differ]), np.int64)
@@ -136,7 +133,7 @@ class Graph:
             are_new = members[differ] >= count
             self._nodes[members[differ][are_new], _LATEST] = latest[are_new]
         pooled = np.empty_like(members)
-        pooled[order] = members[lasts][team]
+        pooled[order] = members[lasts][sync_set]
         return pooled[np.cumsum(firsts) - 1]
 
     def covers(self, nodes: Indices, threads: Indices, times: Indices, are_reads: bool) -> Mask:
@@ -214,10 +211,10 @@ class Graph:
         return entries
 
 
-class Channels:
+class ReleaseSequences:
     """What has been released through each synchronization object, which two numbers name."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: HappensBeforeGraph) -> None:
         self._graph = graph
         self._heads: dict[tuple[int, int], int] = {}
 
@@ -247,14 +244,6 @@ class Channels:
         held = np.empty_like(unions)
         held[order] = unions
         return held
-
-
-# Happens-before: whether one thread's earlier access is sure to come before another's.
-#
-# Time counts the accesses and synchronizations of a launch. A stamp packs a thread and a time.
-
-TIME_BITS = 28
-NEVER = 0  # the stamp of an access that has not happened, so a page of stamps costs nothing unused
 
 
 def stamp(threads: Indices, time: int) -> Indices:
@@ -315,7 +304,7 @@ class Clocks:
 
     first_thread: int
     block_lanes: int
-    graph: Graph
+    graph: HappensBeforeGraph
     barrier: Indices  # for each block
     warp_syncs: WarpEpochs | None = None
     warp_primitives: WarpEpochs | None = None

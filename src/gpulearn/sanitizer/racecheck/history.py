@@ -22,7 +22,7 @@ def threads_of(access: Access, clocks: Clocks) -> Indices:
     return access.cell_lanes + clocks.first_thread if clocks.first_thread else access.cell_lanes
 
 
-class Witnesses:
+class AccessSummary:
     """Two accesses to each cell that nothing has ordered yet: the lowest and highest thread's.
 
     If a later access races with any of them, it all but always races with one of these two.
@@ -54,7 +54,7 @@ def _flipped(stamps: Indices, flip: int) -> Indices:
     return np.where(stamps == NEVER, NEVER, stamps ^ flip) if flip else stamps
 
 
-class History:
+class AccessHistory:
     """Reads are only logged, and studied when a write comes. Most never meet one."""
 
     def __init__(self, cells: int) -> None:
@@ -79,10 +79,10 @@ class History:
     def clear(self) -> None:
         """Everything so far is ordered before everything to come."""
         self.is_written = False
-        self.atomics: Witnesses | None = None  # every strong write
-        self.block_atomics: Witnesses | None = None  # those in global memory with block scope
+        self.atomics: AccessSummary | None = None  # every strong write
+        self.block_atomics: AccessSummary | None = None  # those in global memory with block scope
         self._co_writers: Indices = np.empty(0, np.int64)
-        self._readers: Witnesses | None = None
+        self._readers: AccessSummary | None = None
         self._log: list[tuple[Access, int, Clocks]] = []
         self._logged = 0
 
@@ -102,7 +102,7 @@ class History:
         if self._logged > MAX_LOGGED_CELLS:  # the log was dropped, so any of them may
             return np.ones(cells.size, bool)
         for access, time, then in self._log:
-            self._readers = self._readers or Witnesses(self.cells)
+            self._readers = self._readers or AccessSummary(self.cells)
             self._readers.add(access.cells, threads_of(access, then), time, then)
         self._log, self._logged = [], 0
         if self._readers is None:
@@ -140,7 +140,7 @@ def _among(values: Indices, ordered: Indices) -> Mask:
 
 
 @dataclass(frozen=True)
-class Suspect:
+class SuspectedWrite:
     """Part of a write that came after reads which it may race with."""
 
     cells: Indices
@@ -149,16 +149,20 @@ class Suspect:
     clocks: Clocks
 
 
-class Foresight:
+class FutureWrites:
     """The suspects of an earlier run, which let a rerun doubt a read at the moment it happens."""
 
-    def __init__(self, suspects: list[Suspect]) -> None:
+    def __init__(self, suspects: list[SuspectedWrite]) -> None:
         self._suspects = suspects
-        keys = np.concatenate([it.cells << TIME_BITS | it.time for it in suspects])
+        keys = np.concatenate([suspect.cells << TIME_BITS | suspect.time for suspect in suspects])
         order = np.argsort(keys, kind="stable")
         self._keys = keys[order]
-        self._stamps = np.concatenate([stamp(it.threads, it.time) for it in suspects])[order]
-        self._which = np.arange(len(suspects)).repeat([it.cells.size for it in suspects])[order]
+        self._stamps = np.concatenate(
+            [stamp(suspect.threads, suspect.time) for suspect in suspects]
+        )[order]
+        self._which = np.arange(len(suspects)).repeat([suspect.cells.size for suspect in suspects])[
+            order
+        ]
 
     def racing(self, cells: Indices, threads: Indices, time: int) -> Indices:
         """For each read, the stamp of a coming write that races with it, or NEVER."""

@@ -6,23 +6,23 @@ import functools
 import re
 from dataclasses import dataclass
 
-from gpulearn.emulator.cfg import Block
+from gpulearn.emulator.cfg import BasicBlock
 from gpulearn.emulator.decode import decode
 from gpulearn.emulator.events import Site, Transfer
 from gpulearn.emulator.lanes import Indices, Mask
 from gpulearn.emulator.launch import Kernel, Launch
-from gpulearn.emulator.termination import steering
+from gpulearn.emulator.termination import control_dependencies
 from gpulearn.sanitizer.racecheck.happens_before import thread_of
 
 # These give the same result if what the thread read beforehand was out of date.
-_FORGIVING = frozenset(("cas", "min", "max"))
+_RETRYING_ATOMICS = frozenset(("cas", "min", "max"))
 _STRONG_READ = re.compile(r"atom|mbarrier\.test_wait|ld\..*(volatile|relaxed|acquire)")
 _ARITHMETIC = ("add.", "sub.", "mul.", "fma.", "mad.", "min.", "max.", "st.global.")
 
 
 def _operation(site: Site) -> frozenset[str]:
     opcode, *words = site.instruction.split(".")
-    return _FORGIVING.intersection(words if opcode in ("atom", "red") else ())
+    return _RETRYING_ATOMICS.intersection(words if opcode in ("atom", "red") else ())
 
 
 @functools.lru_cache(maxsize=32)
@@ -36,19 +36,19 @@ def _atomics_to_come(kernel: Kernel) -> dict[Site, frozenset[str]]:
     return to_come
 
 
-def idiomatic(
+def is_known_idiom(
     launch: Launch,
     read: Transfer,
     threads: Indices,
-    rival: Transfer,
+    conflict: Transfer,
     stamps: Indices,
     is_later: bool,
 ) -> Mask | bool:
     """Which of these reads are right although they race with an atomic."""
-    if rival.kind != "atomic":
+    if conflict.kind != "atomic":
         return False
     # The read that starts a compare-and-swap loop, or in `if (x > *top) atomicMax(top, x)`.
-    if _operation(rival.site) & _atomics_to_come(launch.kernel).get(read.site, frozenset()):
+    if _operation(conflict.site) & _atomics_to_come(launch.kernel).get(read.site, frozenset()):
         return True
     if not (launch.kernel.dialect.is_block_level and is_later):
         return False
@@ -82,7 +82,7 @@ def signaling(kernel: Kernel) -> Signaling:
     used |= {block.guard.register for block in blocks if block.guard}
     reads = [op for op in operations if _STRONG_READ.match(op.site.instruction)]
     loads = [op for op in reads if ".volatile" in op.site.instruction]
-    steers = steering(frozenset(blocks)) if loads else frozenset()
+    steers = control_dependencies(frozenset(blocks)) if loads else frozenset()
     sums = (op for op in operations if op.site.instruction.startswith(_ARITHMETIC))
     terms = {register for operation in sums for register in operation.reads}
     # The compiler may peel off a loop's first iteration, so a spin is known by its source line.
@@ -92,11 +92,11 @@ def signaling(kernel: Kernel) -> Signaling:
         frozenset(op.site for op in loads if terms & set(op.writes) - steers),
         frozenset(op.site for op in loads if op.site.location in spins and steers & set(op.writes)),
         any(".cta" in op.site.instruction for op in operations),
-        any(block.team for block in blocks),
+        any(block.named_barrier for block in blocks),
     )
 
 
-def _spins(body: frozenset[Block]) -> list[Site]:
+def _spins(body: frozenset[BasicBlock]) -> list[Site]:
     """Find the volatile loads of one address that decide a loop with no store and no barrier."""
     operations = [operation for block in body for operation in block.operations]
     if any(
@@ -106,7 +106,9 @@ def _spins(body: frozenset[Block]) -> list[Site]:
     loads = [op for op in operations if op.site.instruction.startswith("ld.volatile")]
     changing = {register for operation in operations for register in operation.writes}
     return [
-        op.site for op in loads if steering(body) & set(op.writes) and not changing & set(op.reads)
+        op.site
+        for op in loads
+        if control_dependencies(body) & set(op.writes) and not changing & set(op.reads)
     ]
 
 

@@ -15,9 +15,9 @@ from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, Kind, Location
 from gpulearn.sanitizer.racecheck.happens_before import Clocks, stamp
 
-# Puts a race into words: who, where, and what would put the two in order.
-
 _BACK = re.compile(r"[\[,]\s*\w*\s*-\s*\w+\s*[\],]")  # an index such as i - 1, which can reach -1
+
+MAX_LOGGED_LANES = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ def describe_race(
     message = f"in {launch.kernel.name}, two threads meet at {region.element_in_cell(cell)}"
     message += " in shared memory" if region.space == "shared" and region.arrays else ""
     if first.thread == second.thread:
-        deed = f"{VERBS[second.transfer.kind]} {region.element_in_cell(cell)}"
-        message = f"{launch.kernel.name} {deed} while it is being copied"
+        action = f"{VERBS[second.transfer.kind]} {region.element_in_cell(cell)}"
+        message = f"{launch.kernel.name} {action} while it is being copied"
     places = tuple(
         place
         for party in (first, second)
@@ -69,12 +69,14 @@ def describe_race(
             "the same work. Does the index depend on the block?"
         )
         return Finding(Kind.RACE, message, places, hint, "advice")
-    hint = _remedy(launch, first, second)
+    hint = _fix_hint(launch, first, second)
     blocks = {party.thread // launch.block_lanes for party in (first, second)}
     if region.space == "global" and launch.blocks > len(blocks) == 1 and "No barrier" in hint:
         hint += " If other blocks use these elements too, write to a second array instead."
     is_last = region.space == "global" and (cell + 1) * region.grain >= region.size
-    may_wrap = launch.kernel.dialect.has_arrays and any(_BACK.search(it.text) for it in places)
+    may_wrap = launch.kernel.dialect.has_arrays and any(
+        _BACK.search(place.text) for place in places
+    )
     if may_wrap and is_last and region.size > first.transfer.width:
         hint += (
             " This is the array's last element: in Numba, as in Python, an index of -1 goes there."
@@ -97,7 +99,7 @@ def missing_acquire(launch: Launch) -> str:
     )
 
 
-def _remedy(launch: Launch, first: Party, second: Party) -> str:
+def _fix_hint(launch: Launch, first: Party, second: Party) -> str:
     kinds = (first.transfer.kind, second.transfer.kind)
     if first.transfer.asynchronous and kinds[1] == "read":
         return (
@@ -139,48 +141,44 @@ def _remedy(launch: Launch, first: Party, second: Party) -> str:
     return hint
 
 
-# Joins the races that one missing barrier would mend into a single finding.
-
-
 def join_races(findings: list[Finding], races: list[Race]) -> tuple[list[Finding], list[Race]]:
     """Races have one cause if they share a line and a remedy, as two tiles loaded together do."""
     by_cause = {race.finding.cause: race for race in races}
     kept: list[Finding] = []
-    stories: dict[int, Race] = {}
-    faulty = [it.lines for it in findings if it.severity == "error"]
+    examples: dict[int, Race] = {}
+    faulty = [finding.lines for finding in findings if finding.severity == "error"]
     for finding in findings:
         is_advice = (finding.kind, finding.severity) == (Kind.RACE, "advice")
         if is_advice and any(finding.lines & lines for lines in faulty):
             continue  # it comes of that error: some of the threads agree by chance
         race = by_cause.get(finding.cause)
-        twin = next((n for n in stories if race and _is_twin(kept[n], finding)), None)
-        if race is None or twin is None:
-            stories |= {len(kept): race} if race else {}
+        earlier_index = next(
+            (n for n in examples if race and _has_same_cause(kept[n], finding)), None
+        )
+        if race is None or earlier_index is None:
+            examples |= {len(kept): race} if race else {}
             kept.append(finding)
             continue
         more = tuple(
             replace(place, note=f"{place.note}, and races likewise at {race.element}")
             for place in finding.locations
-            if (place.file, place.line) not in kept[twin].lines
+            if (place.file, place.line) not in kept[earlier_index].lines
         )
-        kept[twin] = replace(kept[twin], locations=kept[twin].locations + more)
-    return kept, [replace(race, finding=kept[number]) for number, race in stories.items()]
+        kept[earlier_index] = replace(
+            kept[earlier_index], locations=kept[earlier_index].locations + more
+        )
+    return kept, [replace(race, finding=kept[number]) for number, race in examples.items()]
 
 
-def _is_twin(a: Finding, b: Finding) -> bool:
+def _has_same_cause(a: Finding, b: Finding) -> bool:
     def remedy(finding: Finding) -> str:
         return finding.hint.split(". ")[0].rstrip(".")
 
     return a.severity == b.severity and remedy(a) == remedy(b) and bool(a.lines & b.lines)
 
 
-# Explains a race between threads that did signal to each other: what their handoff lacks.
-
-MAX_LOGGED_LANES = 1 << 21
-
-
 @dataclass(frozen=True)
-class _Logged:
+class _LoggedSignal:
     """`clocks` are from before the signal. The nodes are what it released, in its two scopes."""
 
     signal: Signal
@@ -191,10 +189,10 @@ class _Logged:
 
 
 @dataclass(frozen=True)
-class _Use:
+class _FlagAccess:
     """One thread's strong access to a flag."""
 
-    event: _Logged
+    event: _LoggedSignal
     member: int
 
     @property
@@ -216,10 +214,10 @@ class Diagnosis:
     places: tuple[Location, ...]
 
 
-class Handoffs:
+class SignalLog:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
-        self._log: list[_Logged] = []
+        self._log: list[_LoggedSignal] = []
         self._lanes = 0
 
     def add(
@@ -227,14 +225,14 @@ class Handoffs:
     ) -> None:
         self._lanes += signal.group.mask.size
         if self._lanes <= MAX_LOGGED_LANES:
-            self._log.append(_Logged(signal, time, clocks, in_block, released))
+            self._log.append(_LoggedSignal(signal, time, clocks, in_block, released))
 
-    def _uses(self, party: Party, *, sends: bool) -> dict[int, _Use]:
+    def _uses(self, party: Party, *, sends: bool) -> dict[int, _FlagAccess]:
         """Find the flags that a thread's block wrote after its access, or read before it.
 
         For each address, the use that is nearest in time, and by the thread itself if possible.
         """
-        size, uses = self._launch.block_lanes, dict[int, _Use]()
+        size, uses = self._launch.block_lanes, dict[int, _FlagAccess]()
         for event in self._log if sends else reversed(self._log):
             signal = event.signal
             if (event.time > party.time) != sends or signal.transfer is party.transfer:
@@ -242,7 +240,7 @@ class Handoffs:
             threads = signal.group.lanes + event.clocks.first_thread
             wanted = signal.writes if sends else signal.reads
             for member in np.flatnonzero((threads // size == party.thread // size) & wanted):
-                use = _Use(event, int(member))
+                use = _FlagAccess(event, int(member))
                 known = uses.setdefault(use.address, use)
                 if use.thread == party.thread != known.thread:
                     uses[use.address] = use
@@ -275,13 +273,21 @@ class Handoffs:
                 return Diagnosis(hint, self._places(send, wait, name))
         return None
 
-    def _places(self, send: _Use, wait: _Use, name: Callable[[int], str]) -> tuple[Location, ...]:
+    def _places(
+        self, send: _FlagAccess, wait: _FlagAccess, name: Callable[[int], str]
+    ) -> tuple[Location, ...]:
         describe = self._launch.describe
         signals = send.site.at(f"{describe(send.thread)} signals through {name(send.address)}")
         return signals + wait.site.at(f"{describe(wait.thread)} checks {name(wait.address)}")
 
     def _flaw(
-        self, producer: Party, consumer: Party, send: _Use, wait: _Use, flag: str, apart: bool
+        self,
+        producer: Party,
+        consumer: Party,
+        send: _FlagAccess,
+        wait: _FlagAccess,
+        flag: str,
+        apart: bool,
     ) -> str | None:
         event, launch = send.event, self._launch
         thread, time = np.array([producer.thread]), np.array([producer.time])

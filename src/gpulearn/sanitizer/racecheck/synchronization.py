@@ -11,10 +11,10 @@ from gpulearn.emulator.lanes import FULL_MASK, Group, Indices, Lanes, Mask, all_
 from gpulearn.emulator.launch import NAMED_BARRIERS, WARP, Launch
 from gpulearn.sanitizer.racecheck.happens_before import (
     NOTHING,
-    Channels,
+    AccessSet,
     Clocks,
-    Cover,
-    Graph,
+    HappensBeforeGraph,
+    ReleaseSequences,
     WarpEpochs,
     of_lanes,
     run_starts,
@@ -22,14 +22,12 @@ from gpulearn.sanitizer.racecheck.happens_before import (
     zero_for_all,
 )
 from gpulearn.sanitizer.racecheck.idioms import is_strong, signaling
-from gpulearn.sanitizer.racecheck.messages import Handoffs, Passage, Race
-
-# Remembers which blocks passed which barriers, to set a race among them.
+from gpulearn.sanitizer.racecheck.messages import Passage, Race, SignalLog
 
 MAX_BARRIERS = 1 << 14
 
 
-class Passages:
+class BarrierLog:
     def __init__(self, block_lanes: int) -> None:
         self._block_lanes = block_lanes
         self._log: list[tuple[Site, int, int, Mask]] = []
@@ -42,7 +40,7 @@ class Passages:
     def around(self, race: Race) -> Race:
         """With the two barriers before it and the two after, for each block that takes part."""
         near: list[Passage] = []
-        by_block = {it.thread // self._block_lanes: it for it in (race.second, race.first)}
+        by_block = {party.thread // self._block_lanes: party for party in (race.second, race.first)}
         for block, party in by_block.items():
             passages = [
                 Passage(site, block, time)
@@ -54,19 +52,8 @@ class Passages:
         return replace(race, barriers=tuple(near))
 
 
-# Follows a launch's synchronization by the rules of PTX's memory consistency model.
-#
-# A fence records what its thread is ordered after. A strong write then releases that through its
-# address, and a strong read of the same address observes it, if both have a scope that holds the
-# other's thread. An atomic continues the release sequence, and a store starts a new one.
-#
-# Two rules are wider than PTX's, because NVIDIA's own samples and headers rely on them. A fence
-# before a barrier also serves the threads that write a flag after that barrier. And a lane that has
-# read a flag passes on what it observed at its next shuffle or vote.
-
-
 @dataclass
-class _Scope:
+class _ScopeState:
     """The fences and flags of one scope: the block, or the whole GPU.
 
     `fenced` has a column for each lane, as of its last fence: the time, the node that it had
@@ -74,7 +61,7 @@ class _Scope:
     `inherited` has what others fenced before they met the lane at a barrier.
     """
 
-    channels: Channels
+    sequences: ReleaseSequences
     fenced: Indices | None = None
     inherited: Indices | None = None
 
@@ -84,9 +71,9 @@ class Synchronization(Observer):
 
     def __init__(self, launch: Launch) -> None:
         self.launch, self.time = launch, 0
-        self.passages, self.handoffs = Passages(launch.block_lanes), Handoffs(launch)
-        self._graph = Graph(launch.block_lanes)
-        self._gpu = _Scope(Channels(self._graph))
+        self.passages, self.signal_log = BarrierLog(launch.block_lanes), SignalLog(launch)
+        self._graph = HappensBeforeGraph(launch.block_lanes)
+        self._gpu = _ScopeState(ReleaseSequences(self._graph))
         self._running: Site | None = None
         self._last_primitive: tuple[int, Group | None, Lanes] = 0, None, zero_for_all()
 
@@ -96,12 +83,15 @@ class Synchronization(Observer):
 
     def on_batch(self, first_thread: int, lanes: int) -> None:
         size, self._uses = self.launch.block_lanes, signaling(self.launch.kernel)
-        if not self._gpu.channels:  # nothing that the earlier batches did can be observed
-            self._graph = Graph(size)
-            self._gpu.channels = Channels(self._graph)
-        self._gpu, self._block = _Scope(self._gpu.channels), _Scope(Channels(self._graph))
-        self._phases = Channels(self._graph)  # of mbarriers, up to the last one that ended
-        self._arrivals = Channels(self._graph)  # at named barriers that have not opened yet
+        if not self._gpu.sequences:  # nothing that the earlier batches did can be observed
+            self._graph = HappensBeforeGraph(size)
+            self._gpu.sequences = ReleaseSequences(self._graph)
+        self._gpu, self._block = (
+            _ScopeState(self._gpu.sequences),
+            _ScopeState(ReleaseSequences(self._graph)),
+        )
+        self._phases = ReleaseSequences(self._graph)  # of mbarriers, up to the last one that ended
+        self._arrivals = ReleaseSequences(self._graph)  # at named barriers that have not opened yet
         self._size = lanes
         self._has_read_flag: Mask | None = None  # lanes that have told no other of it yet
         self.clocks = Clocks(first_thread, size, self._graph, np.zeros(lanes // size, np.int64))
@@ -140,8 +130,8 @@ class Synchronization(Observer):
         self.clocks, lanes = replace(self.clocks, warp_syncs=epochs), group.lanes
         is_whole = (of_lanes(members, lanes) == FULL_MASK).all()
         if self._uses.flags or self._uses.named_barriers or not is_whole:
-            teams = lanes // WARP << 32 | of_lanes(members, lanes)
-            self._pool(lanes, teams, self._cover(lanes, self._state(time)[:, lanes], teams))
+            sync_sets = lanes // WARP << 32 | of_lanes(members, lanes)
+            self._pool(lanes, sync_sets, self._cover(lanes, self._state(time)[:, lanes], sync_sets))
 
     def on_warp_primitive(self, group: Group, members: Lanes) -> None:
         last_time, last_group, last_members = self._last_primitive
@@ -156,10 +146,10 @@ class Synchronization(Observer):
         )
         if self._has_read_flag is not None and self._has_read_flag[group.lanes].any():
             lanes = group.lanes
-            teams = lanes // WARP << 32 | of_lanes(members, lanes)
-            informed = np.isin(teams, teams[self._has_read_flag[lanes]])
-            lanes, teams = lanes[informed], teams[informed]
-            self._pool_reads(lanes, teams, of_lanes(self.clocks.observed, lanes))
+            sync_sets = lanes // WARP << 32 | of_lanes(members, lanes)
+            informed = np.isin(sync_sets, sync_sets[self._has_read_flag[lanes]])
+            lanes, sync_sets = lanes[informed], sync_sets[informed]
+            self._pool_reads(lanes, sync_sets, of_lanes(self.clocks.observed, lanes))
 
     def on_fence(self, group: Group, fence: Fence) -> None:
         if not self._uses.flags:
@@ -188,9 +178,9 @@ class Synchronization(Observer):
         if not (is_shared or signal.transfer.block_scope):
             everyone = np.zeros_like(signal.addresses)
             released.append(self._communicate(signal, self._gpu, everyone))
-        self.handoffs.add(signal, self.time, before, released[0], released[-1])
+        self.signal_log.add(signal, self.time, before, released[0], released[-1])
 
-    def _communicate(self, signal: Signal, scope: _Scope, owners: Indices) -> Indices:
+    def _communicate(self, signal: Signal, scope: _ScopeState, owners: Indices) -> Indices:
         """Release and observe within one scope. Returns the node that each member released."""
         lanes, addresses = signal.group.lanes, signal.addresses
         nodes = np.zeros(lanes.size, np.int64)
@@ -200,19 +190,19 @@ class Synchronization(Observer):
             is_count = signal.completes is not None or (
                 signal.transfer.kind == "atomic" and signal.reads is False
             )
-            teams = (addresses if is_count else lanes)[writers]
-            nodes[writers] = self._released(scope, lanes[writers], teams)
-        if not (scope.channels or nodes.any()):
+            sync_sets = (addresses if is_count else lanes)[writers]
+            nodes[writers] = self._released(scope, lanes[writers], sync_sets)
+        if not (scope.sequences or nodes.any()):
             return nodes
         if signal.completes is not None:
             held = self._pass_phases(signal, signal.completes, owners, nodes)
         elif signal.transfer.kind == "write":
-            scope.channels.replace(addresses, owners, nodes)
+            scope.sequences.replace(addresses, owners, nodes)
             return nodes
         elif nodes.any():
-            held = scope.channels.extend(addresses, owners, nodes, self.time)
+            held = scope.sequences.extend(addresses, owners, nodes, self.time)
         else:
-            held = scope.channels.read(addresses, owners)
+            held = scope.sequences.read(addresses, owners)
         held = np.where(signal.reads, held, NOTHING)
         if held.any():
             if self._has_read_flag is None:
@@ -229,12 +219,12 @@ class Synchronization(Observer):
     ) -> Indices:
         """Record arrivals at an mbarrier, and return those of the phases that have ended."""
         if nodes.any():
-            held = self._block.channels.extend(signal.addresses, blocks, nodes, self.time)
+            held = self._block.sequences.extend(signal.addresses, blocks, nodes, self.time)
             self._phases.replace(signal.addresses[completes], blocks[completes], held[completes])
         return self._phases.read(signal.addresses, blocks)
 
     def _state(self, time: int) -> Indices:
-        """Return what each lane is ordered after, in the form of `_Scope.fenced`."""
+        """Return what each lane is ordered after, in the form of `_ScopeState.fenced`."""
         clocks, state = self.clocks, np.zeros((5, self._size), np.int64)
         state[:3] = np.broadcast_arrays(
             time, clocks.observed, clocks.barrier.repeat(clocks.block_lanes)
@@ -244,41 +234,44 @@ class Synchronization(Observer):
         return state
 
     def _cover(
-        self, lanes: Indices, state: Indices, teams: Indices, inherited: Indices | None = None
+        self, lanes: Indices, state: Indices, sync_sets: Indices, inherited: Indices | None = None
     ) -> Indices:
         """Return a node for each lane's state. Neighbors in one warp and team share theirs."""
         inherited = np.zeros_like(lanes) if inherited is None else inherited
-        starts = run_starts(lanes // WARP, teams, inherited, *state)
+        starts = run_starts(lanes // WARP, sync_sets, inherited, *state)
         time, observed, barrier, readers, read_time = state[:, starts]
         warps = (lanes[starts] + self.clocks.first_thread) // WARP
         bits = np.bitwise_or.reduceat(1 << lanes % WARP, np.flatnonzero(starts))
-        cover = Cover(warps, bits, time, barrier, readers, read_time)
+        cover = AccessSet(warps, bits, time, barrier, readers, read_time)
         nodes = self._graph.cover(cover, observed, inherited[starts], self.time)
         return nodes[np.cumsum(starts) - 1]
 
-    def _released(self, scope: _Scope, lanes: Indices, teams: Indices) -> Indices:
+    def _released(self, scope: _ScopeState, lanes: Indices, sync_sets: Indices) -> Indices:
         """Return the node that a strong write by each lane would release."""
         nodes = np.zeros_like(lanes) if scope.inherited is None else scope.inherited[lanes]
         if scope.fenced is not None and (own := scope.fenced[0, lanes] != 0).any():
             nodes[own] = self._cover(
-                lanes[own], scope.fenced[:, lanes[own]], teams[own], nodes[own]
+                lanes[own], scope.fenced[:, lanes[own]], sync_sets[own], nodes[own]
             )
         return nodes
 
-    def _pool(self, lanes: Indices, teams: Indices, observed: Indices) -> None:
+    def _pool(self, lanes: Indices, sync_sets: Indices, observed: Indices) -> None:
         """Order each lane after all that its team has observed, acquired and fenced."""
-        self._pool_reads(lanes, teams, observed)
+        self._pool_reads(lanes, sync_sets, observed)
         for scope in (self._block, self._gpu):
-            if scope.fenced is not None and (nodes := self._released(scope, lanes, teams)).any():
-                pooled = self._graph.pool(teams, nodes, self.time)
+            if (
+                scope.fenced is not None
+                and (nodes := self._released(scope, lanes, sync_sets)).any()
+            ):
+                pooled = self._graph.pool(sync_sets, nodes, self.time)
                 scope.inherited = self._stored(scope.inherited, lanes, pooled)
                 scope.fenced[0, lanes] = 0  # it is now part of what the lanes inherit
 
-    def _pool_reads(self, lanes: Indices, teams: Indices, observed: Indices) -> None:
+    def _pool_reads(self, lanes: Indices, sync_sets: Indices, observed: Indices) -> None:
         def pooled(old: Indices, nodes: Indices) -> Indices:
             if not nodes.any():
                 return old
-            return self._stored(old, lanes, self._graph.pool(teams, nodes, self.time))
+            return self._stored(old, lanes, self._graph.pool(sync_sets, nodes, self.time))
 
         clocks = self.clocks
         acquired = pooled(clocks.acquired, of_lanes(clocks.acquired, lanes))
