@@ -32,7 +32,10 @@ ROW_PITCH = "Each row of a Tensor Core's tile must start there: pad rows by 8 ha
 def apply_atomics(
     data: Lanes, rows: Indices, members: Indices, seen: Lanes, combine: Combine, chain: Chain | None
 ) -> int:
-    """Fill in `seen` with what each member finds, and return how many steps that took."""
+    """Apply atomics in lane order, and return how many serial steps that took.
+
+    `seen` receives the old value that each member reads.
+    """
     bits = rows.size.bit_length()
     keys = np.sort(rows << bits | all_lanes(rows.size))  # much faster than a stable argsort
     rows, members = keys >> bits, members[keys & (1 << bits) - 1]
@@ -57,6 +60,7 @@ def apply_atomics(
 def misaligned(
     launch: Launch, thread: int, transfer: Transfer, address: int, region: Region
 ) -> KernelError:
+    """Return the error for a misaligned access, which stops a kernel on a GPU."""
     width, offset = transfer.width, address - region.address
     array = region.array_at(offset)
     start = array.address if array and array.address else region.address
@@ -71,6 +75,7 @@ def misaligned(
 
 
 def wild_access(launch: Launch, thread: int, transfer: Transfer, address: int) -> KernelError:
+    """Return the error for an address that is in no array, or in the wrong state space."""
     what = f"address {address % 2**64:#x}, which is in no array that it may use that way"
     hint = "Look for a wild index, a freed array, or a number passed in place of an array."
     return _stop(Kind.OUT_OF_BOUNDS, launch, thread, transfer, what, hint)
@@ -86,7 +91,10 @@ def _stop(
 
 
 class AddressPattern:
-    """The addresses in one register, for one group. Unrolled code reuses it with many offsets."""
+    """The addresses in one register, for one set of lanes.
+
+    Unrolled code reuses a pattern with many offsets, so what is derived from it is cached here.
+    """
 
     def __init__(self, base: Lanes, group: Group) -> None:
         self.base, self.group = base, group
@@ -104,7 +112,10 @@ class AddressPattern:
 
 
 class AddressSpace:
-    """The memory of one batch of blocks. `find` gives the region that an address is in or near."""
+    """Executes the memory accesses of one batch of blocks.
+
+    `find` returns the region that an address is in or near.
+    """
 
     def __init__(
         self,
@@ -135,7 +146,7 @@ class AddressSpace:
         return pattern
 
     def load(self, transfer: Transfer, pattern: AddressPattern, offset: int) -> tuple[Lanes, Taint]:
-        """A row of values, and of marks, for each member of the group."""
+        """Load a row of values, with their taint, for each member of the group."""
         known = pattern.loads.get((transfer, offset))
         if known is None and (whole := self._whole(transfer, pattern, offset)):
             known = pattern.loads[transfer, offset] = whole, *_rows_to_read(whole)
@@ -158,6 +169,7 @@ class AddressSpace:
     def store(
         self, transfer: Transfer, pattern: AddressPattern, offset: int, values: Lanes, taint: Taint
     ) -> list[Access]:
+        """Store a row of values for each member, and return one access for each region."""
         accesses = []
         for access, part in self._accesses(transfer, pattern, offset):
             access.values = values if part is None else values[part]
@@ -182,7 +194,7 @@ class AddressSpace:
         overwrites: bool,
         chain: Chain | None = None,
     ) -> tuple[Lanes, Taint]:
-        """Atomics, in lane order. `combine(old, members)` gives what those members store."""
+        """Apply an atomic in lane order, and return the old values with their taint."""
         seen = _out_of_bounds_values(transfer, (pattern.group.count,))
         seen_taint = np.zeros(seen.size, np.int64)
         for access, part in self._accesses(transfer, pattern, offset):
@@ -197,7 +209,7 @@ class AddressSpace:
         return seen, seen_taint if seen_taint.any() else None
 
     def _observe(self, access: Access) -> Taint:
-        """Tell the observers, and return a mark for each cell that is in doubt."""
+        """Notify the observers, and return the taint of each accessed cell."""
         region, site = access.region, access.transfer.site
         taint = None
         if region.taint is not None and access.transfer.kind != "write":
@@ -216,7 +228,7 @@ class AddressSpace:
         return taint
 
     def _propagate_taint(self, access: Access, taint: Taint, tainted: Taint) -> None:
-        """Marks follow a value into shared and local memory. Reaching global memory is a use."""
+        """Store taint in shared and local memory. A store to global memory counts as a use."""
         region = access.region
         if region.space == "global":
             if taint is not None:
@@ -238,7 +250,7 @@ class AddressSpace:
     def _accesses(
         self, transfer: Transfer, pattern: AddressPattern, offset: int
     ) -> Iterable[tuple[Access, Mask | None]]:
-        """An access for each region touched, with the members that make it (None for all)."""
+        """Return an access for each region, with the members that make it (None for all)."""
         if access := pattern.stores.get((transfer, offset)):
             return ((access, None),)
         if access := self._whole(transfer, pattern, offset):
@@ -248,7 +260,7 @@ class AddressSpace:
         return self._split(transfer, pattern.addresses + offset, pattern.group)
 
     def _whole(self, transfer: Transfer, pattern: AddressPattern, offset: int) -> Access | None:
-        """The usual case, in which every member stays inside one region."""
+        """Return the access if every member stays inside one region, which is the usual case."""
         lowest, width, group = pattern.lowest + offset, transfer.width, pattern.group
         if (pattern.any_bits | offset) & (width - 1) and (
             (pattern.addresses + offset) % width
@@ -295,9 +307,10 @@ class AddressSpace:
                 yield Access(transfer, region, part, origins, 0, {}), inside
 
     def _tails(self, transfer: Transfer, addresses: Indices) -> Iterator[tuple[Indices, Bytes]]:
-        """The members whose wide access straddles the end of an allocation, and its bytes inside.
+        """Yield the members whose vector access straddles the end of an allocation.
 
-        Those bytes still move, as on a card. Observers hear only of the overrun.
+        Each comes with the bytes that lie inside. Those still move, as on a GPU, but observers see
+        only the out-of-bounds event.
         """
         for first in np.unique(addresses >> SLOT_BITS, return_index=True)[1]:
             region = self.find(int(addresses[first]))
@@ -338,7 +351,7 @@ def _row_numbers(access: Access) -> Indices:
 
 
 def _rows_to_read(access: Access) -> tuple[Lanes, Indices]:
-    """Unrolled code moves along the data with one set of row numbers, rather than making more."""
+    """Return the data and row numbers of a load. Unrolled code shares the row numbers."""
     rows, bits = _rows(access), access.transfer.width.bit_length() - 1
     if access.shift < 0:
         return rows, _row_numbers(access)
@@ -357,13 +370,13 @@ def _scatter(access: Access, values: Lanes) -> None:
 
 
 def _out_of_bounds_values(transfer: Transfer, shape: tuple[int, ...]) -> Lanes:
-    """A read outside its array gets all ones: a NaN, or -1."""
+    """Return what an out-of-bounds read gets: all ones, which is a NaN or -1."""
     size = np.dtype(transfer.dtype).itemsize
     return np.full(shape, -1, f"i{size}").view(transfer.dtype)
 
 
 def _regroup(taint: Lanes, columns: int) -> Lanes:
-    """Each lane's marks, over the same bytes cut into a different number of pieces."""
+    """Redistribute each lane's taint over a different number of pieces of the same bytes."""
     lanes, pieces = taint.shape
     if pieces >= columns:
         return taint.reshape(lanes, columns, -1).max(axis=2)

@@ -20,7 +20,10 @@ EVERY_REGISTER = -1
 
 
 class Batch:
-    """A register's array is replaced and never changed, so a copy between registers is free."""
+    """The registers, memory and active lanes of the blocks that run together.
+
+    A register's array is replaced and never changed in place, so a copy between registers is free.
+    """
 
     def __init__(
         self,
@@ -60,6 +63,7 @@ class Batch:
         self.special_registers: dict[str, Lanes] = {}  # filled as they are read
 
     def write(self, register: int, values: Lanes, taint: Taint = None) -> None:
+        """Write a register for the active lanes, and keep its value in others that need it."""
         partial = self.live_out and self.live_out >> register & 1
         if partial:
             old = self.registers[register].view(values.dtype)
@@ -81,14 +85,16 @@ class Batch:
 
     @lazy
     def in_block(self) -> Indices:
+        """The index of each lane within its block."""
         return np.tile(all_lanes(self.launch.block_lanes), len(self.blocks))
 
     @lazy
     def lane_ids(self) -> Lanes:
+        """The index of each lane within its warp."""
         return (self.in_block & WARP - 1).astype(np.uint32)
 
     def per_block(self, group: Group | None) -> Indices:
-        """How many lanes of each block are in the group."""
+        """Return how many lanes of each block are in the group."""
         if group is None:
             return np.zeros(len(self.blocks), np.int64)
         return np.count_nonzero(group.mask.reshape(len(self.blocks), -1), axis=1)

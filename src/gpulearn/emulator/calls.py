@@ -1,4 +1,8 @@
-"""Inlines a kernel's function calls, and runs those that cannot be inlined."""
+"""Inlines a kernel's function calls, and runs those that cannot be inlined.
+
+After inlining, lanes need no call stack, and a called function reconverges like any other code.
+Only a recursive or indirect call is left to run as a subroutine.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +34,7 @@ MAX_INSTRUCTIONS = 200_000
 
 
 def call_parts(call: Instruction) -> tuple[tuple[Operand, ...], str, tuple[Operand, ...]]:
-    """The results, the callee's name and the arguments of `call (r), f, (a, b)`."""
+    """Return the results, the callee's name and the arguments of `call (r), f, (a, b)`."""
     operands = list(call.operands)
     first = operands.pop(0) if isinstance(operands[0], Vector) else None
     results = first.items if isinstance(first, Vector) else ()
@@ -40,10 +44,10 @@ def call_parts(call: Instruction) -> tuple[tuple[Operand, ...], str, tuple[Opera
 
 
 class InlinedBody:
-    """A call that cannot be inlined stays a `call`.
+    """A function and its callees, flattened into one list of instructions.
 
-    As a subroutine, `kernel` is any function. Its names get a suffix, and `formals` are the names
-    that its results and parameters then have.
+    A call that cannot be inlined stays a `call`. With `as_subroutine`, `kernel` may be any
+    function. Its names then get a suffix, and `formals` holds those of its results and parameters.
     """
 
     def __init__(self, module: Module, kernel: Function, *, as_subroutine: bool = False) -> None:
@@ -93,7 +97,7 @@ class InlinedBody:
                 self.body.append(item)
 
     def _switch(self, jump: Instruction, labels: tuple[Operand, ...]) -> None:
-        """A jump through a table becomes a test for each of its entries."""
+        """Replace a jump table with a test for each of its entries."""
         chosen = Register("%case", "pred")
         for index, label in enumerate(labels):
             test = (chosen, jump.operands[0], Number(index))
@@ -146,7 +150,10 @@ def _renamed(
 
 @dataclass(frozen=True)
 class Subroutine:
-    """`formals` names its results and then its parameters. They alias the caller's own."""
+    """A decoded function that was not inlined.
+
+    `formals` names its results and then its parameters. They alias the caller's own.
+    """
 
     name: str
     blocks: list[BasicBlock]
@@ -158,7 +165,7 @@ def _pointer(call: Instruction) -> Register | None:
 
 
 def callees(module: Module, body: list[Instruction | Label]) -> list[str]:
-    """The module's functions that the calls left in `body` may reach."""
+    """Return the module's functions that the calls left in `body` may reach."""
     calls = [item for item in body if isinstance(item, Instruction) and item.opcode == "call"]
     names = [call_parts(call)[1] for call in calls]
     if any(map(_pointer, calls)):
@@ -173,7 +180,7 @@ def callees(module: Module, body: list[Instruction | Label]) -> list[str]:
 
 
 def call_step(context: DecodeContext, subroutines: dict[str, Subroutine]) -> Step | None:
-    """None for any other instruction, and for a call that the CUDA runtime answers."""
+    """Return the step that calls a subroutine, or None for a system call or another instruction."""
     if context.instruction.opcode != "call":
         return None
     results, name, arguments = call_parts(context.instruction)

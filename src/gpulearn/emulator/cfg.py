@@ -1,4 +1,4 @@
-"""Basic blocks: the order that makes diverged lanes meet again, and which registers are live."""
+"""Builds the control-flow graph's block order, its loops and its register liveness."""
 
 from __future__ import annotations
 
@@ -15,12 +15,16 @@ from gpulearn.ptx.syntax import Instruction
 
 @dataclass(frozen=True)
 class PredicateGuard:
+    """The predicate of an instruction, as in `@!%p1`."""
+
     register: int
     negated: bool
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Operation:
+    """One decoded instruction: the step that runs it, and the registers that it uses."""
+
     step: Step
     site: Site
     guard: PredicateGuard | None
@@ -32,9 +36,9 @@ class Operation:
 
 @dataclass(eq=False)
 class BasicBlock:
-    """Straight-line code. A barrier or a warp-wide instruction is always the first of its block.
+    """Straight-line code. A barrier or warp-level instruction always starts a basic block.
 
-    Lanes for which `guard` holds go on to `taken`, and the others to `next`. None means exit.
+    Lanes for which `guard` holds go to `taken`, and the others to `next`. None means exit.
     """
 
     site: Site
@@ -65,11 +69,12 @@ class BasicBlock:
         return [block for block in (self.next, self.taken) if block]
 
     def redirect(self, old: BasicBlock, new: BasicBlock | None) -> None:
+        """Point the edges to `old` at `new`."""
         self.next = new if self.next is old else self.next
         self.taken = new if self.taken is old else self.taken
 
     def reaches(self, other: BasicBlock) -> bool:
-        """Whether `other` can follow without a loop going round."""
+        """Return whether `other` is reachable without taking a back edge."""
         seen, frontier = {self}, [self]
         while frontier:
             block = frontier.pop()
@@ -84,10 +89,11 @@ class BasicBlock:
 
 
 def order_blocks(entry: BasicBlock) -> list[BasicBlock]:
-    """Rank the blocks so that running the lowest rank first reconverges every branch.
+    """Sort the blocks so that running the earliest ready one reconverges every branch.
 
-    The order of the text will not do: compilers move cold paths behind the code that they rejoin.
-    Here each block follows all that lead to it, and a loop's exits follow the whole loop.
+    Each block follows all its predecessors, and a loop's exits follow the whole loop. Text order
+    would not do, because compilers move cold paths behind the code that they rejoin. Each loop also
+    gets a latch, and each block its live registers.
     """
     order = _reverse_postorder(entry)
     position = {block: index for index, block in enumerate(order)}

@@ -1,4 +1,4 @@
-"""Cooperative launches: the driver's workspace for a grid-wide sync, and its misuses."""
+"""Supports cooperative launches: the workspace of a grid-wide sync, and errors for its misuse."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ def clear_grid_workspace(launch: Launch, memory: Memory) -> None:
 
 
 def not_cooperative(launch: Launch, site: Site) -> KernelError:
+    """Return the error for a grid-wide sync in a launch that is not cooperative."""
     message = f"{launch.kernel.name} synchronizes its whole grid, but the launch is not cooperative"
     hint = (
         "Only a cooperative launch guarantees that all blocks run at once. In CuPy, pass "
@@ -29,6 +30,7 @@ def not_cooperative(launch: Launch, site: Site) -> KernelError:
 
 
 def incomplete_grid_sync(batch: Batch, poll: Access) -> Finding:
+    """Return the finding for a grid-wide sync that some blocks never reach."""
     waiting = batch.launch.describe(batch.first_thread + poll.group.lanes[0])
     message = f"in {batch.launch.kernel.name}, only some blocks reach a grid-wide sync"
     hint = (

@@ -37,6 +37,8 @@ _ONE_FOR_A_LANE, _ONE_FOR_A_WARP = Counter(thread_instructions=1), Counter(warp_
 
 @dataclass(frozen=True)
 class Program:
+    """A decoded kernel: its basic blocks in scheduling order, its symbols and its subroutines."""
+
     function: Function
     names: SymbolTable
     blocks: list[BasicBlock]
@@ -45,7 +47,7 @@ class Program:
 
     @functools.cached_property
     def uninitialized_registers(self) -> dict[int, Site]:
-        """Those that may be read before they are written, each with the first such read."""
+        """The registers that may be read before they are written, each with its first such read."""
         uninitialized, found = {self.blocks[0]: self.blocks[0].live}, dict[int, Site]()
         for block in self.blocks if self.blocks[0].live else ():
             pending = uninitialized.get(block, 0)
@@ -92,6 +94,7 @@ def _collector_paused() -> Iterator[None]:
 @functools.lru_cache(maxsize=32)
 @_collector_paused()
 def decode(kernel: Kernel) -> Program:
+    """Parse a kernel's PTX, inline its calls, and turn each instruction into a step."""
     try:
         module = parse(kernel.ptx)
     except PtxError as error:
@@ -141,6 +144,7 @@ class _Builder:
         self.contexts: list[DecodeContext] = []
 
     def build(self, body: list[Instruction | Label]) -> BasicBlock:
+        """Split a function's body into basic blocks, and return the entry block."""
         targets = {
             _target(item) for item in body if isinstance(item, Instruction) and item.opcode == "bra"
         }
@@ -197,7 +201,7 @@ class _Builder:
         return blocks[0]
 
     def _site(self, instruction: Instruction) -> Site:
-        """A library's line gives way to the line of the user's code that called it."""
+        """Locate an instruction. A library's line is replaced by the user's line that called it."""
         lines = [line for line in instruction.lines if line.line > 0]
         own = next((line for line in lines if line.file in self.sources), None)
         location = self.locate(own.file, own.line) if own else None
@@ -208,7 +212,7 @@ class _Builder:
         return site
 
     def _step(self, context: DecodeContext) -> Step:
-        """An unknown instruction is refused when a lane reaches it, so dead code may hold one."""
+        """Decode an instruction. An unsupported one fails only when a lane reaches it."""
         try:
             return call_step(context, self.subroutines) or build(context)
         except UnsupportedError as error:
@@ -253,7 +257,7 @@ class _Builder:
         _count(block, context)
 
     def _fill_missing_lines(self) -> None:
-        """An instruction with no line takes its consumer's, or failing that its neighbour's."""
+        """Give an instruction with no source line that of its consumer, or else of its neighbor."""
         consumer: dict[int, Location | None] = {}
         for context in reversed(self.contexts):
             found = (consumer.get(register) for register in context.writes)
@@ -280,7 +284,7 @@ def _count(block: BasicBlock, context: DecodeContext) -> None:
 
 
 def _skip_empty_blocks(blocks: list[BasicBlock]) -> None:
-    """A jump to a bare `ret` becomes an exit, so that those lanes leave at once."""
+    """Bypass empty blocks, so that a jump to a bare `ret` exits at once."""
 
     def follow(block: BasicBlock | None) -> BasicBlock | None:
         seen = set()

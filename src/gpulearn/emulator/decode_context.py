@@ -1,4 +1,4 @@
-"""One instruction while it is decoded: its modifiers, and readers and writers for its operands."""
+"""Gives a decoder one instruction's modifiers, and readers and writers for its operands."""
 
 from __future__ import annotations
 
@@ -34,12 +34,12 @@ Locator = Callable[[Batch, Group], AddressPattern]
 
 
 class UnsupportedError(Exception):
-    """The emulator does not know this instruction, or this form of it. It never guesses."""
+    """Raised for an instruction, or a form of one, that the emulator does not implement."""
 
 
 @functools.cache
 def dtype_of(type_: str) -> np.dtype[Any]:
-    """The NumPy type that holds a PTX type. Formats that NumPy lacks are held as their bits."""
+    """Return the NumPy type that holds a PTX type. Formats that NumPy lacks are held as bits."""
     if type_ == "pred":
         return np.dtype(bool)
     if TYPE_BYTES[type_] > 8:
@@ -50,7 +50,7 @@ def dtype_of(type_: str) -> np.dtype[Any]:
 
 @dataclass(frozen=True)
 class NamedBarrier:
-    """A numbered barrier that opens when `count` threads have come, not the whole block."""
+    """The operands of a barrier that opens when `count` threads have arrived."""
 
     number: Reader
     count: Reader
@@ -59,7 +59,7 @@ class NamedBarrier:
 
 @dataclass
 class SymbolTable:
-    """What the instructions of one kernel share while they are decoded."""
+    """The variables, registers and functions of one kernel."""
 
     variables: dict[str, Variable]
     parameters: dict[str, int]
@@ -69,11 +69,16 @@ class SymbolTable:
     functions: dict[str, int] = field(default_factory=dict)  # and their addresses
 
     def number(self, register: Register) -> int:
+        """Return a register's index, and assign one on first use."""
         return self.registers.setdefault(register.name, (len(self.registers), register.type))[0]
 
 
 class DecodeContext:
-    """An instruction must `take` each modifier that it honours. One left over is unsupported."""
+    """One instruction while it is decoded.
+
+    A decoder must `take` each modifier that it implements. Any that is left over makes the
+    instruction unsupported, so the emulator never guesses.
+    """
 
     def __init__(self, instruction: Instruction, site: Site, names: SymbolTable) -> None:
         self.instruction, self.site, self.names = instruction, site, names
@@ -96,6 +101,7 @@ class DecodeContext:
         return self.types[0] if self.types else ""
 
     def take(self, *choices: str) -> str | None:
+        """Claim and return the first modifier that is among `choices`, if there is one."""
         for word in self.unclaimed:
             if word in choices:
                 self.unclaimed.remove(word)
@@ -103,16 +109,19 @@ class DecodeContext:
         return None
 
     def require(self, choices: Collection[str]) -> str:
+        """Claim a modifier as `take` does, and fail if there is none."""
         found = self.take(*choices)
         if found is None:
             raise UnsupportedError
         return found
 
     def items(self, position: int) -> tuple[Operand, ...]:
+        """Return the elements of a vector operand, or a scalar operand alone."""
         operand = self.operands[position]
         return operand.items if isinstance(operand, Vector) else (operand,)
 
     def reader(self, operand: Operand, type_: str) -> Reader:
+        """Return a function that reads an operand as the given PTX type."""
         dtype = dtype_of(type_)
         match operand:
             case Vector((only,)):
@@ -152,6 +161,7 @@ class DecodeContext:
         return read
 
     def writer(self, operand: Operand, type_: str) -> Writer:
+        """Return a function that writes values and their taint to a destination operand."""
         if isinstance(operand, Vector) and len(operand.items) == 1:
             operand = operand.items[0]
         if operand == Symbol("_"):
@@ -175,7 +185,7 @@ class DecodeContext:
         )
 
     def taint_reader(self, *operands: Operand) -> Callable[[Batch], Taint]:
-        """Reads the marks of whatever is computed from these operands."""
+        """Return a function that reads the combined taint of these operands."""
         flat = [
             part
             for item in operands
@@ -185,7 +195,7 @@ class DecodeContext:
         return lambda batch: merge(map(batch.taint.get, numbers)) if batch.taint else None
 
     def address(self, operand: Operand) -> tuple[Locator, int]:
-        """Reads the base of `[base+offset]` for a group, and gives the offset."""
+        """Return a function that reads the base of `[base+offset]`, and the offset."""
         if not isinstance(operand, Address):
             raise UnsupportedError
         self.touches_memory = True

@@ -1,4 +1,4 @@
-"""What the emulator tells its observers. They watch, and never steer."""
+"""Defines the events that the emulator sends to observers, which never change execution."""
 
 from __future__ import annotations
 
@@ -30,15 +30,16 @@ class Site:
     position: Position | None = None  # if it is one of the kernel's bare loads
 
     def at(self, note: str) -> tuple[Location, ...]:
+        """Return the source location with a note, or nothing if the instruction has none."""
         return (replace(self.location, note=note),) if self.location else ()
 
 
 @dataclass(frozen=True, eq=False)
 class Transfer:
-    """What a memory instruction does, whichever lanes run it.
+    """The static description of a memory instruction, whichever lanes run it.
 
-    `coherent` marks what PTX calls a strong operation, through which threads may signal to each
-    other. `block_scope` says that it is strong only among the threads of one block (`.cta`).
+    `coherent` marks what PTX calls a strong operation, through which threads may synchronize.
+    `block_scope` says that it is strong only among the threads of one block (`.cta`).
     """
 
     site: Site
@@ -82,6 +83,7 @@ class Access:
 
     @lazy
     def cells(self) -> Indices:
+        """The index of each cell that is accessed, lane by lane. A cell is `region.grain` bytes."""
         first = self.starts >> (self.region.grain.bit_length() - 1)
         if self.cells_per_lane == 1:
             return first
@@ -92,6 +94,7 @@ class Access:
 
     @lazy
     def cell_lanes(self) -> Indices:
+        """The lane that accesses each of `cells`."""
         lanes = self.group.lanes
         return lanes if self.cells_per_lane == 1 else lanes.repeat(self.cells_per_lane)
 
@@ -123,7 +126,10 @@ class Fence:
 
 @dataclass(frozen=True)
 class TaintSource:
-    """Values that are a mistake only if they are used. `explain` takes an index into `which`."""
+    """Values that are an error only if they are used, such as racing or uninitialized reads.
+
+    `explain` builds the finding for one index into `which`.
+    """
 
     which: Mask
     explain: Callable[[int], Finding]
@@ -131,6 +137,8 @@ class TaintSource:
 
 @dataclass(frozen=True)
 class Overrun:
+    """The lanes of one instruction that access memory outside their region."""
+
     transfer: Transfer
     region: Region
     lanes: Indices
@@ -139,7 +147,9 @@ class Overrun:
 
 @dataclass(frozen=True)
 class Overflow:
-    """`value` did not fit in 32 bits at `origin`, and the result reached an address at `site`.
+    """An integer overflow that reached an address.
+
+    `value` did not fit in 32 bits at `origin`, and the result reached an address at `site`.
 
     `offset` is that address within `region`, and `meant` is where it would be without the wrap.
     """
@@ -157,7 +167,7 @@ class Overflow:
 class BarrierDivergence:
     """A barrier that opened without `missing`, a lane of the same block as `waiting`.
 
-    That lane had exited, or `skipped` the barrier and went on, or waited at one `elsewhere`.
+    That lane had exited, had `skipped` the barrier, or waited at another one `elsewhere`.
     """
 
     site: Site
@@ -169,7 +179,7 @@ class BarrierDivergence:
 
 @dataclass(eq=False)
 class Tally:
-    """What a run of instructions adds to the counters, for each lane and each warp that runs it."""
+    """What a run of instructions adds to the counters, for each lane and each warp."""
 
     per_lane: Counter[str] = field(default_factory=Counter)
     per_warp: Counter[str] = field(default_factory=Counter)
@@ -178,6 +188,7 @@ class Tally:
     cost: int = 0  # in instructions, with an access to memory counted as several
 
     def add(self, other: Tally) -> None:
+        """Append another run of instructions."""
         for totals, more in ((self.per_lane, other.per_lane), (self.per_warp, other.per_warp)):
             for name, count in more.items():  # `Counter.update` takes several times as long
                 totals[name] = totals.get(name, 0) + count
@@ -187,6 +198,7 @@ class Tally:
 
     @lazy
     def by_line(self) -> dict[Location | None, Tally]:
+        """The share of each source line."""
         lines: dict[Location | None, Tally] = defaultdict(Tally)
         for part in self.parts or [self]:
             lines[part.site.location if part.site else None].add(part)
@@ -194,26 +206,33 @@ class Tally:
 
 
 class Observer:
-    """Override the events that matter. Lanes count from the start of the current batch."""
+    """Base class of checks and counters, which override the events that they need.
+
+    Lanes are numbered from the start of the current batch.
+    """
 
     def on_batch(self, first_thread: int, lanes: int) -> None:
         """A new batch of blocks starts, with fresh shared and local memory."""
 
-    def on_run(self, tally: Tally, group: Group) -> None: ...
+    def on_run(self, tally: Tally, group: Group) -> None:
+        """The lanes of `group` run a basic block, or one predicated instruction."""
 
     def on_branch(self, site: Site, taken: Group, not_taken: Group) -> None:
         """Some lanes took a branch and others did not."""
 
     def watches(self, region: Region) -> bool:
-        """Whether it wants this region's accesses. Asked once a batch, or more often."""
+        """Return whether to call `on_access` for a region. Asked at least once in each batch."""
         return type(self).on_access is not Observer.on_access
 
     def on_access(self, access: Access) -> TaintSource | None:
+        """An access is about to take effect. Return a taint source for any suspect values."""
         return None
 
-    def on_overrun(self, overrun: Overrun) -> None: ...
+    def on_overrun(self, overrun: Overrun) -> None:
+        """Some lanes access memory outside their region."""
 
-    def on_overflow(self, event: Overflow) -> None: ...
+    def on_overflow(self, event: Overflow) -> None:
+        """The result of an integer overflow reaches an address."""
 
     def on_skip(self, loses_values: bool) -> None:
         """A sampled launch skips iterations of a loop, which may leave some values unknown."""
@@ -221,7 +240,8 @@ class Observer:
     def on_barrier(self, group: Group, everyone: bool) -> None:
         """The blocks of `group` pass a barrier. `everyone`: no other lane is still running."""
 
-    def on_barrier_divergence(self, divergence: BarrierDivergence) -> None: ...
+    def on_barrier_divergence(self, divergence: BarrierDivergence) -> None:
+        """A barrier opens without some thread of its block."""
 
     def on_named_barrier(self, group: Group, numbers: Lanes, waited: bool) -> None:
         """Lanes pass a barrier for part of a block. Those that only arrived gain no order."""
@@ -235,13 +255,15 @@ class Observer:
     def on_mixed_iterations(self, site: Site, lane: int, other: int) -> None:
         """Two lanes meet at one warp-level primitive, each in another iteration of its loop."""
 
-    def on_fence(self, group: Group, fence: Fence) -> None: ...
+    def on_fence(self, group: Group, fence: Fence) -> None:
+        """The lanes of `group` execute a fence."""
 
     def watches_signals(self) -> bool:
         """Return whether to call `on_signal`. Building the events takes time."""
         return False
 
-    def on_signal(self, signal: Signal) -> None: ...
+    def on_signal(self, signal: Signal) -> None:
+        """A strong or volatile access has taken effect."""
 
     def on_undefined(self, site: Site, lane: int, what: str, hint: str) -> None:
         """A lane does `what`, which PTX leaves undefined."""
@@ -250,7 +272,7 @@ class Observer:
         """Some lanes of an asynchronous write have waited for it."""
 
     def on_overlap(self, warps: int) -> None:
-        """So many warps run a Tensor Core instruction while their block has copies under way."""
+        """This many warps run a Tensor Core instruction while their block has copies in flight."""
 
     def on_idle_source(self, site: Site, which: Mask, sources: Indices) -> TaintSource | None:
         """The lanes in `which` shuffle from `sources`, which take no part."""
@@ -281,6 +303,7 @@ class Observer:
         return None
 
     def on_use(self, finding: Finding, site: Site, how: str) -> None:
-        """A value in doubt reached a global store, an address or a branch."""
+        """A tainted value reached a global store, an address or a branch."""
 
-    def on_print(self, text: str) -> None: ...
+    def on_print(self, text: str) -> None:
+        """A thread calls `printf`."""

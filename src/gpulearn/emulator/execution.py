@@ -37,10 +37,10 @@ def execute(
     waves: int = 1,
     progress: Progress | None = None,
 ) -> int:
-    """Run a launch, and return the work it took. Raises `KernelError` where a GPU would stop.
+    """Run a launch, and return the work that it took. Raise `KernelError` where a GPU would stop.
 
     `together` is how many blocks must run at once, for a kernel whose blocks wait for each other.
-    With `waves`, they start in so many sets, each when the earlier ones are done or are waiting.
+    With `waves`, they start in that many sets, each when the earlier ones are done or waiting.
     """
     program = decode(launch.kernel)
     _check_arguments(launch, program)
@@ -82,7 +82,7 @@ def _taint_uninitialized_registers(batch: Batch, program: Program) -> None:
 
 
 def _waves(batch: Batch, count: int) -> list[Group]:
-    """Neighbouring blocks start apart, and so do those far from each other."""
+    """Split a batch into waves, so that both neighboring and distant blocks start apart."""
     if count == 1:
         return [batch.active]
     blocks, side = np.arange(len(batch.blocks)), max(math.isqrt(count), 2)
@@ -95,7 +95,7 @@ def _waves(batch: Batch, count: int) -> list[Group]:
 
 @contextlib.contextmanager
 def _room_for_calls(program: Program) -> Iterator[None]:
-    """A kernel's recursion runs on Python's stack."""
+    """Raise the recursion limit, because a kernel's recursion runs on Python's stack."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(limit + _FRAMES_PER_CALL * MAX_DEPTH * bool(program.subroutines))
     try:

@@ -1,4 +1,4 @@
-"""Sets of lanes. Each thread of a batch of blocks is one lane of every NumPy array."""
+"""Represents sets of lanes. Each thread of a batch of blocks is one lane of every NumPy array."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ WHOLE_WARP = np.array([FULL_MASK], np.uint32)
 
 
 class Group:
-    """The lanes that run an instruction together. It never changes, so its facts are cached."""
+    """The lanes that run an instruction together. It is immutable, so derived values are cached."""
 
     def __init__(self, mask: Mask) -> None:
         self.mask = mask
@@ -31,6 +31,7 @@ class Group:
 
     @lazy
     def lanes(self) -> Indices:
+        """The index of each member."""
         return all_lanes(self.count) if self.is_full else self.mask.nonzero()[0]
 
     @lazy
@@ -40,36 +41,40 @@ class Group:
 
     @lazy
     def warps(self) -> int:
+        """The number of warps that have a member."""
         return self.count // WARP if self.is_full else int(np.count_nonzero(self.warp_bits))
 
     def owners(self, block_lanes: int) -> Indices:
-        """For each member, which block of the batch it is in."""
+        """Return the index of each member's block within the batch."""
         if self._owners is None:
             self._owners = self.lanes // block_lanes
         return self._owners
 
     def where(self, condition: Mask) -> Group | None:
+        """Return the members for which a condition holds, or None if there are none."""
         if condition.size == 1:
             return self if condition[0] else None
         part = Group(condition if self.is_full else self.mask & condition)
         return self if part.count == self.count else part if part.count else None
 
     def without(self, other: Group | None) -> Group | None:
+        """Return the members that are not in `other`, or None if there are none."""
         if other is None or other is self:
             return self if other is None else None
         return self.where(~other.mask)
 
     def union(self, other: Group | None) -> Group:
+        """Return the lanes that are in either set."""
         return self if other is None else Group(self.mask | other.mask)
 
     def pick(self, values: Lanes) -> Lanes:
-        """One value for each member."""
+        """Gather one value for each member."""
         if values.size == 1:
             return values.repeat(self.count)
         return values if self.is_full else values[self.lanes]
 
     def spread(self, values: Lanes) -> Lanes:
-        """The inverse of `pick`. Other lanes get zero."""
+        """Scatter the members' values to their lanes, as the inverse of `pick`. Others get zero."""
         if self.is_full:
             return values
         wide = np.zeros(self.mask.size, values.dtype)
@@ -77,7 +82,7 @@ class Group:
         return wide
 
     def widen(self, values: Lanes) -> Lanes:
-        """One value for each lane of the batch."""
+        """Expand a uniform value to one for each lane of the batch."""
         return values.repeat(self.mask.size) if values.size == 1 else values
 
 
@@ -92,11 +97,13 @@ class Rendezvous:
 
 
 def ballot(mask: Mask) -> Lanes:
+    """Pack a flag for each lane into a 32-bit word for each warp."""
     return np.packbits(mask, bitorder="little").view("<u4")
 
 
 @functools.lru_cache(maxsize=8)
 def all_lanes(count: int) -> Indices:
+    """Return a shared, read-only `arange(count)`."""
     lanes = np.arange(count)
     lanes.flags.writeable = False
     return lanes

@@ -1,4 +1,4 @@
-"""Gives a kernel's variables their addresses and initial values."""
+"""Gives a kernel's variables their addresses and initial values, and maps addresses to regions."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _FRAME_ALIGNMENT = 8
 
 
 def initialise(data: Bytes, variable: Variable, address_of: Callable[[str], int]) -> None:
-    """`address_of` resolves a pointer to another variable or to a function, or raises KeyError."""
+    """Write the initial value of a `__device__` or `__constant__` variable.
+
+    `address_of` resolves a pointer to another variable or to a function, or raises KeyError.
+    """
     size = TYPE_BYTES[variable.type]
     data[:] = 0
     try:
@@ -50,6 +53,8 @@ def _value(item: Operand, address_of: Callable[[str], int]) -> int:
 
 @dataclass(frozen=True)
 class Placement:
+    """Where ptxas puts a shared or local variable, as far as its alignment depends on it."""
+
     skew: int  # bytes from a multiple of `WIDEST_ACCESS` to its start
     assured: int  # the alignment that it would have in any order of the variables
 
@@ -57,7 +62,10 @@ class Placement:
 def placements(kernel: Kernel) -> dict[str, Placement]:
     """Return the placement of each variable, by name, whose alignment is not assured.
 
-    A debug build keeps variables that the real one drops, and so has no such layout.
+    ptxas packs static shared variables at their declared alignment: the kernel's own in order of
+    declaration, then the module's, then those of its callees. Dynamic shared memory follows at a
+    multiple of 16 bytes, and a thread's stack frame ends at one. A debug build keeps variables that
+    the real one drops, and so has no such layout.
     """
     if kernel.dialect.is_block_level or kernel.is_for_debugger:
         return {}
@@ -112,7 +120,10 @@ def _is_reserved(variable: Variable) -> bool:
 
 
 class Layout:
-    """Global regions last for the launch. Shared and local ones are made afresh for each batch."""
+    """The addresses of one launch's variables, and the regions behind them.
+
+    Global regions last for the launch. Shared and local ones are created for each batch.
+    """
 
     def __init__(self, program: Program, launch: Launch, memory: Memory) -> None:
         self.program, self.launch, self.memory = program, launch, memory
@@ -129,7 +140,7 @@ class Layout:
         self._place(self._used)
 
     def _frame(self) -> dict[str, int]:
-        """Room for every local variable, and for the arguments of calls, which share one region."""
+        """Allocate a stack frame: each local variable, and one region for all call arguments."""
         parameters, addresses = self.program.names.parameters, {}
         passed = [
             variable
@@ -149,6 +160,7 @@ class Layout:
         }
 
     def addresses_at(self, depth: int) -> dict[str, int]:
+        """Return each variable's address at a depth of recursion."""
         if depth not in self._deeper:
             self._deeper[depth] = self.addresses | self._frame() if depth else self.addresses
         return self._deeper[depth]
@@ -179,11 +191,14 @@ class Layout:
         return self._window_start(len(self._windows))
 
     def _window_start(self, number: int) -> int:
-        """A variable has the alignment that it would have on a GPU, and no more."""
+        """Return a variable's address, with the alignment that it has on a GPU and no more."""
         return window_address(number) + self._skews.get(self._windows[number - 1].name, 0)
 
     def _module_variable(self, variable: Variable) -> int:
-        """These keep their values from one launch to the next. The host may hold them."""
+        """Place a module's variable, which keeps its value between launches.
+
+        The host may own it.
+        """
         held = (
             self.memory.find(array.address)
             for array in self.launch.arrays
@@ -219,6 +234,7 @@ class Layout:
         return region
 
     def bytes_per_block(self) -> int:
+        """Return the shared and local memory that one block needs."""
         lanes = self.launch.block_lanes
         return sum(
             variable.size * (1 if variable.space == "shared" else lanes)
@@ -226,9 +242,11 @@ class Layout:
         )
 
     def start_batch(self, blocks: int) -> None:
+        """Discard the previous batch's shared and local memory."""
         self._private, self._blocks = {}, blocks
 
     def find(self, address: int) -> Region | None:
+        """Return the region that an address is in or near."""
         if address >> 32:
             return self._globals.get(address >> SLOT_BITS) or self._open_global(address)
         return self._private.get(address >> WINDOW_BITS) or self._open_window(

@@ -1,7 +1,7 @@
-"""`functools.cached_property` without the lock that it takes, before Python 3.12, on first use.
+"""Provides `functools.cached_property` without the lock that it takes before Python 3.12.
 
-Most of the emulator's cached values are used only a few times, so that lock would cost more than
-the cache saves.
+Most of the emulator's cached values are used only a few times, so the lock would cost more than the
+cache saves.
 """
 
 from __future__ import annotations

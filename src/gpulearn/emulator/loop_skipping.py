@@ -38,6 +38,7 @@ class LoopSkipper:
         self._iterations: dict[BasicBlock, int] = defaultdict(int)
 
     def note_iteration(self, latch: BasicBlock, group: Group) -> None:
+        """Record an iteration, and skip ahead if the rest of the loop is too much work."""
         meter, recent = self._meter, self._recent.setdefault(latch, deque(maxlen=3))
         recent.append((list(self._batch.registers), group, meter.spent))
         self._iterations[latch] += 1
@@ -81,7 +82,7 @@ class LoopSkipper:
 
 
 class _InductionAnalysis:
-    """How the registers of a group's lanes changed over three iterations in a row."""
+    """Finds the induction variables of a loop, from the registers in 3 successive iterations."""
 
     def __init__(
         self, latch: BasicBlock, registers: Sequence[list[Lanes]], group: Group, names: SymbolTable

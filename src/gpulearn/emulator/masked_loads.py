@@ -1,4 +1,4 @@
-"""What a masked Triton load with no `other` gives the lanes that it skips.
+"""Taints the lanes that a masked Triton load with no `other` skips.
 
 Triton leaves those values undefined, though its PTX happens to make them zero.
 """
@@ -16,7 +16,7 @@ from gpulearn.ptx.syntax import TYPE_BYTES, Number, Register
 
 
 def masked_load_step(context: DecodeContext) -> Step | None:
-    """The step that follows such a load, or None if this instruction skips no lane."""
+    """Return the step that follows such a load, or None if this instruction skips no lane."""
     guard, operands = context.instruction.guard, context.operands
     if not context.site.instruction.count(".global"):
         return None
@@ -52,7 +52,7 @@ def _after_load(context: DecodeContext, guard: Register) -> Step:
 
 
 def _after_copy(context: DecodeContext) -> Step | None:
-    """A pipelined load is a copy to shared memory, and its mask makes the source's size zero."""
+    """Handle a pipelined load: a copy to shared memory, whose mask makes the source size 0."""
     target, _, size, limit = context.operands[:4]
     if not isinstance(size, Number):
         return None

@@ -1,4 +1,7 @@
-"""Global memory. Allocations lie far apart, so an out-of-bounds access names its array."""
+"""Provides global memory, and sparse arrays that use real memory only where they are touched.
+
+Allocations lie far apart, so an out-of-bounds address still identifies its array.
+"""
 
 from __future__ import annotations
 
@@ -44,7 +47,10 @@ def _map(address: int | None, size: int, protection: int, flags: int, descriptor
 
 
 def reserved(size: int) -> NDArray[np.uint8]:
-    """Return addresses with no memory behind them. Reading or writing one ends the process."""
+    """Return addresses with no memory behind them. Reading or writing one ends the process.
+
+    The mapping lasts as long as the array or any view of it. A bare pointer does not keep it.
+    """
     start = _map(None, size, _PROT_NONE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
     buffer = (ctypes.c_uint8 * size).from_address(start)
     weakref.finalize(buffer, _libc.munmap, start, size).atexit = False
@@ -66,7 +72,7 @@ def repeated(tile: NDArray[np.uint8], size: int, *, writable: bool) -> NDArray[n
 
 
 def zeros(count: int, dtype: DTypeLike) -> NDArray[Any]:
-    """Like `np.zeros`, for a table that is large and mostly untouched.
+    """Return `np.zeros` for a table that is large and mostly untouched.
 
     NumPy asks for huge pages, so each touch of its own array would commit 2 MiB.
     """
@@ -110,7 +116,7 @@ class Allocation:
 
 
 class Memory:
-    """The address space. An allocation stays in it for as long as its owner keeps a reference."""
+    """The global address space. An allocation stays in it while its owner keeps a reference."""
 
     def __init__(self) -> None:
         self._slots: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
@@ -124,10 +130,14 @@ class Memory:
         return allocation
 
     def allocate(self, size: int) -> Allocation:
+        """Return a new allocation, filled with poison."""
         return self.adopt(poisoned(size))
 
     def static(self, key: object, size: int) -> tuple[Allocation, bool]:
-        """A module's variable, zeroed at first and then kept for good, and whether it is new."""
+        """Return a module's variable, and whether it is new.
+
+        It starts at zero and is never freed.
+        """
         fresh = key not in self._statics
         if fresh:
             slot = FIRST_STATIC_SLOT + len(self._statics)
@@ -135,8 +145,9 @@ class Memory:
         return self._statics[key], fresh
 
     def find(self, address: int) -> Allocation | None:
-        """The allocation that an address belongs to or overruns."""
+        """Return the allocation whose slot contains an address."""
         return self._slots.get(address >> SLOT_BITS)
 
     def allocations(self) -> list[Allocation]:
+        """Return the live allocations."""
         return list(self._slots.values())

@@ -38,9 +38,10 @@ class Derivation(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Wrapped:
-    """A register's `excess`: its value without the wrap, less its value as a signed integer.
+    """The record of a register that wrapped.
 
-    It is valid while the register is still `held`. `value` is what `site` should have computed.
+    `excess` is its exact value minus its value as a signed integer. The record is valid while the
+    register is still `held`. `value` is what `site` should have computed.
     """
 
     held: Lanes

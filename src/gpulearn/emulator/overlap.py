@@ -19,7 +19,7 @@ _RENAMES = ("mov", "selp")  # the assembler can load straight into their destina
 
 
 def count_overlap(blocks: list[BasicBlock]) -> None:
-    """Add the counter to the tallies of these blocks, which are in order of rank."""
+    """Add the counter to the tallies of these blocks, which are in topological order."""
     if not any(
         "flops_f32" in operation.tally.per_lane
         for block in blocks
@@ -51,7 +51,7 @@ def _in_flight_at_entry(blocks: list[BasicBlock]) -> dict[BasicBlock, int]:
 
 
 def _through(block: BasicBlock, in_flight: int) -> Iterator[tuple[Operation, int]]:
-    """Each operation, with the loads that are under way once it has started."""
+    """Yield each operation, with the loads that are in flight once it has started."""
     for operation in block.operations:
         if (instruction := operation.instruction) is None:
             continue

@@ -1,4 +1,4 @@
-"""One array as a launch sees it: where it lies, who owns a copy, and what the user calls it."""
+"""Describes one array as a launch sees it: its address, its copies and its name in the source."""
 
 from __future__ import annotations
 
@@ -16,18 +16,21 @@ WINDOWS = 1 << (32 - WINDOW_BITS)
 
 
 def window_address(number: int) -> int:
+    """Return the address in the middle of a shared or local variable's window."""
     return (number << WINDOW_BITS) + (1 << (WINDOW_BITS - 1))
 
 
 def function_address(number: int) -> int:
-    """What a pointer to a module's function holds. It lies in window 0, where no variable does."""
+    """Return the value of a function pointer. It lies in window 0, where no variable does."""
     return 16 * (number + 1)
 
 
 class Region:
-    """`data` holds a copy every `stride` bytes: one for each block if shared, each lane if local.
+    """The memory behind one allocation or variable.
 
-    Checks track it in cells of `grain` bytes, the narrowest access that the kernel makes to it.
+    `data` holds a copy every `stride` bytes: one for each block if shared, and for each lane if
+    local. Checks track it in cells of `grain` bytes, the narrowest access that the kernel makes to
+    it.
     """
 
     def __init__(
@@ -48,7 +51,7 @@ class Region:
         self._rows: dict[tuple[Any, int], np.ndarray] = {}
 
     def rows(self, dtype: Any, count: int) -> np.ndarray:
-        """The data as rows of `count` elements, so that an aligned access is one row."""
+        """Return the data as rows of `count` elements, so that an aligned access is one row."""
         if (dtype, count) not in self._rows:
             width = np.dtype(dtype).itemsize * count
             data = self.data[-self.address % width :]  # a shared array may start off alignment
@@ -57,7 +60,7 @@ class Region:
         return self._rows[dtype, count]
 
     def array_at(self, offset: int) -> Array | None:
-        """Of the arguments that view this memory, the one that starts closest before `offset`."""
+        """Return the argument that views this memory and starts closest before `offset`."""
         before = [array for array in self.arrays if self._start(array) <= offset]
         return max(before, key=self._start) if before else next(iter(self.arrays), None)
 
@@ -65,11 +68,12 @@ class Region:
         return array.address - self.address if array.address else 0
 
     def name_at(self, offset: int) -> str:
+        """Return the name of the array at a byte offset."""
         array = self.array_at(offset)
         return array.name if array else f"{self.space} memory"
 
     def element(self, offset: int) -> str:
-        """The element at a byte offset, such as `tile[0, 3]`."""
+        """Name the element at a byte offset, such as `tile[0, 3]`."""
         array = self.array_at(offset)
         if array is None:
             return f"byte {offset} of {self.space} memory"
@@ -84,6 +88,7 @@ class Region:
         return f"{array.name}[{offset // array.itemsize}]"
 
     def element_in_cell(self, cell: int) -> str:
+        """Name the element in a cell of any block's or lane's copy."""
         offset = int(cell) * self.grain
         return self.element(offset % self.stride if self.stride else offset)
 

@@ -22,7 +22,7 @@ UNKNOWN = np.iinfo(np.int64).max  # a mark that outranks every other when marks 
 
 
 class InconclusiveError(Exception):
-    """The sample cannot go on, which says nothing against the kernel. The message says why."""
+    """Raised when a sample cannot go on, which is no fault of the kernel. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Unknown(TaintSource):
 
     @classmethod
     def everywhere(cls, cells: int) -> Unknown:
+        """Return a source that marks every cell as unknown."""
         return cls(np.ones(cells, bool), _never_reported)
 
 
@@ -52,14 +53,16 @@ def choose_blocks(grid: Dim3, count: int) -> tuple[int, ...]:
 
 
 class SampleTaintTracker(TaintTracker):
-    """An unknown value may be stored. One that decides an address or a branch ends the sample."""
+    """Tracks unknown values too. One that decides an address or a branch ends the sample."""
 
     def label(self, taint_source: TaintSource | None, site: Site) -> Taint:
+        """Return the labels for a source. All unknown values share one."""
         if isinstance(taint_source, Unknown):
             return np.where(taint_source.which, UNKNOWN, 0)
         return super().label(taint_source, site)
 
     def use(self, taint: Taint, group: Group, site: Site, how: str) -> None:
+        """Allow an unknown value to be stored, and end the sample at any other use."""
         if taint is not None and (group.pick(taint) == UNKNOWN).any():
             if how != "stores":
                 raise InconclusiveError("depends on blocks or iterations that did not run")

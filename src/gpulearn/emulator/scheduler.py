@@ -1,4 +1,4 @@
-"""Decides which lanes run next. The lowest-ranked block goes first, so branches reconverge."""
+"""Decides which lanes run next. The earliest basic block goes first, so branches reconverge."""
 
 from __future__ import annotations
 
@@ -26,11 +26,12 @@ class StepObserver(Observer):
     """An observer that runs each instruction itself, to see the registers before and after it."""
 
     def step(self, operation: Operation, batch: Batch) -> None:
+        """Run one instruction."""
         operation.step(batch)
 
 
 class Scheduler:
-    """One for the kernel, and one for each call of a subroutine, a level deeper."""
+    """Runs one function for a batch. Each subroutine call gets a scheduler one level deeper."""
 
     def __init__(
         self,
@@ -56,6 +57,7 @@ class Scheduler:
         )
 
     def run(self, entry: BasicBlock, waves: list[Group]) -> None:
+        """Run each wave of lanes from `entry` until all have exited."""
         self.batch.call, self.unstarted = self._call, {entry: waves.pop(0)}
         try:
             self._run(entry, waves)
@@ -106,7 +108,7 @@ class Scheduler:
         return self.batch.live is not None and group.count == self.batch.live.count
 
     def _yields(self, latch: BasicBlock, group: Group) -> bool:
-        """Count a turn of a loop. True if its lanes seem to wait for others, and must yield."""
+        """Count an iteration, and return whether its lanes seem to be waiting for others."""
         spins = self.loops.end_iteration(latch, group, self.ready, self.yielded, self.unstarted)
         if not (latch.polls or spins) or self._is_everyone(group):
             return False
@@ -191,7 +193,7 @@ class Scheduler:
             self.ready[block] = live if self._is_everyone(group) else group  # it has cached facts
 
     def _call(self, subroutine: Subroutine, actuals: list[int], site: Site) -> None:
-        """The active lanes run a function to its end, with registers and locals of their own."""
+        """Run a function to its end for the active lanes, with fresh registers and locals."""
         batch, depth = self.batch, self.depth + 1
         if depth > MAX_DEPTH or self.meter.is_spent():
             raise self._runaway(site, depth)

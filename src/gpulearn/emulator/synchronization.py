@@ -1,4 +1,4 @@
-"""Holds lanes at barriers and warp-level instructions until the other lanes arrive."""
+"""Holds lanes at barriers and warp-level instructions, and checks their member masks."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ def _merged(meeting: LanesByBlock, values: list[Lanes]) -> Lanes:
 
 
 def member_masks(batch: Batch, meeting: LanesByBlock) -> Lanes:
+    """Return the member mask that each lane passes to its instruction."""
     return _merged(meeting, [block.members(batch) for block in meeting if block.members])
 
 
@@ -53,7 +54,7 @@ def gather_operands(batch: Batch, meeting: LanesByBlock) -> Rendezvous:
 
 
 def meet(batch: Batch, meeting: LanesByBlock) -> None:
-    """Tell the observers that these lanes have met, and of any mask that PTX does not allow."""
+    """Notify the observers that these lanes have met, and of any mask that PTX does not allow."""
     group, masks = functools.reduce(Group.union, meeting.values()), member_masks(batch, meeting)
     if masks.size > 1 or masks[0] != FULL_MASK:
         _check_masks(batch, meeting, group, group.widen(masks))
@@ -106,7 +107,10 @@ def _check_masks(batch: Batch, meeting: LanesByBlock, group: Group, masks: Lanes
 
 
 class WaitQueue:
-    """`groups` wait at the start of their blocks. `go` runs a block for the lanes that it frees."""
+    """The lanes that wait at barriers and warp-level instructions.
+
+    `groups` wait at the start of their basic blocks. `go` runs a block for the released lanes.
+    """
 
     def __init__(self, batch: Batch, go: Callable[[BasicBlock, Group], None]) -> None:
         self.batch, self.go = batch, go
@@ -117,6 +121,7 @@ class WaitQueue:
         )  # threads that did not wait
 
     def join(self, block: BasicBlock, group: Group) -> None:
+        """Add lanes to the queue, and release any that they complete."""
         if block.named_barrier:
             self._check_operands(block.site, block.named_barrier, group)
         if block.named_barrier and not block.named_barrier.waits:
@@ -151,7 +156,7 @@ class WaitQueue:
                 observer.on_undefined(site, int(group.lanes[first]), what, hint)
 
     def release_any(self) -> bool:
-        """For when nothing else can run. Lanes that have exited since are not waited for."""
+        """Release what can go on once nothing else can run. Exited lanes are not waited for."""
         releases = (self._release_warps, self._release_split_warps, self._release_blocks)
         return any(release() for release in (*releases, self._release_named_barriers))
 
@@ -167,7 +172,7 @@ class WaitQueue:
         return going is not None
 
     def _arrival_counts(self, named_barrier: NamedBarrier, group: Group) -> Indices:
-        """By barrier and thread block. A card counts whole warps, once all their lanes are in."""
+        """Count arrivals by barrier and thread block. A GPU counts whole warps."""
         batch, counts = self.batch, np.zeros_like(self._arrived)
         whole = group.warp_bits == (batch.live or group).warp_bits if named_barrier.waits else True
         warps = np.flatnonzero(whole & (group.warp_bits != 0))
@@ -206,7 +211,7 @@ class WaitQueue:
         return bool(going)
 
     def _release_warps(self) -> bool:
-        """Let go the lanes whose warp-mates have all arrived or exited."""
+        """Release the lanes whose member masks have all arrived or exited."""
         batch = self.batch
         for block, group in self.groups.items():
             if block.members and batch.live:
@@ -216,7 +221,7 @@ class WaitQueue:
         return False
 
     def _release_split_warps(self) -> bool:
-        """Let go the lanes that meet at one kind of warp-level primitive on different lines."""
+        """Release the lanes that meet at one kind of warp-level primitive on different lines."""
         batch, kinds = self.batch, defaultdict[str, dict[BasicBlock, Group]](dict)
         for block, group in self.groups.items():
             if block.exchanged:
@@ -236,7 +241,7 @@ class WaitQueue:
         return False
 
     def _release_blocks(self) -> bool:
-        """Let go the thread blocks whose running threads all wait at a barrier."""
+        """Release the thread blocks whose running threads all wait at a barrier."""
         batch = self.batch
         barriers = {block: group for block, group in self.groups.items() if block.is_barrier}
         arrived = {block: batch.per_block(group) for block, group in barriers.items()}
@@ -274,6 +279,7 @@ class WaitQueue:
                 self._report(BarrierDivergence(block.site, waiting, missing, elsewhere=other.site))
 
     def note_exits(self, block: BasicBlock, group: Group) -> None:
+        """Report a thread block that passes a barrier without all its threads."""
         batch, threads = self.batch, self.batch.launch.block_threads
         if group.count == len(batch.blocks) * threads:
             return
@@ -286,7 +292,7 @@ class WaitQueue:
             self._report(BarrierDivergence(block.site, waiting, missing, skipped=skipped))
 
     def note_skips(self, block: BasicBlock, group: Group) -> None:
-        """Remember lanes that work on past a barrier at which others of their block wait."""
+        """Record lanes that run past a barrier at which others of their block wait."""
         if block.memory_site is None:
             return
         for barrier, parked in self.groups.items():
@@ -297,10 +303,11 @@ class WaitQueue:
                     self._skips.setdefault(thread_block, (block.memory_site, lane))
 
     def places(self) -> tuple[Location, ...]:
+        """Return the source lines at which lanes wait."""
         return tuple(place for places in self._by_line().values() for place in places)
 
     def _by_line(self) -> dict[object, tuple[Location, ...]]:
-        """One waiting thread for each line, of which an unrolled loop has many copies."""
+        """Return one waiting thread for each line, of which an unrolled loop has many copies."""
         launch, first = self.batch.launch, self.batch.first_thread
         lines: dict[object, tuple[Location, ...]] = {}
         for block, group in self.groups.items():
@@ -309,6 +316,7 @@ class WaitQueue:
         return lines
 
     def deadlock(self) -> KernelError:
+        """Return the error for lanes that can never be released."""
         name = self.batch.launch.kernel.name
         if any(block.named_barrier for block in self.groups):
             message = f"in {name}, a numbered barrier waits for threads that never come"

@@ -1,7 +1,7 @@
-"""Follows values in doubt through registers and memory, to where they are used.
+"""Follows values from racing or uninitialized reads to a store, an address or a branch.
 
-A mark is a positive integer that names one doubtful cell of one access; 0 is a clean value. Only
-registers that hold a mark have an entry here, so a run without doubts pays one empty-dict test.
+A taint label is a positive integer that identifies one suspect cell of one access, and 0 is a clean
+value. Only tainted registers have an entry, so a clean run pays one empty-dict test.
 """
 
 from __future__ import annotations
@@ -21,12 +21,14 @@ _CEILING = 1 << 62
 
 
 def merge(taints: Iterable[Taint]) -> Taint:
-    """The marks of a value computed from several. The earliest doubt is the likeliest cause."""
+    """Return the taint of a value computed from several. The earliest source is kept."""
     present = [taint for taint in taints if taint is not None]
     return functools.reduce(np.maximum, present) if present else None
 
 
 class TaintTracker:
+    """Assigns taint labels, and reports the source of each one that is used."""
+
     def __init__(self, observers: Sequence[Observer]) -> None:
         self.registers: dict[int, Lanes] = {}
         self._observers = observers
@@ -36,7 +38,11 @@ class TaintTracker:
         self._reported: set[Site] = set()
 
     def label(self, taint_source: TaintSource | None, site: Site) -> Taint:
-        """Marks count down from a ceiling, so that the maximum of two is the earlier."""
+        """Return the labels for a source's values.
+
+        Labels count down from a ceiling, so the maximum of two is the earlier, and the likelier
+        cause.
+        """
         if taint_source is None or site in self._reported:
             return None
         first = self._bounds[-1]
@@ -50,6 +56,7 @@ class TaintTracker:
         )
 
     def use(self, taint: Taint, group: Group, site: Site, how: str) -> None:
+        """Report the source of any taint that these lanes use, once for each instruction."""
         if taint is None:
             return
         used = group.pick(taint)

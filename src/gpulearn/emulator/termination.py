@@ -34,10 +34,10 @@ PROGRESS = "Check that each turn moves toward the loop's end."
 
 
 class RepeatDetector(Observer):
-    """Keeps the state at one turn of a loop, and notes what runs and what is stored after it.
+    """Proves that a loop is infinite: all that controls it has returned to an earlier state.
 
-    A sum that only grows does not matter. Only what feeds a branch does, through registers and
-    through memory.
+    It keeps the state at one iteration, and records what runs and what is stored after it. Only
+    what feeds a branch matters, through registers and memory. A sum that only grows does not.
     """
 
     def __init__(self, batch: Batch, places: Places) -> None:
@@ -60,6 +60,7 @@ class RepeatDetector(Observer):
                 self._overwritten[region].append((access.cells, _cells(region)[access.cells]))
 
     def has_repeated(self, places: Places) -> bool:
+        """Return whether the lanes, and all that controls them, are as they were."""
         if not self.blocks:  # lanes that yielded come to the latch twice in one turn
             return False
         if places.keys() != self._places.keys():
@@ -120,12 +121,13 @@ def _is_argument(operation: Operation) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def control_dependencies(blocks: frozenset[BasicBlock]) -> frozenset[int]:
-    """The registers that decide these blocks' branches, other than through memory."""
+    """Return the registers that decide these blocks' branches, other than through memory."""
     operations = [operation for block in blocks for operation in block.operations]
     return backward_slice((block.guard.register for block in blocks if block.guard), operations)
 
 
 def backward_slice(registers: Iterable[int], operations: list[Operation]) -> frozenset[int]:
+    """Return the registers on which these depend, through the given operations."""
     sources: dict[int, set[int]] = defaultdict(set)
     for operation in operations:
         for register in operation.writes:
@@ -139,7 +141,10 @@ def backward_slice(registers: Iterable[int], operations: list[Operation]) -> fro
 
 
 class StalledError(KernelError):
-    """The running lanes repeat themselves. Blocks that have not started `may_help`, or cannot."""
+    """Raised when the running lanes repeat a state.
+
+    `may_help` says if unstarted blocks could end it.
+    """
 
     def __init__(self, finding: Finding, may_help: bool) -> None:
         super().__init__(finding)
@@ -158,6 +163,8 @@ class _Loop:
 
 
 class LoopMonitor:
+    """Watches the loops of a batch, and stops one that is infinite or too long."""
+
     def __init__(self, batch: Batch, meter: WorkMeter, waiting: WaitQueue) -> None:
         self.batch, self.meter, self.waiting = batch, meter, waiting
         self.watches: dict[
@@ -168,6 +175,7 @@ class LoopMonitor:
         self._starts = Counter[BasicBlock | None]()
 
     def note_run(self, block: BasicBlock) -> None:
+        """Record that a basic block runs."""
         self._starts[block] += 1
         for latch, (watch, lapses) in list(self.watches.items()):
             watch.blocks.add(block)
@@ -175,6 +183,7 @@ class LoopMonitor:
                 self._unwatch(latch)
 
     def close(self) -> None:
+        """Remove the repeat detectors from the batch's observers."""
         for latch in list(self.watches):
             self._unwatch(latch)
 
@@ -186,7 +195,10 @@ class LoopMonitor:
     def end_iteration(
         self, latch: BasicBlock, group: Group, *queues: dict[BasicBlock, Group]
     ) -> bool:
-        """Count a turn, or raise. `queues` hold the lanes that could run. True if it spins."""
+        """Count an iteration, and return whether the loop spins. Raise if it must be stopped.
+
+        `queues` hold the other lanes that could run.
+        """
         if self._skipper:
             self._skipper.note_iteration(latch, group)
         loop = self._loops.get(latch) or self._loops.setdefault(latch, _Loop())
@@ -261,7 +273,7 @@ class LoopMonitor:
             self._unwatch(latch)
 
     def _around(self, latch: BasicBlock) -> list[BasicBlock]:
-        """The loops around this one that are still going round, outermost first."""
+        """Return the enclosing loops that are still iterating, outermost first."""
         recently = self.meter.spent - self.meter.batch_work / 2
         loops = self._loops.items()
         outer = (
@@ -272,6 +284,7 @@ class LoopMonitor:
         )
 
     def describe_progress(self) -> str:
+        """Describe how far the launch has got, for an interruption."""
         launch, done = self.batch.launch, self.meter.blocks.start
         words = f"{launch.kernel.name} was running, with {done:,} of {launch.blocks:,} blocks done."
         if self._loops:
@@ -283,7 +296,7 @@ class LoopMonitor:
         return words
 
     def _places(self, latch: BasicBlock, lane: int, action: str) -> tuple[Location, ...]:
-        """The line of the loop's test, if it has one."""
+        """Return the line of the loop's test, if it has one."""
         site = next((block.branch_site for block in loop_exits(latch)), None) or latch.site
         return site.at(f"{self.batch.launch.describe(self.batch.first_thread + lane)} {action}")
 
@@ -325,7 +338,7 @@ class LoopMonitor:
         return StalledError(self._endless(latch, lane, what, hint, places), may_help)
 
     def _out_of_work(self, latch: BasicBlock, group: Group) -> KernelError:
-        """It is the loop's fault, unless it counts toward its end or earlier blocks took most."""
+        """Blame the loop, unless it counts toward its end or earlier blocks did most work."""
         meter, lane = self.meter, int(group.lanes[0])
         latch = next(iter(self._around(latch)), latch)  # the loops inside it have been ending
         loop = self._loops[latch]

@@ -1,4 +1,4 @@
-"""How many more turns a loop will take, where a counter that moves in equal steps decides it."""
+"""Estimates a loop's remaining trip count, where an induction variable decides it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ FAR = 1 << 24  # turns. A counter that must overflow to end the loop, and is fur
 
 @dataclass(frozen=True)
 class ExitTest:
-    """The loop goes on while `left stays right`. Each is a register's number, or a constant."""
+    """A loop's condition: it continues while `left stays right`.
+
+    Each side is a register's number or a constant.
+    """
 
     left: int | Number
     stays: str
@@ -30,7 +33,7 @@ class ExitTest:
     may_change_step: bool
 
     def iterations_left(self, samples: Sequence[list[Lanes]], lane: int) -> float | None:
-        """From the registers at three turns in a row. None if they do not tell."""
+        """Estimate from the registers in 3 successive iterations, or return None."""
         iterations = self._at_this_step(samples, lane)
         return None if self.may_change_step and iterations == math.inf else iterations
 
@@ -74,7 +77,7 @@ def _signed(value: int, bits: int) -> int:
 
 @dataclass(frozen=True)
 class TripCount:
-    """`iterations` is for the slowest `lane`. Unless `is_sure`, the data may end the loop sooner."""
+    """The iterations left for the slowest `lane`. Unless `is_sure`, the data may end it sooner."""
 
     iterations: float
     lane: int
@@ -82,6 +85,7 @@ class TripCount:
 
 
 def loop_exits(latch: BasicBlock) -> list[BasicBlock]:
+    """Return the basic blocks whose branch can leave a loop."""
     inside = latch.body
     leaving = (
         block
@@ -94,6 +98,7 @@ def loop_exits(latch: BasicBlock) -> list[BasicBlock]:
 def estimate_trip_count(
     latch: BasicBlock, samples: Sequence[list[Lanes]], group: Group
 ) -> TripCount | None:
+    """Return a loop's remaining trip count, or None if no exit test is predictable."""
     exits = _exits(latch)
     # The ends of the group, and a few lanes between, stand for all of it.
     lanes = sorted({int(group.lanes[(group.count - 1) * part // 8]) for part in range(9)})
@@ -160,6 +165,7 @@ def _is_plain(operation: Operation) -> bool:
 
 
 def runs_once_per_iteration(latch: BasicBlock, block: BasicBlock) -> bool:
+    """Return whether a basic block runs exactly once in each iteration of a loop."""
     if any(inner.is_latch and inner is not latch and block in inner.body for inner in latch.body):
         return False
     seen, frontier = {block}, [latch.next]

@@ -1,4 +1,8 @@
-"""Counts the work of emulating a launch, and stops a launch that would exceed the limit."""
+"""Counts the work of emulating a launch, and stops a launch that would exceed the limit.
+
+Work is counted rather than timed, so that a limit means the same on every machine. Its unit is
+about one addition for one lane.
+"""
 
 from __future__ import annotations
 
@@ -29,6 +33,7 @@ Progress = Callable[[Launch, int], None]
 
 
 def cost_of(context: DecodeContext) -> int:
+    """Return the work of emulating and checking an instruction for one lane."""
     opcode, registers = (
         context.instruction.opcode,
         max(len(context.reads) + len(context.writes) - 1, 1),
@@ -53,6 +58,8 @@ def cost_of(context: DecodeContext) -> int:
 
 
 class WorkMeter:
+    """Counts a launch's work, and refuses the launch once it is sure to exceed the limit."""
+
     def __init__(self, launch: Launch, limit: int, progress: Progress | None = None) -> None:
         self.launch, self.limit, self.spent = launch, limit, 0
         self.blocks = range(0)  # that are running
@@ -64,12 +71,14 @@ class WorkMeter:
         return self.spent - self._before
 
     def start_batch(self, blocks: range) -> None:
+        """Start counting a batch, or raise if the launch is on course to exceed the limit."""
         if self.blocks and (self.is_spent() or self.will_exceed(0)):
             raise self.limit_error(0)
         self.blocks, self._before = blocks, self.spent
         self._report()
 
     def is_spent(self) -> bool:
+        """Return whether the limit has been passed, and report progress when it is due."""
         if self.spent >= self._next_report:
             self._report()
         return self.spent > self.limit or time.process_time() > self._deadline
@@ -80,17 +89,18 @@ class WorkMeter:
             self._progress(self.launch, self.blocks.start)
 
     def _forecast(self, more: float) -> float:
-        """The launch's work, if this batch takes `more` yet and the later ones are like it."""
+        """Estimate the launch's work, if this batch takes `more` and later ones are like it."""
         batches = (self.launch.emulated_blocks - self.blocks.start) / len(self.blocks)
         return self._before + (self.batch_work + more) * batches
 
     def will_exceed(self, more: float) -> bool:
+        """Return whether the launch will exceed the limit, if this batch takes `more` work."""
         if self.launch.sample:  # it may yet skip the iterations that the forecast counts
             return False
         return self.spent + more > self.limit or self._forecast(more) > SLACK * self.limit
 
     def limit_error(self, more: float | None, places: tuple[Location, ...] = ()) -> KernelError:
-        """`more` is None if it is not known how much this batch has left to do."""
+        """Return the error for too much work. `more` is this batch's remaining work, if known."""
         launch, batch = self.launch, self.batch_work + (more or 0)
         times = self._forecast(more or 0) / max(self.limit, 1)
         amount = (

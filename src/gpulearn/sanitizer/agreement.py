@@ -47,6 +47,7 @@ class Run:
         return elements(array, spans.get(base, Spans()).mask(self.after[base].size), np.bool_)
 
     def written(self, array: Array) -> Mask:
+        """Return a flag for each element of an array: whether the launch wrote it."""
         return self.flags(array, self.effects.written)
 
 
@@ -198,7 +199,7 @@ def between_configurations(first: Run, second: Run, *, knows_layout: bool) -> li
 
 
 def _is_rounded_integer(array: Array, run: Run, values: np.ndarray, others: np.ndarray) -> bool:
-    """Whether a few quantized values are off by one, as rounding in their scale can make them."""
+    """Return whether a few quantized values are off by one, as rounding can make them."""
     if array.dtype not in ("int8", "uint8") or not any("float" in a.dtype for a in _arrays(run)):
         return False
     is_few = values.size <= run.written(array).sum() / 64
@@ -206,7 +207,7 @@ def _is_rounded_integer(array: Array, run: Run, values: np.ndarray, others: np.n
 
 
 def _is_reordered(array: Array, first: Run, second: Run) -> bool:
-    """Whether the values differ only in their order, which atomics decide, as in a compaction."""
+    """Return whether the values differ only in an order that atomics decide."""
     if not has_atomics(first.launch.kernel):
         return False
     values, others = (np.sort(_values(array, run.after), axis=None) for run in (first, second))
@@ -214,7 +215,7 @@ def _is_reordered(array: Array, first: Run, second: Run) -> bool:
 
 
 def _holds_partial_results(array: Array, first: Run, second: Run, where: Mask) -> bool:
-    """Whether the array holds a result for each program or split, for later work to combine."""
+    """Return whether the array holds a partial result for each program or split."""
     runs = first, second
     inputs = [
         {base: spans for base, spans in run.effects.read.items() if base not in run.effects.written}

@@ -1,4 +1,4 @@
-"""Sets of bytes in one allocation, stored as ranges."""
+"""Represents sets of bytes in one allocation as ranges."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ class Spans:
 
     @classmethod
     def of_mask(cls, mask: Mask) -> Spans:
+        """Return the bytes whose flags are set."""
         edges = [np.empty(0, np.int64)]
         for start in range(0, mask.size, _CHUNK):  # a mask of gigabytes is mostly empty
             if (chunk := mask[start : start + _CHUNK + 1]).any():

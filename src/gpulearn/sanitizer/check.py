@@ -1,4 +1,4 @@
-"""What all checks share: the launch that they watch, and the list that they report to."""
+"""Defines the base class of the checks."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from gpulearn.findings import Finding
 
 
 class Check(Observer):
+    """An observer of one launch that appends to a list of findings."""
+
     def __init__(self, launch: Launch, findings: list[Finding]) -> None:
         self.launch, self.findings = launch, findings
         self.kernel, self.dialect = launch.kernel.name, launch.kernel.dialect
@@ -18,10 +20,11 @@ class Check(Observer):
         self.first_thread = first_thread
 
     def who(self, lane: int) -> str:
+        """Name a lane of the current batch by its block and thread."""
         return self.launch.describe(self.first_thread + lane)
 
     def is_new(self, *cause: object) -> bool:
-        """True once for each cause, so that a loop does not build the same finding again."""
+        """Return True once for each cause, so that a loop does not repeat a finding."""
         fresh = cause not in self._seen
         self._seen.add(cause)
         return fresh

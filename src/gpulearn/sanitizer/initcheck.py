@@ -1,4 +1,4 @@
-"""Casts doubt on values that nothing has written. They are reported only if they are used."""
+"""Finds reads of uninitialized or undefined values, which are reported only if they are used."""
 
 from __future__ import annotations
 
@@ -47,7 +47,10 @@ HINTS = {
 
 
 def uninitialized_cells(region: Region) -> Mask:
-    """Global memory is unset while it holds poison, so writes by a library need no tracking."""
+    """Return a flag for each cell of a region that nothing has written.
+
+    Global memory is uninitialized while it holds poison, so a library's writes need no tracking.
+    """
     if region.stride:
         one = np.arange(0, region.stride, region.grain) < region.size
         return np.tile(one, region.data.size // region.stride)
@@ -63,6 +66,8 @@ def uninitialized_cells(region: Region) -> Mask:
 
 
 class InitCheck(Check):
+    """Taints uninitialized memory and registers, and values that a language leaves undefined."""
+
     def __init__(self, launch: Launch, findings: list[Finding]) -> None:
         super().__init__(launch, findings)
         # None once every cell has been set, after which reads cost nothing.

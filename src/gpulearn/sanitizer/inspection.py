@@ -33,7 +33,9 @@ MAX_PRINTED = 1 << 20  # characters in a launch; a card's buffer has a limit too
 
 @dataclass(frozen=True)
 class LaunchReport:
-    """`stopped` is the finding that would have ended the kernel on a GPU, if there was one.
+    """The findings, counters and memory footprint of one launch.
+
+    `stopped` is the finding that would have ended the kernel on a GPU, if there was one.
 
     `read`, `written` and `before` (the old data of what was written) are keyed by address.
     """
@@ -54,7 +56,7 @@ class LaunchReport:
 
 
 class _OutcomeCollector(Check):
-    """Collects the doubts that turned out to matter, and what the kernel printed."""
+    """Collects the findings whose tainted values were used, and what the kernel printed."""
 
     printed = ""
 
@@ -91,6 +93,7 @@ class _CheckedRun:
         self.is_stalled, self.work = False, 0
 
     def execute(self, memory: Memory, limit: int, together: int, progress: Progress | None) -> None:
+        """Run the launch, and record the error that stopped it, if any."""
         launch = self.launch
         # A read that races may also seem unset. The race is the cause, so it is doubted first.
         checks: list[Check] = [
@@ -118,7 +121,7 @@ class _CheckedRun:
             self.stopped = our_fault(error, f"while emulating {launch.kernel.name}", launch.caller)
 
     def confirmed(self, memory: Memory, together: int) -> list[Finding]:
-        """The findings, less those that an experiment clears, and with any that one shows."""
+        """Return the findings, without those that a replay clears and with any that one adds."""
         needs_replay = {
             (finding.message, finding.locations[:1]): at
             for finding, at in self.initcheck.needs_replay.items()
@@ -156,7 +159,7 @@ def inspect_launch(
     trace: bool = False,
     progress: Progress | None = None,
 ) -> LaunchReport:
-    """Run a launch on `memory`. `trace` keeps who touched what, for pictures."""
+    """Run a launch on `memory` under every check. `trace` records accesses for figures."""
     together = launch.blocks if launch.cooperative else 0
 
     def attempt(earlier: RaceCheck | None) -> tuple[_CheckedRun, RaceCheck]:

@@ -1,7 +1,7 @@
-"""Finds the mistakes that a kernel's PTX has lost, by running its instrumented build.
+"""Finds the errors that optimization has removed from a kernel, by running its instrumented build.
 
-The marks in that build change how it is optimized, so it runs apart from the launch that is
-counted, on the same memory, and is then undone.
+Instrumentation changes how the kernel is optimized, so that build runs apart from the counted
+launch, on the same memory, and is then undone.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ AXIS = (
 
 
 class _InstrumentationCheck(InitCheck):
-    """Doubts what the marks point out. The launch itself has had every other check."""
+    """Taints what the instrumentation flags. The launch itself has had every other check."""
 
     def watches(self, region: Region) -> bool:
         return False
@@ -120,7 +120,7 @@ def _run(replay: Replay, launch: Launch, *observers: Observer) -> int:
 
 
 def _is_instrumented(kernel: Kernel) -> bool:
-    """Those of the module may all be in its other kernels."""
+    """Return whether this kernel has instrumentation, which may be only in the module's others."""
     functions = parse(kernel.ptx).functions.values()
     return any(
         isinstance(item, Instruction) and item.opcode in OPCODES
@@ -138,7 +138,7 @@ def _is_cleared_by_slice(replay: Replay, launch: Launch) -> bool:
 
 
 def _matters(replay: Replay, launch: Launch, position: Position) -> bool:
-    """Whether other undefined values change the instrumented build's own results."""
+    """Return whether other undefined values change the instrumented build's own results."""
     with replay.from_the_start() as (footprint, _):
         work = _run(replay, launch, footprint)
         return replace(replay, launch=launch, run=footprint, work=work).undefined_values_matter(

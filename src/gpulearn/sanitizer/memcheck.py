@@ -46,25 +46,32 @@ MASK = "The mask on this line must be false for every offset outside the array."
 
 @dataclass(frozen=True)
 class Extent:
-    """From `start` to `end`, less the `gaps` that strided views leave, which has a flag a byte."""
+    """The bytes of an allocation that belong to the arguments that view it.
+
+    They run from `start` to `end`. `gaps` flags each byte that strided views leave out.
+    """
 
     start: int
     end: int
     gaps: Mask | None
 
     def outside(self, starts: Indices, width: int = 1) -> Mask:
-        """Whether any byte of each access is. A wide one may start inside."""
+        """Return whether any byte of each access is outside. A vector access may start inside."""
         beyond: Mask = (starts < self.start) | (starts > self.end - width)
         if self.gaps is not None:
             beyond |= sliding_window_view(self.gaps, width)[starts].any(axis=1)
         return beyond
 
     def first_outside(self, start: int, width: int) -> int:
+        """Return the first byte of an access that is outside."""
         return start + int(np.argmax(self.outside(np.arange(start, start + width), 1)))
 
 
 def extent_of(region: Region, dialect: Dialect) -> Extent | None:
-    """None if any byte may be used. A bare pointer may look behind it, as a stencil does."""
+    """Return the bytes that a kernel may access, or None if it may access all.
+
+    A bare pointer may reach before its start, as in a stencil.
+    """
     arrays = region.arrays
     if (
         region.space != "global"
@@ -109,6 +116,8 @@ class _Violation:
 
 
 class BoundsCheck(Check):
+    """Reports out-of-bounds accesses and index overflows, with one finding for each cause."""
+
     def __init__(self, launch: Launch, findings: list[Finding]) -> None:
         super().__init__(launch, findings)
         self._by_cause: dict[object, list[_Violation]] = defaultdict(list)
@@ -225,12 +234,12 @@ class BoundsCheck(Check):
 
 
 def _worst(violations: list[_Violation]) -> _Violation:
-    """A write does more harm than a read, so it leads."""
+    """Return the violation to describe first: a write, if there is one."""
     return min(violations, key=lambda violation: violation.overrun.transfer.kind == "read")
 
 
 def _note(violations: list[_Violation]) -> tuple[Location, ...]:
-    """For one line: what one thread does there, to each array."""
+    """Describe what one thread does to each array on one line."""
     worst, actions = _worst(violations), dict[object, str]()
     for overrun in (violation.overrun for violation in violations if violation.who == worst.who):
         action = f"{VERBS[overrun.transfer.kind]} {overrun.region.element(_offset(overrun))}"
@@ -239,7 +248,7 @@ def _note(violations: list[_Violation]) -> tuple[Location, ...]:
 
 
 def _offset(overrun: Overrun) -> int:
-    """The first byte outside. A wide access may start inside."""
+    """Return the first byte outside. A vector access may start inside."""
     offset = int(overrun.offsets[0])
     size, width = overrun.region.size, overrun.transfer.width
     straddles = offset % width == 0 and 0 <= offset < size < offset + width
@@ -247,12 +256,20 @@ def _offset(overrun: Overrun) -> int:
 
 
 class AlignmentCheck(Check):
+    """Warns of a vector access that is aligned only because of where the compiler put its array.
+
+    One that is really misaligned stops the launch, as it does on a GPU.
+    """
+
     @lazy
     def _placements(self) -> dict[str, Placement]:
         return placements(self.launch.kernel)
 
     def watches(self, region: Region) -> bool:
-        """An access to a skewed array is aligned only if the kernel has adjusted the pointer."""
+        """Watch arrays that are aligned by chance.
+
+        For a skewed one, the kernel adjusts the pointer.
+        """
         place = self._placements.get(region.arrays[0].symbol) if region.arrays else None
         return place is not None and not place.skew
 

@@ -1,4 +1,9 @@
-"""Finds where a NaN or an infinity began, and arithmetic in reduced precision."""
+"""Finds where a stored NaN or infinity began, and arithmetic in reduced precision.
+
+An ordinary run only notices that such a value was stored. A replay then inspects each
+floating-point result. Infinities that are inputs or constants, as in a mask, are not an origin, and
+neither is the logarithm of zero.
+"""
 
 from __future__ import annotations
 
@@ -100,6 +105,7 @@ class NonFiniteStores(Observer):
             self._sums[access.region] = type_
 
     def happened(self) -> bool:
+        """Return whether the launch left such a value in memory."""
         return self._seen or any(
             _classify(region.rows(f"u{TYPE_BYTES[type_]}", 1).T, type_)[1].any()
             for region, type_ in self._sums.items()
@@ -107,7 +113,7 @@ class NonFiniteStores(Observer):
 
 
 class _OriginTracker(Check, StepObserver):
-    """Marks each value that stops being finite, until it is finite again or is stored."""
+    """Taints each value that stops being finite, until it is finite again or is stored."""
 
     def step(self, operation: Operation, batch: Batch) -> None:
         instruction, before = operation.instruction, list(batch.registers)

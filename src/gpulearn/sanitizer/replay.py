@@ -34,7 +34,10 @@ BY_ORDER = (
 
 
 class Footprint(Observer):
-    """Of a region of `SPARSE_BYTES` or more, only the pages that the launch touched are kept."""
+    """Records the global memory that a launch reads and writes, so that it can be undone.
+
+    Of a region of `SPARSE_BYTES` or more, only the pages that the launch touched are kept.
+    """
 
     def __init__(self) -> None:
         self._pages: dict[Region, Mask] = {}
@@ -49,7 +52,7 @@ class Footprint(Observer):
         self._touch(access.region, access.transfer.kind, access.cells)
 
     def on_overrun(self, overrun: Overrun) -> None:
-        """A wide access that straddles the end still moves the bytes that lie inside."""
+        """Record the bytes that still move when a vector access straddles the end."""
         region, offsets = overrun.region, overrun.offsets
         starts = offsets[(offsets >= 0) & (offsets < region.size)]
         if starts.size and self.watches(region) and overrun.transfer.kind != "atomic":
@@ -91,12 +94,13 @@ class Footprint(Observer):
         return [(view, view.copy()) for view in views]
 
     def undo(self) -> None:
+        """Restore the memory that the launch wrote."""
         for region, data in self.before.items():
             for window in self._windows(region, 1):
                 region.data[window] = data[window]
 
     def distinct_sectors(self) -> int:
-        """Those read plus those written: what must move, however good the caches are."""
+        """Return the sectors read plus those written, which no cache can avoid moving."""
         count = 0
         for region, flags in (*self._read.items(), *self._written.items()):
             for mask in (flags[window] for window in self._windows(region, region.grain)):
@@ -108,15 +112,16 @@ class Footprint(Observer):
         return count
 
     def bytes_read(self) -> dict[int, Mask]:
-        """For each allocation, by its address: the bytes whose earlier contents were read."""
+        """Return, by allocation address, the bytes whose earlier contents were read."""
         return {region.address: self._as_bytes(region, mask) for region, mask in self._read.items()}
 
     def bytes_written(self) -> dict[int, Mask]:
+        """Return, by allocation address, the bytes that were written."""
         masks = self._written.items()
         return {region.address: self._as_bytes(region, mask) for region, mask in masks}
 
     def _as_bytes(self, region: Region, mask: Mask) -> Mask:
-        """A product spreads each flag over its cell's bytes, far faster than `repeat` does."""
+        """Expand a flag for each cell to one for each byte. A product is faster than `repeat`."""
         ones = np.ones(region.grain, np.uint8).view(f"u{region.grain}")
         flags = np.zeros(mask.size, ones.dtype)
         for window in self._windows(region, region.grain):
@@ -139,7 +144,7 @@ def _note(masks: dict[Region, Mask], region: Region, cells: Indices) -> None:
 
 @dataclass(frozen=True)
 class Replay:
-    """For a launch that has run to its end. Memory is always left as that `run` left it."""
+    """Repeats a finished launch under other conditions. Memory ends up as `run` left it."""
 
     launch: Launch
     memory: Memory
@@ -149,6 +154,7 @@ class Replay:
 
     @contextlib.contextmanager
     def from_the_start(self) -> Iterator[tuple[Footprint, list[tuple[Bytes, Bytes]]]]:
+        """Undo the launch for the duration, and yield a new footprint and the original results."""
         results, trial = self.run.results(), Footprint()
         self.run.undo()
         try:
@@ -159,10 +165,10 @@ class Replay:
                 view[:] = data
 
     def undefined_values_matter(self, *positions: Position) -> bool:
-        """Whether a masked load's undefined elements, or unset registers, change the results.
+        """Return whether other undefined values at these positions change the results.
 
-        Marks follow whole registers and every branch. Triton packs narrow elements together, and
-        runs library functions on masked ones too, so a mark alone would blame right kernels.
+        Taint follows whole registers and every branch. Triton packs narrow elements together, and
+        runs library functions on masked ones too, so taint alone would blame correct kernels.
         """
         return any(
             self._differs(replace(self.launch, padding=(positions, filler))) for filler in FILLERS
@@ -180,7 +186,7 @@ class Replay:
             )
 
     def hang_in_another_order(self) -> Finding | None:
-        """Blocks that signal to each other must finish whichever of them gets ahead."""
+        """Start the blocks in waves, and return a finding if the launch then hangs."""
         launch, work = self.launch, max(self.work, 1)
         waves = min(MAX_WAVES, launch.blocks, STAGGERED_WORK // work)
         if waves < 2 or launch.blocks * launch.block_lanes > MAX_STAGGERED_LANES:

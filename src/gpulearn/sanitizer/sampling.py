@@ -164,7 +164,7 @@ def _run(
 
 
 def _may_communicate(launch: Launch) -> bool:
-    """Whether one block may change what another has stored, without a data race."""
+    """Return whether one block may change what another has stored, without a data race."""
     return launch.cooperative or any(
         operation.site.instruction.startswith(("atom", "red.", "membar", "fence"))
         and ".shared" not in operation.site.instruction

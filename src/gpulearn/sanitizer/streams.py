@@ -1,4 +1,8 @@
-"""Finds races between streams, from the order that streams, events and synchronization promise."""
+"""Finds races between streams, from the order that streams, events and synchronization guarantee.
+
+The emulator does each piece of work as it is queued. A GPU need only keep the guaranteed order, so
+this module follows that order, with a vector clock for each stream and one for the host.
+"""
 
 from __future__ import annotations
 
@@ -58,6 +62,11 @@ _handles = itertools.count(16, 2)
 
 
 class TaintedBytes:
+    """Tracks bytes whose values cannot be trusted, until the host reads them.
+
+    A warm-up on scratch data is correct code, so a finding about such bytes waits for that use.
+    """
+
     def __init__(self) -> None:
         self._marked: dict[int, dict[Finding, Spans]] = {}
 
@@ -68,6 +77,7 @@ class TaintedBytes:
         return memory in self._marked
 
     def mark(self, memory: int, spans: Spans, finding: Finding) -> None:
+        """Attach a finding to some bytes of an allocation."""
         known = self._marked.get(memory, {})
         self._store(memory, known | {finding: spans | known.get(finding, Spans())})
 
@@ -78,6 +88,7 @@ class TaintedBytes:
             self._store(memory, {finding: marked - spans for finding, marked in known.items()})
 
     def drop(self, finding: Finding) -> None:
+        """Detach a finding from all bytes."""
         for memory, known in list(self._marked.items()):
             self._store(
                 memory, {other: spans for other, spans in known.items() if other != finding}
@@ -118,6 +129,7 @@ class Region(NamedTuple):
     name: str = ""  # of the kernel's parameter
 
     def meets(self, other: Region) -> bool:
+        """Return whether two views share a byte."""
         if self.memory != other.memory:
             return False
         if not all(region.itemsize or region.spans is not None for region in (self, other)):
@@ -127,12 +139,13 @@ class Region(NamedTuple):
         return bool(self.bytes() & other.bytes())
 
     def bytes(self) -> Spans:
+        """Return the bytes of the view."""
         if self.spans is not None:
             return self.spans
         return Spans.of_view(self.offset, self.shape, self.strides, self.itemsize)
 
     def _outline(self) -> np.ndarray:
-        """An array at a made-up address, for NumPy to compare and never to read."""
+        """Return an array at a made-up address, for NumPy to compare and never to read."""
         interface = {"version": 3, "typestr": f"|V{self.itemsize}", "shape": self.shape}
         interface |= {"strides": self.strides, "data": (4096 + self.offset, True)}
         return np.asarray(SimpleNamespace(__array_interface__=interface))
@@ -155,9 +168,11 @@ class Step:
     language: str = "pytorch"
 
     def ends_by(self, clock: Clock) -> bool:
+        """Return whether this work is known to have ended at a clock."""
         return clock.get(self.stream, 0) >= self.clock[self.stream]
 
     def may_overlap(self, other: Step) -> bool:
+        """Return whether neither piece of work is ordered before the other."""
         return not (self.ends_by(other.clock) or other.ends_by(self.clock))
 
     @property
@@ -168,7 +183,7 @@ class Step:
 
 @dataclass(frozen=True)
 class StreamWait:
-    """A stream, or the host, waited. `position` is how many steps had been queued."""
+    """A wait by a stream or the host. `position` is how many steps had been queued."""
 
     waiter: int
     clock: Clock
@@ -178,14 +193,14 @@ class StreamWait:
 
 @dataclass
 class Order:
-    """What is kept of a run. `racing` holds the positions of steps that are in a race."""
+    """The queued work and the waits of a run. `racing` holds the positions of steps that race."""
 
     steps: list[Step] = field(default_factory=list)
     waits: list[StreamWait] = field(default_factory=list)
     racing: list[int] = field(default_factory=list)
 
     def wait_between(self, earlier: Step, later: Step) -> StreamWait | None:
-        """The first wait that holds `later` back until `earlier` has ended."""
+        """Return the first wait that holds `later` back until `earlier` has ended."""
         position = self.steps.index(later)
         waits = (wait for wait in self.waits if wait.waiter in (HOST, later.stream))
         return next(
@@ -194,7 +209,7 @@ class Order:
         )
 
     def to_json(self) -> dict[str, Any]:
-        """Without lines and regions. JSON's keys are strings, so a clock is a list of pairs."""
+        """Serialize the steps, without lines and regions. A clock becomes a list of pairs."""
         bare = (
             replace(step, place=None, reads=(), writes=(), depends_on=()) for step in self.steps
         )
@@ -203,6 +218,7 @@ class Order:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Order:
+        """Restore what `to_json` returned."""
         steps = [
             Step(
                 step["stream"],
@@ -218,6 +234,7 @@ class Order:
 
 
 def stream_name(stream: int) -> str:
+    """Name a stream for a message."""
     return {HOST: "the host", DEFAULT: "the default stream"}.get(stream, f"stream {stream}")
 
 
@@ -237,9 +254,10 @@ class _Buffer:
 
 
 class Schedule:
-    """Streams are named by their handles, and are renumbered in the order of their first use.
+    """Orders the work that is queued on streams, and reports the races in it.
 
-    The default stream is CUDA's legacy one: it waits for every blocking stream, and they for it.
+    Streams are identified by their handles, and renumbered in order of first use. The default
+    stream is CUDA's legacy one: it waits for every blocking stream, and they wait for it.
     """
 
     def __init__(self, on_finding: Callable[[Finding], object]) -> None:
@@ -260,7 +278,10 @@ class Schedule:
         return number
 
     def mark(self, stream: int | None) -> Clock:
-        """What will have ended when the stream gets this far. None is the whole device."""
+        """Return the clock of an event recorded on a stream now.
+
+        None stands for the whole device.
+        """
         if stream is None:
             return _joined(self._clocks.values())
         number = self._number(stream)
@@ -270,13 +291,14 @@ class Schedule:
         return self._clocks[number]
 
     def wait(self, waiter: int, mark: Clock, place: Location | None) -> None:
+        """Order a stream's later work, or the host's, after a clock."""
         number = self._number(waiter)
         self._clocks[number] = clock = _joined([self._clocks[number], mark])
         if len(self.order.waits) < MAX_STEPS:
             self.order.waits.append(StreamWait(number, clock, place, len(self.order.steps)))
 
     def queue(self, step: Step) -> None:
-        """The step's clock is filled in here."""
+        """Add a step to its stream, fill in its clock, and check it for races."""
         if self.suspects:
             self._follow_suspects(step)
         number, clock = self._number(step.stream), self.mark(step.stream)
@@ -318,13 +340,17 @@ class Schedule:
             self.suspects.mark(region.memory, region.bytes(), finding)
 
     def host_uses(self, region: Region, *, writes: bool, place: Location | None) -> None:
+        """Check an access by the host against the queued work."""
         if region.memory in self._memory:
             self._check(
                 _BufferUse(region, writes), Step(HOST, "host", "", place, self._clocks[HOST])
             )
 
     def allocate(self, memory: int, size: int, stream: int) -> None:
-        """It is taken to reuse the best fit among those freed on its stream, as PyTorch's may."""
+        """Record an allocation.
+
+        It is assumed to reuse the best fit freed on its stream, as in PyTorch.
+        """
         home = self._number(stream)
         self.suspects.clear(memory)
         self._memory[memory] = fresh = _Buffer(size, home)
@@ -341,9 +367,11 @@ class Schedule:
                     fresh.uses[number][_BufferUse(Region(memory), True, is_former=True)] = last
 
     def announce(self, memory: int, stream: int) -> None:
+        """Record a call of `record_stream`."""
         self._memory[memory].announced.add(self._number(stream))
 
     def free(self, memory: int) -> None:
+        """Record that an allocation is freed, and may be reused on its stream."""
         self.suspects.clear(memory)
         if (old := self._memory.pop(memory, None)) and old.home != HOST:
             self._freed[old.home].append(old)
@@ -371,7 +399,7 @@ class Schedule:
         self.report(_race(step, use, earlier, earlier_use, home))
 
     def report(self, finding: Finding, cause: object = None) -> None:
-        """Each cause is passed on once."""
+        """Report a finding, once for each cause."""
         if (cause := cause or finding.cause) not in self._causes:
             self._causes.add(cause)
             self._on_finding(finding)

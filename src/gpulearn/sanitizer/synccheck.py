@@ -18,6 +18,8 @@ TOLERATED = (
 
 
 class SyncCheck(Check):
+    """Reports divergent barriers and undefined operands of synchronizing instructions."""
+
     _is_out_of_step = False
 
     def on_undefined(self, site: Site, lane: int, what: str, hint: str) -> None:

@@ -1,4 +1,7 @@
-"""Runs trial launches, which leave memory unchanged, and describes their effects."""
+"""Runs trial launches, which leave memory unchanged, and describes their effects.
+
+`pair_axes` uses such effects to infer the strides that a kernel assumes.
+"""
 
 from __future__ import annotations
 
@@ -41,10 +44,12 @@ class Effects:
 
     @classmethod
     def of(cls, report: LaunchReport) -> Effects:
+        """Return the effects of a launch that was not undone."""
         read, written = _spans(report.read), _spans(report.written)
         return cls(read, written, work=report.work, finished=not report.stopped)
 
     def to_message(self) -> dict[str, Any]:
+        """Serialize the effects for another process."""
         return {
             "read": [(address, spans.packed) for address, spans in self.read.items()],
             "written": [(address, spans.packed) for address, spans in self.written.items()],
@@ -56,6 +61,7 @@ class Effects:
 
     @classmethod
     def from_message(cls, message: dict[str, Any]) -> Effects:
+        """Restore what `to_message` returned."""
         return cls(
             {address: Spans(packed) for address, packed in message["read"]},
             {address: Spans(packed) for address, packed in message["written"]},
@@ -73,7 +79,7 @@ def base_address(address: int) -> int:
 
 @functools.lru_cache(maxsize=64)
 def has_atomics(kernel: Kernel) -> bool:
-    """Whether a kernel has atomic instructions that may reach global memory."""
+    """Return whether a kernel has atomic instructions that may reach global memory."""
     return bool(re.search(r"\b(?:atom|red)\.(?![\w.]*shared)", kernel.ptx))
 
 
@@ -120,7 +126,7 @@ class Pairing:
     is_complete: bool
 
     def is_better_than(self, other: Pairing, *, by_order: bool) -> bool:
-        """`by_order` lets the positions of axes decide between equal extents."""
+        """Return whether this pairing explains more. `by_order` lets axis positions break a tie."""
         if not self.axes:
             return False
         if self.axes > other.axes:
@@ -145,7 +151,12 @@ def pair_axes(
     output_shape: Sequence[int],
     affected: Sequence[Indices],
 ) -> Pairing:
-    """Pair the axes of an input element with those of the outputs that it affected."""
+    """Pair the axes of an input element with those of the outputs that it affected.
+
+    Kernels pair up axes: element `[b, i, k]` of an input affects outputs `[b, i, :]`. If that holds
+    when an array is indexed as contiguous, and not under its real strides, the strides were
+    ignored.
+    """
     fixed, is_complete = {}, True
     for axis, (extent, indices) in enumerate(zip(output_shape, affected, strict=True)):
         low, high = int(indices.min()), int(indices.max())

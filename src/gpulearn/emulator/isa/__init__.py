@@ -1,4 +1,14 @@
-"""The table of instructions. Importing a module of this package adds its entries."""
+"""Implements PTX's instructions, in modules named after the sections of the PTX manual.
+
+To add an instruction, write a function in the module where it belongs, with a decorator from
+`table`:
+
+- `@instruction("mul.lo", types=INTEGERS)` for a pure function of its operands (see `integer`);
+- `@decoder("shfl.sync")` for one that reads modifiers or needs other lanes (see `warp`).
+
+Importing a module registers its entries, so a new module must be listed here. Each entry also needs
+a case recorded on a GPU, which `tests/emulator/test_against_card.py` enforces.
+"""
 
 from gpulearn.emulator.isa import (
     atomic,

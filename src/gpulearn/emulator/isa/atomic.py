@@ -1,4 +1,4 @@
-"""`atom` and `red`. Lanes that meet at one address take turns, in lane order."""
+"""Implements `atom` and `red`. Lanes that update one address do so in lane order."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def _running(operation: np.ufunc) -> Callable[[Lanes, Lanes], Lanes]:
 
 
 def _swaps(first: Lanes, expected: Lanes, value: Lanes) -> Lanes | None:
-    """Where lanes contend for a lock, or retry, all but a few of them fail."""
+    """Apply many compare-and-swaps to one element, if all but a few fail, as on a lock."""
     held, start = first.repeat(expected.size + 1), 0
     for _ in range(8):
         wins = (expected[start:] == held[start]) & (value[start:] != held[start])
@@ -72,7 +72,7 @@ CHAINS: dict[str, Callable[..., Lanes | None]] = {
 
 
 def _add_flushing(old: Lanes, value: Lanes) -> Lanes:
-    """In global memory, a card's float32 sum takes subnormal numbers for zero."""
+    """Add as a float32 atomic on global memory does, with subnormal numbers flushed to zero."""
     return flush(flush(old, "f32") + flush(value, "f32"), "f32")
 
 
@@ -91,6 +91,7 @@ def _add_halves(type_: str) -> Compute:
 
 @decoder("atom", "red")
 def atomic(context: DecodeContext) -> Step:
+    """Decode `atom` and `red`."""
     ignore_cache_hints(context)
     name, space = context.require(OPERATIONS), context.take("global", "shared")
     block_scope = context.take(*SCOPES) == "cta"

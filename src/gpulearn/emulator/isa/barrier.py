@@ -1,4 +1,4 @@
-"""Barriers for a block. The scheduler holds lanes back until the barrier opens."""
+"""Implements `bar` and `barrier`. The scheduler holds lanes until the barrier opens."""
 
 from __future__ import annotations
 
@@ -28,18 +28,21 @@ def _as_barrier(
 
 @decoder("bar.sync", "barrier.sync")
 def barrier(context: DecodeContext) -> Step:
+    """Decode `bar.sync` and `barrier.sync`."""
     _as_barrier(context, context.operands)
     return lambda batch: None
 
 
 @decoder("bar.arrive", "barrier.arrive")
 def arrive(context: DecodeContext) -> Step:
+    """Decode `bar.arrive` and `barrier.arrive`."""
     _as_barrier(context, context.operands, waits=False)
     return lambda batch: None
 
 
 @decoder("bar.red", "barrier.red")
 def barrier_with_vote(context: DecodeContext) -> Step:
+    """Decode `bar.red` and `barrier.red`."""
     if len(context.operands) > 3:
         raise UnsupportedError("a vote among part of a block")
     _as_barrier(context, context.operands[1:-1])

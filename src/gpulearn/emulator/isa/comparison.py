@@ -1,4 +1,4 @@
-"""Comparisons, and choosing between values."""
+"""Implements the comparison and selection instructions."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ COMPARISONS: dict[str, Binary] = {
 
 
 def _test(context: DecodeContext, type_: str) -> Binary:
-    """Compares what two registers hold."""
+    """Return the comparison that the instruction's modifiers name."""
     name, ftz = context.require(COMPARISONS), context.take("ftz")
     test = operator.ne if name == "ne" and type_ not in FLOATS else COMPARISONS[name]
     if ftz:
@@ -49,7 +49,10 @@ def _half(pair: Lanes, index: int) -> Lanes:
 
 @decoder("setp", types=(*BITS, *INTEGERS, *FLOATS))
 def compare(context: DecodeContext) -> Step:
-    """A second result gets the opposite answer, or for pairs of halves the upper half's."""
+    """Decode `setp`.
+
+    A second result gets the opposite answer, or for pairs of halves the upper half's.
+    """
     test, packed = _test(context, context.type.removesuffix("x2")), context.type.endswith("x2")
     connect, sources = CONNECTIVES.get(context.take(*CONNECTIVES) or ""), context.operands[1:]
     if len(context.items(0)) == 1 and not connect and not packed:
@@ -79,7 +82,7 @@ def compare(context: DecodeContext) -> Step:
 
 @decoder("set")
 def compare_to_number(context: DecodeContext) -> Step:
-    """True is 1.0 in a float, and all ones in an integer."""
+    """Decode `set`. True is 1.0 in a float, and all ones in an integer."""
     target, source = context.types
     test, packed = _test(context, source.removesuffix("x2")), source.endswith("x2")
     connect = CONNECTIVES.get(context.take(*CONNECTIVES) or "")
@@ -101,6 +104,7 @@ def compare_to_number(context: DecodeContext) -> Step:
 
 @decoder("testp", types=("f32", "f64"))
 def test_property(context: DecodeContext) -> Step:
+    """Decode `testp`."""
     smallest = 2.0 ** FORMATS[context.type][1]
 
     def is_subnormal(a: Lanes) -> Lanes:
@@ -119,17 +123,22 @@ def test_property(context: DecodeContext) -> Step:
 
 @decoder("selp")
 def select(context: DecodeContext) -> Step:
+    """Decode `selp`."""
     return _choose(context, context.reader(context.operands[3], "pred"))
 
 
 @decoder("slct")
 def select_by_sign(context: DecodeContext) -> Step:
+    """Decode `slct`."""
     read, ftz = context.reader(context.operands[3], context.types[1]), context.take("ftz")
     return _choose(context, lambda batch: (flush(read(batch), "f32") if ftz else read(batch)) >= 0)
 
 
 def _choose(context: DecodeContext, read_condition: Reader) -> Step:
-    """Only the chosen value's doubt goes on: this is how a kernel discards a spare load."""
+    """Return the step for a selection. Only the chosen value's taint passes to the result.
+
+    That is how a kernel discards a masked-off load.
+    """
     result, first, second, condition = context.operands
     read_a, read_b = context.reader(first, context.type), context.reader(second, context.type)
     write = context.writer(result, context.type)

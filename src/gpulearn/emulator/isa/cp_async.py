@@ -1,4 +1,4 @@
-"""`cp.async`. The bytes move at once; observers hear when each lane has waited for them."""
+"""Implements `cp.async`. The bytes move at once, and observers are told when a lane has waited."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from gpulearn.ptx.syntax import Number, Operand, Register
 
 @decoder("cp.async.shared.global")
 def copy(context: DecodeContext) -> Step:
+    """Decode `cp.async.shared.global`."""
     operands = context.operands[:-1] if "L2::cache_hint" in context.unclaimed else context.operands
     ignore_cache_hints(context)
     target, source, size, *limit = operands
@@ -55,7 +56,7 @@ def copy(context: DecodeContext) -> Step:
 
 
 def note_overlap(batch: Batch) -> None:
-    """Tell the observers how many active warps have copies under way in their block."""
+    """Tell the observers how many active warps have copies in flight in their block."""
     if not batch.copies_in_flight:
         return
     if batch.copying is None:
@@ -69,7 +70,7 @@ def note_overlap(batch: Batch) -> None:
 
 
 def _source_size(context: DecodeContext, size: Number, limit: Operand | None = None) -> Reader:
-    """How many bytes each lane reads. A predicate in place of a size says to read none."""
+    """Return a reader for the bytes that each lane copies. A predicate can make that 0."""
     if isinstance(limit, Register) and limit.type == "pred":
         ignores = context.reader(limit, "pred")
         return lambda batch: np.where(ignores(batch), 0, size.value)
@@ -79,9 +80,9 @@ def _source_size(context: DecodeContext, size: Number, limit: Operand | None = N
 def _read_partial_word(
     batch: Batch, word: Transfer, pattern: AddressPattern, offset: int, sizes: Lanes
 ) -> tuple[Lanes, Taint]:
-    """The first `sizes` bytes of one word for each lane, where that may be fewer than all four.
+    """Read the first `sizes` bytes of one word for each lane.
 
-    The checks watch whole words. They are not shown one that the end of its array cuts short.
+    The checks work on whole words, so they are not shown one that the end of its array cuts short.
     """
     values, whole = np.zeros((len(sizes), 1), np.uint32), np.ones(len(sizes), bool)
     for index in np.flatnonzero(sizes < 4):
@@ -100,7 +101,7 @@ def _read_partial_word(
 
 
 def _pieces(whole: Transfer, limits: Lanes, active: Lanes) -> list[tuple[Transfer, int, Lanes]]:
-    """The reads to make: the whole copy for most lanes, single words for those that want less."""
+    """Return the reads to make: whole copies, and single words for lanes that want less."""
     pieces = [(whole, 0, limits >= whole.width)]
     partial = active & (limits > 0) & (limits < whole.width)
     if partial.any():
@@ -114,7 +115,10 @@ def _commit(batch: Batch) -> None:
 
 
 def complete_copies(batch: Batch, may_remain: int) -> None:
-    """Finish the active lanes' copies, but for their latest groups. -1 takes the open group too."""
+    """Complete the active lanes' copies, except their latest `may_remain` commit groups.
+
+    -1 also completes those that are not yet committed.
+    """
     flying = []
     for access, commit, pending in batch.copies_in_flight:
         pick = access.group.pick
@@ -129,17 +133,21 @@ def complete_copies(batch: Batch, may_remain: int) -> None:
 
 @decoder("cp.async.commit_group")
 def commit_group(context: DecodeContext) -> Step:
+    """Decode `cp.async.commit_group`."""
     return _commit
 
 
 @decoder("cp.async.wait_group")
 def wait_group(context: DecodeContext) -> Step:
+    """Decode `cp.async.wait_group`."""
     read = context.reader(context.operands[0], "u32")
     return lambda batch: complete_copies(batch, int(read(batch)[0]))
 
 
 @decoder("cp.async.wait_all")
 def wait_all(context: DecodeContext) -> Step:
+    """Decode `cp.async.wait_all`."""
+
     def step(batch: Batch) -> None:
         _commit(batch)
         complete_copies(batch, 0)

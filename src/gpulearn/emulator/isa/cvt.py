@@ -1,4 +1,4 @@
-"""`cvt`: conversions saturate, where NumPy's wrap or are undefined."""
+"""Implements `cvt`, which saturates where NumPy's conversions wrap or are undefined."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ INTEGER_MODES = ("rni", "rzi", "rmi", "rpi")
 
 @decoder("cvt")
 def convert(context: DecodeContext) -> Step:
+    """Decode `cvt`."""
     if len(context.types) != 2 or context.types[1].endswith("x2"):
         raise UnsupportedError
     target, source = context.types

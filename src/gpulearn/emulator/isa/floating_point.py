@@ -1,4 +1,4 @@
-"""Floating-point arithmetic in every format, with `.ftz`, `.sat` and the rounding modes."""
+"""Implements floating-point arithmetic in every format, with `.ftz`, `.sat` and rounding modes."""
 
 from __future__ import annotations
 
@@ -97,6 +97,7 @@ def _flushing_reader(context: DecodeContext, operand: Operand) -> Reader:
 @arithmetic("fma", flops=2)
 @arithmetic("mad", flops=2)
 def fused_multiply_add(mode: str | None, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """Return `a * b + c`, rounded once."""
     if a.itemsize == 8:
         return rounding.exact_fused(a, b, c, mode) if mode else rounding.fused_double(a, b, c)
     if not mode:
@@ -107,6 +108,7 @@ def fused_multiply_add(mode: str | None, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
 
 @arithmetic("add", flops=1)
 def add(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    """Return `a + b`."""
     if not mode:
         return a + b
     return rounding.add(a, b, mode) if a.itemsize == 8 else fused_multiply_add(mode, a, ONE, b)
@@ -114,11 +116,13 @@ def add(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
 
 @arithmetic("sub", flops=1)
 def subtract(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    """Return `a - b`."""
     return add(mode, a, -b) if mode else a - b
 
 
 @arithmetic("mul", flops=1)
 def multiply(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    """Return `a * b`."""
     if not mode:
         return a * b
     return rounding.multiply(a, b, mode) if a.itemsize == 8 else a.astype(np.float64) * b
@@ -128,6 +132,7 @@ def multiply(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
 @arithmetic("div", flops=1)
 @arithmetic("div.full", flops=1)
 def divide(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    """Return `a / b`."""
     if not mode:
         return a / b
     return rounding.divide(a, b, mode) if a.itemsize == 8 else a.astype(np.float64) / b
@@ -135,26 +140,28 @@ def divide(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
 
 @arithmetic("div.approx", flops=1)
 def divide_quickly(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
-    """A card multiplies by the reciprocal, which it takes as zero if it is subnormal."""
+    """Multiply by the reciprocal, which a GPU takes as zero if it is subnormal."""
     return np.where(np.abs(b) > 2.0**126, a * (0 / b), a / b)
 
 
 @arithmetic("rcp", flops=1)
 @arithmetic("rcp.approx", flops=1)
 def reciprocal(mode: str | None, a: Lanes) -> Lanes:
+    """Return `1 / a`."""
     return divide(mode, ONE.astype(a.dtype), a)
 
 
 @arithmetic("sqrt", flops=1)
 @arithmetic("sqrt.approx", flops=1)
 def square_root(mode: str | None, a: Lanes) -> Lanes:
+    """Return the square root of `a`."""
     if not mode:
         return np.sqrt(a)
     return rounding.square_root(a, mode) if a.itemsize == 8 else np.sqrt(a.astype(np.float64))
 
 
 def _approximation(name: str, function: Callable[[Lanes], Lanes]) -> None:
-    """A card is within a few units in the last place of the true value, which is given here."""
+    """Register an `.approx` instruction, with the true value. A GPU is a few ulps from it."""
 
     @arithmetic(f"{name}.approx", flops=1)
     def compute(mode: str | None, a: Lanes) -> Lanes:
@@ -172,35 +179,41 @@ _approximation("tanh", np.tanh)
 
 @arithmetic("neg")
 def negate(mode: str | None, a: Lanes) -> Lanes:
+    """Return `-a`."""
     return -a
 
 
 @arithmetic("abs")
 def absolute(mode: str | None, a: Lanes) -> Lanes:
+    """Return `|a|`."""
     return np.abs(a)
 
 
 @arithmetic("min")
 def minimum(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
-    """A number beats NaN, and -0 is less than +0."""
+    """Return the smaller value. NaN is ignored, and -0 is less than +0."""
     return np.where((a < b) | (b != b) | (a == b) & np.signbit(a), a, b)
 
 
 @arithmetic("max")
 def maximum(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    """Return the larger value. NaN is ignored, and +0 is greater than -0."""
     return -minimum(mode, -a, -b)
 
 
 @arithmetic("min.NaN")
 def minimum_or_nan(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    """Return the smaller value, or NaN if either is NaN."""
     return np.where((a != a) | (b != b), np.nan, minimum(mode, a, b))
 
 
 @arithmetic("max.NaN")
 def maximum_or_nan(mode: str | None, a: Lanes, b: Lanes) -> Lanes:
+    """Return the larger value, or NaN if either is NaN."""
     return -minimum_or_nan(mode, -a, -b)
 
 
 @instruction("copysign", types=("f32", "f64"))
 def copy_sign(sign: Lanes, magnitude: Lanes) -> Lanes:
+    """Return the second operand with the sign of the first."""
     return np.copysign(magnitude, sign)

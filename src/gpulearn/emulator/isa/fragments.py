@@ -1,4 +1,4 @@
-"""Which elements of a Tensor Core's matrix each lane holds, and in which of its registers.
+"""Maps the elements of a Tensor Core matrix to lanes and registers.
 
 A matrix is cut into tiles of 8 lines. In each, lane `4 * g + t` holds run `t` of line `g`. A line
 is a row, or in B a column, and a run is usually as many elements as fill a register.
@@ -26,6 +26,7 @@ _LANES = np.arange(WARP)[:, None]
 
 
 def shape_of(context: DecodeContext) -> Shape:
+    """Claim and return the instruction's shape, as in `.m16n8k8`."""
     for word in context.unclaimed:
         if match := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", word):
             context.take(word)
@@ -34,7 +35,7 @@ def shape_of(context: DecodeContext) -> Shape:
 
 
 def types_of(context: DecodeContext) -> list[str]:
-    """They include the types of under a byte, which no other instruction's operands have."""
+    """Claim and return the instruction's types, including the sub-byte ones."""
     types = [word for word in context.instruction.modifiers if word in BITS]
     for type_ in types:
         context.take(type_)
@@ -42,7 +43,11 @@ def types_of(context: DecodeContext) -> list[str]:
 
 
 class Fragment:
-    """`rows` and `columns` place each element of each lane. `products` does so among several."""
+    """The layout of one matrix operand across a warp.
+
+    `rows` and `columns` place each element of each lane. `products` says which matrix it belongs
+    to, if the warp holds several.
+    """
 
     def __init__(
         self, type_: str, rows: Indices, columns: Indices, products: Indices | int = 0
@@ -57,16 +62,17 @@ class Fragment:
         self._holders = np.unique(self._places, return_index=True)[1]  # the first, if it repeats
 
     def gather(self, elements: Lanes) -> Lanes:
-        """Matrices, from a row of elements for each lane."""
+        """Return matrices, from a row of elements for each lane."""
         by_warp = elements.reshape(-1, self._places.size)
         return by_warp.take(self._holders, axis=1).reshape(-1, *self.shape[1:])
 
     def distribute(self, matrices: Lanes) -> Lanes:
+        """Return a row of elements for each lane, as the inverse of `gather`."""
         by_warp = matrices.reshape(-1, self.size).take(self._places, axis=1)
         return by_warp.reshape(-1, self.rows.shape[1])
 
     def matrices(self, words: Lanes) -> Lanes:
-        """Float64 matrices, from a row of registers for each lane."""
+        """Return float64 matrices, from a row of registers for each lane."""
         if self.bits == 16:
             return _every_value(self.type).take(self.gather(words.view(np.uint16)))
         if self.bits < 8:
@@ -79,6 +85,7 @@ class Fragment:
         return self.gather(elements).astype(np.float64)
 
     def words(self, matrices: Lanes) -> Lanes:
+        """Return a row of registers for each lane, as the inverse of `matrices`."""
         if self.type == "s32":
             return self.distribute(matrices.astype(np.int64).astype(np.uint32))
         return self.distribute(matrices.astype(f"f{self.bits // 8}")).view(
@@ -88,16 +95,17 @@ class Fragment:
 
 @functools.cache
 def _every_value(type_: str) -> Lanes:
-    """Looking a 16-bit float up is quicker than NumPy's conversion."""
+    """Return all 16-bit floats as float64. A lookup is faster than NumPy's conversion."""
     return widen(np.arange(1 << 16, dtype=np.uint16), type_).astype(np.float64)
 
 
 def run_of(part: str, type_: str) -> int:
+    """Return how many consecutive elements of a line one lane holds."""
     return max(32 // BITS[type_], 1) if part in "ab" else 2
 
 
 def tiled(lines: int, length: int, run: int, together: int) -> tuple[Indices, Indices]:
-    """The line of each element of each lane, and its place in that line.
+    """Return the line of each element of each lane, and its place in that line.
 
     Registers go down `together` lines, then along them, and then on to the next such lines.
     """
@@ -111,6 +119,7 @@ def tiled(lines: int, length: int, run: int, together: int) -> tuple[Indices, In
 
 @functools.cache
 def for_mma(part: str, shape: Shape, type_: str) -> Fragment:
+    """Return the layout of operand a, b, c or d of `mma`."""
     (m, n, k), run = shape, run_of(part, type_)
     if part == "b":
         return Fragment(type_, *tiled(n, k, run, 8)[::-1])
@@ -119,7 +128,10 @@ def for_mma(part: str, shape: Shape, type_: str) -> Fragment:
 
 @functools.cache
 def for_wmma(part: str, shape: Shape, type_: str) -> Fragment:
-    """PTX leaves these unspecified. They are as found on a card, which builds `wmma` from `mma`."""
+    """Return the layout of a `wmma` operand.
+
+    PTX leaves it unspecified, so it is as found on a GPU.
+    """
     m, n, k = shape
     if m < n:  # it works out the transposed product
         transposed = for_wmma({"a": "b", "b": "a"}.get(part, part), (n, m, k), type_)
@@ -132,7 +144,7 @@ def for_wmma(part: str, shape: Shape, type_: str) -> Fragment:
 
 
 def quarters(types: Sequence[str], orders: tuple[str, str]) -> list[Fragment]:
-    """D, A, B and C of the oldest shape, in which each 8 lanes have a product of their own."""
+    """Return D, A, B and C of `mma.m8n8k4`, in which every 8 lanes compute a separate product."""
     product, own, upper = _LANES // 4 % 4, _LANES % 4, _LANES // 16 * 4
     four, eight = np.arange(4), np.arange(8)
     along, across = (own + upper, four), (four + upper, own)

@@ -1,4 +1,4 @@
-"""The marks of an instrumented build, which `ptx/instrumentation.py` describes."""
+"""Implements the pseudo-instructions of an instrumented build. See `ptx/instrumentation.py`."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from gpulearn.ptx.syntax import Number, Symbol
 
 @decoder("checkindex", types=("s64",))
 def check_index(context: DecodeContext) -> Step:
+    """Decode `checkindex`."""
     result, index, extent, axis, symbol = context.operands
     if not (isinstance(axis, Number) and isinstance(symbol, Symbol)):
         raise UnsupportedError
@@ -37,7 +38,7 @@ def check_index(context: DecodeContext) -> Step:
 
 @decoder("uninit", types=BITS)
 def uninitialized(context: DecodeContext) -> Step:
-    """Zero, unless an experiment asks for other bytes."""
+    """Decode `uninit`, which gives a tainted zero, or the bytes that a replay asks for."""
     result, symbol, _ = context.operands
     if not isinstance(symbol, Symbol):
         raise UnsupportedError
@@ -63,4 +64,5 @@ def uninitialized(context: DecodeContext) -> Step:
 
 @instruction("opaque", types=("b32",))
 def opaque(a: Lanes) -> Lanes:
+    """Return the operand, which the compiler could not see through."""
     return a

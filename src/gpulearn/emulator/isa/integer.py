@@ -1,4 +1,4 @@
-"""Integer arithmetic instructions, on whole words and on packed bytes and halves."""
+"""Implements integer arithmetic, on whole words and on packed bytes and halves."""
 
 from __future__ import annotations
 
@@ -29,26 +29,31 @@ _OPERATIONS: dict[str, Compute] = {
 
 @instruction("add", types=INTEGERS)
 def add(a: Lanes, b: Lanes) -> Lanes:
+    """Return `a + b`, wrapped."""
     return a + b
 
 
 @instruction("sub", types=INTEGERS)
 def subtract(a: Lanes, b: Lanes) -> Lanes:
+    """Return `a - b`, wrapped."""
     return a - b
 
 
 @instruction("mul.lo", types=INTEGERS)
 def multiply(a: Lanes, b: Lanes) -> Lanes:
+    """Return the low half of `a * b`."""
     return a * b
 
 
 @instruction("mul.wide", types=NARROW, signature="w t t")
 def multiply_wide(a: Lanes, b: Lanes) -> Lanes:
+    """Return `a * b` in twice the width."""
     return np.multiply(a, b, dtype=f"{a.dtype.kind}{2 * a.itemsize}")
 
 
 @instruction("mul.hi", types=INTEGERS)
 def multiply_high(a: Lanes, b: Lanes) -> Lanes:
+    """Return the high half of `a * b`."""
     if a.itemsize < 8:
         return (multiply_wide(a, b) >> 8 * a.itemsize).astype(a.dtype)
     x, y, low = a.view(np.uint64), b.view(np.uint64), 0xFFFFFFFF
@@ -60,92 +65,110 @@ def multiply_high(a: Lanes, b: Lanes) -> Lanes:
 
 @instruction("mad.lo", types=INTEGERS)
 def multiply_add(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """Return the low half of `a * b`, plus `c`."""
     return a * b + c
 
 
 @instruction("mad.hi", types=INTEGERS)
 def multiply_add_high(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """Return the high half of `a * b`, plus `c`."""
     return multiply_high(a, b) + c
 
 
 @instruction("mad.wide", types=NARROW, signature="w t t w")
 def multiply_add_wide(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """Return `a * b + c` in twice the width."""
     return multiply_wide(a, b) + c
 
 
 @instruction("mul24.lo", types=WORDS)
 def multiply_24(a: Lanes, b: Lanes) -> Lanes:
+    """Return the low 32 bits of a 24-bit product."""
     return (a << 8 >> 8) * (b << 8 >> 8)
 
 
 @instruction("mul24.hi", types=WORDS)
 def multiply_24_high(a: Lanes, b: Lanes) -> Lanes:
+    """Return the high 32 bits of a 24-bit product."""
     return (multiply_wide(a << 8 >> 8, b << 8 >> 8) >> 16).astype(a.dtype)
 
 
 @instruction("mad24.lo", types=WORDS)
 def multiply_add_24(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """Return the low 32 bits of a 24-bit product, plus `c`."""
     return multiply_24(a, b) + c
 
 
 @instruction("mad24.hi", types=WORDS)
 def multiply_add_24_high(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """Return the high 32 bits of a 24-bit product, plus `c`."""
     return multiply_24_high(a, b) + c
 
 
 @instruction("add.sat", types=("s32",))
 def add_saturating(a: Lanes, b: Lanes) -> Lanes:
+    """Return `a + b`, clamped to int32."""
     return np.clip(np.add(a, b, dtype=np.int64), -(2**31), 2**31 - 1).astype(np.int32)
 
 
 @instruction("sub.sat", types=("s32",))
 def subtract_saturating(a: Lanes, b: Lanes) -> Lanes:
+    """Return `a - b`, clamped to int32."""
     return add_saturating(a, -b.astype(np.int64))
 
 
 @instruction("mad.hi.sat", types=("s32",))
 def multiply_add_saturating(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """Return the high half of `a * b`, plus `c`, clamped to int32."""
     return add_saturating(multiply_high(a, b), c)
 
 
 @instruction("mad24.hi.sat", types=("s32",))
 def multiply_add_24_saturating(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """Return the high 32 bits of a 24-bit product, plus `c`, clamped to int32."""
     return add_saturating(multiply_24_high(a, b), c)
 
 
 @instruction("rem", types=INTEGERS)
 def remainder(a: Lanes, b: Lanes) -> Lanes:
+    """Return the remainder of a truncating division."""
     # PTX keeps the dividend's sign; Python's % does not. By zero, a card gives all ones.
     return np.where(b == 0, ~b, np.fmod(a, b))
 
 
 @instruction("div", types=INTEGERS)
 def divide(a: Lanes, b: Lanes) -> Lanes:
+    """Return `a / b`, truncated toward zero."""
     return np.where(b == 0, ~b, (a - np.fmod(a, b)) // b)  # truncates, where // alone floors
 
 
 @instruction("abs", types=SIGNED)
 def absolute(a: Lanes) -> Lanes:
+    """Return `|a|`."""
     return np.abs(a)
 
 
 @instruction("neg", types=SIGNED)
 def negate(a: Lanes) -> Lanes:
+    """Return `-a`."""
     return -a
 
 
 @instruction("min", types=INTEGERS)
 def minimum(a: Lanes, b: Lanes) -> Lanes:
+    """Return the smaller value."""
     return np.minimum(a, b)
 
 
 @instruction("max", types=INTEGERS)
 def maximum(a: Lanes, b: Lanes) -> Lanes:
+    """Return the larger value."""
     return np.maximum(a, b)
 
 
 @instruction("sad", types=INTEGERS)
 def add_absolute_difference(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    """Return `|a - b| + c`."""
     return np.maximum(a, b) - np.minimum(a, b) + c
 
 
@@ -161,7 +184,7 @@ def add_absolute_difference(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     types=INTEGERS,
 )
 def with_carry(context: DecodeContext) -> Step:
-    """Arithmetic on numbers of several words. Each lane's carry flag is a hidden register."""
+    """Decode extended-precision arithmetic. Each lane's carry flag is a hidden register."""
     opcode, flag = context.instruction.opcode, Register("%carry", "pred")
     product = None
     if opcode.startswith("mad"):
@@ -194,7 +217,7 @@ def with_carry(context: DecodeContext) -> Step:
 
 
 def _split(words: Lanes, pieces: int) -> Lanes:
-    """A row of int64 pieces for each word, signed if the word is."""
+    """Return a row of int64 pieces for each word, signed if the word is."""
     narrow = np.ascontiguousarray(words).view(f"{words.dtype.kind}{4 // pieces}")
     return narrow.reshape(-1, pieces).astype(np.int64)
 
@@ -211,6 +234,7 @@ def _clamp(values: Lanes, signed: bool, bits: int) -> Lanes:
 
 @decoder("dp4a", "dp2a")
 def dot_product(context: DecodeContext) -> Step:
+    """Decode `dp4a` and `dp2a`."""
     pieces = int(context.instruction.opcode[2])
     first = 2 if pieces == 2 and context.require(("lo", "hi")) == "hi" else 0
 
@@ -223,7 +247,10 @@ def dot_product(context: DecodeContext) -> Step:
 
 @decoder("cvt.pack.sat")
 def convert_and_pack(context: DecodeContext) -> Step:
-    """Two numbers go in the low bits. Those of a third source move up to fill the rest."""
+    """Decode `cvt.pack.sat`.
+
+    Two numbers go in the low bits. Those of a third source move up to fill the rest.
+    """
     target = context.take("s4", "u4", "s2", "u2") or context.type
     signed, bits = target[0] == "s", int(target[1:])
 
@@ -250,10 +277,11 @@ def _operation(context: DecodeContext, name: str) -> Compute:
     *(f"v{name}{pieces}" for name in (*_OPERATIONS, "set") for pieces in (2, 4)),
 )
 def video(context: DecodeContext) -> Step:
-    """Works on 1, 2 or 4 pieces, and may then add the results to a third source.
+    """Decode a video instruction, which works on 1, 2 or 4 pieces of a word.
 
-    Left unsupported, and emitted by no compiler: selectors such as `a.b1`, and `.sat`, `.min` and
-    `.max` on whole words, for which a card does not give what the manual says.
+    It may add the results to a third source. Two things that no compiler emits are unsupported:
+    selectors such as `a.b1`, and `.sat`, `.min` and `.max` on whole words, for which a GPU does not
+    give what the manual says.
     """
     opcode = context.instruction.opcode
     pieces = int(opcode[-1]) if opcode[-1].isdigit() else 1

@@ -1,4 +1,4 @@
-"""Loads and stores."""
+"""Implements loads, stores and fences."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _CACHE_HINTS = ("nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "weak")
 
 
 def ignore_cache_hints(context: DecodeContext) -> None:
-    """They change how fast an access is, and never what it does."""
+    """Claim the cache hints, which change an access's speed and never its result."""
     hints = [w for w in context.unclaimed if w in _CACHE_HINTS or w.startswith(("L1::", "L2::"))]
     for word in hints:
         context.take(word)
@@ -44,12 +44,14 @@ def describe(
 
 
 def fence(batch: Batch, kind: Fence | None) -> None:
+    """Notify the observers of a fence by the active lanes, if there is one."""
     if kind:
         for observer in batch.observers:
             observer.on_fence(batch.active, kind)
 
 
 def signal(batch: Batch, event: Signal) -> None:
+    """Notify the observers of a strong or volatile access."""
     for observer in batch.signal_observers:
         observer.on_signal(event)
 
@@ -76,7 +78,7 @@ def _transfer(context: DecodeContext, kind: AccessKind, count: int) -> tuple[Tra
 def columns(
     context: DecodeContext, operands: Sequence[Operand], type_: str
 ) -> Callable[[Batch, Group], tuple[Lanes, Taint]]:
-    """Reads registers into a row for each member of a group, as unsigned values and as marks."""
+    """Return a function that reads registers, and their taint, into a row for each member."""
     readers = [context.reader(operand, type_) for operand in operands]
     taint_readers = [context.taint_reader(operand) for operand in operands]
     dtype = f"u{TYPE_BYTES[type_]}"
@@ -102,7 +104,7 @@ def columns(
 def column_writer(
     context: DecodeContext, operands: Sequence[Operand], type_: str
 ) -> Callable[[Batch, Lanes, Taint], None]:
-    """The inverse of `columns`, for the active lanes."""
+    """Return a function that writes a row for each active lane, as the inverse of `columns`."""
     writers = [context.writer(operand, type_) for operand in operands]
 
     def write(batch: Batch, values: Lanes, taint: Taint) -> None:
@@ -118,6 +120,7 @@ def column_writer(
 
 @decoder("ld", "ldu")
 def load(context: DecodeContext) -> Step:
+    """Decode `ld` and `ldu`."""
     results, address = context.items(0), context.operands[1]
     if (
         isinstance(address, Address)
@@ -159,7 +162,7 @@ def _load_call_argument(transfer: Transfer, locate: Locator, offset: int, write:
 
 
 def _load_argument(context: DecodeContext, position: int, offset: int) -> Step:
-    """Every lane gets the same value, so it stays an array of length 1."""
+    """Load a kernel argument. Every lane gets the same value, so its array has length 1."""
     context.require(("param", "param::entry"))
     context.take("v2", "v4")
     writers, size = (
@@ -177,6 +180,7 @@ def _load_argument(context: DecodeContext, position: int, offset: int) -> Step:
 
 @decoder("st")
 def store(context: DecodeContext) -> Step:
+    """Decode `st`."""
     transfer, ordering = _transfer(context, "write", len(context.items(1)))
     (locate, offset), read = (
         context.address(context.operands[0]),
@@ -197,6 +201,7 @@ def store(context: DecodeContext) -> Step:
 
 @decoder("cvta", types=("u32", "u64"))
 def convert_address(context: DecodeContext) -> Step:
+    """Decode `cvta`."""
     context.take("to")
     context.require(SPACES)
     return elementwise(context, lambda address: address, [context.type] * 2)
@@ -204,6 +209,7 @@ def convert_address(context: DecodeContext) -> Step:
 
 @decoder("membar", "fence")
 def memory_fence(context: DecodeContext) -> Step:
+    """Decode `membar` and `fence`."""
     ordering = context.take("sc", "acq_rel", "acquire", "release")
     scope = context.require((*SCOPES, "gl"))
     kind = Fence(scope == "cta", releases=ordering != "acquire", acquires=ordering != "release")
@@ -212,7 +218,7 @@ def memory_fence(context: DecodeContext) -> Step:
 
 @decoder("createpolicy")
 def cache_policy(context: DecodeContext) -> Step:
-    """The policy is only ever a cache hint."""
+    """Decode `createpolicy`. The policy is only ever a cache hint."""
     ignore_cache_hints(context)
     context.take("fractional")
     write, policy = context.writer(context.operands[0], "b64"), np.zeros(1, np.uint64)

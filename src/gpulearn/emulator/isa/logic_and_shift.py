@@ -1,4 +1,4 @@
-"""Logic, shift and bit-field instructions, and `mov`."""
+"""Implements `mov`, and the logic, shift and bit-field instructions."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _PERMUTATIONS = {
 
 @decoder("mov")
 def move(context: DecodeContext) -> Step:
-    """A copy, or the packing of narrow registers into a wide one and back."""
+    """Decode `mov`: a copy, or the packing of narrow registers into a wide one and back."""
     results, sources = context.items(0), context.items(1)
     pieces = max(len(results), len(sources))
     if pieces == 1:
@@ -56,7 +56,7 @@ def move(context: DecodeContext) -> Step:
 
 @decoder("and", "or", types=("pred", *BITS))
 def connective(context: DecodeContext) -> Step:
-    """A clean operand that settles the result alone clears any doubt about the other."""
+    """Decode `and` and `or`. A clean operand that decides the result clears the other's taint."""
     opcode = context.instruction.opcode
     compute, (result, left, right) = CONNECTIVES[opcode], context.operands
     read_a, read_b = context.reader(left, context.type), context.reader(right, context.type)
@@ -81,21 +81,25 @@ def connective(context: DecodeContext) -> Step:
 
 @instruction("xor", types=("pred", *BITS))
 def exclusive_or(a: Lanes, b: Lanes) -> Lanes:
+    """Return `a ^ b`."""
     return a ^ b
 
 
 @instruction("not", types=("pred", *BITS))
 def invert(a: Lanes) -> Lanes:
+    """Return `~a`."""
     return ~a
 
 
 @instruction("cnot", types=BITS)
 def is_zero(a: Lanes) -> Lanes:
+    """Return C's `!a`."""
     return (a == 0).astype(a.dtype)
 
 
 @instruction("lop3", types=("b32",))
 def lookup_logic(a: Lanes, b: Lanes, c: Lanes, table: Lanes) -> Lanes:
+    """Apply a 3-input truth table to each bit."""
     result = np.zeros(1, np.uint32)
     for row in range(8):
         if table[0] >> row & 1:
@@ -111,17 +115,22 @@ def _amount(a: Lanes, amount: Lanes) -> Lanes:
 
 
 def shift_left(a: Lanes, amount: Lanes) -> Lanes:
+    """Return `a << amount`, with the amount clamped to the width."""
     return a << _amount(a, amount)
 
 
 def shift_right(a: Lanes, amount: Lanes) -> Lanes:
+    """Return `a >> amount`, with the amount clamped to the width."""
     return a >> _amount(a, amount)
 
 
 @decoder("shl", types=BITS)
 @decoder("shr", types=BITS + INTEGERS)
 def shift(context: DecodeContext) -> Step:
-    """PTX clamps the count. In C++, a count that is out of range makes the result undefined."""
+    """Decode `shl` and `shr`.
+
+    PTX clamps the count. In C++, a count that is out of range makes the result undefined.
+    """
     compute = shift_left if context.instruction.opcode == "shl" else shift_right
     result, value, count = context.operands
     bits = max(8 * TYPE_BYTES[context.type], 32)  # C++ promotes a narrower operand to int
@@ -158,7 +167,10 @@ def shift(context: DecodeContext) -> Step:
 
 
 def _is_users_cpp(kernel: Kernel, file: str, bits: int) -> bool:
-    """The compiler builds a shift of __int128 from 64-bit shifts that rely on the clamp."""
+    """Return whether a shift is in the user's C++.
+
+    Those that implement __int128 rely on the clamp.
+    """
     is_cpp = kernel.dialect.is_cpp or file.endswith(".cu")
     if not is_cpp or all(source.ptx_name != file for source in kernel.sources):
         return False
@@ -166,6 +178,7 @@ def _is_users_cpp(kernel: Kernel, file: str, bits: int) -> bool:
 
 
 def limiter(context: DecodeContext) -> Compute:
+    """Claim `.clamp` or `.wrap`, and return the function that applies it to a count."""
     if context.require(("clamp", "wrap")) == "clamp":
         return lambda count: np.minimum(count, 32)
     return lambda count: count & 31
@@ -173,6 +186,7 @@ def limiter(context: DecodeContext) -> Compute:
 
 @decoder("shf", types=("b32",))
 def funnel_shift(context: DecodeContext) -> Step:
+    """Decode `shf`."""
     left, limit = context.require(("l", "r")) == "l", limiter(context)
 
     def compute(low: Lanes, high: Lanes, amount: Lanes) -> Lanes:
@@ -184,6 +198,7 @@ def funnel_shift(context: DecodeContext) -> Step:
 
 @instruction("popc", types=WORDS, signature="u32 t")
 def count_ones(a: Lanes) -> Lanes:
+    """Return the number of set bits."""
     return np.bitwise_count(a).astype(np.uint32)
 
 
@@ -195,22 +210,26 @@ def _bit_length(a: Lanes) -> Lanes:
 
 @instruction("clz", types=WORDS, signature="u32 t")
 def count_leading_zeros(a: Lanes) -> Lanes:
+    """Return the number of zeros above the highest set bit."""
     return 8 * a.itemsize - _bit_length(a)
 
 
 @instruction("bfind", types=("u32", "u64", "s32", "s64"), signature="u32 t")
 def find_top_bit(a: Lanes) -> Lanes:
+    """Return the position of the highest bit that is not a sign bit."""
     return _bit_length(np.where(a < 0, ~a, a).view(f"u{a.itemsize}")) - 1
 
 
 @instruction("bfind.shiftamt", types=("u32", "u64", "s32", "s64"), signature="u32 t")
 def shift_to_top(a: Lanes) -> Lanes:
+    """Return the left shift that moves that bit to the top."""
     position = find_top_bit(a)
     return np.where(position == 0xFFFFFFFF, position, 8 * a.itemsize - 1 - position)
 
 
 @instruction("brev", types=WORDS)
 def reverse_bits(a: Lanes) -> Lanes:
+    """Return the bits in reverse order."""
     bits = np.unpackbits(a.byteswap().view(np.uint8), bitorder="big")
     return np.packbits(bits, bitorder="little").view(a.dtype)
 
@@ -221,6 +240,7 @@ def _field(a: Lanes, length: Lanes) -> Lanes:
 
 @instruction("bfe", types=("u32", "u64", "s32", "s64"), signature="t t u32 u32")
 def extract_field(a: Lanes, position: Lanes, length: Lanes) -> Lanes:
+    """Return a bit field, sign-extended if the type is signed."""
     position, length = position & 0xFF, length & 0xFF
     shifted, field = shift_right(a, position), _field(a, length)
     if a.dtype.kind == "u":
@@ -231,12 +251,14 @@ def extract_field(a: Lanes, position: Lanes, length: Lanes) -> Lanes:
 
 @instruction("bfi", types=WORDS, signature="t t t u32 u32")
 def insert_field(a: Lanes, b: Lanes, position: Lanes, length: Lanes) -> Lanes:
+    """Return `b`, with a bit field replaced by the low bits of `a`."""
     field = shift_left(_field(a, length & 0xFF), position & 0xFF)
     return b & ~field | shift_left(a, position & 0xFF) & field
 
 
 @decoder("bmsk", types=("b32",))
 def bit_mask(context: DecodeContext) -> Step:
+    """Decode `bmsk`."""
     limit = limiter(context)
 
     def compute(position: Lanes, length: Lanes) -> Lanes:
@@ -247,6 +269,7 @@ def bit_mask(context: DecodeContext) -> Step:
 
 @decoder("szext", types=("s32", "u32"))
 def extend(context: DecodeContext) -> Step:
+    """Decode `szext`."""
     limit, start = limiter(context), np.zeros(1, np.uint32)
     types = [context.type, context.type, "u32"]
     return elementwise(context, lambda a, length: extract_field(a, start, limit(length)), types)
@@ -254,7 +277,7 @@ def extend(context: DecodeContext) -> Step:
 
 @instruction("fns", types=("b32",), signature="t t u32 s32")
 def find_nth_set(mask: Lanes, base: Lanes, offset: Lanes) -> Lanes:
-    """The position of the nth set bit, counting from `base` upward, or downward if n < 0."""
+    """Return the position of the nth set bit, counting from `base` upward, or downward if n < 0."""
     mask, base, offset = (values[:, None] for values in (mask, base, offset))
     distance = np.arange(32)
     places = base + np.sign(offset) * distance
@@ -265,6 +288,7 @@ def find_nth_set(mask: Lanes, base: Lanes, offset: Lanes) -> Lanes:
 
 @instruction("prmt", types=("b32",))
 def permute_bytes(a: Lanes, b: Lanes, selectors: Lanes) -> Lanes:
+    """Select 4 of the 8 bytes of `a` and `b`."""
     source, result = b.astype(np.uint64) << 32 | a, np.zeros(1, np.uint64)
     for position in range(4):
         selector = selectors >> 4 * position
@@ -275,6 +299,7 @@ def permute_bytes(a: Lanes, b: Lanes, selectors: Lanes) -> Lanes:
 
 @decoder(*(f"prmt.{mode}" for mode in _PERMUTATIONS), types=("b32",))
 def permute_in_mode(context: DecodeContext) -> Step:
+    """Decode `prmt` with a named mode, such as `.f4e`."""
     mode = next(word for word in context.instruction.modifiers if word in _PERMUTATIONS)
     selectors = np.array(_PERMUTATIONS[mode], np.uint32)
     return elementwise(context, lambda a, b, c: permute_bytes(a, b, selectors[c & 3]), ["b32"] * 4)

@@ -1,7 +1,7 @@
-"""`mbarrier`: a barrier in shared memory, at which threads arrive first and wait later.
+"""Implements `mbarrier`: a barrier in shared memory, at which threads arrive first and wait later.
 
-An arrival is a release and an update. A wait that succeeds acquires the phases that have ended.
-The word holds the arrivals still pending, then those that each phase expects, and the phase on top.
+An arrival is a release and an update. A successful wait acquires the completed phases. From its low
+bits up, the word holds the pending arrivals, the expected arrivals and the phase.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ def _space(context: DecodeContext) -> str | None:
 
 @decoder("mbarrier.init")
 def initialize(context: DecodeContext) -> Step:
+    """Decode `mbarrier.init`."""
     transfer = describe(context, "write", _space(context), np.uint64)
     (locate, offset), read = (
         context.address(context.operands[0]),
@@ -48,7 +49,7 @@ def initialize(context: DecodeContext) -> Step:
 
 @decoder("mbarrier.inval")
 def invalidate(context: DecodeContext) -> Step:
-    """The word was ordinary memory all along."""
+    """Decode `mbarrier.inval`, which has no effect because the word is ordinary memory here."""
     _space(context)
     return lambda batch: None
 
@@ -56,7 +57,7 @@ def invalidate(context: DecodeContext) -> Step:
 def _arrival(
     context: DecodeContext, address: Operand, count: Operand, drops: bool
 ) -> Callable[[Batch], tuple[Lanes, Taint]]:
-    """Arrives `count` times for each active lane, and gives the word as it was before."""
+    """Return a function that arrives `count` times for each active lane, and gives the old word."""
     # To the checks it is a write: unlike an atomic, it tells a thread nothing of the others.
     transfer = describe(context, "write", _space(context), np.uint64, coherent=True)
     (locate, offset), read = context.address(address), columns(context, [count], "u32")
@@ -83,6 +84,7 @@ def _arrival(
 
 @decoder("mbarrier.arrive", "mbarrier.arrive_drop")
 def arrive(context: DecodeContext) -> Step:
+    """Decode `mbarrier.arrive` and `mbarrier.arrive_drop`."""
     context.take("noComplete")
     context.take("release")
     token, address, count, *_ = *context.operands, Number(1)
@@ -98,7 +100,10 @@ def arrive(context: DecodeContext) -> Step:
 
 @decoder("cp.async.mbarrier.arrive")
 def arrive_after_copies(context: DecodeContext) -> Step:
-    """Without `.noinc` it first adds the arrival that it makes, which leaves the count as it is."""
+    """Decode `cp.async.mbarrier.arrive`.
+
+    Without `.noinc` it first adds the arrival that it makes, which leaves the count as it is.
+    """
     arrival = _arrival(
         context, context.operands[0], Number(1 if context.take("noinc") else 0), False
     )
@@ -112,6 +117,7 @@ def arrive_after_copies(context: DecodeContext) -> Step:
 
 @decoder("mbarrier.test_wait")
 def has_phase_ended(context: DecodeContext) -> Step:
+    """Decode `mbarrier.test_wait`."""
     context.take("acquire")
     result, address, phase = context.operands
     type_, shift = ("b32", 0) if context.take("parity") else ("b64", PHASE_BIT)
@@ -134,4 +140,5 @@ def has_phase_ended(context: DecodeContext) -> Step:
 
 @decoder("mbarrier.pending_count")
 def pending_count(context: DecodeContext) -> Step:
+    """Decode `mbarrier.pending_count`."""
     return elementwise(context, lambda token: (token & COUNT).astype(np.uint32), ["u32", "b64"])

@@ -1,4 +1,4 @@
-"""What a kernel asks of the card around it: spaces, caches, clocks and textures."""
+"""Implements address-space queries, cache hints, and the clock and environment registers."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _WAITING_HEADERS = re.compile(r"cuda/.*(barrier|pipeline|semaphore|threading_sup
 
 
 def read_environment(context: DecodeContext) -> Step | None:
-    """The step for a `mov` from a special register that is more than a number, if it is one."""
+    """Return the step for a `mov` from a clock or a driver's register, or None for any other."""
     source = context.operands[1]
     name = source.name if isinstance(source, Symbol) else ""
     if name.startswith("%reserved_smem_offset"):
@@ -41,7 +41,7 @@ def read_environment(context: DecodeContext) -> Step | None:
 
 
 def _reserved_memory(context: DecodeContext) -> Step:
-    """Each block has shared memory for the libraries. Cooperative groups of warps meet in it."""
+    """Read the address of the driver's shared memory, which cooperative groups use."""
     context.names.variables[RESERVED.name] = RESERVED
     read = context.reader(Symbol(RESERVED.name), context.type)
     write = context.writer(context.operands[0], context.type)
@@ -74,7 +74,7 @@ def _grid_workspace(context: DecodeContext, name: str) -> Step:
 
 
 def _time_waited(context: DecodeContext) -> Step:
-    """libcu++ looks at the clock while it waits, to choose when to sleep and when to give up."""
+    """Read a clock that counts polls. libcu++ uses it to choose when to sleep and time out."""
     hidden = Register("%waited", "b64")
     read = context.reader(hidden, "u64")
     writers = [context.writer(item, "u64") for item in (hidden, context.operands[0])]
@@ -89,6 +89,7 @@ def _time_waited(context: DecodeContext) -> Step:
 
 @decoder("isspacep")
 def is_in_space(context: DecodeContext) -> Step:
+    """Decode `isspacep`."""
     space, (result, source) = context.require(SPACES), context.operands
     read, write, taint = (
         context.reader(source, "u64"),
@@ -109,6 +110,7 @@ def is_in_space(context: DecodeContext) -> Step:
 
 @decoder("nanosleep", "pmevent", "prefetch", "prefetchu", "applypriority", "discard")
 def no_effect(context: DecodeContext) -> Step:
+    """Decode the instructions that affect only timing."""
     ignore_cache_hints(context)
     context.take("global", "local")
     context.take("L1", "L2", "mask")
@@ -117,10 +119,12 @@ def no_effect(context: DecodeContext) -> Step:
 
 @decoder("createpolicy.range", "createpolicy.cvt")
 def cache_policy_for_range(context: DecodeContext) -> Step:
+    """Decode `createpolicy.range` and `createpolicy.cvt`."""
     context.take("global", "L2")
     return cache_policy(context)
 
 
 @decoder("tex", "tld4", "txq", "suld", "sust", "sured", "suq")
 def texture(context: DecodeContext) -> Step:
+    """Refuse the texture and surface instructions by name."""
     raise UnsupportedError("a texture or surface, as in tex2D(); read an ordinary array instead")

@@ -1,4 +1,4 @@
-"""Tensor Core instructions: a warp holds small matrices, each lane a few of their elements."""
+"""Implements Tensor Core instructions, in which each lane holds a fragment of a warp's matrices."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ from gpulearn.emulator.taint import Taint, merge
 
 @decoder("ldmatrix.sync.m8n8", types=("b16",))
 def load_matrices(context: DecodeContext) -> Step:
-    """Each of the first 8, 16 or 32 lanes names one 16-byte row; every lane receives a share."""
+    """Decode `ldmatrix.sync.m8n8`.
+
+    Each of the first 8, 16 or 32 lanes names one 16-byte row; every lane receives a share.
+    """
     whole_warps(context)
     count, transposed = int(context.require(("x1", "x2", "x4"))[1]), context.take("trans")
     transfer = describe(context, "read", context.take("shared"), np.uint16, 8)
@@ -51,6 +54,7 @@ def load_matrices(context: DecodeContext) -> Step:
 
 @decoder("movmatrix.sync.m8n8.trans", types=("b16",))
 def transpose_matrix(context: DecodeContext) -> Step:
+    """Decode `movmatrix.sync.m8n8.trans`."""
     whole_warps(context)
     read, write = (
         columns(context, context.items(1), "b32"),
@@ -72,6 +76,7 @@ def transpose_matrix(context: DecodeContext) -> Step:
 
 @decoder("mma.sync")
 def multiply_accumulate(context: DecodeContext) -> Step:
+    """Decode `mma.sync`."""
     shape, types = fragments.shape_of(context), fragments.types_of(context)
     orders = context.require(("row", "col")), context.require(("row", "col"))
     if len(types) != 4:
@@ -86,6 +91,7 @@ def multiply_accumulate(context: DecodeContext) -> Step:
 
 @decoder("wmma.mma.sync")
 def multiply_tiles(context: DecodeContext) -> Step:
+    """Decode `wmma.mma.sync`."""
     shape, types = fragments.shape_of(context), fragments.types_of(context)
     for _ in "ab":  # a fragment is the same whichever way its matrix lay in memory
         context.require(("row", "col"))
@@ -96,7 +102,7 @@ def multiply_tiles(context: DecodeContext) -> Step:
 
 
 def _product(context: DecodeContext, operands: list[Fragment]) -> Step:
-    """D = A B + C. Floats narrower than float64 are summed in float64, and rounded once."""
+    """Return the step for D = A B + C. Narrow floats are summed in float64, and rounded once."""
     whole_warps(context)
     d, a, b, c = operands
     if [len(context.items(n)) for n in range(4)] != [fragment.registers for fragment in operands]:
@@ -137,7 +143,7 @@ def _fused_sums(a: Lanes, b: Lanes, total: Lanes, mode: str | None) -> Lanes:
 
 
 def _product_taint(operands: list[Fragment], *sources: Taint) -> Taint:
-    """A doubt about an element of A reaches its row of the result; one about B, its column."""
+    """Return the result's taint. An element of A taints its row, and one of B its column."""
     d, reached = operands[0], []
     for fragment, taint, axes in zip(operands[1:], sources, ((2,), (1,), ()), strict=True):
         if taint is not None:

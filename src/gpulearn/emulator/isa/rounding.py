@@ -1,4 +1,9 @@
-"""Floating-point formats, and rounding to them exactly once in each rounding mode."""
+"""Rounds to each floating-point format exactly once, in each rounding mode.
+
+NumPy rounds only to nearest. For the other modes in float64, the functions at the end take the
+nearest result, find on which side of it the exact one lies, and step if needed. Errors are computed
+between mantissas, where nothing can overflow or underflow.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +36,7 @@ _ONE, _FOUR = np.ones((), np.uint32), np.array(4, np.uint32)  # quicker operands
 
 
 def widen(held: Lanes, type_: str) -> Lanes:
-    """A register's value as float32, or float64 if it is that already."""
+    """Return a register's value as float32, or float64 if it is that already."""
     if type_ == "bf16":
         return (held.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     if type_ == "f16":
@@ -58,7 +63,7 @@ def narrow(values: Lanes, type_: str, mode: str = "rn") -> Lanes:
 
 
 def flush(values: Lanes, type_: str) -> Lanes:
-    """`.ftz`: subnormal numbers become zero, and keep their sign."""
+    """Apply `.ftz`: subnormal numbers become zero, and keep their sign."""
     if type_ == "f32" and values.itemsize == 4:
         # Without its sign, and less one, a zero wraps round and only a subnormal number is small.
         bits = values.view(np.uint32)
@@ -71,15 +76,17 @@ def flush(values: Lanes, type_: str) -> Lanes:
 
 
 def saturate(values: Lanes) -> Lanes:
+    """Apply `.sat`: clamp to [0, 1]."""
     return np.where(values > 0, np.minimum(values, 1), 0)  # NaN becomes 0
 
 
 def rectify(values: Lanes) -> Lanes:
+    """Apply `.relu`: negative numbers become zero."""
     return np.where(values <= 0, 0, values)  # NaN stays
 
 
 def two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
-    """The rounded sum, and exactly what the rounding lost."""
+    """Return the rounded sum, and exactly what the rounding lost."""
     total = a + b
     part = total - a
     return total, (a - (total - part)) + (b - part)
@@ -92,7 +99,7 @@ def to_odd(rounded: Lanes, error: Lanes) -> Lanes:
 
 
 def sum_for_narrowing(a: Lanes, b: Lanes, mode: str) -> Lanes:
-    """`a + b` in float64, such that `narrow` gives what it would for the exact sum."""
+    """Return `a + b` in float64, such that `narrow` gives what it would for the exact sum."""
     total = a + b
     # A second rounding can only go wrong from a value with a short mantissa, which is rare.
     if not (total.view(np.uint64) & 0xFFFFFFF).all():
@@ -101,7 +108,10 @@ def sum_for_narrowing(a: Lanes, b: Lanes, mode: str) -> Lanes:
 
 
 def fused_single(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    """`a * b + c` rounded once to the nearest float32. Most kernels spend their time here."""
+    """Return `a * b + c` rounded once to the nearest float32.
+
+    Most kernels spend their time here.
+    """
     wide = np.float64
     if a.size >= max(b.size, c.size):  # in place, to stay in the cache
         total = a.astype(wide)
@@ -122,7 +132,7 @@ def fused_single(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
 
 
 def fused_double(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    """`a * b + c` rounded once to nearest, by error-free products and a sum rounded to odd."""
+    """Return `a * b + c` rounded once, using error-free products and a sum rounded to odd."""
     product = a * b
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
@@ -146,7 +156,10 @@ def _halves(x: Lanes) -> tuple[Lanes, Lanes]:
 
 
 def exact_fused(a: Lanes, b: Lanes, c: Lanes, mode: str) -> Lanes:
-    """`a * b + c` in float64 by rational arithmetic, for what `fused_double` cannot do. Slow."""
+    """Return `a * b + c` in float64 by rational arithmetic, for what `fused_double` cannot do.
+
+    Slow.
+    """
 
     def one(x: float, y: float, z: float) -> float:
         if not (math.isfinite(x) and math.isfinite(y) and math.isfinite(z)):
@@ -161,6 +174,7 @@ def exact_fused(a: Lanes, b: Lanes, c: Lanes, mode: str) -> Lanes:
 
 
 def round_fraction(exact: Fraction, mode: str) -> float:
+    """Round a nonzero rational number to float64."""
     sign = 1 if exact > 0 else -1
     try:
         nearest = math.copysign(float(exact), sign)
@@ -177,7 +191,10 @@ def round_fraction(exact: Fraction, mode: str) -> float:
 
 
 def _step(nearest: Lanes, error: Lanes, mode: str) -> Lanes:
-    """`error` has the sign of the true result less `nearest`. It is NaN where that is exact."""
+    """Move `nearest` by one ulp if the mode requires it.
+
+    `error` has the sign of the exact result minus `nearest`, or is NaN where that is exact.
+    """
     if mode == "rz":
         toward, passed = 0.0, error * np.sign(nearest) < 0
     else:
@@ -186,22 +203,26 @@ def _step(nearest: Lanes, error: Lanes, mode: str) -> Lanes:
 
 
 def add(a: Lanes, b: Lanes, mode: str) -> Lanes:
+    """Return `a + b` in float64, with directed rounding."""
     total = -(-a - b) if mode == "rm" else a + b  # which gives an exact zero its sign
     error = np.where(np.abs(a) >= np.abs(b), b - (total - a), a - (total - b))
     return _step(total, error, mode)
 
 
 def multiply(a: Lanes, b: Lanes, mode: str) -> Lanes:
+    """Return `a * b` in float64, with directed rounding."""
     product, (x, x_power), (y, y_power) = a * b, np.frexp(a), np.frexp(b)
     return _step(product, fused_double(x, y, -np.ldexp(product, -x_power - y_power)), mode)
 
 
 def divide(a: Lanes, b: Lanes, mode: str) -> Lanes:
+    """Return `a / b` in float64, with directed rounding."""
     quotient, (x, x_power), (y, y_power) = a / b, np.frexp(a), np.frexp(b)
     return _step(quotient, fused_double(-np.ldexp(quotient, y_power - x_power), y, x) / y, mode)
 
 
 def square_root(a: Lanes, mode: str) -> Lanes:
+    """Return the square root in float64, with directed rounding."""
     root = np.sqrt(a)
     x, power = np.frexp(root)
     return _step(root, fused_double(-x, x, np.ldexp(a, -2 * power)), mode)

@@ -1,4 +1,4 @@
-"""System calls, such as `vprintf` and `__assertfail`, and the instructions that stop a kernel."""
+"""Implements system calls, such as `vprintf` and `__assertfail`, and traps."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def provided(name: str) -> Callable[[Builder], Builder]:
 
 @decoder("call")
 def call(context: DecodeContext) -> Step:
-    """Only calls that were not inlined come here."""
+    """Decode a call to a function that is not in the module."""
     context.take("uni")
     name = call_parts(context.instruction)[1]
     if name in _PROVIDED:
@@ -58,6 +58,7 @@ class Thread:
         self.batch, self.lane = batch, lane
 
     def place(self, address: int, size: int) -> tuple[Region, slice] | None:
+        """Return the region and the slice of its data that hold some bytes, if any does."""
         region = self.batch.memory.find(address)
         if region is None or not 0 <= (offset := address - region.address) < region.size:
             return None
@@ -68,10 +69,12 @@ class Thread:
         return region, slice(start, start + min(size, region.size - offset))
 
     def read(self, address: int, size: int) -> bytes:
+        """Read some bytes. Those outside any array are zero."""
         place = self.place(address, size)
         return (place[0].data[place[1]].tobytes() if place else b"").ljust(size, b"\0")
 
     def string(self, address: int) -> bytes:
+        """Read a null-terminated string."""
         return self.read(address, MAX_TEXT).split(b"\0")[0]
 
     def _address(self, parameter: Operand) -> int:
@@ -80,9 +83,11 @@ class Thread:
         return self.batch.address_of(parameter.name)
 
     def pointer(self, argument: Operand) -> int:
+        """Read a pointer argument."""
         return int.from_bytes(self.read(self._address(argument), 8), "little")
 
     def give(self, result: Operand, value: bytes) -> None:
+        """Write a call's result."""
         if place := self.place(self._address(result), len(value)):
             place[0].data[place[1]] = list(value)
 
@@ -94,6 +99,8 @@ def _stop(batch: Batch, context: DecodeContext, message: str) -> KernelError:
 
 @decoder("trap", "brkpt")
 def trap(context: DecodeContext) -> Step:
+    """Decode `trap` and `brkpt`."""
+
     def step(batch: Batch) -> None:
         raise _stop(batch, context, f"{batch.launch.kernel.name} stopped itself, with a trap")
 
@@ -102,6 +109,7 @@ def trap(context: DecodeContext) -> Step:
 
 @provided("__assertfail")
 def failed_assertion(context: DecodeContext) -> Step:
+    """Decode a call to `__assertfail`, which stops the launch."""
     expression = call_parts(context.instruction)[2][0]
 
     def step(batch: Batch) -> None:
@@ -119,12 +127,13 @@ def failed_assertion(context: DecodeContext) -> Step:
 
 
 class _Values:
-    """C's rules: the values lie one after another, each aligned to its own size."""
+    """The variadic arguments of `printf`, which lie in order, each aligned to its size."""
 
     def __init__(self, thread: Thread, address: int) -> None:
         self.thread, self.address, self.count, self.label = thread, address, 0, 0
 
     def take(self, code: str) -> int:
+        """Read the next argument, given its `struct` code."""
         size = struct.calcsize(code)
         start = self.address + -self.address % size
         self.address, self.count = start + size, self.count + 1
@@ -133,6 +142,7 @@ class _Values:
         return struct.unpack(code, self.thread.read(start, size))[0]
 
     def format(self, field: re.Match[bytes]) -> bytes:
+        """Format one field with the host's C library, as the CUDA driver does."""
         flags, width, precision, length, letter = field.groups(b"")
         if letter == b"%":
             return letter
@@ -159,7 +169,7 @@ class _Values:
 
 @provided("vprintf")
 def print_values(context: DecodeContext) -> Step:
-    """It returns how many values it took, where C's returns how many characters it wrote."""
+    """Decode a call to `vprintf`, which returns the number of arguments that it used."""
     results, _, (template, pointer) = call_parts(context.instruction)
     for result in results:
         context.reader(result, "u64")  # gives it an address, even if nothing reads it

@@ -33,7 +33,7 @@ _TABLE: dict[str, list[_Entry]] = defaultdict(list)
 
 
 def decoder(*names: str, types: Collection[str] | None = None) -> Callable[[Builder], Builder]:
-    """Register a function that reads an instruction's form once, and returns the step to run."""
+    """Register a function that decodes an instruction once, and returns the step that runs it."""
 
     def register(builder: Builder) -> Builder:
         for name in names:
@@ -46,10 +46,10 @@ def decoder(*names: str, types: Collection[str] | None = None) -> Callable[[Buil
 
 
 def instruction(name: str, *, types: Collection[str], signature: str = "") -> Callable[[F], F]:
-    """Register a function of lanes.
+    """Register an instruction that is a pure function of its source operands.
 
-    `signature` gives the types of the result and the sources where they are not all the
-    instruction's own type, `t`. `w` is the type twice as wide.
+    `signature` gives the types of the result and the sources, if they are not all the instruction's
+    own type, `t`. `w` is the type that is twice as wide.
     """
 
     def register(compute: F) -> F:
@@ -65,7 +65,7 @@ def instruction(name: str, *, types: Collection[str], signature: str = "") -> Ca
 
 
 def elementwise(context: DecodeContext, compute: Compute, types: Sequence[str]) -> Step:
-    """The step for `result = compute(*sources)`. A doubt about any source passes to the result."""
+    """Return the step for `result = compute(*sources)`. Taint passes from any source."""
     if len(types) != len(context.operands):
         raise UnsupportedError
     result, *sources = context.operands
@@ -92,6 +92,7 @@ def elementwise(context: DecodeContext, compute: Compute, types: Sequence[str]) 
 
 
 def build(context: DecodeContext) -> Step:
+    """Look up an instruction and return its step, or raise `UnsupportedError`."""
     for entry in _TABLE.get(context.instruction.opcode, ()):
         if entry.types is not None and context.type not in entry.types:
             continue

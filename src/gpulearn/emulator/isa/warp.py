@@ -1,6 +1,6 @@
-"""Instructions that the lanes of a warp run together: shuffles, votes, matches and reductions.
+"""Implements the warp-level instructions: shuffles, votes, matches and reductions.
 
-The scheduler holds lanes back until all who must take part have arrived.
+The scheduler holds lanes until all that must take part have arrived.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from gpulearn.ptx.syntax import Number, Operand
 
 
 def pooled(batch: Batch, taint: Taint, lanes: int) -> Taint:
-    """A doubt about one lane's value reaches every lane that it is combined with."""
+    """Spread the taint of any active lane over its set of `lanes` consecutive lanes."""
     return _pooled(batch.active, taint, lanes)
 
 
@@ -57,6 +57,7 @@ def _pooled_in_warps(met: Rendezvous) -> Taint:
 
 @decoder("bar.warp.sync")
 def warp_barrier(context: DecodeContext) -> Step:
+    """Decode `bar.warp.sync`."""
     participants = _exchange(context, Number(0), "b32", context.operands[0])
 
     def step(batch: Batch) -> None:
@@ -75,6 +76,7 @@ _SHUFFLES: dict[str, Callable[[Lanes, Lanes, Lanes], Lanes]] = {
 
 @decoder("shfl.sync", types=("b32",))
 def shuffle(context: DecodeContext) -> Step:
+    """Decode `shfl.sync`."""
     mode, (result, *in_range) = context.require(_SHUFFLES), context.items(0)
     participants = _exchange(context, context.operands[1], "s32", context.operands[4])
     read_b, read_c = (context.reader(item, "s32") for item in context.operands[2:4])
@@ -121,6 +123,7 @@ def shuffle(context: DecodeContext) -> Step:
 
 @decoder("vote.sync")
 def vote(context: DecodeContext) -> Step:
+    """Decode `vote.sync`."""
     mode, (result, predicate, mask) = (
         context.require(("all", "any", "uni", "ballot")),
         context.operands,
@@ -151,6 +154,7 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 
 @decoder("redux.sync", types=("u32", "s32", "b32"))
 def reduce_warp(context: DecodeContext) -> Step:
+    """Decode `redux.sync`."""
     combine, (result, source, mask) = _REDUCTIONS[context.require(_REDUCTIONS)], context.operands
     participants = _exchange(context, source, context.type, mask)
     write = context.writer(result, context.type)
@@ -171,7 +175,10 @@ def reduce_warp(context: DecodeContext) -> Step:
 
 @decoder("match.sync", types=("b32", "b64"))
 def match(context: DecodeContext) -> Step:
-    """Each lane learns which members hold its value. `.all` gives none, unless all of them do."""
+    """Decode `match.sync`.
+
+    Each lane learns which members hold its value. `.all` gives none, unless all of them do.
+    """
     mode, (_, source, mask) = context.require(("any", "all")), context.operands
     participants = _exchange(context, source, context.type, mask)
     result, *flags = context.items(0)
@@ -195,6 +202,7 @@ def match(context: DecodeContext) -> Step:
 
 @decoder("activemask", types=("b32",))
 def active_mask(context: DecodeContext) -> Step:
+    """Decode `activemask`."""
     write = context.writer(context.operands[0], "b32")
     context.tally.per_warp["active_masks"] = 1
     return lambda batch: write(batch, batch.active.warp_bits.repeat(WARP), None)
@@ -207,7 +215,7 @@ def whole_warps(context: DecodeContext) -> None:
 
 
 def full_warps(batch: Batch, context: DecodeContext) -> Group:
-    """The active lanes of such an instruction."""
+    """Return the active lanes, or raise if only part of a warp is among them."""
     group = batch.active
     if group.count != group.warps * WARP:
         message = (

@@ -1,4 +1,4 @@
-"""`wmma.load` and `wmma.store`, as the accesses that the assembler turns them into on sm_80."""
+"""Implements `wmma.load` and `wmma.store`, as the accesses that ptxas emits for them on sm_80."""
 
 from __future__ import annotations
 
@@ -49,6 +49,7 @@ class _Tile:
         )
 
     def patterns(self, batch: Batch, group: Group) -> list[AddressPattern]:
+        """Return the addresses of each request."""
         batch.tracker.use(self.stride_taint(batch), group, self.context.site, "indexes with")
         starts = group.spread(self.locate(batch, group).addresses)
         pitch = self.read_stride(batch).astype(np.int64) * self.fragment.bits // 8
@@ -63,7 +64,7 @@ class _Tile:
 
 
 def _requests(units: Indices, run: int, bits: int, from_shared: bool) -> list[Indices]:
-    """The widest accesses that serve each lane. A card can transpose 16-bit tiles on the way."""
+    """Return the widest accesses that serve each lane. A GPU can transpose 16-bit tiles."""
     distinct = units[:, np.sort(np.unique(units[0], return_index=True)[1])]
     runs = np.split(distinct, distinct.shape[1] // run, axis=1)
     if (np.diff(runs[0]) != 1).any():
@@ -82,13 +83,14 @@ def _positions(wanted: Indices, among: Indices) -> Indices:
 
 
 def _meet(batch: Batch) -> None:
-    """The warp acts as one: which of its lanes touches an element is not the user's concern."""
+    """Synchronize the warp, because the user does not choose which lane accesses an element."""
     for observer in batch.observers:
         observer.on_warp_sync(batch.active, WHOLE_WARP)
 
 
 @decoder("wmma.load.sync")
 def load_tile(context: DecodeContext) -> Step:
+    """Decode `wmma.load.sync`."""
     tile = _Tile(context, context.require(("a", "b", "c")), "read", 1)
     order = _positions(tile.units, np.stack(tile.requests))
     write = column_writer(context, tile.registers, tile.fragment.word)
@@ -114,6 +116,7 @@ def load_tile(context: DecodeContext) -> Step:
 
 @decoder("wmma.store.d.sync")
 def store_tile(context: DecodeContext) -> Step:
+    """Decode `wmma.store.d.sync`."""
     tile = _Tile(context, "d", "write", 0)
     orders = [_positions(request, tile.units) for request in tile.requests]
     read = columns(context, tile.registers, tile.fragment.word)

@@ -1,1 +1,7 @@
-"""Detects data races within one launch. Start with `detector.py`."""
+"""Detects data races within one launch.
+
+A race is detected in `detector.RaceCheck.on_access`, which compares each access with the `history`
+of its cells. `happens_before` decides whether two accesses are ordered, from the clocks that
+`synchronization` maintains. `idioms` exempts known correct patterns, and `messages` builds the
+finding.
+"""

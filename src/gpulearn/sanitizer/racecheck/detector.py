@@ -1,8 +1,8 @@
-"""Finds accesses to one element, by two threads, that nothing puts in order.
+"""Finds conflicting accesses by two threads that no synchronization orders.
 
-A racing read matters only if its value is used. When the read comes second, it is doubted at once.
-When it comes first, its value has gone by the time the write shows the race: the write is kept as a
-suspect, and a second run of the launch, with that foresight, doubts the read as it happens.
+A racing read matters only if its value is used. A read that follows the write is tainted at once. A
+read that comes first is already gone when the write shows the race. The write is then kept as a
+suspect, and a second run of the launch, which knows of it in advance, taints the read.
 """
 
 from __future__ import annotations
@@ -45,6 +45,11 @@ RegionKey = tuple[int, int]  # its address, and for shared memory its batch: the
 
 
 class RaceCheck(Check):
+    """Compares each access with the earlier accesses to its cells.
+
+    `earlier` is the check of the first run, if this is the second.
+    """
+
     def __init__(
         self, launch: Launch, findings: list[Finding], earlier: RaceCheck | None = None
     ) -> None:
@@ -118,7 +123,7 @@ class RaceCheck(Check):
         return region.address, self.first_thread if region.space == "shared" else 0
 
     def _conflicts(self, access: Access, history: AccessHistory, *, strong: bool) -> Indices | None:
-        """For each cell, the stamp of an earlier write that races with this access, or NEVER."""
+        """Return for each cell the stamp of an earlier racing write, or NEVER."""
         if not (history.is_written or history.atomics or history.in_flight is not None):
             return None
         found = []
@@ -270,7 +275,7 @@ class RaceCheck(Check):
         )
 
     def _note_agreement(self, access: Access, history: AccessHistory, conflicts: Indices) -> None:
-        """One value from several threads: harmless in a block, and wasted work across blocks."""
+        """Record threads that store the same value, which is wasteful across blocks."""
         which, size = conflicts != NEVER, self.launch.block_lanes
         threads, others = threads_of(access, self._clocks), thread_of(conflicts)
         for lanes in (access.cell_lanes, others - self.first_thread):
@@ -284,7 +289,7 @@ class RaceCheck(Check):
             )
 
     def _taint_source(self, access: Access, conflicts: Indices | None) -> TaintSource | None:
-        """A race to write global memory is a mistake already. Any other waits for a use."""
+        """Report a racing write to global memory at once. Taint any other racing access."""
         if conflicts is None or not (which := conflicts != NEVER).any():
             return None
         explain = functools.partial(self._explain, access, self._time, self._clocks, conflicts)
@@ -330,6 +335,7 @@ class RaceCheck(Check):
         return region.element(address - region.address)
 
     def examples(self) -> list[Race]:
+        """Return one race for each cause, with the barriers around it."""
         return [self.synchronization.passages.around(race) for race in self._examples.values()]
 
 

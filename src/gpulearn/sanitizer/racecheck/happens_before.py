@@ -1,4 +1,12 @@
-"""The happens-before relation between the accesses of different threads."""
+"""Computes the happens-before relation between the accesses of different threads.
+
+Time counts the accesses and synchronizations of a launch, and a stamp packs a thread with a time.
+Block barriers and warp syncs are tracked as a time for each block or lane.
+
+All other synchronization goes into a graph, because a vector clock for each thread would be far too
+large. Each thread holds one node. A node covers some accesses itself, and all that its two parents
+cover. Its vector clock is computed only when two conflicting accesses need it.
+"""
 
 from __future__ import annotations
 
@@ -61,7 +69,10 @@ def run_starts(*keys: Indices) -> Mask:
 
 
 class HappensBeforeGraph:
-    """Every method takes and returns arrays of node numbers. `now` is the time of the event."""
+    """An append-only graph whose nodes stand for sets of completed accesses.
+
+    Its methods take and return arrays of node numbers. `now` is the time of the event.
+    """
 
     def __init__(self, block_lanes: int) -> None:
         self._block_lanes = block_lanes
@@ -88,6 +99,7 @@ class HappensBeforeGraph:
             self._nodes[nodes[0] : nodes[-1] + 1, column] = values
 
     def cover(self, cover: AccessSet, left: Indices, right: Indices, now: int) -> Indices:
+        """Add nodes that cover some accesses, and all that `left` and `right` cover."""
         nodes = self._add(left, right, now)
         for column, values in enumerate(vars(cover).values(), _WARP):
             self._fill(nodes, column, values)
@@ -118,7 +130,7 @@ class HappensBeforeGraph:
         return unions
 
     def pool(self, sync_sets: Indices, nodes: Indices, now: int) -> Indices:
-        """Give every member of a team the union of the team's nodes."""
+        """Give every member of a set of lanes the union of that set's nodes."""
         firsts = run_starts(sync_sets, nodes)
         order = np.lexsort((nodes[firsts], sync_sets[firsts]))
         members, starts = nodes[firsts][order], run_starts(sync_sets[firsts][order])
@@ -212,7 +224,7 @@ class HappensBeforeGraph:
 
 
 class ReleaseSequences:
-    """What has been released through each synchronization object, which two numbers name."""
+    """What has been released through each synchronization object, which two numbers identify."""
 
     def __init__(self, graph: HappensBeforeGraph) -> None:
         self._graph = graph
@@ -222,6 +234,7 @@ class ReleaseSequences:
         return bool(self._heads)
 
     def read(self, names: Indices, owners: Indices) -> Indices:
+        """Return the node that each object holds."""
         starts = run_starts(names, owners)
         keys = zip(names[starts].tolist(), owners[starts].tolist(), strict=True)
         heads = np.array([self._heads.get(key, NOTHING) for key in keys], np.int64)
@@ -247,18 +260,22 @@ class ReleaseSequences:
 
 
 def stamp(threads: Indices, time: int) -> Indices:
+    """Pack threads and a time into stamps."""
     return threads << TIME_BITS | time
 
 
 def thread_of(stamps: Indices) -> Indices:
+    """Return the thread of each stamp."""
     return stamps >> TIME_BITS
 
 
 def time_of(stamps: Indices) -> Indices:
+    """Return the time of each stamp."""
     return stamps & (1 << TIME_BITS) - 1
 
 
 def zero_for_all() -> Indices:
+    """Return a zero that all lanes share."""
     return np.zeros(1, np.int64)
 
 
@@ -268,6 +285,7 @@ def of_lanes(values: Indices, lanes: Indices) -> Indices:
 
 
 def updated(old: Indices, group: Group, new: Lanes | int) -> Indices:
+    """Return per-lane values, with those of `group` replaced."""
     return np.atleast_1d(new) if group.is_full else np.where(group.mask, new, old)
 
 
@@ -280,6 +298,7 @@ class WarpEpochs:
     whole: Indices = field(default_factory=zero_for_all)
 
     def after(self, group: Group, members: Indices, time: int) -> WarpEpochs:
+        """Return the epochs after these lanes have met those in their masks."""
         whole = updated(self.whole, group, np.where(members == FULL_MASK, time, self.whole))
         times = updated(self.time, group, time)
         return WarpEpochs(times, updated(self.members, group, members), whole)

@@ -1,4 +1,4 @@
-"""What the race check remembers about one region."""
+"""Keeps the history of accesses to each cell of a region."""
 
 from __future__ import annotations
 
@@ -19,13 +19,14 @@ _FLIP = (1 << 63 - TIME_BITS) - 1 << TIME_BITS
 
 
 def threads_of(access: Access, clocks: Clocks) -> Indices:
+    """Return the thread that accesses each cell, numbered within the launch."""
     return access.cell_lanes + clocks.first_thread if clocks.first_thread else access.cell_lanes
 
 
 class AccessSummary:
-    """Two accesses to each cell that nothing has ordered yet: the lowest and highest thread's.
+    """Keeps 2 unordered accesses to each cell: those of the lowest and the highest thread.
 
-    If a later access races with any of them, it all but always races with one of these two.
+    If a later access races with any earlier one, it almost always races with one of these.
     """
 
     def __init__(self, cells: int) -> None:
@@ -35,6 +36,7 @@ class AccessSummary:
         )  # with the thread's bits flipped, for a maximum
 
     def add(self, cells: Indices, threads: Indices, time: int, clocks: Clocks) -> None:
+        """Record an access, and drop those that are ordered before it."""
         for kept, flip in ((self._highest, 0), (self._lowest, _FLIP)):
             old = kept[cells]
             if old.any():  # a witness that is ordered before this access gives way to it
@@ -42,6 +44,7 @@ class AccessSummary:
             np.maximum.at(kept, cells, stamp(threads, time) ^ flip)
 
     def at(self, cells: Indices) -> tuple[Indices, Indices]:
+        """Return the stamps of the highest and the lowest thread for each cell."""
         return self._highest[cells], _flipped(self._lowest[cells], _FLIP)
 
     def racing(self, cells: Indices, races: Callable[[Indices], Mask]) -> Indices:
@@ -55,7 +58,10 @@ def _flipped(stamps: Indices, flip: int) -> Indices:
 
 
 class AccessHistory:
-    """Reads are only logged, and studied when a write comes. Most never meet one."""
+    """The earlier accesses to one region.
+
+    Reads are only logged until a write comes, because most never meet one.
+    """
 
     def __init__(self, cells: int) -> None:
         self.cells = cells
@@ -64,6 +70,7 @@ class AccessHistory:
 
     @lazy
     def writer(self) -> Indices:
+        """The stamp of the last plain write to each cell."""
         return memory.zeros(self.cells, np.int64)
 
     @lazy
@@ -77,7 +84,7 @@ class AccessHistory:
         return memory.zeros(self.cells, bool)
 
     def clear(self) -> None:
-        """Everything so far is ordered before everything to come."""
+        """Forget the accesses so far, which are ordered before all that follow."""
         self.is_written = False
         self.atomics: AccessSummary | None = None  # every strong write
         self.block_atomics: AccessSummary | None = None  # those in global memory with block scope
@@ -91,6 +98,7 @@ class AccessHistory:
         return bool(self._logged or self._readers)
 
     def log_read(self, access: Access, time: int, clocks: Clocks) -> None:
+        """Log a read, or drop the log if it has grown too large."""
         self._logged += access.group.count * access.cells_per_lane
         if self._logged > MAX_LOGGED_CELLS:
             self._log.clear()
@@ -98,7 +106,7 @@ class AccessHistory:
             self._log.append((access, time, clocks))
 
     def read_by_others(self, cells: Indices, threads: Indices, clocks: Clocks) -> Mask:
-        """Whether a write to each cell may race with an earlier read."""
+        """Return whether a write to each cell may race with an earlier read."""
         if self._logged > MAX_LOGGED_CELLS:  # the log was dropped, so any of them may
             return np.ones(cells.size, bool)
         for access, time, then in self._log:
@@ -112,17 +120,17 @@ class AccessHistory:
         return self._readers.racing(cells, races) != NEVER
 
     def note_caching(self, cells: Indices) -> None:
-        """Call this at a write, after `read_by_others`."""
+        """Record which cells were read before a write. Call it after `read_by_others`."""
         if self._readers:
             self.may_be_cached[cells] |= self._readers.at(cells)[0] != NEVER
 
     def add_co_writers(self, cells: Indices, lanes: Indices) -> None:
-        """These lanes of the batch stored the value that the cell holds, so may read it back."""
+        """Record lanes that stored the value that a cell holds, and so may read it back."""
         keys = np.sort(np.concatenate((self._co_writers, cells << TIME_BITS | lanes)))
         self._co_writers = keys[np.diff(keys, prepend=-1) != 0]
 
     def forget_co_writers(self, cells: Indices | None = None) -> None:
-        """Of these cells, or of all: the threads of a batch that has ended read nothing more."""
+        """Forget the co-writers of these cells, or of all cells when a batch ends."""
         if cells is None:
             self._co_writers = self._co_writers[:0]
         elif self._co_writers.size and cells.size:
@@ -130,6 +138,7 @@ class AccessHistory:
             self._co_writers = self._co_writers[~stale]
 
     def are_co_writers(self, cells: Indices, lanes: Indices) -> Mask:
+        """Return whether each lane stored the value that its cell holds."""
         return _among(cells << TIME_BITS | lanes, self._co_writers)
 
 
@@ -150,7 +159,7 @@ class SuspectedWrite:
 
 
 class FutureWrites:
-    """The suspects of an earlier run, which let a rerun doubt a read at the moment it happens."""
+    """The suspected writes of the first run, with which the second taints a racing read."""
 
     def __init__(self, suspects: list[SuspectedWrite]) -> None:
         self._suspects = suspects
@@ -165,7 +174,7 @@ class FutureWrites:
         ]
 
     def racing(self, cells: Indices, threads: Indices, time: int) -> Indices:
-        """For each read, the stamp of a coming write that races with it, or NEVER."""
+        """Return for each read the stamp of a later write that races with it, or NEVER."""
         found = np.full(cells.size, NEVER)
         first = np.searchsorted(self._keys, cells << TIME_BITS | time)
         last = np.searchsorted(self._keys, cells + 1 << TIME_BITS) - 1

@@ -1,4 +1,4 @@
-"""What a read is for, judged from the code around it: a first guess, a signal, or plain data."""
+"""Classifies a read from the code around it: a first guess for an atomic, a flag, or plain data."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def is_known_idiom(
     stamps: Indices,
     is_later: bool,
 ) -> Mask | bool:
-    """Which of these reads are right although they race with an atomic."""
+    """Return which of these reads are correct although they race with an atomic."""
     if conflict.kind != "atomic":
         return False
     # The read that starts a compare-and-swap loop, or in `if (x > *top) atomicMax(top, x)`.
@@ -68,11 +68,13 @@ class Signaling:
 
     @property
     def flags(self) -> bool:
+        """Whether threads may synchronize through memory."""
         return bool(self.observers)
 
 
 @functools.lru_cache(maxsize=32)
 def signaling(kernel: Kernel) -> Signaling:
+    """Return the ways in which a kernel's threads may synchronize."""
     program = decode(kernel)
     blocks = program.blocks + [
         block for sub in program.subroutines.values() for block in sub.blocks
@@ -130,4 +132,5 @@ def is_strong(kernel: Kernel, transfer: Transfer, is_shared: bool) -> bool:
 
 @functools.lru_cache(maxsize=32)
 def waits_in_a_loop(kernel: Kernel) -> bool:
+    """Return whether a kernel has a loop that polls memory."""
     return any(block.is_latch and block.polls for block in decode(kernel).blocks)

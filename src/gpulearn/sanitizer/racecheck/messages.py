@@ -22,6 +22,8 @@ MAX_LOGGED_LANES = 1 << 21
 
 @dataclass(frozen=True)
 class Party:
+    """One of the two accesses in a race."""
+
     transfer: Transfer
     thread: int
     time: int = 0  # which only orders the events of a launch
@@ -29,7 +31,7 @@ class Party:
 
 @dataclass(frozen=True)
 class Passage:
-    """One block went through a barrier."""
+    """One block's pass through a barrier."""
 
     site: Site
     block: int
@@ -51,6 +53,7 @@ class Race:
 def describe_race(
     launch: Launch, region: Region, cell: int, first: Party, second: Party, same_value: bool
 ) -> Finding:
+    """Return the finding for two racing accesses, with a hint on how to order them."""
     message = f"in {launch.kernel.name}, two threads meet at {region.element_in_cell(cell)}"
     message += " in shared memory" if region.space == "shared" and region.arrays else ""
     if first.thread == second.thread:
@@ -92,6 +95,7 @@ def fence_words(launch: Launch, *, releases: bool, in_block: bool = False) -> st
 
 
 def missing_acquire(launch: Launch) -> str:
+    """Return the hint for a read that follows a flag with no acquire fence."""
     return (
         "The reader has seen the writer's flag, but no acquire fence of device scope follows. Its "
         "SM's L1 cache may still hold an old value. Put "
@@ -142,7 +146,7 @@ def _fix_hint(launch: Launch, first: Party, second: Party) -> str:
 
 
 def join_races(findings: list[Finding], races: list[Race]) -> tuple[list[Finding], list[Race]]:
-    """Races have one cause if they share a line and a remedy, as two tiles loaded together do."""
+    """Merge the races that share a line and a fix, as two tiles that are loaded together do."""
     by_cause = {race.finding.cause: race for race in races}
     kept: list[Finding] = []
     examples: dict[int, Race] = {}
@@ -179,7 +183,7 @@ def _has_same_cause(a: Finding, b: Finding) -> bool:
 
 @dataclass(frozen=True)
 class _LoggedSignal:
-    """`clocks` are from before the signal. The nodes are what it released, in its two scopes."""
+    """A signal, the clocks from before it, and the nodes that it released in its two scopes."""
 
     signal: Signal
     time: int
@@ -210,11 +214,15 @@ class _FlagAccess:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """What a handoff lacks, and the lines of its signal and its wait."""
+
     hint: str
     places: tuple[Location, ...]
 
 
 class SignalLog:
+    """Logs strong accesses, to explain a race between threads that did try to synchronize."""
+
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._log: list[_LoggedSignal] = []
@@ -223,6 +231,7 @@ class SignalLog:
     def add(
         self, signal: Signal, time: int, clocks: Clocks, in_block: Indices, released: Indices
     ) -> None:
+        """Log a signal, unless the log is full."""
         self._lanes += signal.group.mask.size
         if self._lanes <= MAX_LOGGED_LANES:
             self._log.append(_LoggedSignal(signal, time, clocks, in_block, released))

@@ -1,4 +1,13 @@
-"""Follows a launch's synchronization by the rules of PTX's memory consistency model."""
+"""Follows a launch's synchronization by the rules of PTX's memory consistency model.
+
+A fence records what its thread is ordered after. A strong write then releases that through its
+address, and a strong read of the same address observes it, if each has a scope that includes the
+other's thread. An atomic continues the release sequence, and a store starts a new one.
+
+Two rules are looser than PTX's, because NVIDIA's own samples and headers rely on them. A fence
+before a barrier also serves the threads that write a flag after that barrier. And a lane that has
+read a flag passes on what it observed at its next shuffle or vote.
+"""
 
 from __future__ import annotations
 
@@ -28,17 +37,19 @@ MAX_BARRIERS = 1 << 14
 
 
 class BarrierLog:
+    """Records which blocks passed which barriers, for the figure of a race."""
+
     def __init__(self, block_lanes: int) -> None:
         self._block_lanes = block_lanes
         self._log: list[tuple[Site, int, int, Mask]] = []
 
     def add(self, site: Site, time: int, first_thread: int, passed: Mask) -> None:
-        """`passed` has a flag for each block of the batch."""
+        """Log a barrier. `passed` has a flag for each block of the batch."""
         if len(self._log) < MAX_BARRIERS:
             self._log.append((site, time, first_thread // self._block_lanes, passed))
 
     def around(self, race: Race) -> Race:
-        """With the two barriers before it and the two after, for each block that takes part."""
+        """Return a race with the 2 barriers before it and the 2 after, for each of its blocks."""
         near: list[Passage] = []
         by_block = {party.thread // self._block_lanes: party for party in (race.second, race.first)}
         for block, party in by_block.items():
@@ -78,6 +89,7 @@ class Synchronization(Observer):
         self._last_primitive: tuple[int, Group | None, Lanes] = 0, None, zero_for_all()
 
     def tick(self) -> int:
+        """Advance the time, and return it."""
         self.time += 1
         return self.time
 
@@ -256,7 +268,7 @@ class Synchronization(Observer):
         return nodes
 
     def _pool(self, lanes: Indices, sync_sets: Indices, observed: Indices) -> None:
-        """Order each lane after all that its team has observed, acquired and fenced."""
+        """Order each lane after all that its set has observed, acquired and fenced."""
         self._pool_reads(lanes, sync_sets, observed)
         for scope in (self._block, self._gpu):
             if (
