@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.emulator.events import VERBS, Access, Observer, Overrun, TaintSource, Transfer
+from gpulearn.emulator.events import VERBS, Access, Observer, Overrun, TaintSource, Transfer, Use
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask, all_lanes
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import SLOT_BITS, Bytes
@@ -17,7 +17,7 @@ from gpulearn.findings import Finding, KernelError, Kind
 
 Combine = Callable[[Lanes, Indices], Lanes]  # from the old values, what these members store
 # From one element's first value, the values that it holds before each of these members and after
-# the last. None if they have to take turns after all.
+# the last. None if they have to be applied serially after all.
 Chain = Callable[[Lanes, Indices], Lanes | None]
 MAX_SERIAL_LANES = 16
 MAX_CACHED_LANES = 1 << 18  # in the patterns of addresses that all lanes share
@@ -82,7 +82,7 @@ def wild_access(launch: Launch, thread: int, transfer: Transfer, address: int) -
 
 
 def _stop(
-    kind: str, launch: Launch, thread: int, transfer: Transfer, what: str, hint: str
+    kind: Kind, launch: Launch, thread: int, transfer: Transfer, what: str, hint: str
 ) -> KernelError:
     verb = VERBS[transfer.kind]
     message = f"in {launch.kernel.name}, a thread {verb} {what}"
@@ -106,7 +106,7 @@ class AddressPattern:
         self.lowest, self.highest = int(self.addresses[lowest]), int(self.addresses[highest])
         self.any_bits = int(np.bitwise_or.reduce(self.addresses))
         self.memo: dict[object, Any] = {}
-        # A loop over a tile makes the very same loads on each turn.
+        # A loop over a tile makes the very same loads in each iteration.
         self.loads: dict[tuple[Transfer, int], tuple[Access, Lanes, Indices]] = {}
         self.stores: dict[tuple[Transfer, int], Access] = {}  # only if all lanes share the address
 
@@ -152,7 +152,7 @@ class AddressSpace:
             known = pattern.loads[transfer, offset] = whole, *_rows_to_read(whole)
         if known:
             access, rows, numbers = known
-            # Every number is in range. To say what to do if one were not spares NumPy its checks.
+            # Every row number is in range, and the "wrap" mode skips NumPy's bounds check.
             loaded, taint = rows.take(numbers, 0, None, "wrap"), self._observe(access)
             return loaded, None if taint is None else _by_element(access, taint)
         shape, taint = (pattern.group.count, transfer.count), None
@@ -233,7 +233,7 @@ class AddressSpace:
         if region.space == "global":
             if taint is not None:
                 group, site = access.group, access.transfer.site
-                self.tracker.use(group.spread(taint.max(axis=1)), group, site, "stores")
+                self.tracker.use(group.spread(taint.max(axis=1)), group, site, Use.STORE)
             return
         if taint is not None:
             taint = _regroup(taint, access.cells_per_lane).ravel()

@@ -10,11 +10,12 @@ import numpy as np
 from gpulearn.emulator.address_space import AddressPattern, AddressSpace
 from gpulearn.emulator.events import Access, Observer, Site
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask, Rendezvous, all_lanes
-from gpulearn.emulator.launch import WARP, Launch
+from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.lazy import lazy
 from gpulearn.emulator.regions import Region
 from gpulearn.emulator.sampling import SampleTaintTracker
 from gpulearn.emulator.taint import Taint, TaintTracker
+from gpulearn.target import WARP
 
 EVERY_REGISTER = -1
 
@@ -58,7 +59,7 @@ class Batch:
         # By register, for `.ftz`: the array that it held, and that array with subnormals flushed.
         self.flushed: dict[int, tuple[Lanes, Lanes]] = {}
         self.copies_in_flight: list[tuple[Access, Lanes, Mask]] = []
-        self.copying: Mask | None = None  # the lanes of blocks with such copies, once worked out
+        self.copying: Mask | None = None  # the lanes of blocks with such copies, once computed
         self.commits = np.zeros(self.size, np.int64)
         self.special_registers: dict[str, Lanes] = {}  # filled as they are read
 

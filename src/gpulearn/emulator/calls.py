@@ -14,6 +14,7 @@ import numpy as np
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.cfg import BasicBlock
 from gpulearn.emulator.decode_context import DecodeContext, Step
+from gpulearn.emulator.events import Use
 from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.ptx.syntax import (
     Address,
@@ -53,7 +54,7 @@ class InlinedBody:
     def __init__(self, module: Module, kernel: Function, *, as_subroutine: bool = False) -> None:
         self.body: list[Instruction | Label] = []
         self.variables: dict[str, Variable] = {item.name: item for item in module.variables}
-        self._module, self._prefix = module, f"#{kernel.name}" * as_subroutine
+        self._module, self._prefix = module, f"#{kernel.name}" if as_subroutine else ""
         self._copies = itertools.count(1)
         own = kernel.results + kernel.parameters if as_subroutine else ()
         self.formals = [item.name + self._prefix for item in own]
@@ -194,7 +195,7 @@ def call_step(context: DecodeContext, subroutines: dict[str, Subroutine]) -> Ste
 
     def step(batch: Batch) -> None:
         group, targets = batch.active, read(batch)
-        batch.tracker.use(taint(batch), group, context.site, "calls")
+        batch.tracker.use(taint(batch), group, context.site, Use.CALL)
         for target in np.unique(group.pick(targets)).tolist():
             batch.active = group.where(targets == target) or group
             found = next(

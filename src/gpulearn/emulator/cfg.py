@@ -53,7 +53,7 @@ class BasicBlock:
     members: Reader | None = None
     exchanged: Callable[[Batch], tuple[Lanes, Taint]] | None = None
     memory_site: Site | None = None
-    is_latch: bool = False  # the empty block through which a loop goes round
+    is_latch: bool = False  # the empty block that all of a loop's back edges pass through
     body: frozenset[BasicBlock] = frozenset()  # of a latch's loop, which starts at `next`
     is_header: bool = False
     polls: bool = False

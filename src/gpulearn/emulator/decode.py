@@ -168,7 +168,7 @@ class _Builder:
                 continue
             step = self._step(context)
             gathers = context.is_barrier or context.members or context.named_barrier
-            if gathers and item.guard:  # lanes can only wait between blocks, so branch round it
+            if gathers and item.guard:  # lanes can only wait between blocks, so branch around it
                 rest = BasicBlock(context.site)
                 unless = replace(item, guard=replace(item.guard, negated=not item.guard.negated))
                 self._end(blocks[-1], DecodeContext(unless, context.site, self.names), rest)

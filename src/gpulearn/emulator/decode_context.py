@@ -11,7 +11,7 @@ import numpy as np
 
 from gpulearn.emulator.address_space import AddressPattern
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.events import Site, Tally
+from gpulearn.emulator.events import Site, Tally, Use
 from gpulearn.emulator.lanes import Group, Lanes
 from gpulearn.emulator.special_registers import SPECIAL_REGISTERS
 from gpulearn.emulator.taint import Taint, merge
@@ -208,7 +208,7 @@ class DecodeContext:
 
         def locate(batch: Batch, group: Group) -> AddressPattern:
             if batch.taint:
-                batch.tracker.use(batch.taint.get(number), group, site, "indexes with")
+                batch.tracker.use(batch.taint.get(number), group, site, Use.ADDRESS)
             values, known = batch.registers[number], batch.patterns.get(number)
             if known and known.base is values and known.group is group:
                 return known

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,16 @@ AccessKind = Literal["read", "write", "atomic"]
 VERBS = {"read": "reads", "write": "writes", "atomic": "updates"}
 
 
+class Use(enum.StrEnum):
+    """What a thread does with a tainted value that makes it an error. Messages show the value."""
+
+    STORE = "stores"
+    ADDRESS = "indexes with"
+    BRANCH = "branches on"
+    CALL = "calls"
+    PRINT = "prints"
+
+
 @dataclass(eq=False)
 class Site:
     """One instruction of the kernel, and the user's line that it came from."""
@@ -27,7 +38,7 @@ class Site:
     location: Location | None
     in_library: bool = False  # `location` only called the function that it is in
     ends_threads: bool = False  # a branch, on one side of which threads exit
-    position: Position | None = None  # if it is one of the kernel's bare loads
+    position: Position | None = None  # if it is a source of undefined values that a replay can vary
 
     def at(self, note: str) -> tuple[Location, ...]:
         """Return the source location with a note, or nothing if the instruction has none."""
@@ -302,7 +313,7 @@ class Observer:
         """The lanes in `which` shift a C++ integer by a negative count, or by `bits` or more."""
         return None
 
-    def on_use(self, finding: Finding, site: Site, how: str) -> None:
+    def on_use(self, finding: Finding, site: Site, how: Use) -> None:
         """A tainted value reached a global store, an address or a branch."""
 
     def on_print(self, text: str) -> None:

@@ -58,7 +58,7 @@ def execute(
             batch = Batch(launch, blocks, registers, layout.find, symbols, observers)
             for observer in observers:
                 observer.on_batch(batch.first_thread, batch.size)
-            if launch.kernel.dialect.is_cpp:  # only C++ lets a variable start unset
+            if launch.kernel.dialect.is_cpp:  # only C++ lets a variable start uninitialized
                 _taint_uninitialized_registers(batch, program)
             scheduler = Scheduler(batch, program, meter, layout.addresses_at)
             scheduler.run(program.blocks[0], _waves(batch, waves))
@@ -97,7 +97,8 @@ def _waves(batch: Batch, count: int) -> list[Group]:
 def _room_for_calls(program: Program) -> Iterator[None]:
     """Raise the recursion limit, because a kernel's recursion runs on Python's stack."""
     limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + _FRAMES_PER_CALL * MAX_DEPTH * bool(program.subroutines))
+    if program.subroutines:
+        sys.setrecursionlimit(limit + _FRAMES_PER_CALL * MAX_DEPTH)
     try:
         yield
     finally:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpulearn.emulator.launch import WARP
 from gpulearn.emulator.lazy import lazy
+from gpulearn.target import WARP
 
 # One value for each lane, or an array of length 1 where all lanes hold the same value.
 Lanes = NDArray[Any]

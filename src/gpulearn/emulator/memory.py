@@ -60,7 +60,7 @@ def reserved(size: int) -> NDArray[np.uint8]:
 def repeated(tile: NDArray[np.uint8], size: int, *, writable: bool) -> NDArray[np.uint8]:
     """Return `tile`, a whole number of pages, repeated. A page is copied when it is written."""
     data = reserved(size)
-    protection = mmap.PROT_READ | mmap.PROT_WRITE * writable
+    protection = mmap.PROT_READ | mmap.PROT_WRITE if writable else mmap.PROT_READ
     with tempfile.TemporaryFile() as file:
         file.write(tile.data)
         file.flush()

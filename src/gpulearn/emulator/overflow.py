@@ -345,7 +345,7 @@ def _checking(operation: Operation, base: int, names: SymbolTable) -> Step:
     gate = names.number(size) if isinstance(size, Register) and TYPE_BYTES[size.type] < 8 else None
 
     def step(batch: Batch) -> None:
-        # An address in doubt, such as an uninitialized one, has a cause of its own.
+        # A tainted address, such as an uninitialized one, has a cause of its own.
         if batch.wrapped and (wrapped := _wrapped(batch, base)) and base not in batch.taint:
             lanes = batch.active.mask & (wrapped.excess != 0)
             if gate is not None:

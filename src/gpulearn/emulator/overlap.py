@@ -15,7 +15,7 @@ from gpulearn.ptx.syntax import Number
 
 COUNTER = "overlapped_flops_f32"
 _COPIES = 1  # a set has this bit for asynchronous copies, and above it one for each register
-_RENAMES = ("mov", "selp")  # the assembler can load straight into their destination
+_RENAMES = ("mov", "selp")  # ptxas can load straight into their destination
 
 
 def count_overlap(blocks: list[BasicBlock]) -> None:

@@ -47,7 +47,7 @@ class Region:
         self.grain, self.arrays, self.stride = grain, arrays, stride
         self.is_preset = False  # the driver's own part of shared memory, which it zeroes
         self.cells = -(-data.size // grain)
-        self.taint: np.ndarray | None = None  # of values in doubt that were stored here
+        self.taint: np.ndarray | None = None  # a label for each cell
         self._rows: dict[tuple[Any, int], np.ndarray] = {}
 
     def rows(self, dtype: Any, count: int) -> np.ndarray:

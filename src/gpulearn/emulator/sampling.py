@@ -12,13 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpulearn.emulator.events import Site, TaintSource
+from gpulearn.emulator.events import Site, TaintSource, Use
 from gpulearn.emulator.lanes import Group
 from gpulearn.emulator.launch import Dim3
 from gpulearn.emulator.taint import Taint, TaintTracker
 from gpulearn.findings import Finding
 
-UNKNOWN = np.iinfo(np.int64).max  # a mark that outranks every other when marks merge
+UNKNOWN = np.iinfo(np.int64).max  # a label that wins over every other when taint merges
 
 
 class InconclusiveError(Exception):
@@ -61,10 +61,10 @@ class SampleTaintTracker(TaintTracker):
             return np.where(taint_source.which, UNKNOWN, 0)
         return super().label(taint_source, site)
 
-    def use(self, taint: Taint, group: Group, site: Site, how: str) -> None:
+    def use(self, taint: Taint, group: Group, site: Site, how: Use) -> None:
         """Allow an unknown value to be stored, and end the sample at any other use."""
         if taint is not None and (group.pick(taint) == UNKNOWN).any():
-            if how != "stores":
+            if how != Use.STORE:
                 raise InconclusiveError("depends on blocks or iterations that did not run")
             taint = np.where(taint == UNKNOWN, 0, taint)
         super().use(taint, group, site, how)

@@ -10,16 +10,16 @@ from gpulearn.emulator.calls import Subroutine
 from gpulearn.emulator.cfg import BasicBlock, Operation, PredicateGuard
 from gpulearn.emulator.decode import Program
 from gpulearn.emulator.decode_context import UnsupportedError
-from gpulearn.emulator.events import Observer, Site
+from gpulearn.emulator.events import Observer, Site, Use
 from gpulearn.emulator.lanes import Group
-from gpulearn.emulator.launch import WARP
 from gpulearn.emulator.synchronization import WaitQueue, meet
 from gpulearn.emulator.termination import LoopMonitor
 from gpulearn.emulator.work_limit import STEP_OVERHEAD, WorkMeter
 from gpulearn.findings import Finding, KernelError, Kind, gap
+from gpulearn.target import WARP
 
 _RANK = operator.attrgetter("rank")
-MAX_DEPTH = 256  # a card's stack, 1 KiB for each thread by default, has run out long before
+MAX_DEPTH = 256  # a GPU's default stack, 1 KiB for each thread, runs out long before
 
 
 class StepObserver(Observer):
@@ -45,7 +45,7 @@ class Scheduler:
         self.addresses_at, self.depth = addresses_at, depth
         self.ready: dict[BasicBlock, Group] = {}
         self.waiting = WaitQueue(batch, self._execute)
-        self.yielded: dict[BasicBlock, Group] = {}  # spinning, until everything else has had a turn
+        self.yielded: dict[BasicBlock, Group] = {}  # spinning lanes, which run last
         self.unstarted: dict[BasicBlock, Group] = {}
         self.spinners: dict[BasicBlock, int] = {}
         self.loops = LoopMonitor(batch, meter, self.waiting)
@@ -166,7 +166,7 @@ class Scheduler:
     def _where(self, guard: PredicateGuard, group: Group, site: Site) -> Group | None:
         batch = self.batch
         if batch.taint:
-            batch.tracker.use(batch.taint.get(guard.register), group, site, "branches on")
+            batch.tracker.use(batch.taint.get(guard.register), group, site, Use.BRANCH)
         holds = batch.registers[guard.register]
         return group.where(~holds if guard.negated else holds)
 

@@ -13,8 +13,9 @@ from gpulearn.emulator.cfg import BasicBlock
 from gpulearn.emulator.decode_context import NamedBarrier
 from gpulearn.emulator.events import BarrierDivergence, Site
 from gpulearn.emulator.lanes import FULL_MASK, Group, Indices, Lanes, Mask, Rendezvous
-from gpulearn.emulator.launch import NAMED_BARRIERS, WARP
+from gpulearn.emulator.launch import NAMED_BARRIERS
 from gpulearn.findings import Finding, KernelError, Kind, Location
+from gpulearn.target import WARP
 
 LanesByBlock = dict[BasicBlock, Group]  # the lanes at each instruction. Usually there is only one.
 
@@ -116,9 +117,8 @@ class WaitQueue:
         self.batch, self.go = batch, go
         self.groups: dict[BasicBlock, Group] = {}
         self._skips: dict[int, tuple[Site, int]] = {}  # by thread block: who passed a barrier by
-        self._arrived = np.zeros(
-            (NAMED_BARRIERS, len(batch.blocks)), np.int64
-        )  # threads that did not wait
+        # By barrier and thread block: the threads that arrived without waiting.
+        self._arrived = np.zeros((NAMED_BARRIERS, len(batch.blocks)), np.int64)
 
     def join(self, block: BasicBlock, group: Group) -> None:
         """Add lanes to the queue, and release any that they complete."""

@@ -11,12 +11,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from gpulearn.emulator.events import Observer, Site, TaintSource
+from gpulearn.emulator.events import Observer, Site, TaintSource, Use
 from gpulearn.emulator.lanes import Group, Lanes
 
 Taint = Lanes | None
 
-MAX_CELLS = 1 << 22  # whose doubts are kept one by one, so that a long loop stays small
+MAX_CELLS = 1 << 22  # that get labels of their own, so that a long loop stays small
 _CEILING = 1 << 62
 
 
@@ -55,7 +55,7 @@ class TaintTracker:
             taint_source.which, _CEILING - first - np.arange(taint_source.which.size), 0
         )
 
-    def use(self, taint: Taint, group: Group, site: Site, how: str) -> None:
+    def use(self, taint: Taint, group: Group, site: Site, how: Use) -> None:
         """Report the source of any taint that these lanes use, once for each instruction."""
         if taint is None:
             return

@@ -25,10 +25,10 @@ from gpulearn.findings import Finding, KernelError, Kind, Location
 MAX_KEPT_CELLS = 1 << 21
 Places = dict[tuple[int, BasicBlock], Group]  # where each group stands, by its queue and its block
 
-# A loop is studied for a few turns each time that its count of turns doubles.
+# A loop is studied for a few iterations each time that its iteration count doubles.
 FIRST_STUDY, STUDY_ITERATIONS = 16, 7
-LONG_STUDY_ITERATIONS = 300  # once it has gone on for longer: enough for a byte to wrap round
-FEW_ITERATIONS = 64  # a loop that halves something takes no more, however long each turn is
+LONG_STUDY_ITERATIONS = 300  # once it has gone on for longer: enough for a byte to wrap around
+FEW_ITERATIONS = 64  # a loop that halves something takes no more, however long each iteration is
 MIN_LOOP_WORK = 6_000_000_000  # in units of work
 PROGRESS = "Check that each turn moves toward the loop's end."
 
@@ -43,7 +43,7 @@ class RepeatDetector(Observer):
     def __init__(self, batch: Batch, places: Places) -> None:
         self._batch, self._places, self._registers = batch, places, list(batch.registers)
         self.blocks: set[BasicBlock] = set()
-        self.polled: list[Access] = []  # once it repeats, the reads that steer it
+        self.polled: list[Access] = []  # once it repeats, the reads that control it
         self._reads: dict[Site, dict[Region, Access]] = defaultdict(dict)
         self._writers: dict[Region, set[Site]] = defaultdict(set)
         self._overwritten: dict[Region, list[tuple[Indices, Lanes]]] = defaultdict(list)
@@ -61,7 +61,7 @@ class RepeatDetector(Observer):
 
     def has_repeated(self, places: Places) -> bool:
         """Return whether the lanes, and all that controls them, are as they were."""
-        if not self.blocks:  # lanes that yielded come to the latch twice in one turn
+        if not self.blocks:  # lanes that yielded come to the latch twice in an iteration
             return False
         if places.keys() != self._places.keys():
             return False
@@ -155,8 +155,8 @@ class StalledError(KernelError):
 class _Loop:
     iterations: int = 0
     last_seen: int = 0  # by the work spent
-    starts: int = 0  # of a turn, when it last went round
-    group: Group | None = None  # that went round then
+    starts: int = 0  # of its header, at the last back edge
+    group: Group | None = None  # that took that back edge
     samples: deque[tuple[list[Lanes], int]] = field(default_factory=lambda: deque(maxlen=3))
     trip_count: TripCount | None = None
     spins: bool = False  # it has kept other lanes from running, so it must yield to them
@@ -221,7 +221,7 @@ class LoopMonitor:
 
     def _count(self, latch: BasicBlock, loop: _Loop, group: Group) -> None:
         starts, meter = self._starts[latch.next], self.meter
-        # The samples must be of one turn after another, in one stay in the loop, by these lanes.
+        # The samples must be of successive iterations, in one run of the loop, by these lanes.
         if starts != loop.starts + 1 or group.without(loop.group):
             loop.samples.clear()
         loop.starts, loop.group = starts, group
@@ -256,7 +256,7 @@ class LoopMonitor:
     ) -> None:
         everywhere = enumerate(({latch: group}, *queues, self.waiting.groups))
         places = {(n, block): lanes for n, queue in everywhere for block, lanes in queue.items()}
-        if since == 2:  # not at once: a loop of a power of two turns is about to end
+        if since == 2:  # not at once: a loop with a power-of-two trip count is about to end
             self._unwatch(latch)
             self.watches[latch] = (
                 RepeatDetector(self.batch, places),

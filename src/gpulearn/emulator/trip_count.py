@@ -16,7 +16,7 @@ _STEADY = ("add", "sub", "mov", "cvt")
 _CHOOSING = ("setp", "selp")  # Numba's `range` counts down with `left -= left > 0`
 _SYNONYMS = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
 _OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
-FAR = 1 << 24  # turns. A counter that must overflow to end the loop, and is further off, runs away
+FAR = 1 << 24  # iterations. A loop that ends only by an overflow further off is infinite
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ def _exit(
     if left is None or right is None or not isinstance(test.operands[0], Register):
         return None
     seen, frontier, chooses = set(), list(setters[0][1].reads), False
-    while frontier:  # whatever feeds the test must change in the same way on every turn
+    while frontier:  # whatever feeds the test must change in the same way in every iteration
         if (register := frontier.pop()) not in seen:
             seen.add(register)
             for where, operation in writers.get(register, ()):
@@ -169,7 +169,7 @@ def runs_once_per_iteration(latch: BasicBlock, block: BasicBlock) -> bool:
     if any(inner.is_latch and inner is not latch and block in inner.body for inner in latch.body):
         return False
     seen, frontier = {block}, [latch.next]
-    while frontier:  # can a turn get round without it?
+    while frontier:  # can an iteration reach the latch without it?
         here = frontier.pop()
         if here is latch:
             return False

@@ -14,11 +14,8 @@ from gpulearn.emulator.decode_context import DecodeContext
 from gpulearn.emulator.launch import SMALL_IS_ENOUGH, Launch, smaller_grid
 from gpulearn.findings import Finding, KernelError, Kind, Location
 
-SHARED, GLOBAL, WARP_WIDE = (
-    8,
-    16,
-    8,
-)  # for each register that is loaded; a store takes twice as much
+# The work for each register that is loaded or exchanged. A store takes twice as much.
+SHARED, GLOBAL, WARP_WIDE = 8, 16, 8
 COPY = 64
 _ARITHMETIC = {"f32": 3, "f64": 12, "f16": 12, "bf16": 12, "f16x2": 24, "bf16x2": 24}
 _SLOW = ("fma", "mad", "div", "rem", "cvt", "ex2", "lg2", "sin", "cos", "tanh", "rsqrt", "prmt")

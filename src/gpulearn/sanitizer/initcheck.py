@@ -6,11 +6,12 @@ import numpy as np
 
 from gpulearn.emulator.events import VERBS, Access, Site, TaintSource
 from gpulearn.emulator.lanes import Indices, Lanes, Mask
-from gpulearn.emulator.launch import UNSET_REGISTERS, WARP, Launch, Position
+from gpulearn.emulator.launch import UNSET_REGISTERS, Launch, Position
 from gpulearn.emulator.memory import POISON, POISON_BYTES, SPARSE_BYTES
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, Kind
 from gpulearn.sanitizer.check import Check
+from gpulearn.target import WARP
 
 ATOMIC = "An atomic builds on the value that is there. Set it first: to 0, for a sum."
 PADDING = (
@@ -72,7 +73,7 @@ class InitCheck(Check):
         super().__init__(launch, findings)
         # None once every cell has been set, after which reads cost nothing.
         self._uninitialized: dict[Region, Mask | None] = {}
-        self.needs_replay: dict[Finding, Position] = {}  # findings that an experiment must confirm
+        self.needs_replay: dict[Finding, Position] = {}  # findings that a replay must confirm
 
     def on_batch(self, first_thread: int, lanes: int) -> None:
         super().on_batch(first_thread, lanes)
@@ -111,7 +112,7 @@ class InitCheck(Check):
             access.memo[clean] = True
             return None
         if region.space == "local" and access.transfer.site.in_library:
-            return None  # unoptimised, setting a bit-field reads the rest of its word
+            return None  # in a debug build, setting a bit-field reads the rest of its word
         return TaintSource(which, lambda index: self._explain(access, index))
 
     def _explain(self, access: Access, index: int) -> Finding:

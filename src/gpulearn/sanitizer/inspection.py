@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from gpulearn.emulator.cooperative import clear_grid_workspace
-from gpulearn.emulator.events import Observer, Site
+from gpulearn.emulator.events import Observer, Site, Use
 from gpulearn.emulator.execution import DEFAULT_WORK_LIMIT, execute
 from gpulearn.emulator.lanes import Mask
 from gpulearn.emulator.launch import Launch
@@ -17,7 +17,7 @@ from gpulearn.findings import Finding, KernelError, Kind, Location, distinct, ou
 from gpulearn.profiler.advice import Divergence, advise
 from gpulearn.profiler.counters import BlockLoads, Traffic
 from gpulearn.profiler.occupancy import check_registers, check_residency, resident_blocks
-from gpulearn.profiler.traces import Touch, Trace, Tracer
+from gpulearn.profiler.traces import Trace, Tracer
 from gpulearn.sanitizer.check import Check
 from gpulearn.sanitizer.initcheck import InitCheck
 from gpulearn.sanitizer.instrumented import instrumented_findings
@@ -28,7 +28,7 @@ from gpulearn.sanitizer.racecheck.messages import Race, join_races
 from gpulearn.sanitizer.replay import Footprint, Replay
 from gpulearn.sanitizer.synccheck import SyncCheck
 
-MAX_PRINTED = 1 << 20  # characters in a launch; a card's buffer has a limit too
+MAX_PRINTED = 1 << 20  # characters in a launch; a GPU's buffer has a limit too
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,6 @@ class LaunchReport:
     read: dict[int, Mask]
     written: dict[int, Mask]
     before: dict[int, Bytes]
-    touches: list[Touch]
     races: list[Race] = field(default_factory=list)
     trace: Trace = field(default_factory=Trace)  # empty, unless it was asked for
 
@@ -58,14 +57,18 @@ class LaunchReport:
 class _OutcomeCollector(Check):
     """Collects the findings whose tainted values were used, and what the kernel printed."""
 
-    printed = ""
+    def __init__(self, launch: Launch, findings: list[Finding]) -> None:
+        super().__init__(launch, findings)
+        self.printed = ""
+        self.originals: dict[Finding, Finding] = {}  # before the line of the use was added
 
-    def on_use(self, finding: Finding, site: Site, how: str) -> None:
+    def on_use(self, finding: Finding, site: Site, how: Use) -> None:
         use = site.location
         if finding.kind != Kind.RACE and use and (use.file, use.line) not in finding.lines:
             if self.is_new(finding.cause):
                 places = finding.locations + site.at(f"{how} what came of it")
                 self.findings.append(replace(finding, locations=places))
+                self.originals[self.findings[-1]] = finding
         else:
             self.findings.append(finding)
 
@@ -95,7 +98,7 @@ class _CheckedRun:
     def execute(self, memory: Memory, limit: int, together: int, progress: Progress | None) -> None:
         """Run the launch, and record the error that stopped it, if any."""
         launch = self.launch
-        # A read that races may also seem unset. The race is the cause, so it is doubted first.
+        # A read that races may also look uninitialized. The race is the cause, so it goes first.
         checks: list[Check] = [
             self.races,
             *(check(launch, self.findings) for check in (BoundsCheck, SyncCheck)),
@@ -122,12 +125,9 @@ class _CheckedRun:
 
     def confirmed(self, memory: Memory, together: int) -> list[Finding]:
         """Return the findings, without those that a replay clears and with any that one adds."""
-        needs_replay = {
-            (finding.message, finding.locations[:1]): at
-            for finding, at in self.initcheck.needs_replay.items()
-        }
+        positions, originals = self.initcheck.needs_replay, self.outcomes.originals
         found = [
-            (finding, needs_replay.get((finding.message, finding.locations[:1])))
+            (finding, positions.get(originals.get(finding, finding)))
             for finding in distinct(self.findings)
         ]
         if self.stopped:  # it cannot be tried again
@@ -197,7 +197,6 @@ def inspect_launch(
         footprint.bytes_read(),
         footprint.bytes_written(),
         {region.address: data for region, data in footprint.before.items()},
-        traced.touches,
         races,
         traced,
     )

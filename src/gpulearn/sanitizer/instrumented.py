@@ -10,7 +10,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpulearn.emulator.events import Observer, Site, TaintSource
+from gpulearn.emulator.events import Observer, Site, TaintSource, Use
 from gpulearn.emulator.execution import execute
 from gpulearn.emulator.lanes import Lanes, Mask
 from gpulearn.emulator.launch import Kernel, Launch, Position
@@ -32,6 +32,10 @@ AXIS = (
 class _InstrumentationCheck(InitCheck):
     """Taints what the instrumentation flags. The launch itself has had every other check."""
 
+    def __init__(self, launch: Launch, findings: list[Finding]) -> None:
+        super().__init__(launch, findings)
+        self._axes: dict[Finding, tuple[str, int]] = {}  # the array and the axis that each is about
+
     def watches(self, region: Region) -> bool:
         return False
 
@@ -45,7 +49,9 @@ class _InstrumentationCheck(InitCheck):
             )
             index -= extent * (index < 0)  # as it was before it wrapped
             note = f"{self.who(lane)} has index {index}"
-            return Finding(Kind.OUT_OF_BOUNDS, message, site.at(note), AXIS)
+            finding = Finding(Kind.OUT_OF_BOUNDS, message, site.at(note), AXIS)
+            self._axes[finding] = name, axis
+            return finding
 
         return TaintSource(which, explain)
 
@@ -55,8 +61,9 @@ class _InstrumentationCheck(InitCheck):
     def on_idle_source(self, site: Site, which: Mask, sources: Lanes) -> None:
         return None
 
-    def on_use(self, finding: Finding, site: Site, how: str) -> None:
+    def on_use(self, finding: Finding, site: Site, how: Use) -> None:
         use, position = site.location, self.needs_replay.get(finding)
+        subject = position or self._axes.get(finding) or finding.cause
         if use and (use.file, use.line) not in finding.lines:
             note = (
                 "uses the index" if finding.kind == Kind.OUT_OF_BOUNDS else f"{how} what came of it"
@@ -64,7 +71,7 @@ class _InstrumentationCheck(InitCheck):
             finding = replace(finding, locations=finding.locations + site.at(note))
         if position:
             self.needs_replay[finding] = position
-        if self.is_new(finding.message):
+        if self.is_new(subject):
             self.findings.append(finding)
 
 
@@ -91,7 +98,7 @@ def instrumented_findings(replay: Replay, known: Sequence[Finding]) -> list[Find
         return [our_fault(error, f"while checking {launch.kernel.name}", launch.caller)]
 
 
-def _new_findings(replay: Replay, launch: Launch, kinds: set[str]) -> list[Finding]:
+def _new_findings(replay: Replay, launch: Launch, kinds: set[Kind]) -> list[Finding]:
     check, work = _InstrumentationCheck(launch, []), 0
     # A fault here either follows from a finding, or is no mistake in the real build.
     with contextlib.suppress(KernelError):

@@ -130,7 +130,9 @@ class BoundsCheck(Check):
         self._report(_Violation(self.who(overrun.lanes[0]), overrun))
 
     def on_overflow(self, event: Overflow) -> None:
-        self._overflowed.add(event.site.location)  # the overflow is the cause of any overrun there
+        self._overflowed.add(
+            event.site.location
+        )  # the overflow is the cause of any violation there
         if not self.is_new("overflow", event.origin.location):
             return
         action = f"computes {event.value:,}, which wraps" if event.value >> 31 else "overflows"
@@ -175,8 +177,8 @@ class BoundsCheck(Check):
         site = violation.overrun.transfer.site
         if site.location in self._overflowed or not self.is_new(site):
             return
-        # One missing guard lets a thread run off several arrays, and one array that is too small is
-        # overrun on several lines.
+        # One missing bounds check lets a thread leave several arrays, and one array that is too
+        # small is exceeded on several lines.
         region = violation.overrun.region
         clues = (site.location or site, region.address, (violation.who, region.space))
         cause = next((self._causes[clue] for clue in clues if clue in self._causes), site)

@@ -16,10 +16,10 @@ import numpy as np
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.cfg import BasicBlock, Operation
 from gpulearn.emulator.decode import decode
-from gpulearn.emulator.events import Access, Observer, Site, TaintSource
+from gpulearn.emulator.events import Access, Observer, Site, TaintSource, Use
 from gpulearn.emulator.execution import execute
 from gpulearn.emulator.lanes import Lanes, Mask
-from gpulearn.emulator.launch import MAX_EMULATED_BYTES, WARP, Kernel
+from gpulearn.emulator.launch import MAX_EMULATED_BYTES, Kernel
 from gpulearn.emulator.regions import Region
 from gpulearn.emulator.scheduler import StepObserver
 from gpulearn.emulator.termination import backward_slice
@@ -27,6 +27,7 @@ from gpulearn.findings import Finding, KernelError, Kind, Location
 from gpulearn.ptx.syntax import TYPE_BYTES, Instruction, Number
 from gpulearn.sanitizer.check import Check
 from gpulearn.sanitizer.replay import Replay
+from gpulearn.target import WARP
 
 # For each format: the unsigned type that holds one value, and the bits of infinity.
 _FORMATS = {
@@ -159,8 +160,8 @@ class _OriginTracker(Check, StepObserver):
         if (new := batch.tracker.label(TaintSource(began, explain), operation.site)) is not None:
             batch.taint[register] = new if taint is None else np.maximum(new, taint)
 
-    def on_use(self, finding: Finding, site: Site, how: str) -> None:
-        if finding.kind == Kind.NON_FINITE and how == "stores":
+    def on_use(self, finding: Finding, site: Site, how: Use) -> None:
+        if finding.kind == Kind.NON_FINITE and how == Use.STORE:
             self.findings.append(
                 replace(finding, locations=finding.locations + site.at("stores it"))
             )

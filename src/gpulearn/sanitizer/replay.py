@@ -17,11 +17,8 @@ from gpulearn.emulator.memory import Bytes, Memory
 from gpulearn.emulator.regions import Region
 from gpulearn.emulator.termination import StalledError
 from gpulearn.findings import Finding, KernelError
-from gpulearn.profiler.counters import SECTOR
-from gpulearn.profiler.traces import MAX_TOUCHES, Touch, Touches
+from gpulearn.profiler.transactions import SECTOR
 from gpulearn.sanitizer.racecheck.idioms import waits_in_a_loop
-
-__all__ = ["MAX_TOUCHES", "Footprint", "Touch", "Touches"]
 
 FILLERS = (0x7B, 0xFB)  # large in every type, with each sign: a maximum would pass over a NaN
 MAX_WAVES = 16
@@ -84,7 +81,7 @@ class Footprint(Observer):
                 self.before[region][run] = region.data[run]
 
     def _windows(self, region: Region, unit: int) -> list[slice]:
-        """Return the parts of a region that may have been touched, in units of so many bytes."""
+        """Return the parts of a region that may have been touched, in units of `unit` bytes."""
         pages = self._pages.get(region)
         return [slice(None)] if pages is None else _runs(pages.nonzero()[0], unit)
 
@@ -130,7 +127,7 @@ class Footprint(Observer):
 
 
 def _runs(pages: Indices, unit: int) -> list[slice]:
-    """Return a slice, in units of so many bytes, for each run of consecutive pages."""
+    """Return a slice, in units of `unit` bytes, for each run of consecutive pages."""
     runs = np.split(pages, np.flatnonzero(np.diff(pages) > 1) + 1) if pages.size else []
     size = (1 << memory.PAGE_BITS) // unit
     return [slice(int(run[0]) * size, int(run[-1] + 1) * size) for run in runs]

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpulearn.emulator.decode import decode
-from gpulearn.emulator.events import Access, Site, TaintSource
+from gpulearn.emulator.events import Access, Site, TaintSource, Use
 from gpulearn.emulator.execution import execute
 from gpulearn.emulator.lanes import Indices, Mask
 from gpulearn.emulator.launch import Launch
@@ -99,7 +99,7 @@ class _SampleTracker(Check):
         self.has_skipped = True
         self.has_unknowns |= loses_values
 
-    def on_use(self, finding: Finding, site: Site, how: str) -> None:
+    def on_use(self, finding: Finding, site: Site, how: Use) -> None:
         self.findings.append(finding)
 
 

@@ -322,7 +322,7 @@ class Schedule:
                 del own[next(iter(own))]
 
     def _follow_suspects(self, step: Step) -> None:
-        """Report the suspect values that a step hands to the host, or mark its results."""
+        """Report the suspect values that a step copies to the host, or mark its results."""
         read = (*step.reads, *step.atomics, *step.depends_on)
         carried = self.suspects.among(
             (region.memory, region.bytes()) for region in read if region.memory in self.suspects

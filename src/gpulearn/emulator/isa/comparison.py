@@ -98,7 +98,7 @@ def compare_to_number(context: DecodeContext) -> Step:
         low, high = (one(_half(a, index), _half(b, index), *other) for index in (0, 1))
         return high.astype(np.uint32) << 16 | low
 
-    types = [target, source, source] + ["pred"] * bool(connect)
+    types = [target, source, source] + (["pred"] if connect else [])
     return elementwise(context, two if packed else one, types)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from gpulearn.emulator.address_space import AddressPattern
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.decode_context import DecodeContext, Reader, Step, UnsupportedError
-from gpulearn.emulator.events import Transfer
+from gpulearn.emulator.events import Transfer, Use
 from gpulearn.emulator.isa.load_store import describe, ignore_cache_hints
 from gpulearn.emulator.isa.table import decoder
 from gpulearn.emulator.lanes import Lanes
@@ -33,7 +33,7 @@ def copy(context: DecodeContext) -> Step:
     def step(batch: Batch) -> None:
         group, limits = batch.active, read_limit(batch)
         values, taint = np.zeros((group.count, words), np.uint32), None  # the rest is zero-filled
-        batch.tracker.use(limit_taint(batch), group, context.site, "indexes with")
+        batch.tracker.use(limit_taint(batch), group, context.site, Use.ADDRESS)
         for transfer, word, wanted in _pieces(whole, group.widen(limits), group.mask):
             if part := group.where(wanted):
                 pattern, offset = locate_source(batch, part), start + 4 * word

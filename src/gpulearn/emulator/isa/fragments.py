@@ -16,7 +16,7 @@ import numpy as np
 from gpulearn.emulator.decode_context import DecodeContext, UnsupportedError
 from gpulearn.emulator.isa.rounding import widen
 from gpulearn.emulator.lanes import Indices, Lanes
-from gpulearn.emulator.launch import WARP
+from gpulearn.target import WARP
 
 Shape = tuple[int, int, int]  # m, n and k
 
@@ -79,7 +79,7 @@ class Fragment:
             pieces = words[..., None] >> np.arange(0, 32, self.bits) & (1 << self.bits) - 1
             elements = (pieces ^ 8) - 8 if self.type == "s4" else pieces
         elif self.type == "tf32":
-            elements = (words & 0xFFFFE000).view(np.float32)  # a card ignores the low 13 bits
+            elements = (words & 0xFFFFE000).view(np.float32)  # a GPU ignores the low 13 bits
         else:
             elements = words.view(f"{self.type[0].replace('s', 'i')}{self.bits // 8}")
         return self.gather(elements).astype(np.float64)
@@ -133,7 +133,7 @@ def for_wmma(part: str, shape: Shape, type_: str) -> Fragment:
     PTX leaves it unspecified, so it is as found on a GPU.
     """
     m, n, k = shape
-    if m < n:  # it works out the transposed product
+    if m < n:  # it computes the transposed product
         transposed = for_wmma({"a": "b", "b": "a"}.get(part, part), (n, m, k), type_)
         return Fragment(type_, transposed.columns, transposed.rows)
     plain = for_mma(part, shape, type_)

@@ -48,7 +48,9 @@ def uninitialized(context: DecodeContext) -> Step:
 
     def step(batch: Batch) -> None:
         positions, byte = batch.launch.padding
-        values = np.full(dtype.itemsize, byte * (site.position in positions), np.uint8).view(dtype)
+        values = np.full(dtype.itemsize, byte if site.position in positions else 0, np.uint8).view(
+            dtype
+        )
         taint_sources = (
             observer.on_uninitialized_variable(site, name, batch.size)
             for observer in batch.observers

@@ -132,7 +132,7 @@ def multiply_add_24_saturating(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
 @instruction("rem", types=INTEGERS)
 def remainder(a: Lanes, b: Lanes) -> Lanes:
     """Return the remainder of a truncating division."""
-    # PTX keeps the dividend's sign; Python's % does not. By zero, a card gives all ones.
+    # PTX keeps the dividend's sign; Python's % does not. By zero, a GPU gives all ones.
     return np.where(b == 0, ~b, np.fmod(a, b))
 
 
@@ -259,7 +259,7 @@ def convert_and_pack(context: DecodeContext) -> Step:
         word = _join(_clamp(pair, signed, bits), bits)
         return word | rest[0] << 2 * bits if rest else word
 
-    return elementwise(context, compute, ["u32", "s32", "s32"] + ["u32"] * (bits < 16))
+    return elementwise(context, compute, ["u32", "s32", "s32"] + (["u32"] if bits < 16 else []))
 
 
 def _operation(context: DecodeContext, name: str) -> Compute:
@@ -299,4 +299,6 @@ def video(context: DecodeContext) -> Step:
             return (results.sum(axis=1) + third[0]).astype(np.uint32)
         return _join(results, 32 // pieces)
 
-    return elementwise(context, compute, [target, *sources] + [target] * bool(adds or pieces > 1))
+    return elementwise(
+        context, compute, [target, *sources] + ([target] if adds or pieces > 1 else [])
+    )

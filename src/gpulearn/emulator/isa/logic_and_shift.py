@@ -154,7 +154,7 @@ def shift(context: DecodeContext) -> Step:
         values, taint = compute(read_value(batch), counts), read_taint(batch)
         if counts[counts.argmax()] >= bits and _is_users_cpp(batch.launch.kernel, file, bits):
             undefined = (counts >= bits) & batch.active.mask
-            if site.position in batch.launch.padding[0]:  # an experiment, to see if it matters
+            if site.position in batch.launch.padding[0]:  # a replay, to see if it matters
                 values = np.where(undefined, ~values, values)
             for observer in batch.observers if undefined.any() else ():
                 taint_source = observer.on_undefined_shift(

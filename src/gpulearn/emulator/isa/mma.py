@@ -15,8 +15,8 @@ from gpulearn.emulator.isa.rounding import MODES
 from gpulearn.emulator.isa.table import decoder
 from gpulearn.emulator.isa.warp import full_warps, whole_warps
 from gpulearn.emulator.lanes import Group, Lanes
-from gpulearn.emulator.launch import WARP
 from gpulearn.emulator.taint import Taint, merge
+from gpulearn.target import WARP
 
 
 @decoder("ldmatrix.sync.m8n8", types=("b16",))
@@ -36,7 +36,9 @@ def load_matrices(context: DecodeContext) -> Step:
         matrices = matrices.swapaxes(2, 3) if transposed else matrices
         return matrices.reshape(-1, count, WARP, 2).swapaxes(1, 2).reshape(-1, count, 2)
 
-    order = distribute(np.arange(count * 64)).ravel()  # one gather is quicker than dealing anew
+    order = distribute(
+        np.arange(count * 64)
+    ).ravel()  # one gather is quicker than reshaping each time
 
     def step(batch: Batch) -> None:
         group = full_warps(batch, context)

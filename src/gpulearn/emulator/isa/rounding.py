@@ -65,7 +65,7 @@ def narrow(values: Lanes, type_: str, mode: str = "rn") -> Lanes:
 def flush(values: Lanes, type_: str) -> Lanes:
     """Apply `.ftz`: subnormal numbers become zero, and keep their sign."""
     if type_ == "f32" and values.itemsize == 4:
-        # Without its sign, and less one, a zero wraps round and only a subnormal number is small.
+        # Without its sign, and less one, a zero wraps around and only a subnormal number is small.
         bits = values.view(np.uint32)
         bits = bits + bits
         bits -= _ONE

@@ -12,6 +12,7 @@ import numpy as np
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.calls import call_parts
 from gpulearn.emulator.decode_context import DecodeContext, Step, UnsupportedError
+from gpulearn.emulator.events import Use
 from gpulearn.emulator.isa.table import Builder, decoder
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, KernelError, Kind
@@ -117,9 +118,10 @@ def failed_assertion(context: DecodeContext) -> Step:
         text = thread.string(thread.pointer(expression)).decode(errors="replace")
         # A frontend compiled this one in, to check the kernel's input: kind | message | hint.
         if text.startswith("bad-argument | ") and text.count(" | ") == 2:
-            kind, cause, hint = text.split(" | ")
+            _, cause, hint = text.split(" | ")
             places = (*context.site.at("makes it"), *batch.launch.caller)
-            raise KernelError(Finding(kind, f"{batch.launch.kernel.name}: {cause}", places, hint))
+            message = f"{batch.launch.kernel.name}: {cause}"
+            raise KernelError(Finding(Kind.BAD_ARGUMENT, message, places, hint))
         message = f"an assertion failed in {batch.launch.kernel.name}"
         raise _stop(batch, context, f"{message}: {text}" if text else message)
 
@@ -188,6 +190,6 @@ def print_values(context: DecodeContext) -> Step:
             for result in results:
                 thread.give(result, struct.pack("i", values.count if address else -1))
         if not batch.launch.kernel.dialect.is_block_level:  # where masked threads print too
-            batch.tracker.use(taint, batch.active, context.site, "prints")
+            batch.tracker.use(taint, batch.active, context.site, Use.PRINT)
 
     return step

@@ -13,10 +13,10 @@ from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.decode_context import DecodeContext, Step
 from gpulearn.emulator.isa.table import decoder
 from gpulearn.emulator.lanes import Group, Lanes, Rendezvous, ballot
-from gpulearn.emulator.launch import WARP
 from gpulearn.emulator.taint import Taint, merge
 from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.ptx.syntax import Number, Operand
+from gpulearn.target import WARP
 
 
 def pooled(batch: Batch, taint: Taint, lanes: int) -> Taint:

@@ -7,14 +7,14 @@ import numpy as np
 from gpulearn.emulator.address_space import AddressPattern
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.decode_context import DecodeContext, Step, UnsupportedError
-from gpulearn.emulator.events import AccessKind
+from gpulearn.emulator.events import AccessKind, Use
 from gpulearn.emulator.isa import fragments
 from gpulearn.emulator.isa.load_store import column_writer, columns, describe
 from gpulearn.emulator.isa.table import decoder
 from gpulearn.emulator.isa.warp import full_warps, whole_warps
 from gpulearn.emulator.lanes import WHOLE_WARP, Group, Indices, Lanes
-from gpulearn.emulator.launch import WARP
 from gpulearn.ptx.syntax import Number
+from gpulearn.target import WARP
 
 LONGEST = 1 << 16  # more bytes than any line of a tile has
 
@@ -50,7 +50,7 @@ class _Tile:
 
     def patterns(self, batch: Batch, group: Group) -> list[AddressPattern]:
         """Return the addresses of each request."""
-        batch.tracker.use(self.stride_taint(batch), group, self.context.site, "indexes with")
+        batch.tracker.use(self.stride_taint(batch), group, self.context.site, Use.ADDRESS)
         starts = group.spread(self.locate(batch, group).addresses)
         pitch = self.read_stride(batch).astype(np.int64) * self.fragment.bits // 8
         lanes, patterns = len(self.requests[0]), []

@@ -36,7 +36,14 @@ from gpulearn.sanitizer.racecheck.idioms import (
     signaling,
     waits_in_a_loop,
 )
-from gpulearn.sanitizer.racecheck.messages import Party, Race, describe_race, missing_acquire
+from gpulearn.sanitizer.racecheck.messages import (
+    Party,
+    Race,
+    Remedy,
+    choose_remedy,
+    describe_race,
+    missing_acquire,
+)
 from gpulearn.sanitizer.racecheck.synchronization import Synchronization
 
 MAX_SUSPECTED_CELLS = 1 << 23  # bounds memory; a race all but always shows long before
@@ -312,18 +319,22 @@ class RaceCheck(Check):
         then, region, cell = int(time_of(conflicts)[index]), access.region, int(access.cells[index])
         conflict = Party(self._transfers[then], int(thread_of(conflicts)[index]), then)
         first, second = (conflict, own) if then <= time else (own, conflict)
-        finding = describe_race(self.launch, region, cell, first, second, agree)
+        basic = Remedy.DISTINCT_WORK if agree else choose_remedy(self.launch, first, second)
+        finding = describe_race(self.launch, region, cell, first, second, basic)
+        remedy: Remedy | frozenset[tuple[str, int]] = basic
         is_observed = then < time and not clocks.unordered(
             conflicts[[index]], np.array([own.thread])
         )
         if is_observed and _is_cached(access):
             finding = replace(finding, hint=missing_acquire(self.launch))
+            remedy = Remedy.ACQUIRE_FENCE
         elif not (agree or (first.transfer.coherent and second.transfer.coherent)) and (
             diagnosis := self._signal_log.diagnose(first, second, self._flag_at)
         ):
             places = finding.locations + diagnosis.places
             finding = replace(finding, locations=places, hint=diagnosis.hint)
-        race = Race(finding, region.element_in_cell(cell), region.space, first, second)
+            remedy = frozenset((place.file, place.line) for place in diagnosis.places)
+        race = Race(finding, region.element_in_cell(cell), region.space, first, second, remedy)
         self._examples.setdefault(finding.cause, race)
         return finding
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gpulearn.emulator.lanes import FULL_MASK, Group, Indices, Lanes, Mask
-from gpulearn.emulator.launch import WARP
+from gpulearn.target import WARP
 
 NOTHING, EVERYTHING = 0, 1  # nodes. A full graph gives the second, so it never invents a race.
 MAX_NODES = 1 << 21

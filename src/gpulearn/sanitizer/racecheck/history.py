@@ -31,15 +31,14 @@ class AccessSummary:
 
     def __init__(self, cells: int) -> None:
         self._highest = memory.zeros(cells, np.int64)
-        self._lowest = memory.zeros(
-            cells, np.int64
-        )  # with the thread's bits flipped, for a maximum
+        # The thread's bits are flipped here, so that a maximum finds the lowest.
+        self._lowest = memory.zeros(cells, np.int64)
 
     def add(self, cells: Indices, threads: Indices, time: int, clocks: Clocks) -> None:
         """Record an access, and drop those that are ordered before it."""
         for kept, flip in ((self._highest, 0), (self._lowest, _FLIP)):
             old = kept[cells]
-            if old.any():  # a witness that is ordered before this access gives way to it
+            if old.any():  # an access that is ordered before this one is replaced by it
                 kept[cells[~clocks.may_race(_flipped(old, flip), threads)]] = NEVER
             np.maximum.at(kept, cells, stamp(threads, time) ^ flip)
 
@@ -48,7 +47,7 @@ class AccessSummary:
         return self._highest[cells], _flipped(self._lowest[cells], _FLIP)
 
     def racing(self, cells: Indices, races: Callable[[Indices], Mask]) -> Indices:
-        """Return, for each cell, the stamp of a witness that `races`, or NEVER."""
+        """Return, for each cell, the stamp of a kept access that `races`, or NEVER."""
         high, low = self.at(cells)
         return np.where(races(high), high, np.where(races(low), low, NEVER))
 
@@ -115,7 +114,7 @@ class AccessHistory:
         self._log, self._logged = [], 0
         if self._readers is None:
             return np.zeros(cells.size, bool)
-        # Two witnesses cannot show that a flag ordered every reader, so the rerun decides that.
+        # Two readers cannot show that a flag ordered every reader, so the rerun decides that.
         races = functools.partial(clocks.may_race, threads=threads, were_reads=True)
         return self._readers.racing(cells, races) != NEVER
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,14 +11,60 @@ import numpy as np
 
 from gpulearn.emulator.events import VERBS, Signal, Site, Transfer
 from gpulearn.emulator.lanes import Indices
-from gpulearn.emulator.launch import WARP, Launch
+from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, Kind, Location
 from gpulearn.sanitizer.racecheck.happens_before import Clocks, stamp
+from gpulearn.target import WARP
 
 _BACK = re.compile(r"[\[,]\s*\w*\s*-\s*\w+\s*[\],]")  # an index such as i - 1, which can reach -1
 
 MAX_LOGGED_LANES = 1 << 21
+
+
+class Remedy(enum.Enum):
+    """What a race lacks. The value is its hint."""
+
+    DISTINCT_WORK = (
+        "They store the same value, so their order does not matter, but two blocks are doing "
+        "the same work. Does the index depend on the block?"
+    )
+    WAIT_THEN_READ = (
+        "The copy may not have arrived. Its thread must wait for it, and then a barrier must "
+        "follow."
+    )
+    WAIT_THEN_WRITE = (
+        "The asynchronous copy may arrive after this write, and overwrite it. Wait for the "
+        "copy first, or skip the copy where the element is written in another way."
+    )
+    DEVICE_SCOPE = (
+        "An operation of block scope is atomic only among the threads of one block. Use device "
+        "scope for an element that several blocks use."
+    )
+    ATOMIC_RESULT = (
+        "The read may come before or after that atomic. To get a slot, use the value "
+        "that the atomic returns. A total is ready only after a barrier, or the launch."
+    )
+    SEPARATE_BLOCKS = (
+        "They are in different blocks, which run in any order and share no barrier. Give "
+        "each element to one thread, combine values with an atomic, or use a second launch."
+    )
+    ONE_WRITER = (
+        "Which value is left depends on which thread comes last. Give each element to one "
+        "thread, or combine the values with an atomic."
+    )
+    BARRIER_AFTER_READ = (
+        "No barrier lies between them, so a fast thread can overwrite the element before a slow "
+        "one has read it."
+    )
+    BARRIER_AFTER_WRITE = (
+        "No barrier lies between them, so a fast thread can get there before a slow one has "
+        "written the element."
+    )
+    ACQUIRE_FENCE = (
+        "The reader has seen the writer's flag, but no acquire fence of device scope follows. Its "
+        "SM's L1 cache may still hold an old value. Put {fence} between the wait and the read."
+    )
 
 
 @dataclass(frozen=True)
@@ -47,11 +94,12 @@ class Race:
     space: str
     first: Party
     second: Party
+    remedy: Remedy | frozenset[tuple[str, int]]  # for a flawed handoff, its lines
     barriers: tuple[Passage, ...] = ()
 
 
 def describe_race(
-    launch: Launch, region: Region, cell: int, first: Party, second: Party, same_value: bool
+    launch: Launch, region: Region, cell: int, first: Party, second: Party, remedy: Remedy
 ) -> Finding:
     """Return the finding for two racing accesses, with a hint on how to order them."""
     message = f"in {launch.kernel.name}, two threads meet at {region.element_in_cell(cell)}"
@@ -66,16 +114,14 @@ def describe_race(
             f"{launch.describe(party.thread)} {VERBS[party.transfer.kind]}"
         )
     )
-    if same_value:
-        hint = (
-            "They store the same value, so their order does not matter, but two blocks are doing "
-            "the same work. Does the index depend on the block?"
-        )
+    hint = remedy.value
+    if remedy is Remedy.DISTINCT_WORK:
         return Finding(Kind.RACE, message, places, hint, "advice")
-    hint = _fix_hint(launch, first, second)
-    blocks = {party.thread // launch.block_lanes for party in (first, second)}
-    if region.space == "global" and launch.blocks > len(blocks) == 1 and "No barrier" in hint:
-        hint += " If other blocks use these elements too, write to a second array instead."
+    if remedy in (Remedy.BARRIER_AFTER_READ, Remedy.BARRIER_AFTER_WRITE):
+        if first.thread // WARP == second.thread // WARP:
+            hint += " Even the threads of one warp need not move in step."
+        if region.space == "global" and launch.blocks > 1:
+            hint += " If other blocks use these elements too, write to a second array instead."
     is_last = region.space == "global" and (cell + 1) * region.grain >= region.size
     may_wrap = launch.kernel.dialect.has_arrays and any(
         _BACK.search(place.text) for place in places
@@ -96,53 +142,23 @@ def fence_words(launch: Launch, *, releases: bool, in_block: bool = False) -> st
 
 def missing_acquire(launch: Launch) -> str:
     """Return the hint for a read that follows a flag with no acquire fence."""
-    return (
-        "The reader has seen the writer's flag, but no acquire fence of device scope follows. Its "
-        "SM's L1 cache may still hold an old value. Put "
-        f"{fence_words(launch, releases=False)} between the wait and the read."
-    )
+    return Remedy.ACQUIRE_FENCE.value.format(fence=fence_words(launch, releases=False))
 
 
-def _fix_hint(launch: Launch, first: Party, second: Party) -> str:
+def choose_remedy(launch: Launch, first: Party, second: Party) -> Remedy:
+    """Return what would order two racing accesses, if their threads attempted no handoff."""
     kinds = (first.transfer.kind, second.transfer.kind)
-    if first.transfer.asynchronous and kinds[1] == "read":
-        return (
-            "The copy may not have arrived. Its thread must wait for it, and then a barrier must "
-            "follow."
-        )
     if first.transfer.asynchronous:
-        return (
-            "The asynchronous copy may arrive after this write, and overwrite it. Wait for the "
-            "copy first, or skip the copy where the element is written in another way."
-        )
+        return Remedy.WAIT_THEN_READ if kinds[1] == "read" else Remedy.WAIT_THEN_WRITE
     if all(party.transfer.coherent for party in (first, second)):
-        return (
-            "An operation of block scope is atomic only among the threads of one block. Use device "
-            "scope for an element that several blocks use."
-        )
+        return Remedy.DEVICE_SCOPE
     if sorted(kinds) == ["atomic", "read"]:
-        return (
-            "The read may come before or after that atomic. To get a slot, use the value "
-            "that the atomic returns. A total is ready only after a barrier, or the launch."
-        )
+        return Remedy.ATOMIC_RESULT
     if first.thread // launch.block_lanes != second.thread // launch.block_lanes:
-        return (
-            "They are in different blocks, which run in any order and share no barrier. Give "
-            "each element to one thread, combine values with an atomic, or use a second launch."
-        )
+        return Remedy.SEPARATE_BLOCKS
     if "read" not in kinds and "atomic" not in kinds:
-        return (
-            "Which value is left depends on which thread comes last. Give each element to one "
-            "thread, or combine the values with an atomic."
-        )
-    hint = "No barrier lies between them, so "
-    if kinds[0] == "read":
-        hint += "a fast thread can overwrite the element before a slow one has read it."
-    else:
-        hint += "a fast thread can get there before a slow one has written the element."
-    if first.thread // WARP == second.thread // WARP:
-        hint += " Even the threads of one warp need not move in step."
-    return hint
+        return Remedy.ONE_WRITER
+    return Remedy.BARRIER_AFTER_READ if kinds[0] == "read" else Remedy.BARRIER_AFTER_WRITE
 
 
 def join_races(findings: list[Finding], races: list[Race]) -> tuple[list[Finding], list[Race]]:
@@ -157,7 +173,12 @@ def join_races(findings: list[Finding], races: list[Race]) -> tuple[list[Finding
             continue  # it comes of that error: some of the threads agree by chance
         race = by_cause.get(finding.cause)
         earlier_index = next(
-            (n for n in examples if race and _has_same_cause(kept[n], finding)), None
+            (
+                n
+                for n, known in examples.items()
+                if race and _have_one_cause(kept[n], finding, (known, race))
+            ),
+            None,
         )
         if race is None or earlier_index is None:
             examples |= {len(kept): race} if race else {}
@@ -174,11 +195,9 @@ def join_races(findings: list[Finding], races: list[Race]) -> tuple[list[Finding
     return kept, [replace(race, finding=kept[number]) for number, race in examples.items()]
 
 
-def _has_same_cause(a: Finding, b: Finding) -> bool:
-    def remedy(finding: Finding) -> str:
-        return finding.hint.split(". ")[0].rstrip(".")
-
-    return a.severity == b.severity and remedy(a) == remedy(b) and bool(a.lines & b.lines)
+def _have_one_cause(a: Finding, b: Finding, races: tuple[Race, Race]) -> bool:
+    is_alike = a.severity == b.severity and races[0].remedy == races[1].remedy
+    return is_alike and bool(a.lines & b.lines)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ import numpy as np
 
 from gpulearn.emulator.events import Fence, Observer, Signal, Site, Tally
 from gpulearn.emulator.lanes import FULL_MASK, Group, Indices, Lanes, Mask, all_lanes
-from gpulearn.emulator.launch import NAMED_BARRIERS, WARP, Launch
+from gpulearn.emulator.launch import NAMED_BARRIERS, Launch
 from gpulearn.sanitizer.racecheck.happens_before import (
     NOTHING,
     AccessSet,
@@ -32,6 +32,7 @@ from gpulearn.sanitizer.racecheck.happens_before import (
 )
 from gpulearn.sanitizer.racecheck.idioms import is_strong, signaling
 from gpulearn.sanitizer.racecheck.messages import Passage, Race, SignalLog
+from gpulearn.target import WARP
 
 MAX_BARRIERS = 1 << 14
 
@@ -248,7 +249,7 @@ class Synchronization(Observer):
     def _cover(
         self, lanes: Indices, state: Indices, sync_sets: Indices, inherited: Indices | None = None
     ) -> Indices:
-        """Return a node for each lane's state. Neighbors in one warp and team share theirs."""
+        """Return a node for each lane's state. Neighbors in one warp and set share theirs."""
         inherited = np.zeros_like(lanes) if inherited is None else inherited
         starts = run_starts(lanes // WARP, sync_sets, inherited, *state)
         time, observed, barrier, readers, read_time = state[:, starts]
