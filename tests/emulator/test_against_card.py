@@ -39,7 +39,7 @@ def assert_agree(outputs, theirs):
 
 @pytest.mark.emulator
 @pytest.mark.parametrize(("suite", "name"), every_case(SUITES))
-def test_agrees_with_the_recorded_card(suite, name, reports):
+def test_agrees_with_the_recorded_gpu(suite, name, reports):
     assert_agree(cases(suite)[name](on_card=False), recorded(suite)[name])
     assert [
         finding for report in reports for finding in report.findings if finding.severity == "error"
@@ -53,7 +53,7 @@ def test_every_case_is_recorded(suite):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("suite", RAW)
-def test_agrees_with_this_card(suite):
+def test_agrees_with_this_gpu(suite):
     for case in cases(suite).values():
         assert_agree(case(on_card=False), records.as_bytes(case(on_card=True)))
 

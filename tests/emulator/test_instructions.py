@@ -19,7 +19,7 @@ def run(row, unset=None):
     return emulate(from_ptx(instructions.ptx_for(name, types)), 1, instructions.LANES, data)
 
 
-def test_a_doubt_about_any_source_reaches_the_result():
+def test_taint_in_any_source_reaches_the_result():
     lost = [
         (row, position)
         for row, case in instructions.CASES.items()
@@ -30,13 +30,13 @@ def test_a_doubt_about_any_source_reaches_the_result():
     assert lost == []
 
 
-def test_a_selection_by_sign_passes_on_only_the_chosen_doubt():
+def test_a_selection_by_sign_passes_on_only_the_chosen_taint():
     found = [kinds(run("slct.u32.s32: d d d t", position)) for position in (1, 2, 3)]
     assert found == [UNSET, [], UNSET]
 
 
 @pytest.mark.parametrize("operand", [1, 2, 3])
-def test_a_doubt_about_any_matrix_reaches_a_product(operand):
+def test_taint_in_any_matrix_reaches_a_product(operand):
     for name in filter(lambda name: "mma.sync" in name or "popc" in name, matrices.CASES):
         arrays = [np.zeros(matrices.THREADS * 16, np.uint32) for _ in "dabc"]
         arrays[operand] = fresh(matrices.THREADS * 16, np.uint32)
@@ -53,7 +53,7 @@ def test_a_doubt_about_any_matrix_reaches_a_product(operand):
         "turned(in[t])",
     ],
 )
-def test_a_doubt_about_one_lane_reaches_another(value):
+def test_taint_in_one_lane_reaches_another(value):
     source = f"""
         __device__ int turned(int a) {{
             asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(a)); return a;
@@ -95,7 +95,7 @@ def test_a_copy_may_end_inside_the_last_word_of_its_array():
     assert kinds(emulate(source, 1, 1, values, out, 7)) == [("out-of-bounds", "error")]
 
 
-def test_blocks_are_on_the_multiprocessors_that_the_card_has():
+def test_blocks_are_on_the_sms_that_the_gpu_has():
     source = """__global__ void k(int* out) {
         asm("mov.u32 %0, %%smid; mov.u32 %1, %%nsmid;"
             : "=r"(out[2 * blockIdx.x]), "=r"(out[2 * blockIdx.x + 1]));
@@ -106,7 +106,7 @@ def test_blocks_are_on_the_multiprocessors_that_the_card_has():
     assert set(out[1::2]) == {EMULATED.multiprocessors}
 
 
-def test_the_comparison_with_a_card_is_as_strict_as_it_says():
+def test_the_comparison_with_a_gpu_is_as_strict_as_it_says():
     def differing(ours, theirs, *bound):
         return len(Output(np.float32(ours), *bound).differences(np.float32(theirs).tobytes()))
 

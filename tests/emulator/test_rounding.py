@@ -29,7 +29,7 @@ def test_in_float64(a, b, c, cancel):
 
 
 @given(SINGLES, SINGLES, SINGLES)
-def test_in_float32_no_neighbour_is_nearer(a, b, c):
+def test_in_float32_no_neighbor_is_nearer(a, b, c):
     exact, result = Fraction(a) * Fraction(b) + Fraction(c), fma(np.float32, a, b, c)
     for neighbour in np.nextafter(result, np.float32([-np.inf, np.inf])):
         assert abs(Fraction(float(result)) - exact) <= abs(Fraction(float(neighbour)) - exact)

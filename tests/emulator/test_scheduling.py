@@ -128,7 +128,7 @@ def test_printf():
     assert emulate(source, 1, 2).printed == "t -1 0.0 10000000000%\nt  0 0.2 10000000000%\n"
 
 
-def test_atomics_that_take_turns_count_as_more_work():
+def test_atomics_that_serialize_count_as_more_work():
     source = "__global__ void k(unsigned* x, int step) { atomicInc(x + threadIdx.x * step, 9); }"
     apart, together = (emulate(source, 1, 1024, np.zeros(1024, np.int32), n).work for n in (1, 0))
     assert together > 20 * apart
@@ -139,7 +139,7 @@ def test_atomics_that_take_turns_count_as_more_work():
     st.lists(st.integers(0, 2), min_size=1, max_size=200),
     st.integers(2, 40),
 )
-def test_a_crowd_at_one_element_gets_what_it_would_in_turns(name, targets, spread):
+def test_many_atomics_on_one_element_match_serial_order(name, targets, spread):
     operands = "v[t], (v[t] + t % 3) % 5" if name == "CAS" else "v[t]"
     source = f"""__global__ void k(int* x, const int* at, int* v) {{
         int t = threadIdx.x; v[t] = atomic{name}(x + at[t], {operands});

@@ -42,7 +42,7 @@ def run(body, threads=32, unoptimized=False, x=None):
         ),
     ],
 )
-def test_an_overrun_names_its_array_and_the_run_goes_on(body, message, note):
+def test_an_out_of_bounds_access_names_its_array_and_the_run_goes_on(body, message, note):
     report = run(body)
     (finding,) = report.findings
     assert (finding.kind, report.stopped) == ("out-of-bounds", None)
@@ -50,7 +50,7 @@ def test_an_overrun_names_its_array_and_the_run_goes_on(body, message, note):
     assert finding.locations[0].note.endswith(note)
 
 
-def test_an_overrun_writes_nothing():
+def test_an_out_of_bounds_access_writes_nothing():
     both = np.zeros(64, np.float32)
     run("x[t + 16] = 1;", x=both[:32])
     assert both.tolist() == [0] * 16 + [1] * 16 + [0] * 32
@@ -63,12 +63,12 @@ def test_an_overrun_writes_nothing():
         ("*(float4*)out = *(float4*)(x + 1 + zero);", "misaligned"),
     ],
 )
-def test_what_would_stop_a_card_stops_the_launch(body, kind):
+def test_what_would_stop_a_gpu_stops_the_launch(body, kind):
     assert run(body).stopped.kind == kind
 
 
 @pytest.mark.parametrize("size", [1, 6, 31])
-def test_a_wide_load_over_the_end_spoils_only_the_elements_outside(size):
+def test_a_vector_load_over_the_end_taints_only_the_elements_outside(size):
     source = "__global__ void k(float4* x, float4* out) { out[threadIdx.x] = x[threadIdx.x]; }"
     x, out = np.arange(size, dtype=np.float32), np.zeros(36, np.float32)
     (finding,) = emulate(source, 1, 9, x, out).findings
@@ -86,7 +86,7 @@ def test_a_wide_store_over_the_end_drops_only_the_elements_outside(size):
     assert out.tolist() == x[:size].tolist() + [0] * (36 - size)
 
 
-def test_only_the_unoptimised_build_shows_an_erased_overrun():
+def test_only_the_unoptimized_build_shows_an_erased_out_of_bounds_access():
     body = "float v = x[t + 1]; if (t < 31 + zero) out[t] = v;"
     assert (kinds(run(body)), kinds(run(body, unoptimized=True))) == (
         [],
@@ -117,11 +117,11 @@ MMA = """float d[4] = {}; unsigned a = __float_as_uint(s[t]), one = 0x3c003c00;
         (f"if (t < 31) s[t] = 0; {MMA} if (t < 28 + zero) out[t] = d[0]; out[t + 32] = d[2];", []),
     ],
 )
-def test_an_unset_value_counts_only_if_it_is_used(body, expected):
+def test_an_uninitialized_value_counts_only_if_it_is_used(body, expected):
     assert kinds(run(body)) == expected
 
 
-def test_global_memory_is_unset_until_anyone_writes_it():
+def test_global_memory_is_uninitialized_until_anyone_writes_it():
     x = fresh(32)
     x[:31] = 0
     (finding,) = run("float v = x[t];\nout[t] = v + 1;", x=x).findings
@@ -160,7 +160,7 @@ def test_whole_blocks_may_take_different_barriers():
     assert emulate(source, 4, 40, np.zeros(160, np.int32)).findings == []
 
 
-def test_a_use_is_found_after_the_doubts_outgrow_their_limit(monkeypatch):
+def test_a_use_is_found_after_the_taint_labels_outgrow_their_limit(monkeypatch):
     monkeypatch.setattr(taint, "MAX_CELLS", 8)
     body = """float v;
         #pragma unroll 1
@@ -169,7 +169,7 @@ def test_a_use_is_found_after_the_doubts_outgrow_their_limit(monkeypatch):
     assert kinds(run(body)) == UNSET
 
 
-def test_one_missing_guard_is_one_finding():
+def test_one_missing_bounds_check_is_one_finding():
     source = """__global__ void k(const float* a, const float* b, float* c) {
         float left = a[threadIdx.x];
         float right = b[threadIdx.x];

@@ -117,7 +117,7 @@ def test_deliberate_or_harmless_wrapping_is_no_finding(name, unoptimized):
     assert [kind for kind in kinds(report) if kind[1] == "error"] == []
 
 
-def test_an_overrun_behind_a_hash_stays_out_of_bounds():
+def test_an_out_of_bounds_access_behind_a_hash_stays_out_of_bounds():
     report = run("x[32 * t + (t + a) * 2654435761u % b] = 1;", 900, a=7, b=32)
     assert kinds(report)[0] == ("out-of-bounds", "error")
 

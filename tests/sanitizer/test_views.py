@@ -58,7 +58,7 @@ def test_a_wide_access_that_starts_inside_a_view_may_not_end_outside(name, verb,
 
 
 @pytest.mark.parametrize(("cols", "kinds"), [(3, ["bad-argument"]), (4, [])])
-def test_a_wide_load_may_not_reach_into_the_gap_between_rows(cols, kinds, reports):
+def test_a_vector_load_may_not_reach_into_the_gap_between_rows(cols, kinds, reports):
     x, out = cp.ones((4, 8), cp.float32)[:, :cols], cp.ones(64, cp.float32)
     assert x.strides == (32, 4)
     cp.RawKernel(WIDE_COPY, "copy")((1,), (3,), (x, out, np.int32(2)))

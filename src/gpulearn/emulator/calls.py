@@ -189,13 +189,13 @@ def call_step(context: DecodeContext, subroutines: dict[str, Subroutine]) -> Ste
     if pointer is None and name not in addresses:
         return None
     callee = pointer or Symbol(name)
-    read, taint = context.reader(callee, "u64"), context.taint_reader(callee)
+    read, read_taint = context.reader(callee, "u64"), context.taint_reader(callee)
     actuals = [context.reader(item, "u64") for item in results + arguments]
     context.touches_memory = True
 
     def step(batch: Batch) -> None:
         group, targets = batch.active, read(batch)
-        batch.tracker.use(taint(batch), group, context.site, Use.CALL)
+        batch.tracker.use(read_taint(batch), group, context.site, Use.CALL)
         for target in np.unique(group.pick(targets)).tolist():
             batch.active = group.where(targets == target) or group
             found = next(

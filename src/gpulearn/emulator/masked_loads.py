@@ -25,7 +25,7 @@ def masked_load_step(context: DecodeContext) -> Step | None:
     return _after_copy(context) if len(operands) > 3 and isinstance(operands[3], Register) else None
 
 
-def _sources(batch: Batch, context: DecodeContext, skipped: Mask) -> Taint:
+def _masked_taint(batch: Batch, context: DecodeContext, skipped: Mask) -> Taint:
     taint_sources = (observer.on_masked_load(context.site, skipped) for observer in batch.observers)
     return merge(batch.tracker.label(taint_source, context.site) for taint_source in taint_sources)
 
@@ -42,7 +42,7 @@ def _after_load(context: DecodeContext, guard: Register) -> Step:
     def step(batch: Batch) -> None:
         group, live_out = batch.active, batch.live_out
         if skipped := group.where(~read_guard(batch)):
-            taint = _sources(batch, context, skipped.mask)
+            taint = _masked_taint(batch, context, skipped.mask)
             batch.active, batch.live_out = skipped, EVERY_REGISTER
             for write in writers:
                 write(batch, _filler(batch, context, size).view(f"u{size}"), taint)
@@ -64,7 +64,10 @@ def _after_copy(context: DecodeContext) -> Step | None:
     def step(batch: Batch) -> None:
         skipped: Group | None = batch.active.where(read_limit(batch) == 0)
         if skipped:
-            shape, taint = (skipped.count, transfer.count), _sources(batch, context, skipped.mask)
+            shape, taint = (
+                (skipped.count, transfer.count),
+                _masked_taint(batch, context, skipped.mask),
+            )
             values = np.broadcast_to(_filler(batch, context, size.value).view(np.uint32), shape)
             if taint is not None:
                 taint = np.broadcast_to(skipped.pick(taint)[:, None], shape)

@@ -18,7 +18,7 @@ from gpulearn.emulator.work_limit import STEP_OVERHEAD, WorkMeter
 from gpulearn.findings import Finding, KernelError, Kind, gap
 from gpulearn.target import WARP
 
-_RANK = operator.attrgetter("rank")
+_TOPO_INDEX = operator.attrgetter("topo_index")
 MAX_DEPTH = 256  # a GPU's default stack, 1 KiB for each thread, runs out long before
 
 
@@ -72,7 +72,7 @@ class Scheduler:
     def _run(self, entry: BasicBlock, waves: list[Group]) -> None:
         while self.ready or self.waiting.groups or self.yielded or self.unstarted:
             if self.ready:
-                block = min(self.ready, key=_RANK)
+                block = min(self.ready, key=_TOPO_INDEX)
                 self._arrive(block, self.ready.pop(block))
             elif self.waiting.groups and self.waiting.release_any():
                 continue

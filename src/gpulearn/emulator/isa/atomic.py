@@ -108,13 +108,13 @@ def atomic(context: DecodeContext) -> Step:
     sources = sources[: 2 if name == "cas" else 1]  # a cache policy may follow
     dtype = dtype_of(context.type)
     transfer = describe(context, "atomic", space, dtype, coherent=True, block_scope=block_scope)
-    (locate, offset), taint = context.address(address), context.taint_reader(*sources)
+    (locate, offset), read_taint = context.address(address), context.taint_reader(*sources)
     readers = [context.reader(source, context.type) for source in sources]
     write = context.writer(context.operands[0], context.type) if context.polls else None
 
     def step(batch: Batch) -> None:
         fence(batch, release)
-        group, labels = batch.active, taint(batch)
+        group, taint = batch.active, read_taint(batch)
         values = [group.pick(read(batch)) for read in readers]
 
         def combine(old: Lanes, members: Indices) -> Lanes:
@@ -123,7 +123,7 @@ def atomic(context: DecodeContext) -> Step:
         def chain(first: Lanes, members: Indices) -> Lanes | None:
             return together(first, *[value[members] for value in values]) if together else None
 
-        own = None if labels is None else group.pick(labels)
+        own = None if taint is None else group.pick(taint)
         pattern = locate(batch, group)
         overwrites = name == "exch"
         old, found = batch.memory.update(transfer, pattern, offset, combine, own, overwrites, chain)

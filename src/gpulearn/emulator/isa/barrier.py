@@ -50,7 +50,7 @@ def barrier_with_vote(context: DecodeContext) -> Step:
         context.require(("popc", "and", "or")),
         context.reader(context.operands[-1], "pred"),
     )
-    write, taint = (
+    write, read_taint = (
         context.writer(context.operands[0], context.type),
         context.taint_reader(context.operands[-1]),
     )
@@ -61,6 +61,6 @@ def barrier_with_vote(context: DecodeContext) -> Step:
         result = votes.astype(np.uint32) if kind == "popc" else votes > 0
         if kind == "and":
             result = votes == batch.per_block(group)
-        write(batch, result.repeat(lanes), pooled(batch, taint(batch), lanes))
+        write(batch, result.repeat(lanes), pooled(batch, read_taint(batch), lanes))
 
     return step

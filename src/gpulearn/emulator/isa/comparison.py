@@ -61,13 +61,13 @@ def compare(context: DecodeContext) -> Step:
         raise UnsupportedError
     read_a, read_b = (context.reader(item, context.type) for item in sources[:2])
     others = [context.reader(item, "pred") for item in sources[2:]]
-    writers, taint = (
+    writers, read_taint = (
         [context.writer(item, "pred") for item in context.items(0)],
         context.taint_reader(*sources),
     )
 
     def step(batch: Batch) -> None:
-        a, b, labels = read_a(batch), read_b(batch), taint(batch)
+        a, b, taint = read_a(batch), read_b(batch), read_taint(batch)
         if packed:
             answers = [test(_half(a, index), _half(b, index)) for index in (0, 1)]
         else:
@@ -75,7 +75,7 @@ def compare(context: DecodeContext) -> Step:
         if connect:
             answers = [connect(answer, others[0](batch)) for answer in answers]
         for write, answer in zip(writers, answers, strict=False):
-            write(batch, answer, labels)
+            write(batch, answer, taint)
 
     return step
 

@@ -65,7 +65,7 @@ def _flushing(context: DecodeContext, compute: Compute, types: list[str]) -> Ste
     if len(types) != len(context.operands) or not isinstance(result, Register):
         raise UnsupportedError
     readers, type_ = [_flushing_reader(context, source) for source in sources], context.type
-    write, taint, number = (
+    write, read_taint, number = (
         context.writer(result, type_),
         context.taint_reader(*sources),
         context.names.number(result),
@@ -73,7 +73,7 @@ def _flushing(context: DecodeContext, compute: Compute, types: list[str]) -> Ste
 
     def step(batch: Batch) -> None:
         values = flush(compute(*[read(batch) for read in readers]), type_)
-        write(batch, values, taint(batch) if batch.taint else None)
+        write(batch, values, read_taint(batch) if batch.taint else None)
         batch.flushed[number] = values, values
 
     return step

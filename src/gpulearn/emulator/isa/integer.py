@@ -196,7 +196,7 @@ def with_carry(context: DecodeContext) -> Step:
     carry_in = context.reader(flag, "pred") if opcode.endswith("c") else None
     carry_out = context.writer(flag, "pred") if "cc" in context.instruction.modifiers else None
     write = context.writer(context.operands[0], context.type)
-    taint = context.taint_reader(*context.operands[1:], *([flag] if carry_in else []))
+    read_taint = context.taint_reader(*context.operands[1:], *([flag] if carry_in else []))
 
     def step(batch: Batch) -> None:
         *first, b = (read(batch) for read in readers)
@@ -208,10 +208,10 @@ def with_carry(context: DecodeContext) -> Step:
         else:
             result = a + b + carry
             overflow = (result < a) | (result == a) & carry
-        labels = taint(batch)
-        write(batch, result, labels)
+        taint = read_taint(batch)
+        write(batch, result, taint)
         if carry_out:
-            carry_out(batch, overflow, labels)
+            carry_out(batch, overflow, taint)
 
     return step
 

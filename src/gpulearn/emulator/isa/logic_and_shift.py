@@ -43,13 +43,13 @@ def move(context: DecodeContext) -> Step:
     piece, whole = f"b{size * 8 // pieces}", f"b{size * 8}"
     readers = [context.reader(item, piece if len(sources) > 1 else whole) for item in sources]
     writers = [context.writer(item, piece if len(results) > 1 else whole) for item in results]
-    taint, result_dtype = context.taint_reader(*sources), f"u{size // len(results)}"
+    read_taint, result_dtype = context.taint_reader(*sources), f"u{size // len(results)}"
 
     def step(batch: Batch) -> None:
         columns = np.broadcast_arrays(*[read(batch) for read in readers])
-        values, labels = np.stack(columns, axis=1).view(result_dtype), taint(batch)
+        values, taint = np.stack(columns, axis=1).view(result_dtype), read_taint(batch)
         for index, write in enumerate(writers):
-            write(batch, np.ascontiguousarray(values[:, index]), labels)
+            write(batch, np.ascontiguousarray(values[:, index]), taint)
 
     return step
 

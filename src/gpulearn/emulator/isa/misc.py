@@ -91,7 +91,7 @@ def _time_waited(context: DecodeContext) -> Step:
 def is_in_space(context: DecodeContext) -> Step:
     """Decode `isspacep`."""
     space, (result, source) = context.require(SPACES), context.operands
-    read, write, taint = (
+    read, write, read_taint = (
         context.reader(source, "u64"),
         context.writer(result, "pred"),
         context.taint_reader(source),
@@ -103,7 +103,7 @@ def is_in_space(context: DecodeContext) -> Step:
         _, firsts, which = np.unique(slots, return_index=True, return_inverse=True)
         regions = [batch.memory.find(address) for address in addresses[firsts].tolist()]
         inside = np.array([(region.space if region else "global") == space for region in regions])
-        write(batch, batch.active.spread(inside[which]), taint(batch))
+        write(batch, batch.active.spread(inside[which]), read_taint(batch))
 
     return step
 

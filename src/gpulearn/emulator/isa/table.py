@@ -70,20 +70,20 @@ def elementwise(context: DecodeContext, compute: Compute, types: Sequence[str]) 
         raise UnsupportedError
     result, *sources = context.operands
     readers = [context.reader(item, type_) for item, type_ in zip(sources, types[1:], strict=True)]
-    write, taint = context.writer(result, types[0]), context.taint_reader(*sources)
+    write, read_taint = context.writer(result, types[0]), context.taint_reader(*sources)
 
     def step(batch: Batch) -> None:
-        write(batch, compute(*[read(batch) for read in readers]), taint(batch))
+        write(batch, compute(*[read(batch) for read in readers]), read_taint(batch))
 
     def step_of_one(batch: Batch) -> None:
-        write(batch, compute(first(batch)), taint(batch) if batch.taint else None)
+        write(batch, compute(first(batch)), read_taint(batch) if batch.taint else None)
 
     def step_of_two(batch: Batch) -> None:
-        write(batch, compute(first(batch), last(batch)), taint(batch) if batch.taint else None)
+        write(batch, compute(first(batch), last(batch)), read_taint(batch) if batch.taint else None)
 
     def step_of_three(batch: Batch) -> None:
         values = compute(first(batch), middle(batch), last(batch))
-        write(batch, values, taint(batch) if batch.taint else None)
+        write(batch, values, read_taint(batch) if batch.taint else None)
 
     if not 1 <= len(readers) <= 3:
         return step

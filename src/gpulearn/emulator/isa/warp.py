@@ -37,16 +37,18 @@ def _exchange(
 
     From sm_70, those lanes may run different instructions of one kind.
     """
-    read, taint, members = (
+    read, read_taint, members = (
         context.reader(source, type_),
         context.taint_reader(source),
         context.reader(mask, "b32"),
     )
-    context.members, context.exchanged = members, lambda batch: (read(batch), taint(batch))
+    context.members, context.exchanged = members, lambda batch: (read(batch), read_taint(batch))
 
     def participants(batch: Batch) -> Rendezvous:
         rendezvous, batch.rendezvous = batch.rendezvous, None
-        return rendezvous or Rendezvous(batch.active, members(batch), read(batch), taint(batch))
+        return rendezvous or Rendezvous(
+            batch.active, members(batch), read(batch), read_taint(batch)
+        )
 
     return participants
 

@@ -57,7 +57,7 @@ def test_padding_a_tile_removes_its_bank_conflicts(pitch, ways):
         ({"lanes": 16}, "divergent-barrier", "load_matrix_sync(a, tile, pitch);"),
     ],
 )
-def test_a_mistake_is_found_at_the_tile_that_it_spoils(change, kind, line):
+def test_a_mistake_is_found_at_the_tile_that_it_taints(change, kind, line):
     (finding,) = run(**change)[1]
     assert finding.kind == kind and line in blamed(finding)
 

@@ -102,13 +102,13 @@ MEETING = """__global__ void k(int* count) {
 }"""
 
 
-def test_blocks_that_a_card_would_run_together_may_wait_for_each_other():
+def test_blocks_that_a_gpu_would_run_together_may_wait_for_each_other():
     count, blocks = np.zeros(1, np.int32), 2 * execution.BATCH_LANES // 512
     assert emulate(MEETING, blocks, 512, count).findings == []
     assert count[0] == blocks
 
 
-def test_waiting_for_more_blocks_than_a_card_holds_never_ends():
+def test_waiting_for_more_blocks_than_a_gpu_holds_never_ends():
     stopped = emulate(MEETING, 300, 1024, np.zeros(1, np.int32)).stopped
     assert stopped.kind == "endless-loop" and "count[0]" in stopped.message
     assert "Only 216 of the 300 blocks are running" in stopped.hint
@@ -153,7 +153,7 @@ def test_a_loop_that_cannot_be_proved_endless_is_named_when_the_work_runs_out():
     assert "only long" in report.stopped.hint
 
 
-def test_a_few_long_turns_of_an_outer_loop_are_not_called_endless():
+def test_a_few_long_iterations_of_an_outer_loop_are_not_called_endless():
     body = "for (int s = 1 << 20; s > zero; s /= 2) for (i = 0; i < n; ++i) sum = sum * 3 + x[i];"
     report, _ = loop(body, work_limit=20_000_000)
     assert kinds(report) == [("unsupported", "error")]

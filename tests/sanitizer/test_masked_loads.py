@@ -41,7 +41,7 @@ def rowwise(x, out, n, HOW: tl.constexpr, BLOCK: tl.constexpr):
         ("elementwise", torch.float16, False),  # the last element shares a register with padding
     ],
 )
-def test_padding_is_blamed_only_where_it_matters(how, dtype, is_mistake, reports):
+def test_masked_values_are_blamed_only_where_they_matter(how, dtype, is_mistake, reports):
     x = torch.ones(333, dtype=dtype, device="cuda")
     out = torch.zeros_like(x)
     rowwise[(1,)](x, out, 333, how, 512)
@@ -78,7 +78,7 @@ def dot(x, y, out, n, BLOCK: tl.constexpr):
     tl.store(out, tl.sum(tl.load(x + i, mask=i < n) * tl.load(y + i, mask=i < n)))
 
 
-def test_two_loads_whose_padding_matters_only_together(reports):
+def test_two_loads_whose_masked_values_matter_only_together(reports):
     x = torch.ones(50, device="cuda")
     dot[(1,)](x, x, torch.empty(1, device="cuda"), 50, 64)
     assert [finding.kind for finding in reports[-1].findings] == ["uninitialized-read"]
