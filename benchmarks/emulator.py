@@ -157,8 +157,11 @@ def main() -> None:
         ("Triton FP16 matmul, 256 × 256", triton_matmul, 256, "interpreter"),
         ("Triton add, 1,000,000", triton_add, 1_000_000, "interpreter"),
     ):
-        rounds = [[measure(job, n, backend)["seconds"] for backend in ("emulator", mode)] for _ in range(3)]
-        ours, theirs = np.min(rounds, axis=0) * 1000  # they take turns, as a machine's speed drifts
+        rounds = [
+            [measure(job, n, backend)["seconds"] for backend in ("emulator", mode)]
+            for _ in range(3)
+        ]
+        ours, theirs = np.min(rounds, axis=0) * 1000  # they alternate, as a machine's speed drifts
         print(
             f"| {title} | {ours:,.1f} ms | {theirs:,.0f} ms | {theirs / ours:,.1f}× |", flush=True
         )

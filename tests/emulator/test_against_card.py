@@ -1,4 +1,4 @@
-"""The emulator gives what a card gave, for raw PTX and for code in each of the three languages.
+"""The emulator gives what a GPU gave, for raw PTX and for code in each of the three languages.
 
 Integers agree bit for bit. So do floats, but for NaN payloads, unless a case states a bound.
 """
@@ -13,9 +13,9 @@ from gpulearn.emulator import decode
 from gpulearn.emulator.isa import table
 
 RAW = ("instructions", "matrices", "snippets")
-# These end a launch, on a card too, so they have no output. test_runtime.py has them.
+# These end a launch, on a GPU too, so they have no output. test_system_calls.py has them.
 UNRECORDED = {"trap", "brkpt", "tex", "tld4", "txq", "suld", "sust", "sured", "suq"}
-UNRECORDED.update(["checkindex", "uninit", "opaque"])  # our own marks, which no GPU knows
+UNRECORDED.update(["checkindex", "uninit", "opaque"])  # instrumentation, which no GPU runs
 
 recorded = functools.cache(records.load)
 

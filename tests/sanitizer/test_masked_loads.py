@@ -1,4 +1,4 @@
-"""A masked Triton load with no `other` is a mistake only if its padding changes a result."""
+"""A masked Triton load with no `other` is a mistake only if its masked values change a result."""
 
 import pytest
 import torch
@@ -38,7 +38,11 @@ def rowwise(x, out, n, HOW: tl.constexpr, BLOCK: tl.constexpr):
         ("min", torch.int32, True),
         ("where", torch.float16, False),
         ("library", torch.float32, False),
-        ("elementwise", torch.float16, False),  # the last element shares a register with padding
+        (
+            "elementwise",
+            torch.float16,
+            False,
+        ),  # the last element shares a register with a masked one
     ],
 )
 def test_masked_values_are_blamed_only_where_they_matter(how, dtype, is_mistake, reports):
@@ -48,7 +52,7 @@ def test_masked_values_are_blamed_only_where_they_matter(how, dtype, is_mistake,
     blamed = [(finding.kind, finding.locations[0].text) for finding in reports[-1].findings]
     assert blamed == [("uninitialized-read", "return tl.load(pointers, mask=mask)")] * is_mistake
     if how == "sum":
-        assert out[0].item() == 333  # as a card gives it, whatever the experiment stored
+        assert out[0].item() == 333  # as a GPU gives it, whatever the replay stored
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""Bounds, unset memory and barriers."""
+"""Out-of-bounds accesses, uninitialized memory and divergent barriers."""
 
 import numpy as np
 import pytest

@@ -38,7 +38,7 @@ class Batch:
         self.launch: Launch = launch
         self.blocks, self.registers = blocks, registers
         self.address_of = symbols
-        self.observers = observers = list(observers)  # a loop's watch joins them for a while
+        self.observers = observers = list(observers)  # a repeat detector may join them
         self.signal_observers = [observer for observer in observers if observer.watches_signals()]
         self.call: Callable[[Any, list[int], Site], None]  # runs a subroutine for the active lanes
         self.calls = 0

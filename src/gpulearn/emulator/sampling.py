@@ -55,11 +55,11 @@ def choose_blocks(grid: Dim3, count: int) -> tuple[int, ...]:
 class SampleTaintTracker(TaintTracker):
     """Tracks unknown values too. One that decides an address or a branch ends the sample."""
 
-    def label(self, taint_source: TaintSource | None, site: Site) -> Taint:
+    def label(self, source: TaintSource | None, site: Site) -> Taint:
         """Return the labels for a source. All unknown values share one."""
-        if isinstance(taint_source, Unknown):
-            return np.where(taint_source.which, UNKNOWN, 0)
-        return super().label(taint_source, site)
+        if isinstance(source, Unknown):
+            return np.where(source.which, UNKNOWN, 0)
+        return super().label(source, site)
 
     def use(self, taint: Taint, group: Group, site: Site, how: Use) -> None:
         """Allow an unknown value to be stored, and end the sample at any other use."""

@@ -53,7 +53,7 @@ class Scheduler:
             observer for observer in batch.observers if type(observer).on_run is not Observer.on_run
         ]
         self.step_observer = next(
-            (one for one in batch.observers if isinstance(one, StepObserver)), None
+            (observer for observer in batch.observers if isinstance(observer, StepObserver)), None
         )
 
     def run(self, entry: BasicBlock, waves: list[Group]) -> None:

@@ -37,23 +37,21 @@ class TaintTracker:
         self._examples: dict[Site, int] = {}
         self._reported: set[Site] = set()
 
-    def label(self, taint_source: TaintSource | None, site: Site) -> Taint:
+    def label(self, source: TaintSource | None, site: Site) -> Taint:
         """Return the labels for a source's values.
 
         Labels count down from a ceiling, so the maximum of two is the earlier, and the likelier
         cause.
         """
-        if taint_source is None or site in self._reported:
+        if source is None or site in self._reported:
             return None
         first = self._bounds[-1]
         if first > MAX_CELLS and site in self._examples:  # an earlier thread stands in for these
-            return np.where(taint_source.which, self._examples[site], 0)
-        self._examples[site] = _CEILING - first - int(np.argmax(taint_source.which))
-        self._sources.append((taint_source, site))
-        self._bounds.append(first + taint_source.which.size)
-        return np.where(
-            taint_source.which, _CEILING - first - np.arange(taint_source.which.size), 0
-        )
+            return np.where(source.which, self._examples[site], 0)
+        self._examples[site] = _CEILING - first - int(np.argmax(source.which))
+        self._sources.append((source, site))
+        self._bounds.append(first + source.which.size)
+        return np.where(source.which, _CEILING - first - np.arange(source.which.size), 0)
 
     def use(self, taint: Taint, group: Group, site: Site, how: Use) -> None:
         """Report the source of any taint that these lanes use, once for each instruction."""
@@ -66,9 +64,9 @@ class TaintTracker:
         owners = np.searchsorted(self._bounds, numbers, side="right") - 1
         indices, firsts = np.unique(owners, return_index=True)
         for index, number in zip(indices, numbers[firsts], strict=True):
-            taint_source, origin = self._sources[index]
+            source, origin = self._sources[index]
             if origin not in self._reported:
                 self._reported.add(origin)
-                finding = taint_source.explain(int(number) - self._bounds[index])
+                finding = source.explain(int(number) - self._bounds[index])
                 for observer in self._observers:
                     observer.on_use(finding, site, how)

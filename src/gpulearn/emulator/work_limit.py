@@ -31,10 +31,8 @@ Progress = Callable[[Launch, int], None]
 
 def cost_of(context: DecodeContext) -> int:
     """Return the work of emulating and checking an instruction for one lane."""
-    opcode, registers = (
-        context.instruction.opcode,
-        max(len(context.reads) + len(context.writes) - 1, 1),
-    )
+    opcode = context.instruction.opcode
+    registers = max(len(context.reads) + len(context.writes) - 1, 1)
     if context.touches_memory:
         if opcode == "cp":
             return COPY
@@ -47,11 +45,7 @@ def cost_of(context: DecodeContext) -> int:
     if context.members:
         return WARP_WIDE * registers
     is_slow = opcode in _SLOW or any("16" in type_ and "f" in type_ for type_ in context.types)
-    return (
-        max(_ARITHMETIC.get(type_, 3) for type_ in context.types)
-        if is_slow and context.types
-        else 1
-    )
+    return max((_ARITHMETIC.get(type_, 3) for type_ in context.types), default=1) if is_slow else 1
 
 
 class WorkMeter:
