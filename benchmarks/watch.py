@@ -1,15 +1,16 @@
-"""The time from saving an answer to its verdict under `gpulearn watch`, beside a cold `check`.
+"""Measures the time from a save to its verdict under `gpulearn watch`, beside a cold `check`.
 
 The sample is spaced evenly through each language's exercises, in the order of the course. Each
 answer is the reference solution with its kernels renamed, so that no compiler's cache has it, and
 it passes, so that every case is run. Both commands grade the same file, each with a cache of its
 own that already holds the reference's counts, as it does after a learner's first try.
 
-Run:  python benchmarks/watch.py [EXERCISES_FOR_EACH_LANGUAGE]
+Run:  python benchmarks/watch.py [COUNT]
 """
 
 from __future__ import annotations
 
+import argparse
 import os
 import re
 import shutil
@@ -21,7 +22,8 @@ import time
 import uuid
 from pathlib import Path
 
-from gpulearn.course import catalogue
+from sampling import add_count_argument, sample
+
 from gpulearn.grading.exercise import LANGUAGES, ExerciseFolder
 from gpulearn.storage import write_atomically
 from gpulearn.workspace.files import Workspace
@@ -33,21 +35,15 @@ KERNEL = re.compile(
 )
 
 
-def sample(language: str, count: int) -> list[ExerciseFolder]:
-    """The middle exercise of each of `count` equal stretches."""
-    folders = [it for it in catalogue.exercises() if it.language == language]
-    count = min(count, len(folders))
-    return [folders[(2 * n + 1) * len(folders) // (2 * count)] for n in range(count)]
-
-
 def new_answer(folder: ExerciseFolder) -> str:
+    """Return the solution with its kernels renamed, so that no cache holds it."""
     text, suffix, entry = folder.code("solution"), uuid.uuid4().hex[:8], folder.spec.entry
     kernels = {"".join(groups) for groups in KERNEL.findall(text)}
     if not kernels and folder.language != "pytorch":
         raise RuntimeError(f"found no kernel to rename in {folder.id}")
     for name in kernels:
         text = re.sub(rf"\b{name}\b", f"{name}_{suffix}", text)
-    return text + f"\n{entry} = {entry}_{suffix}\n" * (entry in kernels)
+    return f"{text}\n{entry} = {entry}_{suffix}\n" if entry in kernels else text
 
 
 def environment(cache: Path) -> dict[str, str]:
@@ -56,6 +52,7 @@ def environment(cache: Path) -> dict[str, str]:
 
 
 def wait_for(watcher: subprocess.Popen[str], start: str) -> str:
+    """Return the watcher's next line that begins with `start`."""
     assert watcher.stdout is not None
     for line in watcher.stdout:
         if line.startswith(start):
@@ -66,6 +63,7 @@ def wait_for(watcher: subprocess.Popen[str], start: str) -> str:
 def measure(
     folder: ExerciseFolder, watcher: subprocess.Popen[str], workspace: Workspace, scratch: Path
 ) -> tuple[float, float]:
+    """Return the seconds to a verdict under `watch`, and those of a cold `check`."""
     path = workspace.answer(folder)
     write_atomically(path, path.read_text() + "# A first look, which is not timed.\n")
     wait_for(watcher, f"{folder.id}: ")
@@ -93,13 +91,15 @@ def measure(
 
 def row(name: str, times: list[tuple[float, float]]) -> str:
     watched, cold = map(statistics.median, zip(*times, strict=True))
-    slowest = max(it for it, _ in times)
+    slowest = max(watched_seconds for watched_seconds, _ in times)
     cells = f"{watched:.2f} s", f"{slowest:.2f} s", f"{cold:.2f} s", f"{watched / cold:.2f}"
     return f"| {name} | {len(times)} | {' | '.join(cells)} |"
 
 
 def main() -> None:
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 4
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add_count_argument(parser)
+    count = parser.parse_args().count
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in LANGUAGES.values()}
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
@@ -122,7 +122,8 @@ def main() -> None:
                 watcher.terminate()
     print("\n| Language | Exercises | `watch`, median | Slowest | Cold `check`, median | Ratio |")
     print("|---|--:|--:|--:|--:|--:|")
-    for name, pairs in [*times.items(), ("All", [it for each in times.values() for it in each])]:
+    times["All"] = [pair for pairs in times.values() for pair in pairs]
+    for name, pairs in times.items():
         print(row(name, pairs))
 
 
