@@ -1,4 +1,4 @@
-"""GPT-2 at its real size, on the reference kernels.
+"""Measures the speed and accuracy of GPT-2, at its real size, on the reference kernels.
 
 python benchmarks/gpt2.py speed            on a GPU: tokens a second, beside transformers
 python benchmarks/gpt2.py logits [MODEL]   anywhere: real weights, against transformers' logits
@@ -17,7 +17,7 @@ PROMPT, COUNT = "A GPU is a kind of computer that", 8
 
 
 def speed() -> None:
-    """A step takes as long with random weights as with trained ones."""
+    """Print tokens a second. The weights are random, which does not change a step's time."""
     ops = references(*gpt2.KERNELS)
     rates = gpulearn.measure(
         "gpt2_speed", lambda: gpt2.tokens_per_second(gpt2.seeded(), ops)
@@ -27,14 +27,15 @@ def speed() -> None:
 
 
 def logits(source: str = HUB_NAME) -> None:
-    original, words = gpt2.load(source), gpt2.tokenizer(source)
+    """Print how far the logits are from those of `transformers`, with real weights."""
+    original, tokenizer = gpt2.load(source), gpt2.tokenizer(source)
     model = gpt2.Model(gpt2.weights_of(original), references(*gpt2.KERNELS))
-    prompt = words.encode(PROMPT)
+    prompt = tokenizer.encode(PROMPT)
     ours = torch.stack([model.prefill(prompt), *(model.step() for _ in range(COUNT - 1))]).cpu()
     text = model.text[: len(prompt) + COUNT].cpu()
     with torch.no_grad():
         theirs = original(text[None, :-1]).logits[0, -COUNT:]
-    print(repr(words.decode(text)))
+    print(repr(tokenizer.decode(text)))
     difference = (ours - theirs).abs().max()
     print(f"largest logit {theirs.abs().max():.0f}, largest difference {difference:.2f}")
     print(f"the same token at {(ours.argmax(1) == theirs.argmax(1)).sum()} of {COUNT} steps")

@@ -1,4 +1,4 @@
-"""CPU time of FP16 and BF16 operators on the emulated device, as a ratio to FP32.
+"""Measures the CPU time of FP16 and BF16 operators on the emulated device, as a ratio to FP32.
 
 Run:  python benchmarks/half_precision.py
 
@@ -28,6 +28,7 @@ WORKLOADS: dict[str, tuple[Callable[..., torch.Tensor], list[tuple[int, ...]]]] 
 
 
 def seconds(name: str, dtype: torch.dtype) -> float:
+    """Return the least CPU time of a workload's forward and backward pass."""
     function, shapes = WORKLOADS[name]
     inputs = [torch.randn(shape, device="cuda").to(dtype).requires_grad_() for shape in shapes]
 

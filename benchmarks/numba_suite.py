@@ -1,4 +1,4 @@
-"""How many of the tests that ship inside numba-cuda pass on the emulator, unmodified.
+"""Counts the tests that ship inside numba-cuda and pass on the emulator, unmodified.
 
 Run:  python benchmarks/numba_suite.py [--logs DIR] [MODULE ...]
 
@@ -33,11 +33,11 @@ NOT_THE_LANGUAGE = {
 
 def modules() -> list[str]:
     files = importlib.metadata.files("numba-cuda") or ()
-    return sorted(it.stem for it in files if it.match("tests/cudapy/test_*.py"))
+    return sorted(file.stem for file in files if file.match("tests/cudapy/test_*.py"))
 
 
 def run(module: str) -> str:
-    """What unittest wrote. Some tests leave files behind, so they get a folder of their own."""
+    """Run a module and return its log. It gets its own folder, as some tests leave files."""
     command = [sys.executable, "-m", "gpulearn", "run", "-m", "unittest", f"{PACKAGE}.{module}"]
     with tempfile.TemporaryDirectory() as folder:
         try:
@@ -48,7 +48,7 @@ def run(module: str) -> str:
 
 
 def size(module: str) -> int:
-    """How many tests a module has, asked of a process in which none of them runs."""
+    """Count a module's tests without running them."""
     code = (
         "from gpulearn.frontends.import_hooks import install; install(); import unittest; "
         f"print(unittest.defaultTestLoader.loadTestsFromName('{PACKAGE}.{module}').countTestCases())"
@@ -57,7 +57,10 @@ def size(module: str) -> int:
 
 
 def count(module: str, log: str) -> Counter[str]:
-    """A test fails once, however many of its subtests do. A run that dies fails all of them."""
+    """Count the passed, failed and skipped tests in a log.
+
+    A test fails once, however many of its subtests do. A run that crashes fails all its tests.
+    """
     ends = re.findall(r"^Ran (\d+) tests? in \S+\n\n(?:OK|FAILED|NO TESTS RAN)(.*)", log, re.M)
     if not ends or "unittest.loader._FailedTest" in log or "ERROR: setUpClass" in log:
         return Counter(failed=size(module))
@@ -89,11 +92,11 @@ def main() -> None:
     print("| Module | Passed | Failed | Skipped | Note |\n|---|--:|--:|--:|---|")
     results = {}
     for module in options.modules or modules():
-        kept = options.logs and options.logs / f"{module}.log"
-        log = kept.read_text() if kept and kept.exists() else run(module)
-        if kept:
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            kept.write_text(log)
+        log_file = options.logs and options.logs / f"{module}.log"
+        log = log_file.read_text() if log_file and log_file.exists() else run(module)
+        if log_file:
+            log_file.parent.mkdir(parents=True, exist_ok=True)
+            log_file.write_text(log)
         results[module] = count(module, log)
         note = f"not the language: {NOT_THE_LANGUAGE[module]}" if module in NOT_THE_LANGUAGE else ""
         print(row(f"`{module}`", results[module], note), flush=True)

@@ -1,4 +1,4 @@
-"""Whether the dependencies resolve on each platform, and to which compilers. Installs nothing.
+"""Checks that the dependencies resolve on each platform, and prints versions. Installs nothing.
 
 Run:  pip install uv && python benchmarks/resolve.py
 """
@@ -17,9 +17,10 @@ SHOWN = ["torch", "triton", "numba-cuda", "numpy"]
 
 
 def resolve(platform: str, extras: list[str]) -> dict[str, str]:
+    """Return the version that each package resolves to. Exit if there is no solution."""
     command = [sys.executable, "-m", "uv", "pip", "compile", str(PROJECT), "--quiet"]
     command += ["--python-platform", platform, "--python-version", "3.12", "--only-binary", ":all:"]
-    command += ["--no-header", "--no-annotate", *(f"--extra={it}" for it in extras)]
+    command += ["--no-header", "--no-annotate", *(f"--extra={extra}" for extra in extras)]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{platform} with {extras}:\n{done.stderr}")
@@ -28,7 +29,8 @@ def resolve(platform: str, extras: list[str]) -> dict[str, str]:
 
 def main() -> None:
     print("| Platform | Extras |", " | ".join(SHOWN), "|\n|" + "---|" * (2 + len(SHOWN)))
-    trials = [(it, extras) for it in LINUX for extras in EXTRAS] + [(it, []) for it in ELSEWHERE]
+    trials = [(platform, extras) for platform in LINUX for extras in EXTRAS]
+    trials += [(platform, []) for platform in ELSEWHERE]
     for platform, extras in trials:
         found = resolve(platform, extras)
         versions = " | ".join(found.get(name, "none") for name in SHOWN)

@@ -1,13 +1,13 @@
-"""Every reference kernel on its graded cases, on a real GPU, under Compute Sanitizer's four tools.
+"""Runs every reference kernel's graded cases on a GPU, under Compute Sanitizer's four tools.
 
 Run:  python benchmarks/sanitizer.py [ID...]
 
 It exits with 1 if a tool reports anything, if a result is wrong, or if a tool misses the fault that
 each process plants after its exercises. That fault is in memory from the same allocator as the
-exercises' arrays, so it also shows that no cache of allocations is hiding an overrun.
+exercises' arrays, so it also shows that no cache of allocations is hiding an out-of-bounds access.
 
-An autotuned kernel runs once in each configuration that fits the card. Give the sanitizer only
-kernels that the emulator has passed: one that hangs will hang the card.
+An autotuned kernel runs once in each configuration that fits the GPU. Give the sanitizer only
+kernels that the emulator has passed: one that hangs will hang the GPU.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ from gpulearn.grading.comparison import compare
 from gpulearn.grading.exercise import LANGUAGES, ExerciseFolder
 from gpulearn.timing.tools import find_tool, printed_by
 
-# The padding keeps an overrun from landing in the next allocation, where it would look legal.
+# The padding keeps an out-of-bounds access out of the next allocation, where it would look legal.
 TOOLS = {"memcheck": ["--padding", "4096"], "racecheck": [], "initcheck": [], "synccheck": []}
 # Exercises in one process. Starting one takes seconds, and so does each compile in Triton.
 GROUP_SIZES = {"triton": 8, "cuda": 20, "numba": 24}
@@ -68,7 +68,7 @@ PLANTED_LENGTH = 100  # floats: well short of the 512 bytes to which the caching
 
 
 def set_up(language: str) -> Callable[[tuple[int, ...], str], Any]:
-    """Turn off whatever would hide a fault. Returns the library's way to make an unset array."""
+    """Turn off whatever would hide a fault, and return the library's `empty` function."""
     os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
     warnings.filterwarnings("ignore", message=".*Grid size .* GPU under-utilization")
     import cupy
@@ -92,16 +92,17 @@ def set_up(language: str) -> Callable[[tuple[int, ...], str], Any]:
 
 
 def run_exercise(folder: ExerciseFolder, empty: Callable[..., Any]) -> str:
-    """Says what was wrong with the results, or that all were right."""
+    """Run the solution on every case. Return "right", or what was wrong."""
     spec, on_device = folder.spec, folder.spec.arrays_on == "device"
-    tasks.load([asdict(it) for it in own_code(folder, "solution")], spec.entry)
+    tasks.load([asdict(chunk) for chunk in own_code(folder, "solution")], spec.entry)
     for number, case in enumerate(cases_of(folder)):
         arguments = case.make(folder.id, number, False)
         given = tasks.hand_over(arguments, folder.language, on_device)
         # initcheck would take uploaded poison for a value. But a harness may copy it elsewhere.
         if on_device and not folder.harness:
             given |= {
-                it: empty(arguments[it].shape, arguments[it].dtype.name) for it in case.outputs
+                name: empty(arguments[name].shape, arguments[name].dtype.name)
+                for name in case.outputs
             }
         returned = tasks.prepare("answer", given, folder.harness)()
         results = tasks.collect(returned, given, case.outputs)
@@ -112,6 +113,7 @@ def run_exercise(folder: ExerciseFolder, empty: Callable[..., Any]) -> str:
 
 
 def run_group(tool: str, folders: list[ExerciseFolder]) -> None:
+    """Run exercises of one language, and then the fault that `tool` must catch."""
     empty = set_up(folders[0].language)
     import cupy
     import numpy as np
@@ -137,7 +139,7 @@ def cases_of(folder: ExerciseFolder) -> list[Any]:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one process printed."""
+    """The output of one process under one tool."""
 
     tool: str
     folders: list[ExerciseFolder]
@@ -145,25 +147,28 @@ class Outcome:
 
     @property
     def _reports(self) -> list[str]:
-        """The tool's lines start with nine `=`. Those that go on with a report are indented."""
+        """The tool's reports. Its lines start with nine `=`, and continuations are indented."""
         text = "\n".join(re.findall(r"^={9} ?(.*)", self.output, re.MULTILINE))
         reports = re.findall(r"^\S.*(?:\n .*)*", text, re.MULTILINE)
-        return [it for it in reports if not re.match(r"COMPUTE-SANITIZER|\w+ SUMMARY", it)]
+        return [
+            report for report in reports if not re.match(r"COMPUTE-SANITIZER|\w+ SUMMARY", report)
+        ]
 
     @property
     def caught_the_planted_fault(self) -> bool:
-        return any(f"planted_{self.tool}" in it for it in self._reports)
+        return any(f"planted_{self.tool}" in report for report in self._reports)
 
     @property
     def verdict(self) -> str:
-        if others := [it for it in self._reports if f"planted_{self.tool}" not in it]:
+        if others := [report for report in self._reports if f"planted_{self.tool}" not in report]:
             return f"**{len(others)} reported**"
-        if not all(f"{it.id}: right (" in self.output for it in self.folders):
+        if not all(f"{folder.id}: right (" in self.output for folder in self.folders):
             return "**failed**"
         return CLEAN if self.caught_the_planted_fault else "**missed the planted fault**"
 
 
 def sanitize(tool: str, folders: list[ExerciseFolder], seconds: float) -> Outcome:
+    """Run some exercises in a new process under `tool`."""
     words = [find_tool("compute-sanitizer"), "--tool", tool, *TOOLS[tool]]
     # Libraries try calls that may fail, and Triton starts compilers, which need no watching.
     words += ["--report-api-errors", "no", "--target-processes", "application-only"]
@@ -173,7 +178,7 @@ def sanitize(tool: str, folders: list[ExerciseFolder], seconds: float) -> Outcom
     words += ["--show-backtrace", "device", sys.executable, __file__, "--inside", tool]
     started = time.monotonic()
     try:
-        output = printed_by([*words, *(it.id for it in folders)], seconds)
+        output = printed_by([*words, *(folder.id for folder in folders)], seconds)
     except subprocess.TimeoutExpired as error:
         output = f"Stopped after {seconds:g} s.\n{(error.output or b'').decode(errors='replace')}"
     done = ", ".join(map(" ".join, re.findall(r"^(\S+): right (.*)", output, re.MULTILINE)))
@@ -182,10 +187,13 @@ def sanitize(tool: str, folders: list[ExerciseFolder], seconds: float) -> Outcom
 
 
 def plan(folders: list[ExerciseFolder]) -> list[tuple[str, list[ExerciseFolder]]]:
-    """The slowest language first. Each tool starts elsewhere in a group, to share its compiles."""
+    """Split the exercises into jobs of one tool and one group, the slowest language first.
+
+    Each tool starts at a different place in a group, so that they share its compiled kernels.
+    """
     jobs = []
     for language, size in GROUP_SIZES.items():
-        alike = [it for it in folders if it.language == language]
+        alike = [folder for folder in folders if folder.language == language]
         count = -(-len(alike) // size)
         for group in (alike[first::count] for first in range(count)):
             for number, tool in enumerate(TOOLS):
@@ -195,32 +203,38 @@ def plan(folders: list[ExerciseFolder]) -> list[tuple[str, list[ExerciseFolder]]
 
 
 def sanitize_all(folders: list[ExerciseFolder], jobs: int, seconds: float) -> list[Outcome]:
-    """A group that is not clean runs again one by one, so that each report has an owner."""
+    """Run every job. A group that is not clean runs again one by one, to find the exercise."""
     with ThreadPoolExecutor(jobs) as pool:
         groups = list(pool.map(lambda job: sanitize(*job, seconds), plan(folders)))
-        doubtful = [it for it in groups if it.verdict != CLEAN and len(it.folders) > 1]
-        singles = [(it.tool, [folder]) for it in doubtful for folder in it.folders]
+        unclean = [
+            outcome for outcome in groups if outcome.verdict != CLEAN and len(outcome.folders) > 1
+        ]
+        singles = [(outcome.tool, [folder]) for outcome in unclean for folder in outcome.folders]
         return groups + list(pool.map(lambda job: sanitize(*job, seconds), singles))
 
 
 def show(folders: list[ExerciseFolder], outcomes: list[Outcome]) -> bool:
     """Print the table and the total, and say whether all was well."""
-    verdicts = {(folder.id, it.tool): it.verdict for it in outcomes for folder in it.folders}
+    verdicts = {
+        (folder.id, outcome.tool): outcome.verdict
+        for outcome in outcomes
+        for folder in outcome.folders
+    }
     print(
         f"| Exercise | Language | Cases | {' | '.join(TOOLS)} |\n|---|---|--:|{'---|' * len(TOOLS)}"
     )
     for folder in folders:
         cells = [f"`{folder.id}`", LANGUAGES[folder.language], str(len(cases_of(folder)))]
         print(f"| {' | '.join(cells + [verdicts[folder.id, tool] for tool in TOOLS])} |")
-    clean = sum(all(verdicts[it.id, tool] == CLEAN for tool in TOOLS) for it in folders)
-    cases = sum(len(cases_of(it)) for it in folders)
-    caught = sum(it.caught_the_planted_fault for it in outcomes)
+    clean = sum(all(verdicts[folder.id, tool] == CLEAN for tool in TOOLS) for folder in folders)
+    cases = sum(len(cases_of(folder)) for folder in folders)
+    caught = sum(outcome.caught_the_planted_fault for outcome in outcomes)
     print(f"\n{clean} of {len(folders)} exercises are clean under every tool, on {cases} cases.")
     print(f"The tools caught {caught} of {len(outcomes)} planted faults, one in each process.")
-    failures = [it for it in outcomes if it.verdict != CLEAN]
-    for it in failures:
-        print(f"\n{it.tool} on {', '.join(folder.id for folder in it.folders)}:")
-        print("\n".join(it.output.splitlines()[:30]))
+    failures = [outcome for outcome in outcomes if outcome.verdict != CLEAN]
+    for failure in failures:
+        print(f"\n{failure.tool} on {', '.join(folder.id for folder in failure.folders)}:")
+        print("\n".join(failure.output.splitlines()[:30]))
     return not failures
 
 
@@ -232,23 +246,27 @@ def main() -> None:
     parser.add_argument("--inside", choices=TOOLS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     try:
-        named = [catalogue.exercise(it) for it in dict.fromkeys(options.exercises)]
+        named = [
+            catalogue.exercise(exercise_id) for exercise_id in dict.fromkeys(options.exercises)
+        ]
         if options.inside:
             return run_group(options.inside, named)
-        if others := [it.id for it in named if it.language not in GROUP_SIZES]:
+        if others := [folder.id for folder in named if folder.language not in GROUP_SIZES]:
             raise UsageError(f"{others[0]} launches no kernel of its own.")
         if options.jobs < 1:
             raise UsageError("--jobs must be 1 or more.")
-        if (card := chosen_card()) is None:
+        if (gpu := chosen_card()) is None:
             raise UsageError("This needs a GPU.")
         version = printed_by([find_tool("compute-sanitizer"), "--version"], 60).splitlines()[-1]
     except UsageError as error:
         parser.error(str(error))
-    folders = named or [it for it in catalogue.exercises() if it.language in GROUP_SIZES]
+    folders = named or [
+        folder for folder in catalogue.exercises() if folder.language in GROUP_SIZES
+    ]
     os.environ["OMP_NUM_THREADS"] = "1"  # there is a process for each core already
     started = time.monotonic()
     outcomes = sanitize_all(folders, options.jobs, options.seconds)
-    print(f"{card.name}. Compute Sanitizer {version}. {time.monotonic() - started:.0f} s.\n")
+    print(f"{gpu.name}. Compute Sanitizer {version}. {time.monotonic() - started:.0f} s.\n")
     sys.exit(0 if show(folders, outcomes) else 1)
 
 

@@ -28,7 +28,7 @@ COMMAND = ELSEWHERE + "from gpulearn.cli.main import main; main()"
 
 
 @pytest.mark.parametrize(
-    ("system", "processor", "said"),
+    ("system", "processor", "message"),
     [
         ("Linux", "x86_64", ""),
         ("Linux", "aarch64", ""),
@@ -36,20 +36,22 @@ COMMAND = ELSEWHERE + "from gpulearn.cli.main import main; main()"
         ("Darwin", "arm64", "macOS"),
     ],
 )
-def test_only_linux_on_two_processors_has_the_compilers(monkeypatch, system, processor, said):
+def test_only_linux_on_two_processors_has_the_compilers(monkeypatch, system, processor, message):
     monkeypatch.setattr("platform.system", lambda: system)
     monkeypatch.setattr("platform.machine", lambda: processor)
-    assert said in platforms.obstacle() and bool(said) == ("dev container" in platforms.obstacle())
+    assert message in platforms.obstacle() and bool(message) == (
+        "dev container" in platforms.obstacle()
+    )
 
 
 @pytest.mark.parametrize("command", ["demo", "check", "run x.py", "watch", "doctor"])
 def test_a_command_that_needs_the_compilers_points_to_the_container(command):
     done = python("-c", COMMAND, *command.split())
-    said = " ".join((done.stdout + done.stderr).split())
-    assert done.returncode and "dev container" in said and "Traceback" not in said
+    message = " ".join((done.stdout + done.stderr).split())
+    assert done.returncode and "dev container" in message and "Traceback" not in message
 
 
-def test_a_notebook_is_told_too_and_the_course_can_still_be_read(tmp_path):
+def test_a_notebook_gets_the_same_advice_and_the_course_can_still_be_read(tmp_path):
     assert "dev container" in python("-c", ELSEWHERE + "import gpulearn; gpulearn.setup()").stderr
     for command in (["start", tmp_path], ["list"], ["hint", "numba/vector_add", 1]):
         assert python("-c", COMMAND, *command).returncode == 0
@@ -62,8 +64,10 @@ def test_the_dev_container_names_extras_and_commands_that_exist():
     ]
     words = shlex.split(container["onCreateCommand"])
     assert (ROOT / words[0]).is_file() and set(words[-1].strip(".[]").split(",")) <= set(extras)
-    commands = {it.name or it.callback.__name__ for it in app.registered_commands}
-    assert {it.split()[1] for it in container["postCreateCommand"].split("&&")} <= commands
+    commands = {command.name or command.callback.__name__ for command in app.registered_commands}
+    assert {
+        command.split()[1] for command in container["postCreateCommand"].split("&&")
+    } <= commands
 
 
 def test_no_requirement_holds_back_pytorch_or_triton():
@@ -82,16 +86,15 @@ gpulearn.setup()
 
 
 def installed_by(cell, monkeypatch, *, on_colab, has_gpulearn):
-    """What the cell asks of pip, in a stand-in for Colab."""
+    """Run the cell in a stand-in for Colab, and return its pip commands."""
     asked, names = [], {}
     if on_colab:
         monkeypatch.setitem(sys.modules, "google.colab", types.ModuleType("google.colab"))
     monkeypatch.setattr("importlib.util.find_spec", lambda name: has_gpulearn or None)
 
     def run_line_magic(magic, line):
-        asked.append(
-            f"{magic} {DollarFormatter().vformat(line, [], names)}"
-        )  # as IPython expands it
+        expanded = DollarFormatter().vformat(line, [], names)  # as IPython does
+        asked.append(f"{magic} {expanded}")
 
     shell = types.SimpleNamespace(run_line_magic=run_line_magic)
     names["get_ipython"] = lambda: shell

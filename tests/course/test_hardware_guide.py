@@ -1,4 +1,4 @@
-"""The Hardware guide agrees with the models of the cards, and its examples with its tables."""
+"""The Hardware guide agrees with the models of the GPUs, and its examples with its tables."""
 
 import re
 
@@ -8,11 +8,11 @@ from gpulearn.course import catalogue
 from gpulearn.target import CARDS
 
 PAGE = (catalogue.GUIDES / "hardware.md").read_text(encoding="utf-8")
-MODELS = {card.name: card for card in CARDS.values()}
+MODELS = {gpu.name: gpu for gpu in CARDS.values()}
 
 
 def table(heading):
-    """The first under that heading, as each card's cells by column."""
+    """Return the first table under a heading, as each GPU's cells by column."""
     lines = re.search(r"(^\|.*\n)+", PAGE.split(f"# {heading}")[1], re.MULTILINE)[0].splitlines()
     head, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
     assert rows
@@ -28,16 +28,16 @@ def prices(name):
     return row["From"], row["To"]
 
 
-def test_the_table_has_the_cards_that_are_modelled():
+def test_the_table_has_the_gpus_that_are_modeled():
     assert list(table("Some cards")) == list(MODELS)
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_cards_peaks_are_those_of_its_model(name):
-    row, card = table("Some cards")[name], MODELS[name]
-    assert row["GB/s"] == card.bandwidth_gbs
+def test_a_gpus_peaks_are_those_of_its_model(name):
+    row, gpu = table("Some cards")[name], MODELS[name]
+    assert row["GB/s"] == gpu.bandwidth_gbs
     assert [row["FP64"], row["FP32"], row["FP16"]] == [
-        card.tflops[counter] for counter in ("flops_f64", "flops_f32", "tensor_flops")
+        gpu.tflops[counter] for counter in ("flops_f64", "flops_f32", "tensor_flops")
     ]
 
 
@@ -51,7 +51,10 @@ def test_decoding_follows_from_bandwidth_and_price():
 def test_training_follows_from_the_peak_and_price():
     for name, row in table("Train a model").items():
         hours = 6 * 1e9 * 20e9 / (0.4 * MODELS[name].tflops["tensor_flops"] * 1e12) / 3600
-        assert list(row.values()) == [round(hours), *(round(hours * it) for it in prices(name))]
+        assert list(row.values()) == [
+            round(hours),
+            *(round(hours * price) for price in prices(name)),
+        ]
 
 
 def test_the_comparisons_in_the_prose_hold():
@@ -63,4 +66,6 @@ def test_the_comparisons_in_the_prose_hold():
     assert 7 < a100.tflops["flops_f64"] / new.tflops["flops_f64"] < 8
     assert round(a100.bandwidth_gbs / new.bandwidth_gbs) == 2
     amd, h200 = table("AMD's cards")["Instinct MI300X"], table("Some cards")["H200 SXM"]
-    assert all(amd[it] > h200[it] for it in ("Memory, GB", "GB/s", "FP64", "FP32", "FP16"))
+    assert all(
+        amd[column] > h200[column] for column in ("Memory, GB", "GB/s", "FP64", "FP32", "FP16")
+    )

@@ -16,11 +16,11 @@ SCRIPTS = {"numba": 1, "triton": 2, "cuda": 3}  # and the column of each
 
 
 def rows(page, *header):
-    """The cells of each row, of all the tables that start with this header."""
+    """Return the cells of each row, from all the tables that start with this header."""
     start = re.escape("| " + " | ".join(header))
     bodies = re.findall(rf"^{start}.*\n.*\n((?:\|.*\n)+)", page, re.MULTILINE)
     assert bodies
-    return [[it.strip() for it in row[1:-1].split("|")] for row in "".join(bodies).splitlines()]
+    return [[cell.strip() for cell in row[1:-1].split("|")] for row in "".join(bodies).splitlines()]
 
 
 def spans(cell):
@@ -33,38 +33,38 @@ def kernel(body, parameters="double* out", above=""):
 
 def values_of(expressions, above=""):
     out = cp.empty(len(expressions), cp.float64)
-    body = "\n".join(f"out[{n}] = ({it});" for n, it in enumerate(expressions))
+    body = "\n".join(f"out[{n}] = ({expression});" for n, expression in enumerate(expressions))
     kernel(body, above=above)((1,), (1,), (out,))
     return dict(zip(expressions, out.get().tolist(), strict=True))
 
 
 def test_each_expression_has_the_value_that_the_primer_gives():
-    said = {spans(row[0])[0]: float(row[1]) for row in rows(PRIMER, "Expression", "Value")}
-    assert values_of(list(said)) == said
+    expected = {spans(row[0])[0]: float(row[1]) for row in rows(PRIMER, "Expression", "Value")}
+    assert values_of(list(expected)) == expected
 
 
 def test_each_type_is_the_numpy_type_beside_it_and_so_is_its_literal():
-    said = {}
+    expected = {}
     for name, dtype, written in rows(PRIMER, "C++", "NumPy"):
         name, dtype = spans(name)[0], np.dtype(spans(dtype)[0])
-        said[f"sizeof({name})"] = dtype.itemsize
-        said[f"(float)({name})0.5f == 0.5f"] = dtype.kind == "f"
-        said[f"(float)({name})-1 < 0.0f"] = dtype.kind in "if"
-        literals = (it for it in spans(written) if not it.startswith("#"))
-        said |= {f"same<{name}, decltype({it})>": True for it in literals}
+        expected[f"sizeof({name})"] = dtype.itemsize
+        expected[f"(float)({name})0.5f == 0.5f"] = dtype.kind == "f"
+        expected[f"(float)({name})-1 < 0.0f"] = dtype.kind in "if"
+        literals = (span for span in spans(written) if not span.startswith("#"))
+        expected |= {f"same<{name}, decltype({literal})>": True for literal in literals}
     above = """#include <cuda_fp16.h>
     template <typename A, typename B> constexpr bool same = false;
     template <typename A> constexpr bool same<A, A> = true;"""
-    assert values_of(list(said), above) == said
+    assert values_of(list(expected), above) == expected
 
 
-def test_each_loop_takes_the_turns_of_its_python():
+def test_each_loop_runs_the_same_iterations_as_its_python():
     for python, cpp in ((spans(a)[0], spans(b)[0]) for a, b in rows(PRIMER, "Python", "C++")):
-        step = f"turns = turns * 20 + 1 + {python.split()[1]}"
-        names = {"first": 2, "n": 9, "step": 3, "turns": 0}
+        step = f"trace = trace * 20 + 1 + {python.split()[1]}"
+        names = {"first": 2, "n": 9, "step": 3, "trace": 0}
         exec(f"{python} {step}", names)
-        code = f"[] {{ int first = 2, n = 9, step = 3; double turns = 0; {cpp} {step};"
-        assert list(values_of([code + " return turns; }()"]).values()) == [names["turns"]]
+        code = f"[] {{ int first = 2, n = 9, step = 3; double trace = 0; {cpp} {step};"
+        assert list(values_of([code + " return trace; }()"]).values()) == [names["trace"]]
 
 
 def test_the_first_function_is_the_same_in_both_languages():
@@ -75,7 +75,7 @@ def test_the_first_function_is_the_same_in_both_languages():
 
 
 @pytest.mark.parametrize("row", rows(PRIMER, "You wrote"), ids=lambda row: spans(row[0])[0])
-def test_each_slip_gets_the_error_that_the_primer_gives(row):
+def test_each_mistake_gets_the_error_that_the_primer_gives(row):
     with pytest.raises(Exception, match=re.escape(spans(row[1])[0])):
         kernel(spans(row[0])[0], "const float* x, int n").compile()
 
@@ -87,11 +87,13 @@ def script(language):
 @pytest.mark.parametrize("language", SCRIPTS)
 def test_a_script_uses_every_construct_of_its_column(language):
     text, cells = script(language).read_text(), rows(SIDE_BY_SIDE, "Job")
-    assert [it for row in cells for it in spans(row[SCRIPTS[language]]) if it not in text] == []
+    assert [
+        span for row in cells for span in spans(row[SCRIPTS[language]]) if span not in text
+    ] == []
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("language", SCRIPTS)
-def test_and_they_do_what_the_tables_say(language):
+def test_the_constructs_do_what_the_tables_say(language):
     done = gpulearn("run", script(language))
     assert done.returncode == 0, done.stdout + done.stderr

@@ -12,7 +12,9 @@ from gpulearn.course import catalogue
 nbformat = pytest.importorskip("nbformat")
 lessons = pytest.importorskip("gpulearn.site.lessons")
 
-each_lesson = pytest.mark.parametrize("source", catalogue.lesson_sources(), ids=lambda it: it.stem)
+each_lesson = pytest.mark.parametrize(
+    "source", catalogue.lesson_sources(), ids=lambda path: path.stem
+)
 
 
 def nbval(mode, notebook):

@@ -1,4 +1,4 @@
-"""A card that lacks what a lesson or an exercise needs is told so, and is never given the code."""
+"""A GPU that lacks what a lesson or an exercise needs is told so, and is never given the code."""
 
 import shutil
 from dataclasses import replace
@@ -36,18 +36,19 @@ gpulearn.timings("never recorded", lambda: 1 / 0)
 
 
 def needing(feature, tmp_path):
+    """Return a copy of an exercise that declares `needs = feature`."""
     path = shutil.copytree(catalogue.exercise("cuda/reduce").path, tmp_path / "cuda" / "reduce")
     page = path / "exercise.md"
     page.write_text(page.read_text().replace("+++\n", f"+++\nneeds = {feature}\n", 1))
     return ExerciseFolder.read(path)
 
 
-def test_a_card_runs_what_it_has_the_features_for():
+def test_a_gpu_runs_what_it_has_the_features_for():
     assert T4.runs("cuda") and A100.runs("cuda", "cp.async") and A100.runs("triton", "bf16")
     assert not T4.runs("cuda", "mma.m16n8k16") and not A100.runs("cuda", "fp8")
 
 
-def test_bench_says_what_the_card_lacks(tmp_path):
+def test_bench_says_what_the_gpu_lacks(tmp_path):
     with pytest.raises(BenchError) as raised:
         bench(needing('"cp.async"', tmp_path), T4)
     assert str(raised.value) == LACK
@@ -69,7 +70,7 @@ def test_an_exercise_cannot_need_an_unknown_feature(feature, tmp_path):
         needing(feature, tmp_path)
 
 
-def test_nor_can_a_lesson():
+def test_a_lesson_cannot_need_an_unknown_feature():
     with pytest.raises(UsageError, match="`needs` is one of"):
         gpulearn.setup("cuda", needs="wgmma")
 

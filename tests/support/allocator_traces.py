@@ -1,4 +1,4 @@
-"""Seeded runs of allocations, frees and caps, with the allocator's figures after each step.
+"""Runs seeded sequences of allocations and frees, and records the allocator's statistics.
 
 To record them again, on a GPU:
 
@@ -35,8 +35,8 @@ def _size(rng, largest):
     return rng.randint(1, largest if rng.random() < 0.7 else MIB)
 
 
-def play(seed, address_of=torch.Tensor.data_ptr):
-    """Each step's figures, then the place of its new tensor or the words of its refusal.
+def trace(seed, address_of=torch.Tensor.data_ptr):
+    """Yield each step's statistics, with its new tensor's address or its out-of-memory message.
 
     The last item is all of `memory_stats` at the end.
     """
@@ -65,7 +65,10 @@ def play(seed, address_of=torch.Tensor.data_ptr):
 
 
 def replay(runs):
-    """On the emulator. Ties go to the lowest address, so segments lie where the driver put them."""
+    """Yield the same traces from the emulator.
+
+    The allocator breaks ties by address, so each segment is placed where the driver put it.
+    """
     from gpulearn.frontends.torch import install, placement
     from gpulearn.frontends.torch.allocator import ALLOCATOR
 
@@ -74,7 +77,7 @@ def replay(runs):
 
     install()
     for seed, theirs in enumerate(runs):
-        ours = play(seed, address_of)
+        ours = trace(seed, address_of)
         for step in theirs[:-1]:
             ALLOCATOR.addresses = iter(step[-1:])
             yield next(ours)
@@ -82,6 +85,6 @@ def replay(runs):
 
 
 if __name__ == "__main__":
-    runs = [list(play(seed)) for seed in range(len(RUNS))]
+    runs = [list(trace(seed)) for seed in range(len(RUNS))]
     record = {"card": torch.cuda.get_device_name(), "torch": torch.__version__, "runs": runs}
     Path(sys.argv[1]).write_text(json.dumps(record, separators=(",", ":")) + "\n")

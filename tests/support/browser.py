@@ -1,4 +1,4 @@
-"""The built site on loopback, and headless Chromium to read it with.
+"""Provides fixtures that serve the built site on loopback and read it in headless Chromium.
 
 A conftest.py imports the fixtures. To test a site that is already built, name its folder in
 GPULEARN_SITE.
@@ -26,7 +26,7 @@ PREFIX = "/course/"  # as on GitHub Pages, where a link that starts at the root 
 
 @pytest.fixture(scope="session")
 def built_site(tmp_path_factory):
-    """The folder. It is built strictly, and once for all the workers of a run."""
+    """Return the site's folder. It is built strictly, and once for all the workers of a run."""
     if ready := os.environ.get("GPULEARN_SITE"):
         return Path(ready)
     base = tmp_path_factory.getbasetemp()
@@ -51,7 +51,7 @@ class _Handler(SimpleHTTPRequestHandler):
 
 @pytest.fixture(scope="session")
 def site_url(built_site):
-    """Ends in a slash."""
+    """Serve the site, and yield its address, which ends in a slash."""
     handler = functools.partial(_Handler, directory=built_site)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -72,7 +72,7 @@ def browser():
 
 @pytest.fixture
 def faults():
-    """What went wrong in the test's pages. The test fails if any is left here at its end."""
+    """Collect the errors of the test's pages. The test fails if any is left at its end."""
     found = []
     yield found
     assert not found, found
@@ -80,7 +80,7 @@ def faults():
 
 @pytest.fixture
 def new_page(browser, built_site, site_url, faults):
-    """Makes a tab with storage of its own, from the options of Playwright's `new_context`.
+    """Yield a function that opens a tab with its own storage, from `new_context`'s options.
 
     `page.goto` takes addresses relative to the site. Console errors, exceptions, missing files and
     requests to another origin are faults, and such a request is never sent. Each page spends

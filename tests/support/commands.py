@@ -6,6 +6,7 @@ import sys
 
 
 def python(*arguments, cwd=None, **environment):
+    """Run Python on the emulated device, with extra environment variables. Capture its output."""
     return subprocess.run(
         [sys.executable, *map(str, arguments)],
         capture_output=True,
@@ -17,4 +18,5 @@ def python(*arguments, cwd=None, **environment):
 
 
 def gpulearn(*arguments, **options):
+    """Run a gpulearn command, with the options of `python`."""
     return python("-m", "gpulearn", *arguments, **options)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def forked_commands():
-    """Gives `command(folder, *arguments)`, which returns the exit status and all the output."""
+    """Yield `command(folder, *arguments)`, which returns the exit status and all the output."""
     with subprocess.Popen(
         [sys.executable, "-P", __file__],
         stdin=subprocess.PIPE,
@@ -21,14 +21,14 @@ def forked_commands():
     ) as server:
 
         def command(folder, *arguments):
-            print(json.dumps([str(it) for it in (folder, *arguments)]), file=server.stdin)
+            print(json.dumps([str(word) for word in (folder, *arguments)]), file=server.stdin)
             server.stdin.flush()
             return int(server.stdout.readline()), (folder / "output").read_text()
 
         yield command
 
 
-def _become(folder, arguments):
+def _run_in_child(folder, arguments):
     from gpulearn.cli.main import main
 
     os.chdir(folder)
@@ -57,7 +57,7 @@ def _serve():
     for line in sys.stdin:
         folder, *arguments = json.loads(line)
         if not (pid := os.fork()):
-            _become(folder, arguments)
+            _run_in_child(folder, arguments)
         print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
 
 

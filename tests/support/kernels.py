@@ -1,4 +1,4 @@
-"""Runs a kernel on the emulator or on a card, with no library's frontend in between."""
+"""Runs a kernel on the emulator or on a GPU, with no library's frontend in between."""
 
 from dataclasses import replace
 
@@ -12,11 +12,12 @@ from gpulearn.sanitizer.inspection import inspect_launch
 
 
 def from_ptx(ptx):
+    """Wrap PTX that has an entry `k`."""
     return Kernel(ptx, "k", "k", "cuda")
 
 
 def from_cuda(text, unoptimized=False, options=()):
-    """The source must define a kernel `k`."""
+    """Compile CUDA C++ that defines a kernel `k`."""
     source = Source(nvrtc.FILE, "test.cu", text.replace("__global__", 'extern "C" __global__'))
     before, nvrtc.settings.unoptimized = nvrtc.settings.unoptimized, unoptimized
     try:
@@ -29,6 +30,7 @@ def from_cuda(text, unoptimized=False, options=()):
 
 
 def fresh(length, dtype=np.float32):
+    """Return an array that the emulator treats as uninitialized."""
     return poisoned(length * np.dtype(dtype).itemsize).view(dtype)
 
 
@@ -37,11 +39,13 @@ def _dim3(extent):
 
 
 def emulate(kernel, grid, block, *values, shared_bytes=0, cooperative=False, **options):
-    """Arrays are changed in place. Returns the launch's report."""
+    """Launch a kernel on the emulator and return the report. Arrays are changed in place."""
     kernel = from_cuda(kernel) if isinstance(kernel, str) else kernel
     memory, held, arguments, arrays = Memory(), [], [], []
     names = [
-        it.name for source in kernel.sources for it in declarations.parameters(source.text, "k")
+        parameter.name
+        for source in kernel.sources
+        for parameter in declarations.parameters(source.text, "k")
     ]
     for position, value in enumerate(values):
         if isinstance(value, np.ndarray):
@@ -59,19 +63,21 @@ def emulate(kernel, grid, block, *values, shared_bytes=0, cooperative=False, **o
 
 
 def driver_call(function, *arguments):
+    """Call a CUDA driver function, assert that it succeeded, and return its result."""
     status, *results = function(*arguments)
     assert not status, f"{function.__name__}: {status}"
     return results[0] if results else None
 
 
-def run_on_card(kernel, grid, block, *arrays):
+def run_on_gpu(kernel, grid, block, *arrays):
+    """Launch a kernel on the GPU through the driver API. Arrays are changed in place."""
     from cuda.bindings import driver
 
     call = driver_call
     call(driver.cuInit, 0)
     call(driver.cuCtxSetCurrent, call(driver.cuDevicePrimaryCtxRetain, 0))
     module = call(driver.cuModuleLoadData, kernel.ptx.encode() + b"\0")
-    pointers = np.array([int(call(driver.cuMemAlloc, it.nbytes)) for it in arrays], np.uint64)
+    pointers = np.array([int(call(driver.cuMemAlloc, array.nbytes)) for array in arrays], np.uint64)
     for pointer, array in zip(pointers.tolist(), arrays, strict=True):
         call(driver.cuMemcpyHtoD, pointer, array.ctypes.data, array.nbytes)
     parameters = pointers.ctypes.data + 8 * np.arange(len(arrays), dtype=np.uint64)
@@ -93,9 +99,10 @@ def run_on_card(kernel, grid, block, *arrays):
 
 
 def kinds(report):
+    """Return the kind and severity of each finding."""
     return [(finding.kind, finding.severity) for finding in report.findings]
 
 
 def blamed(finding):
-    """The text of the lines that a finding names."""
-    return [place.text for place in finding.locations]
+    """Return the text of the lines that a finding names."""
+    return [location.text for location in finding.locations]

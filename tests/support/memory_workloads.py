@@ -1,4 +1,4 @@
-"""Common layers and losses, and the bytes that each needs forward and backward.
+"""Measures the bytes that common layers and losses need, forward and backward.
 
 To record them again, on a GPU:
 
@@ -42,7 +42,7 @@ def residual(x, w):
     return x
 
 
-def quantised(x, w):
+def quantized(x, w):
     scale = x.abs().amax(dim=1, keepdim=True) / 127
     return (x / scale).round().to(torch.int8)
 
@@ -98,14 +98,14 @@ WORKLOADS = {
     "slices": lambda x, w: sum((x[at : at + 256] @ w).sum() for at in range(0, ROWS, 256)),
     "where": lambda x, w: torch.where(x > 0, x @ w, 0),
     "masked_fill": lambda x, w: (x @ w).masked_fill(x > 0, 0),
-    "quantise": quantised,
+    "quantise": quantized,
     "dequantise": lambda x, w: x.detach().to(torch.int8) * w[0].detach(),
     "upload_strided": lambda x, w: torch.ones(WIDTH, ROWS).T[::2].cuda(),
     "upload_as_half": lambda x, w: torch.ones(ROWS, WIDTH).to("cuda", torch.half),
     "download_strided": lambda x, w: x.detach()[:, ::2].cpu(),
     "max_pool": lambda x, w: f.max_pool2d(image(x), 2),
 }
-OPTIMISERS = {
+OPTIMIZERS = {
     "sgd": lambda weights: torch.optim.SGD(weights, 0.1),
     "momentum": lambda weights: torch.optim.SGD(weights, 0.1, momentum=0.9, weight_decay=0.1),
     "adam": torch.optim.Adam,
@@ -116,7 +116,7 @@ OPTIMISERS = {
 
 
 def requested(figure):
-    """Bytes before rounding, so that what the cache held beforehand does not matter."""
+    """Return a statistic of bytes before rounding, which the cache's state does not affect."""
     return torch.cuda.memory_stats()[f"requested_bytes.all.{figure}"]
 
 
@@ -126,7 +126,7 @@ def _start():
 
 
 def measure(name, mode):
-    """Bytes held after the forward pass, at its peak, and at the peak of the backward pass."""
+    """Return the bytes held after the forward pass, and the peaks of both passes."""
     dtype = torch.bfloat16 if mode == "bfloat16" else torch.float32
     x, w = (torch.rand(n, WIDTH, device="cuda", dtype=dtype) for n in (ROWS, WIDTH))
     start = _start()
@@ -139,26 +139,26 @@ def measure(name, mode):
     return [held - start, forward - start, requested("peak") - start]
 
 
-def measure_optimiser(name):
-    """Bytes held after two steps with clipping, and at their peak."""
+def measure_optimizer(name):
+    """Return the bytes held after two steps with clipping, and at their peak."""
     weights = [nn.Parameter(torch.rand(WIDTH, WIDTH, device="cuda")) for _ in range(6)]
     for weight in weights:
         weight.grad = torch.ones_like(weight)
-    optimiser, start = OPTIMISERS[name](weights), _start()
+    optimizer, start = OPTIMIZERS[name](weights), _start()
     for _ in range(2):
         nn.utils.clip_grad_norm_(weights, 1.0)
-        optimiser.step()
+        optimizer.step()
     return [requested("current") - start, requested("peak") - start]
 
 
 def measure_all():
     gc.collect()
     figures = {f"{name} {mode}": measure(name, mode) for name in WORKLOADS for mode in MODES}
-    return figures | {name: measure_optimiser(name) for name in OPTIMISERS}
+    return figures | {name: measure_optimizer(name) for name in OPTIMIZERS}
 
 
 if __name__ == "__main__":
     measure_all()  # the libraries take their workspaces
     record = {"card": torch.cuda.get_device_name(), "torch": torch.__version__} | measure_all()
-    rows = ",\n".join(f" {json.dumps(name)}: {json.dumps(it)}" for name, it in record.items())
+    rows = ",\n".join(f" {json.dumps(name)}: {json.dumps(value)}" for name, value in record.items())
     Path(sys.argv[1]).write_text(f"{{\n{rows}\n}}\n")

@@ -1,4 +1,4 @@
-"""What OpInfo's samples leave out: long sums in half precision, and calls that only CUDA has."""
+"""Defines what OpInfo's samples leave out: long sums in half precision, and CUDA-only calls."""
 
 import torch
 import torch.nn.functional as F

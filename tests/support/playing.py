@@ -1,4 +1,4 @@
-"""Works the website's widgets with the keyboard alone, and reads what they show."""
+"""Operates the website's widgets with the keyboard alone, and reads what they show."""
 
 import re
 
@@ -9,23 +9,23 @@ LESSONS = {
     "race": "lessons/2_numba/11_shared_memory/",
     "banks": "lessons/2_numba/12_banks/",
 }
-# How many presses of Tab lead from the focus to a control, if only the visible ones take a turn.
+# How many presses of Tab lead from the focus to a control, if only the visible ones take the focus.
 _TABS = """(root, selector) => {
   const stops = [...root.querySelectorAll("input, select, button, [tabindex]")]
-    .filter((it) => it.checkVisibility() && (it.type !== "radio" || it.checked));
-  return stops.findIndex((it) => it.matches(selector)) - stops.indexOf(document.activeElement);
+    .filter((stop) => stop.checkVisibility() && (stop.type !== "radio" || stop.checked));
+  return stops.findIndex((stop) => stop.matches(selector)) - stops.indexOf(document.activeElement);
 }"""
 _ARROWS = """(name) => {
-  const it = document.activeElement;
-  if (it.name !== name) return null;
-  const all = it.options ?? document.getElementsByName(name);
-  if (it.type === "range") return [it.value, null, Math.max((it.max - it.min) / 10, 2)];
-  return [it.value, [...all].map((option) => option.value), null];
+  const input = document.activeElement;
+  if (input.name !== name) return null;
+  const all = input.options ?? document.getElementsByName(name);
+  if (input.type === "range") return [input.value, null, Math.max((input.max - input.min) / 10, 2)];
+  return [input.value, [...all].map((option) => option.value), null];
 }"""
 
 
 class Player:
-    """With `alone`, the lesson's text is hidden, so that each key costs the browser less."""
+    """Operates one widget. `alone` hides the lesson's text, so that each key press is faster."""
 
     def __init__(self, page, name, *, alone=True):
         self.page, self.root = page, page.locator(f"#play-{name}")
@@ -66,12 +66,12 @@ class Player:
         return " ".join(self.root.locator("[role=status]").text_content().split())
 
     def numbers(self, pattern):
-        """Those in the readout where the pattern has a #."""
+        """Return the numbers in the readout, at the places where the pattern has a #."""
         wanted = re.escape(pattern).replace(r"\#", r"(\d(?:[\d,.]*\d)?)")
         found = re.search(wanted, text := self.readout)
         assert found, (pattern, text)
-        return [float(it.replace(",", "")) for it in found.groups()]
+        return [float(number.replace(",", "")) for number in found.groups()]
 
     def drawn(self, selector, attribute):
-        script = "(all, name) => all.map((it) => it.getAttribute(name))"
+        script = "(all, name) => all.map((element) => element.getAttribute(name))"
         return self.root.locator(selector).evaluate_all(script, attribute)

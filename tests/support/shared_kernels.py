@@ -1,4 +1,4 @@
-"""Kernels whose shared-memory accesses ptxas merges, or cannot merge. Each is `k(x, out)`.
+"""Defines kernels `k(x, out)` whose shared-memory accesses ptxas merges, or cannot merge.
 
 shared_kernels.csv holds what Nsight Compute counted for their sm_80 PTX on an H100. To record it
 again on a GPU, run `python -m support.shared_kernels` in tests/ under ncu, with `METRICS`.
@@ -13,13 +13,13 @@ METRICS = {
 
 
 def kernel(body, threads=256):
-    """`n` is 32, which the compiler cannot know."""
+    """Return a kernel's source and its thread count. `n` is 32, which the compiler cannot know."""
     head = "__global__ void k(const float* x, float* out) {\nint t = threadIdx.x, n = x[8191];\n"
     return f"{head}{body}\n}}", threads
 
 
 def sgemm(rows, cols, a="a[64][16]", a_at="a[i][kk]", row="ty * R + r", col="tx * C + c", loop=""):
-    """A 64 × 64 output tile, with `rows` × `cols` results for each thread."""
+    """Return a matmul of one 64 × 64 output tile, with `rows` × `cols` results for each thread."""
     body = f"""
     constexpr int R = {rows}, C = {cols}, THREADS = 4096 / (R * C);
     __shared__ float {a}, b[16][64];
@@ -137,7 +137,7 @@ def arrays():
 
 
 if __name__ == "__main__":
-    from support.kernels import from_cuda, run_on_card
+    from support.kernels import from_cuda, run_on_gpu
 
     for source, threads in KERNELS.values():
-        run_on_card(from_cuda(source), 1, threads, *arrays())
+        run_on_gpu(from_cuda(source), 1, threads, *arrays())

@@ -1,4 +1,4 @@
-"""The record bears out what lesson 0 says of it."""
+"""Checks what lesson 0 says of the recorded runs."""
 
 from gpulearn.timing.record import recorded_lesson
 

@@ -1,4 +1,4 @@
-"""The record bears out what lesson 1 says of it."""
+"""Checks what lesson 1 says of the recorded runs."""
 
 import pytest
 
@@ -17,10 +17,10 @@ def test_the_gpu_wins_the_large_product_and_loses_the_small():
     assert times["8 × 8, CPU"] < times["8 × 8, GPU"]
 
 
-def test_a_crossing_costs_more_than_thirty_passes_on_the_device():
+def test_a_transfer_costs_more_than_thirty_passes_on_the_device():
     times = recorded_lesson("host_moves").milliseconds
-    crossing = min(times["host to device"], times["device to host"])
-    assert crossing > 30 * times["device to device"] and crossing > 1.5 * 1.6
+    transfer = min(times["host to device"], times["device to host"])
+    assert transfer > 30 * times["device to device"] and transfer > 1.5 * 1.6
     assert times["device to device"] < 2 * 0.06
 
 
@@ -34,7 +34,7 @@ def test_the_fetch_is_blamed_for_the_product():
 def test_the_host_launches_four_products_before_the_device_has_finished_two():
     trace = values("host_queue")
     launched, ran = (
-        [it for it in trace[side] if it["name"] == "matmul"] for side in ("host", "device")
+        [span for span in trace[side] if span["name"] == "matmul"] for side in ("host", "device")
     )
     assert len(launched) == len(ran) == 4 and launched[-1]["end"] < ran[1]["end"]
     assert trace["host"][-1]["waits"] and busy_share(trace) > 0.85
@@ -42,7 +42,7 @@ def test_the_host_launches_four_products_before_the_device_has_finished_two():
 
 def test_one_sync_closes_the_gaps():
     each, once = (
-        values("host_syncs")[it] for it in ("A sync for each image", "One sync at the end")
+        values("host_syncs")[label] for label in ("A sync for each image", "One sync at the end")
     )
     assert length(once) < 0.9 * length(each) and busy_share(once) > 0.75
 
@@ -64,5 +64,7 @@ def test_removing_the_syncs_alone_gains_little():
 
 def test_the_status_has_the_fields_that_the_lesson_explains_and_no_processes():
     table = values("host_smi")["table"]
-    assert all(it in table for it in ("Pwr:Usage/Cap", "CUDA Version", "Memory-Usage", "GPU-Util"))
+    assert all(
+        field in table for field in ("Pwr:Usage/Cap", "CUDA Version", "Memory-Usage", "GPU-Util")
+    )
     assert "PID" not in table

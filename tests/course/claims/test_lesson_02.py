@@ -1,4 +1,4 @@
-"""The record bears out what lesson 2 says of it."""
+"""Checks what lesson 2 says of the recorded runs."""
 
 import re
 
@@ -14,7 +14,9 @@ def microseconds(text):
 
 
 def test_the_loop_loses_to_one_core_and_the_batch_wins():
-    looped, batched = (recorded_lesson(it).milliseconds for it in ("slower_loop", "slower_batched"))
+    looped, batched = (
+        recorded_lesson(name).milliseconds for name in ("slower_loop", "slower_batched")
+    )
     assert looped["GPU"] > looped["CPU"] > batched["CPU"] > 10 * batched["GPU"]
     assert looped["GPU"] > 100 * batched["GPU"]
     assert looped["GPU"] * 1000 / 8001 > 2
@@ -31,7 +33,7 @@ def test_the_gpus_time_is_flat_up_to_a_million_elements():
 
 def test_the_loop_starves_the_device():
     trace = recorded_measurement("slower_starved").values
-    assert busy_share(trace) < 0.25 and not any(it.get("waits") for it in trace["host"])
+    assert busy_share(trace) < 0.25 and not any(span.get("waits") for span in trace["host"])
 
 
 def test_both_exercises_starting_code_loses_nearly_all_its_time_to_one_fault():
@@ -44,7 +46,7 @@ def test_the_profile_blames_the_average():
     *lines, host, device = (
         recorded_measurement("slower_profile").values["table"].strip().split("\n")
     )
-    rows = {cells[0]: cells for cells in (re.split(r"\s{2,}", it.strip()) for it in lines)}
+    rows = {cells[0]: cells for cells in (re.split(r"\s{2,}", line.strip()) for line in lines)}
     assert microseconds(host) > 5 * microseconds(device)
     assert microseconds(rows["average"][4]) > 0.8 * microseconds(host)
     assert microseconds(rows["correlate"][4]) < 0.05 * microseconds(host)

@@ -1,4 +1,4 @@
-"""The record bears out what lesson 3 says of it."""
+"""Checks what lesson 3 says of the recorded runs."""
 
 import pytest
 
@@ -42,7 +42,7 @@ def test_a_sine_takes_nearly_the_time_of_a_copy():
 def test_four_operations_are_memory_bound_and_three_are_under_a_tenth_of_the_ridge():
     bandwidth, peak = ceilings()
     shares = [flops / moved / (peak / bandwidth) for flops, moved in COUNTS.values()]
-    assert sum(it < 1 for it in shares) == 4 and sum(it < 0.1 for it in shares) == 3
+    assert sum(share < 1 for share in shares) == 4 and sum(share < 0.1 for share in shares) == 3
 
 
 def test_the_operations_land_where_the_lesson_says():
@@ -55,16 +55,16 @@ def test_the_operations_land_where_the_lesson_says():
 
 
 def test_a_layers_time_is_flat_and_then_in_proportion_to_its_batch():
-    times = {int(rows): it for rows, it in seconds("roofline_batches").items()}
+    times = {int(rows): time for rows, time in seconds("roofline_batches").items()}
     assert 1.05 * times[1] < times[2] and times[8] < 2 * times[1]
     assert times[1024] / times[128] == pytest.approx(8, rel=0.15)
 
 
-def test_a_layer_is_furthest_from_its_bound_around_the_turn():
+def test_a_layer_is_furthest_from_its_bound_around_the_ridge_point():
     bandwidth, peak = ceilings()
     slack = {
-        int(rows): it / least_seconds(*matmul(int(rows), 16384, 16384))
-        for rows, it in seconds("roofline_batches").items()
+        int(rows): time / least_seconds(*matmul(int(rows), 16384, 16384))
+        for rows, time in seconds("roofline_batches").items()
     }
     assert min(slack.values()) > 0.9 and max(slack.values()) < 2
     assert 0.5 < max(slack, key=slack.get) / (2 * peak / bandwidth) < 2

@@ -1,4 +1,4 @@
-"""The record bears out what lesson 4 says of it, and the emulator agrees with the record."""
+"""Checks what lesson 4 says of the recorded runs, and the emulator agrees with the record."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from gpulearn.timing.record import recorded_exercises, recorded_lesson, recorded
 
 def errors_by(what):
     values = recorded_measurement(f"precision_error_by_{what}").values
-    return {kind: {float(x): it for x, it in row.items()} for kind, row in values.items()}
+    return {kind: {float(x): error for x, error in row.items()} for kind, row in values.items()}
 
 
 def test_tf32_pays_on_large_products():
@@ -47,7 +47,7 @@ def test_only_shorter_types_help_a_memory_bound_layer():
 
 @pytest.mark.emulator
 @pytest.mark.parametrize("n", [128, 256, 512])
-def test_the_emulator_gives_the_cards_tf32_error(n):
+def test_the_emulator_gives_the_gpus_tf32_error(n):
     numbers = np.random.default_rng(0).standard_normal((2, n, n), np.float32)
     a, b = torch.from_numpy(numbers).cuda()
     true, before = a.double() @ b.double(), torch.backends.cuda.matmul.fp32_precision

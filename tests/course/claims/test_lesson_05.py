@@ -1,4 +1,4 @@
-"""The record bears out what lesson 5 says of it."""
+"""Checks what lesson 5 says of the recorded runs."""
 
 import pytest
 

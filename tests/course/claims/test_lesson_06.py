@@ -1,4 +1,4 @@
-"""The record bears out what lesson 6 says of it."""
+"""Checks what lesson 6 says of the recorded runs."""
 
 import pytest
 
@@ -12,7 +12,7 @@ def costs(name, unit):
 
 
 def relative(name, unit):
-    """Each step's cost, as a multiple of the first's."""
+    """Return each step's cost, as a multiple of the first's."""
     found = costs(name, unit)
     return {step: cost / next(iter(found.values())) for step, cost in found.items()}
 

@@ -1,4 +1,4 @@
-"""The record bears out what lesson 7 says of it."""
+"""Checks what lesson 7 says of the recorded runs."""
 
 from gpulearn.timing.record import recorded_lesson
 

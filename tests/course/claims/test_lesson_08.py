@@ -1,4 +1,4 @@
-"""The record and the datasheets bear out what lesson 8 says of them."""
+"""Checks what lesson 8 says of the recorded runs and the datasheets."""
 
 import pytest
 
@@ -29,7 +29,7 @@ def test_the_table_of_occupancy(threads, blocks, share):
     assert (found.blocks_per_sm, found.share) == (blocks, share)
 
 
-def test_small_blocks_are_limited_by_the_rate_of_dealing():
+def test_small_blocks_are_limited_by_the_rate_of_block_scheduling():
     times = by_number("blocks_sizes")
     assert max(times.values()) > 10 * min(times.values())
     assert times[64] > 2 * times[256]
@@ -50,7 +50,7 @@ def test_x_down_a_column_takes_more_than_three_times_as_long():
     assert times["x down a column"] > 3 * times["x along a row"]
 
 
-def test_the_strided_kernel_levels_off_once_the_card_is_full():
+def test_the_strided_kernel_levels_off_once_the_gpu_is_full():
     times = by_number("blocks_grids")
     plateau = [times[blocks] for blocks in (1024, 4096, 16384, 65536)]
     assert max(plateau) < 1.25 * min(plateau)

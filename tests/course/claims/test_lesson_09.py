@@ -1,4 +1,4 @@
-"""The record and the datasheets bear out what lesson 9 says of them."""
+"""Checks what lesson 9 says of the recorded runs and the datasheets."""
 
 import pytest
 
@@ -23,7 +23,7 @@ def test_uneven_loops_take_over_one_and_a_half_times_as_long():
     assert mixed_over_sorted("warps_uneven_loops") > 1.5
 
 
-def test_float64_nearly_doubles_the_time_and_converting_each_turn_is_far_worse():
+def test_float64_nearly_doubles_the_time_and_converting_in_the_loop_is_far_worse():
     timing = recorded_lesson("warps_types")
     times = timing.milliseconds
     assert "H100" in timing.card or "H200" in timing.card  # the prose says that its float64 is fast
@@ -42,9 +42,9 @@ def test_the_mix_gains_little_from_float32():
 
 
 @pytest.mark.parametrize(
-    ("card", "narrow", "wide"),
+    ("gpu", "fp32", "fp64"),
     [("H100", 67, 34), ("A100", 19.5, 9.7), ("T4", 8.1, 0.25), ("RTX4090", 82.6, 1.3)],
 )
-def test_the_table_of_rates_is_the_datasheets(card, narrow, wide):
-    rates = CARDS[card].tflops
-    assert (rates["flops_f32"], rates["flops_f64"]) == (narrow, wide)
+def test_the_table_of_rates_is_the_datasheets(gpu, fp32, fp64):
+    rates = CARDS[gpu].tflops
+    assert (rates["flops_f32"], rates["flops_f64"]) == (fp32, fp64)

@@ -1,4 +1,4 @@
-"""What lesson 10 and its exercises say of the recorded runs."""
+"""Checks what lesson 10 and its exercises say of the recorded runs."""
 
 import pytest
 

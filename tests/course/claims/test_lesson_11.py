@@ -1,4 +1,4 @@
-"""What lesson 11 and its exercises say of the recorded runs, and of races on a real card."""
+"""Checks what lesson 11 and its exercises say of the recorded runs, and of races on a GPU."""
 
 import ast
 import functools
@@ -46,15 +46,15 @@ def test_tests_for_a_negative_index_outnumber_the_stencils_reads(tmp_path):
 
 @pytest.fixture
 def cuda():
-    card = chosen_card()
-    if card is None or not any(model in card.name for model in ("H100", "H200")):
+    gpu = chosen_card()
+    if gpu is None or not any(model in gpu.name for model in ("H100", "H200")):
         pytest.skip("these claims are about the H100 and its like")
     return pytest.importorskip("numba.cuda")
 
 
 def lesson_kernels():
-    """The lesson's imports, constants and kernels, with none of its experiments."""
-    (source,) = (it for it in catalogue.lesson_sources() if it.stem == "11_shared_memory")
+    """Return the lesson's imports, constants and kernels, without running its experiments."""
+    (source,) = (path for path in catalogue.lesson_sources() if path.stem == "11_shared_memory")
     tree = ast.parse(source.read_text(encoding="utf-8"))
     tree.body = [
         node

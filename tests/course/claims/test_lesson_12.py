@@ -1,4 +1,4 @@
-"""What lesson 12 and its exercises say of the recorded runs."""
+"""Checks what lesson 12 and its exercises say of the recorded runs."""
 
 import math
 
@@ -23,7 +23,9 @@ def test_the_tile_and_its_padding_each_gain_and_a_two_way_conflict_is_hidden():
 
 
 def test_padding_speeds_up_the_transpose():
-    tiled, padded = (recorded_exercises()[f"numba/transpose_{it}"] for it in ("tiled", "padded"))
-    # In copies, since the two may have been recorded on different cards.
-    slow, fast = (it.reference_ms / it.memory_floor_ms for it in (tiled, padded))
+    tiled, padded = (
+        recorded_exercises()[f"numba/transpose_{version}"] for version in ("tiled", "padded")
+    )
+    # In copies, since the two may have been recorded on different GPUs.
+    slow, fast = (run.reference_ms / run.memory_floor_ms for run in (tiled, padded))
     assert slow > 1.3 * fast and slow > 1.5

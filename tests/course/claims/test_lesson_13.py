@@ -1,4 +1,4 @@
-"""What lesson 13 says of the recorded runs."""
+"""Checks what lesson 13 says of the recorded runs."""
 
 import pytest
 
@@ -13,10 +13,10 @@ def test_the_tree_and_the_loop_gain_much_and_shuffles_little():
     assert shuffles > 3 * loop
 
 
-def test_the_last_rung_nears_the_bandwidth():
+def test_the_last_step_nears_the_bandwidth():
     run = recorded_lesson("reduction_ladder")
-    card = next(card for name, card in CARDS.items() if name in run.card)
-    assert 2**30 / run.milliseconds["4. 64 readings each"] / 1e6 > 2 / 3 * card.bandwidth_gbs
+    gpu = next(gpu for name, gpu in CARDS.items() if name in run.card)
+    assert 2**30 / run.milliseconds["4. 64 readings each"] / 1e6 > 2 / 3 * gpu.bandwidth_gbs
 
 
 def test_more_addresses_or_private_copies_relieve_contention():

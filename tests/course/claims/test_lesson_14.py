@@ -1,4 +1,4 @@
-"""What lesson 14 says of the recorded runs."""
+"""Checks what lesson 14 says of the recorded runs."""
 
 from gpulearn.target import CARDS
 from gpulearn.timing.record import recorded_exercises, recorded_lesson
@@ -7,9 +7,9 @@ DISTANCE_FLOPS = 3 * 64 * 8192**2
 
 
 def uncached_ms(run, flops, intensity):
-    """The least time on the run's card, if every sector came from device memory."""
-    card = next(card for name, card in CARDS.items() if name in run.card)
-    return flops / intensity / card.bandwidth_gbs / 1e6
+    """Return the least time on the run's GPU, if every sector came from device memory."""
+    gpu = next(gpu for name, gpu in CARDS.items() if name in run.card)
+    return flops / intensity / gpu.bandwidth_gbs / 1e6
 
 
 def test_tiles_speed_up_the_distances_by_far_less_than_the_sectors_suggest():
@@ -31,8 +31,10 @@ def test_a_loop_over_a_range_is_slower():
     assert times["naive, with for"] > 2 * times["naive"]
 
 
-def test_naive_tiled_and_cublas():
-    naive, tiled = (recorded_exercises()[f"numba/matmul_{it}"] for it in ("naive", "tiled"))
+def test_tiling_beats_the_naive_matmul_and_cublas_beats_both():
+    naive, tiled = (
+        recorded_exercises()[f"numba/matmul_{version}"] for version in ("naive", "tiled")
+    )
     assert naive.card == tiled.card
     assert naive.reference_ms < uncached_ms(naive, naive.flops, 0.5)
     assert 1 < naive.reference_ms / tiled.reference_ms < 4

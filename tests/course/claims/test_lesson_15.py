@@ -1,4 +1,4 @@
-"""What lesson 15 and its exercises say of the recorded runs."""
+"""Checks what lesson 15 and its exercises say of the recorded runs."""
 
 import pytest
 

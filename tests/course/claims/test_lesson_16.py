@@ -1,4 +1,4 @@
-"""What lesson 16 says of the recorded runs."""
+"""Checks what lesson 16 says of the recorded runs."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What lesson 17 says of the recorded runs."""
+"""Checks what lesson 17 says of the recorded runs."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What lesson 20 says of the recorded runs."""
+"""Checks what lesson 20 says of the recorded runs."""
 
 import itertools
 
@@ -9,7 +9,7 @@ from gpulearn.timing.record import recorded_exercises, recorded_lesson
 LENGTHS = [16384, 32768, 65536, 131072]
 
 
-def rung(number):
+def step(number):
     return next(iter(recorded_lesson(f"attention_rung_{number}").milliseconds.values()))
 
 
@@ -18,26 +18,26 @@ def window(version, length):
 
 
 def test_three_steps_run_at_well_under_half_the_speed_of_a_matmul_of_as_many_flops():
-    assert rung(0) > 2.4 * recorded_lesson("scores_rung_6").milliseconds["6. autotuned"]
+    assert step(0) > 2.4 * recorded_lesson("scores_rung_6").milliseconds["6. autotuned"]
 
 
-def test_each_rung_gains_what_the_lesson_says():
-    assert rung(0) / rung(1) > 1.1
-    assert rung(1) / rung(2) > 1.2
-    assert 1.02 < rung(2) / rung(3) < 1.2
-    assert 1 < rung(3) / rung(4) < 1.4
+def test_each_step_gains_what_the_lesson_says():
+    assert step(0) / step(1) > 1.1
+    assert step(1) / step(2) > 1.2
+    assert 1.02 < step(2) / step(3) < 1.2
+    assert 1 < step(3) / step(4) < 1.4
 
 
-def test_the_top_of_the_ladder_lies_between_the_two_backends():
+def test_the_last_step_lies_between_the_two_backends():
     times = recorded_lesson("attention_backends").milliseconds
-    assert times["ours"] == pytest.approx(rung(4), rel=0.15)
-    assert rung(0) > 2 * times["ours"]
+    assert times["ours"] == pytest.approx(step(4), rel=0.15)
+    assert step(0) > 2 * times["ours"]
     assert times["PyTorch, flash"] > 1.2 * times["ours"]
     assert times["PyTorch, cuDNN"] < times["ours"]
 
 
 def test_a_mask_alone_is_no_faster():
-    assert window("mask alone", 32768) > 0.95 * rung(3)
+    assert window("mask alone", 32768) > 0.95 * step(3)
 
 
 @pytest.mark.parametrize(("version", "growth"), [("mask alone", 4), ("mask, and skip", 2)])

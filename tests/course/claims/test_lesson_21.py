@@ -1,4 +1,4 @@
-"""What lesson 21 says of the recorded runs, of the compiler, and of mistakes on a card."""
+"""Checks what lesson 21 says of the recorded runs, of the compiler, and of mistakes on a GPU."""
 
 import re
 from collections import Counter
@@ -11,8 +11,10 @@ from gpulearn.emulator.launch import Source
 from gpulearn.frontends.cupy.nvrtc import compile_to_ptx
 from gpulearn.timing.record import recorded_exercises, recorded_lesson
 
-LESSON = next(it for it in catalogue.lesson_sources() if it.stem == "21_raw_kernels").read_text()
-ON_A_CARD = """
+LESSON = next(
+    path for path in catalogue.lesson_sources() if path.stem == "21_raw_kernels"
+).read_text()
+ON_A_GPU = """
 import os
 import cupy as cp, numpy as np
 
@@ -55,13 +57,13 @@ def test_the_pool_is_over_ten_times_as_fast_as_the_driver():
     assert times["cudaMalloc and cudaFree"] > 10 * times["cp.empty, from the pool"]
 
 
-def test_wide_loads_gain_a_tenth_and_come_within_a_twentieth_of_a_copy():
+def test_vectorized_loads_gain_a_tenth_and_come_within_a_twentieth_of_a_copy():
     narrow, wide, copy = widths()
     assert narrow > 1.1 * wide and copy / wide > 0.95
 
 
 @pytest.mark.parametrize("name", ["cuda/vector_add", "cuda/copy_float4"])
-def test_several_narrow_loads_or_one_wide_reach_the_copy_rate(name):
+def test_several_narrow_loads_or_one_vectorized_reach_the_copy_rate(name):
     assert recorded_exercises()[name].share_of_copy > 0.9
 
 
@@ -73,8 +75,8 @@ def test_the_listing_has_the_instructions_that_the_compiler_makes():
 
 
 @pytest.mark.gpu
-def test_a_card_misreads_in_silence_and_reports_a_fault_late_and_for_good():
-    script = ON_A_CARD.format(narrow=source("BRIGHTEN"), wide=source("WIDE"))
+def test_a_gpu_misreads_in_silence_and_reports_a_fault_late_and_for_good():
+    script = ON_A_GPU.format(narrow=source("BRIGHTEN"), wide=source("WIDE"))
     assert python("-c", script).stdout.splitlines() == [
         "invalid argument",
         "[0.0, 0.0, 0.0, 0.0]",

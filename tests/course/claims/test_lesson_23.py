@@ -1,4 +1,4 @@
-"""What lesson 23 and its exercises say of the recorded runs."""
+"""Checks what lesson 23 and its exercises say of the recorded runs."""
 
 import re
 
@@ -20,25 +20,29 @@ def rate(loads, warps):
 
 
 def reported(name):
-    """A figure of Nsight Compute's, for the kernel as written and then forced."""
+    """Return a metric from Nsight Compute, for the kernel as written and then as forced."""
     found = re.findall(rf"{name} +\S+ +([\d.,]+)", recorded_measurement("occupancy_report").values)
-    return [float(it.replace(",", "")) for it in found]
+    return [float(figure.replace(",", "")) for figure in found]
 
 
-def test_the_sums_by_hand():
+def test_the_worked_occupancy_examples_are_right():
     h100, a100 = CARDS["H100"], CARDS["A100"]
-    assert [occupancy(h100, 256, it, 0).blocks_per_sm for it in (32, 80, 81)] == [8, 3, 2]
-    assert {occupancy(h100, 128, it, 36 << 10).share for it in (56, 40)} == {0.375}
+    assert [occupancy(h100, 256, registers, 0).blocks_per_sm for registers in (32, 80, 81)] == [
+        8,
+        3,
+        2,
+    ]
+    assert {occupancy(h100, 128, registers, 36 << 10).share for registers in (56, 40)} == {0.375}
     steps = [(32, 90), (512, 80), (512, 32)]
-    assert [64 * occupancy(a100, *it, 32 << 10).share for it in steps] == [4, 16, 64]
+    assert [64 * occupancy(a100, *step, 32 << 10).share for step in steps] == [4, 16, 64]
 
 
 def test_forcing_full_occupancy_loses_and_there_was_little_to_win():
     run = recorded_lesson("occupancy_bounds")
     times = list(run.milliseconds.values())
     assert times == sorted(times) and times[-1] > 2 * times[0]
-    card = next(it for name, it in CARDS.items() if name in run.card)
-    assert 512 / times[0] > 2 / 3 * card.bandwidth_gbs
+    gpu = next(gpu for name, gpu in CARDS.items() if name in run.card)
+    assert 512 / times[0] > 2 / 3 * gpu.bandwidth_gbs
 
 
 def test_a_load_takes_hundreds_of_nanoseconds():
@@ -72,7 +76,7 @@ def test_restrict_puts_the_loads_together_and_warps_wait_at_the_first_use():
         assert waiting > 0.7 * sum(count for _, count in samples)
 
 
-def test_the_profiler_agrees_with_the_sums_and_shows_the_spills():
+def test_the_profiler_agrees_with_the_examples_and_shows_the_spills():
     assert min(reported("DRAM Throughput")) > 60
     assert reported("Theoretical Occupancy") == [37.5, 100]
     achieved = reported("Achieved Occupancy")
@@ -83,17 +87,19 @@ def test_the_profiler_agrees_with_the_sums_and_shows_the_spills():
     assert loads[0] == stores[0] == 0 and loads[1] + stores[1] > 2 * 16e6
 
 
-def test_the_pool_hides_the_overrun_and_the_race_needs_its_own_tool():
+def test_the_pool_hides_the_out_of_bounds_access_and_the_race_needs_its_own_tool():
     pooled, bare, races = (
-        recorded_measurement(f"occupancy_{it}").values
-        for it in ("memcheck_pooled", "memcheck", "racecheck")
+        recorded_measurement(f"occupancy_{run_name}").values
+        for run_name in ("memcheck_pooled", "memcheck", "racecheck")
     )
     assert "ERROR SUMMARY: 0 errors" in pooled
-    assert all(it in bare for it in ("thread (63,0,0)", ".cu:5", "252 bytes", "returned an error"))
-    assert all(it in races for it in (".cu:5", ".cu:6", "256 hazards"))
+    assert all(
+        text in bare for text in ("thread (63,0,0)", ".cu:5", "252 bytes", "returned an error")
+    )
+    assert all(text in races for text in (".cu:5", ".cu:6", "256 hazards"))
 
 
 def test_the_exercises_reach_their_speeds():
-    curve, transpose = (recorded_exercises()[f"cuda/{it}"] for it in ("occupancy", "transpose"))
+    curve, transpose = (recorded_exercises()[f"cuda/{name}"] for name in ("occupancy", "transpose"))
     assert curve.library_ms > 1.15 * curve.reference_ms
     assert transpose.share_of_copy > 0.85

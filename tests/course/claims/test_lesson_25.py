@@ -1,4 +1,4 @@
-"""What lesson 25 says of the recorded runs."""
+"""Checks what lesson 25 says of the recorded runs."""
 
 import re
 
@@ -12,7 +12,7 @@ FLOPS = 2 * 4096**3
 SECTORS_ASKED_FOR = 32 * 32 * 256 * 4096 * 2 // 32
 
 
-def rung(number):
+def step(number):
     return next(iter(recorded_lesson(f"layer_rung_{number}").milliseconds.values()))
 
 
@@ -34,21 +34,21 @@ def test_triton_is_over_ten_times_as_fast_as_the_cuda_cores():
 
 
 def test_one_fragment_for_each_warp_is_far_slower_than_the_cuda_cores():
-    assert FLOPS / rung(1) < rate_of("cuda/sgemm_pipelined") / 1.5
+    assert FLOPS / step(1) < rate_of("cuda/sgemm_pipelined") / 1.5
 
 
-def test_each_rung_gains_what_the_lesson_says():
-    assert rung(1) / rung(2) > 3
-    assert 0.8 < rung(2) / rung(3) < 1.25
-    assert rung(3) / rung(4) < 1.02
-    assert rung(4) / rung(5) > 2
-    assert 1.05 < rung(5) / rung(6) < 1.5
-    assert rung(6) / rung(7) > 1.05
+def test_each_step_gains_what_the_lesson_says():
+    assert step(1) / step(2) > 3
+    assert 0.8 < step(2) / step(3) < 1.25
+    assert step(3) / step(4) < 1.02
+    assert step(4) / step(5) > 2
+    assert 1.05 < step(5) / step(6) < 1.5
+    assert step(6) / step(7) > 1.05
 
 
 def test_copies_into_padded_rows_read_over_a_third_more_from_l2():
     found = re.findall(r"op_read\.sum +sector +([\d,]+)", recorded_measurement("layer_l2").values)
-    padded, swizzled = (int(it.replace(",", "")) for it in found)
+    padded, swizzled = (int(count.replace(",", "")) for count in found)
     assert swizzled == pytest.approx(SECTORS_ASKED_FOR, rel=0.1)
     assert padded > 4 / 3 * max(swizzled, SECTORS_ASKED_FOR)
 
@@ -64,12 +64,12 @@ def test_mma_alone_is_short_of_the_datasheet_and_of_cublas():
     assert recorded_lesson("layer_limit").milliseconds["cuBLAS"] < mma_alone()
 
 
-def test_the_ladder_gains_tenfold_and_passes_half_of_the_limit():
+def test_the_steps_gain_tenfold_and_pass_half_of_the_limit():
     best = min(map(stages, (2, 3, 4)))
-    assert rung(1) > 10 * best and mma_alone() < best < 2 * mma_alone()
+    assert step(1) > 10 * best and mma_alone() < best < 2 * mma_alone()
 
 
-def test_the_solution_passes_two_thirds_of_the_limit_and_55_per_cent_of_cublas():
+def test_the_solution_passes_two_thirds_of_the_limit_and_55_percent_of_cublas():
     run = recorded_exercises()["cuda/hgemm"]
     assert mma_alone() / run.reference_ms > 2 / 3
     assert run.library_ms / run.reference_ms > 0.55

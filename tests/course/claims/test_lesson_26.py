@@ -1,4 +1,4 @@
-"""What lesson 26 says of the recorded runs."""
+"""Checks what lesson 26 says of the recorded runs."""
 
 from gpulearn.timing.record import recorded_exercises, recorded_lesson, recorded_measurement
 
@@ -13,7 +13,9 @@ def test_a_pageable_film_multiplies_the_time_and_is_far_under_the_links_rate():
 
 def test_pinned_copies_are_over_twice_as_fast():
     times = recorded_lesson("streams_link").milliseconds
-    assert all(times[f"pageable {it}"] > 2 * times[f"pinned {it}"] for it in ("upload", "download"))
+    assert all(
+        times[f"pageable {way}"] > 2 * times[f"pinned {way}"] for way in ("upload", "download")
+    )
 
 
 def test_both_mistakes_pass_a_small_test_and_each_fails_where_the_lesson_says():

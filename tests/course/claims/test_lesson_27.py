@@ -1,4 +1,4 @@
-"""The record bears out what lesson 27 says of it."""
+"""Checks what lesson 27 says of the recorded runs."""
 
 from gpulearn.timing.record import recorded_lesson
 
@@ -29,7 +29,7 @@ def test_the_copy_falls_short_of_the_datasheet():
     assert 4**13 / copies()[4**13] / 1e6 < 64
 
 
-def test_nvlink_would_give_more_than_seven_cards_worth_on_the_large_batch():
+def test_nvlink_would_give_more_than_seven_gpus_worth_on_the_large_batch():
     assert gain("16,384 tokens", 450) > 7
 
 

@@ -1,4 +1,4 @@
-"""What lesson 28 says of the recorded runs."""
+"""Checks what lesson 28 says of the recorded runs."""
 
 import pytest
 
@@ -16,7 +16,7 @@ def test_packing_that_saves_nothing_loses_under_a_tenth():
     assert 1 < times["32 bits"] / times["not packed"] < 1.1
 
 
-def test_the_card_outruns_the_link_and_numpy_does_not():
+def test_the_gpu_outruns_the_link_and_numpy_does_not():
     times = recorded_lesson("packed_steps").milliseconds
     assert times["only the deltas, in NumPy"] > times["upload"]
     assert times["upload"] > 3 * times["encode, on the GPU"]

@@ -1,4 +1,4 @@
-"""What lesson 29 says of the recorded runs."""
+"""Checks what lesson 29 says of the recorded runs."""
 
 import math
 
@@ -15,7 +15,7 @@ def bound():
     return CACHE_BYTES / copy_ms * 1000 / STEP_BYTES
 
 
-def test_a_program_for_each_head_leaves_the_card_idle_and_parts_fill_it():
+def test_a_program_for_each_head_leaves_the_gpu_idle_and_parts_fill_it():
     times = recorded_lesson("gpt2_one_head_each").milliseconds
     assert times["copy"] / times["one_head_each"] < 12 / 132
     assert recorded_exercises()["scale/decode_attention"].share_of_copy > 0.75
@@ -32,8 +32,8 @@ def test_only_a_graph_makes_the_kernels_count():
 
 def test_the_step_is_nearly_two_hundred_kernels_and_gemv_is_under_half_of_it():
     rows = recorded_measurement("gpt2_kernels").values
-    assert 170 < sum(it["launches"] for it in rows.values()) < 200
-    total = sum(it["microseconds"] for it in rows.values())
+    assert 170 < sum(row["launches"] for row in rows.values()) < 200
+    total = sum(row["microseconds"] for row in rows.values())
     assert rows["gemv_kernel"]["microseconds"] < total / 2
     norm = rows["layer_norm_kernel"]
     assert norm["microseconds"] / norm["launches"] > 1

@@ -18,13 +18,13 @@ def counted(work):
 
 
 def test_copies_count_their_bytes_and_no_launch():
-    host, card = torch.ones(10), torch.ones(10, device="cuda")
+    host, gpu = torch.ones(10), torch.ones(10, device="cuda")
     up, down = {"bytes_to_device": 40, "copies": 1}, {"bytes_to_host": 40, "copies": 1}
-    assert counted(host.cuda) == counted(lambda: card.copy_(host)) == up
+    assert counted(host.cuda) == counted(lambda: gpu.copy_(host)) == up
     assert counted(lambda: torch.tensor([1.0] * 10, device="cuda")) == up
-    assert counted(card.cpu) == counted(card.tolist) == {**down, "syncs": 1}
-    assert counted(lambda: card.to("cpu", non_blocking=True)) == down
-    assert counted(card.cuda) == {}
+    assert counted(gpu.cpu) == counted(gpu.tolist) == {**down, "syncs": 1}
+    assert counted(lambda: gpu.to("cpu", non_blocking=True)) == down
+    assert counted(gpu.cuda) == {}
 
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
@@ -52,7 +52,7 @@ def test_reading_a_value_waits_once(wait, mode):
 
 def test_a_training_step_neither_waits_nor_copies():
     model = nn.Sequential(nn.Embedding(4, 4), nn.Dropout(), nn.LayerNorm(4), nn.Linear(4, 4)).cuda()
-    optimiser, tokens = torch.optim.AdamW(model.parameters()), torch.arange(4, device="cuda")
+    optimizer, tokens = torch.optim.AdamW(model.parameters()), torch.arange(4, device="cuda")
 
     def step():
         logits = model(tokens)
@@ -60,7 +60,7 @@ def test_a_training_step_neither_waits_nor_copies():
         loss = functional.cross_entropy(logits, tokens) + logits[tokens].mean()
         (loss + (logits * functional.one_hot(tokens, 4)).sum()).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimiser.step()
+        optimizer.step()
 
     assert set(counted(step)) == {"library_launches", "library_flops"}
 

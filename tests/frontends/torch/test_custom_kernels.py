@@ -105,14 +105,14 @@ def load_inline(x):
 
 @pytest.mark.emulator
 @pytest.mark.parametrize(
-    ("call", "said"),
+    ("call", "message"),
     [
         (load_inline, "load_inline.*cupy.RawKernel"),
         (lambda x: torch.cuda.utilization(), "utilization"),
         (lambda x: torch._subclasses.FakeTensorMode().from_tensor(x), "tracing"),
     ],
 )
-def test_what_needs_a_real_card_is_named(call, said, x):
-    with pytest.raises(KernelError, match=f"unsupported: .*{said}") as raised:
+def test_what_needs_a_real_gpu_is_named(call, message, x):
+    with pytest.raises(KernelError, match=f"unsupported: .*{message}") as raised:
         call(x)
     assert raised.value.finding.locations[0].file == __file__

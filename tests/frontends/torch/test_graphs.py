@@ -1,4 +1,4 @@
-"""A CUDA graph replays launches with their addresses and numbers fixed, here as on a card."""
+"""A CUDA graph replays launches with their addresses and numbers fixed, here as on a GPU."""
 
 import pytest
 import torch
@@ -74,9 +74,9 @@ def test_a_graph_that_was_never_captured_cannot_be_replayed():
         torch.cuda.CUDAGraph().replay()
 
 
-@pytest.mark.emulator  # on a card, a failed capture leaves the stream unusable for later tests
+@pytest.mark.emulator  # on a GPU, a failed capture leaves the stream unusable for later tests
 @pytest.mark.parametrize(
-    ("mistake", "said"),
+    ("mistake", "message"),
     [
         (lambda x: x.sum().item(), "not permitted when stream is capturing"),
         (lambda x: x[x > 0], "not permitted when stream is capturing"),
@@ -84,9 +84,9 @@ def test_a_graph_that_was_never_captured_cannot_be_replayed():
         (lambda x: x.copy_(torch.zeros(2)), "unless the CPU tensor is pinned"),
     ],
 )
-def test_what_a_card_refuses_in_a_capture_is_refused(mistake, said):
+def test_what_a_gpu_refuses_in_a_capture_is_refused(mistake, message):
     x = torch.ones(2, device="cuda")
-    with pytest.raises(RuntimeError, match=said):
+    with pytest.raises(RuntimeError, match=message):
         captured(lambda: mistake(x))
     assert x.tolist() == [1, 1] and not torch.cuda.is_current_stream_capturing()
 
@@ -104,4 +104,4 @@ def test_a_replay_on_a_freed_input_is_reported_once_unless_some_view_keeps_it(ke
     inputs[0] = keep(inputs[0]) if keep else None
     for _ in range(2):
         graph.replay()
-    assert [it.kind for it in found] == ([] if keep else ["bad-argument"])
+    assert [finding.kind for finding in found] == ([] if keep else ["bad-argument"])

@@ -7,7 +7,7 @@ import pytest
 
 SCRIPT = """
 import os, sys
-# As in the grader's warm parent.
+# As in the grader's fork server.
 os.environ.update({f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")})
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 import torch, warnings

@@ -38,9 +38,9 @@ def test_as_tensor_shares_a_foreign_array_and_tensor_copies_it():
 
 
 def test_dlpack_shares_a_device_tensor():
-    card = torch.zeros(2, device="cuda")
-    shared = torch.from_dlpack(card)
-    assert (shared.is_cuda, shared.data_ptr()) == (True, card.data_ptr())
+    gpu = torch.zeros(2, device="cuda")
+    shared = torch.from_dlpack(gpu)
+    assert (shared.is_cuda, shared.data_ptr()) == (True, gpu.data_ptr())
 
 
 @pytest.mark.emulator
@@ -57,29 +57,29 @@ def test_dlpack_shares_emulated_memory_and_keeps_it_alive():
 
 @pytest.mark.emulator
 def test_a_kernel_writes_straight_into_a_tensor_for_as_long_as_it_lives():
-    memory, card = current_device().memory, torch.zeros(4, device="cuda")
-    address = card.data_ptr()
+    memory, gpu = current_device().memory, torch.zeros(4, device="cuda")
+    address = gpu.data_ptr()
     memory.find(address).data.view(np.float32)[2] = 5
-    assert card.tolist() == [0, 0, 5, 0]
-    del card
+    assert gpu.tolist() == [0, 0, 5, 0]
+    del gpu
     assert memory.find(address) is None
 
 
 @pytest.mark.emulator
 def test_an_allocation_that_outlives_its_tensor_keeps_the_bytes():
-    card = torch.ones(1 << 20, device="cuda")
-    allocation = current_device().memory.find(card.data_ptr())
-    del card
+    gpu = torch.ones(1 << 20, device="cuda")
+    allocation = current_device().memory.find(gpu.data_ptr())
+    del gpu
     assert allocation.data.view(np.float32).sum() == 1 << 20
 
 
 @pytest.mark.emulator
-def test_a_resized_tensor_gets_a_new_allocation_whose_tail_is_unset():
-    memory, card = current_device().memory, torch.ones(2, device="cuda")
-    old = card.data_ptr()
-    card.resize_(4)
+def test_a_resized_tensor_gets_a_new_allocation_whose_tail_is_uninitialized():
+    memory, gpu = current_device().memory, torch.ones(2, device="cuda")
+    old = gpu.data_ptr()
+    gpu.resize_(4)
     assert memory.find(old) is None
-    data = memory.find(card.data_ptr()).data
+    data = memory.find(gpu.data_ptr()).data
     assert data.tobytes() == np.ones(2, np.float32).tobytes() + poisoned(8).tobytes()
 
 

@@ -1,6 +1,6 @@
 """Allocated and reserved bytes, and running out of them.
 
-Tensors here are under 1 MiB wherever bytes are compared exactly: a card's allocator may hand out a
+Tensors here are under 1 MiB wherever bytes are compared exactly: a GPU's allocator may return a
 larger block whole, but always splits a small one.
 """
 
@@ -19,12 +19,10 @@ KIB, MIB = 1 << 10, 1 << 20
 
 @pytest.fixture
 def used():
-    """Bytes allocated since the test began, once cuBLAS has taken its workspaces."""
+    """Return a function that counts the test's allocated bytes, without cuBLAS's workspaces."""
     gc.collect()
-    if (
-        torch.cuda.get_device_name() != emulated.current_target().device_name
-    ):  # an old workspace may pin a large segment
-        torch._C._cuda_clearCublasWorkspaces()
+    if torch.cuda.get_device_name() != emulated.current_target().device_name:
+        torch._C._cuda_clearCublasWorkspaces()  # an old workspace may pin a large segment
     torch.cuda.empty_cache()
     layer = nn.Linear(8, 8).cuda()
     layer(torch.ones(8, 8, device="cuda")).sum().backward()
@@ -84,7 +82,7 @@ def test_backward_frees_activations_and_leaves_gradients(used):
     assert used() == 2 * 64 * KIB + 512
 
 
-def test_the_peak_of_backward_has_no_spare_copy_of_a_gradient():
+def test_the_peak_of_backward_has_no_extra_copy_of_a_gradient():
     x = floats(64 * KIB, requires_grad=True)
     loss = x.exp().sum()
     torch.cuda.reset_peak_memory_stats()
@@ -140,9 +138,9 @@ def test_checkpointing_and_offloading_drop_activations(used):
 
 def test_adam_keeps_two_moments_for_each_weight(used):
     weight = floats(64 * KIB, requires_grad=True)
-    optimiser = torch.optim.Adam([weight])
+    optimizer = torch.optim.Adam([weight])
     weight.sum().backward()
-    optimiser.step()
+    optimizer.step()
     assert used() == 4 * 64 * KIB
 
 

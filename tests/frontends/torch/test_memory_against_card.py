@@ -1,4 +1,4 @@
-"""The allocator and the operators' use of memory, held to what a real card recorded."""
+"""The allocator and the operators' use of memory, compared with a GPU's recorded figures."""
 
 import gc
 import json
@@ -22,15 +22,15 @@ print(json.dumps(list(replay(json.load(open(sys.argv[1]))["runs"]))))
 """
 
 
-def test_the_allocator_follows_the_card_step_for_step():
+def test_the_allocator_follows_the_gpu_step_for_step():
     record = HERE / "allocator_traces.json"
     theirs = [step for run in json.loads(record.read_text())["runs"] for step in run]
     done = python("-c", REPLAY, record, cwd=Path(allocator_traces.__file__).parent)
     assert done.returncode == 0, done.stderr
     for number, (our, their) in enumerate(zip(json.loads(done.stdout), theirs, strict=True)):
-        if isinstance(their, dict):  # the totals. A card counts a merge as several changes
+        if isinstance(their, dict):  # the totals. A GPU counts a merge as several changes
             kept = [name for name in their if not name.startswith(("inactive_split", "num_sync"))]
-            our, their = ({name: it.get(name) for name in kept} for it in (our, their))
+            our, their = ({name: stats.get(name) for name in kept} for stats in (our, their))
         assert our == their, f"step {number}"
 
 
@@ -41,14 +41,14 @@ def no_garbage():
 
 @pytest.mark.parametrize("mode", memory_workloads.MODES)
 @pytest.mark.parametrize("name", sorted(memory_workloads.WORKLOADS.keys() - DIFFERENT))
-def test_a_layer_holds_and_peaks_as_on_the_card(name, mode):
+def test_a_layer_holds_and_peaks_as_on_the_gpu(name, mode):
     ours, theirs = memory_workloads.measure(name, mode), WORKLOADS[f"{name} {mode}"]
     if name in LEANER_SINCE and torch.__version__ > WORKLOADS["torch"]:
         theirs = list(map(min, ours, theirs))
     assert ours == pytest.approx(theirs, rel=0.03, abs=4096)
 
 
-@pytest.mark.parametrize("name", memory_workloads.OPTIMISERS)
-def test_an_optimiser_holds_and_peaks_as_on_the_card(name):
-    ours = memory_workloads.measure_optimiser(name)
+@pytest.mark.parametrize("name", memory_workloads.OPTIMIZERS)
+def test_an_optimizer_holds_and_peaks_as_on_the_gpu(name):
+    ours = memory_workloads.measure_optimizer(name)
     assert ours == pytest.approx(WORKLOADS[name], rel=0.03, abs=4096)

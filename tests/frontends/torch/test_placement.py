@@ -1,4 +1,4 @@
-"""Which side a tensor is on, and what happens when the sides are mixed."""
+"""Which device a tensor is on, and what happens when devices are mixed."""
 
 import copy
 import io
@@ -11,22 +11,22 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-CARD = torch.device("cuda", 0)
+GPU = torch.device("cuda", 0)
 SAME_DEVICE = "Expected all tensors to be on the same device"
 
 
-@pytest.mark.parametrize("name", ["cuda", "cuda:0", 0, torch.device("cuda"), CARD])
-def test_every_name_for_the_card_gives_cuda_0(name):
+@pytest.mark.parametrize("name", ["cuda", "cuda:0", 0, torch.device("cuda"), GPU])
+def test_every_name_for_the_gpu_gives_cuda_0(name):
     host = torch.ones(2)
     made = [torch.ones(2, device=name), torch.tensor([1.0, 1.0], device=name)]
     for tensor in [*made, host.to(name), host.to(device=name), host.cuda(name)]:
-        assert tensor.device == CARD
+        assert tensor.device == GPU
         assert (tensor.is_cuda, tensor.is_cpu, tensor.get_device()) == (True, False, 0)
         assert tensor.tolist() == [1, 1]
     assert host.is_cpu
 
 
-def test_there_is_no_card_after_the_last():
+def test_there_is_no_gpu_after_the_last():
     beyond = torch.cuda.device_count()
     with pytest.raises(RuntimeError, match="invalid device ordinal"):
         torch.ones(1, device=f"cuda:{beyond}")
@@ -36,30 +36,30 @@ def test_there_is_no_card_after_the_last():
         torch.cuda.set_device(beyond)
 
 
-def test_moving_copies_only_when_the_side_changes():
+def test_moving_copies_only_when_the_device_changes():
     host = torch.zeros(3)
-    card = host.cuda()
-    assert card.cuda() is card
-    assert card.to("cuda", torch.float32) is card
+    gpu = host.cuda()
+    assert gpu.cuda() is gpu
+    assert gpu.to("cuda", torch.float32) is gpu
     assert host.cpu() is host
-    back = card.cpu()
-    card += 1
+    back = gpu.cpu()
+    gpu += 1
     assert host.tolist() == back.tolist() == [0, 0, 0]
 
 
 def test_to_takes_its_target_from_another_tensor():
     like = torch.ones(1, device="cuda", dtype=torch.float64)
     for moved in (torch.ones(2).to(like), torch.ones(2).type_as(like)):
-        assert (moved.device, moved.dtype) == (CARD, torch.float64)
+        assert (moved.device, moved.dtype) == (GPU, torch.float64)
     assert like.to(torch.ones(1)).type() == "torch.FloatTensor"
     assert nn.Linear(1, 1).to(like).weight.type() == "torch.cuda.DoubleTensor"
 
 
-def test_type_names_include_the_side():
-    card = torch.ones(2).type("torch.cuda.HalfTensor")
-    assert card.type() == "torch.cuda.HalfTensor"
-    assert card.type(torch.int32).type() == "torch.cuda.IntTensor"
-    assert card.type(torch.FloatTensor).is_cpu
+def test_type_names_include_the_device():
+    gpu = torch.ones(2).type("torch.cuda.HalfTensor")
+    assert gpu.type() == "torch.cuda.HalfTensor"
+    assert gpu.type(torch.int32).type() == "torch.cuda.IntTensor"
+    assert gpu.type(torch.FloatTensor).is_cpu
 
 
 @pytest.mark.parametrize(
@@ -87,15 +87,15 @@ def test_type_names_include_the_side():
     ],
 )
 def test_results_stay_on_the_device(derive):
-    assert derive(torch.ones(3, 3, device="cuda")).device == CARD
+    assert derive(torch.ones(3, 3, device="cuda")).device == GPU
 
 
 def test_a_named_device_overrides_the_model_tensor():
-    card, host = torch.ones(2, device="cuda"), torch.ones(2)
-    assert torch.zeros_like(card, device="cpu").is_cpu
-    assert card.new_ones(2, device="cpu").is_cpu
+    gpu, host = torch.ones(2, device="cuda"), torch.ones(2)
+    assert torch.zeros_like(gpu, device="cpu").is_cpu
+    assert gpu.new_ones(2, device="cpu").is_cpu
     assert torch.zeros_like(host, device="cuda").is_cuda
-    assert card.to("meta").is_meta
+    assert gpu.to("meta").is_meta
     assert torch.as_tensor(np.ones(2), device="cuda").is_cuda
     assert torch.tensor([1.0], device="cuda", requires_grad=True).is_leaf
 
@@ -109,7 +109,7 @@ def test_the_default_device_applies_to_factories_and_modules():
         assert torch.ones(1).cpu().is_cpu
     torch.set_default_device("cuda")
     try:
-        assert torch.get_default_device() == CARD
+        assert torch.get_default_device() == GPU
         assert torch.randn(2, generator=torch.Generator("cuda")).is_cuda
     finally:
         torch.set_default_device(None)
@@ -127,49 +127,49 @@ def test_modules_move_with_their_buffers_and_keep_their_parameters():
 
 
 def test_printing_names_the_device():
-    card = torch.tensor([1.0, 2.0], device="cuda")
-    assert repr(card) == f"{card}" == "tensor([1., 2.], device='cuda:0')"
-    assert str(card.half()) == "tensor([1., 2.], device='cuda:0', dtype=torch.float16)"
-    assert repr(nn.Parameter(card)).endswith("device='cuda:0', requires_grad=True)")
-    assert f"{card[0]:.2f}" == "1.00"
-    assert repr(card.cpu()) == "tensor([1., 2.])"
+    gpu = torch.tensor([1.0, 2.0], device="cuda")
+    assert repr(gpu) == f"{gpu}" == "tensor([1., 2.], device='cuda:0')"
+    assert str(gpu.half()) == "tensor([1., 2.], device='cuda:0', dtype=torch.float16)"
+    assert repr(nn.Parameter(gpu)).endswith("device='cuda:0', requires_grad=True)")
+    assert f"{gpu[0]:.2f}" == "1.00"
+    assert repr(gpu.cpu()) == "tensor([1., 2.])"
 
 
 def test_numpy_needs_a_host_tensor():
-    card = torch.ones(2, device="cuda")
+    gpu = torch.ones(2, device="cuda")
     for convert in (torch.Tensor.numpy, np.asarray):
         with pytest.raises(TypeError, match="can't convert cuda:0 device type tensor to numpy"):
-            convert(card)
-    assert card.numpy(force=True).tolist() == [1, 1]
+            convert(gpu)
+    assert gpu.numpy(force=True).tolist() == [1, 1]
 
 
 @pytest.mark.parametrize(
     "mix",
     [
-        lambda card, host: card + host,
-        lambda card, host: host @ card,
-        lambda card, host: torch.cat([card, host]),
-        lambda card, host: torch.add(card, card, out=host),
-        lambda card, host: torch.allclose(card, host),
-        lambda card, host: functional.linear(host, card),
-        lambda card, host: functional.embedding(host.long(), card),
-        lambda card, host: functional.cross_entropy(card, host[0].long()),
-        lambda card, host: host.sum().add_(card.sum()),
-        lambda card, host: card.sum() * host,
+        lambda gpu, host: gpu + host,
+        lambda gpu, host: host @ gpu,
+        lambda gpu, host: torch.cat([gpu, host]),
+        lambda gpu, host: torch.add(gpu, gpu, out=host),
+        lambda gpu, host: torch.allclose(gpu, host),
+        lambda gpu, host: functional.linear(host, gpu),
+        lambda gpu, host: functional.embedding(host.long(), gpu),
+        lambda gpu, host: functional.cross_entropy(gpu, host[0].long()),
+        lambda gpu, host: host.sum().add_(gpu.sum()),
+        lambda gpu, host: gpu.sum() * host,
     ],
 )
-def test_mixing_the_sides_raises(mix):
+def test_mixing_devices_raises(mix):
     with pytest.raises(RuntimeError, match=SAME_DEVICE):
         mix(torch.ones(2, 2, device="cuda"), torch.ones(2, 2))
 
 
 def test_host_scalars_indices_and_copies_may_cross():
-    card = torch.arange(4.0, device="cuda")
-    assert (torch.tensor(2.0) * card).device == CARD
-    assert card[torch.tensor([3, 0])].tolist() == [3, 0]
-    card[torch.tensor([True, False, False, False])] = 7
-    card[2:] = torch.tensor([8.0, 9.0])
-    assert torch.empty(4).copy_(card).tolist() == [7, 1, 8, 9]
+    gpu = torch.arange(4.0, device="cuda")
+    assert (torch.tensor(2.0) * gpu).device == GPU
+    assert gpu[torch.tensor([3, 0])].tolist() == [3, 0]
+    gpu[torch.tensor([True, False, False, False])] = 7
+    gpu[2:] = torch.tensor([8.0, 9.0])
+    assert torch.empty(4).copy_(gpu).tolist() == [7, 1, 8, 9]
     with pytest.raises(RuntimeError, match="indices should be either on cpu or on the same"):
         torch.ones(4)[torch.tensor([0, 1], device="cuda")]
 
@@ -190,17 +190,17 @@ def test_a_data_loader_pins_its_batches():
 
 
 def test_deep_copies_stay_on_the_device_and_keep_their_sharing():
-    card = torch.zeros(4, device="cuda")
-    whole, tail = copy.deepcopy([card, card[2:]])
+    gpu = torch.zeros(4, device="cuda")
+    whole, tail = copy.deepcopy([gpu, gpu[2:]])
     whole += 1
-    assert (whole.device, tail.tolist(), card.sum().item()) == (CARD, [1, 1], 0)
+    assert (whole.device, tail.tolist(), gpu.sum().item()) == (GPU, [1, 1], 0)
     assert copy.deepcopy(nn.Linear(2, 2).cuda()).weight.is_cuda
 
 
 @pytest.mark.parametrize(
     ("location", "expected"), [(None, [True, False]), ("cpu", [False] * 2), ("cuda", [True] * 2)]
 )
-def test_loading_restores_or_maps_the_side(location, expected):
+def test_loading_restores_or_maps_the_device(location, expected):
     file = io.BytesIO()
     torch.save([torch.arange(3, device="cuda"), torch.arange(3)], file)
     file.seek(0)
@@ -209,17 +209,17 @@ def test_loading_restores_or_maps_the_side(location, expected):
     assert [tensor.tolist() for tensor in loaded] == [[0, 1, 2]] * 2
 
 
-def test_pickling_keeps_the_side():
+def test_pickling_keeps_the_device():
     loaded = pickle.loads(pickle.dumps(torch.arange(3, device="cuda")))
-    assert (loaded.device, loaded.tolist()) == (CARD, [0, 1, 2])
+    assert (loaded.device, loaded.tolist()) == (GPU, [0, 1, 2])
 
 
 def test_a_new_thread_sees_the_device():
-    card, results = torch.ones(2, 2, device="cuda"), []
+    gpu, results = torch.ones(2, 2, device="cuda"), []
 
     def work():
         with torch.autocast("cuda"):
-            results.append((card @ torch.ones(2, 2, device="cuda")).type())
+            results.append((gpu @ torch.ones(2, 2, device="cuda")).type())
 
     thread = threading.Thread(target=work)
     thread.start()
@@ -237,6 +237,6 @@ def test_a_custom_operator_runs_its_cuda_body():
     x = torch.ones(2, device="cuda", requires_grad=True)
     result = shift(x)
     result.sum().backward()
-    assert (result.device, result.tolist(), x.grad.device) == (CARD, [2, 2], CARD)
+    assert (result.device, result.tolist(), x.grad.device) == (GPU, [2, 2], GPU)
     with pytest.raises(NotImplementedError):
         shift(torch.ones(2))

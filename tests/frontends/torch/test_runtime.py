@@ -1,4 +1,4 @@
-"""`torch.cuda`: the card's description, random numbers, streams, events and tools."""
+"""`torch.cuda`: the GPU's description, random numbers, streams, events and tools."""
 
 import copy
 
@@ -7,7 +7,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 
-def test_the_card_describes_itself_consistently():
+def test_the_gpu_describes_itself_consistently():
     properties = torch.cuda.get_device_properties("cuda")
     free, total = torch.cuda.mem_get_info()
     assert torch.cuda.is_available()
@@ -22,11 +22,11 @@ def test_the_card_describes_itself_consistently():
 
 def test_the_device_draws_from_a_stream_of_its_own():
     torch.manual_seed(5)
-    host, card = torch.rand(4), torch.rand(4, device="cuda")
+    host, gpu = torch.rand(4), torch.rand(4, device="cuda")
     torch.manual_seed(5)
-    assert torch.rand(4, device="cuda").equal(card)
+    assert torch.rand(4, device="cuda").equal(gpu)
     assert torch.rand(4).equal(host)
-    assert not card.cpu().equal(host)
+    assert not gpu.cpu().equal(host)
     assert torch.cuda.initial_seed() == 5
 
 
@@ -39,7 +39,7 @@ def test_the_random_state_can_be_restored():
     assert torch.randn(4, device="cuda").equal(first)
 
 
-def test_a_generator_serves_only_its_own_side():
+def test_a_generator_serves_only_its_own_device():
     generator = torch.Generator(device="cuda").manual_seed(7)
     twin = copy.deepcopy(generator)
     assert isinstance(torch.default_generator, torch.Generator)

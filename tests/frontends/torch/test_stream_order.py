@@ -1,4 +1,4 @@
-"""Races between streams are found from the promised order, and right idioms raise no alarm."""
+"""Races between streams are found from the promised order, and correct idioms are not reported."""
 
 import numpy as np
 import pytest
@@ -73,7 +73,7 @@ def test_a_tensor_may_cross_streams_only_after_a_wait(races, between):
     between(main, side)
     with torch.cuda.stream(side):
         x + 1
-    assert [it.kind for it in races] == ["race"] * (between in NO_ORDERS)
+    assert [race.kind for race in races] == ["race"] * (between in NO_ORDERS)
 
 
 def test_a_race_names_both_lines_once(races):
@@ -82,7 +82,7 @@ def test_a_race_names_both_lines_once(races):
         with torch.cuda.stream(torch.cuda.Stream()):
             x.fill_(1)
         x.sum()
-    lines = [[at.text for at in it.locations] for it in races]
+    lines = [[at.text for at in race.locations] for race in races]
     assert lines == [["x.sum()", "x.fill_(1)"], ["x.fill_(1)", "x.fill_(1)"]]
     assert races[0].message.startswith("`sum` on the default stream may read a tensor before")
 
@@ -141,34 +141,34 @@ def test_only_pinned_memory_is_still_in_use_when_a_copy_returns(races, pinned):
     assert len(races) == 2 * pinned
 
 
-@pytest.mark.parametrize("cure", ["none", "record_stream", "wait", "keep"])
-def test_a_freed_tensors_memory_may_be_reused_under_another_stream(races, cure):
+@pytest.mark.parametrize("fix", ["none", "record_stream", "wait", "keep"])
+def test_a_freed_tensors_memory_may_be_reused_under_another_stream(races, fix):
     main, side = torch.cuda.current_stream(), torch.cuda.Stream()
     kept = [torch.ones(8, device="cuda")]
     side.wait_stream(main)
     with torch.cuda.stream(side):
         kept[0].sum()
-    if cure == "record_stream":
+    if fix == "record_stream":
         kept[0].record_stream(side)
-    if cure == "wait":
+    if fix == "wait":
         main.wait_stream(side)
-    if cure != "keep":
+    if fix != "keep":
         kept.clear()
     torch.zeros(8, device="cuda")
-    assert ["record_stream" in it.hint for it in races] == [True] * (cure == "none")
+    assert ["record_stream" in race.hint for race in races] == [True] * (fix == "none")
 
 
-def test_training_with_a_prefetching_stream_raises_no_alarm(races):
+def test_training_with_a_prefetching_stream_has_no_race(races):
     model, side = torch.nn.Linear(4, 4).cuda(), torch.cuda.Stream()
-    optimiser, main = torch.optim.Adam(model.parameters()), torch.cuda.current_stream()
+    optimizer, main = torch.optim.Adam(model.parameters()), torch.cuda.current_stream()
     for batch in torch.randn(5, 3, 4).pin_memory():
         with torch.cuda.stream(side):
             batch = batch.cuda(non_blocking=True)
         main.wait_stream(side)
         batch.record_stream(main)
         model(batch).square().mean().backward()
-        optimiser.step()
-        optimiser.zero_grad()
+        optimizer.step()
+        optimizer.zero_grad()
     assert not races and len(current_device().schedule.order.steps) > 50
 
 
@@ -185,6 +185,6 @@ def test_the_picture_overlaps_only_what_the_streams_allow(races):
     picture = streams_of(order)
     assert picture.caption.startswith("6 steps can be done in 4 turns")
     for canvas in map(picture.canvas, (WIDE, NARROW)):
-        assert [canvas.count(it) for it in ("kernel", "download", "wait")] == [3, 3, 3]
+        assert [canvas.count(kind) for kind in ("kernel", "download", "wait")] == [3, 3, 3]
     with pytest.raises(NothingToDrawError):
         streams_of(Order())

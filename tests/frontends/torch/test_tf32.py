@@ -36,7 +36,7 @@ def through(product, values):
 
 
 def factors(rows, columns):
-    """Of every size, and with a tie in every other column."""
+    """Return values of every magnitude, with a rounding tie in every other column."""
     rng = np.random.default_rng(0)
     values = rng.standard_normal((rows, columns)) * 10.0 ** rng.integers(-20, 20, (rows, columns))
     bits = values.astype(np.float32).view(np.int32)

@@ -1,4 +1,4 @@
-"""Autograd, optimisers, checkpointing and mixed precision on the device."""
+"""Autograd, optimizers, checkpointing and mixed precision on the device."""
 
 import copy
 
@@ -14,12 +14,12 @@ def leaf(*shape, device="cuda"):
     return torch.randn(*shape, device=device, requires_grad=True)
 
 
-def test_gradients_return_to_the_side_that_they_came_from():
-    host, card = leaf(3, device="cpu"), leaf(3)
+def test_gradients_return_to_the_device_that_they_came_from():
+    host, gpu = leaf(3, device="cpu"), leaf(3)
     (host.to("cuda", torch.float64) * 2).sum().backward()
-    (card.cpu() * 3).sum().backward()
+    (gpu.cpu() * 3).sum().backward()
     assert (host.grad.type(), host.grad.tolist()) == ("torch.FloatTensor", [2] * 3)
-    assert (card.grad.type(), card.grad.tolist()) == ("torch.cuda.FloatTensor", [3] * 3)
+    assert (gpu.grad.type(), gpu.grad.tolist()) == ("torch.cuda.FloatTensor", [3] * 3)
 
 
 def test_gradients_cross_back_through_copy_and_host_scalars():
@@ -57,7 +57,7 @@ def test_custom_backward_and_hooks_see_the_device():
     assert x.grad.tolist() == [2] * 3
 
 
-def test_second_derivatives_cross_the_sides():
+def test_second_derivatives_cross_devices():
     x = torch.tensor([2.0], requires_grad=True)
     (first,) = torch.autograd.grad((x.cuda() ** 3).sum(), x, create_graph=True)
     (second,) = torch.autograd.grad(first.sum(), x)
@@ -73,19 +73,19 @@ def test_second_derivatives_cross_the_sides():
         lambda weights: torch.optim.AdamW(weights, fused=True),
     ],
 )
-def test_optimisers_take_the_same_steps_as_on_the_host(make):
+def test_optimizers_take_the_same_steps_as_on_the_host(make):
     torch.manual_seed(0)
     host, x = nn.Linear(4, 2), torch.randn(8, 4)
-    card = copy.deepcopy(host).cuda()
-    for model, batch in [(host, x), (card, x.cuda())]:
-        optimiser = make(model.parameters())
+    gpu = copy.deepcopy(host).cuda()
+    for model, batch in [(host, x), (gpu, x.cuda())]:
+        optimizer = make(model.parameters())
         for _ in range(3):
-            optimiser.zero_grad()
+            optimizer.zero_grad()
             model(batch).square().mean().backward()
             nn.utils.clip_grad_norm_(model.parameters(), 0.5)
-            optimiser.step()
-    torch.testing.assert_close(card.weight.cpu(), host.weight)
-    assert all(state.is_cuda for state in optimiser.state[card.weight].values() if state.dim())
+            optimizer.step()
+    torch.testing.assert_close(gpu.weight.cpu(), host.weight)
+    assert all(state.is_cuda for state in optimizer.state[gpu.weight].values() if state.dim())
 
 
 @pytest.mark.parametrize(
@@ -171,9 +171,9 @@ def test_autocast_follows_the_policy_of_cuda(low):
 
 
 def test_the_hosts_autocast_leaves_device_tensors_alone():
-    host, card = leaf(2, 2, device="cpu"), leaf(2, 2)
+    host, gpu = leaf(2, 2, device="cpu"), leaf(2, 2)
     with torch.autocast("cpu", torch.bfloat16):
-        assert (card @ card).dtype == functional.linear(card, card).dtype == torch.float32
+        assert (gpu @ gpu).dtype == functional.linear(gpu, gpu).dtype == torch.float32
         assert (host @ host).dtype == torch.bfloat16
 
 
@@ -187,15 +187,15 @@ def test_autocast_forgets_its_cast_weights_when_the_region_ends():
 
 def test_the_gradient_scaler_skips_a_step_that_overflowed():
     model = nn.Linear(2, 1, bias=False).cuda()
-    optimiser = torch.optim.SGD(model.parameters(), lr=0.1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     scaler, moved = torch.amp.GradScaler("cuda", init_scale=2.0**16), []
     for _ in range(2):
         before = model.weight.clone()
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         with torch.autocast("cuda"):
             loss = model(torch.ones(1, 2, device="cuda")).sum()
         scaler.scale(loss).backward()
-        scaler.step(optimiser)
+        scaler.step(optimizer)
         scaler.update()
         moved.append(not model.weight.equal(before))
     assert (moved, scaler.get_scale()) == ([False, True], 2.0**15)

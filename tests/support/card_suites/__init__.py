@@ -1,4 +1,4 @@
-"""Kernels whose outputs were recorded on a card, for the emulator to reproduce.
+"""Defines kernels whose outputs were recorded on a GPU, for the emulator to reproduce.
 
 Each module in `SUITES` has `CASES`, by name. To record some suites again, or all, on a GPU:
 
@@ -11,4 +11,5 @@ SUITES = ("instructions", "matrices", "snippets", "in_cupy", "in_numba", "in_tri
 
 
 def cases(suite):
+    """Import a suite, and return its cases by name."""
     return importlib.import_module(f"{__name__}.{suite}").CASES

@@ -1,3 +1,5 @@
+"""Records the suites on this machine's GPU."""
+
 from support.card_suites.recording import main
 
 if __name__ == "__main__":

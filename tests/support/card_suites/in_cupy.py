@@ -1,4 +1,4 @@
-"""CUDA C++ through CuPy's `RawKernel`: operators, casts, intrinsics, maths and atomics."""
+"""Cases for CUDA C++ through CuPy's `RawKernel`: operators, casts, intrinsics, math and atomics."""
 
 import functools
 import shutil
@@ -67,7 +67,7 @@ FLOATS += rows(
 FLOATS += rows("atomicAdd(OUT + i, b)")
 FLOATS += rows("{ilogb,llrint,llround}(x)", "int64") + rows("(int)x", "int32")
 FLOATS += rows("atomicAdd(OUT + i % 5, d)", start="d")
-# libdevice builds on `.approx` instructions, whose last bits differ on a card.
+# libdevice builds on `.approx` instructions, whose last bits differ on a GPU.
 FLOATS += rows(
     """{sin,cos,tan,asin,acos,atan,sinh,cosh,tanh,asinh,acosh,atanh,sinpi,cospi}(x);
     {exp,exp2,exp10,expm1,log,log2,log10,log1p,rsqrt,cbrt,rcbrt,tgamma}(x); lgamma(fabs(x));
@@ -120,8 +120,8 @@ BFLOAT = rows(f"__bfloat162{{short,ushort,int,uint,ll,ull}}_{MODES}(d * T(0.75f)
 
 
 def _launch(source, threads, *arrays, options=()):
-    """Arrays travel as bytes, since CuPy has no bfloat16."""
-    on_device = [cupy.asarray(it.view(np.uint8)) for it in arrays]
+    """Compile and launch a kernel. Arrays are passed as bytes, since CuPy has no bfloat16."""
+    on_device = [cupy.asarray(array.view(np.uint8)) for array in arrays]
     cupy.RawKernel(source, "k", options=options)((1,), (threads,), tuple(on_device))
     for array, result in zip(arrays, on_device, strict=True):
         array.view(np.uint8)[...] = result.get()
@@ -130,7 +130,8 @@ def _launch(source, threads, *arrays, options=()):
 def _run(dtype, listed, *, on_card):
     sheet, pair = Sheet(dtype, listed), f"{TYPES[dtype]}2" if "float16" in dtype else "float2"
     body = [f"T {name} = ((T*)inputs)[{n * LANES} + i]" for n, name in enumerate(OPERANDS)]
-    body += ["Pair ab(a, b), bc(b, c)"] * ("float16" in dtype)
+    if "float16" in dtype:
+        body.append("Pair ab(a, b), bc(b, c)")
     body += [f"auto out_{to} = ({TYPES[to]}*){to}_bytes" for to in sheet.outputs]
     body += sheet.lines("{array} + {offset}", "({out})[i] = ({value})")
     outputs = ", ".join(f"void* {to}_bytes" for to in sheet.outputs)
@@ -164,4 +165,4 @@ CASES = {
         "float32": FLOATS + SINGLES,
         "float64": FLOATS + DOUBLES,
     }.items()
-} | {name: functools.partial(_program, it) for name, it in programs.LIBRARIES.items()}
+} | {name: functools.partial(_program, program) for name, program in programs.LIBRARIES.items()}

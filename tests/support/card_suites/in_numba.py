@@ -1,4 +1,4 @@
-"""Numba's operators, casts, maths, intrinsics and atomics, for each type."""
+"""Cases for Numba's operators, casts, math, intrinsics and atomics, for each type."""
 
 import functools
 
@@ -45,7 +45,7 @@ WORDS += rows("cuda.atomic.{add,sub,min,max,and_,or_,xor}(OUT, i % 50, b)")
 WORDS += rows("cuda.atomic.cas(OUT, i, b, c)")
 UNSIGNED = rows("cuda.brev(x); cuda.atomic.{inc,dec}(OUT, i, b)")
 
-# libdevice builds on `.approx` instructions, whose last bits differ on a card.
+# libdevice builds on `.approx` instructions, whose last bits differ on a GPU.
 LIBRARY = Bound(4)
 FLOATS = (
     rows("a {+,-,*,/} b; -a; {min,max}(a, b); abs(a); cuda.fma(a, b, c); a if c > 0 else b")
@@ -83,9 +83,9 @@ def _run(dtype, listed, fastmath=False, *, on_card):
     body += sheet.lines("{array}[{number}]", "{out}[i] = {value}")
     outputs = ", ".join(f"out_{to}" for to in sheet.outputs)
     text = MODULE.format(fastmath=fastmath, outputs=outputs, body="\n    ".join(body))
-    arrays = [cuda.to_device(it) for it in sheet.outputs.values()]
+    arrays = [cuda.to_device(output) for output in sheet.outputs.values()]
     python_module(text).kernel[1, LANES](cuda.to_device(sheet.inputs), *arrays)
-    return sheet.results([it.copy_to_host() for it in arrays])
+    return sheet.results([array.copy_to_host() for array in arrays])
 
 
 CASES = {

@@ -1,4 +1,4 @@
-"""Triton's operators, casts, maths, reductions, scans, atomics and `dot`, for each type."""
+"""Cases for Triton's operators, casts, math, reductions, scans, atomics and `dot`, by type."""
 
 import functools
 
@@ -25,7 +25,7 @@ def kernel(inputs, {outputs}):
 
 
 def _casts(value, *dtypes):
-    return [row for it in dtypes for row in rows(f"{value}.to(tl.{it})", it)]
+    return [row for dtype in dtypes for row in rows(f"{value}.to(tl.{dtype})", dtype)]
 
 
 COMMON = rows("a {+,-,*} b; tl.{minimum,maximum}(a, b); tl.where(c > 1, a, b); tl.abs(a)")
@@ -50,7 +50,7 @@ FLOATS += _casts("x", "float16", "bfloat16", "float32", "float64") + _casts("d",
 FLOATS += rows("tl.atomic_add(OUT + i % 5, d)", start="d") + rows("a / b", bound=Bound(2))
 WIDE = rows("tl.{floor,ceil}(x); libdevice.{rint,round}(x); libdevice.fmod(a, b); tl.sort(d + 0)")
 WIDE += rows("tl.atomic_{min,max}(OUT + i % 5, d + 0.5)", start="d")
-# These build on `.approx` instructions, whose last bits differ between a card and the emulator.
+# These build on `.approx` instructions, whose last bits differ between a GPU and the emulator.
 WIDE += rows(
     """tl.{exp2,log,log2,sin,cos,erf,sqrt,rsqrt}(x); tl.{exp,sigmoid,softmax}(d);
     libdevice.{tanh,log1p,asin}(x); libdevice.atan2(a, b)""",
@@ -81,9 +81,9 @@ def _run(dtype, listed, *, on_card):
     body += sheet.lines("{array} + {offset}", "tl.store({out} + i, {value})")
     outputs = ", ".join(f"out_{to}" for to in sheet.outputs)
     text = MODULE.format(lanes=LANES, outputs=outputs, body="\n    ".join(body))
-    tensors = [_upload(it) for it in sheet.outputs.values()]
+    tensors = [_upload(output) for output in sheet.outputs.values()]
     python_module(text).kernel[(1,)](_upload(sheet.inputs), *tensors)
-    return sheet.results([_download(it) for it in tensors])
+    return sheet.results([_download(tensor) for tensor in tensors])
 
 
 @triton.jit
@@ -100,7 +100,7 @@ def product(a, b, out, precision: tl.constexpr):
 def _dot(dtype, to, precision, bound, *, on_card):
     rng, out = generator(dtype), _upload(np.zeros((32, 16), to))
     scale = 30 if dtype == "int8" else 1
-    a, b = ((rng.normal(size=it) * scale).astype(dtype) for it in ((32, 96), (96, 16)))
+    a, b = ((rng.normal(size=shape) * scale).astype(dtype) for shape in ((32, 96), (96, 16)))
     product[(1,)](_upload(a), _upload(b), out, precision)
     return {"product": Output(_download(out).view(to), bound)}
 
@@ -128,4 +128,4 @@ CASES = {
         "float32": FLOATS + WIDE + SINGLES,
         "float64": FLOATS + WIDE,
     }.items()
-} | {f"dot of {it[0]} in {it[2] or it[1]}": functools.partial(_dot, *it) for it in DOTS}
+} | {f"dot of {dot[0]} in {dot[2] or dot[1]}": functools.partial(_dot, *dot) for dot in DOTS}

@@ -1,4 +1,4 @@
-"""One PTX instruction to a kernel, for each type and modifier."""
+"""Cases that run one PTX instruction in a kernel, for each type and modifier."""
 
 import functools
 
@@ -109,7 +109,7 @@ CONVERSIONS = (
     "cvt.pack.sat.{s8,u8,s4,u4,s2,u2}.s32.b32: t t t t",
 )
 
-# The PTX manual's bounds, in epsilons. The emulator gives the true value, and a card does not.
+# The PTX manual's bounds, in epsilons. The emulator gives the true value, and a GPU does not.
 APPROXIMATIONS = {
     "tanh.approx.f32": Bound(2**12),
     "tanh": Bound(2, 2**-10.987),
@@ -124,7 +124,9 @@ APPROXIMATIONS = {
 def _bound(name):
     if ".approx" not in name and ".full" not in name:
         return EXACT
-    return next((it for start, it in APPROXIMATIONS.items() if name.startswith(start)), Bound(2))
+    return next(
+        (bound for start, bound in APPROXIMATIONS.items() if name.startswith(start)), Bound(2)
+    )
 
 
 def _size(type_):
@@ -144,6 +146,7 @@ def _operand(type_, rng, position):
 
 
 def ptx_for(name, types):
+    """Return a kernel that loads an instruction's operands, runs it and stores its result."""
     lines, names = [".reg .pred p, q, c;", "mad.wide.u32 data, t, 8, data;"], []
     for n, type_ in enumerate(types):
         bits = 8 * _size(type_)
@@ -157,7 +160,8 @@ def ptx_for(name, types):
     names[0] = {"pred": "p", "pair": "p|q"}.get(types[0], "v0")
     lines.append(f"{name} {', '.join(names).replace('!', '' if 'selp' in name else '!')};")
     if names[0] != "v0":
-        lines.append("selp.b32 v0, 1, 0, p;" + "@q add.u32 v0, v0, 2;" * (types[0] == "pair"))
+        second = "@q add.u32 v0, v0, 2;" if types[0] == "pair" else ""
+        lines.append(f"selp.b32 v0, 1, 0, p;{second}")
     return kernel_text("\n".join([*lines, f"st.global.b{8 * _size(types[0])} [data], v0;"]))
 
 

@@ -1,10 +1,10 @@
-"""Runs raw PTX, or CUDA C++ compiled for sm_80, so that a card gets the same instructions."""
+"""Runs raw PTX, or CUDA C++ compiled for sm_80, so that a GPU gets the same instructions."""
 
-from support.kernels import emulate, run_on_card
+from support.kernels import emulate, run_on_gpu
 
 
 def kernel_text(body, parameters=("data",)):
-    """A kernel `k` with each pointer in a register of its name, and its thread's number in `t`."""
+    """Return PTX for a kernel `k`. Each pointer is in a register of its name, `%tid.x` in `t`."""
     declared = ", ".join(f".param .u64 {name}_" for name in parameters)
     loads = " ".join(f".reg .b64 {name}; ld.param.u64 {name}, [{name}_];" for name in parameters)
     return f"""
@@ -21,9 +21,10 @@ def kernel_text(body, parameters=("data",)):
 
 
 def launch(on_card, kernel, threads, *arrays):
+    """Run one block on the GPU, or on the emulator, where it must have no errors."""
     if on_card:
-        run_on_card(kernel, 1, threads, *arrays)
+        run_on_gpu(kernel, 1, threads, *arrays)
     else:
         findings = emulate(kernel, 1, threads, *arrays).findings
-        errors = [it for it in findings if it.severity == "error"]
+        errors = [finding for finding in findings if finding.severity == "error"]
         assert not errors, errors

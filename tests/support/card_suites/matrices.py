@@ -1,4 +1,4 @@
-"""Tensor Core instructions, on raw registers, so that every fragment's layout is compared."""
+"""Cases for Tensor Core instructions, on raw registers, to compare every fragment's layout."""
 
 import functools
 import re
@@ -85,11 +85,12 @@ class _Fragment:
 
 
 def _numbered_bytes(size):
-    """The first warp gets the low byte of each byte's number, and the second the high byte."""
+    """Number the bytes: the first warp gets each number's low byte, and the second its high."""
     return np.concatenate([np.arange(size), np.arange(size) >> 8]).astype(np.uint8)
 
 
 def transfer_ptx(name, padding):
+    """Return the fragment and the kernel for a `wmma` load or store."""
     part, type_ = name.split(".")[2], _types(name)[0]
     fragment, (rows, columns) = _Fragment(name, part, type_), _shape(name, part)
     stride = (columns if ".row." in name else rows) + 8 * padding // BITS[type_]
@@ -114,7 +115,10 @@ def _transfer(name, padding, on_card):
 
 
 def _values(type_, rng):
-    """Floats are short, so that no sum rounds: each generation of card rounds them its own way."""
+    """Return operands.
+
+    Floats are short, so that no sum rounds: GPU generations round differently.
+    """
     if type_ == "f64":
         return rng.normal(size=THREADS * 8)
     if type_ not in FLOATS:
@@ -129,13 +133,15 @@ def _values(type_, rng):
 
 
 def product_ptx(name):
+    """Return the operands' types, the result's fragment and the kernel for an `mma`."""
     types = _types(name)
     types = dict(
         zip("dabc", types if types[2:] else [types[0], "f16", "f16", types[1]], strict=True)
     )
     parts = {part: _Fragment(name, part, type_) for part, type_ in types.items()}
     body = " ".join(parts[part].load(f"{part}_array") for part in "abc") + parts["d"].declaration
-    body += f"{name} {', '.join(it.list for it in parts.values())}; {parts['d'].store('d_array')}"
+    operands = ", ".join(fragment.list for fragment in parts.values())
+    body += f"{name} {operands}; {parts['d'].store('d_array')}"
     return types, parts["d"], kernel_text(body, [f"{part}_array" for part in parts])
 
 
@@ -147,7 +153,7 @@ def _product(name, on_card):
 
 
 CASES = {
-    name + f", rows padded by {padding}" * bool(padding): functools.partial(
+    (f"{name}, rows padded by {padding}" if padding else name): functools.partial(
         _transfer, name, padding
     )
     for pattern in TRANSFERS

@@ -1,4 +1,4 @@
-"""Seeded operands that start with the edge cases, and a short way to write lists of cases."""
+"""Generates seeded operands that start with the edge cases, and expands patterns of case names."""
 
 import itertools
 import re
@@ -11,13 +11,14 @@ PAIRS = 100  # of edge values
 
 
 def expand(pattern):
-    """`a{b,c}d` gives `abd` and `acd`, as in a shell."""
+    """Expand braces as a shell does: `a{b,c}d` gives `abd` and `acd`."""
     parts = re.split(r"[{}]", pattern)
     choices = [part.split(",") if index % 2 else [part] for index, part in enumerate(parts)]
     return ["".join(parts) for parts in itertools.product(*choices)]
 
 
 def generator(name):
+    """Return a random generator that is seeded by `name`."""
     return np.random.default_rng(zlib.crc32(name.encode()))
 
 
@@ -41,7 +42,7 @@ def _edges(dtype):
 
 
 def operand(dtype, rng, position, count):
-    """Every pair of edge values meets in the first two operands. The rest are random."""
+    """Return an operand. The first two cover every pair of edge values, and the rest is random."""
     values, places = _random_bits(dtype, rng, count), np.arange(PAIRS)
     if is_float(dtype):
         ordinary = (count - PAIRS) * 2 // 3
@@ -50,8 +51,8 @@ def operand(dtype, rng, position, count):
     return values
 
 
-def lone_operand(dtype, rng, count):
-    """For a function of one argument: the edges, ties, and then values of many sizes."""
+def unary_operand(dtype, rng, count):
+    """Return the operand of a unary function: edge values, ties, then many magnitudes."""
     values = _random_bits(dtype, rng, count)
     if is_float(dtype):
         sizes = np.resize([1, 1, 4, 4, 30, 1e-3, 1e4], count)
@@ -63,6 +64,6 @@ def lone_operand(dtype, rng, count):
     return values
 
 
-def tame_operand(dtype, rng, count):
-    """Small whole numbers, whose sums are exact in any order and any type."""
+def exact_operand(dtype, rng, count):
+    """Return small integers, whose sums are exact in any order and any type."""
     return rng.integers(0 if np.dtype(dtype).kind == "u" else -3, 4, count).astype(dtype)

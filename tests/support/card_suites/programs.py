@@ -1,4 +1,4 @@
-"""CUDA C++ in which threads work together, through the libraries that come with CUDA."""
+"""Defines CUDA C++ programs in which threads cooperate, through CUDA's own libraries."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,10 @@ WORDS = 256
 
 @dataclass(frozen=True)
 class Program:
-    """In each part, thread `t` has 256 random words `in`, and 256 zeroed words `out` of its own."""
+    """A kernel made of named parts.
+
+    In each part, thread `t` sees 256 random words `in`, and the part's own 256 zeroed words `out`.
+    """
 
     parts: dict[str, str]
     header: str = ""

@@ -23,7 +23,7 @@ def _record(suite, name):
 
 
 def _record_suite(suite):
-    """A fault spoils a process's CUDA context, so what fails is tried again in a new process."""
+    """Record a suite. A fault corrupts a CUDA context, so failures run again in new processes."""
     done, left, context = {}, list(cases(suite)), multiprocessing.get_context("spawn")
     for lifetime in (None, 1):
         with ProcessPoolExecutor(WORKERS, context, max_tasks_per_child=lifetime) as pool:
@@ -39,10 +39,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=SUITES)
     parser.add_argument("--into", type=Path, default=records.FOLDER)
-    arguments, card, failed = parser.parse_args(), find_card(), []
-    if card is None:
+    arguments, gpu, failed = parser.parse_args(), find_card(), []
+    if gpu is None:
         parser.error("this needs a GPU")
-    source = {"card": card.name} | {it: version(it) for it in ("numba-cuda", "triton", "torch")}
+    source = {"card": gpu.name} | {
+        package: version(package) for package in ("numba-cuda", "triton", "torch")
+    }
     for suite in arguments.suites:
         done, left = _record_suite(suite)
         records.save(suite, source, done, arguments.into)

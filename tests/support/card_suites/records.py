@@ -1,4 +1,4 @@
-"""What a case gives, how near to a card's answer that must be, and the files that hold those."""
+"""Stores the outputs that a GPU gave, and compares a case's outputs with them."""
 
 import json
 import lzma
@@ -13,7 +13,7 @@ FOLDER = Path(__file__).with_name("recorded")
 
 @dataclass(frozen=True)
 class Bound:
-    """An error of `epsilons` times the type's epsilon, relative to the value, plus `absolute`."""
+    """A tolerance: `epsilons` times the type's epsilon, relative to the value, plus `absolute`."""
 
     epsilons: float = 0
     absolute: float = 0
@@ -24,13 +24,16 @@ EXACT = Bound()
 
 @dataclass(frozen=True)
 class Output:
-    """A case is a function of `on_card` that returns these, by label."""
+    """One result of a case, with its tolerance.
+
+    A case is a function that returns these by label.
+    """
 
     values: np.ndarray
     bound: Bound = EXACT
 
     def differences(self, recorded):
-        """The places where a card's bytes are beyond the bound, with the values of both."""
+        """Return the index and both values wherever the GPU's bytes are out of tolerance."""
         ours = self.values.ravel()
         theirs = np.frombuffer(recorded, ours.dtype)
         assert ours.shape == theirs.shape, "the case has changed since it was recorded"
@@ -52,12 +55,15 @@ def as_bytes(outputs):
 
 
 def save(suite, source, cases, folder=FOLDER):
-    """`source` names the card and the libraries' versions."""
+    """Write a suite's record. `source` names the GPU and the libraries' versions."""
     texts = {name: {k: v.hex() for k, v in outputs.items()} for name, outputs in cases.items()}
     text = json.dumps({"source": source, "cases": texts})
     (folder / f"{suite}.json.xz").write_bytes(lzma.compress(text.encode(), preset=9))
 
 
 def load(suite):
+    """Return a suite's recorded bytes, by case and label."""
     texts = json.loads(lzma.decompress((FOLDER / f"{suite}.json.xz").read_bytes()))["cases"]
-    return {name: {k: bytes.fromhex(v) for k, v in it.items()} for name, it in texts.items()}
+    return {
+        name: {k: bytes.fromhex(v) for k, v in outputs.items()} for name, outputs in texts.items()
+    }

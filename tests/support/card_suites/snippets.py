@@ -1,4 +1,4 @@
-"""Instructions that need memory or other lanes. A card runs the very PTX that the emulator does."""
+"""Cases for instructions that need memory or other lanes. A GPU and the emulator run one PTX."""
 
 import ctypes
 import functools
@@ -9,19 +9,20 @@ import numpy as np
 from support.card_suites.launching import launch
 from support.card_suites.programs import GROUPS, STANDARD, Program
 from support.card_suites.records import Output
-from support.kernels import emulate, from_cuda, run_on_card
+from support.kernels import emulate, from_cuda, run_on_gpu
 
 HEADER = "#define SHARED(pointer) (unsigned)__cvta_generic_to_shared(pointer)\n"
 VARIABLES = "__constant__ int table[4]; __device__ __align__(128) int spare[32];"
 
 
 def _ldmatrix(count, transposed):
+    modifier = ".trans" if transposed else ""
     results = ", ".join(f'"=r"(d[{n}])' for n in range(count))
     return f"""__shared__ __align__(16) unsigned tile[256];
         for (int n = t; n < 256; n += 64) tile[n] = in[n];
         __syncthreads();
         unsigned d[4] = {{}}, row = SHARED(tile + (t * 5 % 64) * 4);
-        asm volatile("ldmatrix.sync.aligned.m8n8.x{count}{".trans" * transposed}.shared.b16 "
+        asm volatile("ldmatrix.sync.aligned.m8n8.x{count}{modifier}.shared.b16 "
             "{{{",".join(f"%{n}" for n in range(count))}}}, [%{count}];"
             : {results} : "r"(row) : "memory");
         for (int n = 0; n < 4; ++n) out[t * 4 + n] = d[n];"""
@@ -61,7 +62,11 @@ WARPS = {
         ((uint4*)out)[t] = make_uint4(eq + __activemask(), le, ge, gt);""",
     "movmatrix": """asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"
         : "=r"(out[t]) : "r"(in[t]));""",
-    **{f"ldmatrix x{n}{' transposed' * t}": _ldmatrix(n, t) for n in (1, 2, 4) for t in (0, 1)},
+    **{
+        f"ldmatrix x{n}{' transposed' if t else ''}": _ldmatrix(n, t)
+        for n in (1, 2, 4)
+        for t in (0, 1)
+    },
 }
 ARITHMETIC = {
     "carries": """unsigned __int128 a = ((uint4*)in)[t].x, b = ((unsigned __int128*)in)[63 - t];
@@ -166,7 +171,7 @@ BARRIERS = {
 
 # Under -G the libraries keep their objects in local memory, and call through pointers.
 _CHOSEN = ("tiles sized at run time", "tiles of two warps", "partitions", "atomic_ref", "barrier")
-UNOPTIMISED = Program(
+UNOPTIMIZED = Program(
     {name: (GROUPS.parts | STANDARD.parts)[name] for name in (*_CHOSEN, "a block's pipeline")},
     f"{GROUPS.header}\n{STANDARD.header}",
 )
@@ -183,13 +188,13 @@ PRINTING = r"""__global__ void k(int* out) {
 }"""
 
 
-def _printed_by_card(kernel, out):
-    """The driver writes to the C library's standard output."""
+def _printed_by_gpu(kernel, out):
+    """Return what a kernel prints. The driver writes to the C library's standard output."""
     with tempfile.TemporaryFile() as file:
         kept = os.dup(1)
         os.dup2(file.fileno(), 1)
         try:
-            run_on_card(kernel, 1, 1, out)
+            run_on_gpu(kernel, 1, 1, out)
             ctypes.CDLL(None).fflush(None)
         finally:
             os.dup2(kept, 1)
@@ -200,7 +205,7 @@ def _printed_by_card(kernel, out):
 
 def _printing(*, on_card):
     kernel, out = from_cuda(PRINTING), np.zeros(10, np.int32)
-    text = _printed_by_card(kernel, out) if on_card else emulate(kernel, 1, 1, out).printed.encode()
+    text = _printed_by_gpu(kernel, out) if on_card else emulate(kernel, 1, 1, out).printed.encode()
     return {"text": Output(np.frombuffer(text.ljust(400), np.uint8)), "results": Output(out)}
 
 
@@ -218,5 +223,5 @@ CASES = {
     "printf": _printing,
     "calls": functools.partial(_run, Program(CALLS, FUNCTIONS)),
     "barriers": functools.partial(_run, Program(BARRIERS, HEADER)),
-    "libraries, unoptimised": functools.partial(_run, UNOPTIMISED, unoptimized=True),
+    "libraries, unoptimised": functools.partial(_run, UNOPTIMIZED, unoptimized=True),
 }
