@@ -22,7 +22,7 @@ import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from gpulearn.course import catalogue
@@ -94,17 +94,18 @@ def set_up(language: str) -> Callable[[tuple[int, ...], str], Any]:
 def run_exercise(folder: ExerciseFolder, empty: Callable[..., Any]) -> str:
     """Run the solution on every case. Return "right", or what was wrong."""
     spec, on_device = folder.spec, folder.spec.arrays_on == "device"
-    tasks.load([asdict(chunk) for chunk in own_code(folder, "solution")], spec.entry)
+    tasks.load(own_code(folder, "solution"), spec.entry)
     for number, case in enumerate(cases_of(folder)):
         arguments = case.make(folder.id, number, False)
-        given = tasks.hand_over(arguments, folder.language, on_device)
+        given = tasks.to_library_arrays(arguments, folder.language, on_device)
         # initcheck would take uploaded poison for a value. But a harness may copy it elsewhere.
         if on_device and not folder.harness:
             given |= {
                 name: empty(arguments[name].shape, arguments[name].dtype.name)
                 for name in case.outputs
             }
-        returned = tasks.prepare("answer", given, folder.harness)()
+        call, gather = tasks.prepare_call("answer", given, folder.harness)
+        returned = gather(call())
         results = tasks.collect(returned, given, case.outputs)
         for name, values in spec.results_for(case, arguments).items():
             if wrong := compare(name, results.get(name), values, spec):

@@ -127,7 +127,7 @@ def test_the_command_writes_with_the_learners_kernel_and_says_so(tmp_path, real)
     tiny = gpt2.seeded(**TINY | {"vocab_size": len(words), "n_layer": 1})
     for it in (tiny, words):
         it.save_pretrained(tmp_path / "model")
-    workspace.fill()
+    workspace.update()
     gelu = catalogue.exercise("triton/bias_gelu")
     workspace.answer(gelu).write_text(
         gelu.code("solution") + "\nraise SystemExit('an experiment')\n"
@@ -143,7 +143,7 @@ def test_the_command_writes_with_the_learners_kernel_and_says_so(tmp_path, real)
 
 def test_the_first_answer_that_passes_is_taken_and_a_failing_one_is_named(tmp_path, monkeypatch):
     folder, workspace = catalogue.exercise("pytorch/predict_decode_speed"), Workspace(tmp_path)
-    workspace.fill()
+    workspace.update()
     assert choose(folder, workspace).whose == choose(folder, None).whose == "the reference"
 
     right = folder.code("solution").replace("2 * parameters", "parameters * 2.0")
