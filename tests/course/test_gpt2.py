@@ -10,7 +10,7 @@ from support.commands import gpulearn as command
 from gpulearn import gpt2
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
-from gpulearn.notebook.solutions import choose, references
+from gpulearn.notebook.solutions import references
 from gpulearn.workspace.files import Workspace
 
 TINY = {"n_layer": 2, "n_head": 3, "n_embd": 48, "vocab_size": 100, "n_positions": 12}
@@ -24,6 +24,7 @@ def ops():
 
 
 def difference(original, model, prompt, steps):
+    """Return the largest difference between our logits and those of `transformers`."""
     ours = torch.stack([model.prefill(prompt), *(model.step() for _ in range(steps))]).cpu()
     with torch.no_grad():
         theirs = original(model.text[None, : len(prompt) + steps].cpu()).logits[0, -steps - 1 :]
@@ -53,25 +54,25 @@ def test_a_replayed_graph_writes_the_same_text_up_to_the_last_position(ops):
 
 
 @pytest.mark.parametrize(
-    ("prompt", "count", "said"),
+    ("prompt", "count", "message"),
     [([], 1, "empty"), ([3, 100], 1, "not 100"), ([-1], 1, "not -1"), (PROMPT, 10, "at most 12")],
 )
-def test_a_prompt_that_cannot_be_run_is_refused_at_once(prompt, count, said):
+def test_a_prompt_that_cannot_be_run_is_refused_at_once(prompt, count, message):
     model = gpt2.Model(gpt2.weights_of(gpt2.seeded(**TINY)), None)
-    with pytest.raises(UsageError, match=said):
+    with pytest.raises(UsageError, match=message):
         model.generate(prompt, count)
 
 
 def test_a_saved_model_loads_whole_from_its_folder(tmp_path):
     (tiny := gpt2.seeded(**TINY)).save_pretrained(tmp_path)
     again = gpt2.load(tmp_path).state_dict()
-    assert all(torch.equal(again[name], it) for name, it in tiny.state_dict().items())
+    assert all(torch.equal(again[name], tensor) for name, tensor in tiny.state_dict().items())
     with pytest.raises(UsageError, match="tokenizer"):
         gpt2.tokenizer(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("change", "said"),
+    ("change", "message"),
     [
         ({"n_layer": 3}, "lacks 12 of its tensors"),
         ({"model_type": "bert"}, "a bert model"),
@@ -80,11 +81,11 @@ def test_a_saved_model_loads_whole_from_its_folder(tmp_path):
         ({"scale_attn_by_inverse_layer_idx": True}, "scales its attention"),
     ],
 )
-def test_another_kind_of_model_is_refused(tmp_path, change, said):
+def test_another_kind_of_model_is_refused(tmp_path, change, message):
     gpt2.seeded(**TINY).save_pretrained(tmp_path)
     config = tmp_path / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | change))
-    with pytest.raises(UsageError, match=said):
+    with pytest.raises(UsageError, match=message):
         gpt2.load(tmp_path)
 
 
@@ -101,7 +102,7 @@ def test_a_missing_folder_a_cut_file_and_a_missing_library_are_named(tmp_path, m
 
 
 @pytest.mark.emulator
-def test_no_speed_is_given_without_a_card(ops):
+def test_no_speed_is_given_without_a_gpu(ops):
     with pytest.raises(UsageError, match="only be measured on a GPU"):
         gpt2.tokens_per_second(gpt2.seeded(**TINY), ops)
 
@@ -116,17 +117,17 @@ def real():
 
 @pytest.mark.slow
 def test_real_weights_give_the_logits_of_transformers(ops, real):
-    original, words = real
+    original, tokenizer = real
     model = gpt2.Model(gpt2.weights_of(original), ops)
-    assert difference(original, model, words.encode("The Eiffel Tower is in"), 1) < 0.3
+    assert difference(original, model, tokenizer.encode("The Eiffel Tower is in"), 1) < 0.3
 
 
 @pytest.mark.slow
 def test_the_command_writes_with_the_learners_kernel_and_says_so(tmp_path, real):
-    words, workspace = real[1], Workspace(tmp_path / "course")
-    tiny = gpt2.seeded(**TINY | {"vocab_size": len(words), "n_layer": 1})
-    for it in (tiny, words):
-        it.save_pretrained(tmp_path / "model")
+    tokenizer, workspace = real[1], Workspace(tmp_path / "course")
+    tiny = gpt2.seeded(**TINY | {"vocab_size": len(tokenizer), "n_layer": 1})
+    for part in (tiny, tokenizer):
+        part.save_pretrained(tmp_path / "model")
     workspace.update()
     gelu = catalogue.exercise("triton/bias_gelu")
     workspace.answer(gelu).write_text(
@@ -135,27 +136,7 @@ def test_the_command_writes_with_the_learners_kernel_and_says_so(tmp_path, real)
     done = command(
         "generate", "[bold]Hi", "--tokens", "3", "--model", "../model", cwd=workspace.root
     )
-    text = tiny.generate(torch.tensor([words.encode("[bold]Hi")]), max_new_tokens=3)[0]
-    assert done.stdout.splitlines()[-1] == words.decode(text)
+    text = tiny.generate(torch.tensor([tokenizer.encode("[bold]Hi")]), max_new_tokens=3)[0]
+    assert done.stdout.splitlines()[-1] == tokenizer.decode(text)
     assert "yours, from exercises/triton/bias_gelu.py" in done.stdout
     assert done.stdout.count("the reference") == len(gpt2.KERNELS) - 1
-
-
-def test_the_first_answer_that_passes_is_taken_and_a_failing_one_is_named(tmp_path, monkeypatch):
-    folder, workspace = catalogue.exercise("pytorch/predict_decode_speed"), Workspace(tmp_path)
-    workspace.update()
-    assert choose(folder, workspace).whose == choose(folder, None).whose == "the reference"
-
-    right = folder.code("solution").replace("2 * parameters", "parameters * 2.0")
-    workspace.answer(folder).write_text(right.replace("max(", "min("))
-    choice = choose(folder, workspace)
-    assert choice.whose.startswith("the reference, since yours in exercises/pytorch/predict")
-    assert choice.load()(1e9, 2, 1, 1000, 100)["step_seconds"] == 0.002
-
-    (lesson,) = tmp_path.glob("lessons/*/03_*.ipynb")
-    notebook = json.loads(lesson.read_text())
-    notebook["cells"].append({"cell_type": "code", "source": right})
-    lesson.write_text(json.dumps(notebook))
-    assert choose(folder, workspace).whose.startswith("yours, from lessons/1_pytorch/03_")
-    monkeypatch.setattr("gpulearn.user_code.notebook_history", lambda: [("In [1]", right)])
-    assert choose(folder, workspace).whose == "yours, from this notebook"

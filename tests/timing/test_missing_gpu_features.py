@@ -22,13 +22,13 @@ LACK = "the Tesla T4 has no cp.async instruction (it takes compute capability 8.
 
 SCRIPT = f"""
 import gpulearn
-from gpulearn.workspace import check as checking
-from gpulearn.device import detection as hardware
+from gpulearn.workspace import check
+from gpulearn.device import detection
 from gpulearn.device.detection import Card
 from gpulearn.grading.verdict import Verdict
 
-hardware.find_card = lambda: {T4!r}
-checking.grade = lambda folder, code: Verdict(folder.id, "passed")
+detection.find_card = lambda: {T4!r}
+check.grade = lambda folder, code: Verdict(folder.id, "passed")
 gpulearn.setup("cuda", needs="cp.async")
 gpulearn.check("triton/matmul")
 gpulearn.timings("never recorded", lambda: 1 / 0)
