@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpulearn.device.emulated import current_device
 from gpulearn.emulator.launch import Array, Kernel, Launch, Source
 from gpulearn.emulator.memory import Memory, poisoned
 from gpulearn.frontends.cupy import declarations, nvrtc
@@ -19,11 +20,11 @@ def from_ptx(ptx):
 def from_cuda(text, unoptimized=False, options=()):
     """Compile CUDA C++ that defines a kernel `k`."""
     source = Source(nvrtc.FILE, "test.cu", text.replace("__global__", 'extern "C" __global__'))
-    before, nvrtc.settings.unoptimized = nvrtc.settings.unoptimized, unoptimized
+    before, current_device().unoptimized = current_device().unoptimized, unoptimized
     try:
         ptx, _ = nvrtc.compile_to_ptx(source, options, ())
     finally:
-        nvrtc.settings.unoptimized = before
+        current_device().unoptimized = before
     return replace(
         from_ptx(ptx), sources=(source,), arrays=declarations.shared_arrays(text, parse(ptx))
     )
