@@ -1,3 +1,5 @@
+"""Atomic writes, the compile cache, and the decoding of files as people save them."""
+
 from pathlib import Path
 
 import pytest

@@ -10,7 +10,7 @@ import zipfile
 
 import py7zr
 import pytest
-from support.handins import ADD, answer, results, works_in, written, zipped
+from support.submissions import ADD, answer, results, works_in, written, zipped
 
 from gpulearn.classroom import archives
 

@@ -5,7 +5,7 @@ import io
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.handins import (
+from support.submissions import (
     ADD,
     SUM,
     answer,

@@ -1,7 +1,7 @@
 """A group's work reaches its members, and never anyone else."""
 
 import pytest
-from support.handins import answer, results, roster_of, works_in, worksheet, written
+from support.submissions import answer, results, roster_of, works_in, worksheet, written
 
 from gpulearn.classroom.roster import read_roster
 from gpulearn.findings import UsageError

@@ -3,7 +3,7 @@
 import unicodedata
 
 import pytest
-from support.handins import (
+from support.submissions import (
     ADD,
     CANVAS,
     MOODLE,

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 from support.assignments import SMALLEST, read
-from support.handins import FOLDERS, MODIFIED, answer, roster_of, works_in, worksheet, written
+from support.submissions import FOLDERS, MODIFIED, answer, roster_of, works_in, worksheet, written
 
 from gpulearn.classroom.intake import take_in
 from gpulearn.classroom.lateness import check_names, lateness

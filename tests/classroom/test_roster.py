@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 import pytest
-from support.handins import CANVAS, MOODLE, roster_of, zipped
+from support.submissions import CANVAS, MOODLE, roster_of, zipped
 
 from gpulearn.classroom.dates import read_times
 from gpulearn.classroom.roster import read_roster

@@ -18,11 +18,12 @@ def notebook(*cells):
 
 
 def answer(value):
-    """A stand-in for vector_add that tells which version was taken."""
+    """Return a stand-in for vector_add whose result tells which version was taken."""
     return f"def vector_add(a, b):\n    return {value!r}\n"
 
 
 def zipped(files, method=zipfile.ZIP_DEFLATED):
+    """Return the bytes of a zip archive of `files`."""
     with zipfile.ZipFile(content := io.BytesIO(), "w", method) as archive:
         for name, data in files.items():
             archive.writestr(name, data)
@@ -30,6 +31,7 @@ def zipped(files, method=zipfile.ZIP_DEFLATED):
 
 
 def written(root, files):
+    """Write `files` under `root`, and return `root`."""
     root.mkdir(parents=True, exist_ok=True)
     for name, data in files.items():
         (path := root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -46,6 +48,7 @@ def roster_of(tmp_path, content, name="roster.csv"):
 
 
 def works_in(path, roster=None):
+    """Read every submission at `path`, and return them by student key."""
     with take_in(path, roster, FOLDERS) as submissions:
         works = [submission.read() for submission in submissions]
     assert len({work.student.key for work in works}) == len(works)
@@ -53,7 +56,7 @@ def works_in(path, roster=None):
 
 
 def result(found):
-    """What a stand-in returns, run as the grader would run it."""
+    """Run a stand-in as the grader would, and return its result."""
     names = {"__name__": "answer"}
     for chunk in found.code:
         exec(compile(chunk.tree(), chunk.file, "exec"), names)
@@ -61,7 +64,7 @@ def result(found):
 
 
 def results(work):
-    """For the answer to vector_add, and then each rival."""
+    """Return the results of the answer to vector_add, and then of each rival version."""
     found = work.answers[ADD.id]
     return [result(version) for version in (found, *found.rivals) if version.code]
 
