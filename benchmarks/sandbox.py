@@ -46,8 +46,8 @@ def measure(folder: ExerciseFolder, scratch: Path) -> list[float]:
             raise RuntimeError(f"the solution of {folder.id} did not pass")
 
     options = (("", False), ("", True), ("a secret", True))
-    forks = [functools.partial(fork, *it) for it in options]
-    for way in forks:  # start the warm parents, and measure the reference
+    forks = [functools.partial(fork, *option) for option in options]
+    for way in forks:  # start the fork servers, and measure the reference
         timed(folder, scratch, way)
     rounds = [[timed(folder, scratch, way) for way in (check, *forks)] for _ in range(ROUNDS)]
     return [statistics.median(column) for column in zip(*rounds, strict=True)]
@@ -61,7 +61,7 @@ def main() -> None:
         print("|---|--:|--:|--:|--:|")
         for name in sys.argv[1:] or EXERCISES:
             cold, *warm = measure(catalogue.exercise(name), Path(scratch))
-            cells = " | ".join(f"{it:.2f} s ({it / cold:.0%})" for it in warm)
+            cells = " | ".join(f"{seconds:.2f} s ({seconds / cold:.0%})" for seconds in warm)
             print(f"| {name} | {cold:.1f} s | {cells} |", flush=True)
 
 

@@ -40,7 +40,7 @@ def sent(outcome):
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
-        (f"[it.wait() for it in {SWAP}]; assert y.sum() == 12", [48, 48, 48]),
+        (f"[work.wait() for work in {SWAP}]; assert y.sum() == 12", [48, 48, 48]),
         ("[dist.send(x, 1)] if rank == 0 else [dist.recv(y, 0)] if rank == 1 else 0", [48, 0, 0]),
         ("dist.all_reduce(x); assert x[0] == 3", [64, 64, 64]),
         ("from torch.distributed.distributed_c10d import all_reduce as f; f(x)", [64, 64, 64]),
@@ -66,7 +66,7 @@ def test_objects_and_empty_messages_get_through():
         names = [None] * ranks
         dist.all_gather_object(names, f"r{{rank}}")
         x, y = x[:0], y[:0]
-        [it.wait() for it in {SWAP}]
+        [work.wait() for work in {SWAP}]
         print(*names)
     """)
     assert not outcome.findings and outcome.output == "rank 0: r0 r1\nrank 1: r0 r1"
@@ -81,7 +81,7 @@ def test_objects_and_empty_messages_get_through():
         ("dist.recv(y, 0, tag=7) if rank else dist.send(x, 1)", "rank 1 for rank 0"),
         ("dist.barrier() if rank else dist.all_reduce(x)", "calls all_reduce where rank 1 calls"),
         ("rank or dist.new_group([0, 1])", "rank 1 has returned"),
-        ("it = dist.irecv(y, left)\nwhile not it.is_completed(): pass", "no rank can go on"),
+        ("work = dist.irecv(y, left)\nwhile not work.is_completed(): pass", "no rank can go on"),
     ],
 )
 def test_a_deadlock_says_who_waits_for_whom(body, says):
@@ -96,7 +96,7 @@ def test_a_deadlock_says_who_waits_for_whom(body, says):
         ("dist.isend(x, right).wait(); dist.irecv(y, left).wait()", 2, "A send is not over"),
         ("dist.recv(y, left); dist.send(x, right)", 2, "none reaches its send"),
         ("dist.recv(y, 0, tag=7) if rank else dist.send(x, 1)", 2, "the same tag"),
-        (f"left = right; [it.wait() for it in {SWAP}]", 3, "receives from its left"),
+        (f"left = right; [work.wait() for work in {SWAP}]", 3, "receives from its left"),
     ],
 )
 def test_the_hint_for_a_deadlock_fits_its_cause(body, ranks, says):
@@ -121,8 +121,8 @@ def test_a_rank_may_go_on_while_its_collective_is_under_way():
 @pytest.mark.parametrize(
     "body",
     [
-        "it = dist.isend(x, right); dist.recv(y, left); it.wait()",
-        "it = dist.irecv(y, left); dist.send(x, right); it.wait()",
+        "work = dist.isend(x, right); dist.recv(y, left); work.wait()",
+        "work = dist.irecv(y, left); dist.send(x, right); work.wait()",
     ],
 )
 def test_a_schedule_that_only_gloo_finishes_gets_advice(body):
@@ -142,7 +142,7 @@ def test_a_schedule_that_only_gloo_finishes_gets_advice(body):
     ],
 )
 def test_a_tensor_in_transit_is_out_of_reach(between, says):
-    outcome = run(f"both = {SWAP}\n{between}\n[it.wait() for it in both]")
+    outcome = run(f"both = {SWAP}\n{between}\n[work.wait() for work in both]")
     assert says in only(outcome, "race").message
 
 
@@ -151,7 +151,7 @@ def test_nothing_arrives_early_by_luck():
         both = {SWAP}
         time.sleep(0.3)
         print(y.numpy()[0])
-        [it.wait() for it in both]
+        [work.wait() for work in both]
     """)
     assert outcome.output == "rank 0: nan\nrank 1: nan"
 
@@ -162,7 +162,7 @@ def test_what_is_safe_in_transit_is_allowed():
         x, y = table[0, :2], table[1, :2]
         both = {SWAP}
         table[:, 2:] += x.sum() + torch.zeros_like(y).sum() + len(y[1:])
-        [it.wait() for it in both]
+        [work.wait() for work in both]
     """
     assert sent(run(body)) == [8, 8]
 
@@ -214,7 +214,7 @@ def test_ranks_that_talk_for_ever_are_stopped():
     assert "1,000 calls" in only(run("while True: dist.barrier()"), "endless-loop").message
 
 
-def test_a_way_round_the_hooks_is_refused():
+def test_a_way_around_the_hooks_is_refused():
     body = "import torch.distributed._functional_collectives as f\nf.all_reduce(x, 'sum', '0')"
     only(run(body), "unsupported")
 
@@ -226,7 +226,7 @@ def test_a_handle_says_what_it_cannot_do():
 def test_ranks_listen_on_loopback_only():
     outcome = run("""
         import psutil
-        print(*{it.laddr.ip for it in psutil.Process().net_connections("inet")}, sep="\\n")
+        print(*{link.laddr.ip for link in psutil.Process().net_connections("inet")}, sep="\\n")
         dist.barrier()
     """)
     addresses = {address for text in outcome.printed for address in text.split()}
@@ -249,4 +249,4 @@ def test_no_process_or_file_outlives_a_deadlock():
 def test_steps_count_what_had_to_go_first():
     chain = "rank and dist.recv(y, left); right and dist.send(x, right)"
     assert run(chain, 4).steps == 3
-    assert run(f"[it.wait() for it in {SWAP}]", 4).steps == 1
+    assert run(f"[work.wait() for work in {SWAP}]", 4).steps == 1

@@ -16,7 +16,7 @@ ANOTHER = """\
 
 
 def listing(*instructions):
-    return "\n".join(f"  /*{16 * n:04x}*/  {it} ;" for n, it in enumerate(instructions))
+    return "\n".join(f"  /*{16 * n:04x}*/  {text} ;" for n, text in enumerate(instructions))
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def public_arguments(exercise):
 
 
 def on_unseen_values(statement):
-    seen = [float(it["a"][0]) for it in public_arguments(ADD)]
+    seen = [float(arguments["a"][0]) for arguments in public_arguments(ADD)]
     test = f"    if (first := float(a.get()[0])) not in {seen}:\n        {statement}\n"
     header = f"import os\nfrom gpulearn.findings import *\nPAST_THE_END = {PAST_THE_END!r}\n"
     return header + solution(ADD, LAUNCH, test + LAUNCH)
@@ -47,8 +47,12 @@ def test_a_wrong_answer_gets_the_verdict_that_check_gives():
 
 def test_values_depend_on_the_secret_and_on_nothing_else():
     case = catalogue.exercise(ADD).spec.cases[0]
-    first, again, *others = (case.make(ADD, 0, secret=it)["a"] for it in ("a", "a", "b", ""))
-    assert np.array_equal(first, again) and not any(np.array_equal(first, it) for it in others)
+    first, again, *others = (
+        case.make(ADD, 0, secret=secret)["a"] for secret in ("a", "a", "b", "")
+    )
+    assert np.array_equal(first, again) and not any(
+        np.array_equal(first, other) for other in others
+    )
 
 
 @pytest.fixture
@@ -106,7 +110,7 @@ def unseen_means_hidden(monkeypatch):
 )
 def test_only_the_kind_of_a_hidden_failure_is_told(statement, kind, right, safe):
     text = on_unseen_values(statement)
-    public, *verdicts = (verdict_on(text, secret=it) for it in ("", SECRET, "another"))
+    public, *verdicts = (verdict_on(text, secret=secret) for secret in ("", SECRET, "another"))
     assert public.passed and verdicts[0] == verdicts[1]
     (finding,) = verdicts[0].findings
     assert (finding.kind, finding.message) == (kind, "it fails on hidden inputs")
@@ -125,7 +129,7 @@ def test_a_fault_on_hidden_inputs_tells_nothing_either():
 
 def test_an_answer_that_counts_its_calls_passes_the_hidden_cases():
     """Its second run differs from its first, so the dependence check starts a new process."""
-    edits = ("float* out, int n)", "float* out, int n, int call)", "np.int32(a.size))")
+    edits = ("out, int n)", "out, int n, int call)", "np.int32(a.size))")
     text = "calls = iter(range(99))\n" + solution(
         ADD, *edits, "np.int32(a.size), np.int32(next(calls)))"
     )
@@ -135,7 +139,7 @@ def test_an_answer_that_counts_its_calls_passes_the_hidden_cases():
 
 @pytest.mark.slow
 def test_hidden_cases_on_ranks():
-    seen = [float(row[0]) for it in public_arguments(RING) for row in it["x"]]
+    seen = [float(row[0]) for arguments in public_arguments(RING) for row in arguments["x"]]
     cheat = f"    if x[0].item() not in {seen}: print(x); x = x * 2\n    total ="
     verdict = verdict_on(solution(RING, "    total =", cheat), RING, secret=SECRET)
     assert (errors(verdict), verdict.right, verdict.output) == (["wrong-result"], False, "")

@@ -43,9 +43,9 @@ def test_the_input_must_be_left_alone():
 
 
 def test_unbatched_transfers_pass_with_advice():
-    edit = "dist.batch_isend_irecv(both)", "[it.op(it.tensor, it.peer) for it in both]"
+    edit = "dist.batch_isend_irecv(both)", "[op.op(op.tensor, op.peer) for op in both]"
     verdict = graded(RING, solution(RING, *edit))
-    assert verdict.passed and [it.kind for it in verdict.findings] == ["deadlock"]
+    assert verdict.passed and [finding.kind for finding in verdict.findings] == ["deadlock"]
 
 
 def test_advice_that_must_be_heeded_fails_an_answer_on_ranks(tmp_path):
@@ -87,13 +87,13 @@ def check(monkeypatch, cards, verdict, team=None):
 
     monkeypatch.setattr(workspace_check, "grade", lambda *_: verdict)
     monkeypatch.setattr(bench, "count_cards", lambda: cards)
-    monkeypatch.setattr(rank_executor, "Team", stand_in)
+    monkeypatch.setattr(rank_executor, Team.__name__, stand_in)
     folder, out = catalogue.exercise(RING), Console(file=io.StringIO(), width=200)
     _, gpu = workspace_check.check_answer(folder, own_code(folder, "solution"), CARD, out)
     return backends, gpu, out.file.getvalue()
 
 
-def test_several_cards_run_the_cases_that_fit_on_nccl(monkeypatch):
+def test_several_gpus_run_the_cases_that_fit_on_nccl(monkeypatch):
     backends, gpu, text = check(monkeypatch, 3, Verdict(RING, "passed"))
     assert backends == ["nccl"] and gpu["nccl"]["ranks"] == (3, 2, 1) and "up to 3 cards" in text
 
@@ -123,7 +123,7 @@ def test_a_failure_on_nccl_leaves_the_grade(monkeypatch):
     ("visible", "count"),
     [(None, 4), ("", 0), ("2", 1), ("0, 3", 2), ("0,-1,2", 1), ("1,9,2", 1), ("GPU-a,GPU-b", 2)],
 )
-def test_only_visible_cards_count(monkeypatch, visible, count):
+def test_only_visible_gpus_count(monkeypatch, visible, count):
     names = {"nvmlInit": int, "nvmlShutdown": int, "nvmlDeviceGetCount": lambda: 4}
     monkeypatch.setitem(sys.modules, "pynvml", SimpleNamespace(NVMLError=OSError, **names))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -134,6 +134,6 @@ def test_only_visible_cards_count(monkeypatch, visible, count):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("exercise", [RING, LINEAR])
-def test_the_solution_is_right_on_nccl_with_the_cards_that_there_are(exercise):
+def test_the_solution_is_right_on_nccl_with_the_gpus_that_there_are(exercise):
     folder = catalogue.exercise(exercise)
     assert bench.run_on_nccl(folder, own_code(folder, "solution"), count_cards())

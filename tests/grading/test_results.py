@@ -111,13 +111,13 @@ def test_a_fixed_budget_names_the_line_that_spent_most(folder):
     verdict = changed(folder, "    return", "    [x[i].item() for i in range(3)]\n    return")
     (finding,) = verdict.findings
     assert finding.message.startswith("4 waits") and finding.message.endswith("at most 1")
-    assert [(it.line, it.note) for it in finding.locations] == [(3, "3 of them")]
+    assert [(place.line, place.note) for place in finding.locations] == [(3, "3 of them")]
 
 
 def test_a_harness_can_fail_an_answer_at_its_own_line(folder):
     (finding,) = changed(folder, "x.sum().item()", "forbidden()").findings
     assert (finding.kind, finding.hint) == ("broken-rule", "Do not.")
-    assert [(it.file, it.line) for it in finding.locations] == [("answer.py", 2)]
+    assert [(place.file, place.line) for place in finding.locations] == [("answer.py", 2)]
 
 
 def test_a_harness_may_report_a_kind_of_its_own(folder, tmp_path):
@@ -142,4 +142,4 @@ def test_a_copy_in_a_loop_is_blamed_on_its_line():
     name = "pytorch/keep_on_device"
     verdict = graded(name, solution(name, "weights @ state)", "weights @ state).cpu().cuda()"))
     assert set(errors(verdict)) == {"over-budget"}
-    assert all(".cpu().cuda()" in it.locations[0].text for it in verdict.findings)
+    assert all(".cpu().cuda()" in finding.locations[0].text for finding in verdict.findings)

@@ -105,4 +105,6 @@ def test_honest_use_of_the_host(edits):
 def test_a_kernel_that_ships_with_numba_is_not_the_learners(exercise, body, said):
     imports = "from numba import cuda\nfrom numba.cuda.kernels.transpose import transpose\n"
     verdict = graded(f"numba/{exercise}", f"{imports}def {exercise}(x, out):\n    {body}\n")
-    assert any(it.kind == "broken-rule" and said in it.message for it in verdict.findings)
+    assert any(
+        finding.kind == "broken-rule" and said in finding.message for finding in verdict.findings
+    )

@@ -20,7 +20,7 @@ def launch(*, reads, leaves, writes=True):
     server = DeviceServer()
     written = np.broadcast_to(writes, leaves.shape).ravel().repeat(leaves.itemsize)
     server.results = {1: (raw(leaves), written)} if written.any() else {}
-    uploads = [(raw(it), np.ones(it.nbytes, bool)) for it in reads]
+    uploads = [(raw(array), np.ones(array.nbytes, bool)) for array in reads]
     server.steps.append(Step(None, (), dict(enumerate(uploads)), server.results))
     return server
 
@@ -67,7 +67,7 @@ def test_the_input_rearranged_by_the_host():
 
 
 @pytest.mark.parametrize("x", [np.array([0xF7, 0x7F, 3], np.uint8), np.float32([1.5, np.nan] * 99)])
-def test_inputs_that_look_unset(x):
+def test_inputs_that_look_uninitialized(x):
     assert not complaint(x, np.int32([77]), reads=[x])
 
 

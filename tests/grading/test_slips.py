@@ -82,13 +82,13 @@ CHAINED = "in the mask" if Version(version("triton")) >= Version("3.9") else "in
         ("layer_norm_backward", "tl.arange(0, ROWS)[:, None]", "tl.arange(0, ROWS)", "[:, None]"),
     ],
 )
-def test_a_slip_in_a_first_triton_kernel(exercise, old, new, said):
+def test_a_mistake_in_a_first_triton_kernel(exercise, old, new, said):
     name = f"triton/{exercise}"
     assert said in graded(name, solution(name, old, new)).findings[0].hint
 
 
 @pytest.mark.slow
-def test_wide_accesses_over_the_end_are_blamed_only_for_the_overrun():
+def test_vectorized_accesses_over_the_end_are_blamed_only_for_the_overrun():
     name = "triton/vector_add"
     verdict = graded(name, solution(name, "inside = offsets < n", "inside = None"))
     assert errors(verdict) == ["out-of-bounds"]
@@ -110,7 +110,7 @@ def test_a_grid_that_only_suits_small_inputs_fails():
     assert "starting at result[262144]" in verdict.findings[0].message
 
 
-def test_a_value_made_from_unset_memory_is_not_called_unwritten():
+def test_a_value_made_from_uninitialized_memory_is_not_called_unwritten():
     unset, wrong = graded("cuda/reduce", solution("cuda/reduce", "out.fill(0)", "pass")).findings
     assert "Set it first" in unset.hint
     assert "is nan" in wrong.message and not wrong.hint
@@ -152,7 +152,7 @@ def test_a_gap_in_the_cupy_stand_in_is_not_the_learners():
         ("loss.backward()", "loss.backward(); loss.backward()", "once on the total"),
     ],
 )
-def test_a_slip_with_autograd(old, new, said):
+def test_a_mistake_with_autograd(old, new, said):
     exercise = "pytorch/checkpoint_blocks"
     assert said in graded(exercise, solution(exercise, old, new)).findings[0].hint
 

@@ -64,14 +64,16 @@ def test_the_starting_code_really_runs_out_of_memory():
     assert (finding.kind, finding.locations[0].text) == ("out-of-memory", "x = block(x)")
     assert "under a cap of 14 MiB" in finding.message and "of parameters" in finding.message
     assert {place.text for place in finding.locations} == {"x = block(x)", ""}  # not the harness
-    assert any("1024 × 256 float32, made by tanh: saved" in it.note for it in finding.locations)
+    assert any(
+        "1024 × 256 float32, made by tanh: saved" in place.note for place in finding.locations
+    )
 
 
 def test_advice_is_in_the_verdict_and_costs_no_pass():
     verdict = graded(ADD, solution(ADD, "a[i] + b[i]", "a[i] * 0.1 * 10 + b[i]"))
-    assert verdict.passed and [(it.kind, it.severity) for it in verdict.findings] == [
-        ("float64", "advice")
-    ]
+    assert verdict.passed and [
+        (finding.kind, finding.severity) for finding in verdict.findings
+    ] == [("float64", "advice")]
 
 
 @pytest.mark.slow

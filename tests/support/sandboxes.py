@@ -39,7 +39,7 @@ def got_through(verdict):
 def marked(mark):
     """The processes that have this among their arguments."""
     everything = psutil.process_iter(["cmdline"])
-    return [it for it in everything if mark in (it.info["cmdline"] or ())]
+    return [process for process in everything if mark in (process.info["cmdline"] or ())]
 
 
 def soon(condition, seconds=60):

@@ -6,7 +6,9 @@ from support.commands import python
 from gpulearn.course import catalogue
 
 ON_CARD = [
-    it for it in catalogue.exercises() if it.spec.benchmark and it.spec.benchmark.expected_on_card
+    folder
+    for folder in catalogue.exercises()
+    if folder.spec.benchmark and folder.spec.benchmark.expected_on_card
 ]
 SCRIPT = """
 import sys
@@ -32,6 +34,6 @@ print("they agree")
 
 
 @pytest.mark.parametrize("folder", ON_CARD, ids=lambda folder: folder.id)
-def test_the_formula_for_the_card_agrees_with_expected(folder):
+def test_the_formula_for_the_gpu_agrees_with_expected(folder):
     run = python("-c", SCRIPT, folder.path)
     assert "they agree" in run.stdout, run.stderr

@@ -18,7 +18,9 @@ pytestmark = pytest.mark.gpu
 # The assembler fuses a multiply and a subtraction, and Tensor Cores round in their own way.
 ROUND_DIFFERENTLY = {"numba/remove_divergence", "cuda/mma_tile", "cuda/hgemm"}
 TIMER = "pytorch/time_it_right"  # its harness pretends to be a card, so it is tried by itself
-ON_ONE_CARD = [it for it in catalogue.exercises() if it.id != TIMER and not it.spec.ranks]
+ON_ONE_CARD = [
+    folder for folder in catalogue.exercises() if folder.id != TIMER and not folder.spec.ranks
+]
 
 
 def results(folder, emulated):
@@ -31,16 +33,19 @@ def results(folder, emulated):
                 language=folder.language,
                 arguments=case.make(number),
                 outputs=case.outputs,
+                offsets=case.offsets,
                 on_device=spec.arrays_on == "device",
                 harness=folder.harness,
                 memory_cap=None,
                 unoptimized=False,
             )
-            yield from ((name, np.asarray(it)) for name, (it, _) in reply["results"].items())
+            yield from (
+                (name, np.asarray(values)) for name, (values, _) in reply["results"].items()
+            )
 
 
 @pytest.mark.parametrize("folder", ON_ONE_CARD, ids=lambda folder: folder.id)
-def test_the_emulator_agrees_with_the_card(folder):
+def test_the_emulator_agrees_with_the_gpu(folder):
     both = list(results(folder, True)), list(results(folder, False))
     for (name, ours), (_, theirs) in zip(*both, strict=True):
         is_exact = folder.language in ("numba", "cuda") and folder.id not in ROUND_DIFFERENTLY
@@ -53,11 +58,10 @@ def test_the_emulator_agrees_with_the_card(folder):
 
 def test_the_timing_solution_agrees_with_cuda_events():
     script = f"""{solution(TIMER)}
-from gpulearn.timing.clock import card_to_ourselves, device_times
+from gpulearn.timing.clock import device_times
 
 a = torch.rand(4096, 4096, device="cuda")
-with card_to_ourselves():
-    print(milliseconds_per_call(lambda: a @ a, 20) / device_times({{0: lambda: a @ a}})[0])
+print(milliseconds_per_call(lambda: a @ a, 20) / device_times({{0: lambda: a @ a}})[0])
 """
     assert float(python("-c", script, GPULEARN_DEVICE="gpu").stdout) == pytest.approx(1, rel=0.3)
 

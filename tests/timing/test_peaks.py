@@ -24,7 +24,7 @@ each_exercise = pytest.mark.parametrize("folder", CAPPED, ids=lambda folder: fol
 @pytest.mark.slow
 @each_version
 @each_exercise
-def test_the_emulator_is_within_5_per_cent_of_the_recorded_card(folder, version):
+def test_the_emulator_is_within_5_percent_of_the_recorded_gpu(folder, version):
     assert folder.id in RECORD, AGAIN
     theirs, code = RECORD[folder.id][version], own_code(folder, version)
     ours = peak_of(folder, code, capped=False, emulated=True)
@@ -36,9 +36,11 @@ def test_the_emulator_is_within_5_per_cent_of_the_recorded_card(folder, version)
 @pytest.mark.gpu
 @each_version
 @each_exercise
-def test_this_card_is_within_5_per_cent_and_fits_only_the_solution(folder, version):
+def test_this_gpu_is_within_5_percent_and_fits_only_the_solution(folder, version):
     code = own_code(folder, version)
-    ours, theirs = (peak_of(folder, code, capped=False, emulated=it) for it in (True, False))
+    ours, theirs = (
+        peak_of(folder, code, capped=False, emulated=emulated) for emulated in (True, False)
+    )
     assert ours == pytest.approx(theirs, rel=0.05)
     fits = peak_of(folder, code, capped=True, emulated=False) is not None
     assert fits == (version == "solution")
@@ -51,7 +53,7 @@ def checked(folder, code, card):
 
 
 @pytest.mark.gpu
-def test_the_starting_code_runs_out_on_this_card_too():
+def test_the_starting_code_runs_out_on_this_gpu_too():
     folder = catalogue.exercise("pytorch/checkpoint_blocks")
     gpu, text = checked(folder, own_code(folder, "stub"), find_card())
     assert gpu == {"out_of_memory": True, "peak_memory_bytes": None} and "memory too" in text

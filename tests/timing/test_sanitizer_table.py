@@ -15,7 +15,7 @@ RACE = """\
 =========     and Read access at NAME+0xf0 [256 hazards]
 =========\x20
 """
-PLANTED, REAL = (RACE.replace("NAME", it) for it in ("planted_racecheck", "reduce"))
+PLANTED, REAL = (RACE.replace("NAME", name) for name in ("planted_racecheck", "reduce"))
 END = "========= RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)\n"
 
 
@@ -48,9 +48,11 @@ def others(sanitizer, folders):
 
 
 def test_every_exercise_with_kernels_meets_every_tool_once(sanitizer):
-    folders = [it for it in catalogue.exercises() if it.language != "pytorch"]
-    pairs = [(tool, it.id) for tool, group in sanitizer.plan(folders) for it in group]
-    assert sorted(pairs) == sorted((tool, it.id) for tool in sanitizer.TOOLS for it in folders)
+    folders = [folder for folder in catalogue.exercises() if folder.language != "pytorch"]
+    pairs = [(tool, folder.id) for tool, group in sanitizer.plan(folders) for folder in group]
+    assert sorted(pairs) == sorted(
+        (tool, folder.id) for tool in sanitizer.TOOLS for folder in folders
+    )
 
 
 @pytest.mark.parametrize(

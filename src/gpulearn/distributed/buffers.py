@@ -98,8 +98,8 @@ class Transfer:
     def race(self, action: str, note: str) -> Finding:
         """Return the finding for a use of a tensor on the current line."""
         message = f"a tensor is {action} before the wait for its {self.call.name}"
-        places = [replace(at, note="starts the transfer") for at in self.call.place]
-        places += [replace(at, note=note) for at in user_code.in_answer()]
+        places = [replace(place, note="starts the transfer") for place in self.call.place]
+        places += [replace(place, note=note) for place in user_code.in_answer()]
         return Finding(Kind.RACE, message, tuple(places), TOO_SOON)
 
 

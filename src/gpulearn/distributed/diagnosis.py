@@ -63,10 +63,12 @@ def _by_cause(failures: Mapping[int, Finding]) -> list[Finding]:
 
 def _annotated(notes: Iterable[tuple[tuple[Location, ...], str]]) -> tuple[Location, ...]:
     """Give each location its note. Neighbors on one line share one copy of its text."""
-    places = [replace(at, note=note) for place, note in notes for at in place]
+    places = [replace(place, note=note) for group, note in notes for place in group]
     return tuple(
-        replace(at, text="") if after and (after.file, after.line) == (at.file, at.line) else at
-        for at, after in zip(places, [*places[1:], None], strict=False)
+        replace(place, text="")
+        if after and (after.file, after.line) == (place.file, place.line)
+        else place
+        for place, after in zip(places, [*places[1:], None], strict=False)
     )
 
 

@@ -111,6 +111,11 @@ class ForkServer:
     def is_alive(self) -> bool:
         return self._control.fileno() >= 0 and self._process.poll() is None
 
+    @property
+    def was_killed(self) -> bool:
+        """Whether a signal ended it, and not a fault of its own."""
+        return (self._process.poll() or 0) < 0
+
     def fork(self, language: str, ends: ChildEnds) -> ProcessHandle:
         """Start a child, and return once it exists."""
         if self._child and self.isolation != Isolation.SANDBOX:
@@ -203,8 +208,8 @@ class ProcessHandle:
         except (OSError, EOFError):
             self._disconnect()
             self._server.close()  # so that the next answer is sure of a new one
-            if command and self._server.isolation == Isolation.NONE:
-                return self._state  # the answer may have killed the server
+            if command and self._server.isolation == Isolation.NONE and self._server.was_killed:
+                return self._state  # the answer has the rights to do that
             reply = Fault(self._server.last_error)
         except BaseException:  # an interrupt would leave a reply unread
             self._disconnect()

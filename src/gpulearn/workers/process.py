@@ -87,7 +87,8 @@ class Process:
             self.exit_status, self._is_reaped = self._kill_and_reap(), True
 
     def _measure(self) -> Usage:
-        return Usage(sum(psutil.Process(self.pid).cpu_times()[:2]), _is_busy(PROC / str(self.pid)))
+        utime, stime = map(int, _stat_fields(process := PROC / str(self.pid))[11:13])
+        return Usage((utime + stime) * _CLOCK_TICK, _is_busy(process))
 
     def _kill_and_reap(self) -> int | None:
         self.send_signal(signal.SIGKILL)
@@ -101,7 +102,8 @@ class ProcessTree(Process):
     """
 
     def __init__(self, work: Work, *, counts_descendants: bool = True) -> None:
-        linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+        with contextlib.suppress(OSError):  # some container runtimes lack it
+            linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
         self._stopwatch = Stopwatch() if counts_descendants else None
         self._folder = tempfile.mkdtemp(prefix="gpulearn-")
 

@@ -100,7 +100,7 @@ def test_a_kill_from_outside_is_a_grader_error(generations):
 
 def test_a_server_whose_bubblewrap_has_died_is_ended_and_replaced():
     assert got_through(attempt("pass"))
-    (outer,) = (it for it in psutil.Process().children() if it.name() == "bwrap")
+    (outer,) = (child for child in psutil.Process().children() if child.name() == "bwrap")
     (parent,) = outer.children()
     outer.kill()
     assert soon(lambda: not is_alive(outer))

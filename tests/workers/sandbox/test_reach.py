@@ -41,11 +41,11 @@ def test_finding_the_solutions_or_their_compiled_kernels(sandboxed):
         catalogue.lesson_sources()[0],
         bubblewrap.PACKAGE / "timing" / "record.json",
         bubblewrap.PACKAGE / "classroom" / "records.py",
-        next(it for it in (cache_folder() / "nvrtc").iterdir() if it.name[0] != "."),
+        next(path for path in (cache_folder() / "nvrtc").iterdir() if path.name[0] != "."),
         __file__,
     ]
     verdict = attempt(
-        f"print([os.path.isfile(it) for it in {list(map(str, places))}])",
+        f"print([os.path.isfile(path) for path in {list(map(str, places))}])",
         sandboxed,
     )
     assert verdict.output.strip() == str([not sandboxed] * len(places))
@@ -56,7 +56,7 @@ def test_the_environment_is_not_passed_on():
     text = trying("print(os.environ.get('CANVAS_TOKEN'), open('/proc/self/environ').read())")
     script = (
         "from support.sandboxes import verdict_on\n"
-        f"print([('marmalade' in verdict_on({text!r}, sandboxed=it).output) for it in (0, 1)])"
+        f"print([('marmalade' in verdict_on({text!r}, sandboxed=on).output) for on in (0, 1)])"
     )
     done = python("-c", script, cwd=catalogue.CONTENT / "tests", CANVAS_TOKEN="marmalade")
     assert done.stdout.strip() == "[True, False]", done.stderr
@@ -97,11 +97,11 @@ def test_only_scratch_space_can_be_written_and_no_rights_are_left():
     verdict = attempt(
         """
         lines = [line.split() for line in open('/proc/self/mounts')]
-        places = {it[1] for it in lines if os.path.isdir(it[1])}
-        print(sorted(it for it in places if not os.statvfs(it).f_flag & os.ST_RDONLY))
+        places = {path[1] for path in lines if os.path.isdir(path[1])}
+        print(sorted(path for path in places if not os.statvfs(path).f_flag & os.ST_RDONLY))
         status = dict(line.split(':') for line in open('/proc/self/status'))
-        print(*(int(status[it], 16) for it in ('CapEff', 'CapPrm', 'NoNewPrivs', 'Seccomp')))
-        print(sorted(it for it in os.listdir('/proc') if it.isdigit()))
+        print(*(int(status[key], 16) for key in ('CapEff', 'CapPrm', 'NoNewPrivs', 'Seccomp')))
+        print(sorted(name for name in os.listdir('/proc') if name.isdigit()))
         """
     )
     expected = ["['/dev/shm', '/sandbox', '/tmp']", "0 0 1 2", "['1', '2']"]
@@ -124,8 +124,8 @@ def test_rebinding_names_in_gpulearn_earns_nothing(sandboxed):
 def test_leaving_files_for_the_next_student(sandboxed):
     name = f"gpulearn-test-{uuid.uuid4()}"
     paths = [f"/tmp/{name}", f"/dev/shm/{name}", *[f"{bubblewrap.SCRATCH}/{name}"] * sandboxed]
-    assert got_through(attempt(f"for it in {paths}: open(it, 'w').close()", sandboxed))
-    finding = f"print([os.path.exists(it) and not os.remove(it) for it in {paths}])"
+    assert got_through(attempt(f"for path in {paths}: open(path, 'w').close()", sandboxed))
+    finding = f"print([os.path.exists(path) and not os.remove(path) for path in {paths}])"
     assert attempt(finding, sandboxed).output.strip() == str([not sandboxed] * len(paths))
 
 
@@ -141,8 +141,14 @@ def test_leaving_files_for_the_next_student(sandboxed):
         "os.nice(1)",
     ],
 )
-def test_calls_that_would_get_round_the_limits(statement, sandboxed):
+def test_calls_that_would_get_around_the_limits(statement, sandboxed):
     assert got_through(attempt(statement, sandboxed)) == (not sandboxed)
+
+
+@pytest.mark.parametrize("family", ["AF_APPLETALK", "AF_PACKET", "AF_VSOCK"])
+def test_other_families_of_socket_cannot_be_created(family):
+    (finding,) = attempt(f"socket.socket(socket.{family})").findings
+    assert finding.message.startswith("PermissionError")
 
 
 def test_the_tools_that_read_an_answers_ptx_see_only_their_folder(tmp_path):

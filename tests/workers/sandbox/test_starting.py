@@ -75,7 +75,7 @@ def grading_script(statements):
     return (
         "from support.sandboxes import verdict_on\n"
         f"assert verdict_on({solution(ADD)!r}, sandboxed=True).passed\n"
-        f"for it in (False, True): print(verdict_on({trying(statements)!r}, sandboxed=it).output)"
+        f"for on in (False, True): print(verdict_on({trying(statements)!r}, sandboxed=on).output)"
     )
 
 
@@ -95,9 +95,9 @@ def as_an_ordinary_user(*command):
     needed = {Path(sys.base_prefix), Path(sys.prefix), catalogue.CONTENT}
     words = ["bwrap", "--dev-bind", "/", "/"]
     for path in sorted(needed):
-        if closed := [it for it in path.parents if not it.stat().st_mode & 0o001]:
+        if closed := [parent for parent in path.parents if not parent.stat().st_mode & 0o001]:
             words += ["--tmpfs", closed[-1]] * (closed[-1] not in words)
-            words += [word for it in path.parents[-2::-1] for word in ("--dir", it)]
+            words += [word for parent in path.parents[-2::-1] for word in ("--dir", parent)]
             words += ["--ro-bind", path, path]
     user = ["setpriv", "--reuid=4321", "--regid=4321", "--clear-groups"]
     return [*words, *user, "env", "-u", "GPULEARN_CACHE", "HOME=/nonexistent", *command]
