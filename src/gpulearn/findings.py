@@ -132,10 +132,6 @@ class Finding:
             return self.kind, self.severity, self.message
         return self.kind, self.severity, self.lines or self.message
 
-    def repeats(self, known: Finding) -> bool:
-        """Whether it is a duplicate of `known`."""
-        return not FindingSet([known]).add(self)
-
     def to_json(self) -> dict[str, Any]:
         """Return the finding as JSON data."""
         return {**asdict(self), "locations": [asdict(place) for place in self.locations]}

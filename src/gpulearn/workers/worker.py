@@ -117,10 +117,6 @@ class Worker:
         self._cleanup.close()
 
     @property
-    def mirror(self) -> DeviceServer:
-        return self.device_server
-
-    @property
     def output(self) -> str:
         """What the code has printed, up to a limit."""
         return self._pipes.output.text()
