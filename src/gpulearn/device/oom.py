@@ -17,7 +17,6 @@ Error = TypeVar("Error", bound=BaseException)
 
 PARAMETERS, GRADIENTS, STATE = "parameters", "gradients", "optimiser state"
 SAVED, GIVEN, OTHER = "saved for backward", "given or made earlier", "other tensors"
-NO_ROOM = "no room"
 MAX_GROUPS = 4
 MIN_SHARE = 0.03
 
@@ -142,7 +141,7 @@ def shortage_of(error: BaseException | None) -> Shortage | None:
 
 
 def with_roles(
-    holders: tuple[LiveAllocation, ...], find_roles: Callable[[], Mapping[int, str]] = dict
+    holders: tuple[LiveAllocation, ...], find_roles: Callable[[], Mapping[int, str]]
 ) -> tuple[LiveAllocation, ...]:
     """Return the holders, each with its tensor's role.
 
@@ -206,7 +205,7 @@ def _quoted_once(places: list[Location]) -> tuple[Location, ...]:
 def _message(shortage: Shortage, shares: Counter[str]) -> str:
     size, limit, held = format_bytes(shortage.size), format_bytes(shortage.limit), shares.total()
     room = f"on a card of {limit}" if shortage.is_whole_gpu else f"under a cap of {limit}"
-    asked = f"{NO_ROOM} for {size}" if shortage.size else NO_ROOM
+    asked = f"no room for {size}" if shortage.size else "no room"
     message = f"{asked} {room}, with {format_bytes(held) if held else 'nothing'} held"
     if shortage.is_extra:
         message += " since the cap began"
@@ -238,7 +237,7 @@ def _hint(shortage: Shortage, shares: Counter[str]) -> str:
 
 def is_device_shortage(finding: Finding) -> bool:
     """Return whether a finding says that the GPU's memory ran out, not the host's."""
-    return finding.kind == Kind.OUT_OF_MEMORY and finding.message.startswith(NO_ROOM)
+    return finding.kind == Kind.OUT_OF_MEMORY and finding.on_device
 
 
 def finding_for(shortage: Shortage) -> Finding:
@@ -249,4 +248,5 @@ def finding_for(shortage: Shortage) -> Finding:
     note = f"asks for {format_bytes(shortage.size)}" if shortage.size else "ran out"
     asker = [user_code.location(*shortage.line, note)] if shortage.line else []
     places = _quoted_once([*asker, *_largest_groups(shortage.holders, roles)])
-    return Finding(Kind.OUT_OF_MEMORY, _message(shortage, shares), places, _hint(shortage, shares))
+    message, hint = _message(shortage, shares), _hint(shortage, shares)
+    return Finding(Kind.OUT_OF_MEMORY, message, places, hint, on_device=True)

@@ -218,11 +218,7 @@ def build_source(
         ptx = with_register_cap(ptx, int(cap[1]))
     declared = declarations.of_source(*given, hosted)
     # A debug build keeps its variables, but still folds a shift of constants.
-    is_debug = (
-        nvrtc.settings.unoptimized
-        or current_device().unoptimized
-        or {"-G", "--device-debug"} & set(options)
-    )
+    is_debug = current_device().unoptimized or {"-G", "--device-debug"} & set(options)
     variables = set() if is_debug else declared.plain_locals()
     shifts = lines_with_bad_shifts(shift_errors)
     shifts |= set() if is_debug else declared.lines_with_variable_shifts()

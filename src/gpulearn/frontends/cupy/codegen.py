@@ -235,9 +235,7 @@ class Call:
         self, source: Source, options: tuple[str, ...], blocks: int, threads: int, stream: Any
     ) -> None:
         """Compile the generated source, and launch it."""
-        build, kernel = _build(
-            source, options, self.name, nvrtc.settings.unoptimized or current_device().unoptimized
-        )
+        build, kernel = _build(source, options, self.name, current_device().unoptimized)
         data, named = [], []
         for parameter, value in self.values.items():
             if isinstance(value, ndarray):

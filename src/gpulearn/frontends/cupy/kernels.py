@@ -18,7 +18,7 @@ from gpulearn.device.strided_views import check_layouts
 from gpulearn.diagnostics.exceptions import bad_argument, unsupported, with_finding
 from gpulearn.emulator.launch import Dim3, Kernel, Launch, Source
 from gpulearn.findings import Finding, KernelError, Kind
-from gpulearn.frontends.cupy import memory, nvrtc, source_locations
+from gpulearn.frontends.cupy import memory, source_locations
 from gpulearn.frontends.cupy.arguments import Arguments
 from gpulearn.frontends.cupy.arrays import ndarray
 from gpulearn.frontends.cupy.builds import Build, build_source
@@ -74,7 +74,7 @@ class RawModule:
     @property
     def build(self) -> Build:
         """The compiled module, which is built on first use."""
-        return self._builds(nvrtc.settings.unoptimized or current_device().unoptimized)
+        return self._builds(current_device().unoptimized)
 
     def _build(self, unoptimized: bool) -> Build:
         if self._source is None:
@@ -86,7 +86,7 @@ class RawModule:
         return build_source(self._source, self.options, self.name_expressions, hosted=self._hosted)
 
     def compile(self, log_stream: Any = None) -> None:
-        self._builds(nvrtc.settings.unoptimized or current_device().unoptimized)
+        self._builds(current_device().unoptimized)
 
     def get_function(self, name: str) -> RawKernel:
         kernel = RawKernel.__new__(RawKernel)

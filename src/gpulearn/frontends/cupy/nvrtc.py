@@ -6,7 +6,6 @@ import contextlib
 import functools
 import json
 import re
-from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
@@ -157,14 +156,6 @@ class CompileException(Exception):
     """Raised for a compile error, under CuPy's name."""
 
 
-@dataclass
-class Settings:
-    unoptimized: bool = False  # the optimiser can erase a mistake; -G keeps every access
-
-
-settings = Settings()
-
-
 def _call(function: Any, *arguments: Any) -> Any:
     status, *results = function(*arguments)
     if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
@@ -205,9 +196,7 @@ def compile_to_ptx(
     flags += [f"-I{folder}" for folder in folders()]
     last_flags = ["-ftz=true", "--device-as-default-execution-space"]  # CuPy sets both
     if not {"-G", "--device-debug"} & set(flags):
-        last_flags.append(
-            "-G" if debug or settings.unoptimized or current_device().unoptimized else "-lineinfo"
-        )
+        last_flags.append("-G" if debug or current_device().unoptimized else "-lineinfo")
 
     def compile_for(capability: int) -> tuple[str, dict[str, str]]:
         all_flags = [*flags, f"-arch=compute_{capability}", *last_flags]
