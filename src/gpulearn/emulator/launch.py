@@ -189,7 +189,7 @@ class Launch:
             return f"program {_coordinates(block, self.grid)}, thread {lane}"
         return f"block {_coordinates(block, self.grid)}, thread {_coordinates(lane, self.block)}"
 
-    def refusal(self, kind: str, message: str, hint: str = "") -> KernelError:
+    def refusal(self, kind: Kind, message: str, hint: str = "") -> KernelError:
         """Return an error that blames the launch, rather than a line of the kernel."""
         return KernelError(Finding(kind, f"{self.kernel.name}: {message}", self.caller, hint))
 

@@ -19,12 +19,13 @@ import numpy as np
 from gpulearn.emulator.decode import decode
 from gpulearn.emulator.events import VERBS, Access, Observer, Site, Tally
 from gpulearn.emulator.lanes import Group
-from gpulearn.emulator.launch import WARP, Array, Launch
+from gpulearn.emulator.launch import Array, Launch
 from gpulearn.findings import Finding, Kind, Location
 from gpulearn.profiler.counters import Traffic, counter_names
 from gpulearn.profiler.occupancy import resources_if_tight
 from gpulearn.profiler.transactions import IDLE, SECTOR, by_warp
 from gpulearn.ptx.ptxas import resources
+from gpulearn.target import WARP
 
 # The share of the launch's instructions, weighted by cost, that regrouping would save.
 DIVERGENCE_THRESHOLD = 0.25

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from gpulearn.emulator.launch import WARP, Launch
+from gpulearn.emulator.launch import Launch
 from gpulearn.findings import Finding, Location
 from gpulearn.profiler.occupancy import Occupancy, occupancy, refusal_on
 from gpulearn.profiler.transactions import SECTOR
 from gpulearn.ptx.ptxas import resources
-from gpulearn.target import EMULATED, Target, architecture_note
+from gpulearn.target import EMULATED, WARP, Target, architecture_note
 
 Counts = Mapping[str, int]
 Bound = Literal["memory", "compute"]

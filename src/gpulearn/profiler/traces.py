@@ -12,11 +12,12 @@ import numpy as np
 
 from gpulearn.emulator.events import Access, AccessKind, Observer, Overrun, Site, Tally, Transfer
 from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
-from gpulearn.emulator.launch import WARP, Kernel, Launch
+from gpulearn.emulator.launch import Kernel, Launch
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Location
 from gpulearn.profiler.coverage import Coverage, Reach
 from gpulearn.profiler.transactions import IDLE, MachineAccesses
+from gpulearn.target import WARP
 
 MOST_STEPS = 4096  # for one batch of blocks
 TRACED_WARPS = 32  # are kept whatever they do, so that a caller may choose among them

@@ -10,9 +10,10 @@ import numpy as np
 from gpulearn.emulator.decode import decode
 from gpulearn.emulator.events import Access, Site, Transfer
 from gpulearn.emulator.lanes import Group, Indices, Mask, ballot
-from gpulearn.emulator.launch import WARP, Kernel
+from gpulearn.emulator.launch import Kernel
 from gpulearn.emulator.lazy import lazy
 from gpulearn.ptx.sass import Widths, machine_widths
+from gpulearn.target import WARP
 
 SECTOR, _SECTOR_BITS = 32, 5
 BANKS = 32
