@@ -100,7 +100,12 @@ nav:  # the hook adds the lessons after the first entry
   - Teaching:
       - Teaching a class: classroom.md
       - Assignments: classroom-assignments.md
+      - Variants: classroom-variants.md
       - Classroom files: classroom-files.md
+      - Uploading to Canvas and Moodle: classroom-uploads.md
+      - Gradescope and PrairieLearn: classroom-autograders.md
+      - Similar answers: classroom-similarity.md
+      - Larger classes: classroom-clusters.md
       - The sandbox: sandbox.md
   - Reference:
       - Usage: usage.md
@@ -112,6 +117,7 @@ nav:  # the hook adds the lessons after the first entry
       - What the emulator covers: emulator.md
       - Grading: grading.md
       - Performance: performance.md
+      - What has been tested: support.md
   - Contributing:
       - Architecture: architecture.md
       - Writing exercises and lessons: authoring.md
