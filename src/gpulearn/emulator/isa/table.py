@@ -23,13 +23,13 @@ F = TypeVar("F", bound=Compute)
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _TableEntry:
     modifiers: tuple[str, ...]
     types: Collection[str] | None
     builder: Builder
 
 
-_TABLE: dict[str, list[_Entry]] = defaultdict(list)
+_TABLE: dict[str, list[_TableEntry]] = defaultdict(list)
 
 
 def decoder(*names: str, types: Collection[str] | None = None) -> Callable[[Builder], Builder]:
@@ -38,7 +38,7 @@ def decoder(*names: str, types: Collection[str] | None = None) -> Callable[[Buil
     def register(builder: Builder) -> Builder:
         for name in names:
             opcode, *modifiers = name.split(".")
-            _TABLE[opcode].append(_Entry(tuple(modifiers), types, builder))
+            _TABLE[opcode].append(_TableEntry(tuple(modifiers), types, builder))
             _TABLE[opcode].sort(key=lambda entry: -len(entry.modifiers))
         return builder
 

@@ -232,7 +232,7 @@ class _FlagAccess:
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class HandoffFlaw:
     """What a handoff lacks, and the lines of its signal and its wait."""
 
     hint: str
@@ -274,7 +274,9 @@ class SignalLog:
                     uses[use.address] = use
         return uses
 
-    def diagnose(self, first: Party, second: Party, name: Callable[[int], str]) -> Diagnosis | None:
+    def diagnose(
+        self, first: Party, second: Party, name: Callable[[int], str]
+    ) -> HandoffFlaw | None:
         """Return what the handoff between two racing accesses lacks, if they attempted one."""
         size = self._launch.block_lanes
         apart = first.thread // size != second.thread // size
@@ -288,7 +290,7 @@ class SignalLog:
             for address in common if producer is first else ():
                 send, wait = sent[address], awaited[address]
                 if hint := self._flaw(producer, consumer, send, wait, name(address), apart):
-                    return Diagnosis(hint, self._places(send, wait, name))
+                    return HandoffFlaw(hint, self._places(send, wait, name))
             if sent and awaited and not common and producer.transfer.kind != "read":
                 near_misses.append((next(iter(sent.values())), next(iter(awaited.values()))))
         for send, wait in near_misses:
@@ -298,7 +300,7 @@ class SignalLog:
                     f"waits on {name(wait.address)}. A flag orders only what was done before that "
                     "same flag was written. Wait on the one that belongs to this data."
                 )
-                return Diagnosis(hint, self._places(send, wait, name))
+                return HandoffFlaw(hint, self._places(send, wait, name))
         return None
 
     def _places(
