@@ -21,7 +21,7 @@ from gpulearn.timing.tools import NoToolError
 from gpulearn.timing.traces import NoTraceError
 
 CLOCKS = {"host": wall_times, "device": device_times}
-Recorded = TypeVar("Entry", LessonTiming, Measurement)
+Recorded = TypeVar("Recorded", LessonTiming, Measurement)
 
 
 class _Unrecorded(dict[str, Any]):

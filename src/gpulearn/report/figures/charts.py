@@ -214,7 +214,8 @@ class _LineChart:
             for axis in "xy":
                 plot.use_scale(axis, log=axis in self.log)
             for (name, curve), (ink, shape) in zip(self.series.items(), LINE_STYLES, strict=False):
-                style = pen(Style(stroke=ink, weight=1.8)) | {"markeredgewidth": 0, "markersize": 7}
+                style = pen(Style(stroke=ink, weight=1.8))
+                style.update(markeredgewidth=0, markersize=7)
                 marker = shape if len(curve) <= MAX_MARKERS else ""
                 (line,) = axes.plot(*zip(*curve, strict=True), marker=marker, gid="series", **style)
                 plot.add_to_legend(line, name)
@@ -280,7 +281,8 @@ def busy_share(trace: Trace) -> float:
 
 
 def _is_trace(value: Any) -> bool:
-    return isinstance(value, Mapping) and {"host", "device"} <= set(value) and bool(length(value))
+    has_rows = isinstance(value, Mapping) and {"host", "device"} <= set(value)
+    return has_rows and bool(length(value))
 
 
 def _device_rows(trace: Trace) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from pathlib import PurePath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gpulearn.device.memory_timeline import Moment, Refusal, Timeline
 from gpulearn.findings import Location
@@ -201,7 +201,7 @@ class _MemoryChart:
         start, end = self._requested_range(refusal)
         floor, per_unit = min(start / unit, top), right / axes.bbox.width
         roof = max(min(end / unit, top), floor + 4 * top / HEIGHT)
-        bar = {"width": BAR_WIDTH * per_unit, "align": "edge"}
+        bar: dict[str, Any] = {"width": BAR_WIDTH * per_unit, "align": "edge"}
         if floor > held:
             style = area(Style("wash", "faint", 0.5))
             axes.bar(x, floor - held, bottom=held, gid="spare", **bar, **style)

@@ -189,10 +189,10 @@ class Plot:
         self._renderer.top, bottom = self._canvas.y + whole.y1, whole.y0
         self.axes.draw(self._renderer)
         if self._legend:
-            corner = self._canvas.left, bottom - 10
+            x, y = self._figure.transFigure.inverted().transform((self._canvas.left, bottom - 10))
             artists = [artist for artist, _ in self._legend]
             legend = self._figure.legend(artists, [""] * len(artists), loc="upper left")
-            legend.set_bbox_to_anchor(self._figure.transFigure.inverted().transform(corner))
+            legend.set_bbox_to_anchor((x, y))
             for text, (_, name) in zip(legend.get_texts(), self._legend, strict=True):
                 text.set_text(name)  # `legend` may drop a name that starts with an underscore
             legend.draw(self._renderer)
