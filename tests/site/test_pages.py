@@ -148,7 +148,7 @@ def test_the_home_page_is_not_built_on_a_verdict_that_belies_it(monkeypatch):
 def test_the_reference_is_filled_in(pages):
     for name in gpulearn.__all__:
         assert pages["api/"].find(id=f"gpulearn.{name}"), name
-    assert "Grade what this notebook defines" in pages["api/"].get_text()
+    assert "Grade the answer that this notebook or script defines" in pages["api/"].get_text()
     assert "--unoptimized" in pages["commands/"].article.get_text()
     assert "torch.softmax" in pages["performance/"].article.get_text()
     assert len(pages["guides/glossary/"].select(".entry > a[href*=lessons]")) >= len(
