@@ -177,8 +177,10 @@ def _cast_keys(first: np.ndarray, second: np.ndarray, width: int) -> np.ndarray:
     """Return the sorted keys of a source's elements, cast to each fitting type of this width."""
     is_float = first.dtype.name in _FLOATS
     keys = [_keys(first, second) if first.itemsize == width else np.empty(0, np.uint64)]
-    for dtype in map(dtype_named, _FLOATS if is_float else _FLOATS + _INTEGERS):
-        if dtype.itemsize == width and dtype != first.dtype:
+    # Filtered by name, because naming bfloat16 imports ml_dtypes, which is slow.
+    names = _FLOATS if is_float else _FLOATS + _INTEGERS
+    for dtype in (dtype_named(name) for name in names if name.endswith(str(8 * width))):
+        if dtype != first.dtype:
             with np.errstate(all="ignore"):
                 a, b = first.astype(dtype), second.astype(dtype)
                 if is_float or (np.array_equal(a, first) and np.array_equal(b, second)):
