@@ -124,7 +124,7 @@ class BoundsCheck(Check):
         self._causes: dict[object, object] = {}
         self._overflowed: set[Location | None] = set()
         self._positions: dict[object, int] = {}
-        self._extents: dict[Region, Extent] = {}
+        self._extents: dict[Region, Extent | None] = {}
 
     def on_overrun(self, overrun: Overrun) -> None:
         self._report(_Violation(self.who(overrun.lanes[0]), overrun))
@@ -149,13 +149,14 @@ class BoundsCheck(Check):
         self.findings.append(Finding(Kind.INTEGER_OVERFLOW, message, places, hint))
 
     def watches(self, region: Region) -> bool:
-        if region not in self._extents and (extent := extent_of(region, self.dialect)):
-            self._extents[region] = extent
-        return region in self._extents
+        if region.space == "global" and region not in self._extents:
+            self._extents[region] = extent_of(region, self.dialect)
+        return self._extents.get(region) is not None
 
     def on_access(self, access: Access) -> TaintSource | None:
         region, transfer = access.region, access.transfer
         extent = self._extents[region]
+        assert extent
         outside = extent.outside(access.starts, transfer.width)
         if not outside.any():
             return None

@@ -82,6 +82,12 @@ def _classify(values: Lanes, type_: str) -> tuple[Mask, Mask, Mask]:
     return (bits > infinity).any(axis=1), (bits >= infinity).any(axis=1), (bits == 0).any(axis=1)
 
 
+def _has_non_finite(values: Lanes, type_: str) -> bool:
+    unsigned, infinity = _FORMATS[type_]
+    bits = np.ascontiguousarray(values).ravel().view(unsigned) & np.iinfo(unsigned).max >> 1
+    return bool(bits.max(initial=0) >= infinity)
+
+
 def _is_float(type_: str) -> bool:
     return type_.removesuffix("x2") in _FORMATS
 
@@ -101,14 +107,14 @@ class NonFiniteStores(Observer):
         if self._seen or not type_ or access.transfer.width % TYPE_BYTES[type_]:
             return
         if access.values is not None:
-            self._seen = bool(_classify(access.values.reshape(1, -1), type_)[1].any())
+            self._seen = _has_non_finite(access.values, type_)
         elif access.transfer.kind == "atomic" and access.region.size <= MAX_EMULATED_BYTES:
             self._sums[access.region] = type_
 
     def happened(self) -> bool:
         """Return whether the launch left such a value in memory."""
         return self._seen or any(
-            _classify(region.rows(f"u{TYPE_BYTES[type_]}", 1).T, type_)[1].any()
+            _has_non_finite(region.rows(f"u{TYPE_BYTES[type_]}", 1), type_)
             for region, type_ in self._sums.items()
         )
 
