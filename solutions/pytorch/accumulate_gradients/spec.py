@@ -54,7 +54,11 @@ def expected(first, second, third, last, x, target, importance, stale):
 
 
 def never_cleared(**case):
-    return {name: it + case["stale"] for name, it in expected(**case).items() if name != "loss"}
+    return {
+        name: gradient + case["stale"]
+        for name, gradient in expected(**case).items()
+        if name != "loss"
+    }
 
 
 EXERCISE = Exercise(

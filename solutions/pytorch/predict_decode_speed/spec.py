@@ -27,7 +27,9 @@ def slip(name, hint, **changes):
 
     def gives(**case):
         case = {"cache_bytes": 0} | case
-        return {name: expected(**case | {key: it(case) for key, it in changes.items()})[name]}
+        return {
+            name: expected(**case | {key: change(case) for key, change in changes.items()})[name]
+        }
 
     return Slip(gives, hint)
 

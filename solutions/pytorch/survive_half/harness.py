@@ -29,7 +29,9 @@ def prepare(entry, x, weights):
         with ProductTypes() as products, contextlib.redirect_stdout(io.StringIO()):
             entry(x, weights)
         if products.seen and torch.float16 not in products.seen:
-            names = " and ".join(sorted(str(it).removeprefix("torch.") for it in products.seen))
+            names = " and ".join(
+                sorted(str(dtype).removeprefix("torch.") for dtype in products.seen)
+            )
             raise broken_rule(
                 f"the product with the weights ran in {names}, and should run in float16",
                 "Only the normalising needs a wider type. Go back to FP16 before the product, and "

@@ -89,7 +89,7 @@ class Pretence:
                 )
             return self._reached_at[end] - self._reached_at[start]
 
-        return {it.__name__: it for it in (record, synchronize, query, elapsed_time)}
+        return {method.__name__: method for method in (record, synchronize, query, elapsed_time)}
 
     @contextlib.contextmanager
     def installed(self, answers_names):

@@ -37,7 +37,7 @@ def prepare(entry, up, down, features, position, motion, drift, is_last):
         results = {"loss": loss}
         for name, given in {"up": up, "down": down}.items():
             parameters = [getattr(block, name) for block in model]
-            is_float32 = all(it.dtype == torch.float32 for it in parameters)
+            is_float32 = all(parameter.dtype == torch.float32 for parameter in parameters)
             if not is_float32 or not torch.equal(torch.stack(parameters), given):
                 raise broken_rule(
                     "the parameters were rounded to 16 bits",

@@ -101,7 +101,7 @@ def library(values, words, width, packed, unpacked):
     groups = words.view(torch.int32).view(-1, width).long() & 0xFFFFFFFF
     both = groups[:, word] | groups[:, (word + 1) % width] << 32
     results = {"packed": sums[:, :width], "unpacked": (both >> shift) & (2**width - 1)}
-    return {name: it.int().flatten().view(torch.uint32) for name, it in results.items()}
+    return {name: tensor.int().flatten().view(torch.uint32) for name, tensor in results.items()}
 
 
 EXERCISE = Exercise(

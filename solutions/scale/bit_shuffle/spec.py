@@ -84,7 +84,7 @@ def library(values, planes, shuffled, restored):
         "shuffled": transposed(values.view(torch.int32).view(-1, 32).T.contiguous()),
         "restored": transposed(planes.view(torch.int32).clone()).T.flatten(),
     }
-    return {name: it.view(torch.uint32) for name, it in results.items()}
+    return {name: tensor.view(torch.uint32) for name, tensor in results.items()}
 
 
 EXERCISE = Exercise(

@@ -25,7 +25,7 @@ class Turn:
 
 def find(steps, kind, on_device, on_host):
     """A copy is known by its end on the device, or by its other end if the chunk was moved."""
-    copies = [it for it in steps if it.kind == kind]
+    copies = [step for step in steps if step.kind == kind]
     for region in (on_device, on_host):
         for copy in copies:
             if any(map(region.meets, copy.reads + copy.writes)):
@@ -81,12 +81,12 @@ def first_held_back(order, turns, x_chunks, out_chunks):
     kernels = [steps[turn.first : turn.end] for turn in turns]
     for n, turn in list(enumerate(turns))[EXCUSED:]:
         upload = find(reversed(steps[: turn.first]), "upload", turn.chunk, region_of(x_chunks[n]))
-        earlier = [it for work in reversed(kernels[:n]) for it in work]
+        earlier = [step for work in reversed(kernels[:n]) for step in work]
         if finding := judge(order, n, "upload", upload, earlier):
             return finding
     for n, turn in enumerate(turns[:-EXCUSED]):
         download = find(steps[turn.end :], "download", turn.result, region_of(out_chunks[n]))
-        later = [it for work in kernels[n + 1 :] for it in work]
+        later = [step for work in kernels[n + 1 :] for step in work]
         if finding := judge(order, n, "download", download, later):
             return finding
     return None
@@ -96,9 +96,11 @@ def check_order(steps, turns, source, chunks):
     """Raise if a call of `work` was given an upload of other rows than its own."""
     for n, (turn, rows) in enumerate(zip(turns, chunks, strict=True)):
         writers = (
-            it for it in reversed(steps[: turn.first]) if any(map(turn.chunk.meets, it.writes))
+            step
+            for step in reversed(steps[: turn.first])
+            if any(map(turn.chunk.meets, step.writes))
         )
-        reads = next((it.reads for it in writers), ())
+        reads = next((writer.reads for writer in writers), ())
         if any(map(region_of(source).meets, reads)) and not any(map(region_of(rows).meets, reads)):
             raise broken_rule(
                 f"call {n} of work was not given chunk {n}", "Take the chunks in order."

@@ -59,7 +59,7 @@ def prepare(entry, x, cache, position, **tensors):
     kernels = references(
         "triton/layer_norm", "triton/gemv", "triton/bias_gelu", "scale/decode_attention"
     )
-    ops = SimpleNamespace(**{name: guarded(name, it) for name, it in vars(kernels).items()})
+    ops = SimpleNamespace(**{name: guarded(name, kernel) for name, kernel in vars(kernels).items()})
     layer, at = (
         SimpleNamespace(**tensors),
         torch.tensor([position], dtype=torch.int32).cuda(),

@@ -96,7 +96,10 @@ EXERCISE = Exercise(
         "the whole width.",
     },
     slips=[
-        *(slip(f"{it}_bias", f"`{it}_bias` was left out.") for it in ("qkv", "out", "down")),
+        *(
+            slip(f"{layer}_bias", f"`{layer}_bias` was left out.")
+            for layer in ("qkv", "out", "down")
+        ),
         slip("same norm", "The MLP has a norm of its own: norm2_weight and norm2_bias."),
         slip("old x", "The MLP's result is added to x as attention left it, not as it came in."),
     ],

@@ -33,7 +33,7 @@ def extremes(rows, cols):
 def gelu(z):
     """NumPy has no erf. Between points this close, a straight line is within 1e-8 of it."""
     points = np.linspace(-8, 8, 1 << 16)
-    erf = np.array([math.erf(it / math.sqrt(2)) for it in points])
+    erf = np.array([math.erf(point / math.sqrt(2)) for point in points])
     return 0.5 * z * (1 + np.interp(z, points, erf))
 
 
