@@ -1,7 +1,9 @@
 """Variants change an exercise's task, and `verify` notices when they do not."""
 
 import json
+import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -34,6 +36,10 @@ def variant(folder, number):
     return folder.with_variant(folder.variants.token(number))
 
 
+def bounds(folder):
+    return [replace(budget, hint="") for budget in folder.spec.budgets]
+
+
 def edited(tmp_path, name, old, new):
     path = exercise_with_variants(tmp_path) / "variants" / name
     assert old in path.read_text()
@@ -59,11 +65,30 @@ def test_a_few_variants_cover_every_choice_and_state_their_tolerance(folder):
         stated = f"`atol={tolerance.absolute:.0e}`, `rtol={tolerance.relative:.0e}`"
         assert (stated.replace("e-0", "e-") if tolerance.relative else "exact") in chosen.statement
         assert str(chosen.spec.cases[-1]).startswith(str(folder.spec.cases[-1]))
-        assert (chosen.spec.budgets, chosen.hints, chosen.explanation) == (
-            folder.spec.budgets,
-            (),
-            "",
-        )
+        assert bounds(chosen) == bounds(folder)
+        assert (chosen.hints, chosen.explanation) == ((), "")
+        assert chosen.spec.if_wrong.startswith("First compare each constant")
+
+
+def test_a_variant_replaces_the_hint_of_only_the_budget_that_it_names():
+    changes = {"budget_hints": {"global_load_sectors": "Read b in order."}}
+    variants = Variants({}, {"p": [1, 2]}, lambda variant: changes)
+    hints = [budget.hint for budget in variants.spec(ADD.spec, variants.token(0)).budgets]
+    assert hints == [ADD.spec.budgets[0].hint, "Read b in order."]
+
+
+def test_both_formulas_of_a_triton_transpose_give_the_expected_values():
+    folder, x = catalogue.exercise("triton/transpose"), np.arange(6.0).reshape(2, 3)
+    names = dict(zip(("row", "col"), np.indices(x.shape), strict=True), rows=2, cols=3)
+    for chosen in map(folder.with_variant, covering_tokens(folder)):
+        parameters = folder.variants.parameters(chosen.variant)
+        forms = re.findall(r"out\[(.*)\] = f\(x\[(.*)\]\)", chosen.statement)
+        assert len(forms) == (1 if parameters["reverse"] == "rows" else 2)
+        for target, source in forms:
+            out = np.zeros(x.T.shape)
+            values = formulas.evaluate(parameters["f"], x=x[formulas.evaluate(source, **names)])
+            out[formulas.evaluate(target, **names)] = values
+            assert np.array_equal(out, chosen.spec.expected(x, "contiguous"))
 
 
 def test_a_token_names_the_same_variant_in_every_release():
@@ -131,6 +156,7 @@ def test_variants_that_do_not_differ_are_reported(name, old, new, said, tmp_path
         ("spec.py", "{q})", "{r})", "must define VARIANTS .KeyError: 'r'"),
         ("spec.py", "0.01, 60", "0, 60", "q needs a list of 2 or more distinct values"),
         ("spec.py", '"tolerance"', '"tolerances"', "unexpected keyword argument 'tolerances'"),
+        ("spec.py", '"tolerance"', '"budget_hints": {"x": ""}, "tolerance"', "x, which has no"),
         ("statement.md.jinja", "{{ f }}", "{{ g }}", "'g' is undefined"),
     ],
 )

@@ -21,7 +21,7 @@ import jinja2
 
 from gpulearn.findings import UsageError
 from gpulearn.grading import formulas
-from gpulearn.grading.spec import Exercise, Formula, Slip
+from gpulearn.grading.spec import Budget, Exercise, Formula, Slip
 from gpulearn.storage import read_text
 
 Parameter = str | int | float
@@ -30,6 +30,7 @@ _DEFAULT_HINT = (
     "These are the results of the exercise's default form. Your variant asks for something else: "
     "read the statement in your handout."
 )
+_FORMULA_HINT = "First compare each constant and operator with the statement in your handout."
 _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
@@ -52,8 +53,8 @@ class Variants:
     values. A choice that is text may name constants in braces, as in `"max(x, {low})"`.
 
     `changes(variant)` returns the fields of the default `Exercise` that it replaces. `variant` has
-    an attribute for each parameter. One more key, `expected_at`, replaces the means by which
-    sampled cases compare values.
+    an attribute for each parameter. It may have two more keys. `expected_at` replaces the means
+    by which sampled cases compare values. `budget_hints` replaces budgets' hints, by counter.
     """
 
     choices: Mapping[str, Sequence[Parameter]]
@@ -121,8 +122,11 @@ class Variants:
             for case in default.sampled
         ]
         slips = [*changes.get("slips", ()), Slip(_if_defined(default.expected), _DEFAULT_HINT)]
-        fields: dict[str, Any] = {"sampled": sampled, **changes, "slips": slips, "benchmark": None}
-        return replace(default, **fields)
+        budgets = _with_hints(default.budgets, changes.pop("budget_hints", {}))
+        fields: dict[str, Any] = {"sampled": sampled, "budgets": budgets, **changes}
+        spec = replace(default, **fields | {"slips": slips, "benchmark": None})
+        # An empty hint stays empty, since the grader then gives a general one.
+        return replace(spec, if_wrong=spec.if_wrong and f"{_FORMULA_HINT} {spec.if_wrong}")
 
     def render(self, template: Path, token: str) -> str:
         """Fill in a Jinja template with a variant's parameters."""
@@ -139,6 +143,13 @@ class Variants:
             value = value.item() if hasattr(value, "item") else value
             parameters[name] = value.format(**parameters) if isinstance(value, str) else value
         return parameters
+
+
+def _with_hints(budgets: Sequence[Budget], hints: Mapping[str, str]) -> list[Budget]:
+    """Return the same bounds, with new hints for the named counters."""
+    if unknown := hints.keys() - {budget.counter for budget in budgets}:
+        raise ValueError(f"budget_hints names {min(unknown)}, which has no budget")
+    return [replace(budget, hint=hints.get(budget.counter, budget.hint)) for budget in budgets]
 
 
 def _if_defined(formula: Formula) -> Formula:

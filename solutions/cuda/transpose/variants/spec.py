@@ -19,8 +19,14 @@ def changes(variant):
         "expected": expected,
         "expected_at": expected_at,
         "tolerance": Tolerance(relative=1e-5, absolute=1e-5),
-        "if_wrong": "Work out by hand which elements of `x` belong in out[0, 0] and out[0, 1], and "
+        "if_wrong": "Find the elements of `x` that belong in out[0, 0] and out[0, 1], and "
         "follow them through your kernel. Apply f once to each element.",
+        "budget_hints": {
+            "bytes_in_flight": "A thread uses a loaded value before it has issued four loads. "
+            "Apply f as you store, and unroll loops with constant bounds: one that starts at "
+            "threadIdx or stops at the edge of the matrix has none. Let the bounds check select a "
+            "value, as in `inside ? x[i] : 0.0f`, or load into a small array first."
+        },
     }
 
 

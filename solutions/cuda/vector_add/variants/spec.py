@@ -14,7 +14,11 @@ def changes(variant):
         "expected": lambda a, b: expected_at("out", np.indices(a.shape), a, b),
         "expected_at": expected_at,
         "tolerance": Tolerance(relative=1e-5, absolute=1e-5),
-        "if_wrong": "Check the constants, and which element of `b` goes with a[0] and a[n - 1].",
+        "if_wrong": "Check which element of `b` goes with a[0], and which with a[n - 1].",
+        "if_found": {
+            "out-of-bounds": "Check that threads with i >= n access nothing. Then check the index "
+            "into `b` for i = 0 and i = n - 1. In C++, `%` of a negative number is negative or 0."
+        },
     }
 
 

@@ -25,8 +25,13 @@ def changes(variant):
         "expected": lambda image: expected_at("out", np.indices(image.shape, sparse=True), image),
         "expected_at": expected_at,
         "tolerance": Tolerance(relative=1e-4, absolute=2e-3),
-        "if_wrong": "Work out by hand which pixel belongs in tile[0, 0], and which weight it gets "
+        "if_wrong": "Check which pixel belongs in tile[0, 0], and which weight it gets "
         "from thread (0, 0). In w(i, j), i is the row's offset and j is the column's.",
+        "budget_hints": {
+            "global_load_sectors": "Weights in a device array are global loads too: compute them "
+            "in the kernel, or use cuda.const.array_like. Load the block's pixels and their halo "
+            "into shared memory once, with threadIdx.x running along the row."
+        },
     }
 
 

@@ -13,7 +13,12 @@ def changes(variant):
     def expected(pixels):
         return np.bincount(bins, np.bincount(pixels, minlength=256) * is_counted, 256)
 
-    return {"expected": expected}
+    return {
+        "expected": expected,
+        "if_wrong": "The test for skipping applies to the pixel's value, and not to its bin. Check "
+        "that one thread counts each pixel, and that every block adds all 256 of its counters to "
+        "`counts`. A thread that skips its pixel must still clear and add its share of the bins.",
+    }
 
 
 VARIANTS = Variants(

@@ -21,6 +21,11 @@ def changes(variant):
         "if_wrong": "If the wrong elements are near the ends of `x`, check what the tile holds "
         "beyond them. If they are near the ends of each block, check the halo. If all are wrong, "
         "check that the first element of the window gets the weight of the most negative k.",
+        "budget_hints": {
+            "global_load_sectors": "Weights in a device array are global loads too: compute them "
+            "in the kernel, or use cuda.const.array_like. Load the block's elements and their halo "
+            "into shared memory once, with adjacent threads on adjacent elements."
+        },
     }
 
 

@@ -19,7 +19,7 @@ def changes(variant):
         "expected": expected,
         "expected_at": expected_at,
         "tolerance": Tolerance(relative=1e-5, absolute=1e-5),
-        "if_wrong": "Work out by hand which elements of `x` belong in out[0, 0] and out[0, 1], and "
+        "if_wrong": "Find the elements of `x` that belong in out[0, 0] and out[0, 1], and "
         "follow them through your kernel. Apply f once to each element.",
     }
 

@@ -29,6 +29,11 @@ def changes(variant):
         "if_wrong": "Each column must be counted once, and a lane with no column must hold a value "
         f"that cannot change the {variant.operator}. Check that there are five shuffles, from 16 "
         "down to 1, and that lane 0 stores the result.",
+        "budget_hints": {
+            "shared_store_wavefronts": "Lanes of one warp need no shared memory. Pass the partial "
+            "results with cuda.shfl_down_sync.",
+            "shuffles": "Give each row to a warp, and combine its 32 results with shuffles.",
+        },
     }
 
 

@@ -11,7 +11,7 @@ def changes(variant):
         "expected": expected,
         "tolerance": Tolerance(relative=1e-3, absolute=1e-4),
         "if_wrong": "If the error is small, do all the arithmetic in float32. If it is large, "
-        "check the constants, and that each element gets the bias of its own column.",
+        "check that each element gets the bias of its own column.",
     }
 
 

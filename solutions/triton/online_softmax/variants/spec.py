@@ -13,8 +13,15 @@ def changes(variant):
         weights = np.exp(z - z.max(axis=1, keepdims=True))
         return variant.s * weights / weights.sum(axis=1, keepdims=True)
 
-    # A score near 750 is rounded by 3e-5 in float32, and exp turns that into a relative error.
-    return {"expected": expected, "tolerance": Tolerance(relative=1e-3, absolute=1e-30)}
+    return {
+        "expected": expected,
+        # A score near 750 is rounded by 3e-5 in float32, and exp turns that into a relative error.
+        "tolerance": Tolerance(relative=1e-3, absolute=1e-30),
+        "if_wrong": "Both passes must compute the same z, with c counted from the start of the "
+        "row, and not of the block. Masked elements must add nothing to the running sum, which is "
+        "rescaled whenever the running maximum rises. If the results are nan, check that the "
+        "maximum starts below any possible score, and that -inf is never subtracted from -inf.",
+    }
 
 
 VARIANTS = Variants(

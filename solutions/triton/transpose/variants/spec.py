@@ -23,8 +23,17 @@ def changes(variant):
         "expected": expected,
         "expected_at": expected_at,
         "tolerance": Tolerance(relative=1e-5, absolute=1e-5),
-        "if_wrong": "Work out by hand which elements of `x` belong in out[0, 0] and out[0, 1], and "
+        "if_wrong": "Find the elements of `x` that belong in out[0, 0] and out[0, 1], and "
         "follow them through your kernel. Apply f once to each element.",
+        "budget_hints": {
+            "global_load_sectors": "Do not reverse the index that runs along a row of `x`. To "
+            "reverse the columns, load them in order, and store column `col` in row "
+            "`cols - 1 - col` of `out`. The tile must be at least 8 columns wide, with at least as "
+            "many elements as the program has threads.",
+            "global_store_sectors": "Do not reverse the index that runs along a row of `out`. To "
+            "reverse the rows, load row `rows - 1 - row` of `x`, and store it in column `row`. "
+            "The tile must be two-dimensional, with at least 8 rows.",
+        },
     }
 
 
