@@ -129,6 +129,16 @@ def test_one_late_student_changes_nobody_elses_grade(course, folder, is_fresh):
     assert course.upload() == [20, 10, 10]
 
 
+def test_a_correction_beside_late_work_gets_new_feedback(course):
+    course.upload()
+    course.download()
+    course.edit(course.key("102"), score="7")
+    course.submissions = course.root / "late"
+    course.receive("103")
+    assert course.upload() == [20, 14, 20]
+    assert set(course.feedback()) == {"102", "103"}
+
+
 @pytest.mark.parametrize(("label", "others"), [("astudent_LATE", 0), ("astudent", 2)])
 def test_zeros_are_held_back_if_the_zip_looks_partial_and_nothing_else_tells(
     open_course, label, others
@@ -243,11 +253,16 @@ class TestCanvas:
         (twin := Canvas(CANVAS)).import_grades((course.out / "roster-filled.csv").read_bytes())
         assert twin.scores == course.lms.scores
 
-    def test_its_own_late_policy_is_warned_of_and_never_compounds(self, open_course):
+    def test_its_own_late_policy_never_compounds(self, open_course):
         course = open_course(Canvas(CANVAS, late_points={"101": 2}))
         course.set(FLAT_PENALTY)
         course.receive("101", label="astudent_LATE")
-        assert course.upload()[0] == 13 and "would deduct again" in course.printed
+        assert course.upload()[0] is None and "would deduct again" in course.printed
+        assert course.upload(overwrite=["all"])[0] is None
+        course.edit(course.key("101"), score="7.5001")
+        assert course.upload()[0] is None
+        course.edit(course.key("101"), score="")
+        assert course.upload(canvas_may_deduct=False)[0] == 13
         course.download()
         assert course.upload()[0] == 13 and "perhaps by a late policy" in course.printed
         course.set('title = "Week 3"\n')
@@ -264,6 +279,26 @@ class TestCanvas:
     def test_a_group_gets_one_grade_and_one_feedback_file(self, team):
         assert team.upload(groups=team.groups) == [20, 0, 20]
         assert team.feedback()["101"] == team.lms.attachments["103"]
+
+    def test_without_groups_a_grade_is_sent_only_if_it_can_replace_no_other(self, team):
+        team.enter("103", 19)
+        team.download()
+        assert team.upload() == [None, None, 19] and "--groups" in team.printed
+        team.enter("103", None)
+        team.download()
+        team.grade()
+        team.lms.import_grades(team.outcome.upload.grades.read_bytes())
+        assert list(team.stored.values()) == [20, None, 20] and "other members" in team.printed
+        team.download()
+        team.edit(team.key("103"), score="4")
+        assert team.upload() == [20, None, 20]
+
+    def test_a_title_in_decomposed_unicode_finds_its_column_and_its_folder(self, open_course):
+        course = open_course(Canvas(CANVAS.replace("Week 3", "\u00dcbung 3")))
+        course.receive("101")
+        for title in ("U\u0308bung 3", "\u00dcbung 3"):
+            course.set(f'title = "{title}"\n')
+            assert course.upload()[0] == 20
 
     def test_members_whose_scores_differ_are_left_to_the_instructor(self, team):
         team.upload(groups=team.groups)

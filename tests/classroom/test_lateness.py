@@ -7,7 +7,7 @@ from support.assignments import SMALLEST, read
 from support.submissions import FOLDERS, MODIFIED, answer, roster_of, works_in, worksheet, written
 
 from gpulearn.classroom.intake import take_in
-from gpulearn.classroom.lateness import check_names, lateness
+from gpulearn.classroom.lateness import check_names, lateness, with_unmatched_names
 from gpulearn.classroom.records import Student, Work
 from gpulearn.findings import UsageError
 
@@ -177,8 +177,8 @@ def test_a_name_for_two_students_is_refused_and_one_for_nobody_is_listed(tmp_pat
     roster = roster_of(tmp_path, "name,id,group\nStudent A,7,x\nStudent A,8,x\n")
     with take_in(written(tmp_path / "in", {"7.py": ""}), roster, FOLDERS) as submissions:
         assignment = read(tmp_path, DUE + "[extensions]\n7 = 1\nx = 2\n[days_late]\nnobody = 1")
-        assert check_names(assignment, submissions) == [
-            "nobody, in [days_late], matches no student or group."
-        ]
+        check_names(assignment, submissions)
+        _, warnings = with_unmatched_names(assignment, [entry.read() for entry in submissions])
+        assert warnings == ["nobody, in [days_late], matches no student or group."]
         with pytest.raises(UsageError, match=r"Student A \(7\) and Student A \(8\)"):
             check_names(read(tmp_path, DUE + '[extensions]\n"a, student" = 1'), submissions)

@@ -30,6 +30,7 @@ from gpulearn.storage import ENCODINGS, decode
 MAX_BYTES = 256 << 20
 MAX_FILES = 10_000
 MAX_ENTRIES = 200_000  # of one archive, counting those that are ignored
+MAX_7Z_HEADER_BYTES = 32 << 20
 MAX_ARCHIVES_DEEP = 3
 MAX_FOLDERS_DEEP = 32
 _ARCHIVE = re.compile(r".*\.(zip|7z|tar|tar\.(gz|bz2|xz)|tgz|tbz2|txz)", re.IGNORECASE | re.DOTALL)
@@ -72,6 +73,7 @@ class Node:
 
     @property
     def is_archive(self) -> bool:
+        """Whether it is a file with an archive's extension."""
         return self.open is not None and bool(_ARCHIVE.fullmatch(self.name[-20:]))
 
     @property
@@ -169,6 +171,9 @@ def _7z_members(stream: IO[bytes]) -> Iterator[Member]:
     import py7zr
     from py7zr.io import BytesIOFactory
 
+    # The header is unpacked and parsed on opening. The library's own limits allow gigabytes.
+    py7zr.archiveinfo.MAX_HEADER_SIZE = MAX_7Z_HEADER_BYTES
+    py7zr.archiveinfo.MAX_NUMFILES = MAX_ENTRIES
     contents = BytesIOFactory(MAX_BYTES)
     with py7zr.SevenZipFile(stream, max_extract_size=MAX_BYTES) as archive:
         if archive.needs_password():

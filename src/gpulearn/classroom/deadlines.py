@@ -34,13 +34,17 @@ class Policy:
 
 @dataclass(frozen=True)
 class Deadline:
-    """When work is due. `extensions` and `days_late` are by the instructor's name for a student."""
+    """When work is due. `extensions` and `days_late` are by the instructor's name for a student.
+
+    `unmatched` has those names that match nobody, with the keys of the students who are nearest.
+    """
 
     due: datetime
     policy: Policy = Policy()
     extensions: dict[str, datetime] = field(default_factory=dict)
     days_late: dict[str, int] = field(default_factory=dict)
     lists_late_work: bool = False  # there is a [days_late] table, even if it is empty
+    unmatched: dict[str, frozenset[str]] = field(default_factory=dict)
 
 
 def spoken(moment: datetime) -> str:

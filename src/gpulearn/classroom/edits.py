@@ -118,6 +118,8 @@ class _Reader:
         return UsageError(f"{self._path} {problem} The file was left as it is.")
 
     def read(self) -> None:
+        """Apply every row of the file to `edits`."""
+        self.edits.warnings.extend(self._sheet.warnings)
         columns = self._header()
         own_columns = [name for name in columns.values() if name.startswith(OWN_COLUMN)]
         seen: list[str] = []

@@ -49,7 +49,7 @@ class _Version:
 def work_in(uploads: Sequence[Upload], student: Student, folders: Sequence[ExerciseFolder]) -> Work:
     """Return the answers in the uploads.
 
-    It never raises. A fault that is not the student's becomes a doubt, so that it is never a zero.
+    It never raises. A fault that is not the student's is a reason for review, never a zero.
     """
     try:
         sources = sources_in(uploads, [folder.entry for folder in folders])
@@ -75,7 +75,7 @@ def _work_in(sources: Sources, student: Student, folders: Sequence[ExerciseFolde
         reason = f"There is no notebook or Python file, only {_listed(sources.others)}."
         work = Work(student, state="refused", reason=reason)
     else:
-        work = Work(student, state="missing", reason="Nothing was handed in.")
+        work = Work(student, state="missing", reason="Nothing was submitted.")
     return _without_answers(work, folders)
 
 

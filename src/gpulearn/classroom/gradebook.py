@@ -81,7 +81,9 @@ class _Entry:
         return bool(self.new) and possible != {self.new}
 
 
-def open_export(roster: Roster, title: str, column: str | None = None) -> Export | None:
+def open_export(
+    roster: Roster, title: str, column: str | None = None, *, canvas_may_deduct: bool = True
+) -> Export | None:
     """Return the export to fill in, or None for a plain roster. Refuse one that cannot be."""
     if roster.platform == "plain":
         if column:
@@ -92,7 +94,7 @@ def open_export(roster: Roster, title: str, column: str | None = None) -> Export
         return None
     if worksheet := worksheet_of(roster.sheet):
         return moodle.open_export(roster.sheet, worksheet, column)
-    return canvas.open_export(roster.sheet, column or title)
+    return canvas.open_export(roster.sheet, column or title, may_deduct=canvas_may_deduct)
 
 
 def plan_upload(
@@ -114,9 +116,12 @@ def plan_upload(
         new = "" if row.score is None else export.scaled(record, row.score, row.max_score)
         offers = _since_export(earlier, old, _stored_comment(export, record))
         entry = _Entry(enrolment, record, row, old, new, offers, row.student.key in overwrite)
-        entries.append(replace(entry, hold=_reason_to_hold(export, entry, earlier, is_partial)))
+        hold = _reason_to_hold(export, entry, earlier, is_partial)
+        if not hold and entry.needs_grade:
+            hold = export.alteration(row)
+        entries.append(replace(entry, hold=hold))
     if export.grades_whole_groups:
-        entries = _with_whole_groups(entries)
+        entries = _with_unknown_groups(_with_whole_groups(entries))
     plan = Plan(history=dict(history))
     for entry in entries:
         if entry.hold or not entry.new:
@@ -195,6 +200,36 @@ def _with_whole_groups(entries: list[_Entry]) -> list[_Entry]:
     ]
 
 
+def _with_unknown_groups(entries: list[_Entry]) -> list[_Entry]:
+    """Hold back each grade that Canvas might spread over another in a group that is not known.
+
+    Any student without a submission of their own may be in the group of a file that is named like
+    a group's. So that file's grade is sent only if none of them has, or is to get, another.
+    """
+    if not any(entry.row.may_be_group and not entry.row.group for entry in entries):
+        return entries
+    members = [
+        entry
+        for entry in entries
+        if not (entry.row.group or entry.row.upload_names or entry.old.upper() in ("EX", "N/A"))
+    ]
+    at_risk = {grade for entry in members for grade in (entry.old, entry.new)} - {""}
+    possible_members = {entry.row.student.key for entry in members}
+    reason = (
+        "Canvas would give this to a whole group, and may replace another member's grade: give the "
+        "groups with --groups, or if this is not group work, add --overwrite STUDENT"
+    )
+
+    def is_unsafe(entry: _Entry) -> bool:
+        if entry.hold or entry.is_forced or entry.row.group or not entry.needs_grade:
+            return False
+        if entry.row.may_be_group:
+            return bool(at_risk - {entry.new})
+        return entry.row.student.key in possible_members
+
+    return [replace(entry, hold=reason) if is_unsafe(entry) else entry for entry in entries]
+
+
 def _hold(plan: Plan, export: Export, entry: _Entry) -> None:
     key = entry.row.student.key
     plan.withheld.add(key)
@@ -211,7 +246,6 @@ def _send(plan: Plan, export: Export, entry: _Entry) -> None:
         cells[export.grade] = entry.new
         if entry.old and not offers[0].is_ours:
             notes[export.grade].append("replaces a grade that did not come from this folder")
-        notes[export.grade].append(export.caution(entry.row))
     else:
         offers = [replace(offers[0], is_ours=True), *offers[1:]]
     comment = _stored_comment(export, record)
@@ -238,6 +272,6 @@ def _send(plan: Plan, export: Export, entry: _Entry) -> None:
             cells[column], notes[column] = date, ["so that the row is not skipped as out of date"]
         plan.cells |= dict.fromkeys(entry.enrolment.lines, cells)
     for column, new in cells.items():
-        note = "; ".join(filter(None, notes[column]))
+        note = "; ".join(notes[column])
         plan.changes.append(Cell(key, header[column], record[column], new, note))
     plan.history[entry.enrolment.platform_id] = offers

@@ -29,8 +29,8 @@ _TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".toml", ".secret")
 _PERHAPS = "A submission that could not be matched to anyone for certain may be this student's."
 _LOST = "The roster has a time of submission, but the work is not among the submissions."
 _UNKNOWN_GROUP = (
-    "Some submissions seem to be group work, and this student's group is not known. Give the "
-    "groups with --groups."
+    "Some submissions seem to be group work, and this student's group is not known. Give "
+    "every member's group, in the roster or with --groups."
 )
 _UNSHARED = "Others in the group submitted under their own names, and this student did not."
 _DEFAULT_GROUP = "Moodle gives all students who are in no group this one submission."
@@ -51,14 +51,14 @@ class Submission:
     doubts: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     roster_has_times: bool = False
+    may_be_group: bool = False
 
     def read(self) -> Work:
         """Return the answers in the uploads, with what the roster and the platform say of them."""
         work = work_in(self.uploads, self.student, self.folders)
         entry = self.enrolment or Enrolment(self.student, ())
-        is_from_canvas = any(
-            upload.platform == "canvas" for upload in self.uploads
-        )  # it marks late
+        is_from_canvas = any(upload.platform == "canvas" for upload in self.uploads)
+        # Canvas gives no time, and needs none, because it marks late work.
         lacks_time = bool(self.uploads) and not (entry.submitted or is_from_canvas)
         time_doubt = entry.time_doubt
         if lacks_time and self.roster_has_times and not time_doubt:
@@ -74,6 +74,7 @@ class Submission:
             is_untimed=lacks_time and not self.roster_has_times,
             is_marked_late=any(upload.is_late for upload in self.uploads),
             group=self.group,
+            may_be_group=self.may_be_group,
             upload_names=tuple(upload.listed_as for upload in self.uploads),
         )
 
@@ -204,6 +205,7 @@ def _distributed(
             if match.is_loose:
                 submission.remarks.append(f"{batch[0].listed_as} was matched by part of its name.")
             if match.may_be_group:
+                submission.may_be_group = True
                 submission.remarks.append(f"{batch[0].listed_as} was matched by its id alone.")
         else:
             strays.append((batch, match.candidates))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import difflib
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, TypeVar
 
@@ -13,27 +16,24 @@ from gpulearn.classroom.assignment import Assignment
 from gpulearn.classroom.deadlines import MOST_DAYS, Deadline, Policy, spoken
 from gpulearn.classroom.records import Lateness, Student, Work
 from gpulearn.findings import UsageError
-from gpulearn.text import plural
+from gpulearn.text import format_list, plural
 
 if TYPE_CHECKING:
     from gpulearn.classroom.intake import Submission
 
 Value = TypeVar("Value")
+_MIN_SIMILARITY = 0.6
 _UNTIMED = (
     "[late] needs a time of submission, and there is none: give the roster a `submitted` column, "
     "or list all late students in [days_late]"
 )
 
 
-def check_names(assignment: Assignment, submissions: Sequence[Submission]) -> list[str]:
-    """Return a warning for each name in [extensions] and [days_late] that matches nobody.
-
-    A name that matches two students, or a student and someone else's group, is refused.
-    """
+def check_names(assignment: Assignment, submissions: Sequence[Submission]) -> None:
+    """Refuse a name in [extensions] or [days_late] that matches two students or groups."""
     if not (deadline := assignment.deadline):
-        return []
+        return
     enrolled = [entry for entry in submissions if entry.enrolment] or submissions
-    warnings = []
     for table, names in (("extensions", deadline.extensions), ("days_late", deadline.days_late)):
         for name in names:
             key = _name_key(name)
@@ -45,15 +45,80 @@ def check_names(assignment: Assignment, submissions: Sequence[Submission]) -> li
                     f"{name!r}, in [{table}], matches {' and '.join(meant)}. Name the student by "
                     "an id, login or address that is only theirs."
                 )
-            if not meant and not any(key in _names(entry.student) for entry in submissions):
-                warnings.append(f"{name}, in [{table}], matches no student or group.")
-    return warnings
+
+
+def with_unmatched_names(
+    assignment: Assignment, works: Sequence[Work]
+) -> tuple[Assignment, list[str]]:
+    """Return the assignment with its names that match nobody recorded, and a warning for each."""
+    if not (deadline := assignment.deadline):
+        return assignment, []
+    holders = defaultdict[str, set[str]](set)
+    for work in works:
+        for words in _names_of(work):
+            holders[" ".join(words)].add(work.student.key)
+    unmatched, warnings = {}, []
+    for table, names in (("extensions", deadline.extensions), ("days_late", deadline.days_late)):
+        for name in names:
+            if (spelling := " ".join(_name_key(name))) in holders:
+                continue
+            unmatched[name] = frozenset(
+                key for near in _nearest(spelling, holders) for key in holders[near]
+            )
+            nearest = format_list(sorted(unmatched[name]))
+            advice = f" The nearest: {nearest}." if nearest else ""
+            warnings.append(f"{name}, in [{table}], matches no student or group.{advice}")
+    return replace(assignment, deadline=replace(deadline, unmatched=unmatched)), warnings
+
+
+def _nearest(spelling: str, known: Iterable[str]) -> list[str]:
+    """Return the known spellings that are most like this one, unless none is like it."""
+    ratios = {other: difflib.SequenceMatcher(None, spelling, other).ratio() for other in known}
+    best = max([_MIN_SIMILARITY, *ratios.values()])
+    return [other for other, ratio in ratios.items() if ratio == best]
+
+
+def running_extension(assignment: Assignment, work: Work, now: datetime) -> datetime | None:
+    """Return the end of the student's extension, if they have one that has not ended."""
+    if not (deadline := assignment.deadline):
+        return None
+    own = [_in_zone(work.due, deadline)] if work.due else []
+    end = max([deadline.due, *own, *_entries(deadline.extensions, work)], key=datetime.timestamp)
+    return end if end.timestamp() > max(now.timestamp(), deadline.due.timestamp()) else None
 
 
 def lateness(assignment: Assignment, work: Work) -> Lateness:
     """Return the days by which the work is late, and the factor for its score."""
     if not (deadline := assignment.deadline):
         return Lateness(0, 1, "marked late: no penalty") if work.is_marked_late else Lateness()
+    late = _lateness(deadline, work)
+    for name in deadline.unmatched if late.factor is not None else ():
+        if _could_change(deadline, name, work, late):
+            return Lateness(
+                0,
+                None,
+                f"{name!r}, in the assignment, matches nobody and may mean this student: correct "
+                "or delete that line",
+            )
+    return late
+
+
+def _could_change(deadline: Deadline, name: str, work: Work, late: Lateness) -> bool:
+    """Return whether an entry that matches nobody would change this score, if it was meant for it.
+
+    A nickname or a wrong id resembles nothing, so any penalty is affected. A score without one is
+    affected only if the name is similar: one dropped student must not hold up a whole class.
+    """
+    table = deadline.days_late if name in deadline.days_late else deadline.extensions
+    if _entries(table, work):  # the student has an entry of their own
+        return False
+    if late.factor == 1 and work.student.key not in deadline.unmatched[name]:
+        return False
+    meant = replace(work, student=replace(work.student, aliases=(*work.student.aliases, name)))
+    return _lateness(deadline, meant).factor != late.factor
+
+
+def _lateness(deadline: Deadline, work: Work) -> Lateness:
     policy = deadline.policy
     stated = _entries(deadline.days_late, work) if work.days_late is None else [work.days_late]
     if stated:
@@ -61,12 +126,8 @@ def lateness(assignment: Assignment, work: Work) -> Lateness:
     extensions = _entries(deadline.extensions, work)
     if work.submitted is None:
         return _without_time(deadline, work, is_extended=bool(extensions or work.due))
-
-    def in_zone(time: datetime) -> datetime:
-        zone = deadline.due.tzinfo
-        return time.astimezone(zone) if time.tzinfo else time.replace(tzinfo=zone)
-
-    submitted, own = in_zone(work.submitted), in_zone(work.due) if work.due else deadline.due
+    submitted = _in_zone(work.submitted, deadline)
+    own = _in_zone(work.due or deadline.due, deadline)
     due = max([deadline.due, own, *extensions], key=datetime.timestamp)
     days = _days_after(due, submitted, policy.grace_minutes)
     if work.time_doubt and policy.factor(days) < 1:
@@ -75,6 +136,11 @@ def lateness(assignment: Assignment, work: Work) -> Lateness:
     if not extensions and policy.factor(by_own_date) < policy.factor(days):
         return _unknown(f"the roster's due date, {spoken(own)}, is before the assignment's")
     return _late_by(days, policy, f"due {spoken(due)}, submitted {spoken(submitted)}")
+
+
+def _in_zone(time: datetime, deadline: Deadline) -> datetime:
+    zone = deadline.due.tzinfo
+    return time.astimezone(zone) if time.tzinfo else time.replace(tzinfo=zone)
 
 
 def _name_key(name: str) -> tuple[str, ...]:
@@ -87,8 +153,12 @@ def _names(student: Student) -> set[tuple[str, ...]]:
     return set(map(_name_key, (student.key, student.name, *student.aliases))) - {()}
 
 
+def _names_of(work: Work) -> set[tuple[str, ...]]:
+    return _names(work.student) | ({_name_key(work.group)} - {()})
+
+
 def _entries(table: Mapping[str, Value], work: Work) -> list[Value]:
-    names = _names(work.student) | ({_name_key(work.group)} - {()})
+    names = _names_of(work)
     return [value for name, value in table.items() if _name_key(name) in names]
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from gpulearn.classroom.assignment import Assignment, Task
-from gpulearn.classroom.lateness import lateness
+from gpulearn.classroom.deadlines import spoken
+from gpulearn.classroom.lateness import lateness, running_extension
 from gpulearn.classroom.records import (
     Document,
     Found,
@@ -60,6 +62,8 @@ def row_for(
         or any(mark.is_overridden for mark in marks)
         or any(question.id in overrides for question in assignment.questions)
     )
+    if not has_points and (end := running_extension(assignment, work, datetime.now(UTC))):
+        work = replace(work, doubts=(*work.doubts, f"The extension runs until {spoken(end)}."))
     late = lateness(assignment, work) if has_points or DAYS_LATE in overrides else Lateness()
     status, reasons = _status(work, marks, written, late, has_points)
     is_otherwise_settled = (
@@ -77,7 +81,7 @@ def row_for(
     return Row(
         work.student,
         status,
-        "; ".join(filter(None, reasons)),
+        _joined(reasons),
         score,
         assignment.max_score,
         tuple(marks),
@@ -89,8 +93,15 @@ def row_for(
         group=work.group,
         upload_names=work.upload_names,
         is_marked_late=work.is_marked_late,
+        may_be_group=work.may_be_group,
         awaits_only_marking=score is None and is_otherwise_settled,
     )
+
+
+def _joined(reasons: Sequence[str]) -> str:
+    """Join phrases with semicolons. A whole sentence needs none after it."""
+    pieces = (reason + (" " if reason.endswith(".") else "; ") for reason in reasons if reason)
+    return "".join(pieces).removesuffix("; ").rstrip()
 
 
 def _summary(verdict: Verdict) -> str:

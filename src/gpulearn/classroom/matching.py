@@ -190,7 +190,9 @@ class Groups:
             self.members.setdefault(group, []).append(student)
         self._names = defaultdict[str, list[str]](list)
         for group in self.members:
-            self._names["".join(words(group))].append(group)
+            # Moodle escapes a name as HTML before it removes the punctuation: R&D is `Ramp;D`.
+            for spelling in {"".join(words(name)) for name in (group, group.replace("&", "&amp;"))}:
+                self._names[spelling].append(group)
 
     def members_of(self, groups: Iterable[str]) -> tuple[Student, ...]:
         """Return everyone in these groups."""

@@ -76,6 +76,7 @@ class Work:
     group: str = ""  # the same for all who share this submission
     upload_names: tuple[str, ...] = ()  # of the files or folders, as the platform's zip has them
     documents: tuple[Document, ...] = ()
+    may_be_group: bool = False  # it is named like a group's work, and no such group is known
 
 
 @dataclass(frozen=True)
@@ -146,4 +147,5 @@ class Row:
     group: str = ""
     upload_names: tuple[str, ...] = ()
     is_marked_late: bool = False  # by the platform
+    may_be_group: bool = False  # as in Work
     awaits_only_marking: bool = False  # of its written answers

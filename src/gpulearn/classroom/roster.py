@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import unicodedata
 from collections import Counter
@@ -64,7 +65,7 @@ class Enrolment:
 
 @dataclass(frozen=True)
 class Roster:
-    """The class. `ungrouped` may be in a group, since a row of `groups_file` matches nobody."""
+    """The class. The `ungrouped` have no group, but the files suggest that they may be in one."""
 
     platform: Platform
     sheet: Sheet
@@ -72,9 +73,11 @@ class Roster:
     has_times: bool = False
     groups_file: Path | None = None
     ungrouped: tuple[Student, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def students(self) -> tuple[Student, ...]:
+        """Everyone in the class, in the roster's order."""
         return tuple(enrolment.student for enrolment in self.enrolments)
 
 
@@ -107,8 +110,22 @@ def read_roster(path: Path, *, encoding: str | None = None, groups: Path | None 
         raise UsageError(f"{path} lists no students.")
     _check_encoding(sheet, listed)
     has_times = any(entry.times for entry in listed)
-    roster = Roster(platform, sheet, tuple(_enrolments(sheet, listed)), has_times)
+    enrolments = tuple(_enrolments(sheet, listed))
+    ungrouped = _below_group_names(enrolments) if platform == "plain" else ()
+    roster = Roster(platform, sheet, enrolments, has_times, None, ungrouped, tuple(sheet.warnings))
     return _with_groups(roster, read_roster(groups, encoding=encoding)) if groups else roster
+
+
+def _below_group_names(enrolments: Sequence[Enrolment]) -> tuple[Student, ...]:
+    """Return the students with a blank group, if each group may be named only in its first row.
+
+    That is how merged cells are saved in CSV.
+    """
+    sizes = Counter(entry.group for entry in enrolments if entry.group)
+    if set(sizes.values()) != {1}:
+        return ()
+    from_first_group = itertools.dropwhile(lambda entry: not entry.group, enrolments)
+    return tuple(entry.student for entry in from_first_group if not entry.group)
 
 
 def points_possible(sheet: Sheet) -> Record | None:
@@ -332,6 +349,8 @@ def _with_groups(roster: Roster, listing: Roster) -> Roster:
         has_strangers |= bool(entry.group and not students)
     if not groups:
         raise UsageError(f"{path} lists nobody who is in {roster.sheet.path}.")
+    unlisted = [student for student in roster.students if has_strangers and student not in groups]
+    blank = [student for listed in listing.ungrouped for student in directory.same_as(listed)]
     return replace(
         roster,
         enrolments=tuple(
@@ -339,7 +358,6 @@ def _with_groups(roster: Roster, listing: Roster) -> Roster:
             for enrolment in roster.enrolments
         ),
         groups_file=path,
-        ungrouped=tuple(
-            student for student in roster.students if has_strangers and student not in groups
-        ),
+        ungrouped=(*unlisted, *blank),
+        warnings=(*roster.warnings, *listing.warnings),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from gpulearn.classroom.flags import Matches
 from gpulearn.classroom.grades import Grades
 from gpulearn.classroom.intake import Submission, take_in
 from gpulearn.classroom.jobs import Job
-from gpulearn.classroom.lateness import check_names
+from gpulearn.classroom.lateness import check_names, with_unmatched_names
 from gpulearn.classroom.lms.upload import UploadFiles, write_upload
 from gpulearn.classroom.marking import Overrides, candidates, row_for
 from gpulearn.classroom.pool import LocalWorkers, Workers, default_count, graded, may_be_passing
@@ -53,6 +54,7 @@ class Settings:
     sandboxed: bool = True
     regrade: Collection[str] = ()
     overwrite: Collection[str] = ()
+    canvas_may_deduct: bool = True  # by a late policy of its own
 
 
 @dataclass(frozen=True)
@@ -134,13 +136,13 @@ class _Grader:
             for result in self._results
         ]
 
-    def row(self, result: Result, overrides: Overrides) -> Row:
+    def row(self, assignment: Assignment, result: Result, overrides: Overrides) -> Row:
         """Return the row for a result of this run, or of an earlier one."""
         verdicts = {
             exercise: [self._verdict(exercise, key) for key in keys]
             for exercise, keys in result.jobs.items()
         }
-        row = row_for(self._assignment, result.work, verdicts, overrides, result.written)
+        row = row_for(assignment, result.work, verdicts, overrides, result.written)
         return replace(row, flags=result.flags)
 
     def _verdict(self, exercise: str, key: str) -> Verdict:
@@ -215,12 +217,18 @@ def grade_class(
     title, roster = assignment.title, settings.roster
     _check_paths(submissions, out, settings)
     require_handouts(assignment)
-    export = gradebook.open_export(roster, title, settings.column) if roster else None
+    export = (
+        gradebook.open_export(
+            roster, title, settings.column, canvas_may_deduct=settings.canvas_may_deduct
+        )
+        if roster
+        else None
+    )
     folders = [task.folder for task in assignment.tasks]
     with contextlib.ExitStack() as stack:
         submitted = stack.enter_context(take_in(submissions, roster, folders))
         students = [submission.student for submission in submitted]
-        warnings = check_names(assignment, submitted)
+        check_names(assignment, submitted)
         overwrite = _keys_to_overwrite(settings.overwrite, students)
         workers = stack.enter_context(contextlib.closing(_workers(settings)))
         store = Store.open(out, title)
@@ -235,10 +243,12 @@ def grade_class(
 
         earlier = grades.unrecorded_results() if earlier is None else earlier
         results, carried = carry_over(assignment, grader.results(), earlier, regrade, roster)
-        rows = grades.rows(results, grader.row, has_roster=bool(roster))
+        checked, warnings = with_unmatched_names(assignment, [result.work for result in results])
+        make_row = functools.partial(grader.row, checked)
+        rows = grades.rows(results, make_row, has_roster=bool(roster))
         while grades.was_saved_again():
             grades.read()
-            rows = grades.rows(results, grader.row, has_roster=bool(roster))
+            rows = grades.rows(results, make_row, has_roster=bool(roster))
         store.save(_RESULTS_FILE, results)
         grades.write(rows)
         pages.write_feedback(out, title, rows)
@@ -251,5 +261,5 @@ def grade_class(
             f"Not among these submissions, so kept from an earlier run: {format_list(carried, 10)}."
             " To forget a student's earlier work, add --regrade STUDENT."
         )
-    warnings += [*grades.warnings, *upload.warnings]
+    warnings += [*(roster.warnings if roster else ()), *grades.warnings, *upload.warnings]
     return Outcome(rows, grader.graded, grader.reused, upload, grades.kept_copy, warnings)

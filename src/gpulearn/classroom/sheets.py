@@ -14,11 +14,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpulearn.classroom.workbooks import visible_sheets
 from gpulearn.findings import UsageError
 from gpulearn.storage import ANY_BYTES, ENCODINGS, decode, read_bytes
+from gpulearn.text import format_list
 
 MAX_BYTES = 16 << 20
 MAX_TITLE_ROWS = 50
+MAX_SHOWN_CELLS = 50
 DELIMITERS = ",;\t|"
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _LOCALES = {".": "en", ",": "de"}  # by their decimal marks
@@ -72,10 +75,23 @@ class Sheet:
         )
         return next((match[1] for match in matches if match), "," if self.delimiter == ";" else ".")
 
+    @property
+    def warnings(self) -> list[str]:
+        """A warning with the cells that depend on the encoding, if that was only assumed."""
+        if not self.is_encoding_assumed:
+            return []
+        cells = (cell[:60] for row in self.rows for cell in row.cells if not cell.isascii())
+        if not (affected := format_list(map(repr, cells), MAX_SHOWN_CELLS)):
+            return []
+        return [
+            f"{self.path} is not UTF-8, so it was read as Windows-1252. That gives {affected}. If "
+            "any is wrong, save the file as CSV in UTF-8."
+        ]
+
 
 def heading(cell: str) -> str:
     """Return a header in lower case, with single spaces between its words."""
-    return " ".join(cell.lower().replace("_", " ").split())
+    return " ".join(unicodedata.normalize("NFC", cell).lower().replace("_", " ").split())
 
 
 def _tidy(cell: str) -> str:
@@ -143,26 +159,8 @@ def _csv_records(text: str) -> Iterator[tuple[tuple[Record, ...], str]]:
 
 def _workbook_records(path: Path, data: bytes) -> Iterator[tuple[Record, ...]]:
     """Yield the records of each visible sheet."""
-    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
-
-    has_merges = path.suffix.lower() in (".xlsx", ".xls")  # the library cannot tell for .ods
-    try:
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        for about in workbook.sheets_metadata:
-            if about.visible == SheetVisibleEnum.Visible:
-                sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=has_merges)
-                rows = sheet.to_python(skip_empty_area=False)
-                for (top, column), (bottom, _) in sheet.merged_cell_ranges if has_merges else ():
-                    for row in rows[top + 1 : bottom + 1]:  # a group's name may span its members
-                        row[column : column + 1] = rows[top][column : column + 1]
-                yield tuple(
-                    Record(line, tuple(map(_cell_text, row))) for line, row in enumerate(rows, 1)
-                )
-    except CalamineError:
-        raise UsageError(
-            f"{path} is a zip, or a damaged or encrypted workbook. Save the table as CSV, and give "
-            "that file."
-        ) from None
+    for rows in visible_sheets(path, data):
+        yield tuple(Record(line, tuple(map(_cell_text, row))) for line, row in enumerate(rows, 1))
 
 
 def _cell_text(value: object) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import json
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,10 +41,12 @@ class Result:
 
     @property
     def job_keys(self) -> set[str]:
+        """The keys of all its verdicts."""
         return {key for keys in self.jobs.values() for key in keys}
 
     @property
     def identity(self) -> Identity:
+        """What a later run can recognize the student by."""
         return identity_of(self.work.student, self.job_keys)
 
 
@@ -75,7 +78,7 @@ class Store:
                 f"{out} is in grading format {version}, and this gpulearn reads format {FORMAT}. "
                 "Upgrade gpulearn."
             )
-        if known != title:
+        if unicodedata.normalize("NFC", str(known)) != unicodedata.normalize("NFC", title):
             raise UsageError(
                 f"{out} holds the grades of {known!r}. Choose another folder for {title!r}. If it "
                 f"is the same assignment under a new title, change the title in {marker}."
@@ -84,6 +87,7 @@ class Store:
 
     @property
     def out(self) -> Path:
+        """The grading folder."""
         return self.root.parent
 
     @contextlib.contextmanager

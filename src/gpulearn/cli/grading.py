@@ -118,6 +118,13 @@ def grade(
             help="Replace the grade that the platform has for them, or for `all`.",
         ),
     ] = None,
+    no_canvas_late_policy: Annotated[
+        bool,
+        typer.Option(
+            "--no-canvas-late-policy",
+            help="The Canvas course deducts nothing for late work, so upload penalized scores.",
+        ),
+    ] = False,
     jobs: Annotated[
         int | None, typer.Option("--jobs", "-j", min=1, help="Workers. By default, one a core.")
     ] = None,
@@ -157,7 +164,16 @@ def grade(
     for notice in terms.notices:
         errors.print(plain(notice), soft_wrap=True)
     students = read_roster(roster, encoding=encoding, groups=groups) if roster else None
-    settings = Settings(students, column, jobs, scheduler, sandbox, regrade or (), overwrite or ())
+    settings = Settings(
+        students,
+        column,
+        jobs,
+        scheduler,
+        sandbox,
+        regrade or (),
+        overwrite or (),
+        canvas_may_deduct=not no_canvas_late_policy,
+    )
     columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
     bar = progress.Progress("Students", *columns, console=errors, disable=not errors.is_terminal)
     line = bar.add_task("", total=None)

@@ -67,6 +67,7 @@ def handout(
         lines = write_handouts(
             settings, assignment, students, out, as_files=files, canvas_uploads=canvas_uploads
         )
+        lines += students.warnings
     else:
         lines = [f"wrote {path}" for path in write_handout(settings, out)]
     _say(*lines)

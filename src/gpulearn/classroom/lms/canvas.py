@@ -32,15 +32,16 @@ _FEEDBACK_SUFFIXES = (".ipynb", ".py", ".zip", ".html", *_TAR_MODES, *_TEXT_SUFF
 
 @dataclass(frozen=True)
 class CanvasExport(Export):
-    """A gradebook export. `points` is the assignment's Points Possible."""
+    """A gradebook export. `points` is the assignment's Points Possible.
+
+    The export does not show whether the course has a late policy, so by default it `may_deduct`.
+    """
 
     platform = "canvas"
-    instructions = (
-        "In Canvas, import the grades under Grades, Import. In a group assignment, Canvas gives "
-        "each grade to the whole group, and the preview covers that only with --groups."
-    )
+    instructions = "In Canvas, import the grades under Grades, Import."
     grades_whole_groups = True
     points: float
+    may_deduct: bool = True
 
     def maximum(self, record: Record) -> float:
         return self.points
@@ -62,13 +63,16 @@ class CanvasExport(Export):
         name = headers.index("student") if "student" in headers else 0
         return [name, headers.index("id"), headers.index("section"), self.grade]
 
-    def caution(self, row: Row) -> str:
-        if row.is_marked_late and row.lateness.factor != 1 and not row.is_overridden:
-            return "includes the late penalty; a late policy in Canvas would deduct again"
+    def alteration(self, row: Row) -> str:
+        if self.may_deduct and row.score and row.is_marked_late and row.lateness.factor != 1:
+            return (
+                "a late policy in Canvas would deduct again: if the course has one, remove [late], "
+                "and if not, add --no-canvas-late-policy"
+            )
         return ""
 
 
-def open_export(sheet: Sheet, wanted: str) -> CanvasExport:
+def open_export(sheet: Sheet, wanted: str, *, may_deduct: bool = True) -> CanvasExport:
     """Return the export, for the assignment with this title or id, if it can be filled in."""
     column, maxima = _assignment_column(sheet, wanted), points_possible(sheet)
     points = number(maxima[column], sheet.decimal_mark) if maxima else None
@@ -77,7 +81,7 @@ def open_export(sheet: Sheet, wanted: str) -> CanvasExport:
             f"{sheet.path} has no Points Possible for {sheet.header[column]!r}, so the scores "
             "cannot be scaled. Export the gradebook again, and keep the Points Possible row."
         )
-    return CanvasExport(sheet, column, points)
+    return CanvasExport(sheet, column, points, may_deduct)
 
 
 def _assignment_column(sheet: Sheet, wanted: str) -> int:

@@ -39,8 +39,8 @@ class Export(ABC):
     def required_columns(self) -> list[int]:
         """Return the columns that the importer needs, in its order."""
 
-    def caution(self, row: Row) -> str:
-        """Return what the platform may do to this grade after the import, or else ""."""
+    def alteration(self, row: Row) -> str:
+        """Return how the platform may wrongly alter this score after the import, or else ""."""
         return ""
 
     def dates(self, record: Record, corrected_at: str) -> dict[int, str]:

@@ -20,6 +20,7 @@ from gpulearn.classroom.roster import Roster
 from gpulearn.classroom.sheets import table_text
 from gpulearn.classroom.store import Store
 from gpulearn.storage import write_atomically
+from gpulearn.text import format_list
 
 FOLDER = "upload"
 _STATE_FILE = "uploads.json"
@@ -63,11 +64,12 @@ def write_upload(
 ) -> UploadFiles:
     """Write this run's files, and remove an earlier run's, so that none is uploaded by mistake.
 
-    Feedback is left out for `carried_over` students, because Canvas would post it a second time.
+    Feedback is left out for `carried_over` students whose cells do not change, because Canvas
+    would post it a second time.
     """
     state, folder = store.load(_STATE_FILE, _State) or _State(), store.out / FOLDER
     upload, contents = UploadFiles(), dict[Path, bytes]()
-    withheld = {row.student.key for row in rows if row.score is None} | set(carried_over)
+    withheld = {row.student.key for row in rows if row.score is None}
     if roster and export:
         column = export.sheet.headers[export.grade].rpartition(" ")[2]  # Canvas's id for it
         scope = f"canvas {column}" if export.platform == "canvas" else export.platform
@@ -84,12 +86,15 @@ def write_upload(
             upload.grades = folder / f"{export.platform}-grades.csv"
             contents[upload.grades] = export.changed_rows(plan.cells)
             upload.advice = [export.instructions, *([_STALE] if plan.may_be_stale else [])]
+        if plan.cells and export.grades_whole_groups:
+            upload.advice += _unknown_groups_advice(rows, plan)
         enrolled = {student.key for student in roster.students}
         upload.warnings += [
             f"{row.student.key} is not on the roster, so their score is not in the upload."
             for row in rows
             if row.score is not None and row.student.key not in enrolled
         ]
+    withheld |= set(carried_over) - {cell.student for cell in upload.changes}
     zips, left_out = _feedback_zips(title, rows, withheld)
     for platform, content in zips.items():
         upload.feedback.append(folder / f"{platform}-feedback.zip")
@@ -101,6 +106,17 @@ def write_upload(
         )
     upload.warnings += _replace_files(store, state, contents, roster)
     return upload
+
+
+def _unknown_groups_advice(rows: Sequence[Row], plan: Plan) -> list[str]:
+    changed = {cell.student for cell in plan.changes}
+    keys = [row.student.key for row in rows if row.may_be_group and not row.group]
+    if not (senders := format_list(key for key in keys if key in changed)):
+        return []
+    return [
+        f"If the work of {senders} is group work, Canvas also gives each grade to the other "
+        "members. To see their cells here, give the groups with --groups."
+    ]
 
 
 def _feedback_zips(
