@@ -83,10 +83,12 @@ class Assignment:
 
     @property
     def has_variants(self) -> bool:
+        """Whether any exercise differs from student to student."""
         return any(task.has_variants for task in self.tasks)
 
     @property
     def max_score(self) -> float:
+        """The points of all exercises and written questions."""
         parts: tuple[Task | Question, ...] = (*self.tasks, *self.questions)
         return round(sum(part.points for part in parts), 6)
 

@@ -98,7 +98,7 @@ def _moment(table: Table, key: str, zone: tzinfo | None) -> datetime:
 def _policy(values: object) -> Policy:
     late = Table(values, "[late]", ("percent", "percent_per_day", "max_days", "grace_minutes"))
     for key in ("percent", "percent_per_day"):
-        if 0 < late.number(key, most=100) < 1:  # 0.1, meant as a tenth
+        if 0 < late.number(key, maximum=100) < 1:  # 0.1, meant as a tenth
             raise late.refusal(key, "a percentage, such as 10 for a tenth")
     return Policy(
         late.number("percent"),
@@ -118,7 +118,7 @@ def _by_student(top: Table, key: str) -> Table:
 
 def _extension(table: Table, name: str, due: datetime, zone: tzinfo | None) -> datetime:
     if isinstance(table.values[name], int | float):
-        return due + timedelta(days=table.number(name, most=MOST_DAYS))
+        return due + timedelta(days=table.number(name, maximum=MOST_DAYS))
     if (moment := _moment(table, name, zone)).timestamp() < due.timestamp():
         raise UsageError(f"the extension for {name} ends before the deadline, {spoken(due)}.")
     return moment

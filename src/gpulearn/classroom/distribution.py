@@ -43,10 +43,8 @@ def write_handouts(
     and changes no earlier handout.
     """
     _check_options(assignment, roster, out, canvas_uploads)
-    recipients, suffix = (
-        recipients_for(assignment, roster.students),
-        ".zip" if as_files else ".ipynb",
-    )
+    recipients = recipients_for(assignment, roster.students)
+    suffix = ".zip" if as_files else ".ipynb"
     contents = [_content(assignment, recipient, as_files) for recipient in recipients]
     names = [f"{STUDENTS}/{stem}{suffix}" for stem in _stems(recipients)]
     platform_ids = (enrolment.platform_id for enrolment in roster.enrolments)

@@ -238,6 +238,20 @@ def _hold(plan: Plan, export: Export, entry: _Entry) -> None:
         plan.held.append(Cell(key, column, old, entry.new, entry.hold))
 
 
+def _new_comment(plan: Plan, export: Export, entry: _Entry) -> dict[int, str]:
+    """Return Moodle's comment by its column, if it changes. One that must stay is held back."""
+    if not isinstance(export, moodle.MoodleExport) or (column := export.columns.comments) is None:
+        return {}
+    old, new = entry.record[column], moodle.comment_html(pages.feedback_summary(entry.row))
+    if not moodle.is_replaceable(old):
+        note = "someone wrote or edited this comment"
+        plan.held.append(Cell(entry.row.student.key, export.sheet.header[column], old, new, note))
+        return {}
+    possible = {moodle.comment_digest(old), *(offer.comment for offer in entry.offers[1:])}
+    is_current = possible == {moodle.comment_digest(new)}
+    return {} if is_current or export.obstacle(entry.record, 0) else {column: new}
+
+
 def _send(plan: Plan, export: Export, entry: _Entry) -> None:
     record, key, header = entry.record, entry.row.student.key, export.sheet.header
     offers = entry.offers or [Offer(entry.old, _stored_comment(export, record))]
@@ -249,14 +263,8 @@ def _send(plan: Plan, export: Export, entry: _Entry) -> None:
     else:
         offers = [replace(offers[0], is_ours=True), *offers[1:]]
     comment = _stored_comment(export, record)
-    if isinstance(export, moodle.MoodleExport) and (column := export.columns.comments) is not None:
-        new = moodle.comment_html(pages.feedback_summary(entry.row))
-        possible = {comment, *(offer.comment for offer in offers[1:])}
-        if not moodle.is_replaceable(record[column]):
-            note = "someone wrote or edited this comment"
-            plan.held.append(Cell(key, header[column], record[column], new, note))
-        elif possible != {moodle.comment_digest(new)} and not export.obstacle(record, 0):
-            cells[column], comment = new, moodle.comment_digest(new)
+    for column, text in _new_comment(plan, export, entry).items():
+        cells[column], comment = text, moodle.comment_digest(text)
     if cells:
         plan.may_be_stale |= len(offers) > 1
         if (offers[-1].grade, offers[-1].comment) != (entry.new, comment):

@@ -12,6 +12,7 @@ from gpulearn.classroom import questions
 from gpulearn.classroom.assignment import Assignment, Credit, Task
 from gpulearn.classroom.deadlines import Deadline, spoken
 from gpulearn.classroom.outputs import write_new
+from gpulearn.classroom.questions import format_points
 from gpulearn.course import colab
 from gpulearn.findings import UsageError
 from gpulearn.notebook.samples import sample_of
@@ -38,10 +39,6 @@ class SharedNameError(UsageError):
     """Two exercises give one name different meanings."""
 
 
-def _points(points: float) -> str:
-    return plural(int(points) if points == int(points) else round(points, 2), "point")
-
-
 def _late_terms(deadline: Deadline) -> str:
     policy, terms = deadline.policy, [f"Due {spoken(deadline.due)}."]
     rates = {"%": policy.percent, "% for each day begun": policy.percent_per_day}
@@ -63,7 +60,7 @@ def _introduction(assignment: Assignment, how_to: str, recipient: str) -> str:
     name = re.sub(r"([\\`*_<>\[\]$&~])", r"\\\1", recipient)  # a name is text, and not Markdown
     paragraphs = [
         f"# {assignment.title}",
-        f"{size}, {_points(assignment.max_score)}. {due}",
+        f"{size}, {format_points(assignment.max_score)}. {due}",
         f"**This handout is for {name}.** If that is not you, ask for your own." if name else "",
         _VARIANTS if assignment.has_variants else "",
         assignment.instructions,
@@ -75,11 +72,11 @@ def _introduction(assignment: Assignment, how_to: str, recipient: str) -> str:
 
 def _worth(points: float, credit: Credit | None) -> str:
     if credit is None:
-        return f"{_points(points)}, for an answer that is right, safe and within budget."
+        return f"{format_points(points)}, for an answer that is right, safe and within budget."
     shares = {"right": credit.right, "safe": credit.safe, "within budget": credit.within_budget}
     parts = (f"{round(points * share, 2):g} for {name}" for name, share in shares.items() if share)
     return (
-        f"{_points(points)}: {', '.join(parts)}. Points need right numbers, "
+        f"{format_points(points)}: {', '.join(parts)}. Points need right numbers, "
         "and more than the starting code achieves."
     )
 
@@ -180,7 +177,7 @@ def file_texts(assignment: Assignment, recipient: str = "") -> dict[str, str]:
     )
     files = {file_name(task): _file_text(task) for task in assignment.tasks}
     rows = [
-        f"- `{file_name(task)}`: {task.folder.title} ({_points(task.points)})\n"
+        f"- `{file_name(task)}`: {task.folder.title} ({format_points(task.points)})\n"
         for task in assignment.tasks
     ]
     if assignment.questions:

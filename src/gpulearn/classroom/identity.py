@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -26,6 +28,12 @@ def digest(value: object, digits: int = 12) -> str:
     """Return a short hexadecimal digest of bytes, or of any JSON value."""
     content = value if isinstance(value, bytes) else json.dumps(value, sort_keys=True).encode()
     return hashlib.sha256(content).hexdigest()[:digits]
+
+
+@functools.cache
+def name_key(name: str) -> tuple[str, ...]:
+    """Return a name's words, which are the same for "Last, First" and "first last"."""
+    return tuple(sorted(unicodedata.normalize("NFKC", name).casefold().replace(",", " ").split()))
 
 
 def identity_of(student: Student, job_keys: Iterable[str] = ()) -> Identity:

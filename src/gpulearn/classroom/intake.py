@@ -194,6 +194,23 @@ def _distributed(
         )
         for entry in roster.enrolments
     }
+    strays = _assign(batches, matches, enrolled, owners)
+    _review_absences(enrolled, roster, batches, matches)
+    students = _stray_students([batch for batch, _ in strays], roster.students, owners)
+    unmatched = [
+        Submission(student, folders, None, batch, doubts=[_whose(batch[0], candidates)])
+        for student, (batch, candidates) in zip(students, strays, strict=True)
+    ]
+    return [*enrolled.values(), *unmatched]
+
+
+def _assign(
+    batches: Sequence[list[Upload]],
+    matches: Sequence[Match],
+    enrolled: dict[Student, Submission],
+    owners: Owners,
+) -> list[tuple[list[Upload], tuple[Student, ...]]]:
+    """Give each batch to its student or group. Return the others, with their possible authors."""
     of_groups: dict[str, list[Upload]] = {}
     strays = []
     for batch, match in zip(batches, matches, strict=True):
@@ -211,14 +228,7 @@ def _distributed(
             strays.append((batch, match.candidates))
     for group, members in owners.groups.members.items():
         _share(group, [enrolled[student] for student in members], of_groups.get(group, []))
-
-    _doubt_absences(enrolled, roster, batches, matches)
-    students = _stray_students([batch for batch, _ in strays], roster.students, owners)
-    unmatched = [
-        Submission(student, folders, None, batch, doubts=[_whose(batch[0], candidates)])
-        for student, (batch, candidates) in zip(students, strays, strict=True)
-    ]
-    return [*enrolled.values(), *unmatched]
+    return strays
 
 
 def _check_anonymity(
@@ -276,13 +286,13 @@ def _share(group: str, members: Sequence[Submission], uploads: Sequence[Upload])
         )
 
 
-def _doubt_absences(
+def _review_absences(
     enrolled: dict[Student, Submission],
     roster: Roster,
     batches: Sequence[list[Upload]],
     matches: Sequence[Match],
 ) -> None:
-    """Keep a zero from each student who has no uploads, but may have submitted all the same."""
+    """Mark for review each student who has no uploads, but may have submitted all the same."""
     candidates = {student for match in matches for student in match.candidates}
     pairs = zip(batches, matches, strict=True)
     from_platform = [match for batch, match in pairs if batch[0].platform != "plain"]

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import difflib
 import math
-import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from gpulearn.classroom.assignment import Assignment
 from gpulearn.classroom.deadlines import MOST_DAYS, Deadline, Policy, spoken
+from gpulearn.classroom.identity import name_key
 from gpulearn.classroom.records import Lateness, Student, Work
 from gpulearn.findings import UsageError
 from gpulearn.text import format_list, plural
@@ -36,9 +35,9 @@ def check_names(assignment: Assignment, submissions: Sequence[Submission]) -> No
     enrolled = [entry for entry in submissions if entry.enrolment] or submissions
     for table, names in (("extensions", deadline.extensions), ("days_late", deadline.days_late)):
         for name in names:
-            key = _name_key(name)
+            key = name_key(name)
             students = [entry for entry in enrolled if key in _names(entry.student)]
-            groups = {entry.group for entry in enrolled if key == _name_key(entry.group)}
+            groups = {entry.group for entry in enrolled if key == name_key(entry.group)}
             meant = [entry.student.key for entry in students if entry.group not in groups]
             if len(meant := meant + sorted(groups)) > 1:
                 raise UsageError(
@@ -60,7 +59,7 @@ def with_unmatched_names(
     unmatched, warnings = {}, []
     for table, names in (("extensions", deadline.extensions), ("days_late", deadline.days_late)):
         for name in names:
-            if (spelling := " ".join(_name_key(name))) in holders:
+            if (spelling := " ".join(name_key(name))) in holders:
                 continue
             unmatched[name] = frozenset(
                 key for near in _nearest(spelling, holders) for key in holders[near]
@@ -143,23 +142,17 @@ def _in_zone(time: datetime, deadline: Deadline) -> datetime:
     return time.astimezone(zone) if time.tzinfo else time.replace(tzinfo=zone)
 
 
-def _name_key(name: str) -> tuple[str, ...]:
-    """Return the same for "Last, First" and "first last"."""
-    words = re.split(r"[\s,]+", unicodedata.normalize("NFKC", name).casefold())
-    return tuple(sorted(filter(None, words)))
-
-
 def _names(student: Student) -> set[tuple[str, ...]]:
-    return set(map(_name_key, (student.key, student.name, *student.aliases))) - {()}
+    return set(map(name_key, (student.key, student.name, *student.aliases))) - {()}
 
 
 def _names_of(work: Work) -> set[tuple[str, ...]]:
-    return _names(work.student) | ({_name_key(work.group)} - {()})
+    return _names(work.student) | ({name_key(work.group)} - {()})
 
 
 def _entries(table: Mapping[str, Value], work: Work) -> list[Value]:
     names = _names_of(work)
-    return [value for name, value in table.items() if _name_key(name) in names]
+    return [value for name, value in table.items() if name_key(name) in names]
 
 
 def _days_after(due: datetime, submitted: datetime, grace_minutes: int) -> int:

@@ -47,13 +47,16 @@ def read_questions(top: Table, default_points: float) -> tuple[Question, ...]:
     return tuple(questions.values())
 
 
+def format_points(points: float) -> str:
+    """Return points as a handout shows them: `1 point`, `2.5 points`."""
+    return plural(int(points) if points == int(points) else round(points, 2), "point")
+
+
 def notebook_cells(questions: Sequence[Question]) -> list[str]:
     """Return the Markdown cells that end a handout: each question, and a cell for its answer."""
     cells = []
     for question in questions:
-        worth = plural(
-            int(question.points) if question.points % 1 == 0 else question.points, "point"
-        )
+        worth = format_points(question.points)
         cells.append(f"## Question {question.id} ({worth})\n\n{question.prompt}")
         cells.append(f"**Your answer to {question.id}:**\n\n{PLACEHOLDER}")
     return cells

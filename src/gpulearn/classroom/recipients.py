@@ -16,6 +16,7 @@ from pathlib import Path
 
 import msgspec
 
+from gpulearn.classroom.identity import name_key
 from gpulearn.classroom.records import Student
 from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import ExerciseFolder
@@ -63,11 +64,6 @@ def _ids(*ids: str) -> frozenset[str]:
     return frozenset(map(_folded, ids)) - {""}
 
 
-@functools.cache
-def _name_words(name: str) -> list[str]:
-    return sorted(_folded(name).replace(",", " ").split())
-
-
 def id_of(student: Student) -> str:
     """Return the id that a student's variants come from: their name, if they have no other."""
     return student.id or next(iter(student.aliases), student.key)
@@ -84,9 +80,9 @@ def matching_recipients(student: Student, recipients: Sequence[Recipient]) -> li
     The handouts and the grades may come from different rosters, in which one number can belong to
     different people. So a number alone does not outweigh another recipient's name.
     """
-    words = _name_words(student.name)
+    words = name_key(student.name)
     by_id = [recipient for recipient in recipients if shared_ids(student, recipient)]
-    by_name = [recipient for recipient in recipients if _name_words(recipient.name) == words]
+    by_name = [recipient for recipient in recipients if name_key(recipient.name) == words]
     by_both = [recipient for recipient in by_id if recipient in by_name]
     by_login = [
         recipient

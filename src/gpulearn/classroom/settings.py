@@ -36,10 +36,12 @@ class Table:
         return key in self.values
 
     def refusal(self, key: str, wanted: str) -> UsageError:
+        """Return the error for a value that is not what is `wanted`."""
         found = f"is {self.values[key]!r:.60}" if key in self else "is missing"
         return UsageError(f"`{key}`{self._where} must be {wanted}, and {found}.")
 
     def text(self, key: str, default: str | None = None) -> str:
+        """Return a text that is not blank. Without a `default`, the key is required."""
         if key not in self and default is not None:
             return default
         value = self.values.get(key)
@@ -48,17 +50,20 @@ class Table:
         return value.strip()
 
     def flag(self, key: str, default: bool = False) -> bool:
+        """Return a boolean."""
         if not isinstance(value := self.values.get(key, default), bool):
             raise self.refusal(key, "true or false, without quotes")
         return value
 
-    def number(self, key: str, default: float = 0, most: float = 1_000_000) -> float:
+    def number(self, key: str, default: float = 0, maximum: float = 1_000_000) -> float:
+        """Return a number from 0 to `maximum`."""
         value = self.values.get(key, default)
-        if type(value) not in (int, float) or not 0 <= value <= most:
-            raise self.refusal(key, f"a number from 0 to {most:,}")
+        if type(value) not in (int, float) or not 0 <= value <= maximum:
+            raise self.refusal(key, f"a number from 0 to {maximum:,}")
         return float(value)
 
-    def whole(self, key: str, most: int) -> int:
-        if not (value := self.number(key, most=most)).is_integer():
+    def whole(self, key: str, maximum: int) -> int:
+        """Return a whole number from 0 to `maximum`."""
+        if not (value := self.number(key, maximum=maximum)).is_integer():
             raise self.refusal(key, "a whole number")
         return int(value)

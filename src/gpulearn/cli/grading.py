@@ -72,7 +72,7 @@ def _summary(outcome: Outcome, out: Path) -> list[str]:
         [row for row in rows if row.status == "refused"],
     )
     lines += _listed(
-        "These have no score yet. Settle each in grades.csv, and run this again:",
+        "These have no score yet. Resolve each in grades.csv, and run this again:",
         [row for row in rows if row.score is None and not row.awaits_only_marking],
     )
     files = [
@@ -187,7 +187,7 @@ def grade(
                 lambda done, total: bar.update(line, completed=done, total=total),
             )
     except KeyboardInterrupt:
-        errors.print(plain("Stopped. Run the same command again to go on from here."))
+        errors.print(plain("Stopped. Run the same command again to resume."))
         raise typer.Exit(130) from None
     except OSError as error:
         raise UsageError(

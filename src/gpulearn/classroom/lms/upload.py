@@ -78,16 +78,7 @@ def write_upload(
         )
         state.histories[scope] = plan.history
         withheld |= plan.withheld
-        upload.changes, upload.held = plan.changes, plan.held
-        upload.filled = store.out / f"{export.sheet.path.stem}-filled.csv"
-        upload.preview = folder / "preview.csv"
-        contents = {upload.filled: export.whole_copy(plan.cells), upload.preview: _preview(plan)}
-        if plan.cells:
-            upload.grades = folder / f"{export.platform}-grades.csv"
-            contents[upload.grades] = export.changed_rows(plan.cells)
-            upload.advice = [export.instructions, *([_STALE] if plan.may_be_stale else [])]
-        if plan.cells and export.grades_whole_groups:
-            upload.advice += _unknown_groups_advice(rows, plan)
+        upload, contents = _grade_files(store.out, export, plan, rows)
         enrolled = {student.key for student in roster.students}
         upload.warnings += [
             f"{row.student.key} is not on the roster, so their score is not in the upload."
@@ -106,6 +97,23 @@ def write_upload(
         )
     upload.warnings += _replace_files(store, state, contents, roster)
     return upload
+
+
+def _grade_files(
+    out: Path, export: Export, plan: Plan, rows: Sequence[Row]
+) -> tuple[UploadFiles, dict[Path, bytes]]:
+    """Return the files that carry out a plan, and the content of each."""
+    upload, folder = UploadFiles(plan.changes, plan.held), out / FOLDER
+    upload.filled = out / f"{export.sheet.path.stem}-filled.csv"
+    upload.preview = folder / "preview.csv"
+    contents = {upload.filled: export.whole_copy(plan.cells), upload.preview: _preview(plan)}
+    if plan.cells:
+        upload.grades = folder / f"{export.platform}-grades.csv"
+        contents[upload.grades] = export.changed_rows(plan.cells)
+        upload.advice = [export.instructions, *([_STALE] if plan.may_be_stale else [])]
+    if plan.cells and export.grades_whole_groups:
+        upload.advice += _unknown_groups_advice(rows, plan)
+    return upload, contents
 
 
 def _unknown_groups_advice(rows: Sequence[Row], plan: Plan) -> list[str]:
