@@ -125,10 +125,10 @@ def test_copies_checkpoints_and_stubs_are_no_rivals(tmp_path):
     assert work.answers[SUM.id].reason == "No file defines `block_sum`."
 
 
-def test_differing_versions_are_rivals_and_too_many_are_a_doubt(tmp_path):
+def test_differing_versions_are_rivals_and_too_many_need_review(tmp_path):
     assert results(work_of(tmp_path, {"a.py": answer(1), "a final.py": answer(2)})) == [2, 1]
-    (doubt,) = work_of(tmp_path, {f"{n}.py": answer(n) for n in range(9)}).doubts
-    assert "9 different versions" in doubt
+    (review_reason,) = work_of(tmp_path, {f"{n}.py": answer(n) for n in range(9)}).doubts
+    assert "9 different versions" in review_reason
 
 
 @pytest.mark.parametrize("name", ["hw.ipynb.txt", "hw.json", "hw", "hw.py", "HW.IPYNB (1)"])
@@ -136,7 +136,7 @@ def test_a_renamed_notebook_is_known_by_its_content(name, tmp_path):
     assert results(work_of(tmp_path, {name: notebook(MINE)})) == [1]
 
 
-def test_a_damaged_notebook_is_refused_alone_and_a_doubt_beside_another(tmp_path):
+def test_a_damaged_notebook_is_refused_alone_and_reviewed_beside_another(tmp_path):
     work = work_of(tmp_path, {"final.ipynb": notebook(MINE)[:-9]})
     assert (work.state, work.reason[:42]) == (
         "refused",
@@ -238,12 +238,12 @@ def test_feedback_on_an_answer_that_is_too_long_says_so(tmp_path):
         ("N = open('add.cu'), open('forgotten.cu')", ""),
     ],
 )
-def test_what_the_grader_lacks_is_a_doubt_on_that_answer(start, said, tmp_path):
+def test_what_the_grader_lacks_needs_review_on_that_answer(start, said, tmp_path):
     code = f"{start}\ndef vector_add(a, b):\n    return N\n"
     files = {"a.py": code, "helpers.py": "N = 1", "add.cu": "", "sizes.npy": ""}
-    doubt = work_of(tmp_path, files).answers[ADD.id].doubt
-    assert said in doubt
-    assert bool(doubt) == bool(said)
+    review_reason = work_of(tmp_path, files).answers[ADD.id].review_reason
+    assert said in review_reason
+    assert bool(review_reason) == bool(said)
 
 
 def test_canvas_gives_the_latest_kernel_file_under_its_own_name(tmp_path):

@@ -171,7 +171,7 @@ def test_one_students_file_is_not_credited_to_a_whole_section(tmp_path):
 def test_the_members_share_the_time_of_submission(tmp_path):
     roster = roster_of(tmp_path, "name,group,submitted\nStudent A,x,2027-03-14 09:00\nStudent B,x,")
     works = works_in(written(tmp_path / "in", {"Student A.py": answer(1)}), roster).values()
-    assert [(work.submitted.day, work.time_doubt) for work in works] == [(14, "")] * 2
+    assert [(work.submitted.day, work.time_problem) for work in works] == [(14, "")] * 2
 
 
 def test_a_misspelled_member_in_the_groups_file_gets_no_zero(tmp_path):

@@ -108,13 +108,13 @@ def test_a_checkpoint_counts_only_if_it_is_all_there_is(tmp_path):
     assert [results(work) for work in works_in(written(tmp_path, files)).values()] == [[1], [2]]
 
 
-def test_a_file_that_we_may_not_open_is_a_doubt_and_never_a_zero(tmp_path, monkeypatch):
+def test_a_file_that_we_may_not_open_needs_review_and_is_never_a_zero(tmp_path, monkeypatch):
     def denied(path):
         raise PermissionError(13, "denied")
 
     monkeypatch.setattr("gpulearn.classroom.archives._open", denied)
-    (doubt,) = works_in(written(tmp_path, {"an.py": answer(1)}))["an"].doubts
-    assert "PermissionError" in doubt
+    (review_reason,) = works_in(written(tmp_path, {"an.py": answer(1)}))["an"].doubts
+    assert "PermissionError" in review_reason
 
 
 def test_without_a_roster_namesakes_stay_apart(tmp_path):
@@ -130,7 +130,7 @@ def test_two_accounts_of_one_name_are_not_merged(tmp_path):
     )
 
 
-def test_a_file_of_two_namesakes_leaves_both_in_doubt(tmp_path):
+def test_a_file_of_two_namesakes_leaves_both_for_review(tmp_path):
     roster = roster_of(tmp_path, "name,id\nAn Vo,1001\nAn Vo,1002\nBo Li,1003\n")
     works = works_in(written(tmp_path / "in", {"An Vo.py": answer(1)}), roster)
     assert [bool(work.doubts) for work in works.values()] == [True, True, False, True]

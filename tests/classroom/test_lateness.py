@@ -111,7 +111,7 @@ def test_translated_columns_are_found_by_their_place(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("statuses", "in_doubt"),
+    ("statuses", "needs_review"),
     [
         (["Draft (not submitted)"], [True]),
         (["Draft (not submitted) - 2 days late -  - ", SUBMITTED], [True, False]),
@@ -121,10 +121,10 @@ def test_translated_columns_are_found_by_their_place(tmp_path):
         (["Heropend", "Ingestuurd", "Ingestuurd - Beoordeeld"], [True, False, False]),
     ],
 )
-def test_a_moodle_draft_is_for_the_instructor(statuses, in_doubt, tmp_path):
+def test_a_moodle_draft_is_for_the_instructor(statuses, needs_review, tmp_path):
     rows = ({"Status": status, MODIFIED: ON_THE_18TH} for status in statuses)
     roster = roster_of(tmp_path, worksheet(*rows))
-    assert [bool(entry.doubt) for entry in roster.enrolments] == in_doubt
+    assert [bool(entry.review_reason) for entry in roster.enrolments] == needs_review
     assert statuses[0][:6] in first_work(tmp_path, roster.sheet.path.read_text(), FOLDER).doubts[0]
 
 

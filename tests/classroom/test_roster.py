@@ -41,16 +41,16 @@ def test_a_moodle_worksheet_is_read_in_any_language(tmp_path):
     first, second = roster_of(tmp_path, MOODLE).enrolments
     assert (first.platform_id, first.submitted) == ("11", datetime(2026, 10, 5, 14, 3))
     assert "iq@example.org" in first.student.aliases
-    assert (second.student.name, second.submitted, second.time_doubt) == ("Zoë Müller", None, "")
+    assert (second.student.name, second.submitted, second.time_problem) == ("Zoë Müller", None, "")
 
 
 @pytest.mark.parametrize(
     "content", [MOODLE.replace("Oktober", "Brumaire"), "name,submitted\nA,05/10/2026 14:03\n"]
 )
-def test_an_uncertain_time_is_a_doubt_and_is_not_used(content, tmp_path):
+def test_an_uncertain_time_needs_review_and_is_not_used(content, tmp_path):
     first = roster_of(tmp_path, content).enrolments[0]
     assert first.submitted is None
-    assert "14:03', is not certain" in first.time_doubt
+    assert "14:03', is not certain" in first.time_problem
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What a run does with faults, doubts and the instructor's edits. The workers are stand-ins."""
+"""How a run handles faults, uncertainty and the instructor's edits. The workers are stand-ins."""
 
 import errno
 import fcntl

@@ -236,13 +236,13 @@ def test_the_grade_uses_the_students_variant_whatever_the_answer_claims(assignme
     assert graded(assignment, [A], own) == graded(assignment, [A], "") == (own, (), ())
     variant, doubts, [flag] = graded(assignment, [A], neighbors)
     assert (variant, doubts, "the variant of Student B" in flag) == (own, (), True)
-    variant, [doubt], [flag] = graded(assignment, [A], STENCIL.variants.token(1))
-    assert (variant, "not in the record" in doubt, "nobody's" in flag) == (own, True, True)
+    variant, [review_reason], [flag] = graded(assignment, [A], STENCIL.variants.token(1))
+    assert (variant, "not in the record" in review_reason, "nobody's" in flag) == (own, True, True)
 
 
 def test_a_student_with_no_known_handout_is_left_to_the_instructor(assignment):
-    variant, [doubt], _ = graded(assignment, [C], "")
-    assert variant not in ("", *tokens(assignment)) and "no record" in doubt
+    variant, [review_reason], _ = graded(assignment, [C], "")
+    assert variant not in ("", *tokens(assignment)) and "no record" in review_reason
     assert graded(assignment, [C], variant) == (variant, (), ())
     assert personalize(assignment, Work(C, state="missing"), [C]).work.doubts == ()
 

@@ -51,8 +51,10 @@ def _is_absent(now: Work, before: Work) -> bool:
 
 
 def _completed(assignment: Assignment, work: Work) -> Work:
-    """Return the work with a doubt if the assignment has gained an exercise since it was read."""
-    doubt = "The assignment has a new exercise, and this work is not among these submissions."
-    doubts = [other for other in work.doubts if other != doubt]
+    """Return the work for review if the assignment has gained an exercise since it was read."""
+    review_reason = (
+        "The assignment has a new exercise, and this work is not among these submissions."
+    )
+    doubts = [other for other in work.doubts if other != review_reason]
     is_complete = all(task.folder.id in work.answers for task in assignment.tasks)
-    return replace(work, doubts=tuple(doubts if is_complete else [*doubts, doubt]))
+    return replace(work, doubts=tuple(doubts if is_complete else [*doubts, review_reason]))

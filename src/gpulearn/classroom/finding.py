@@ -59,8 +59,8 @@ def work_in(uploads: Sequence[Upload], student: Student, folders: Sequence[Exerc
     except RefusedError as error:
         return _without_answers(Work(student, state="refused", reason=str(error)), folders)
     except Exception as error:
-        doubt = f"gpulearn could not read the submission ({type(error).__name__}: {error})."
-        return _without_answers(Work(student, doubts=(doubt,)), folders)
+        review_reason = f"gpulearn could not read the submission ({type(error).__name__}: {error})."
+        return _without_answers(Work(student, doubts=(review_reason,)), folders)
 
 
 def _work_in(sources: Sources, student: Student, folders: Sequence[ExerciseFolder]) -> Work:
@@ -102,7 +102,7 @@ def _with_answers(sources: Sources, student: Student, folders: Sequence[Exercise
             Found(
                 version.answer.code,
                 version.source.name,
-                doubt=unmet_need(version.answer.code, sources.others),
+                review_reason=unmet_need(version.answer.code, sources.others),
             )
             for version in graded
         ] or [Found(reason=_why_absent(sources, folder.entry))]

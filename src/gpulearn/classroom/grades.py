@@ -62,8 +62,12 @@ class Grades:
             earned = {name: cells.get(name) for name in exercises if name not in typed}
             if key in self._saved.listed and any(earned.values()):
                 points = ", ".join(f"{name} {value or 0:g}" for name, value in earned.items())
-                doubt = f"The work is not among these submissions. An earlier run gave {points}."
-                work = Work(self._saved.identity(key).student, state="missing", doubts=(doubt,))
+                review_reason = (
+                    f"The work is not among these submissions. An earlier run gave {points}."
+                )
+                work = Work(
+                    self._saved.identity(key).student, state="missing", doubts=(review_reason,)
+                )
                 results.append(Result(work, is_unrecorded=True))
         return results
 

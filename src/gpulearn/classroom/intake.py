@@ -60,17 +60,17 @@ class Submission:
         is_from_canvas = any(upload.platform == "canvas" for upload in self.uploads)
         # Canvas gives no time, and needs none, because it marks late work.
         lacks_time = bool(self.uploads) and not (entry.submitted or is_from_canvas)
-        time_doubt = entry.time_doubt
-        if lacks_time and self.roster_has_times and not time_doubt:
-            time_doubt = "the roster has no time of submission for this work"
-        remarks = [f"In the roster, {entry.time_doubt}."] if entry.time_doubt else []
+        time_problem = entry.time_problem
+        if lacks_time and self.roster_has_times and not time_problem:
+            time_problem = "the roster has no time of submission for this work"
+        remarks = [f"In the roster, {entry.time_problem}."] if entry.time_problem else []
         return replace(
             work,
             doubts=(*self.doubts, *work.doubts),
             remarks=(*self.remarks, *remarks, *work.remarks),
             submitted=entry.submitted,
             due=entry.due,
-            time_doubt=time_doubt,
+            time_problem=time_problem,
             is_untimed=lacks_time and not self.roster_has_times,
             is_marked_late=any(upload.is_late for upload in self.uploads),
             group=self.group,
@@ -189,7 +189,7 @@ def _distributed(
             entry.student,
             folders,
             entry,
-            doubts=[entry.doubt] if entry.doubt else [],
+            doubts=[entry.review_reason] if entry.review_reason else [],
             roster_has_times=roster.has_times,
         )
         for entry in roster.enrolments
@@ -265,11 +265,11 @@ def _share(group: str, members: Sequence[Submission], uploads: Sequence[Upload])
     entries = [member.enrolment for member in members if member.enrolment]
     times = [entry.submitted for entry in entries if entry.submitted]
     latest = max(times, key=lambda time: time.timestamp(), default=None)
-    time_doubt = next(
-        (entry.time_doubt for entry in entries if not entry.submitted and entry.time_doubt), ""
+    time_problem = next(
+        (entry.time_problem for entry in entries if not entry.submitted and entry.time_problem), ""
     )
     if len(set(times)) > 1:
-        time_doubt = time_doubt or "the group's members have different times of submission"
+        time_problem = time_problem or "the group's members have different times of submission"
     is_default_group = any(
         upload.platform == "moodle" and not upload.platform_id for upload in shared
     )
@@ -282,7 +282,7 @@ def _share(group: str, members: Sequence[Submission], uploads: Sequence[Upload])
             member.doubts.append(_DEFAULT_GROUP)
         member.uploads = shared
         member.enrolment = replace(
-            entry, submitted=latest, time_doubt=entry.time_doubt or time_doubt
+            entry, submitted=latest, time_problem=entry.time_problem or time_problem
         )
 
 

@@ -129,8 +129,8 @@ def _lateness(deadline: Deadline, work: Work) -> Lateness:
     own = _in_zone(work.due or deadline.due, deadline)
     due = max([deadline.due, own, *extensions], key=datetime.timestamp)
     days = _days_after(due, submitted, policy.grace_minutes)
-    if work.time_doubt and policy.factor(days) < 1:
-        return _unknown(work.time_doubt)
+    if work.time_problem and policy.factor(days) < 1:
+        return _unknown(work.time_problem)
     by_own_date = _days_after(own, submitted, policy.grace_minutes)
     if not extensions and policy.factor(by_own_date) < policy.factor(days):
         return _unknown(f"the roster's due date, {spoken(own)}, is before the assignment's")
@@ -189,8 +189,8 @@ def _without_time(deadline: Deadline, work: Work, *, is_extended: bool) -> Laten
             return Lateness(0, best, f"marked late: {_cost(best)}")
         question = "whether it met the extension" if is_extended else "how late"
         return _unknown(f"marked late, with no time to tell {question}")
-    if worst < 1 and work.time_doubt:
-        return _unknown(work.time_doubt)
+    if worst < 1 and work.time_problem:
+        return _unknown(work.time_problem)
     if worst < 1 and work.is_untimed and not deadline.lists_late_work:
         return Lateness(0, None, _UNTIMED)
     return Lateness()

@@ -1,4 +1,4 @@
-"""Builds a student's row from their verdicts. What is in doubt is left blank, with the reason."""
+"""Builds a student's row from their verdicts. What is uncertain is left blank, with the reason."""
 
 from __future__ import annotations
 
@@ -123,8 +123,8 @@ def _mark(task: Task, found: Found, verdicts: Sequence[Verdict]) -> Mark:
         mark = replace(blank, verdict=verdict, source=version.source, reason=_summary(verdict))
         if verdict.status == "grader-error":
             return mark
-        if version.doubt and not verdict.passed:
-            return replace(mark, reason=version.doubt)
+        if version.review_reason and not verdict.passed:
+            return replace(mark, reason=version.review_reason)
         marks.append(replace(mark, points=points_for(task, verdict)))
     if not marks:
         return replace(blank, points=0, reason=found.reason or "no answer was found")

@@ -92,7 +92,7 @@ def feedback_letter(title: str, row: Row, *, shows_points: bool = True) -> str:
 
 def feedback_page(title: str, row: Row, signature: str = "", *, shows_points: bool = True) -> str:
     """Return a student's page. That of a group whose members' points differ shows none."""
-    # Flags, remarks and doubts may name other students, so the template is never given them.
+    # Flags, remarks and review reasons may name other students, so the template never gets them.
     reason = row.reason if row.status in ("missing", "refused") else ""
     own = replace(row, flags=(), remarks=(), reason=reason)
     return _render(

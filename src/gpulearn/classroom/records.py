@@ -35,14 +35,14 @@ class Found:
     """A student's answer to one exercise, and the name of the file that it came from.
 
     With no `code`, `reason` says why. `rivals` are other versions, if it is not clear which one
-    the student meant. `doubt` says why a failure may not be the student's.
+    the student meant. `review_reason` says why a failure may not be the student's.
     """
 
     code: Code = ()
     source: str = ""
     reason: str = ""
     rivals: tuple[Found, ...] = ()
-    doubt: str = ""
+    review_reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ class Document:
 class Work:
     """One student's submission, with an entry in `answers` for every exercise, by its id.
 
-    `reason` says why it is missing or was refused. The instructor must resolve `doubts`, and
-    `remarks` only inform. `submitted` has a time zone, or else is in the assignment's.
+    `reason` says why it is missing or was refused. The instructor must resolve `review_reasons`,
+    and `remarks` only inform. `submitted` has a time zone, or else is in the assignment's.
     """
 
     student: Student
@@ -70,7 +70,7 @@ class Work:
     submitted: datetime | None = None
     is_marked_late: bool = False  # by the platform
     due: datetime | None = None  # the platform's extension or override for this student
-    time_doubt: str = ""  # why the time or the platform's extension is uncertain
+    time_problem: str = ""  # why the time or the platform's extension is uncertain
     is_untimed: bool = False  # nothing says when it was submitted
     days_late: int | None = None  # typed in grades.csv; it replaces every other count
     group: str = ""  # the same for all who share this submission

@@ -49,7 +49,8 @@ _ADDRESS = re.compile(r"[^\s@]+@[^\s@]+")
 class Enrolment:
     """What the roster says of a student. `platform_id` is the number in their files' names.
 
-    `time_doubt` says why `submitted` or `due` is uncertain. The instructor must resolve a `doubt`.
+    `time_problem` says why `submitted` or `due` is uncertain. The instructor must resolve a
+    `review_reason`.
     """
 
     student: Student
@@ -58,8 +59,8 @@ class Enrolment:
     group: str = ""
     submitted: datetime | None = None
     due: datetime | None = None
-    time_doubt: str = ""
-    doubt: str = ""
+    time_problem: str = ""
+    review_reason: str = ""
     has_submitted: bool = False  # there is a time of submission, even if it cannot be read
 
 
@@ -92,7 +93,7 @@ class _Listed:
     group: str = ""
     times: tuple[str, ...] = ()
     due: str = ""
-    doubt: str = ""
+    review_reason: str = ""
 
 
 def read_roster(path: Path, *, encoding: str | None = None, groups: Path | None = None) -> Roster:
@@ -309,7 +310,7 @@ def _enrolments(sheet: Sheet, listed: Sequence[_Listed]) -> Iterator[Enrolment]:
             first.platform_id,
             max(entry.group for entry in rows),
             *_timing(rows, times),
-            first.doubt,
+            first.review_reason,
             any(re.search(r"\d", text) for entry in rows for text in entry.times),
         )
 
@@ -317,18 +318,18 @@ def _enrolments(sheet: Sheet, listed: Sequence[_Listed]) -> Iterator[Enrolment]:
 def _timing(
     rows: Sequence[_Listed], times: Mapping[str, datetime]
 ) -> tuple[datetime | None, datetime | None, str]:
-    """Return a student's latest time of submission, their own due date, and any doubt of them."""
+    """Return a student's latest time of submission, their own due date, and what is uncertain."""
     texts = {text for entry in rows for text in entry.times if text}
     due = next((entry.due for entry in rows if entry.due), "")
     if unread := sorted(texts - times.keys()):
         return None, times.get(due), f"the time of submission, {unread[0]!r}, is not certain"
-    doubt = ""
+    review_reason = ""
     if due and due not in times:
-        doubt = f"the extension or due date, {due!r}, is not certain"
+        review_reason = f"the extension or due date, {due!r}, is not certain"
     elif len(submitted := {times[text] for text in texts}) > 1:
-        doubt = f"the roster has {len(submitted)} times of submission"
+        review_reason = f"the roster has {len(submitted)} times of submission"
     latest = max((times[text] for text in texts), key=datetime.timestamp, default=None)
-    return latest, times.get(due), doubt
+    return latest, times.get(due), review_reason
 
 
 def _with_groups(roster: Roster, listing: Roster) -> Roster:
