@@ -124,7 +124,7 @@ class Variants:
         slips = [*changes.get("slips", ()), Slip(_if_defined(default.expected), _DEFAULT_HINT)]
         budgets = _with_hints(default.budgets, changes.pop("budget_hints", {}))
         fields: dict[str, Any] = {"sampled": sampled, "budgets": budgets, **changes}
-        spec = replace(default, **fields | {"slips": slips, "benchmark": None})
+        spec = replace(replace(default, **fields), slips=slips, benchmark=None)
         # An empty hint stays empty, since the grader then gives a general one.
         return replace(spec, if_wrong=spec.if_wrong and f"{_FORMULA_HINT} {spec.if_wrong}")
 
