@@ -24,9 +24,10 @@ def unpublished():
     return solution("triton/attention")
 
 
-def compare(exercise, answers, groups=None):
+def compare(exercise, answers, groups=None, has_variants=False):
     """`answers` has each student's source, or their code, or a list of versions."""
-    matches = Matches(Assignment("T", (Task(catalogue.exercise(exercise), 10),)))
+    task = Task(catalogue.exercise(exercise), 10, has_variants=has_variants)
+    matches = Matches(Assignment("T", (task,)))
     for key, answer in answers.items():
         first, *rivals = [
             Found((Chunk("answer.py", code),) if isinstance(code, str) else code, f"{key}.py")
@@ -115,6 +116,18 @@ def test_students_are_flagged_against_each_other_but_not_within_a_group():
     matches = compare(MATMUL, answers, groups)
     assert matches.flags("a") == matches.flags("b") == (f"{MATMUL} matches the answer of d",)
     assert matches.flags("d") == (f"{MATMUL} matches the answer of a, b, c",)
+
+
+@pytest.mark.parametrize(
+    ("exercise", "is_flagged"),
+    [("numba/blur", True), ("cuda/scan", True), ("cuda/vector_add", False)],
+)
+def test_an_answer_adapted_to_another_variant_is_flagged_unless_it_is_short(exercise, is_flagged):
+    folder = catalogue.exercise(exercise)
+    tokens = [folder.variants.token(number) for number in (0, folder.variants.count // 5)]
+    answers = {token: folder.with_variant(token).code("solution") for token in tokens}
+    matches = compare(exercise, answers, has_variants=True)
+    assert [bool(matches.flags(token)) for token in tokens] == [is_flagged, is_flagged]
 
 
 def test_two_versions_by_one_student_are_not_a_match():

@@ -9,12 +9,11 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 
 from gpulearn.classroom import similarity
-from gpulearn.classroom.assignment import Assignment
+from gpulearn.classroom.assignment import Assignment, Task
 from gpulearn.classroom.marking import candidates
 from gpulearn.classroom.records import Work
 from gpulearn.classroom.similarity import Fingerprints, Line
 from gpulearn.grading.answers import own_code, read_answer
-from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.submission.parsing import UNPARSABLE
 from gpulearn.workers.code import Code
 
@@ -70,7 +69,8 @@ class _Answer:
 class _Exercise:
     """The answers to one exercise. Each is compared with the earlier ones as it is added."""
 
-    def __init__(self, folder: ExerciseFolder) -> None:
+    def __init__(self, task: Task) -> None:
+        folder, self._has_variants = task.folder, task.has_variants
         self._starter = similarity.starter_hashes([own_code(folder, "stub")])
         published = {"the reference solution": own_code(folder, "solution")}
         for path in folder.answers("right"):
@@ -93,7 +93,7 @@ class _Exercise:
                 for other in self.answers
                 if not (other.is_copy_of_published or answer.has_same_authors(other))
             ]
-            answer.matches = _matches(answer, others)
+            answer.matches = _matches(answer, others, are_variants=self._has_variants)
             for other, share in answer.matches.items():
                 other.matches[answer] = share
         self.answers.append(answer)
@@ -104,7 +104,7 @@ class Matches:
     """Collects a class's answers, and tells which are similar. It keeps only their own lines."""
 
     def __init__(self, assignment: Assignment) -> None:
-        self._exercises = {task.folder.id: _Exercise(task.folder) for task in assignment.tasks}
+        self._exercises = {task.folder.id: _Exercise(task) for task in assignment.tasks}
         self._by_student: dict[str, list[tuple[str, _Answer]]] = defaultdict(list)
 
     def add(self, work: Work) -> None:
@@ -156,8 +156,13 @@ def _own_lines(code: Code) -> Iterator[tuple[Line, str]]:
                 yield Line(index, number), text[:MAX_LINE_LENGTH]
 
 
-def _matches(answer: _Answer, others: Sequence[_Answer]) -> dict[_Answer, float]:
-    shares = {other: similarity.share(answer.fingerprints, other.fingerprints) for other in others}
+def _matches(
+    answer: _Answer, others: Sequence[_Answer], *, are_variants: bool = False
+) -> dict[_Answer, float]:
+    shares = {
+        other: similarity.share(answer.fingerprints, other.fingerprints, are_variants=are_variants)
+        for other in others
+    }
     return {other: share for other, share in shares.items() if share >= similarity.MIN_SHARE}
 
 

@@ -27,6 +27,8 @@ from gpulearn.workers.code import Chunk, Code
 K, WINDOW = 6, 2
 MIN_SHARE = 0.75
 MIN_SHARED_FINGERPRINTS = 60
+# A variant's statement dictates a formula, which adds about this many to every answer.
+FORMULA_FINGERPRINTS = 15
 MAX_TOKENS = 20_000  # of one answer. The rest is not compared
 
 _CUDA_SOURCE = re.compile(r"[;{}]\s*(?:$|/[/*])|#\s*define|__global__", re.MULTILINE)
@@ -73,13 +75,13 @@ def starter_hashes(stubs: Iterable[Code]) -> frozenset[int]:
     return frozenset(int(value) for stub in stubs for value in _hashed(stub)[1])
 
 
-def share(first: Fingerprints, second: Fingerprints) -> float:
+def share(first: Fingerprints, second: Fingerprints, *, are_variants: bool = False) -> float:
     """Return the share of the shorter answer that the other has too, so padding hides nothing.
 
     It is 0 if they have too little in common to tell: short answers match by chance.
     """
     shared = len(first.hashes & second.hashes)
-    if shared < MIN_SHARED_FINGERPRINTS:
+    if shared < MIN_SHARED_FINGERPRINTS + (FORMULA_FINGERPRINTS if are_variants else 0):
         return 0
     return shared / min(len(first.hashes), len(second.hashes))
 
