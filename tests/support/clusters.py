@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -26,6 +27,8 @@ def started(*arguments, variables=None, **options):
     command = [sys.executable, "-m", *map(str, arguments)]
     threads = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "OPENBLAS", "MKL")}
     environment = os.environ | threads | {"GPULEARN_DEVICE": "emulator"} | (variables or {})
+    # A shell's background job ignores SIGINT, and its children would inherit that.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT} | options
     return subprocess.Popen(command, env=environment, text=True, **options)
 
