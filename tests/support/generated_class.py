@@ -404,8 +404,9 @@ class GeneratedClass:
             old = self._old_grade(member) or 0
             member.is_sent = member.score is not None and self._new_grade(member) >= old
         if self.platform == "canvas" and not all(member.is_sent for member in members):
-            for member in members:
-                member.is_sent = False
+            for member in members:  # nothing is sent, but a cell may hold the score already
+                if member.is_sent:
+                    member.is_sent = self._new_grade(member) == self._old_grade(member)
 
     def platform_model(self):
         """Return a model of the platform, in the state that export.csv shows."""

@@ -80,7 +80,8 @@ def _security(address: str) -> Any:
     if parse_address(address)[0] not in _TLS_SCHEMES:
         return None
     security = Security(require_encryption=True)
-    if not (security.tls_ca_file and security.tls_client_cert):
+    files = security.get_tls_config_for_role("client")
+    if not (files["ca_file"] and files["cert"]):
         raise UsageError(f"Dask's settings have no certificate for {address}. {_SET_UP_TLS}")
     return security
 
