@@ -129,3 +129,17 @@ def test_a_7z_header_is_limited_before_it_is_parsed(room, monkeypatch, limit):
     room.put(f"{A}.7z", content.getvalue())
     room.submit(B)
     assert "cannot be unpacked" in room.grade()[A]["reason"]
+
+
+def test_a_student_renamed_without_an_id_or_code_gets_no_zero_in_place_of_a_typed_score(room):
+    room.enroll(f"name\n{A}\n{B}\n")
+    room.submit(A)
+    room.grade()
+    room.edit(B, score="7")
+    room.enroll(f"name\n{A}\n{C}\n")
+    for _ in range(2):
+        rows = room.grade()
+        assert scores(rows) == ["10", "", "7"] and f"may be {B}" in rows[C]["reason"]
+    del rows[B]
+    room.save(rows)
+    assert scores(room.grade()) == ["10", "0"]

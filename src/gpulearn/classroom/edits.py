@@ -42,6 +42,7 @@ class EditState:
     own_columns: list[str] = field(default_factory=list)  # the instructor's
     identities: dict[str, Identity] = field(default_factory=dict)
     added: list[str] = field(default_factory=list)  # the students whom the instructor added
+    newcomers: list[str] = field(default_factory=list)  # each may be a student who was renamed
     format: int = FORMAT
 
     def identity(self, key: str) -> Identity:

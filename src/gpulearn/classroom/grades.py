@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from gpulearn.classroom.marking import COMMENT, DAYS_LATE, SCORE, Overrides
 from gpulearn.classroom.records import Row, Work
 from gpulearn.classroom.store import Result, Store
 from gpulearn.storage import write_atomically
+from gpulearn.text import format_list
 
 NAME = "grades.csv"
 _STATE_FILE = "edits.json"
@@ -73,7 +74,11 @@ class Grades:
 
     def rows(self, results: Sequence[Result], make_row: MakeRow, *, has_roster: bool) -> list[Row]:
         """Return a row for each result, and for anyone else for whom the instructor typed."""
-        results = [*results, *self._follow_students(results, has_roster)]
+        known = set(self._edits.state.listed)
+        leftovers = self._follow_students(results, has_roster)
+        if has_roster:
+            results = self._review_newcomers(results, leftovers, known)
+        results = [*results, *leftovers]
         for result in results:
             self._adopt_unverified(result, make_row)
         shared, overrides = self._shared_by_groups(results), self._edits.state.overrides
@@ -126,6 +131,30 @@ class Grades:
         unverified = {moved[key]: cells for key, cells in self._edits.unverified.items()}
         self._edits = Edits(state, self.warnings, unverified)
         return leftovers
+
+    def _review_newcomers(
+        self, results: Sequence[Result], leftovers: Sequence[Result], known: Collection[str]
+    ) -> list[Result]:
+        """Mark each new name for review while a row with edits has lost its student.
+
+        Without ids, a renamed student looks like one who left and another who joined.
+        """
+        state = self._edits.state
+        students = (result.work.student for result in leftovers)
+        departed = [one.key for one in students if not (one.id or one.key in state.added)]
+        keys = (result.work.student.key for result in results)
+        new = [key for key in keys if key not in known or key in state.newcomers]
+        state.newcomers = [key for key in new if departed and not state.overrides.get(key)]
+        reason = (
+            f"This may be {format_list(departed)} under a new name. If so, copy what you typed to "
+            "this row. Then delete the old one."
+        )
+        return [
+            replace(result, work=replace(result.work, doubts=(*result.work.doubts, reason)))
+            if result.work.student.key in state.newcomers
+            else result
+            for result in results
+        ]
 
     def _adopt_unverified(self, result: Result, make_row: MakeRow) -> None:
         """Keep each number that nothing vouches for, if it is not what gpulearn computes."""
