@@ -2,12 +2,14 @@
 
 import pytest
 from support import disguises
+from support.assignments import exercise_with_variants
 
 from gpulearn.classroom import similarity
 from gpulearn.classroom.assignment import Assignment, Task
 from gpulearn.classroom.flags import Matches
 from gpulearn.classroom.records import Found, Student, Work
 from gpulearn.course import catalogue
+from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.submission.slicing import select
 from gpulearn.workers.code import Chunk
 
@@ -107,6 +109,17 @@ def test_starter_code_is_not_a_match_however_long():
     whole = similarity.fingerprint((Chunk("a.py", stub),))
     assert similarity.share(whole, whole) == 1
     assert not compare("cuda/occupancy", {"a": stub, "b": disguises.disguise(stub)}).pairs()
+
+
+def test_the_starter_code_of_variants_is_not_a_match(tmp_path):
+    path, stub = exercise_with_variants(tmp_path), unpublished()
+    (path / "variants/stub.py.jinja").write_text(stub)
+    folder = ExerciseFolder.read(path)
+    matches = Matches(Assignment("T", (Task(folder, 10, has_variants=True),)))
+    for key in "ab":
+        found = Found((Chunk("answer.py", stub),), f"{key}.py")
+        matches.add(Work(Student(key, key), {folder.id: found}))
+    assert not matches.pairs()
 
 
 def test_students_are_flagged_against_each_other_but_not_within_a_group():

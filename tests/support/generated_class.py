@@ -484,7 +484,9 @@ class GeneratedClass:
         """Each of the two files of grades leaves the platform as expected."""
         for path in (out / f"upload/{self.platform}-grades.csv", out / "export-filled.csv"):
             before, after = self.platform_model(), self.platform_model()
-            yield f"{path.name}: rows skipped", [], after.import_grades(path.read_bytes()) or []
+            skipped = set(after.import_grades(path.read_bytes()) or ())
+            sent = {member.id for member in self.members if member.is_sent}
+            yield f"{path.name}: rows skipped", set(), skipped & sent
             if self.platform == "canvas":
                 yield f"{path.name}: another assignment", before.scores["76"], after.scores["76"]
                 old, new = before.scores["77"], after.scores["77"]

@@ -14,6 +14,7 @@ from gpulearn.classroom.marking import candidates
 from gpulearn.classroom.records import Work
 from gpulearn.classroom.similarity import Fingerprints, Line
 from gpulearn.grading.answers import own_code, read_answer
+from gpulearn.grading.variant_verification import covering_tokens
 from gpulearn.submission.parsing import UNPARSABLE
 from gpulearn.workers.code import Code
 
@@ -71,7 +72,10 @@ class _Exercise:
 
     def __init__(self, task: Task) -> None:
         folder, self._has_variants = task.folder, task.has_variants
-        self._starter = similarity.starter_hashes([own_code(folder, "stub")])
+        forms = [folder]
+        if task.has_variants:  # they may have starter code of their own
+            forms += map(folder.with_variant, covering_tokens(folder))
+        self._starter = similarity.starter_hashes(own_code(form, "stub") for form in forms)
         published = {"the reference solution": own_code(folder, "solution")}
         for path in folder.answers("right"):
             published[f"right/{path.name}"] = read_answer(path, folder.entry)
