@@ -42,7 +42,8 @@ def known_answer(exercise, rng, *, is_right, number=None):
     else:
         code = rng.choice(folder.answers("wrong")).read_text()
         kind = re.match(r"# expect: (\S+)", code)[1]
-    for name in {"".join(names) for names in KERNEL.findall(code) if number is not None}:
+    kernels = {"".join(names) for names in KERNEL.findall(code)} - {folder.entry}
+    for name in kernels if number is not None else ():
         code = re.sub(rf"(?<![.\w]){name}\b", f"{name}_{folder.language}{number}", code)
     return re.sub(r"(?m)^# (expect|says|numbers):.*\n", "", code), kind
 
@@ -257,7 +258,8 @@ class GeneratedClass:
         inputs = [self.folder / name for name in ("assignment.toml", "submissions.zip")]
         groups = ["--groups", path] if (path := self.folder / "groups.csv").exists() else []
         roster = ["--roster", self.folder / "export.csv", *groups]
-        return ["grade", *inputs, "--out", out, *roster, *options]
+        policy = ["--no-canvas-late-policy"] if self.platform == "canvas" else []
+        return ["grade", *inputs, "--out", out, *roster, *policy, *options]
 
     def _write_assignment(self):
         def table(timing, days):
