@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from gpulearn.course import catalogue
-from gpulearn.device.detection import chosen_card
+from gpulearn.device.detection import chosen_gpu
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.timing.bench import peak_of
@@ -50,7 +50,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--record", type=Path, nargs="?", const=RECORD, metavar="FILE")
     parser.add_argument("exercises", nargs="*", help="by default, all that have a cap")
-    options, gpu = parser.parse_args(), chosen_card()
+    options, gpu = parser.parse_args(), chosen_gpu()
     target = options.record
     if target and not gpu:
         parser.error("--record needs a GPU")

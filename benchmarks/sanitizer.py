@@ -26,7 +26,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpulearn.course import catalogue
-from gpulearn.device.detection import chosen_card
+from gpulearn.device.detection import chosen_gpu
 from gpulearn.findings import UsageError
 from gpulearn.grading import tasks
 from gpulearn.grading.answers import own_code
@@ -256,7 +256,7 @@ def main() -> None:
             raise UsageError(f"{others[0]} launches no kernel of its own.")
         if options.jobs < 1:
             raise UsageError("--jobs must be 1 or more.")
-        if (gpu := chosen_card()) is None:
+        if (gpu := chosen_gpu()) is None:
             raise UsageError("This needs a GPU.")
         version = printed_by([find_tool("compute-sanitizer"), "--version"], 60).splitlines()[-1]
     except UsageError as error:

@@ -27,7 +27,7 @@ from support import disguises
 from gpulearn.classroom import similarity
 from gpulearn.classroom.assignment import Assignment, Task
 from gpulearn.classroom.flags import Matches
-from gpulearn.classroom.records import Found, Student, Work
+from gpulearn.classroom.records import FoundAnswer, Student, Work
 from gpulearn.course import catalogue
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.exercise import ExerciseFolder
@@ -100,7 +100,7 @@ def cost() -> None:
         answers = {}
         for folder, other in zip(folders, others, strict=True):
             source = disguises.disguise(other.code("solution"), seed=number)
-            answers[folder.id] = Found((Chunk("answer.py", source),), "answer.py")
+            answers[folder.id] = FoundAnswer((Chunk("answer.py", source),), "answer.py")
         works.append(Work(Student(f"s{number}", f"Student {number}"), answers))
     began = time.process_time()
     matches = Matches(Assignment("Timed", tuple(Task(folder, 10) for folder in folders)))

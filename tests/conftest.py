@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from gpulearn.device.detection import chosen_card, find_card
+from gpulearn.device.detection import chosen_gpu, find_gpu
 from gpulearn.frontends import import_hooks
 
 COURSE_TESTS = [Path(__file__).with_name(name) for name in ("course", "site")]
@@ -20,7 +20,7 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 if ON_GPU:
-    chosen_card()  # raises if there is none
+    chosen_gpu()  # raises if there is none
 else:
     import_hooks.install()
 
@@ -30,7 +30,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if any(map(item.path.is_relative_to, COURSE_TESTS)):
             item.add_marker(pytest.mark.course)
-        if item.get_closest_marker("gpu") and find_card() is None:
+        if item.get_closest_marker("gpu") and find_gpu() is None:
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
         if item.get_closest_marker("emulator") and ON_GPU:
             item.add_marker(pytest.mark.skip(reason="inspects the emulated device"))

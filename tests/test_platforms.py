@@ -39,8 +39,8 @@ COMMAND = ELSEWHERE + "from gpulearn.cli.main import main; main()"
 def test_only_linux_on_two_processors_has_the_compilers(monkeypatch, system, processor, message):
     monkeypatch.setattr("platform.system", lambda: system)
     monkeypatch.setattr("platform.machine", lambda: processor)
-    assert message in platforms.obstacle() and bool(message) == (
-        "dev container" in platforms.obstacle()
+    assert message in platforms.unavailable_reason() and bool(message) == (
+        "dev container" in platforms.unavailable_reason()
     )
 
 

@@ -17,7 +17,7 @@ from gpulearn.findings import KernelError, Kind
 from gpulearn.frontends.cupy import nvrtc
 from gpulearn.profiler.occupancy import refusal_on
 from gpulearn.profiler.profile import profile_launch
-from gpulearn.target import CARDS, EMULATED
+from gpulearn.target import DEFAULT_TARGET, TARGETS
 
 pytestmark = pytest.mark.emulator
 
@@ -66,7 +66,7 @@ AMPERE_INSTRUCTIONS = [
 @pytest.fixture
 def choose(monkeypatch):
     """Return a function that makes the named GPU this process's target, for one test."""
-    return lambda name: monkeypatch.setattr(current_device(), "target", CARDS[name])
+    return lambda name: monkeypatch.setattr(current_device(), "target", TARGETS[name])
 
 
 def kernel(body, header=""):
@@ -93,7 +93,7 @@ def with_shared_memory(size):
     return launch(raw, size)
 
 
-@pytest.mark.parametrize("target", CARDS.values(), ids=CARDS)
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_the_limits_are_those_of_nvidias_arch_traits(target):
     headers = (Path(folder, "cuda/__device/arch_traits.h") for folder in nvrtc.folders())
     header = next((path for path in headers if path.is_file()), None)
@@ -110,7 +110,7 @@ def test_the_limits_are_those_of_nvidias_arch_traits(target):
     assert ours == (trait("threads"), trait("blocks"), trait("shared_memory"))
 
 
-@pytest.mark.parametrize("target", CARDS.values(), ids=CARDS)
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_the_datasheets_rates_follow_from_the_drivers_clocks(target):
     bandwidth = 2 * target.memory_clock_khz * target.memory_bus_bits / 8 / 1e6
     assert target.bandwidth_gbs == pytest.approx(bandwidth, rel=0.01)
@@ -119,12 +119,12 @@ def test_the_datasheets_rates_follow_from_the_drivers_clocks(target):
 
 
 def test_the_h100_has_the_attributes_of_a_real_one():
-    assert H100_ATTRIBUTES.items() <= driver_attributes(CARDS["H100"]).items()
-    assert CARDS["H100"].memory_bytes == 85_017_493_504
+    assert H100_ATTRIBUTES.items() <= driver_attributes(TARGETS["H100"]).items()
+    assert TARGETS["H100"].memory_bytes == 85_017_493_504
 
 
 def test_the_default_is_an_a100_with_the_memory_that_can_be_emulated():
-    assert driver_attributes(EMULATED) == driver_attributes(CARDS["A100"])
+    assert driver_attributes(DEFAULT_TARGET) == driver_attributes(TARGETS["A100"])
     properties = cp.cuda.runtime.getDeviceProperties(0)
     assert (properties["name"], properties["totalGlobalMem"]) == (b"gpulearn emulator", 8 * GIB)
 
@@ -138,7 +138,7 @@ def test_a_block_may_have_the_gpus_shared_memory_and_no_more(choose, name, kib):
     with pytest.raises(cp.cuda.driver.CUDADriverError) as raised:
         with_shared_memory(kib * KIB + 1)
     assert raised.value.finding.kind == Kind.BAD_LAUNCH
-    assert f"may have {kib * KIB} on the {CARDS[name].name}" in raised.value.finding.message
+    assert f"may have {kib * KIB} on the {TARGETS[name].name}" in raised.value.finding.message
 
 
 @pytest.mark.parametrize("instruction", AMPERE_INSTRUCTIONS)
@@ -201,7 +201,7 @@ def test_a_cooperative_launch_is_limited_by_the_gpus_resident_threads(choose):
 
 
 def test_memory_runs_out_at_the_gpus_size_and_is_unsupported_beyond_the_emulators():
-    device = Device(CARDS["T4"])
+    device = Device(TARGETS["T4"])
     assert device.allocate(15 * GIB) is None
     with pytest.raises(KernelError, match="9 GiB of device memory is too much") as raised:
         device.allocate(9 * GIB)
@@ -212,10 +212,10 @@ def test_a_profile_for_another_gpu_says_that_it_would_refuse_the_launch(reports)
     with_shared_memory(120 * KIB)
     launch(unreached(AMPERE_INSTRUCTIONS[0]))
     large, asynchronous = (report.launch for report in reports)
-    assert "may have 65536 on the T4" in profile_launch(large, {}, CARDS["T4"]).refusal.message
-    assert "uses cp.async" in refusal_on(asynchronous, CARDS["T4"]).message
-    assert refusal_on(large, CARDS["H100"]) is refusal_on(asynchronous, CARDS["L4"]) is None
-    assert refusal_on(replace(large, shared_bytes=KIB), CARDS["T4"]) is None
+    assert "may have 65536 on the T4" in profile_launch(large, {}, TARGETS["T4"]).refusal.message
+    assert "uses cp.async" in refusal_on(asynchronous, TARGETS["T4"]).message
+    assert refusal_on(large, TARGETS["H100"]) is refusal_on(asynchronous, TARGETS["L4"]) is None
+    assert refusal_on(replace(large, shared_bytes=KIB), TARGETS["T4"]) is None
 
 
 ALL_LIBRARIES = """
@@ -266,7 +266,7 @@ def test_every_library_sees_the_chosen_gpu_and_compiles_for_it(tmp_path, name, c
     (tmp_path / "script.py").write_text(ALL_LIBRARIES)
     done = gpulearn("run", "--card", name, "--report", "r.json", "script.py", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    seen, target = json.loads(done.stdout), CARDS[name]
+    seen, target = json.loads(done.stdout), TARGETS[name]
     assert set(seen["names"]) == {target.device_name}
     assert set(seen["capabilities"]) == {str(target.capability)}
     assert set(seen["memory"]) == {target.memory_bytes}

@@ -13,7 +13,7 @@ CONTAINER = (
 )
 
 
-def obstacle() -> str:
+def unavailable_reason() -> str:
     """Return why kernels cannot be compiled here and what to do, or "" if they can."""
     system, processor = platform.system(), platform.machine()
     if system == "Linux" and processor in PROCESSORS:
@@ -25,5 +25,5 @@ def obstacle() -> str:
 
 def require_compilers() -> None:
     """Raise `UsageError` on a platform where kernels cannot be compiled."""
-    if reason := obstacle():
+    if reason := unavailable_reason():
         raise UsageError(reason)

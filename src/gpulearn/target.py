@@ -200,20 +200,24 @@ _H200 = replace(
     memory_bus_bits=6016,
     bandwidth_gbs=4800,
 )
-CARDS = {target.key: target for target in (_T4, _L4, _RTX3090, _RTX4090, _A100, _H100, _H200)}
+TARGETS = {target.key: target for target in (_T4, _L4, _RTX3090, _RTX4090, _A100, _H100, _H200)}
 
 # The default is an A100 that says that it is emulated, with only the memory that can be emulated.
-EMULATED = replace(_A100, key="", device_name="gpulearn emulator", memory_bytes=MAX_EMULATED_MEMORY)
+DEFAULT_TARGET = replace(
+    _A100, key="", device_name="gpulearn emulator", memory_bytes=MAX_EMULATED_MEMORY
+)
 
 
-def card_named(name: str | None) -> Target:
+def target_named(name: str | None) -> Target:
     """Return the GPU that a user names, ignoring case and spaces, or the default for None."""
     if name is None:
-        return EMULATED
+        return DEFAULT_TARGET
     key = re.sub(r"[\s_-]", "", str(name)).upper()
-    if found := CARDS.get(key) or CARDS.get(f"RTX{key}"):
+    if found := TARGETS.get(key) or TARGETS.get(f"RTX{key}"):
         return found
-    raise UsageError(f"There is no model of a GPU named {name!r}. Choose from {', '.join(CARDS)}.")
+    raise UsageError(
+        f"There is no model of a GPU named {name!r}. Choose from {', '.join(TARGETS)}."
+    )
 
 
 def architecture_note(target: Target) -> str:
@@ -229,4 +233,4 @@ def architecture_note(target: Target) -> str:
 
 def inherited_target() -> Target:
     """Return the target that the parent process chose for this one, or else the default."""
-    return card_named(os.environ.get(TARGET_VARIABLE) or None)
+    return target_named(os.environ.get(TARGET_VARIABLE) or None)

@@ -124,7 +124,7 @@ def here() -> tuple[Location, ...]:
 _known_location = functools.lru_cache(maxsize=256)(location)
 
 
-def blamed_place() -> Location | None:
+def blamed_location() -> Location | None:
     """Return the location of `blamed_line`, cheaply enough to call at every operator."""
     line = blamed_line()
     return _known_location(*line) if line else None

@@ -162,5 +162,5 @@ def test_a_virtual_environment_counts_for_nothing(name, folder, tmp_path, monkey
 
 def test_an_archive_that_cannot_be_opened_is_for_the_instructor(tmp_path):
     work = works_in(written(tmp_path, {"an.rar": b"Rar!"}))["an"]
-    assert work.doubts
+    assert work.review_reasons
     assert "an.rar is an archive that gpulearn cannot open" in work.reason

@@ -17,9 +17,9 @@ from support.submissions import (
     zipped,
 )
 
+from gpulearn.classroom.answers import work_in
 from gpulearn.classroom.archives import Node
-from gpulearn.classroom.finding import work_in
-from gpulearn.classroom.intake import take_in
+from gpulearn.classroom.intake import open_submissions
 from gpulearn.classroom.layouts import Upload
 from gpulearn.classroom.records import Student
 from gpulearn.course import catalogue
@@ -55,7 +55,7 @@ def saved(form, *cells):
 @pytest.mark.parametrize("scratch", SCRATCH, ids=range(len(SCRATCH)))
 def test_scratch_work_above_and_below_costs_nothing(scratch, form, tmp_path):
     work = work_of(tmp_path, saved(form, scratch, MINE, scratch))
-    assert (results(work), work.doubts) == ([1], ())
+    assert (results(work), work.review_reasons) == ([1], ())
 
 
 @pytest.mark.parametrize(
@@ -121,13 +121,13 @@ def test_copies_checkpoints_and_stubs_are_no_rivals(tmp_path):
         "notes.txt": answer(4),
     }
     work = work_of(tmp_path, files)
-    assert (results(work), work.doubts) == ([1], ())
+    assert (results(work), work.review_reasons) == ([1], ())
     assert work.answers[SUM.id].reason == "No file defines `block_sum`."
 
 
 def test_differing_versions_are_rivals_and_too_many_need_review(tmp_path):
     assert results(work_of(tmp_path, {"a.py": answer(1), "a final.py": answer(2)})) == [2, 1]
-    (review_reason,) = work_of(tmp_path, {f"{n}.py": answer(n) for n in range(9)}).doubts
+    (review_reason,) = work_of(tmp_path, {f"{n}.py": answer(n) for n in range(9)}).review_reasons
     assert "9 different versions" in review_reason
 
 
@@ -144,14 +144,14 @@ def test_a_damaged_notebook_is_refused_alone_and_reviewed_beside_another(tmp_pat
     )
     work = work_of(tmp_path, {"draft.py": answer(2)})
     assert results(work) == [2]
-    assert "final.ipynb" in work.doubts[0]
+    assert "final.ipynb" in work.review_reasons[0]
 
 
 def test_a_whole_workspace_gives_its_edited_files(tmp_path):
     (workspace := Workspace(tmp_path / "Ida Quill" / "course")).update()
     workspace.answer(ADD).write_text(MINE)
     work = work_of(tmp_path, {"course/backups/exercises/numba/vector_add.1.py": answer(2)})
-    assert (results(work), work.doubts) == ([1], ())
+    assert (results(work), work.review_reasons) == ([1], ())
     assert is_stub(work.answers[SUM.id].code, SUM.outline)
 
 
@@ -187,7 +187,7 @@ def test_code_says_nothing_of_whose_it_is(tmp_path):
 )
 def test_reading_is_bounded(name, text, said, tmp_path):
     work = work_of(tmp_path, {name: text})
-    assert said in " ".join([work.reason, *work.doubts])
+    assert said in " ".join([work.reason, *work.review_reasons])
 
 
 @pytest.mark.slow
@@ -271,7 +271,7 @@ def test_a_kernel_in_its_own_file_is_graded_and_blamed(tmp_path):
             start.replace("{}", "open('add.cu').read()"),
         ),
     }
-    with take_in(written(tmp_path, files), None, [exercise]) as submissions:
+    with open_submissions(written(tmp_path, files), None, [exercise]) as submissions:
         an, bo = (grade(exercise, entry.read().answers[exercise.id].code) for entry in submissions)
     assert an.passed
     (finding, *_) = bo.findings

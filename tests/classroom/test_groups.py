@@ -22,7 +22,7 @@ def outcome(tmp_path, roster, *names):
     """For each row: the numbers of the files that it gets, "review", or nothing."""
     files = {name: answer(number) for number, name in enumerate(names)}
     works = works_in(written(tmp_path / "in", files), roster)
-    return ["review" if work.doubts else results(work) for work in works.values()]
+    return ["review" if work.review_reasons else results(work) for work in works.values()]
 
 
 def with_groups(tmp_path, roster, groups):
@@ -198,4 +198,4 @@ def test_a_typed_group_may_vary_in_spelling_and_a_placeholder_is_no_group(tmp_pa
     typed = ["Team 1", "team-1", "Team1.", "1.1", "11", "NaN", "solo"]
     rows = "".join(f"s{number},{group}\n" for number, group in enumerate(typed))
     roster = roster_of(tmp_path, f"```\nid,group\n{rows}```\n")
-    assert [entry.group for entry in roster.enrolments] == [*["Team 1"] * 3, "1.1", "11", "", ""]
+    assert [entry.group for entry in roster.enrollments] == [*["Team 1"] * 3, "1.1", "11", "", ""]

@@ -78,7 +78,7 @@ def test_intake_finds_every_answer_in_a_filled_in_handout(tmp_path, name):
 
     fill_in(paths, folders)
     work = intake.read_work(tmp_path / name, Student("a", "A"), folders)
-    assert work.doubts == ()
+    assert work.review_reasons == ()
     for folder in folders:
         found = work.answers[folder.id]
         assert found.rivals == (), folder.id

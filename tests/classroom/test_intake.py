@@ -75,7 +75,7 @@ def test_canvas_goes_by_id_and_a_later_upload_replaces_an_earlier(submit, tmp_pa
         "gonegus": [5],
     }
     assert [key for key, work in works.items() if work.is_marked_late] == ["Quill, Ida"]
-    assert [key for key, work in works.items() if work.doubts] == ["gonegus"]
+    assert [key for key, work in works.items() if work.review_reasons] == ["gonegus"]
     assert works["Vo, An (103)"].state == "missing"
 
 
@@ -113,7 +113,7 @@ def test_a_file_that_we_may_not_open_needs_review_and_is_never_a_zero(tmp_path, 
         raise PermissionError(13, "denied")
 
     monkeypatch.setattr("gpulearn.classroom.archives._open", denied)
-    (review_reason,) = works_in(written(tmp_path, {"an.py": answer(1)}))["an"].doubts
+    (review_reason,) = works_in(written(tmp_path, {"an.py": answer(1)}))["an"].review_reasons
     assert "PermissionError" in review_reason
 
 
@@ -125,7 +125,7 @@ def test_without_a_roster_namesakes_stay_apart(tmp_path):
 def test_two_accounts_of_one_name_are_not_merged(tmp_path):
     files = {"voan_1_5_a.py": answer(1), "voan_2_6_a.py": answer(2)}
     works = works_in(written(tmp_path / "in", files), roster_of(tmp_path, "name\nAn Vo\n"))
-    assert {key: bool(work.doubts) for key, work in works.items()} == dict.fromkeys(
+    assert {key: bool(work.review_reasons) for key, work in works.items()} == dict.fromkeys(
         ["An Vo", "voan (1)", "voan (2)"], True
     )
 
@@ -133,8 +133,8 @@ def test_two_accounts_of_one_name_are_not_merged(tmp_path):
 def test_a_file_of_two_namesakes_leaves_both_for_review(tmp_path):
     roster = roster_of(tmp_path, "name,id\nAn Vo,1001\nAn Vo,1002\nBo Li,1003\n")
     works = works_in(written(tmp_path / "in", {"An Vo.py": answer(1)}), roster)
-    assert [bool(work.doubts) for work in works.values()] == [True, True, False, True]
-    assert "An Vo (1001) or An Vo (1002)" in works["An Vo"].doubts[0]
+    assert [bool(work.review_reasons) for work in works.values()] == [True, True, False, True]
+    assert "An Vo (1001) or An Vo (1002)" in works["An Vo"].review_reasons[0]
 
 
 def test_a_lone_students_folder_is_not_taken_for_the_class(tmp_path):

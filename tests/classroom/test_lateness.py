@@ -6,7 +6,7 @@ import pytest
 from support.assignments import SMALLEST, read
 from support.submissions import FOLDERS, MODIFIED, answer, roster_of, works_in, worksheet, written
 
-from gpulearn.classroom.intake import take_in
+from gpulearn.classroom.intake import open_submissions
 from gpulearn.classroom.lateness import check_names, lateness, with_unmatched_names
 from gpulearn.classroom.records import Student, Work
 from gpulearn.findings import UsageError
@@ -124,8 +124,11 @@ def test_translated_columns_are_found_by_their_place(tmp_path):
 def test_a_moodle_draft_is_for_the_instructor(statuses, needs_review, tmp_path):
     rows = ({"Status": status, MODIFIED: ON_THE_18TH} for status in statuses)
     roster = roster_of(tmp_path, worksheet(*rows))
-    assert [bool(entry.review_reason) for entry in roster.enrolments] == needs_review
-    assert statuses[0][:6] in first_work(tmp_path, roster.sheet.path.read_text(), FOLDER).doubts[0]
+    assert [bool(entry.review_reason) for entry in roster.enrollments] == needs_review
+    assert (
+        statuses[0][:6]
+        in first_work(tmp_path, roster.sheet.path.read_text(), FOLDER).review_reasons[0]
+    )
 
 
 @pytest.mark.parametrize(
@@ -175,7 +178,7 @@ def test_a_group_may_have_an_extension(tmp_path):
 
 def test_a_name_for_two_students_is_refused_and_one_for_nobody_is_listed(tmp_path):
     roster = roster_of(tmp_path, "name,id,group\nStudent A,7,x\nStudent A,8,x\n")
-    with take_in(written(tmp_path / "in", {"7.py": ""}), roster, FOLDERS) as submissions:
+    with open_submissions(written(tmp_path / "in", {"7.py": ""}), roster, FOLDERS) as submissions:
         assignment = read(tmp_path, DUE + "[extensions]\n7 = 1\nx = 2\n[days_late]\nnobody = 1")
         check_names(assignment, submissions)
         _, warnings = with_unmatched_names(assignment, [entry.read() for entry in submissions])

@@ -5,7 +5,15 @@ from dataclasses import replace
 from bs4 import BeautifulSoup
 
 from gpulearn.classroom import mistakes, pages
-from gpulearn.classroom.records import Document, Lateness, Mark, Question, Row, Student, WrittenMark
+from gpulearn.classroom.records import (
+    Document,
+    ExerciseMark,
+    GradeRow,
+    Lateness,
+    Question,
+    Student,
+    WrittenMark,
+)
 from gpulearn.findings import Finding, Location
 from gpulearn.grading.verdict import Verdict
 
@@ -20,8 +28,10 @@ OUT_OF_BOUNDS = Finding(
 
 def row(key, *findings, **changes):
     verdict = Verdict(ADD, "failed" if findings else "passed", findings)
-    mark = Mark(ADD, "Add two vectors", 0 if findings else 10, 10, verdict, "hw.ipynb", lesson=7)
-    return replace(Row(Student(key, key), "graded", "", mark.points, 10, (mark,)), **changes)
+    mark = ExerciseMark(
+        ADD, "Add two vectors", 0 if findings else 10, 10, verdict, "hw.ipynb", lesson=7
+    )
+    return replace(GradeRow(Student(key, key), "graded", "", mark.points, 10, (mark,)), **changes)
 
 
 def soup(path):
@@ -50,7 +60,9 @@ def test_a_page_teaches_and_gives_the_points_the_lateness_and_the_comment(tmp_pa
 
 
 def test_a_page_keeps_back_other_students_and_the_graders_traceback(tmp_path):
-    mark = Mark(ADD, "Add", None, 10, Verdict(ADD, "grader-error", note="Traceback: SECRET"))
+    mark = ExerciseMark(
+        ADD, "Add", None, 10, Verdict(ADD, "grader-error", note="Traceback: SECRET")
+    )
     told = {"flags": ("SECRET",), "remarks": ("SECRET",), "reason": "may be from SECRET"}
     pages.write_feedback(
         tmp_path, "T", [row("Ida", status="needs-review", score=None, marks=(mark,), **told)]
@@ -64,7 +76,7 @@ def test_a_students_text_stays_text(tmp_path):
     evil = '"><script>`<img src=x>`</script>\x1b\ud800'
     finding = Finding(evil, evil, (Location(evil, 1, evil, evil),), evil, case=evil)
     verdict = Verdict(ADD, "failed", (finding,), output=evil, note=evil)
-    marks = (Mark(ADD, evil, None, 1, verdict, evil, evil),)
+    marks = (ExerciseMark(ADD, evil, None, 1, verdict, evil, evil),)
     told = {"reason": evil, "comment": evil, "flags": (evil,), "remarks": (evil,)}
     written = (WrittenMark(Question(evil, evil, 1), (Document(evil, evil),)),)
     rows = [row(evil, status="refused", marks=marks, written=written, **told)]

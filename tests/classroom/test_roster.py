@@ -38,7 +38,7 @@ def test_canvas_rows_that_are_not_students_are_left_out_and_namesakes_differ(tmp
 
 
 def test_a_moodle_worksheet_is_read_in_any_language(tmp_path):
-    first, second = roster_of(tmp_path, MOODLE).enrolments
+    first, second = roster_of(tmp_path, MOODLE).enrollments
     assert (first.platform_id, first.submitted) == ("11", datetime(2026, 10, 5, 14, 3))
     assert "iq@example.org" in first.student.aliases
     assert (second.student.name, second.submitted, second.time_problem) == ("Zoë Müller", None, "")
@@ -48,7 +48,7 @@ def test_a_moodle_worksheet_is_read_in_any_language(tmp_path):
     "content", [MOODLE.replace("Oktober", "Brumaire"), "name,submitted\nA,05/10/2026 14:03\n"]
 )
 def test_an_uncertain_time_needs_review_and_is_not_used(content, tmp_path):
-    first = roster_of(tmp_path, content).enrolments[0]
+    first = roster_of(tmp_path, content).enrollments[0]
     assert first.submitted is None
     assert "14:03', is not certain" in first.time_problem
 
@@ -82,7 +82,7 @@ def test_a_zone_is_kept_and_what_is_uncertain_is_not_read():
 
 def test_one_date_settles_the_order_of_its_column(tmp_path):
     roster = roster_of(tmp_path, "name,submitted\nA,05/10/2026 14:03\nB,25/10/2026 9:00\nC,\n")
-    assert [entry.submitted and entry.submitted.month for entry in roster.enrolments] == [
+    assert [entry.submitted and entry.submitted.month for entry in roster.enrollments] == [
         10,
         10,
         None,
@@ -172,6 +172,6 @@ def test_a_workbook_is_read_like_its_csv(tmp_path):
         "META-INF/manifest.xml": "<manifest:manifest/>",
         "content.xml": f"<office:spreadsheet>{tables}</office:spreadsheet>",
     }
-    (entry,) = roster_of(tmp_path, zipped(files), "roster.ods").enrolments
+    (entry,) = roster_of(tmp_path, zipped(files), "roster.ods").enrollments
     assert (entry.student.name, entry.student.id) == ("Student Ł", "20417")
     assert entry.submitted == datetime(2026, 10, 5, 14, 3)

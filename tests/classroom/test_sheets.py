@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from gpulearn.classroom.sheets import as_typed, number, read_sheet, table_text
+from gpulearn.classroom.sheets import as_typed, parse_number, read_sheet, table_text
 from gpulearn.findings import UsageError
 
 
@@ -57,7 +57,7 @@ def test_text_never_becomes_a_formula_and_comes_back_as_it_was(tmp_path):
 
 def test_numbers_have_either_decimal_mark():
     texts = ["7,5", " 7.5 ", "1.000,5", "1,000.5", "-,5", "", "nan", "inf", "1_0", "7,5,1", "1e999"]
-    assert list(map(number, texts)) == [7.5, 7.5, 1000.5, 1000.5, -0.5, *[None] * 6]
+    assert list(map(parse_number, texts)) == [7.5, 7.5, 1000.5, 1000.5, -0.5, *[None] * 6]
 
 
 @pytest.mark.parametrize(
@@ -75,4 +75,4 @@ def test_numbers_have_either_decimal_mark():
     ],
 )
 def test_a_number_that_could_be_read_in_two_ways_is_not_read(text, mark, value):
-    assert number(text, mark) == value
+    assert parse_number(text, mark) == value

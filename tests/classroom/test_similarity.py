@@ -7,7 +7,7 @@ from support.assignments import exercise_with_variants
 from gpulearn.classroom import similarity
 from gpulearn.classroom.assignment import Assignment, Task
 from gpulearn.classroom.flags import Matches
-from gpulearn.classroom.records import Found, Student, Work
+from gpulearn.classroom.records import FoundAnswer, Student, Work
 from gpulearn.course import catalogue
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.submission.slicing import select
@@ -32,10 +32,10 @@ def compare(exercise, answers, groups=None, has_variants=False):
     matches = Matches(Assignment("T", (task,)))
     for key, answer in answers.items():
         first, *rivals = [
-            Found((Chunk("answer.py", code),) if isinstance(code, str) else code, f"{key}.py")
+            FoundAnswer((Chunk("answer.py", code),) if isinstance(code, str) else code, f"{key}.py")
             for code in (answer if isinstance(answer, list) else [answer])
         ]
-        found = Found(first.code, first.source, rivals=tuple(rivals))
+        found = FoundAnswer(first.code, first.source, rivals=tuple(rivals))
         matches.add(Work(Student(key, key), {exercise: found}, group=(groups or {}).get(key, "")))
     return matches
 
@@ -117,7 +117,7 @@ def test_the_starter_code_of_variants_is_not_a_match(tmp_path):
     folder = ExerciseFolder.read(path)
     matches = Matches(Assignment("T", (Task(folder, 10, has_variants=True),)))
     for key in "ab":
-        found = Found((Chunk("answer.py", stub),), f"{key}.py")
+        found = FoundAnswer((Chunk("answer.py", stub),), f"{key}.py")
         matches.add(Work(Student(key, key), {folder.id: found}))
     assert not matches.pairs()
 

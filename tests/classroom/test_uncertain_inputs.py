@@ -97,7 +97,7 @@ def test_merged_cells_in_ods_are_read(tmp_path):
         "content.xml": f"<office:spreadsheet>{table}</office:spreadsheet>".encode(),
     }
     (path := tmp_path / "roster.ods").write_bytes(zipped(files))
-    assert [entry.group for entry in read_roster(path).enrolments] == ["Blue", "Blue", ""]
+    assert [entry.group for entry in read_roster(path).enrollments] == ["Blue", "Blue", ""]
 
 
 def test_moodle_spells_an_ampersand_in_a_group_name_as_html(room):

@@ -16,7 +16,7 @@ from gpulearn.classroom.assignment import assignment_from, read_assignment, read
 from gpulearn.classroom.distribution import write_handouts
 from gpulearn.classroom.handout import write_handout
 from gpulearn.classroom.recipients import Recipient, matching_recipients, record_path
-from gpulearn.classroom.records import Found, Student, Work
+from gpulearn.classroom.records import FoundAnswer, Student, Work
 from gpulearn.classroom.roster import read_roster
 from gpulearn.classroom.variants import personalize, require_handouts
 from gpulearn.course import catalogue
@@ -64,8 +64,8 @@ def tokens(assignment, exercise=STENCIL.id):
 def graded(assignment, members, token):
     """Return how a submission is treated if it carries this token, or none."""
     code = own_code(STENCIL.with_variant(token) if token else STENCIL, "solution")
-    result = personalize(assignment, Work(members[0], {STENCIL.id: Found(code)}), members)
-    return result.assignment.tasks[0].folder.variant, result.work.doubts, result.flags
+    result = personalize(assignment, Work(members[0], {STENCIL.id: FoundAnswer(code)}), members)
+    return result.assignment.tasks[0].folder.variant, result.work.review_reasons, result.flags
 
 
 @pytest.fixture
@@ -76,7 +76,12 @@ def assignment(tmp_path):
 def test_variants_are_off_unless_the_assignment_asks(tmp_path):
     plain = read_assignment(written(tmp_path, TOML.replace("variants = true\n", "")))
     work = Work(
-        A, {STENCIL.id: Found(own_code(STENCIL.with_variant(STENCIL.variants.token(1)), "stub"))}
+        A,
+        {
+            STENCIL.id: FoundAnswer(
+                own_code(STENCIL.with_variant(STENCIL.variants.token(1)), "stub")
+            )
+        },
     )
     require_handouts(plain)
     assert personalize(plain, work, [A]).assignment.tasks[0].folder == STENCIL
@@ -234,8 +239,8 @@ def test_changed_variants_and_a_damaged_record_are_refused(tmp_path):
 def test_the_grade_uses_the_students_variant_whatever_the_answer_claims(assignment):
     own, neighbors = tokens(assignment)
     assert graded(assignment, [A], own) == graded(assignment, [A], "") == (own, (), ())
-    variant, doubts, [flag] = graded(assignment, [A], neighbors)
-    assert (variant, doubts, "the variant of Student B" in flag) == (own, (), True)
+    variant, review_reasons, [flag] = graded(assignment, [A], neighbors)
+    assert (variant, review_reasons, "the variant of Student B" in flag) == (own, (), True)
     variant, [review_reason], [flag] = graded(assignment, [A], STENCIL.variants.token(1))
     assert (variant, "not in the record" in review_reason, "nobody's" in flag) == (own, True, True)
 
@@ -244,7 +249,7 @@ def test_a_student_with_no_known_handout_is_left_to_the_instructor(assignment):
     variant, [review_reason], _ = graded(assignment, [C], "")
     assert variant not in ("", *tokens(assignment)) and "no record" in review_reason
     assert graded(assignment, [C], variant) == (variant, (), ())
-    assert personalize(assignment, Work(C, state="missing"), [C]).work.doubts == ()
+    assert personalize(assignment, Work(C, state="missing"), [C]).work.review_reasons == ()
 
 
 def test_a_group_may_answer_any_one_members_variant(assignment):
@@ -259,8 +264,10 @@ def test_a_group_may_answer_any_one_members_variant(assignment):
 
 def test_a_variants_untouched_starting_code_is_not_a_rival(assignment):
     variant = STENCIL.with_variant(tokens(assignment)[0])
-    attempt = Found(own_code(variant, "solution"), "mine.py")
-    work = Work(A, {STENCIL.id: Found(own_code(variant, "stub"), "handout.py", rivals=(attempt,))})
+    attempt = FoundAnswer(own_code(variant, "solution"), "mine.py")
+    work = Work(
+        A, {STENCIL.id: FoundAnswer(own_code(variant, "stub"), "handout.py", rivals=(attempt,))}
+    )
     assert personalize(assignment, work, [A]).work.answers[STENCIL.id] == attempt
 
 

@@ -12,7 +12,7 @@ import pytest
 import typer.completion
 from support.answers import solution
 from support.commands import gpulearn, python
-from support.workspaces import edit_cell, record, standing
+from support.workspaces import edit_cell, record, status_of
 from typer.testing import CliRunner
 
 from gpulearn.cli import completion
@@ -50,7 +50,7 @@ def test_progress_is_shown_without_a_heavy_library(workspace):
 def test_check_finds_an_answer_in_its_lesson_and_records_it(workspace):
     edit_cell(workspace.notebook(FOLDER), "def cuda_add(", solution(ADD))
     assert said("check", "--no-time").startswith(f"{ADD}: passed")
-    assert standing(workspace, ADD).passed
+    assert status_of(workspace, ADD).passed
 
 
 def test_hints_come_one_at_a_time(workspace):
@@ -80,7 +80,7 @@ def test_reset_keeps_every_copy(workspace):
         copies += re.findall(r"kept in (.*)\.", said("reset", ADD))
         assert path.read_text() == starting_file(FOLDER)
     assert [Path(copy).read_bytes() for copy in copies] == versions
-    assert standing(workspace, ADD).state == "not-started" and hints_in(ADD) == [1]
+    assert status_of(workspace, ADD).state == "not-started" and hints_in(ADD) == [1]
 
 
 def test_reset_changes_nothing_if_it_cannot_keep_a_copy(workspace):

@@ -8,7 +8,7 @@ import textwrap
 import numpy as np
 import pytest
 from support.answers import solution
-from support.workspaces import standing
+from support.workspaces import status_of
 from typer.testing import CliRunner
 
 from gpulearn.cli.main import app
@@ -20,7 +20,7 @@ from gpulearn.grading.grader import grade
 from gpulearn.grading.verdict import Verdict
 from gpulearn.report.verdicts import UNJUDGED, verdict_text
 from gpulearn.workers.code import Chunk
-from gpulearn.workspace import history
+from gpulearn.workspace import progress_store
 from gpulearn.workspace.answers import exercise_named
 from gpulearn.workspace.check import save_case
 
@@ -60,8 +60,8 @@ def test_one_case_is_never_recorded(workspace):
         assert (verdict["status"], verdict["only_case"]) == ("passed", case.number)
         assert (verdict["case_file"] is None) == (case.stage == "sampled")
         assert len(verdict["sampled"]) == (case.stage == "sampled")
-    assert standing(workspace, ADD).state == "started"
-    assert not (workspace.root / history.PATH).exists()
+    assert status_of(workspace, ADD).state == "started"
+    assert not (workspace.root / progress_store.PATH).exists()
     for number in (0, len(CASES) + 1):
         with pytest.raises(UsageError, match=f"no case {number}. Its cases are:\n +1  a"):
             said("check", ADD, "--case", number)

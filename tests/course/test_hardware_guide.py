@@ -5,10 +5,10 @@ import re
 import pytest
 
 from gpulearn.course import catalogue
-from gpulearn.target import CARDS
+from gpulearn.target import TARGETS
 
 PAGE = (catalogue.GUIDES / "hardware.md").read_text(encoding="utf-8")
-MODELS = {gpu.name: gpu for gpu in CARDS.values()}
+MODELS = {gpu.name: gpu for gpu in TARGETS.values()}
 
 
 def table(heading):
@@ -58,8 +58,8 @@ def test_training_follows_from_the_peak_and_price():
 
 
 def test_the_comparisons_in_the_prose_hold():
-    l4, old, new, a100 = (CARDS[name] for name in ("L4", "RTX3090", "RTX4090", "A100"))
-    assert CARDS["H100"].tflops == CARDS["H200"].tflops
+    l4, old, new, a100 = (TARGETS[name] for name in ("L4", "RTX3090", "RTX4090", "A100"))
+    assert TARGETS["H100"].tflops == TARGETS["H200"].tflops
     assert l4.tflops["tensor_flops"] > old.tflops["tensor_flops"]
     assert round(old.bandwidth_gbs / l4.bandwidth_gbs) == 3
     assert round(new.tflops["flops_f32"] / a100.tflops["flops_f32"]) == 4

@@ -6,7 +6,7 @@ import textwrap
 import psutil
 import pytest
 
-from gpulearn.distributed.launcher import Team
+from gpulearn.distributed.launcher import RankGroup
 from gpulearn.grading import rank_tasks
 from gpulearn.workers.code import Chunk
 
@@ -22,8 +22,8 @@ SWAP = "dist.batch_isend_irecv([dist.P2POp(dist.isend, x, right), dist.P2POp(dis
 
 def run(body, ranks=2, seconds=60):
     text = HEAD + textwrap.indent(textwrap.dedent(body).strip(), "    ")
-    with Team((Chunk("ranks.py", text),), seconds=seconds) as team:
-        return team.run(rank_tasks.call_plainly, [{"entry": "main"}] * ranks)
+    with RankGroup((Chunk("ranks.py", text),), seconds=seconds) as team:
+        return team.run(rank_tasks.call_entry, [{"entry": "main"}] * ranks)
 
 
 def only(outcome, kind):

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from gpulearn.cli.main import app
 from gpulearn.course import catalogue
-from gpulearn.device.detection import Card
+from gpulearn.device.detection import Gpu
 from gpulearn.doctor import checkup
 from gpulearn.doctor.machine import LIBRARIES, Machine
 from gpulearn.doctor.problems import diagnose, remarks
@@ -17,7 +17,7 @@ GUIDE = (catalogue.GUIDES / "set-up.md").read_text(encoding="utf-8")
 BASE = dict.fromkeys(LIBRARIES, "1.0") | {"numpy": "2.4.6"}
 VERSIONS, FOR_12 = BASE | {"cupy-cuda13x": "14.2"}, BASE | {"cupy-cuda12x": "14.2"}
 HEALTHY = Machine(
-    "Linux x86_64", "3.12.3", VERSIONS, "13.0", Card("H100", (9, 0), 80 << 30, "580.1", (13, 0))
+    "Linux x86_64", "3.12.3", VERSIONS, "13.0", Gpu("H100", (9, 0), 80 << 30, "580.1", (13, 0))
 )
 OLD_DRIVER = replace(HEALTHY.card, driver="550.54", newest_cuda=(12, 4))
 OLDER_DRIVER = replace(HEALTHY.card, driver="470.82", newest_cuda=(11, 4))

@@ -6,7 +6,7 @@ from support.card_suites import instructions, matrices
 from support.card_suites.records import Bound, Output
 from support.kernels import emulate, fresh, from_ptx, kinds
 
-from gpulearn.target import EMULATED
+from gpulearn.target import DEFAULT_TARGET
 
 UNSET = [("uninitialized-read", "error")]
 
@@ -102,8 +102,8 @@ def test_blocks_are_on_the_sms_that_the_gpu_has():
     }"""
     out = fresh(400, np.int32)
     emulate(source, 200, 1, out)
-    assert set(out[::2]) == set(range(EMULATED.multiprocessors))
-    assert set(out[1::2]) == {EMULATED.multiprocessors}
+    assert set(out[::2]) == set(range(DEFAULT_TARGET.multiprocessors))
+    assert set(out[1::2]) == {DEFAULT_TARGET.multiprocessors}
 
 
 def test_the_comparison_with_a_gpu_is_as_strict_as_it_says():

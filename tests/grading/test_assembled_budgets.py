@@ -4,7 +4,7 @@ import pytest
 from support.answers import errors, graded, solution
 
 from gpulearn.grading import budgets
-from gpulearn.grading.budgets import spend
+from gpulearn.grading.budgets import budget_usage
 from gpulearn.grading.spec import no_fewer_than
 from gpulearn.ptx.sass import bytes_in_flight
 
@@ -38,8 +38,8 @@ def test_a_load_is_in_flight_until_its_register_is_read(instructions, most):
 
 def test_a_fixed_floor_does_not_follow_the_reference():
     budget, reference = no_fewer_than(48, "resident_warps", ""), {"resident_warps": 64}
-    assert spend(budget, {"resident_warps": 48}, reference).is_met
-    assert not spend(budget, {"resident_warps": 47}, reference).is_met
+    assert budget_usage(budget, {"resident_warps": 48}, reference).is_met
+    assert not budget_usage(budget, {"resident_warps": 47}, reference).is_met
 
 
 def test_the_worst_launch_counts_with_its_dynamic_shared_memory_and_is_named():

@@ -9,12 +9,12 @@ import sys
 import pytest
 from support.answers import graded, solution
 from support.sandboxes import needs_sandbox
-from support.workspaces import record, standing
+from support.workspaces import record, status_of
 
 from gpulearn import storage
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
-from gpulearn.workspace import history
+from gpulearn.workspace import progress_store
 
 ADD = "cuda/vector_add"
 FULL = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -76,7 +76,7 @@ def test_a_full_workspace_loses_nothing(workspace, monkeypatch):
 
     (path := workspace.answer(catalogue.exercise(ADD))).write_text(solution(ADD))
     record(ADD, path, "passed")
-    book = workspace.root / history.PATH
+    book = workspace.root / progress_store.PATH
     book.write_text(book.read_text().replace('"exercises": {', '"exercises": {"damaged": 1,'))
     before = {file: file.read_bytes() for file in workspace.root.rglob("*") if file.is_file()}
     monkeypatch.setattr(type(path), "write_bytes", write_half)
@@ -86,4 +86,4 @@ def test_a_full_workspace_loses_nothing(workspace, monkeypatch):
     assert {
         file: file.read_bytes() for file in workspace.root.rglob("*") if file.is_file()
     } == before
-    assert standing(workspace, ADD).passed
+    assert status_of(workspace, ADD).passed

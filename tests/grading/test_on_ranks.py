@@ -10,8 +10,8 @@ from rich.console import Console
 from support.answers import errors, graded, solution
 
 from gpulearn.course import catalogue
-from gpulearn.device.detection import Card, count_cards
-from gpulearn.distributed.launcher import Team
+from gpulearn.device.detection import Gpu, count_gpus
+from gpulearn.distributed.launcher import RankGroup
 from gpulearn.findings import Finding
 from gpulearn.grading import rank_executor
 from gpulearn.grading.answers import own_code
@@ -24,7 +24,7 @@ from gpulearn.workers.code import Chunk
 from gpulearn.workspace import check as workspace_check
 
 RING, LINEAR = "scale/ring_all_reduce", "scale/split_linear"
-CARD = Card("Test card", (9, 0), 80 << 30, "580", (13, 0))
+CARD = Gpu("Test card", (9, 0), 80 << 30, "580", (13, 0))
 
 
 def test_a_buffer_on_the_host_fails_as_it_would_on_nccl():
@@ -83,11 +83,11 @@ def check(monkeypatch, cards, verdict, team=None):
 
     def stand_in(code, backend, seconds, sandboxed):
         backends.append(backend)
-        return (team or Team)(code)
+        return (team or RankGroup)(code)
 
     monkeypatch.setattr(workspace_check, "grade", lambda *_: verdict)
-    monkeypatch.setattr(bench, "count_cards", lambda: cards)
-    monkeypatch.setattr(rank_executor, Team.__name__, stand_in)
+    monkeypatch.setattr(bench, "count_gpus", lambda: cards)
+    monkeypatch.setattr(rank_executor, RankGroup.__name__, stand_in)
     folder, out = catalogue.exercise(RING), Console(file=io.StringIO(), width=200)
     _, gpu = workspace_check.check_answer(folder, own_code(folder, "solution"), CARD, out)
     return backends, gpu, out.file.getvalue()
@@ -113,7 +113,7 @@ def test_nothing_else_goes_to_nccl(monkeypatch, cards, verdict, says):
 
 def test_a_failure_on_nccl_leaves_the_grade(monkeypatch):
     def broken(code):
-        return Team(own_code(catalogue.exercise(RING), "stub"))
+        return RankGroup(own_code(catalogue.exercise(RING), "stub"))
 
     _, gpu, text = check(monkeypatch, 2, Verdict(RING, "passed"), broken)
     assert "Your grade stands" in text and "NotImplementedError" in gpu["error"]
@@ -129,11 +129,11 @@ def test_only_visible_gpus_count(monkeypatch, visible, count):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert count_cards() == count
+    assert count_gpus() == count
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("exercise", [RING, LINEAR])
 def test_the_solution_is_right_on_nccl_with_the_gpus_that_there_are(exercise):
     folder = catalogue.exercise(exercise)
-    assert bench.run_on_nccl(folder, own_code(folder, "solution"), count_cards())
+    assert bench.run_on_nccl(folder, own_code(folder, "solution"), count_gpus())

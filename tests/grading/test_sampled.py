@@ -44,7 +44,7 @@ def outcome(language, text):
         (Chunk("a.py", text),),
     )
     with Worker(language, code) as worker:
-        assert tasks.load_in(worker, code, "double")
+        assert tasks.load_in_worker(worker, code, "double")
         return sampled.run(worker, folder, None, [NumberedCase(1, "sampled", 0, case.case)])
 
 

@@ -3,12 +3,12 @@
 import pytest
 
 from gpulearn.findings import Location
-from gpulearn.grading.budgets import over_budget, spend
+from gpulearn.grading.budgets import budget_usage, over_budget
 from gpulearn.grading.spec import at_most
 
 
 @pytest.mark.parametrize(("names_line", "lines"), [(True, [7]), (False, [])])
 def test_the_costly_line_is_named_unless_the_budget_says_otherwise(names_line, lines):
     budget, used = at_most(1, "syncs", "Wait less.", names_line=names_line), {"syncs": 9}
-    finding = over_budget(budget, spend(budget, used, {}), {Location("answer.py", 7): used})
+    finding = over_budget(budget, budget_usage(budget, used, {}), {Location("answer.py", 7): used})
     assert [place.line for place in finding.locations] == lines

@@ -232,7 +232,7 @@ def test_the_references_are_right_on_a_gpu(folder):
     for chosen in map(folder.with_variant, covering_tokens(folder)):
         spec = chosen.spec
         with Worker(folder.language, emulated=False, seconds=600) as worker:
-            tasks.load_in(worker, own_code(chosen, "solution"), spec.entry)
+            tasks.load_in_worker(worker, own_code(chosen, "solution"), spec.entry)
             for numbered in numbered_cases(chosen):
                 if numbered.stage not in ("first", "later"):
                     continue

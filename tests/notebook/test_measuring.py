@@ -5,13 +5,13 @@ import json
 import numpy as np
 import pytest
 
-from gpulearn.device.detection import Card
+from gpulearn.device.detection import Gpu
 from gpulearn.findings import UsageError
 from gpulearn.notebook import measuring
 from gpulearn.timing import record
 
 OLD, NEW = (
-    Card(name, fields, 1 << 30, "1", (13, 0)) for name, fields in [("T4", (7, 5)), ("L4", (8, 9))]
+    Gpu(name, fields, 1 << 30, "1", (13, 0)) for name, fields in [("T4", (7, 5)), ("L4", (8, 9))]
 )
 
 

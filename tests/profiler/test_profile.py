@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.kernels import emulate, from_cuda
 
-from gpulearn.device.detection import find_card
-from gpulearn.emulator.lanes import Group
+from gpulearn.device.detection import find_gpu
+from gpulearn.emulator.lanes import ActiveMask
 from gpulearn.findings import UsageError
 from gpulearn.profiler.occupancy import occupancy
 from gpulearn.profiler.profile import profile_launch, profile_lines, roofline
 from gpulearn.profiler.transactions import sectors_and_fewest
 from gpulearn.ptx.ptxas import resources, with_register_cap
-from gpulearn.target import CARDS, card_named
+from gpulearn.target import TARGETS, target_named
 
 SOURCE = """__global__ void k(const float* x, float* y) {
     __shared__ float s[64 * 4];
@@ -59,13 +59,13 @@ def test_re_reads_count_as_requests_but_move_only_once_if_cached():
 
 def test_the_ridge_follows_the_types_that_are_used():
     def ridge(name, **counts):
-        return roofline(counts, card_named(name)).ridge
+        return roofline(counts, target_named(name)).ridge
 
     assert ridge("a100", flops_f32=1) == pytest.approx(19500 / 2039)
     assert ridge("RTX 4090", flops_f64=1) == pytest.approx(1300 / 1008)
     assert ridge("h100", tensor_flops=5, tensor_flops_tf32=5) == pytest.approx(495000 / 3350)
     with pytest.raises(UsageError, match="A100"):
-        card_named("Voodoo")
+        target_named("Voodoo")
 
 
 @pytest.mark.parametrize(
@@ -81,13 +81,13 @@ def test_the_ridge_follows_the_types_that_are_used():
     ],
 )
 def test_occupancy_names_its_limit(target, threads, registers, shared, blocks, limit):
-    found = occupancy(CARDS[target], threads, registers, shared)
+    found = occupancy(TARGETS[target], threads, registers, shared)
     assert (found.blocks_per_sm, found.limit) == (blocks, limit)
 
 
 @given(st.lists(st.integers(0, 300), min_size=32, max_size=32), st.sampled_from([1, 4, 16]))
 def test_no_request_beats_the_fewest_sectors(elements, width):
-    group, starts = Group(np.ones(32, bool)), np.array(elements) * width
+    group, starts = ActiveMask(np.ones(32, bool)), np.array(elements) * width
     sectors, fewest = sectors_and_fewest(group, starts, width)
     assert sectors == len(set(starts // 32)) >= fewest == -(-len(set(elements)) * width // 32)
 
@@ -105,9 +105,9 @@ def test_occupancy_is_what_the_driver_says():
     from cuda.bindings import driver
     from support.kernels import driver_call as call
 
-    major, minor = find_card().compute_capability
+    major, minor = find_gpu().compute_capability
     target = next(
-        (model for model in CARDS.values() if model.capability == 10 * major + minor), None
+        (model for model in TARGETS.values() if model.capability == 10 * major + minor), None
     )
     if target is None:
         pytest.skip("there is no model of this GPU")

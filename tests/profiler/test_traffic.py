@@ -4,16 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.kernels import emulate
 
-from gpulearn.emulator.lanes import Group
+from gpulearn.emulator.lanes import ActiveMask
 from gpulearn.profiler.transactions import sectors, wavefronts
 
 LANES = st.lists(st.none() | st.integers(0, 300), min_size=64, max_size=64).filter(any)
-WARP = Group(np.ones(32, bool))
+WARP = ActiveMask(np.ones(32, bool))
 
 
 @given(LANES)
 def test_counts_agree_with_the_definitions(words):
-    group = Group(np.array([word is not None for word in words]))
+    group = ActiveMask(np.array([word is not None for word in words]))
     starts = np.array([4 * word for word in words if word is not None])
     warps = [set(words[:32]) - {None}, set(words[32:]) - {None}]
     assert sectors(group, starts) == sum(len({word // 8 for word in warp}) for warp in warps)

@@ -10,7 +10,7 @@ from support.commands import python
 
 import gpulearn
 from gpulearn.device.emulated import Device, current_device
-from gpulearn.device.memory_timeline import MOST_MOMENTS, Recorder, Timeline
+from gpulearn.device.memory_timeline import MAX_SAMPLES, Timeline, TimelineRecorder
 from gpulearn.frontends.torch.allocator import ALLOCATOR
 from gpulearn.report.figures.memory_timeline import memory_of
 from gpulearn.report.figures.picture import NARROW, NothingToDrawError
@@ -26,7 +26,7 @@ def held_at_peak(timeline):
 
 def test_a_free_is_charged_to_the_line_that_allocated_though_sizes_are_equal():
     gc.collect()
-    recorder = Recorder(current_device())
+    recorder = TimelineRecorder(current_device())
     first = torch.empty(KIB, device="cuda")
     second = torch.empty(KIB, device="cuda")
     third = torch.empty(KIB, device="cuda")
@@ -40,13 +40,13 @@ def test_a_free_is_charged_to_the_line_that_allocated_though_sizes_are_equal():
 
 def test_a_long_run_keeps_few_moments_and_its_exact_peak():
     device = Device()
-    recorder = Recorder(device)
+    recorder = TimelineRecorder(device)
     weights = device.allocate(8 * KIB)
     for step in range(3000):
         scratch = device.allocate(24 * KIB if step == 1777 else KIB)
         del scratch
     timeline = recorder.finish()
-    assert timeline.events == 6001 and MOST_MOMENTS // 2 <= len(timeline.moments) <= MOST_MOMENTS
+    assert timeline.events == 6001 and MAX_SAMPLES // 2 <= len(timeline.moments) <= MAX_SAMPLES
     assert (timeline.peak.total, timeline.peak.event) == (device.peak_bytes, 2 + 2 * 1777)
     assert held_at_peak(timeline) == {"weights": weights.data.size, "scratch": 24 * KIB}
     picture = memory_of(timeline)
@@ -58,7 +58,7 @@ def test_a_long_run_keeps_few_moments_and_its_exact_peak():
 def test_running_out_under_a_cap_is_marked_with_its_line():
     gc.collect()
     cap = ALLOCATOR.tensor_bytes + 64 * KIB
-    recorder, kept = Recorder(current_device()), []
+    recorder, kept = TimelineRecorder(current_device()), []
     with pytest.raises(torch.OutOfMemoryError), ALLOCATOR.capping_tensors(cap):
         line = sys._getframe().f_lineno + 1
         kept += [torch.empty(6 * KIB, device="cuda") for _ in range(3)]
@@ -71,7 +71,7 @@ def test_running_out_under_a_cap_is_marked_with_its_line():
 
 
 def test_a_cap_that_was_met_is_drawn_though_it_has_been_lifted():
-    recorder = Recorder(current_device())
+    recorder = TimelineRecorder(current_device())
     with gpulearn.memory_cap(64):
         allowed = ALLOCATOR.allowed
         torch.empty(48 * KIB * KIB, dtype=torch.uint8, device="cuda")
@@ -103,7 +103,7 @@ def test_a_request_that_only_the_cache_refused_is_drawn_above_the_unused_reserve
 
 def test_a_first_allocation_that_does_not_fit_can_be_drawn():
     device = Device()
-    recorder = Recorder(device)
+    recorder = TimelineRecorder(device)
     assert device.allocate(100 * device.target.memory_bytes) is None
     picture = memory_of(recorder.finish())
     assert "asked for 800 GiB, with 0 bytes held" in picture.caption
@@ -112,4 +112,4 @@ def test_a_first_allocation_that_does_not_fit_can_be_drawn():
 
 def test_a_run_with_no_memory_has_no_picture():
     with pytest.raises(NothingToDrawError):
-        memory_of(Recorder(Device()).finish())
+        memory_of(TimelineRecorder(Device()).finish())

@@ -12,7 +12,7 @@ from gpulearn.findings import Finding, Location
 from gpulearn.report import page as pages
 from gpulearn.report.figures import selection
 from gpulearn.session.recording import Recording
-from gpulearn.target import CARDS
+from gpulearn.target import TARGETS
 
 pytestmark = pytest.mark.emulator
 
@@ -51,7 +51,7 @@ def page_of(*reports, findings=(), script="script.py"):
         recording.add_launch(report)
     for finding in findings:
         recording.add_finding(finding)
-    page = Page(pages.report_page(recording, CARDS["H100"], script))
+    page = Page(pages.report_page(recording, TARGETS["H100"], script))
     assert "could not be drawn" not in page.text
     return page
 
@@ -113,7 +113,7 @@ def test_a_picture_that_fails_is_our_fault_and_spares_the_page(monkeypatch):
     monkeypatch.setattr(selection, "sectors_of", lambda report: 1 / 0)
     recording = Recording()
     recording.add_launch(launched())
-    page = Page(pages.report_page(recording, CARDS["T4"], "script.py"))
+    page = Page(pages.report_page(recording, TARGETS["T4"], "script.py"))
     assert "The fault is gpulearn's" in page.text and len(page.pictures) == 4
 
 

@@ -12,11 +12,11 @@ from numba import cuda
 from support.kernels import emulate, from_cuda
 
 from gpulearn.device.emulated import current_device
-from gpulearn.emulator.lanes import Group
-from gpulearn.emulator.memory import Memory
+from gpulearn.emulator.lanes import ActiveMask
+from gpulearn.emulator.memory import GlobalMemory
 from gpulearn.profiler import transactions
 from gpulearn.profiler.profile import roofline
-from gpulearn.profiler.traces import MOST_STEPS
+from gpulearn.profiler.traces import MAX_STEPS
 from gpulearn.report.figures.canvas import COLORS, Shape, TextLabel
 from gpulearn.report.figures.divergence import fold, instruction_counts, lanes_of
 from gpulearn.report.figures.picture import NARROW, WIDE, NothingToDrawError
@@ -26,7 +26,7 @@ from gpulearn.report.figures.roofline import roofline_of
 from gpulearn.report.figures.selection import for_finding
 from gpulearn.report.figures.threads import threads_of
 from gpulearn.sanitizer.inspection import inspect_launch
-from gpulearn.target import CARDS
+from gpulearn.target import TARGETS
 
 pytestmark = pytest.mark.emulator
 
@@ -147,7 +147,7 @@ def test_blocks_of_a_table_are_named_and_its_cells_show_their_threads():
 def test_a_view_is_drawn_in_its_own_rows_and_columns():
     report = traced(TILES, 1, (4, 1), zeros(6, 4), 1, 4)  # writes the first row of the memory
     transposed = replace(report.launch.arrays[0], shape=(4, 6), strides=(4, 16))
-    memory = Memory()
+    memory = GlobalMemory()
     held = memory.adopt(np.zeros(96, np.uint8))
     assert held.address == transposed.address
     again = inspect_launch(replace(report.launch, arrays=(transposed,)), memory, trace=True)
@@ -241,7 +241,7 @@ def test_each_lane_is_served_once_in_as_many_wavefronts_as_are_counted(width, it
     waves = [wave for phase in phases(starts, width) for wave in phase.wavefronts]
     assert sorted(lane for wave in waves for lanes in wave.values() for lane in lanes) == [*starts]
     if starts:
-        group = Group(np.isin(np.arange(32), [*starts]))
+        group = ActiveMask(np.isin(np.arange(32), [*starts]))
         assert len(waves) == transactions.wavefronts(group, np.array([*starts.values()]), width)
 
 
@@ -281,7 +281,7 @@ def test_the_two_ways_of_a_branch_have_opposite_lanes():
 def test_a_long_loop_keeps_a_bounded_trace_and_says_so():
     source = TRIANGLE.replace("? 3", "? 5000").replace("x[j]", "x[j % 32]")
     report = traced(source, 1, 32, zeros(32), zeros(32), 32)
-    assert len(report.trace.paths[0].masks) == MOST_STEPS
+    assert len(report.trace.paths[0].masks) == MAX_STEPS
     assert max(len(requests.samples) for requests in report.trace.requests) < 30
     assert "through its first" in lanes_of(report).caption
 
@@ -309,7 +309,7 @@ def test_a_race_between_blocks_asks_for_no_barrier():
         race_of(copied(1, 4, 4))
 
 
-@pytest.mark.parametrize("card", CARDS.values(), ids=CARDS)
+@pytest.mark.parametrize("card", TARGETS.values(), ids=TARGETS)
 def test_a_kernel_stands_on_the_roofline_at_both_its_intensities(card):
     counts = {"flops_f32": 32_000, "global_load_sectors": 1000, "global_distinct_sectors": 1}
     line, picture = roofline(counts, card), roofline_of([("k", counts)], card)
@@ -331,7 +331,7 @@ def test_a_kernel_stands_on_the_roofline_at_both_its_intensities(card):
 
 def test_a_kernel_with_no_flops_has_no_place_on_the_roofline():
     with pytest.raises(NothingToDrawError):
-        roofline_of([("copy", copied(1, 4, 4).counters)], CARDS["T4"])
+        roofline_of([("copy", copied(1, 4, 4).counters)], TARGETS["T4"])
 
 
 def every_picture(name="k"):
@@ -353,7 +353,7 @@ def every_picture(name="k"):
         sectors_of(traced(named(COPY), 1, 32, zeros(1024), zeros(32), 32, 32, 0)),
         banks_of(reuse),
         race_of(reuse),
-        roofline_of([(name, counts), (name, counts | {"flops_f64": 1})], CARDS["L4"]),
+        roofline_of([(name, counts), (name, counts | {"flops_f64": 1})], TARGETS["L4"]),
     ]
 
 

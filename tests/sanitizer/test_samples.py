@@ -6,7 +6,7 @@ from support.kernels import from_cuda
 
 from gpulearn.emulator import memory as emulator_memory
 from gpulearn.emulator.launch import Launch
-from gpulearn.emulator.memory import Memory
+from gpulearn.emulator.memory import GlobalMemory
 from gpulearn.emulator.sampling import choose_blocks
 from gpulearn.sanitizer.sampling import run_sample
 
@@ -21,7 +21,7 @@ def sample(body, grid, n, *, declarations=""):
         i64 t = (i64)blockIdx.x * blockDim.x + threadIdx.x, threads = (i64)gridDim.x * blockDim.x;
         {body}
     }}"""
-    memory = Memory()
+    memory = GlobalMemory()
     x = memory.adopt(emulator_memory.repeated(np.tile(VALUES, 16), n, writable=False))
     y = memory.adopt(emulator_memory.blank(n))
     arguments = tuple(np.int64(value).tobytes() for value in (x.address, y.address, n))

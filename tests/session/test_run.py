@@ -10,7 +10,7 @@ from rich.console import Console
 from support.commands import gpulearn
 from support.kernels import emulate
 
-from gpulearn.report.terminal import Progress
+from gpulearn.report.terminal import LaunchProgress
 
 MISTAKES = Path(__file__).parent.parent / "frontends" / "scripts" / "mistakes"
 FILL = '''import cupy as cp, numpy as np
@@ -185,7 +185,7 @@ def test_bad_input_is_refused_before_anything_runs(arguments, cause, tmp_path):
 def test_only_a_long_launch_shows_progress(is_terminal):
     launch, now = emulate("__global__ void k() {}", 8, 32).launch, [0.0]
     out = Console(file=io.StringIO(), force_terminal=is_terminal, width=80)
-    progress = Progress(out, lambda: now[0])
+    progress = LaunchProgress(out, lambda: now[0])
     for now[0], done in ((0.0, 0), (1.0, 2)):
         progress(launch, done)
     assert out.file.getvalue() == ""

@@ -16,7 +16,7 @@ from gpulearn.course import catalogue
 from gpulearn.device.emulated import current_device
 from gpulearn.profiler.profile import roofline
 from gpulearn.site.play import race
-from gpulearn.target import CARDS
+from gpulearn.target import TARGETS
 
 pytestmark = [pytest.mark.slow, pytest.mark.emulator]
 
@@ -267,12 +267,12 @@ def test_the_roofline_agrees_with_the_profile_for_every_card_and_kernel(page):
         lambda *pair: torch.conv2d(*pair, stride=2, padding=1), (32, 128, 64, 64), (128, 128, 3, 3)
     )
     assert player.drawn("[name=kernel] option", "value") == list(counts)
-    for (card, model), other in zip(CARDS.items(), np.roll([*CARDS], -1).tolist(), strict=True):
+    for (card, model), other in zip(TARGETS.items(), np.roll([*TARGETS], -1).tolist(), strict=True):
         player.set(card=card, other=other)
         for kernel, (flops, moved) in counts.items():
             player.set(kernel=kernel)
             counters = {"flops_f32": flops, "global_load_sectors": moved // 32}
-            ours, theirs = roofline(counters, model), roofline(counters, CARDS[other])
+            ours, theirs = roofline(counters, model), roofline(counters, TARGETS[other])
             best, rival = (
                 side.peak_tflops * min(side.intensity / side.ridge, 1) for side in (ours, theirs)
             )
@@ -280,7 +280,7 @@ def test_the_roofline_agrees_with_the_profile_for_every_card_and_kernel(page):
             assert player.readout.lower().startswith(f"{ours.bound}-bound")
             shown = player.numbers(
                 f"does # FLOPs a byte, and the {model.name}'s ridge is #. The bound is # TFLOP/s, "
-                f"which is #% of the peak. On the {CARDS[other].name} it is {theirs.bound}-bound, "
+                f"which is #% of the peak. On the {TARGETS[other].name} it is {theirs.bound}-bound, "
                 "and the bound is # times"
             )
             share = 100 * best / ours.peak_tflops

@@ -3,7 +3,7 @@
 import pytest
 
 from gpulearn.submission.extraction import Outline, extract_answer
-from gpulearn.submission.modules import modules_in
+from gpulearn.submission.modules import local_files_in
 from gpulearn.submission.normal_form import normalize
 from gpulearn.submission.slicing import Program
 
@@ -14,7 +14,7 @@ COLAB = "# Commented out IPython magic to ensure Python compatibility.\n# %%writ
 def extracted(folder, *texts):
     cells = [(f"cell {number}", text) for number, text in enumerate(texts)]
     return extract_answer(
-        Program(cells), Outline("entry", "part/one"), (), modules_in(folder, cells)
+        Program(cells), Outline("entry", "part/one"), (), local_files_in(folder, cells)
     ).code
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from gpulearn.submission.extraction import Outline, extract_answer
 from gpulearn.submission.history import ending_in_check, in_notebook_order
-from gpulearn.submission.modules import modules_in
+from gpulearn.submission.modules import local_files_in
 from gpulearn.submission.slicing import Program
 from gpulearn.workers import code
 
@@ -22,7 +22,7 @@ def named(texts):
 
 
 def extracted(cells, folder=None):
-    modules = folder and modules_in(folder, cells)
+    modules = folder and local_files_in(folder, cells)
     return extract_answer(Program(cells), FIRST, [FIRST, SECOND], modules)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpulearn.device.emulated import current_device
 from gpulearn.emulator.launch import Array, Kernel, Launch, Source
-from gpulearn.emulator.memory import Memory, poisoned
+from gpulearn.emulator.memory import GlobalMemory, poisoned
 from gpulearn.frontends.cupy import declarations, nvrtc
 from gpulearn.ptx.parser import parse
 from gpulearn.sanitizer.inspection import inspect_launch
@@ -42,7 +42,7 @@ def _dim3(extent):
 def emulate(kernel, grid, block, *values, shared_bytes=0, cooperative=False, **options):
     """Launch a kernel on the emulator and return the report. Arrays are changed in place."""
     kernel = from_cuda(kernel) if isinstance(kernel, str) else kernel
-    memory, held, arguments, arrays = Memory(), [], [], []
+    memory, held, arguments, arrays = GlobalMemory(), [], [], []
     names = [
         parameter.name
         for source in kernel.sources

@@ -5,7 +5,7 @@ import io
 import json
 import zipfile
 
-from gpulearn.classroom.intake import read_work, take_in
+from gpulearn.classroom.intake import open_submissions, read_work
 from gpulearn.classroom.records import Student
 from gpulearn.classroom.roster import read_roster
 from gpulearn.course import catalogue
@@ -49,7 +49,7 @@ def roster_of(tmp_path, content, name="roster.csv"):
 
 def works_in(path, roster=None):
     """Read every submission at `path`, and return them by student key."""
-    with take_in(path, roster, FOLDERS) as submissions:
+    with open_submissions(path, roster, FOLDERS) as submissions:
         works = [submission.read() for submission in submissions]
     assert len({work.student.key for work in works}) == len(works)
     return {work.student.key: work for work in works}

@@ -11,7 +11,7 @@ from gpulearn.workspace.files import Workspace
 from gpulearn.workspace.progress import Progress
 
 
-def standing(workspace, exercise):
+def status_of(workspace, exercise):
     return Progress(Workspace(workspace.root)).statuses[exercise]
 
 

@@ -9,14 +9,14 @@ from support.commands import python
 
 import gpulearn
 from gpulearn.course import catalogue
-from gpulearn.device.detection import Card
+from gpulearn.device.detection import Gpu
 from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.verdict import Verdict
 from gpulearn.timing.bench import BenchError, bench
 from gpulearn.workspace import check
 
-T4 = Card("Tesla T4", (7, 5), 16 << 30, "550.54", (12, 4))
+T4 = Gpu("Tesla T4", (7, 5), 16 << 30, "550.54", (12, 4))
 A100 = replace(T4, name="A100", compute_capability=(8, 0))
 LACK = "the Tesla T4 has no cp.async instruction (it takes compute capability 8.0)"
 

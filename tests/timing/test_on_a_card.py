@@ -26,7 +26,7 @@ ON_ONE_CARD = [
 def results(folder, emulated):
     spec = folder.spec
     with Worker(folder.language, emulated=emulated, seconds=600) as worker:
-        tasks.load_in(worker, own_code(folder, "solution"), spec.entry)
+        tasks.load_in_worker(worker, own_code(folder, "solution"), spec.entry)
         for number, case in enumerate(spec.cases):
             reply = worker.call(
                 tasks.run_case,

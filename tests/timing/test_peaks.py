@@ -7,7 +7,7 @@ import pytest
 from rich.console import Console
 
 from gpulearn.course import catalogue
-from gpulearn.device.detection import find_card
+from gpulearn.device.detection import find_gpu
 from gpulearn.findings import Finding
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.verdict import Verdict
@@ -55,7 +55,7 @@ def checked(folder, code, card):
 @pytest.mark.gpu
 def test_the_starting_code_runs_out_on_this_gpu_too():
     folder = catalogue.exercise("pytorch/checkpoint_blocks")
-    gpu, text = checked(folder, own_code(folder, "stub"), find_card())
+    gpu, text = checked(folder, own_code(folder, "stub"), find_gpu())
     assert gpu == {"out_of_memory": True, "peak_memory_bytes": None} and "memory too" in text
 
 

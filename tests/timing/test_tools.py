@@ -3,14 +3,14 @@
 import pytest
 from support.commands import python
 
-from gpulearn.device.detection import Card
+from gpulearn.device.detection import Gpu
 from gpulearn.notebook import measuring
 from gpulearn.submission.slicing import select
 from gpulearn.timing import record, tools
 
 CELLS = [("1", "WORD = 'hello'\nprint('unrelated')"), ("2", "def greet():\n    print(WORD)")]
 CODE = select(CELLS, "greet")
-CARD = Card("T4", (7, 5), 1 << 30, "1", (13, 0))
+CARD = Gpu("T4", (7, 5), 1 << 30, "1", (13, 0))
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from gpulearn.device.interop import dtype_named
 from gpulearn.device.placeholders import HostSummary
 from gpulearn.emulator.launch import Array, Kernel, Launch, Source
 from gpulearn.findings import Finding, Kind, Location
-from gpulearn.target import CARDS
+from gpulearn.target import TARGETS
 from gpulearn.workers import channel
 from gpulearn.workers.channel import ChannelError, convert, decode, encode
 from gpulearn.workers.messages import (
@@ -36,7 +36,7 @@ LAUNCH = Launch(
     arrays=(Array("x", (2, 3), 4),),
     caller=(PLACE,),
     cooperative=True,
-    target=CARDS["T4"],
+    target=TARGETS["T4"],
 )
 MESSAGES = [
     LaunchRequest(LAUNCH, [(1, b"data")]),

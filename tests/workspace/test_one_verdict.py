@@ -7,11 +7,11 @@ import pytest
 from rich.console import Console
 from support.answers import solution
 from support.ipython_shell import run_cells
-from support.workspaces import edit_cell, record, standing
+from support.workspaces import edit_cell, record, status_of
 from typer.testing import CliRunner
 
+from gpulearn.classroom.answers import work_in
 from gpulearn.classroom.archives import Node
-from gpulearn.classroom.finding import work_in
 from gpulearn.classroom.layouts import Upload
 from gpulearn.classroom.records import Student
 from gpulearn.cli.main import app
@@ -57,7 +57,7 @@ def test_every_path_to_a_verdict_agrees(cells, status, workspace):
     assert {
         checked(ADD)["status"],
         checked(ADD, "--file", path)["status"],
-        standing(workspace, ADD).state,
+        status_of(workspace, ADD).state,
         grade(FOLDER, found.code).status,
         "passed" if choose(FOLDER, workspace).whose.startswith("yours") else "failed",
     } == {status}
@@ -66,9 +66,9 @@ def test_every_path_to_a_verdict_agrees(cells, status, workspace):
 def test_a_pass_goes_stale_though_a_later_cell_restores_the_value(workspace):
     save(path := workspace.notebook(FOLDER), RIGHT, CHECK, LATER)
     record(ADD, path, "passed")
-    assert standing(workspace, ADD).passed
+    assert status_of(workspace, ADD).passed
     edit_cell(path, "def vector_add", WRONG)
-    assert standing(workspace, ADD).state == "stale"
+    assert status_of(workspace, ADD).state == "stale"
 
 
 def test_check_names_what_it_left_out(workspace):
@@ -95,10 +95,10 @@ def test_progress_that_the_first_release_recorded_still_holds(workspace):
         "cuda/vector_add": "failed",
     }
     record("cuda/vector_add", workspace.root / "exercises/cuda/vector_add.py", "passed")
-    assert standing(workspace, "cuda/vector_add").passed
+    assert status_of(workspace, "cuda/vector_add").passed
     (workspace.root / "exercises/start/sizes.py").write_text("ONE = 2")
     edit_cell(workspace.notebook(FOLDER), "def vector_add", WRONG)
-    assert [standing(workspace, name).state for name in ("start/first_kernel", ADD, NEXT)] == [
+    assert [status_of(workspace, name).state for name in ("start/first_kernel", ADD, NEXT)] == [
         "stale",
         "stale",
         "passed",

@@ -8,11 +8,11 @@ import sys
 import pytest
 from support.answers import solution
 from support.commands import python
-from support.workspaces import edit_cell, record, standing
+from support.workspaces import edit_cell, record, status_of
 
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
-from gpulearn.workspace import history, progress
+from gpulearn.workspace import progress, progress_store
 from gpulearn.workspace.answers import saved_answer
 from gpulearn.workspace.progress import Progress
 
@@ -28,10 +28,10 @@ def test_a_pass_goes_stale_with_the_answer_and_comes_back_with_it(workspace):
         path.write_text(text)
         if status:
             record(ADD, path, status)
-        return standing(workspace, ADD).state
+        return status_of(workspace, ADD).state
 
     path = workspace.answer(FOLDER)
-    assert standing(workspace, ADD).state == "not-started"
+    assert status_of(workspace, ADD).state == "not-started"
     assert state_after(RIGHT) == "started"
     assert state_after(RIGHT, "passed") == "passed"
     assert state_after(f"# mine\n{RIGHT}\nprint(1)") == "passed"
@@ -39,7 +39,7 @@ def test_a_pass_goes_stale_with_the_answer_and_comes_back_with_it(workspace):
     assert state_after(WRONG, "failed") == "failed"
     assert state_after(RIGHT) == "passed"
     path.unlink()
-    assert standing(workspace, ADD).state == "stale"
+    assert status_of(workspace, ADD).state == "stale"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -49,17 +49,17 @@ def test_saving_again_as_windows_does_changes_nothing(workspace, encoding):
     untouched = workspace.answer(catalogue.exercise(NEXT))
     for each in (path, untouched):
         each.write_text(each.read_text(), encoding, newline="\r\n")
-    assert [standing(workspace, name).state for name in (ADD, NEXT)] == ["passed", "not-started"]
+    assert [status_of(workspace, name).state for name in (ADD, NEXT)] == ["passed", "not-started"]
 
 
 @pytest.mark.parametrize("status", ["grader-error", "not-attempted"])
 def test_only_a_real_verdict_is_recorded(workspace, status):
     (path := workspace.answer(FOLDER)).write_text(RIGHT)
     record(ADD, path, status)
-    assert standing(workspace, ADD).state == "started"
+    assert status_of(workspace, ADD).state == "started"
     record(ADD, path, "passed")
     record(ADD, path, status)
-    assert standing(workspace, ADD).state == "passed"
+    assert status_of(workspace, ADD).state == "passed"
 
 
 @pytest.mark.parametrize(
@@ -69,10 +69,10 @@ def test_a_notebook_that_is_checked_before_it_is_saved(workspace, saved, state):
     notebook = workspace.notebook(FOLDER)
     os.utime(notebook, (1, 1))
     record(ADD, notebook, "passed", [("In [1]", WRONG), ("In [2]", RIGHT)])
-    found = standing(workspace, ADD)
+    found = status_of(workspace, ADD)
     assert (found.state, found.unsaved) == ("passed", True)
     edit_cell(notebook, ENTRY, saved)
-    found = standing(workspace, ADD)
+    found = status_of(workspace, ADD)
     assert (found.state, found.unsaved) == (state, False)
 
 
@@ -82,7 +82,7 @@ def test_the_next_exercise_may_reuse_a_name(workspace):
     record(ADD, notebook, "passed", [("In [1]", answer)])
     edit_cell(notebook, f"def {catalogue.exercise(NEXT).spec.entry}(", "SIZE = 2")
     os.utime(notebook, (1, 1))
-    assert standing(workspace, ADD).state == "passed"
+    assert status_of(workspace, ADD).state == "passed"
 
 
 def test_a_pass_in_one_place_outlasts_a_failure_in_the_other(workspace):
@@ -90,7 +90,7 @@ def test_a_pass_in_one_place_outlasts_a_failure_in_the_other(workspace):
     record(ADD, notebook, "passed")
     (path := workspace.answer(FOLDER)).write_text(WRONG)
     record(ADD, path, "failed")
-    assert (standing(workspace, ADD).state, standing(workspace, ADD).path) == ("passed", notebook)
+    assert (status_of(workspace, ADD).state, status_of(workspace, ADD).path) == ("passed", notebook)
 
 
 def test_the_next_step_follows_the_learner(workspace):
@@ -124,16 +124,16 @@ def test_the_next_step_follows_the_learner(workspace):
     ],
 )
 def test_a_damaged_record_blocks_nothing_and_is_set_aside(workspace, text):
-    (workspace.root / history.PATH).write_text(text)
+    (workspace.root / progress_store.PATH).write_text(text)
     (path := workspace.answer(FOLDER)).write_text(RIGHT)
     assert Progress(workspace).is_damaged
     assert record(ADD, path, "passed") == ""
-    assert standing(workspace, ADD).passed and not Progress(workspace).is_damaged
+    assert status_of(workspace, ADD).passed and not Progress(workspace).is_damaged
     assert [path.read_text() for path in workspace.root.glob(".gpulearn/*damaged*")] == [text]
 
 
 def test_a_newer_record_is_refused_and_left_alone(workspace):
-    (book := workspace.root / history.PATH).write_text('{"format": 2}')
+    (book := workspace.root / progress_store.PATH).write_text('{"format": 2}')
     assert "Upgrade gpulearn" in record(ADD, workspace.answer(FOLDER), "passed")
     with pytest.raises(UsageError, match="format 2"):
         Progress(workspace)
@@ -141,7 +141,7 @@ def test_a_newer_record_is_refused_and_left_alone(workspace):
 
 
 def test_a_record_that_cannot_be_written_is_only_mentioned(workspace):
-    (workspace.root / history.PATH).with_suffix(".lock").mkdir()
+    (workspace.root / progress_store.PATH).with_suffix(".lock").mkdir()
     assert "not recorded" in record(ADD, workspace.answer(FOLDER), "passed")
 
 
@@ -161,7 +161,7 @@ for _ in range(50):
         writer.stdin.write(b"\n")
         writer.stdin.close()
     assert [writer.wait() for writer in writers] == [0, 0, 0]
-    assert history.read(workspace.root).entries["a"].hints == 150
+    assert progress_store.read(workspace.root).entries["a"].hints == 150
 
 
 def test_nothing_is_recorded_when_switched_off_or_for_a_file_elsewhere(workspace, monkeypatch):
@@ -169,7 +169,7 @@ def test_nothing_is_recorded_when_switched_off_or_for_a_file_elsewhere(workspace
     record(ADD, outside, "passed")
     monkeypatch.setenv(progress.SWITCH, "off")
     record(ADD, workspace.answer(FOLDER), "passed")
-    assert not (workspace.root / history.PATH).exists()
+    assert not (workspace.root / progress_store.PATH).exists()
 
 
 SHELL = """
@@ -188,7 +188,7 @@ def test_a_check_in_a_notebook_counts(workspace, tmp_path):
     cells = ["import gpulearn; gpulearn.setup()", answer, f"gpulearn.check({folder.id!r})"]
     result = python("-c", SHELL, json.dumps(cells), cwd=notebook.parent, IPYTHONDIR=str(tmp_path))
     assert result.returncode == 0, result.stdout + result.stderr
-    found = standing(workspace, folder.id)
+    found = status_of(workspace, folder.id)
     assert (found.state, found.path, found.unsaved) == ("passed", notebook, True)
 
 
@@ -201,4 +201,4 @@ def test_building_a_lesson_records_nothing(workspace):
     setup = "import gpulearn\ngpulearn.setup()"
     source.write_text(f"# %%\n{setup}\n{solution('cuda/vector_add')}\n# %%\n{check}\n")
     build(source)
-    assert not (workspace.root / history.PATH).exists()
+    assert not (workspace.root / progress_store.PATH).exists()

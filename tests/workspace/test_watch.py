@@ -10,7 +10,7 @@ import pexpect
 import psutil
 import pytest
 from support.answers import solution
-from support.workspaces import edit_cell, standing
+from support.workspaces import edit_cell, status_of
 
 from gpulearn.course import catalogue
 from gpulearn.storage import write_atomically
@@ -60,7 +60,7 @@ def test_a_sitting_at_a_terminal(workspace):
         terminal.expect("out-of-bounds")
         assert parent.is_running() and not child.is_running()
         terminal.expect("Watching")
-        assert standing(workspace, ADD).state == "failed"
+        assert status_of(workspace, ADD).state == "failed"
 
         path.write_text(solution(ADD))
         for line in (f"{ADD}: passed", f"Next: {NEXT}", f"Watching {NEXT}. 1 of"):

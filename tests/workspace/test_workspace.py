@@ -59,7 +59,7 @@ def released(tmp_path):
 def test_a_released_workspace_opens_whole_and_is_brought_up_to_date(released, monkeypatch):
     mine = released.root / "exercises/numba/vector_add.py"
     mine.write_text(work := mine.read_text() + "# my answer\n")
-    states = {name: standing.state for name, standing in Progress(released).statuses.items()}
+    states = {name: status_of.state for name, status_of in Progress(released).statuses.items()}
     assert {name for name, state in states.items() if state != "not-started"} == {
         "numba/vector_add"
     }

@@ -8,7 +8,7 @@ from gpulearn.device.emulated import current_device
 from gpulearn.frontends.torch.placement import is_on_device
 from gpulearn.frontends.torch.stream_order import region_of
 from gpulearn.grading.harness import Finding, Kind, broken_rule, report
-from gpulearn.sanitizer.streams import HOST, Region, Schedule, stream_name
+from gpulearn.sanitizer.streams import HOST, BufferView, Schedule, stream_name
 
 EXCUSED = 2  # at each end of the pipeline
 
@@ -17,8 +17,8 @@ EXCUSED = 2  # at each end of the pipeline
 class Turn:
     """One call of `work`. Its kernels are the steps from `first` up to `end`."""
 
-    chunk: Region
-    result: Region
+    chunk: BufferView
+    result: BufferView
     first: int
     end: int
 

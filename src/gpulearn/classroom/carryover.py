@@ -55,6 +55,9 @@ def _completed(assignment: Assignment, work: Work) -> Work:
     review_reason = (
         "The assignment has a new exercise, and this work is not among these submissions."
     )
-    doubts = [other for other in work.doubts if other != review_reason]
+    review_reasons = [other for other in work.review_reasons if other != review_reason]
     is_complete = all(task.folder.id in work.answers for task in assignment.tasks)
-    return replace(work, doubts=tuple(doubts if is_complete else [*doubts, review_reason]))
+    return replace(
+        work,
+        review_reasons=tuple(review_reasons if is_complete else [*review_reasons, review_reason]),
+    )

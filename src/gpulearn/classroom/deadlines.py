@@ -11,11 +11,11 @@ from gpulearn.classroom.settings import Table, suggestion
 from gpulearn.findings import UsageError
 
 KEYS = ("deadline", "time_zone", "late", "extensions", "days_late")
-MOST_DAYS = 3660
+MAX_DAYS = 3660
 
 
 @dataclass(frozen=True)
-class Policy:
+class LatePolicy:
     """A late policy. Percentages are of the score earned. Work past `max_days` earns nothing."""
 
     percent: float = 0
@@ -40,14 +40,14 @@ class Deadline:
     """
 
     due: datetime
-    policy: Policy = Policy()
+    policy: LatePolicy = LatePolicy()
     extensions: dict[str, datetime] = field(default_factory=dict)
     days_late: dict[str, int] = field(default_factory=dict)
     lists_late_work: bool = False  # there is a [days_late] table, even if it is empty
     unmatched: dict[str, frozenset[str]] = field(default_factory=dict)
 
 
-def spoken(moment: datetime) -> str:
+def format_time(moment: datetime) -> str:
     """Return a time as people write it."""
     return f"{moment:%a} {moment.day} {moment:%b %Y, %H:%M %Z}"
 
@@ -95,16 +95,16 @@ def _moment(table: Table, key: str, zone: tzinfo | None) -> datetime:
     return moment.replace(tzinfo=zone)
 
 
-def _policy(values: object) -> Policy:
+def _policy(values: object) -> LatePolicy:
     late = Table(values, "[late]", ("percent", "percent_per_day", "max_days", "grace_minutes"))
     for key in ("percent", "percent_per_day"):
         if 0 < late.number(key, maximum=100) < 1:  # 0.1, meant as a tenth
             raise late.refusal(key, "a percentage, such as 10 for a tenth")
-    return Policy(
+    return LatePolicy(
         late.number("percent"),
         late.number("percent_per_day"),
-        late.whole("max_days", MOST_DAYS) if "max_days" in late else None,
-        late.whole("grace_minutes", MOST_DAYS * 24 * 60),
+        late.whole("max_days", MAX_DAYS) if "max_days" in late else None,
+        late.whole("grace_minutes", MAX_DAYS * 24 * 60),
     )
 
 
@@ -118,9 +118,9 @@ def _by_student(top: Table, key: str) -> Table:
 
 def _extension(table: Table, name: str, due: datetime, zone: tzinfo | None) -> datetime:
     if isinstance(table.values[name], int | float):
-        return due + timedelta(days=table.number(name, maximum=MOST_DAYS))
+        return due + timedelta(days=table.number(name, maximum=MAX_DAYS))
     if (moment := _moment(table, name, zone)).timestamp() < due.timestamp():
-        raise UsageError(f"the extension for {name} ends before the deadline, {spoken(due)}.")
+        raise UsageError(f"the extension for {name} ends before the deadline, {format_time(due)}.")
     return moment
 
 
@@ -138,6 +138,6 @@ def read_deadline(top: Table) -> Deadline | None:
         due,
         _policy(top.values.get("late", {})),
         {name: _extension(extensions, name, due, zone) for name in extensions.values},
-        {name: days_late.whole(name, MOST_DAYS) for name in days_late.values},
+        {name: days_late.whole(name, MAX_DAYS) for name in days_late.values},
         "days_late" in top,
     )

@@ -47,7 +47,7 @@ def write_handouts(
     suffix = ".zip" if as_files else ".ipynb"
     contents = [_content(assignment, recipient, as_files) for recipient in recipients]
     names = [f"{STUDENTS}/{stem}{suffix}" for stem in _stems(recipients)]
-    platform_ids = (enrolment.platform_id for enrolment in roster.enrolments)
+    platform_ids = (enrollment.platform_id for enrollment in roster.enrollments)
     by_platform_id = dict(zip(platform_ids, contents, strict=True))
     deliveries, notes = {INDEX: _index(recipients, names).encode()}, []
     if roster.platform == "moodle":
@@ -57,7 +57,7 @@ def write_handouts(
         replies = {uploads[user]: data for user, data in by_platform_id.items() if user in uploads}
         deliveries[CANVAS_ZIP] = zipped(replies)
         if absent := [
-            row.student.key for row in roster.enrolments if row.platform_id not in uploads
+            row.student.key for row in roster.enrollments if row.platform_id not in uploads
         ]:
             notes.append(
                 f"Not in {CANVAS_ZIP}, since they uploaded no {suffix} file: "

@@ -17,8 +17,8 @@ from pathlib import Path
 from gpulearn.classroom import sheets
 from gpulearn.classroom.assignment import Assignment
 from gpulearn.classroom.identity import Identity, digest
-from gpulearn.classroom.marking import COMMENT, DAYS_LATE, SCORE
 from gpulearn.classroom.records import Student
+from gpulearn.classroom.scoring import COMMENT, DAYS_LATE, SCORE
 from gpulearn.classroom.store import FORMAT
 from gpulearn.findings import UsageError
 
@@ -81,7 +81,7 @@ def stamp_for(identity: Identity, cells: Cells, computed: Collection[str]) -> st
 
 
 def _checksum(column: str, value: object) -> str:
-    text = sheets.figure(value, 6) if isinstance(value, int | float) else value
+    text = sheets.format_decimal(value, 6) if isinstance(value, int | float) else value
     return digest([column, text], _CHECKSUM_DIGITS)
 
 
@@ -261,7 +261,7 @@ class _Reader:
     def _value(self, key: str, column: str, text: str) -> float | str | None:
         if not text or column == COMMENT or column.startswith(OWN_COLUMN):
             return text or None
-        value = sheets.number(text, self._sheet.decimal_mark)
+        value = sheets.parse_number(text, self._sheet.decimal_mark)
         if value is None or not 0 <= value < 1e6 or (column == DAYS_LATE and value % 1):
             wanted = "a whole number" if column == DAYS_LATE else "a number"
             raise self._refusal(
@@ -276,7 +276,7 @@ class _Reader:
             if not text or column not in before or (column, text) == (STATUS, "graded"):
                 continue
             if isinstance(old, float):
-                is_same = sheets.number(text, self._sheet.decimal_mark) == old
+                is_same = sheets.parse_number(text, self._sheet.decimal_mark) == old
             else:
                 is_same = _letters(text) == _letters(old or "")
             if is_same:

@@ -11,8 +11,8 @@ from gpulearn.classroom import edits, sheets
 from gpulearn.classroom.assignment import Assignment
 from gpulearn.classroom.edits import OWN_COLUMN, Cells, Edits, EditState
 from gpulearn.classroom.identity import digest, match_students
-from gpulearn.classroom.marking import COMMENT, DAYS_LATE, SCORE, Overrides
-from gpulearn.classroom.records import Row, Work
+from gpulearn.classroom.records import GradeRow, Work
+from gpulearn.classroom.scoring import COMMENT, DAYS_LATE, SCORE, Overrides
 from gpulearn.classroom.store import Result, Store
 from gpulearn.storage import write_atomically
 from gpulearn.text import format_list
@@ -21,7 +21,7 @@ NAME = "grades.csv"
 _STATE_FILE = "edits.json"
 _RECENT_FILES = 20
 _NOT_HERE = "Not on the roster or among the submissions."
-MakeRow = Callable[[Result, Overrides], Row]
+MakeRow = Callable[[Result, Overrides], GradeRow]
 
 
 class Grades:
@@ -67,12 +67,16 @@ class Grades:
                     f"The work is not among these submissions. An earlier run gave {points}."
                 )
                 work = Work(
-                    self._saved.identity(key).student, state="missing", doubts=(review_reason,)
+                    self._saved.identity(key).student,
+                    state="missing",
+                    review_reasons=(review_reason,),
                 )
                 results.append(Result(work, is_unrecorded=True))
         return results
 
-    def rows(self, results: Sequence[Result], make_row: MakeRow, *, has_roster: bool) -> list[Row]:
+    def rows(
+        self, results: Sequence[Result], make_row: MakeRow, *, has_roster: bool
+    ) -> list[GradeRow]:
         """Return a row for each result, and for anyone else for whom the instructor typed."""
         known = set(self._edits.state.listed)
         leftovers = self._follow_students(results, has_roster)
@@ -112,9 +116,9 @@ class Grades:
             identities[key] = replace(identity, student=student)
             if old_key in state.listed and (has_edits or old_key in state.added):
                 # Unless the row was added, what this student's code earned is no longer known.
-                doubts = () if old_key in state.added else (_NOT_HERE,)
-                reason = "" if doubts else _NOT_HERE
-                leftovers.append(Result(Work(student, {}, "missing", reason, doubts)))
+                review_reasons = () if old_key in state.added else (_NOT_HERE,)
+                reason = "" if review_reasons else _NOT_HERE
+                leftovers.append(Result(Work(student, {}, "missing", reason, review_reasons)))
                 self.warnings.append(
                     f"{key} is not on the roster or among the submissions, and keeps a row for "
                     "what you typed. Delete the row when you no longer need it."
@@ -150,7 +154,10 @@ class Grades:
             "this row. Then delete the old one."
         )
         return [
-            replace(result, work=replace(result.work, doubts=(*result.work.doubts, reason)))
+            replace(
+                result,
+                work=replace(result.work, review_reasons=(*result.work.review_reasons, reason)),
+            )
             if result.work.student.key in state.newcomers
             else result
             for result in results
@@ -193,7 +200,7 @@ class Grades:
                 shared[group][column] = values.pop()
         return shared
 
-    def _check_overrides(self, row: Row) -> None:
+    def _check_overrides(self, row: GradeRow) -> None:
         limits = {SCORE: row.max_score} | {mark.exercise: mark.max_points for mark in row.marks}
         limits |= {mark.question.id: mark.question.points for mark in row.written}
         key = row.student.key
@@ -211,7 +218,7 @@ class Grades:
                     f"{limits[column]:g}. It counts."
                 )
 
-    def write(self, rows: Sequence[Row]) -> None:
+    def write(self, rows: Sequence[GradeRow]) -> None:
         """Write the file, and store the edits that were read from it."""
         state, columns = self._edits.state, edits.all_columns(self._assignment)
         header = [*columns[:-1], *state.own_columns, edits.STAMP]
@@ -234,7 +241,7 @@ class Grades:
         write_atomically(self.path, content)
 
 
-def _numbers(row: Row) -> Cells:
+def _numbers(row: GradeRow) -> Cells:
     """Return the numbers that the instructor may edit."""
     points = {mark.exercise: mark.points for mark in row.marks}
     points |= {mark.question.id: mark.points for mark in row.written}
@@ -245,7 +252,7 @@ def _numbers(row: Row) -> Cells:
     return {SCORE: row.score, DAYS_LATE: days, **rounded}
 
 
-def _descriptions(row: Row) -> Cells:
+def _descriptions(row: GradeRow) -> Cells:
     return {
         edits.STUDENT: row.student.key,
         edits.NAME: row.student.name,
@@ -260,5 +267,5 @@ def _descriptions(row: Row) -> Cells:
 def _for_sheet(column: str, value: float | str | None) -> float | str | None:
     """Keep a negative number in the instructor's column from being escaped as a formula."""
     if column.startswith(OWN_COLUMN) and isinstance(value, str) and value.startswith("-"):
-        return sheets.number(value) or value
+        return sheets.parse_number(value) or value
     return value

@@ -10,7 +10,7 @@ from nbformat import v4, writes
 
 from gpulearn.classroom import questions
 from gpulearn.classroom.assignment import Assignment, Credit, Task
-from gpulearn.classroom.deadlines import Deadline, spoken
+from gpulearn.classroom.deadlines import Deadline, format_time
 from gpulearn.classroom.outputs import write_new
 from gpulearn.classroom.questions import format_points
 from gpulearn.course import colab
@@ -40,7 +40,7 @@ class SharedNameError(UsageError):
 
 
 def _late_terms(deadline: Deadline) -> str:
-    policy, terms = deadline.policy, [f"Due {spoken(deadline.due)}."]
+    policy, terms = deadline.policy, [f"Due {format_time(deadline.due)}."]
     rates = {"%": policy.percent, "% for each day begun": policy.percent_per_day}
     if costs := [f"{rate:g}{unit}" for unit, rate in rates.items() if rate]:
         terms.append(f"Late work loses {', and '.join(costs)}.")

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from gpulearn.classroom.answers import work_in
 from gpulearn.classroom.archives import Node, RefusedError, on_disk, open_class_archive
-from gpulearn.classroom.finding import work_in
 from gpulearn.classroom.layouts import Upload, upload_of
 from gpulearn.classroom.matching import Match
 from gpulearn.classroom.owners import Owners
 from gpulearn.classroom.records import Student, Work
-from gpulearn.classroom.roster import Enrolment, Roster
+from gpulearn.classroom.roster import Enrollment, Roster
 from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import ExerciseFolder
 
@@ -45,10 +45,10 @@ class Submission:
 
     student: Student
     folders: Sequence[ExerciseFolder]
-    enrolment: Enrolment | None = None
+    enrollment: Enrollment | None = None
     uploads: list[Upload] = field(default_factory=list)
     group: str = ""
-    doubts: list[str] = field(default_factory=list)
+    review_reasons: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     roster_has_times: bool = False
     may_be_group: bool = False
@@ -56,7 +56,7 @@ class Submission:
     def read(self) -> Work:
         """Return the answers in the uploads, with what the roster and the platform say of them."""
         work = work_in(self.uploads, self.student, self.folders)
-        entry = self.enrolment or Enrolment(self.student, ())
+        entry = self.enrollment or Enrollment(self.student, ())
         is_from_canvas = any(upload.platform == "canvas" for upload in self.uploads)
         # Canvas gives no time, and needs none, because it marks late work.
         lacks_time = bool(self.uploads) and not (entry.submitted or is_from_canvas)
@@ -66,7 +66,7 @@ class Submission:
         remarks = [f"In the roster, {entry.time_problem}."] if entry.time_problem else []
         return replace(
             work,
-            doubts=(*self.doubts, *work.doubts),
+            review_reasons=(*self.review_reasons, *work.review_reasons),
             remarks=(*self.remarks, *remarks, *work.remarks),
             submitted=entry.submitted,
             due=entry.due,
@@ -86,7 +86,7 @@ def read_work(path: Path, student: Student, folders: Sequence[ExerciseFolder]) -
 
 
 @contextlib.contextmanager
-def take_in(
+def open_submissions(
     path: Path, roster: Roster | None, folders: Sequence[ExerciseFolder]
 ) -> Iterator[Sequence[Submission]]:
     """Yield a submission for everyone on the roster, and then for all that matches nobody."""
@@ -189,16 +189,16 @@ def _distributed(
             entry.student,
             folders,
             entry,
-            doubts=[entry.review_reason] if entry.review_reason else [],
+            review_reasons=[entry.review_reason] if entry.review_reason else [],
             roster_has_times=roster.has_times,
         )
-        for entry in roster.enrolments
+        for entry in roster.enrollments
     }
     strays = _assign(batches, matches, enrolled, owners)
     _review_absences(enrolled, roster, batches, matches)
     students = _stray_students([batch for batch, _ in strays], roster.students, owners)
     unmatched = [
-        Submission(student, folders, None, batch, doubts=[_whose(batch[0], candidates)])
+        Submission(student, folders, None, batch, review_reasons=[_whose(batch[0], candidates)])
         for student, (batch, candidates) in zip(students, strays, strict=True)
     ]
     return [*enrolled.values(), *unmatched]
@@ -258,11 +258,11 @@ def _share(group: str, members: Sequence[Submission], uploads: Sequence[Upload])
     if not shared:
         for member in members:
             if senders and not member.uploads:
-                member.doubts.append(_UNSHARED)
+                member.review_reasons.append(_UNSHARED)
         return
 
     # In a plain roster, only the member who submitted may have a time.
-    entries = [member.enrolment for member in members if member.enrolment]
+    entries = [member.enrollment for member in members if member.enrollment]
     times = [entry.submitted for entry in entries if entry.submitted]
     latest = max(times, key=lambda time: time.timestamp(), default=None)
     time_problem = next(
@@ -279,9 +279,9 @@ def _share(group: str, members: Sequence[Submission], uploads: Sequence[Upload])
                 f"This is the work that {senders[0].student.key} submitted for {group}."
             )
         if is_default_group and len(members) > 1:
-            member.doubts.append(_DEFAULT_GROUP)
+            member.review_reasons.append(_DEFAULT_GROUP)
         member.uploads = shared
-        member.enrolment = replace(
+        member.enrollment = replace(
             entry, submitted=latest, time_problem=entry.time_problem or time_problem
         )
 
@@ -299,14 +299,14 @@ def _review_absences(
     unknown = sum(not (match.student or match.group or match.candidates) for match in from_platform)
     may_be_groups = any(match.may_be_group for match in matches) or 2 * unknown > len(from_platform)
     for student, submission in enrolled.items():
-        if submission.uploads or submission.doubts:
+        if submission.uploads or submission.review_reasons:
             continue
         if student in candidates:
-            submission.doubts.append(_PERHAPS)
+            submission.review_reasons.append(_PERHAPS)
         elif may_be_groups or student in roster.ungrouped:
-            submission.doubts.append(_UNKNOWN_GROUP)
-        elif submission.enrolment and submission.enrolment.has_submitted:
-            submission.doubts.append(_LOST)
+            submission.review_reasons.append(_UNKNOWN_GROUP)
+        elif submission.enrollment and submission.enrollment.has_submitted:
+            submission.review_reasons.append(_LOST)
 
 
 def _whose(upload: Upload, candidates: Sequence[Student]) -> str:

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, TypeVar
 
 from gpulearn.classroom.assignment import Assignment
-from gpulearn.classroom.deadlines import MOST_DAYS, Deadline, Policy, spoken
+from gpulearn.classroom.deadlines import MAX_DAYS, Deadline, LatePolicy, format_time
 from gpulearn.classroom.identity import name_key
 from gpulearn.classroom.records import Lateness, Student, Work
 from gpulearn.findings import UsageError
@@ -32,7 +32,7 @@ def check_names(assignment: Assignment, submissions: Sequence[Submission]) -> No
     """Refuse a name in [extensions] or [days_late] that matches two students or groups."""
     if not (deadline := assignment.deadline):
         return
-    enrolled = [entry for entry in submissions if entry.enrolment] or submissions
+    enrolled = [entry for entry in submissions if entry.enrollment] or submissions
     for table, names in (("extensions", deadline.extensions), ("days_late", deadline.days_late)):
         for name in names:
             key = name_key(name)
@@ -133,8 +133,8 @@ def _lateness(deadline: Deadline, work: Work) -> Lateness:
         return _unknown(work.time_problem)
     by_own_date = _days_after(own, submitted, policy.grace_minutes)
     if not extensions and policy.factor(by_own_date) < policy.factor(days):
-        return _unknown(f"the roster's due date, {spoken(own)}, is before the assignment's")
-    return _late_by(days, policy, f"due {spoken(due)}, submitted {spoken(submitted)}")
+        return _unknown(f"the roster's due date, {format_time(own)}, is before the assignment's")
+    return _late_by(days, policy, f"due {format_time(due)}, submitted {format_time(submitted)}")
 
 
 def _in_zone(time: datetime, deadline: Deadline) -> datetime:
@@ -168,7 +168,7 @@ def _cost(factor: float) -> str:
     return "no penalty" if factor == 1 else f"{round(100 * (1 - factor), 4):g}% off"
 
 
-def _late_by(days: int, policy: Policy, detail: str) -> Lateness:
+def _late_by(days: int, policy: LatePolicy, detail: str) -> Lateness:
     if not days:
         return Lateness()
     factor = policy.factor(days)
@@ -182,7 +182,7 @@ def _unknown(cause: str) -> Lateness:
 def _without_time(deadline: Deadline, work: Work, *, is_extended: bool) -> Lateness:
     """Return the lateness if every possible time would give the same factor."""
     policy = deadline.policy
-    worst = policy.factor(MOST_DAYS + 1)
+    worst = policy.factor(MAX_DAYS + 1)
     if work.is_marked_late:
         best = 1 if is_extended or policy.grace_minutes else policy.factor(1)
         if best == worst:

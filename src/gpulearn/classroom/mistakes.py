@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from gpulearn.classroom.records import Mark, Student
+from gpulearn.classroom.records import ExerciseMark, Student
 from gpulearn.course import catalogue, guides
 from gpulearn.findings import SPEED_KINDS, UNSAFE_KINDS, Finding, Kind, UsageError
 
@@ -39,7 +39,7 @@ def _cause(finding: Finding) -> tuple[str, ...]:
     return tuple(re.findall(r"\b[a-z]+\b", re.sub(r"`[^`]*`|'\w+'", "", text[:400].lower())))
 
 
-def commonest(marks: Sequence[tuple[Student, Mark]]) -> list[Mistake]:
+def commonest(marks: Sequence[tuple[Student, ExerciseMark]]) -> list[Mistake]:
     """Return the mistakes, errors and common ones first. A student counts once for each cause."""
     by_kind: dict[tuple[str, str], list[Mistake]] = {}
     for student, mark in marks:

@@ -21,11 +21,11 @@ class Owners:
     """Matches uploads with a roster, which may be missing."""
 
     def __init__(self, roster: Roster | None) -> None:
-        enrolments = roster.enrolments if roster else ()
+        enrollments = roster.enrollments if roster else ()
         self._platform = roster.platform if roster else "plain"
-        self._ids = {entry.platform_id: entry.student for entry in enrolments if entry.platform_id}
-        self.directory = Directory([entry.student for entry in enrolments])
-        self.groups = Groups({entry.student: entry.group for entry in enrolments})
+        self._ids = {entry.platform_id: entry.student for entry in enrollments if entry.platform_id}
+        self.directory = Directory([entry.student for entry in enrollments])
+        self.groups = Groups({entry.student: entry.group for entry in enrollments})
 
     def knows(self, label: str) -> bool:
         """Whether a plain file or folder of this name certainly has an owner."""

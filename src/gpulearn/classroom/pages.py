@@ -18,8 +18,8 @@ import jinja2
 from markupsafe import Markup, escape
 
 from gpulearn.classroom import mistakes
-from gpulearn.classroom.records import Mark, Row, WrittenMark
-from gpulearn.classroom.sheets import figure
+from gpulearn.classroom.records import ExerciseMark, GradeRow, WrittenMark
+from gpulearn.classroom.sheets import format_decimal
 from gpulearn.classroom.sources import NOTEBOOK, SCRIPT
 from gpulearn.findings import Finding, Location
 from gpulearn.grading.counters import label
@@ -51,7 +51,7 @@ def _redacted(verdict: Verdict) -> Verdict:
     return replace(verdict, note=note, findings=tuple(map(redact, verdict.findings)))
 
 
-def feedback_text(mark: Mark) -> str:
+def feedback_text(mark: ExerciseMark) -> str:
     """Return one exercise's feedback as plain text, for a platform to show."""
     if mark.verdict is None:
         return plain(f"{mark.exercise}: {mark.reason or 'no answer was found'}").plain
@@ -63,7 +63,7 @@ def feedback_text(mark: Mark) -> str:
     return plain("\n\n".join(paragraphs)).plain
 
 
-def feedback_summary(row: Row) -> list[str]:
+def feedback_summary(row: GradeRow) -> list[str]:
     """Return a few lines for the student: the score, its parts, any lateness and the comment."""
     lines = [f"Score: {_points(row.score, row.max_score)}."]
     if row.is_overridden:
@@ -82,7 +82,7 @@ def feedback_summary(row: Row) -> list[str]:
     return [plain(line).plain for line in (*lines, row.comment) if line]
 
 
-def feedback_letter(title: str, row: Row, *, shows_points: bool = True) -> str:
+def feedback_letter(title: str, row: GradeRow, *, shows_points: bool = True) -> str:
     """Return what `feedback_page` shows, as plain text."""
     summary = feedback_summary(row) if shows_points else [row.comment]
     parts = [f"{title}: feedback for {row.student.name}", "\n".join(summary)]
@@ -90,7 +90,9 @@ def feedback_letter(title: str, row: Row, *, shows_points: bool = True) -> str:
     return plain("\n\n".join(filter(None, parts))).plain + "\n"
 
 
-def feedback_page(title: str, row: Row, signature: str = "", *, shows_points: bool = True) -> str:
+def feedback_page(
+    title: str, row: GradeRow, signature: str = "", *, shows_points: bool = True
+) -> str:
     """Return a student's page. That of a group whose members' points differ shows none."""
     # Flags, remarks and review reasons may name other students, so the template never gets them.
     reason = row.reason if row.status in ("missing", "refused") else ""
@@ -101,7 +103,11 @@ def feedback_page(title: str, row: Row, signature: str = "", *, shows_points: bo
 
 
 def _points(points: float | None, maximum: float) -> str:
-    return "not settled" if points is None else f"{figure(points)} of {figure(maximum)}"
+    return (
+        "not settled"
+        if points is None
+        else f"{format_decimal(points)} of {format_decimal(maximum)}"
+    )
 
 
 def _sentence(text: str) -> str:
@@ -121,7 +127,7 @@ def _is_ours(path: Path) -> bool:
     return _signature(unicodedata.normalize("NFC", path.name)).encode(errors="replace") in start
 
 
-def page_names(out_dir: Path, rows: Sequence[Row]) -> dict[str, str]:
+def page_names(out_dir: Path, rows: Sequence[GradeRow]) -> dict[str, str]:
     """Return each student's file name, by their key. They differ even if case is ignored."""
     stems = {}
     for key in (row.student.key for row in rows):
@@ -137,7 +143,7 @@ def page_names(out_dir: Path, rows: Sequence[Row]) -> dict[str, str]:
     return names
 
 
-def write_feedback(out_dir: Path, title: str, rows: Sequence[Row]) -> None:
+def write_feedback(out_dir: Path, title: str, rows: Sequence[GradeRow]) -> None:
     """Write each student's page, and remove those of students who are gone, but no other file."""
     names = page_names(out_dir, rows)
     wanted = set(names.values())
@@ -162,7 +168,7 @@ class _Exercise:
         return self.outcomes["passed"] + self.outcomes["failed"]
 
 
-def _exercises(rows: Sequence[Row]) -> list[_Exercise]:
+def _exercises(rows: Sequence[GradeRow]) -> list[_Exercise]:
     exercises, students = [], [row.student for row in rows]
     for marks in zip(*(row.marks for row in rows), strict=True):
         outcomes = Counter[str](
@@ -174,9 +180,11 @@ def _exercises(rows: Sequence[Row]) -> list[_Exercise]:
     return exercises
 
 
-def _written_answers(rows: Sequence[Row], index: int) -> list[tuple[list[Row], WrittenMark]]:
+def _written_answers(
+    rows: Sequence[GradeRow], index: int
+) -> list[tuple[list[GradeRow], WrittenMark]]:
     """Return each submission's mark for one question, with its authors. Unmarked ones are first."""
-    authors: dict[object, list[Row]] = {}
+    authors: dict[object, list[GradeRow]] = {}
     for row in rows:
         if row.status != "missing":
             mark = row.written[index]
@@ -186,7 +194,7 @@ def _written_answers(rows: Sequence[Row], index: int) -> list[tuple[list[Row], W
 
 
 def write_report(
-    out_dir: Path, title: str, rows: Sequence[Row], pairs: Sequence[Pair] = ()
+    out_dir: Path, title: str, rows: Sequence[GradeRow], pairs: Sequence[Pair] = ()
 ) -> None:
     """Write the instructor's pages: the report, the similar answers and any written answers."""
     scores = [row.score for row in rows if row.status == "graded" and row.score is not None]
@@ -240,7 +248,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "figure": figure,
+        "figure": format_decimal,
         "plural": plural,
         "commas": "{:,}".format,
         "place": _place,

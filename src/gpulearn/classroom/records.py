@@ -31,7 +31,7 @@ class Student:
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundAnswer:
     """A student's answer to one exercise, and the name of the file that it came from.
 
     With no `code`, `reason` says why. `rivals` are other versions, if it is not clear which one
@@ -41,7 +41,7 @@ class Found:
     code: Code = ()
     source: str = ""
     reason: str = ""
-    rivals: tuple[Found, ...] = ()
+    rivals: tuple[FoundAnswer, ...] = ()
     review_reason: str = ""
 
 
@@ -62,10 +62,10 @@ class Work:
     """
 
     student: Student
-    answers: dict[str, Found] = field(default_factory=dict)
+    answers: dict[str, FoundAnswer] = field(default_factory=dict)
     state: Literal["present", "missing", "refused"] = "present"
     reason: str = ""
-    doubts: tuple[str, ...] = ()
+    review_reasons: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()
     submitted: datetime | None = None
     is_marked_late: bool = False  # by the platform
@@ -89,7 +89,7 @@ class Lateness:
 
 
 @dataclass(frozen=True)
-class Mark:
+class ExerciseMark:
     """The result of one exercise. `points` is None until the instructor or a regrade sets it."""
 
     exercise: str
@@ -125,7 +125,7 @@ class WrittenMark:
 
 
 @dataclass(frozen=True)
-class Row:
+class GradeRow:
     """One student's grade. A `score` of None is left blank, and is never a zero.
 
     `flags` are only for the instructor: they name other students, and change no score. `comment`
@@ -137,7 +137,7 @@ class Row:
     reason: str
     score: float | None
     max_score: float
-    marks: tuple[Mark, ...]
+    marks: tuple[ExerciseMark, ...]
     lateness: Lateness = Lateness()
     flags: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()

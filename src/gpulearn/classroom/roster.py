@@ -13,16 +13,16 @@ from pathlib import Path
 from typing import Literal
 
 from gpulearn.classroom.dates import read_times
-from gpulearn.classroom.matching import Directory, is_garbled
-from gpulearn.classroom.records import Student
-from gpulearn.classroom.sheets import Record, Sheet, as_typed, read_sheet
-from gpulearn.classroom.worksheet import (
+from gpulearn.classroom.lms.moodle_worksheet import (
     Worksheet,
     extension_in,
     modified_columns,
     unfinished,
     worksheet_of,
 )
+from gpulearn.classroom.matching import Directory, is_garbled
+from gpulearn.classroom.records import Student
+from gpulearn.classroom.sheets import Record, Sheet, as_typed, read_sheet
 from gpulearn.findings import UsageError
 
 Platform = Literal["plain", "canvas", "moodle"]
@@ -46,7 +46,7 @@ _ADDRESS = re.compile(r"[^\s@]+@[^\s@]+")
 
 
 @dataclass(frozen=True)
-class Enrolment:
+class Enrollment:
     """What the roster says of a student. `platform_id` is the number in their files' names.
 
     `time_problem` says why `submitted` or `due` is uncertain. The instructor must resolve a
@@ -70,7 +70,7 @@ class Roster:
 
     platform: Platform
     sheet: Sheet
-    enrolments: tuple[Enrolment, ...]
+    enrollments: tuple[Enrollment, ...]
     has_times: bool = False
     groups_file: Path | None = None
     ungrouped: tuple[Student, ...] = ()
@@ -79,7 +79,7 @@ class Roster:
     @property
     def students(self) -> tuple[Student, ...]:
         """Everyone in the class, in the roster's order."""
-        return tuple(enrolment.student for enrolment in self.enrolments)
+        return tuple(enrollment.student for enrollment in self.enrollments)
 
 
 @dataclass(frozen=True)
@@ -111,21 +111,21 @@ def read_roster(path: Path, *, encoding: str | None = None, groups: Path | None 
         raise UsageError(f"{path} lists no students.")
     _check_encoding(sheet, listed)
     has_times = any(entry.times for entry in listed)
-    enrolments = tuple(_enrolments(sheet, listed))
-    ungrouped = _below_group_names(enrolments) if platform == "plain" else ()
-    roster = Roster(platform, sheet, enrolments, has_times, None, ungrouped, tuple(sheet.warnings))
+    enrollments = tuple(_enrolments(sheet, listed))
+    ungrouped = _below_group_names(enrollments) if platform == "plain" else ()
+    roster = Roster(platform, sheet, enrollments, has_times, None, ungrouped, tuple(sheet.warnings))
     return _with_groups(roster, read_roster(groups, encoding=encoding)) if groups else roster
 
 
-def _below_group_names(enrolments: Sequence[Enrolment]) -> tuple[Student, ...]:
+def _below_group_names(enrollments: Sequence[Enrollment]) -> tuple[Student, ...]:
     """Return the students with a blank group, if each group may be named only in its first row.
 
     That is how merged cells are saved in CSV.
     """
-    sizes = Counter(entry.group for entry in enrolments if entry.group)
+    sizes = Counter(entry.group for entry in enrollments if entry.group)
     if set(sizes.values()) != {1}:
         return ()
-    from_first_group = itertools.dropwhile(lambda entry: not entry.group, enrolments)
+    from_first_group = itertools.dropwhile(lambda entry: not entry.group, enrollments)
     return tuple(entry.student for entry in from_first_group if not entry.group)
 
 
@@ -282,7 +282,7 @@ def _check_encoding(sheet: Sheet, listed: Sequence[_Listed]) -> None:
             )
 
 
-def _enrolments(sheet: Sheet, listed: Sequence[_Listed]) -> Iterator[Enrolment]:
+def _enrolments(sheet: Sheet, listed: Sequence[_Listed]) -> Iterator[Enrollment]:
     people: dict[object, list[_Listed]] = {}
     for entry in listed:  # a student in two sections, or who submitted twice, has two rows
         rows = people.setdefault(
@@ -304,7 +304,7 @@ def _enrolments(sheet: Sheet, listed: Sequence[_Listed]) -> Iterator[Enrolment]:
         seen[name.casefold()] += 1
         if namesakes[name.casefold()] > 1:
             key += f" ({stable_id or seen[name.casefold()]})"
-        yield Enrolment(
+        yield Enrollment(
             Student(key, name, first.aliases, stable_id),
             tuple(entry.row.line for entry in rows),
             first.platform_id,
@@ -335,11 +335,11 @@ def _timing(
 def _with_groups(roster: Roster, listing: Roster) -> Roster:
     """Return the roster, with the groups that `listing` gives its students."""
     path, directory = listing.sheet.path, Directory(roster.students)
-    if not any(enrolment.group for enrolment in listing.enrolments):
+    if not any(enrollment.group for enrollment in listing.enrollments):
         raise UsageError(f"{path} names no groups. It needs a column `group` or `group_name`.")
     groups: dict[Student, str] = {}
     has_strangers = False
-    for entry in listing.enrolments:
+    for entry in listing.enrollments:
         where = f"{path}, line {entry.lines[0]}"
         students = directory.same_as(entry.student)
         if len(students) > 1:
@@ -354,9 +354,9 @@ def _with_groups(roster: Roster, listing: Roster) -> Roster:
     blank = [student for listed in listing.ungrouped for student in directory.same_as(listed)]
     return replace(
         roster,
-        enrolments=tuple(
-            replace(enrolment, group=groups.get(enrolment.student, ""))
-            for enrolment in roster.enrolments
+        enrollments=tuple(
+            replace(enrollment, group=groups.get(enrollment.student, ""))
+            for enrollment in roster.enrollments
         ),
         groups_file=path,
         ungrouped=(*unlisted, *blank),

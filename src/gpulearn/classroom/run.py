@@ -10,20 +10,21 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpulearn.classroom import gradebook, jobs, pages
+from gpulearn.classroom import jobs, pages
 from gpulearn.classroom.assignment import Assignment
 from gpulearn.classroom.carryover import carry_over
 from gpulearn.classroom.flags import Matches
 from gpulearn.classroom.grades import Grades
-from gpulearn.classroom.intake import Submission, take_in
+from gpulearn.classroom.intake import Submission, open_submissions
 from gpulearn.classroom.jobs import Job
 from gpulearn.classroom.lateness import check_names, with_unmatched_names
+from gpulearn.classroom.lms import gradebook
 from gpulearn.classroom.lms.upload import UploadFiles, write_upload
-from gpulearn.classroom.marking import Overrides, candidates, row_for
 from gpulearn.classroom.pool import LocalWorkers, Workers, default_count, graded, may_be_passing
 from gpulearn.classroom.questions import find_answers
-from gpulearn.classroom.records import Found, Row, Student, Work
+from gpulearn.classroom.records import FoundAnswer, GradeRow, Student, Work
 from gpulearn.classroom.roster import Roster
+from gpulearn.classroom.scoring import Overrides, candidates, row_for
 from gpulearn.classroom.store import Result, Store
 from gpulearn.classroom.variants import personalize, require_handouts
 from gpulearn.findings import UsageError
@@ -61,7 +62,7 @@ class Settings:
 class Outcome:
     """What a run did. `graded` answers were run this time, and `reused` had a verdict already."""
 
-    rows: list[Row]
+    rows: list[GradeRow]
     graded: int
     reused: int
     upload: UploadFiles
@@ -114,7 +115,7 @@ class _Grader:
         secret, sandboxed = assignment.secret, self._settings.sandboxed
         for task in assignment.tasks:
             files = self._files[task.folder.id]
-            for found in candidates(work.answers.get(task.folder.id, Found())):
+            for found in candidates(work.answers.get(task.folder.id, FoundAnswer())):
                 yield jobs.job_for(task.folder, files, found.code, secret, sandboxed=sandboxed)
 
     def record(self, job: Job, verdict: Verdict) -> None:
@@ -136,7 +137,7 @@ class _Grader:
             for result in self._results
         ]
 
-    def row(self, assignment: Assignment, result: Result, overrides: Overrides) -> Row:
+    def row(self, assignment: Assignment, result: Result, overrides: Overrides) -> GradeRow:
         """Return the row for a result of this run, or of an earlier one."""
         verdicts = {
             exercise: [self._verdict(exercise, key) for key in keys]
@@ -151,7 +152,7 @@ class _Grader:
 
 
 def _without_code(work: Work) -> Work:
-    def discard(found: Found) -> Found:
+    def discard(found: FoundAnswer) -> FoundAnswer:
         rivals = tuple(map(discard, found.rivals))
         return replace(found, code=found.code and _DISCARDED, rivals=rivals)
 
@@ -226,7 +227,7 @@ def grade_class(
     )
     folders = [task.folder for task in assignment.tasks]
     with contextlib.ExitStack() as stack:
-        submitted = stack.enter_context(take_in(submissions, roster, folders))
+        submitted = stack.enter_context(open_submissions(submissions, roster, folders))
         students = [submission.student for submission in submitted]
         check_names(assignment, submitted)
         overwrite = _keys_to_overwrite(settings.overwrite, students)

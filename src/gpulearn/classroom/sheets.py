@@ -164,7 +164,7 @@ def _workbook_records(path: Path, data: bytes) -> Iterator[tuple[Record, ...]]:
 
 
 def _cell_text(value: object) -> str:
-    return figure(value, 9) if isinstance(value, float) else str(value)
+    return format_decimal(value, 9) if isinstance(value, float) else str(value)
 
 
 def _too_long(sheet: Sheet) -> list[Record]:
@@ -193,7 +193,7 @@ def _written(value: object) -> str:
     if value is None:
         return ""
     if isinstance(value, float):
-        return figure(value, 6)
+        return format_decimal(value, 6)
     text = _CONTROL.sub("\ufffd", str(value))
     return f"'{text}" if not isinstance(value, int) and _FORMULA.match(text) else text
 
@@ -210,12 +210,12 @@ def table_text(rows: Sequence[Sequence[object]]) -> str:
     return output.getvalue()
 
 
-def figure(value: float, places: int = 2) -> str:
+def format_decimal(value: float, places: int = 2) -> str:
     """Return a number with at most `places` decimals, and no trailing zeros."""
     return f"{round(value, places) + 0.0:.{places}f}".rstrip("0").rstrip(".")
 
 
-def number(text: str, decimal_mark: str = "") -> float | None:
+def parse_number(text: str, decimal_mark: str = "") -> float | None:
     """Return the number that a cell holds, or None if it holds none or is ambiguous.
 
     `7.125` is ambiguous unless it has the table's `decimal_mark`. `1,000` always is.

@@ -14,7 +14,7 @@ from gpulearn.classroom.recipients import (
     matching_recipients,
     shared_ids,
 )
-from gpulearn.classroom.records import Found, Student, Work
+from gpulearn.classroom.records import FoundAnswer, Student, Work
 from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.submission.extraction import is_stub
@@ -111,10 +111,10 @@ def personalize(assignment: Assignment, work: Work, members: Sequence[Student]) 
     matches = (matching_recipients(member, assignment.recipients) for member in members)
     known = [found[0] for found in matches if len(found) == 1]
     ids = [recipient.id for recipient in known] or list(map(id_of, members))
-    chosen, answers, doubts, flags = {}, dict(work.answers), list[str](), list[str]()
+    chosen, answers, review_reasons, flags = {}, dict(work.answers), list[str](), list[str]()
     for folder in (task.folder for task in assignment.tasks if task.has_variants):
         allowed = sorted({derive_token(assignment.secret, one, folder) for one in ids})
-        found = work.answers.get(folder.id, Found())
+        found = work.answers.get(folder.id, FoundAnswer())
         carried = {
             token for version in (found, *found.rivals) for token in folder.tokens_in(version.code)
         }
@@ -128,12 +128,16 @@ def personalize(assignment: Assignment, work: Work, members: Sequence[Student]) 
         if len(own) == 1:
             continue
         if len(allowed) > 1:
-            doubts.append(f"{folder.id} does not say which one member's variant it answers")
+            review_reasons.append(f"{folder.id} does not say which one member's variant it answers")
         elif not any(folder.id in recipient.tokens for recipient in known):
-            doubts.append("there is no record of which handout this student was given")
+            review_reasons.append("there is no record of which handout this student was given")
         elif not all(owners.values()):
-            doubts.append(f"{folder.id} answers a variant that is not in the record of handouts")
-    work = replace(work, answers=answers, doubts=(*work.doubts, *dict.fromkeys(doubts)))
+            review_reasons.append(
+                f"{folder.id} answers a variant that is not in the record of handouts"
+            )
+    work = replace(
+        work, answers=answers, review_reasons=(*work.review_reasons, *dict.fromkeys(review_reasons))
+    )
     return Personalized(with_variants(assignment, chosen), work, tuple(flags))
 
 
@@ -147,7 +151,7 @@ def _flag(folder: ExerciseFolder, token: str, owners: Sequence[str]) -> str:
     return f"{folder.id} carries the variant {token}, which is nobody's in this class"
 
 
-def _without_stubs(found: Found, variant: ExerciseFolder) -> Found:
+def _without_stubs(found: FoundAnswer, variant: ExerciseFolder) -> FoundAnswer:
     """Drop untouched copies of a variant's starting code that stand beside an attempt."""
     if not found.rivals:
         return found

@@ -13,16 +13,16 @@ from gpulearn.report.terminal import console, plain
 from gpulearn.text import plural
 
 if TYPE_CHECKING:
-    from gpulearn.classroom.gradebook import Cell
+    from gpulearn.classroom.lms.gradebook import Cell
     from gpulearn.classroom.lms.upload import UploadFiles
-    from gpulearn.classroom.records import Row
+    from gpulearn.classroom.records import GradeRow
     from gpulearn.classroom.run import Outcome
 
 MAX_LISTED = 10
 MAX_CELL_WIDTH = 60
 
 
-def _listed(heading: str, rows: list[Row]) -> list[str]:
+def _listed(heading: str, rows: list[GradeRow]) -> list[str]:
     lines = [f"  {row.student.key}: {row.reason[:200]}" for row in rows[:MAX_LISTED]]
     if len(rows) > MAX_LISTED:
         lines.append(f"  and {len(rows) - MAX_LISTED} more")

@@ -62,13 +62,13 @@ def check(
     exercise = exercise.for_check(answer.code, variant)
     option += f" --variant {exercise.variant}" if exercise.variant else ""
 
-    from gpulearn.device.detection import chosen_card
+    from gpulearn.device.detection import chosen_gpu
     from gpulearn.workspace.check import check_answer, check_case
 
     out, gpu, case_file = console(), None, None
     out.quiet = as_json
     if case is None:
-        card, record = chosen_card() if timed else None, recorder(exercise, answer, file)
+        card, record = chosen_gpu() if timed else None, recorder(exercise, answer, file)
         rerun = f"gpulearn check {exercise.id}{option} --case {{}}"
         verdict, gpu = check_answer(exercise, answer.code, card, out, record, remarks, rerun)
     else:
@@ -86,10 +86,10 @@ def watch(
     """Grade each answer when you save it. The libraries stay loaded, so verdicts come quickly."""
     exercise, workspace = exercise_named(name) if name else None, current_workspace()
 
-    from gpulearn.device.detection import chosen_card
+    from gpulearn.device.detection import chosen_gpu
     from gpulearn.workspace.watch import watch_workspace
 
-    card = chosen_card()
+    card = chosen_gpu()
     exercise = exercise or current_exercise(workspace)
     watch_workspace(workspace, exercise, console(), card.name if card else None)
 

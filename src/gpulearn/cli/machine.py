@@ -31,7 +31,7 @@ def bench(
     record: Annotated[Path | None, typer.Option(help="Add the times to this JSON record.")] = None,
 ) -> None:
     """Check and time your answers, the reference kernels and the libraries on a GPU."""
-    from gpulearn.device.detection import chosen_card
+    from gpulearn.device.detection import chosen_gpu
     from gpulearn.report.timings import timing_text
     from gpulearn.timing.bench import BenchError
     from gpulearn.timing.record import add_to_record
@@ -41,7 +41,7 @@ def bench(
     exercises = exercises or [
         exercise for exercise in catalogue.exercises() if exercise.spec.benchmark
     ]
-    card, workspace = chosen_card(), Workspace.around(Path.cwd())
+    card, workspace = chosen_gpu(), Workspace.around(Path.cwd())
     out, notices = console(), console(stderr=as_json)
     out.quiet = as_json
     if card is None:

@@ -46,19 +46,19 @@ def run(
 ) -> None:
     """Run an unmodified Numba, Triton, CuPy or PyTorch script on the emulator, and explain it."""
     from gpulearn.report.profiles import outcome_text, profiles_text
-    from gpulearn.report.terminal import Progress
+    from gpulearn.report.terminal import LaunchProgress
     from gpulearn.session.diagnosis import diagnose
     from gpulearn.session.recording import Recording, report_json, watch
     from gpulearn.session.script import Script
-    from gpulearn.target import architecture_note, card_named
+    from gpulearn.target import architecture_note, target_named
 
-    target, program = card_named(card), Script(script, arguments or (), is_module=is_module)
+    target, program = target_named(card), Script(script, arguments or (), is_module=is_module)
     report, html = _output_path(report, script, "--report"), _output_path(html, script, "--html")
     if report and report == html:
         raise UsageError("--report and --html name the same file")
     out, pid = console(stderr=True), os.getpid()
     out.file = sys.stderr  # the script may redirect it
-    progress = Progress(out)
+    progress = LaunchProgress(out)
 
     def show(finding: Finding) -> None:
         if len(recording.findings) <= MAX_PRINTED_FINDINGS:

@@ -27,7 +27,7 @@ def check_feature(needs: object) -> None:
 
 
 @dataclass(frozen=True)
-class Card:
+class Gpu:
     """A real GPU in this machine, as NVML describes it."""
 
     name: str
@@ -51,7 +51,7 @@ class Card:
 
 
 @functools.cache
-def find_card() -> Card | None:
+def find_gpu() -> Gpu | None:
     """Return the first GPU that CUDA would see, or None."""
     import pynvml
 
@@ -69,7 +69,7 @@ def find_card() -> Card | None:
             handle = pynvml.nvmlDeviceGetHandleByUUID(first)
         major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
         cuda = pynvml.nvmlSystemGetCudaDriverVersion()
-        return Card(
+        return Gpu(
             pynvml.nvmlDeviceGetName(handle),
             (major, minor),
             pynvml.nvmlDeviceGetMemoryInfo(handle).total,
@@ -82,7 +82,7 @@ def find_card() -> Card | None:
         pynvml.nvmlShutdown()
 
 
-def count_cards() -> int:
+def count_gpus() -> int:
     """Return the number of GPUs that CUDA would see."""
     import pynvml
 
@@ -106,12 +106,12 @@ def count_cards() -> int:
     return min(count, len(set(itertools.takewhile(is_valid, map(str.strip, visible.split(","))))))
 
 
-def chosen_card() -> Card | None:
+def chosen_gpu() -> Gpu | None:
     """Return the GPU to use, or None for the emulator. `GPULEARN_DEVICE` overrides the choice."""
     wanted = os.environ.get("GPULEARN_DEVICE", "").strip().lower()
     if wanted not in ("", "emulator", "gpu"):
         raise UsageError(f"GPULEARN_DEVICE is {wanted!r}. Set it to emulator or gpu, or unset it.")
-    gpu = None if wanted == "emulator" else find_card()
+    gpu = None if wanted == "emulator" else find_gpu()
     if wanted == "gpu" and gpu is None:
         raise UsageError(
             "GPULEARN_DEVICE is gpu, but no NVIDIA GPU was found. Try `gpulearn doctor`."

@@ -13,10 +13,10 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from gpulearn import user_code
-from gpulearn.device.oom import UNLABELLED, Label, Ledger, Shortage, with_roles
+from gpulearn.device.oom import NO_TENSOR_INFO, AllocationTable, OomSnapshot, TensorInfo, with_roles
 from gpulearn.emulator.execution import DEFAULT_WORK_LIMIT
 from gpulearn.emulator.launch import SMALL_IS_ENOUGH, Launch
-from gpulearn.emulator.memory import Allocation, Memory
+from gpulearn.emulator.memory import Allocation, GlobalMemory
 from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.profiler.occupancy import round_up
 from gpulearn.sanitizer.inspection import LaunchReport, inspect_launch
@@ -25,7 +25,7 @@ from gpulearn.sanitizer.trial_launch import Effects, run_trial
 from gpulearn.target import (
     CONSTANT_BYTES,
     DEFAULT_SHARED_BYTES,
-    EMULATED,
+    DEFAULT_TARGET,
     MAX_BLOCK,
     MAX_BLOCK_THREADS,
     MAX_EMULATED_MEMORY,
@@ -51,20 +51,20 @@ class Device:
     leaves memory unchanged.
     """
 
-    def __init__(self, target: Target = EMULATED) -> None:
+    def __init__(self, target: Target = DEFAULT_TARGET) -> None:
         self.target = target
         self.unoptimized = False  # build CUDA C++ with -G, which keeps every access
-        self.memory = Memory()
+        self.memory = GlobalMemory()
         self.counters: Counter[str] = Counter()
         self.bytes_in_use = 0
         self.peak_bytes = 0
-        self.ledger = Ledger()
+        self.allocation_table = AllocationTable()
         self.launch: Callable[[Launch], Effects | None] = self._emulate
         self.trial: Callable[[Launch, bool], Effects] = self._try
         self.listeners: list[Callable[[LaunchReport], None]] = []
         # These get each change in bytes, and a key that an allocation shares with its release.
         self.memory_listeners: list[Callable[[int, object], None]] = []
-        self.oom_listeners: list[Callable[[Shortage], None]] = []  # get each failure
+        self.oom_listeners: list[Callable[[OomSnapshot], None]] = []  # get each failure
         self.count_listeners: list[Callable[[Mapping[str, int]], None]] = []
         self.schedule: Schedule | None = None  # checks the order of streams, if it is set
         self.report: Callable[[Finding], object] = lambda finding: None  # see `watch`
@@ -121,7 +121,7 @@ class Device:
         """Return memory that is freed with its last reference, or None if there is no room."""
         claimed, owner = round_up(size, GRANULE), object()
         if claimed > self.free_bytes:
-            self.note_refusal(claimed)
+            self.note_oom(claimed)
             return None
         self.check_capacity(claimed)
         self.occupy(claimed, owner)
@@ -159,9 +159,9 @@ class Device:
             hint = f"The limit is {format_bytes(MAX_EMULATED_MEMORY)}. {SMALL_IS_ENOUGH}"
             raise KernelError(Finding(Kind.UNSUPPORTED, message, user_code.here(), hint))
 
-    def occupy(self, size: int, owner: object, label: Label = UNLABELLED) -> None:
+    def occupy(self, size: int, owner: object, label: TensorInfo = NO_TENSOR_INFO) -> None:
         """Account for an allocation for which there is room."""
-        self.ledger.enter(owner, size, user_code.blamed_line(), label)
+        self.allocation_table.enter(owner, size, user_code.blamed_line(), label)
         self.bytes_in_use += size
         self.peak_bytes = max(self.peak_bytes, self.bytes_in_use)
         for listener in self.memory_listeners:
@@ -169,24 +169,24 @@ class Device:
 
     def release(self, size: int, owner: object) -> None:
         """Account for the end of an allocation."""
-        self.ledger.strike(owner)
+        self.allocation_table.discard(owner)
         self.bytes_in_use -= size
         for listener in self.memory_listeners:
             listener(-size, owner)
 
     def shortage(
         self, size: int, limit: int | None = None, segment: int = 0, spare: int = 0
-    ) -> Shortage:
+    ) -> OomSnapshot:
         """Return what holds memory now that a request has failed, under a cap or on the GPU."""
         total = self.target.memory_bytes
         limit = total if limit is None else limit
         line, holders = (
             user_code.blamed_line(),
-            with_roles(self.ledger.holders(), self.tensor_roles),
+            with_roles(self.allocation_table.holders(), self.tensor_roles),
         )
-        return Shortage(size, line, holders, limit, limit == total, segment, spare)
+        return OomSnapshot(size, line, holders, limit, limit == total, segment, spare)
 
-    def note_refusal(self, size: int, limit: int | None = None, **cache: int) -> Shortage:
+    def note_oom(self, size: int, limit: int | None = None, **cache: int) -> OomSnapshot:
         """Tell the listeners that a request has failed, and return the account of it."""
         shortage = self.shortage(size, limit, **cache)
         for listener in self.oom_listeners:
@@ -223,7 +223,7 @@ class Device:
     def wait(self, waiter: int, mark: Clock) -> None:
         """Make a stream, or the host, wait for a mark."""
         if self.schedule:
-            self.schedule.wait(waiter, mark, user_code.blamed_place())
+            self.schedule.wait(waiter, mark, user_code.blamed_location())
 
 
 def driver_attributes(target: Target) -> dict[str, int]:

@@ -120,7 +120,7 @@ def _inside(capsule: object) -> _Tensor:
     return _Tensor.from_address(_python("PyCapsule_GetPointer", ctypes.c_void_p)(capsule, _NAME))
 
 
-def move_to_card(capsule: object, address: int, *, is_bfloat: bool = False) -> object:
+def move_to_device(capsule: object, address: int, *, is_bfloat: bool = False) -> object:
     """Point a capsule of host memory at a device address, and return it."""
     tensor = _inside(capsule)
     tensor.data, tensor.byte_offset, tensor.device_type = address, 0, CUDA

@@ -7,17 +7,17 @@ from typing import Any
 
 from gpulearn import user_code
 from gpulearn.device.emulated import Device
-from gpulearn.device.oom import Shortage
+from gpulearn.device.oom import OomSnapshot
 from gpulearn.findings import Location
-from gpulearn.target import EMULATED
+from gpulearn.target import DEFAULT_TARGET
 
-MOST_MOMENTS = 512
+MAX_SAMPLES = 512
 MAX_LINES = 200
 ELSEWHERE = Location("", 0)  # no line of the user's, or one line too many
 
 
 @dataclass(frozen=True)
-class Moment:
+class MemorySample:
     """The bytes held after `event` allocations and frees, for each of the timeline's lines."""
 
     event: int
@@ -30,10 +30,10 @@ class Moment:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class FailedAllocation:
     """A failed allocation. `segment` and `spare` are as in the out-of-memory snapshot."""
 
-    moment: Moment
+    moment: MemorySample
     size: int
     line: Location
     segment: int = 0
@@ -49,12 +49,12 @@ class Timeline:
     """
 
     lines: tuple[Location, ...] = ()
-    moments: tuple[Moment, ...] = ()
+    moments: tuple[MemorySample, ...] = ()
     stride: int = 1
     events: int = 0
-    limit: int = EMULATED.memory_bytes
-    refusal: Refusal | None = None
-    capacity: int = EMULATED.memory_bytes  # of the GPU
+    limit: int = DEFAULT_TARGET.memory_bytes
+    refusal: FailedAllocation | None = None
+    capacity: int = DEFAULT_TARGET.memory_bytes  # of the GPU
 
     @property
     def is_capped(self) -> bool:
@@ -62,9 +62,9 @@ class Timeline:
         return self.limit < self.capacity
 
     @property
-    def peak(self) -> Moment:
+    def peak(self) -> MemorySample:
         """The moment with the most memory in use."""
-        return max(self.moments, key=lambda moment: moment.total, default=Moment(0, ()))
+        return max(self.moments, key=lambda moment: moment.total, default=MemorySample(0, ()))
 
     def to_json(self) -> dict[str, Any]:
         """Return the timeline as JSON data."""
@@ -74,15 +74,15 @@ class Timeline:
     def from_json(cls, data: dict[str, Any]) -> Timeline:
         """Rebuild a timeline from the data of `to_json`."""
 
-        def moment(fields: dict[str, Any]) -> Moment:
-            return Moment(int(fields["event"]), tuple(map(int, fields["held"])))
+        def moment(fields: dict[str, Any]) -> MemorySample:
+            return MemorySample(int(fields["event"]), tuple(map(int, fields["held"])))
 
-        def refusal(fields: dict[str, Any]) -> Refusal:
+        def refusal(fields: dict[str, Any]) -> FailedAllocation:
             line, cache = (
                 Location.from_json(fields["line"]),
                 (int(fields["segment"]), int(fields["spare"])),
             )
-            return Refusal(moment(fields["moment"]), int(fields["size"]), line, *cache)
+            return FailedAllocation(moment(fields["moment"]), int(fields["size"]), line, *cache)
 
         return cls(
             tuple(map(Location.from_json, data["lines"])),
@@ -95,7 +95,7 @@ class Timeline:
         )
 
 
-class Recorder:
+class TimelineRecorder:
     """Records a device's allocations and frees, from its creation until `finish`."""
 
     def __init__(self, device: Device) -> None:
@@ -103,9 +103,9 @@ class Recorder:
         self._lines, self._held = [ELSEWHERE], [device.bytes_in_use]
         self._numbers: dict[tuple[str, int], int] = {}
         self._live: dict[tuple[object, int], int] = {}  # the line, by owner and size
-        self._moments: list[Moment] = []
+        self._moments: list[MemorySample] = []
         self._events, self._stride, self._fullest = 0, 1, 0
-        self._refusal: Refusal | None = None
+        self._refusal: FailedAllocation | None = None
         self._limit, self._peak = device.memory_cap(), 0
         device.memory_listeners.append(self._on_change)
         device.oom_listeners.append(self._on_refusal)
@@ -121,7 +121,7 @@ class Recorder:
 
     def _on_change(self, change: int, owner: object) -> None:
         if change > 0:
-            holder = self._device.ledger.find(owner)
+            holder = self._device.allocation_table.find(owner)
             line = self._live[owner, change] = self._number(holder.line if holder else None)
             if self._device.bytes_in_use > self._peak and not self._refusal:
                 self._limit, self._peak = self._device.memory_cap(), self._device.bytes_in_use
@@ -130,14 +130,16 @@ class Recorder:
         self._held[line] += change
         self._note()
 
-    def _on_refusal(self, shortage: Shortage) -> None:
+    def _on_refusal(self, shortage: OomSnapshot) -> None:
         line, self._limit = self._lines[self._number(shortage.line)], shortage.limit
-        self._refusal = Refusal(self._now(), shortage.size, line, shortage.segment, shortage.spare)
+        self._refusal = FailedAllocation(
+            self._now(), shortage.size, line, shortage.segment, shortage.spare
+        )
 
     def _note(self) -> None:
         starts, total = self._events % self._stride == 0, self._device.bytes_in_use
         self._events += 1
-        if starts and len(self._moments) == MOST_MOMENTS:
+        if starts and len(self._moments) == MAX_SAMPLES:
             pairs = zip(self._moments[::2], self._moments[1::2], strict=True)
             self._moments = [max(pair, key=lambda moment: moment.total) for pair in pairs]
             self._stride *= 2
@@ -149,8 +151,8 @@ class Recorder:
             return
         self._fullest = total
 
-    def _now(self) -> Moment:
-        return Moment(self._events, tuple(self._held))
+    def _now(self) -> MemorySample:
+        return MemorySample(self._events, tuple(self._held))
 
     def finish(self) -> Timeline:
         """Stop recording, and return the timeline."""

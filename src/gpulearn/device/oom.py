@@ -58,7 +58,7 @@ FRAGMENTED = (
 )
 
 
-class Label(NamedTuple):
+class TensorInfo(NamedTuple):
     """What PyTorch knows of an allocation's tensor. `storage` is its storage's id."""
 
     storage: int = 0
@@ -67,7 +67,7 @@ class Label(NamedTuple):
     dtype: str = ""
 
 
-UNLABELLED = Label()
+NO_TENSOR_INFO = TensorInfo()
 
 
 class LiveAllocation(NamedTuple):
@@ -79,13 +79,13 @@ class LiveAllocation(NamedTuple):
 
     size: int
     line: Line | None
-    label: Label
+    label: TensorInfo
     serial: int
     role: str = ""
 
 
 @dataclass(frozen=True)
-class Shortage:
+class OomSnapshot:
     """A failed request, with a snapshot of the live allocations.
 
     `segment` is what a caching allocator asked the driver for on its behalf, and `spare` is what
@@ -103,19 +103,19 @@ class Shortage:
     is_extra: bool = False
 
 
-class Ledger:
+class AllocationTable:
     """The table of live allocations, by owner."""
 
     def __init__(self) -> None:
         self._live: dict[object, LiveAllocation] = {}
         self.entries = 0  # the serial number of the next one
 
-    def enter(self, owner: object, size: int, line: Line | None, label: Label) -> None:
+    def enter(self, owner: object, size: int, line: Line | None, label: TensorInfo) -> None:
         """Add an allocation."""
         self._live[owner] = LiveAllocation(size, line, label, self.entries)
         self.entries += 1
 
-    def strike(self, owner: object) -> None:
+    def discard(self, owner: object) -> None:
         """Remove an allocation, if it is in the table."""
         self._live.pop(owner, None)
 
@@ -128,16 +128,16 @@ class Ledger:
         return tuple(self._live.copy().values())
 
 
-def with_shortage(error: Error, shortage: Shortage) -> Error:
+def with_snapshot(error: Error, shortage: OomSnapshot) -> Error:
     """Attach a snapshot to a library's out-of-memory error, and return the error."""
     error.shortage = shortage  # type: ignore[attr-defined]
     return error
 
 
-def shortage_of(error: BaseException | None) -> Shortage | None:
+def snapshot_of(error: BaseException | None) -> OomSnapshot | None:
     """Return the snapshot that is attached to an error, if there is one."""
     shortage = getattr(error, "shortage", None)
-    return shortage if isinstance(shortage, Shortage) else None
+    return shortage if isinstance(shortage, OomSnapshot) else None
 
 
 def with_roles(
@@ -202,7 +202,7 @@ def _quoted_once(places: list[Location]) -> tuple[Location, ...]:
     )
 
 
-def _message(shortage: Shortage, shares: Counter[str]) -> str:
+def _message(shortage: OomSnapshot, shares: Counter[str]) -> str:
     size, limit, held = format_bytes(shortage.size), format_bytes(shortage.limit), shares.total()
     room = f"on a card of {limit}" if shortage.is_whole_gpu else f"under a cap of {limit}"
     asked = f"no room for {size}" if shortage.size else "no room"
@@ -223,7 +223,7 @@ def _message(shortage: Shortage, shares: Counter[str]) -> str:
     return message
 
 
-def _hint(shortage: Shortage, shares: Counter[str]) -> str:
+def _hint(shortage: OomSnapshot, shares: Counter[str]) -> str:
     held = shares.total()
     if shortage.size <= shortage.spare and 4 * shortage.spare >= shortage.limit:
         return FRAGMENTED
@@ -235,12 +235,12 @@ def _hint(shortage: Shortage, shares: Counter[str]) -> str:
     return HINTS[max(HINTS, key=causes.__getitem__)]
 
 
-def is_device_shortage(finding: Finding) -> bool:
+def is_device_oom(finding: Finding) -> bool:
     """Return whether a finding says that the GPU's memory ran out, not the host's."""
     return finding.kind == Kind.OUT_OF_MEMORY and finding.on_device
 
 
-def finding_for(shortage: Shortage) -> Finding:
+def oom_finding(shortage: OomSnapshot) -> Finding:
     """Return the `out-of-memory` finding: the request, the limit and the largest holders."""
     roles, shares = _roles(shortage.holders), Counter[str]()
     for holder, role in zip(shortage.holders, roles, strict=True):

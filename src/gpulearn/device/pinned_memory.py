@@ -9,7 +9,7 @@ import numpy as np
 
 from gpulearn import user_code
 from gpulearn.device.emulated import current_device
-from gpulearn.sanitizer.streams import Region
+from gpulearn.sanitizer.streams import BufferView
 
 # NumPy functions that do not read an array's values, besides those that return a view of it.
 _METADATA = {"shape", "ndim", "size", "result_type", "can_cast", "iscomplexobj", "isrealobj"}
@@ -31,15 +31,15 @@ def unpin(address: int) -> None:
 
 def region_at(
     address: int, shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int
-) -> Region | None:
+) -> BufferView | None:
     """Return the region of a view of host memory, or None if that memory is pageable."""
     for start, size in list(_sizes.items()):
         if start <= address < start + size:
-            return Region(start, address - start, shape, strides, itemsize)
+            return BufferView(start, address - start, shape, strides, itemsize)
     return None
 
 
-def region_of(array: np.ndarray) -> Region | None:
+def region_of(array: np.ndarray) -> BufferView | None:
     """Return the region of a NumPy array, or None if its memory is pageable."""
     return region_at(array.ctypes.data, array.shape, array.strides, array.itemsize)
 
@@ -51,7 +51,7 @@ def watched(array: np.ndarray) -> np.ndarray:
 
 def _note(array: np.ndarray, *, writes: bool) -> None:
     if (schedule := current_device().schedule) and (region := region_of(array)):
-        schedule.host_uses(region, writes=writes, place=user_code.blamed_place())
+        schedule.host_uses(region, writes=writes, place=user_code.blamed_location())
 
 
 def _arrays_in(value: Any) -> Iterator[np.ndarray]:

@@ -20,7 +20,7 @@ from gpulearn.emulator.memory import SLOT_BITS, Allocation
 LARGEST_REAL_BYTES = 1 << 20
 
 
-class CannotFollow(BaseException):
+class NeedsRealData(BaseException):
     """Ends a sampled case. It is no `Exception`, so that the answer's own handlers pass it on."""
 
 
@@ -105,7 +105,7 @@ def activate() -> HostRecord:
 def allocate(size: int) -> Allocation:
     """Return a placeholder, which takes none of the emulated device's memory."""
     if size > MAX_EMULATED_BYTES:
-        raise CannotFollow(f"the host code allocates {size >> 30:,} GiB")
+        raise NeedsRealData(f"the host code allocates {size >> 30:,} GiB")
     return current_device().memory.adopt(memory.reserved(size))
 
 
@@ -123,11 +123,11 @@ class _Discard:
     def __getattr__(self, name: str) -> object:
         if name.startswith("__"):  # NumPy is looking for a way to convert it
             raise AttributeError(name)
-        raise CannotFollow("the host code uses a large array's data")
+        raise NeedsRealData("the host code uses a large array's data")
 
     def __array__(self, *arguments: object, **options: object) -> np.ndarray:
         record().fetch = self.slot, self.size
-        raise CannotFollow("the host code reads a large array")
+        raise NeedsRealData("the host code reads a large array")
 
 
 def _replace_device_memory() -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gpulearn.device.emulated import current_device
 from gpulearn.emulator.launch import Array
-from gpulearn.emulator.layout import initialise
+from gpulearn.emulator.layout import initialize_variable
 from gpulearn.emulator.memory import Allocation
 from gpulearn.emulator.regions import function_address
 from gpulearn.ptx.parser import parse
@@ -76,7 +76,9 @@ class ModuleVariables:
         addresses = {name: function_address(n) for n, name in enumerate(module.functions)}
         addresses |= {name: allocation.address for name, allocation in self.allocations.items()}
         for variable in variables:
-            initialise(self.allocations[variable.name].data, variable, addresses.__getitem__)
+            initialize_variable(
+                self.allocations[variable.name].data, variable, addresses.__getitem__
+            )
         self.arrays = tuple(
             Array(
                 variable.name,

@@ -11,7 +11,7 @@ from gpulearn.device.emulated import current_device
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import Allocation
 from gpulearn.sanitizer.byte_ranges import Spans
-from gpulearn.sanitizer.streams import DEFAULT, HOST, Region, Step
+from gpulearn.sanitizer.streams import DEFAULT, HOST, BufferView, StreamOperation
 from gpulearn.sanitizer.trial_launch import has_atomics
 
 MAX_TRIAL_BYTES = 256 << 20  # in a launch's arrays, which a trial copies
@@ -32,11 +32,11 @@ def submit(launch: Launch, stream: int) -> None:
         {base: spans - atomics[base] if base in atomics else spans for base, spans in used.items()}
         for used in (effects.read, effects.written)
     )
-    step = Step(
+    step = StreamOperation(
         stream,
         "kernel",
         launch.kernel.name,
-        user_code.blamed_place(),
+        user_code.blamed_location(),
         {},
         reads=_regions(launch, reads),
         writes=_regions(launch, writes),
@@ -46,13 +46,13 @@ def submit(launch: Launch, stream: int) -> None:
     device.schedule.queue(step)
 
 
-def _regions(launch: Launch, used: Mapping[int, Spans]) -> tuple[Region, ...]:
+def _regions(launch: Launch, used: Mapping[int, Spans]) -> tuple[BufferView, ...]:
     memory, regions = current_device().memory, []
     for address, spans in used.items():
         if spans and (allocation := memory.find(address)):
             names = {a.name for a in launch.arrays if memory.find(a.address) is allocation}
             name = names.pop() if len(names) == 1 else ""
-            regions.append(Region(memory_of(allocation), spans=spans, name=name))
+            regions.append(BufferView(memory_of(allocation), spans=spans, name=name))
     return tuple(regions)
 
 
@@ -88,19 +88,26 @@ def host_waits(stream: int) -> None:
 
 
 def queue(
-    stream: int, kind: str, name: str, reads: list[Region], writes: list[Region], language: str
+    stream: int,
+    kind: str,
+    name: str,
+    reads: list[BufferView],
+    writes: list[BufferView],
+    language: str,
 ) -> None:
     """Note a library's own work on a stream."""
     if schedule := current_device().schedule:
-        step = Step(stream, kind, name, user_code.blamed_place(), {}, language=language)
+        step = StreamOperation(
+            stream, kind, name, user_code.blamed_location(), {}, language=language
+        )
         schedule.queue(replace(step, reads=tuple(reads), writes=tuple(writes)))
 
 
 def queue_copy(
     stream: int,
     kind: str,
-    target: Region | None,
-    source: Region | None,
+    target: BufferView | None,
+    source: BufferView | None,
     language: str,
     *,
     blocks: bool,
@@ -128,7 +135,7 @@ def queue_memset(target: int, size: int, stream: int | None, language: str) -> N
         queue(stream or DEFAULT, "kernel", "memset", [], [region], language)
 
 
-def _run_of_bytes(address: int, size: int) -> Region | None:
+def _run_of_bytes(address: int, size: int) -> BufferView | None:
     if allocation := pointers.allocation_at(address):
-        return Region(memory_of(allocation), address - allocation.address, (size,), (1,), 1)
+        return BufferView(memory_of(allocation), address - allocation.address, (size,), (1,), 1)
     return pinned_memory.region_at(address, (size,), (1,), 1)

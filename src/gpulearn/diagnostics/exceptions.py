@@ -7,9 +7,9 @@ import traceback
 from pathlib import PurePath
 
 from gpulearn import user_code
-from gpulearn.device.detection import chosen_card
+from gpulearn.device.detection import chosen_gpu
 from gpulearn.device.emulated import current_device
-from gpulearn.device.oom import finding_for, shortage_of
+from gpulearn.device.oom import oom_finding, snapshot_of
 from gpulearn.diagnostics.compilers import from_numba, from_triton
 from gpulearn.diagnostics.hints import NO_DRIVER, hint_for
 from gpulearn.findings import Finding, KernelError, Kind, gap, our_fault
@@ -23,7 +23,7 @@ _CORE = {
 }  # which raise nothing on purpose but a KernelError
 
 
-def without_colours(text: str) -> str:
+def strip_ansi(text: str) -> str:
     """Remove ANSI color codes."""
     return re.sub(r"\x1b\[[0-9;]*m", "", text)
 
@@ -46,7 +46,7 @@ def bad_argument(message: str, hint: str = "") -> Finding:
 
 def out_of_memory(size: int) -> Finding:
     """Return the finding for an allocation that does not fit on the device."""
-    return finding_for(current_device().shortage(size))
+    return oom_finding(current_device().shortage(size))
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -73,16 +73,16 @@ def explain(error: BaseException) -> Finding:
     """Return the finding for an exception that the user's code raised."""
     if isinstance(finding := getattr(error, "finding", None), Finding):
         return finding
-    if shortage := shortage_of(error):
-        return finding_for(shortage)
+    if shortage := snapshot_of(error):
+        return oom_finding(shortage)
     frames = traceback.extract_tb(error.__traceback__)
     # In grading, only the answer's own lines: an exercise's harness is not the learner's to fix.
     own = [frame for frame in frames if frame.filename in user_code.registered]
     own = own or [frame for frame in frames if user_code.is_users(frame.filename)]
     places = tuple(user_code.location(frame.filename, frame.lineno or 0) for frame in own[-1:])
-    name, text = type(error).__name__, without_colours(str(error)).strip()
+    name, text = type(error).__name__, strip_ansi(str(error)).strip()
     kind, message = Kind.EXCEPTION, f"{name}: {text}" if text else name
-    if NO_DRIVER.search(text) and chosen_card() is None:
+    if NO_DRIVER.search(text) and chosen_gpu() is None:
         return gap("a call that needs a real card's driver", places).finding
     if _is_our_bug(error, frames):
         return our_fault(error, "here", places)

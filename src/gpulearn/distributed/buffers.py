@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from gpulearn import user_code
 from gpulearn.distributed.matching import Call
-from gpulearn.distributed.operations import Operation
+from gpulearn.distributed.operations import CollectiveOperation
 from gpulearn.emulator.memory import poison
 from gpulearn.findings import Finding, Kind, gap
 from gpulearn.frontends.torch.placement import tensors_in
@@ -62,11 +62,11 @@ def _raw(tensor: Any) -> np.ndarray:
 
 
 @dataclass(eq=False)
-class Transfer:
+class PendingTransfer:
     """A call that has not been waited for. Use it only while `unobserved`."""
 
     call: Call
-    operation: Operation
+    operation: CollectiveOperation
 
     def __post_init__(self) -> None:
         tensors = (*self.operation.read, *self.operation.written)
@@ -108,7 +108,7 @@ class TransferGuard(TorchDispatchMode):
 
     def __init__(self, fail: Callable[[Finding], NoReturn]) -> None:
         super().__init__()
-        self.pending: list[Transfer] = []
+        self.pending: list[PendingTransfer] = []
         self._fail = fail
 
     def check(self, read: Sequence[Any], written: Sequence[Any]) -> None:

@@ -18,10 +18,10 @@ import torch.distributed as dist
 
 from gpulearn import user_code
 from gpulearn.diagnostics.exceptions import unsupported
-from gpulearn.distributed.buffers import Transfer, TransferGuard, unobserved
+from gpulearn.distributed.buffers import PendingTransfer, TransferGuard, unobserved
 from gpulearn.distributed.link import Await, Link, Post
 from gpulearn.distributed.matching import Call
-from gpulearn.distributed.operations import KINDS, Operation, describe, part_of
+from gpulearn.distributed.operations import KINDS, CollectiveOperation, describe, part_of
 from gpulearn.findings import Finding, Kind, gap
 from gpulearn.frontends.torch.placement import is_on_device
 
@@ -99,7 +99,12 @@ class Hooks:
         self._link.fail(Finding(Kind.BAD_ARGUMENT, message, user_code.in_answer(), hint))
 
     def _call(
-        self, kind: str, group: str, members: Sequence[int], tag: int | None, operation: Operation
+        self,
+        kind: str,
+        group: str,
+        members: Sequence[int],
+        tag: int | None,
+        operation: CollectiveOperation,
     ) -> Call:
         if threading.current_thread() is not threading.main_thread():
             what = "calls to torch.distributed from a second thread"
@@ -143,14 +148,14 @@ class Hooks:
             self._refuse(f"{call.name} is given a tensor in host memory", ON_HOST)
         self._guard.check(operation.read, operation.written)
         with unobserved():
-            transfer, handle = Transfer(call, operation), None
+            transfer, handle = PendingTransfer(call, operation), None
             if self._link.ask(Post(call)):
                 handle = real(group, *map(transfer.staged, arguments), **options)
         self._handles.append(handle)
         self._guard.pending.append(transfer)
         return Work(lambda timeout=None: self._wait(transfer, handle))
 
-    def _wait(self, transfer: Transfer, handle: Any) -> bool:
+    def _wait(self, transfer: PendingTransfer, handle: Any) -> bool:
         if transfer in self._guard.pending:
             self._await_partners(transfer.call)
             with unobserved():
@@ -169,7 +174,7 @@ class Hooks:
     def _new_group(self, real: Any, size: int, rank: Any, ranks: Any, *more: Any, **kw: Any) -> Any:
         """Treat a new group as a collective, since its members wait for each other to connect."""
         if self._rank in ranks:
-            call = self._call("new_group", "", ranks, None, Operation([], [], [], "", 0))
+            call = self._call("new_group", "", ranks, None, CollectiveOperation([], [], [], "", 0))
             self._link.ask(Post(call))
             self._await_partners(call)
         return real(size, rank, ranks, *more, **kw)

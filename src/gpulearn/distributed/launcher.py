@@ -11,7 +11,7 @@ from gpulearn.workers.code import Code
 from gpulearn.workers.worker import CPU_SECONDS, Worker, cpu_limit, task_name
 
 
-class Team:
+class RankGroup:
     """Runs jobs on ranks, in new processes for each. Whatever they start ends when this is closed.
 
     On gloo, each rank has an emulated device. On NCCL it has a GPU, and its calls are not checked.

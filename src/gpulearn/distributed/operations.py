@@ -31,7 +31,7 @@ _ROOTED = ("broadcast", "reduce", "gather", "scatter")
 
 
 @dataclass(frozen=True)
-class Operation:
+class CollectiveOperation:
     """The tensors that a call uses, the `terms` that its members must share, and the bytes sent."""
 
     read: list[Any]
@@ -41,10 +41,12 @@ class Operation:
     sent: int
 
 
-def describe(kind: str, arguments: Sequence[Any], rank: int, members: Sequence[int]) -> Operation:
+def describe(
+    kind: str, arguments: Sequence[Any], rank: int, members: Sequence[int]
+) -> CollectiveOperation:
     """Describe a call. A collective counts as a ring or, if it has a root, as a chain."""
     if kind == "barrier":
-        return Operation([], [], [], "", 0)
+        return CollectiveOperation([], [], [], "", 0)
     first, second = tensors_in(arguments[:1]), tensors_in(arguments[1:2])
     options, ranks = arguments[-1], len(members)
     root = members[options.rootRank] if kind in _ROOTED else None
@@ -71,7 +73,7 @@ def describe(kind: str, arguments: Sequence[Any], rank: int, members: Sequence[i
     if root is not None:
         terms += f" with rank {root} as the root"
     alone = [argument for argument in arguments[:2] if isinstance(argument, torch.Tensor)]
-    return Operation(read, written, share + alone, terms, sent)
+    return CollectiveOperation(read, written, share + alone, terms, sent)
 
 
 def part_of(tensor: Any) -> str:

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from gpulearn.device.detection import Card, find_card
+from gpulearn.device.detection import Gpu, find_gpu
 
 LIBRARIES = ("torch", "triton", "numba", "numba-cuda", "numpy", "cuda-bindings")
 CUPY_WHEELS = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
@@ -57,7 +57,7 @@ class Machine:
     python: str
     versions: dict[str, str]  # of the packages that are installed
     torch_cuda: str | None
-    card: Card | None
+    card: Gpu | None
     broken: dict[str, str] = field(default_factory=dict)  # the error from importing each package
     unseen: Unseen | None = None  # why a card that is there was not found
     missing_tools: tuple[str, ...] = ()  # with which Triton builds its launchers
@@ -70,7 +70,7 @@ def inspect_machine() -> Machine:
     versions = {name: version for name in names if (version := _version(name))}
     broken = import_errors([name for name in MODULES if name in versions or name == "nvidia-ml-py"])
     can_ask = "nvidia-ml-py" not in broken
-    card = find_card() if can_ask else None
+    card = find_gpu() if can_ask else None
     return Machine(
         f"{platform.system()} {platform.machine()}",
         sys.version.split()[0],

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
-from gpulearn.device.detection import Card
+from gpulearn.device.detection import Gpu
 from gpulearn.doctor.machine import CUDA_13_WHEELS, CUPY_WHEELS, LIBRARIES, Machine
 
 OLDEST_FOR_CUDA_13 = (7, 5)  # and for PyTorch's builds for any CUDA after 12.6
@@ -61,11 +61,11 @@ def _wanted(package: str) -> str:
     return package
 
 
-def _is_old(card: Card | None) -> bool:
+def _is_old(card: Gpu | None) -> bool:
     return card is not None and card.compute_capability < OLDEST_FOR_CUDA_13
 
 
-def _is_new(card: Card | None) -> bool:
+def _is_new(card: Gpu | None) -> bool:
     return card is not None and card.compute_capability >= TOO_NEW_FOR_CUDA_12_6
 
 
@@ -77,11 +77,11 @@ def _cupy_wheels(machine: Machine) -> list[str]:
     return [name for name in CUPY_WHEELS if name in machine.versions]
 
 
-def _describe_driver(card: Card) -> str:
+def _describe_driver(card: Gpu) -> str:
     return f"driver {card.driver}, which runs CUDA up to {'.'.join(map(str, card.newest_cuda))}"
 
 
-def _newest_generation(card: Card | None) -> int:
+def _newest_generation(card: Gpu | None) -> int:
     """Return the newest major version of CUDA for this GPU and driver: 12 or 13."""
     return 12 if card and (_is_old(card) or card.newest_cuda[0] == 12) else 13
 

@@ -7,8 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from gpulearn.emulator.events import VERBS, Access, Observer, Overrun, TaintSource, Transfer, Use
-from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask, all_lanes
+from gpulearn.emulator.events import (
+    VERBS,
+    Access,
+    Observer,
+    OutOfBounds,
+    TaintSource,
+    Transfer,
+    Use,
+)
+from gpulearn.emulator.lanes import ActiveMask, Indices, Lanes, Mask, all_lanes
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import SLOT_BITS, Bytes
 from gpulearn.emulator.regions import WINDOW_BITS, Region
@@ -96,7 +104,7 @@ class AddressPattern:
     Unrolled code reuses a pattern with many offsets, so what is derived from it is cached here.
     """
 
-    def __init__(self, base: Lanes, group: Group) -> None:
+    def __init__(self, base: Lanes, group: ActiveMask) -> None:
         self.base, self.group = base, group
         held = group.pick(base)
         self.addresses: Indices = (
@@ -129,9 +137,9 @@ class AddressSpace:
         self.observers, self.tracker = observers, tracker
         self.serial_steps = 0  # taken one after another, where lanes could not go together
         self.watchers: dict[Region, list[Callable[[Access], TaintSource | None]]] = {}
-        self._uniform_patterns: dict[tuple[bytes, Group], AddressPattern] = {}
+        self._uniform_patterns: dict[tuple[bytes, ActiveMask], AddressPattern] = {}
 
-    def pattern(self, base: Lanes, group: Group) -> AddressPattern:
+    def pattern(self, base: Lanes, group: ActiveMask) -> AddressPattern:
         """Return the pattern of a base address, cached by value if all lanes share the address.
 
         An unoptimized build recomputes the address of a local variable at every use.
@@ -284,7 +292,7 @@ class AddressSpace:
         return Access(transfer, region, group, known[0], offset + slack, known[1])
 
     def _split(
-        self, transfer: Transfer, addresses: Indices, group: Group
+        self, transfer: Transfer, addresses: Indices, group: ActiveMask
     ) -> Iterator[tuple[Access, Mask]]:
         is_global = addresses >> 32 != 0
         slots = np.where(is_global, addresses >> SLOT_BITS << 32, addresses >> WINDOW_BITS)
@@ -298,11 +306,11 @@ class AddressSpace:
             offsets = addresses - region.address
             inside = members & (offsets >= 0) & (offsets + transfer.width <= region.size)
             if (outside := members & ~inside).any():
-                overrun = Overrun(transfer, region, group.lanes[outside], offsets[outside])
+                overrun = OutOfBounds(transfer, region, group.lanes[outside], offsets[outside])
                 for observer in self.observers:
-                    observer.on_overrun(overrun)
+                    observer.on_out_of_bounds(overrun)
             if inside.any():
-                part = Group(group.spread(inside))
+                part = ActiveMask(group.spread(inside))
                 origins = self._origins(region, addresses[inside], part)
                 yield Access(transfer, region, part, origins, 0, {}), inside
 
@@ -319,7 +327,9 @@ class AddressSpace:
                 if (members := np.flatnonzero(addresses == region.address + start)).size:
                     yield members, region.data[start : region.size]
 
-    def _origins(self, region: Region, addresses: Indices, group: Group, slack: int = 0) -> Indices:
+    def _origins(
+        self, region: Region, addresses: Indices, group: ActiveMask, slack: int = 0
+    ) -> Indices:
         offsets = addresses - (region.address + slack)
         if region.stride:
             owners = (
@@ -328,7 +338,7 @@ class AddressSpace:
             offsets += owners * region.stride
         return offsets
 
-    def _misaligned(self, transfer: Transfer, addresses: Indices, group: Group) -> KernelError:
+    def _misaligned(self, transfer: Transfer, addresses: Indices, group: ActiveMask) -> KernelError:
         first = int(np.argmax(addresses % transfer.width != 0))
         address, thread = int(addresses[first]), self.first_thread + int(group.lanes[first])
         if region := self.find(address):

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpulearn.emulator.address_space import AddressPattern, AddressSpace
 from gpulearn.emulator.events import Access, Observer, Site
-from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask, Rendezvous, all_lanes
+from gpulearn.emulator.lanes import ActiveMask, Indices, Lanes, Mask, Rendezvous, all_lanes
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.lazy import lazy
 from gpulearn.emulator.regions import Region
@@ -47,8 +47,8 @@ class Batch:
         self.tracker = (SampleTaintTracker if launch.sample else TaintTracker)(observers)
         self.taint = self.tracker.registers
         self.memory = AddressSpace(launch, self.first_thread, find, observers, self.tracker)
-        self.live: Group | None = Group(self.in_block < launch.block_threads)
-        self.active: Group = self.live
+        self.live: ActiveMask | None = ActiveMask(self.in_block < launch.block_threads)
+        self.active: ActiveMask = self.live
         # A bit for each register that lanes outside `active` will read, and so must keep.
         self.live_out = 0
         self.rendezvous: Rendezvous | None = None  # while lanes meet from several instructions
@@ -94,7 +94,7 @@ class Batch:
         """The index of each lane within its warp."""
         return (self.in_block & WARP - 1).astype(np.uint32)
 
-    def per_block(self, group: Group | None) -> Indices:
+    def per_block(self, group: ActiveMask | None) -> Indices:
         """Return how many lanes of each block are in the group."""
         if group is None:
             return np.zeros(len(self.blocks), np.int64)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.events import Access, Site
 from gpulearn.emulator.launch import Launch
-from gpulearn.emulator.memory import Memory
+from gpulearn.emulator.memory import GlobalMemory
 from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.ptx.syntax import Variable
 
@@ -13,7 +13,7 @@ from gpulearn.ptx.syntax import Variable
 GRID_WORKSPACE = Variable("%grid_workspace", "global", "b8", 8)
 
 
-def clear_grid_workspace(launch: Launch, memory: Memory) -> None:
+def clear_grid_workspace(launch: Launch, memory: GlobalMemory) -> None:
     """Zero the counter, which an earlier launch of the kernel may have left at any value."""
     workspace, _ = memory.static((launch.kernel.ptx, GRID_WORKSPACE.name), GRID_WORKSPACE.size)
     workspace.data[:] = 0

@@ -36,7 +36,7 @@ _ONE_FOR_A_LANE, _ONE_FOR_A_WARP = Counter(thread_instructions=1), Counter(warp_
 
 
 @dataclass(frozen=True)
-class Program:
+class DecodedKernel:
     """A decoded kernel: its basic blocks in scheduling order, its symbols and its subroutines."""
 
     function: Function
@@ -93,7 +93,7 @@ def _collector_paused() -> Iterator[None]:
 
 @functools.lru_cache(maxsize=32)
 @_collector_paused()
-def decode(kernel: Kernel) -> Program:
+def decode(kernel: Kernel) -> DecodedKernel:
     """Parse a kernel's PTX, inline its calls, and turn each instruction into a step."""
     try:
         module = parse(kernel.ptx)
@@ -124,7 +124,7 @@ def decode(kernel: Kernel) -> Program:
     count_overlap(blocks)
     track_overflow(blocks, names)
     registers = tuple(_initial_value(type_) for _, type_ in names.registers.values())
-    return Program(function, names, blocks, registers, subroutines)
+    return DecodedKernel(function, names, blocks, registers, subroutines)
 
 
 def _initial_value(type_: str) -> Lanes:
@@ -206,9 +206,9 @@ class _Builder:
         own = next((line for line in lines if line.file in self.sources), None)
         location = self.locate(own.file, own.line) if own else None
         site = Site(instruction.name, location, bool(lines) and own is not lines[0])
-        if self.kernel.bare_loads and lines and instruction.opcode in ("ld", "cp"):
+        if self.kernel.loads_without_other and lines and instruction.opcode in ("ld", "cp"):
             position = (PurePath(lines[0].file).name, lines[0].line, lines[0].column)
-            site.position = position if position in self.kernel.bare_loads else None
+            site.position = position if position in self.kernel.loads_without_other else None
         return site
 
     def _step(self, context: DecodeContext) -> Step:

@@ -12,7 +12,7 @@ import numpy as np
 from gpulearn.emulator.address_space import AddressPattern
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.events import Site, Tally, Use
-from gpulearn.emulator.lanes import Group, Lanes
+from gpulearn.emulator.lanes import ActiveMask, Lanes
 from gpulearn.emulator.special_registers import SPECIAL_REGISTERS
 from gpulearn.emulator.taint import Taint, merge
 from gpulearn.ptx.syntax import (
@@ -30,7 +30,7 @@ from gpulearn.ptx.syntax import (
 Step = Callable[[Batch], None]
 Reader = Callable[[Batch], Lanes]
 Writer = Callable[[Batch, Lanes, Taint], None]
-Locator = Callable[[Batch, Group], AddressPattern]
+Locator = Callable[[Batch, ActiveMask], AddressPattern]
 
 
 class UnsupportedError(Exception):
@@ -206,7 +206,7 @@ class DecodeContext:
         number = self.names.number(base)
         self.reads.append(number)
 
-        def locate(batch: Batch, group: Group) -> AddressPattern:
+        def locate(batch: Batch, group: ActiveMask) -> AddressPattern:
             if batch.taint:
                 batch.tracker.use(batch.taint.get(number), group, site, Use.ADDRESS)
             values, known = batch.registers[number], batch.patterns.get(number)

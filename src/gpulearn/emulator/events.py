@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
+from gpulearn.emulator.lanes import ActiveMask, Indices, Lanes, Mask
 from gpulearn.emulator.launch import Position
 from gpulearn.emulator.lazy import lazy
 from gpulearn.emulator.regions import Region
@@ -78,7 +78,7 @@ class Access:
 
     transfer: Transfer
     region: Region
-    group: Group
+    group: ActiveMask
     origins: Indices
     shift: int
     memo: dict[object, Any]
@@ -119,7 +119,7 @@ class Signal:
     """
 
     transfer: Transfer
-    group: Group
+    group: ActiveMask
     addresses: Indices
     writes: Mask | bool = False
     reads: Mask | bool = False
@@ -147,7 +147,7 @@ class TaintSource:
 
 
 @dataclass(frozen=True)
-class Overrun:
+class OutOfBounds:
     """The lanes of one instruction that access memory outside their region."""
 
     transfer: Transfer
@@ -225,10 +225,10 @@ class Observer:
     def on_batch(self, first_thread: int, lanes: int) -> None:
         """A new batch of blocks starts, with fresh shared and local memory."""
 
-    def on_run(self, tally: Tally, group: Group) -> None:
+    def on_run(self, tally: Tally, group: ActiveMask) -> None:
         """The lanes of `group` run a basic block, or one predicated instruction."""
 
-    def on_branch(self, site: Site, taken: Group, not_taken: Group) -> None:
+    def on_branch(self, site: Site, taken: ActiveMask, not_taken: ActiveMask) -> None:
         """Some lanes took a branch and others did not."""
 
     def watches(self, region: Region) -> bool:
@@ -239,7 +239,7 @@ class Observer:
         """An access is about to take effect. Return a taint source for any suspect values."""
         return None
 
-    def on_overrun(self, overrun: Overrun) -> None:
+    def on_out_of_bounds(self, overrun: OutOfBounds) -> None:
         """Some lanes access memory outside their region."""
 
     def on_overflow(self, event: Overflow) -> None:
@@ -248,25 +248,25 @@ class Observer:
     def on_skip(self, loses_values: bool) -> None:
         """A sampled launch skips iterations of a loop, which may leave some values unknown."""
 
-    def on_barrier(self, group: Group, everyone: bool) -> None:
+    def on_barrier(self, group: ActiveMask, everyone: bool) -> None:
         """The blocks of `group` pass a barrier. `everyone`: no other lane is still running."""
 
     def on_barrier_divergence(self, divergence: BarrierDivergence) -> None:
         """A barrier opens without some thread of its block."""
 
-    def on_named_barrier(self, group: Group, numbers: Lanes, waited: bool) -> None:
+    def on_named_barrier(self, group: ActiveMask, numbers: Lanes, waited: bool) -> None:
         """Lanes pass a barrier for part of a block. Those that only arrived gain no order."""
 
-    def on_warp_sync(self, group: Group, members: Lanes) -> None:
+    def on_warp_sync(self, group: ActiveMask, members: Lanes) -> None:
         """Each lane has met those in its mask, and their memory accesses are ordered."""
 
-    def on_warp_primitive(self, group: Group, members: Lanes) -> None:
+    def on_warp_primitive(self, group: ActiveMask, members: Lanes) -> None:
         """Each lane has met those in its mask at a shuffle or its like, which is no fence."""
 
     def on_mixed_iterations(self, site: Site, lane: int, other: int) -> None:
         """Two lanes meet at one warp-level primitive, each in another iteration of its loop."""
 
-    def on_fence(self, group: Group, fence: Fence) -> None:
+    def on_fence(self, group: ActiveMask, fence: Fence) -> None:
         """The lanes of `group` execute a fence."""
 
     def watches_signals(self) -> bool:

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gpulearn.emulator.batch import Batch
-from gpulearn.emulator.decode import Program, decode
+from gpulearn.emulator.decode import DecodedKernel, decode
 from gpulearn.emulator.events import Observer
-from gpulearn.emulator.lanes import Group
-from gpulearn.emulator.launch import UNSET_REGISTERS, Launch, check_shape
+from gpulearn.emulator.lanes import ActiveMask
+from gpulearn.emulator.launch import UNINITIALIZED_REGISTERS, Launch, check_shape
 from gpulearn.emulator.layout import Layout
-from gpulearn.emulator.memory import Memory
+from gpulearn.emulator.memory import GlobalMemory
 from gpulearn.emulator.scheduler import MAX_DEPTH, Scheduler
 from gpulearn.emulator.taint import merge
 from gpulearn.emulator.work_limit import Progress, WorkMeter
@@ -29,7 +29,7 @@ _FRAMES_PER_CALL = 8
 
 def execute(
     launch: Launch,
-    memory: Memory,
+    memory: GlobalMemory,
     observers: Sequence[Observer] = (),
     work_limit: int = DEFAULT_WORK_LIMIT,
     *,
@@ -65,11 +65,11 @@ def execute(
     return meter.spent
 
 
-def _taint_uninitialized_registers(batch: Batch, program: Program) -> None:
+def _taint_uninitialized_registers(batch: Batch, program: DecodedKernel) -> None:
     positions, byte = batch.launch.padding
     for number, site in program.uninitialized_registers.items():
         values = batch.registers[number]
-        if UNSET_REGISTERS in positions:
+        if UNINITIALIZED_REGISTERS in positions:
             values = np.full(values.itemsize, byte, np.uint8).view(values.dtype)
         taint_sources = (
             observer.on_uninitialized_register(site, batch.size) for observer in batch.observers
@@ -81,7 +81,7 @@ def _taint_uninitialized_registers(batch: Batch, program: Program) -> None:
         )
 
 
-def _waves(batch: Batch, count: int) -> list[Group]:
+def _waves(batch: Batch, count: int) -> list[ActiveMask]:
     """Split a batch into waves, so that both neighboring and distant blocks start apart."""
     if count == 1:
         return [batch.active]
@@ -94,7 +94,7 @@ def _waves(batch: Batch, count: int) -> list[Group]:
 
 
 @contextlib.contextmanager
-def _room_for_calls(program: Program) -> Iterator[None]:
+def _room_for_calls(program: DecodedKernel) -> Iterator[None]:
     """Raise the recursion limit, because a kernel's recursion runs on Python's stack."""
     limit = sys.getrecursionlimit()
     if program.subroutines:
@@ -105,7 +105,7 @@ def _room_for_calls(program: Program) -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
-def _check_arguments(launch: Launch, program: Program) -> None:
+def _check_arguments(launch: Launch, program: DecodedKernel) -> None:
     wanted = [parameter.size for parameter in program.function.parameters]
     if [len(argument) for argument in launch.arguments] != wanted:
         given = [len(argument) for argument in launch.arguments]

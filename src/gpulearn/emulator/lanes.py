@@ -20,7 +20,7 @@ FULL_MASK = 0xFFFFFFFF
 WHOLE_WARP = np.array([FULL_MASK], np.uint32)
 
 
-class Group:
+class ActiveMask:
     """The lanes that run an instruction together. It is immutable, so derived values are cached."""
 
     def __init__(self, mask: Mask) -> None:
@@ -50,22 +50,22 @@ class Group:
             self._owners = self.lanes // block_lanes
         return self._owners
 
-    def where(self, condition: Mask) -> Group | None:
+    def where(self, condition: Mask) -> ActiveMask | None:
         """Return the members for which a condition holds, or None if there are none."""
         if condition.size == 1:
             return self if condition[0] else None
-        part = Group(condition if self.is_full else self.mask & condition)
+        part = ActiveMask(condition if self.is_full else self.mask & condition)
         return self if part.count == self.count else part if part.count else None
 
-    def without(self, other: Group | None) -> Group | None:
+    def without(self, other: ActiveMask | None) -> ActiveMask | None:
         """Return the members that are not in `other`, or None if there are none."""
         if other is None or other is self:
             return self if other is None else None
         return self.where(~other.mask)
 
-    def union(self, other: Group | None) -> Group:
+    def union(self, other: ActiveMask | None) -> ActiveMask:
         """Return the lanes that are in either set."""
-        return self if other is None else Group(self.mask | other.mask)
+        return self if other is None else ActiveMask(self.mask | other.mask)
 
     def pick(self, values: Lanes) -> Lanes:
         """Gather one value for each member."""
@@ -90,7 +90,7 @@ class Group:
 class Rendezvous:
     """The lanes that take part in a warp-level primitive, with their masks and operands."""
 
-    group: Group
+    group: ActiveMask
     masks: Lanes
     values: Lanes
     taint: Lanes | None

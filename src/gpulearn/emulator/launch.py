@@ -13,7 +13,7 @@ from gpulearn.findings import Finding, KernelError, Kind, Location
 from gpulearn.ptx.parser import is_debug_build
 from gpulearn.target import (
     DEFAULT_SHARED_BYTES,
-    EMULATED,
+    DEFAULT_TARGET,
     MAX_BLOCK,
     MAX_BLOCK_THREADS,
     MAX_GRID,
@@ -30,7 +30,7 @@ SMALL_IS_ENOUGH = "A GPU has no such limit, but a small input shows the same mis
 
 Dim3 = tuple[int, int, int]
 Position = tuple[str, int, int]  # the name of a file without its folder, a line and a column
-UNSET_REGISTERS: Position = ("", 0, 0)  # stands for them where a bare load's position could
+UNINITIALIZED_REGISTERS: Position = ("", 0, 0)  # stands for them where a bare load's position could
 
 _INLINE_PTX = re.compile(r'\b(?:asm|__asm__)\s*(?:\w*volatile\w*\s*)?\(\s*(?=")(?:"[^"]*"|[^";])*;')
 
@@ -104,7 +104,7 @@ class Kernel:
     language: str
     sources: tuple[Source, ...] = ()
     arrays: tuple[Array, ...] = ()
-    bare_loads: tuple[Position, ...] = ()  # in Triton, those with a mask and no `other`
+    loads_without_other: tuple[Position, ...] = ()  # in Triton, those with a mask and no `other`
     instrumented: str = ""  # PTX of a second build, with marks for mistakes that `ptx` has lost
 
     @property
@@ -149,7 +149,7 @@ class Launch:
     padding: tuple[tuple[Position, ...], int] = (), 0  # what is undefined, and a byte to fill it
     sample: tuple[int, ...] = ()  # the only blocks to run, by their index in the flattened grid
     cooperative: bool = False  # all its blocks are resident at once, so they may sync as a grid
-    target: Target = EMULATED
+    target: Target = DEFAULT_TARGET
 
     @property
     def blocks(self) -> int:
@@ -242,7 +242,7 @@ def check_shared_memory(launch: Launch, static_shared_bytes: int) -> None:
         return
     message = f"a block asks for {shared} bytes of shared memory, and may have {allowed}"
     hint = "Use a smaller tile, or work through the data a piece at a time."
-    if allowed == gpu_limit and target != EMULATED:
+    if allowed == gpu_limit and target != DEFAULT_TARGET:
         message += f" on the {target.name}"
     if launch.kernel.dialect.is_cpp and 0 < shared <= gpu_limit:
         hint += (

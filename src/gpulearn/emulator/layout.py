@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpulearn.emulator.decode import Program, decode
+from gpulearn.emulator.decode import DecodedKernel, decode
 from gpulearn.emulator.launch import MAX_EMULATED_BYTES, SMALL_IS_ENOUGH, Array, Kernel, Launch
-from gpulearn.emulator.memory import SLOT_BITS, Allocation, Bytes, Memory, poisoned
+from gpulearn.emulator.memory import SLOT_BITS, Allocation, Bytes, GlobalMemory, poisoned
 from gpulearn.emulator.regions import WINDOW_BITS, WINDOWS, Region, window_address
 from gpulearn.findings import Kind, gap
 from gpulearn.ptx.parser import parse
@@ -24,7 +24,7 @@ WIDEST_ACCESS = 16
 _FRAME_ALIGNMENT = 8
 
 
-def initialise(data: Bytes, variable: Variable, address_of: Callable[[str], int]) -> None:
+def initialize_variable(data: Bytes, variable: Variable, address_of: Callable[[str], int]) -> None:
     """Write the initial value of a `__device__` or `__constant__` variable.
 
     `address_of` resolves a pointer to another variable or to a function, or raises KeyError.
@@ -125,7 +125,7 @@ class Layout:
     Global regions last for the launch. Shared and local ones are created for each batch.
     """
 
-    def __init__(self, program: Program, launch: Launch, memory: Memory) -> None:
+    def __init__(self, program: DecodedKernel, launch: Launch, memory: GlobalMemory) -> None:
         self.program, self.launch, self.memory = program, launch, memory
         self.addresses: dict[str, int] = {}
         self._windows: list[Variable] = []
@@ -212,7 +212,7 @@ class Layout:
         arrays = self._arrays_of(variable) or (Array(variable.name, (), TYPE_BYTES[variable.type]),)
         self._add_global(allocation, variable.space, arrays)
         if fresh:
-            initialise(allocation.data, variable, self._pointer_to)
+            initialize_variable(allocation.data, variable, self._pointer_to)
         return allocation.address
 
     def _pointer_to(self, name: str) -> int:

@@ -17,7 +17,7 @@ from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.cfg import BasicBlock, Operation
 from gpulearn.emulator.decode import decode
 from gpulearn.emulator.decode_context import SymbolTable
-from gpulearn.emulator.lanes import Group, Indices, Lanes
+from gpulearn.emulator.lanes import ActiveMask, Indices, Lanes
 from gpulearn.emulator.overflow import note_advance
 from gpulearn.emulator.sampling import UNKNOWN
 from gpulearn.emulator.trip_count import loop_exits, runs_once_per_iteration
@@ -34,10 +34,10 @@ class LoopSkipper:
 
     def __init__(self, batch: Batch, meter: WorkMeter) -> None:
         self._batch, self._meter = batch, meter
-        self._recent: dict[BasicBlock, deque[tuple[list[Lanes], Group, int]]] = {}
+        self._recent: dict[BasicBlock, deque[tuple[list[Lanes], ActiveMask, int]]] = {}
         self._iterations: dict[BasicBlock, int] = defaultdict(int)
 
-    def note_iteration(self, latch: BasicBlock, group: Group) -> None:
+    def note_iteration(self, latch: BasicBlock, group: ActiveMask) -> None:
         """Record an iteration, and skip ahead if the rest of the loop is too much work."""
         meter, recent = self._meter, self._recent.setdefault(latch, deque(maxlen=3))
         recent.append((list(self._batch.registers), group, meter.spent))
@@ -63,7 +63,7 @@ class LoopSkipper:
             self._iterations[latch] = 0
 
     def _skip(
-        self, latch: BasicBlock, group: Group, induction: _InductionAnalysis, count: int
+        self, latch: BasicBlock, group: ActiveMask, induction: _InductionAnalysis, count: int
     ) -> None:
         batch, loses_values = self._batch, False
         for number in _carried(latch):
@@ -85,7 +85,11 @@ class _InductionAnalysis:
     """Finds the induction variables of a loop, from the registers in 3 successive iterations."""
 
     def __init__(
-        self, latch: BasicBlock, registers: Sequence[list[Lanes]], group: Group, names: SymbolTable
+        self,
+        latch: BasicBlock,
+        registers: Sequence[list[Lanes]],
+        group: ActiveMask,
+        names: SymbolTable,
     ) -> None:
         self._latch, self._registers, self._group, self._names = latch, registers, group, names
         self.step = functools.cache(self._step)

@@ -10,7 +10,7 @@ import numpy as np
 from gpulearn.emulator.batch import EVERY_REGISTER, Batch
 from gpulearn.emulator.decode_context import DecodeContext, Step
 from gpulearn.emulator.events import Transfer
-from gpulearn.emulator.lanes import Group, Mask
+from gpulearn.emulator.lanes import ActiveMask, Mask
 from gpulearn.emulator.taint import Taint, merge
 from gpulearn.ptx.syntax import TYPE_BYTES, Number, Register
 
@@ -62,7 +62,7 @@ def _after_copy(context: DecodeContext) -> Step | None:
     )
 
     def step(batch: Batch) -> None:
-        skipped: Group | None = batch.active.where(read_limit(batch) == 0)
+        skipped: ActiveMask | None = batch.active.where(read_limit(batch) == 0)
         if skipped:
             shape, taint = (
                 (skipped.count, transfer.count),

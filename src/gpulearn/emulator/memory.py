@@ -115,7 +115,7 @@ class Allocation:
         self.data = data
 
 
-class Memory:
+class GlobalMemory:
     """The global address space. An allocation stays in it while its owner keeps a reference."""
 
     def __init__(self) -> None:

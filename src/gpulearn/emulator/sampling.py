@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpulearn.emulator.events import Site, TaintSource, Use
-from gpulearn.emulator.lanes import Group
+from gpulearn.emulator.lanes import ActiveMask
 from gpulearn.emulator.launch import Dim3
 from gpulearn.emulator.taint import Taint, TaintTracker
 from gpulearn.findings import Finding
@@ -61,7 +61,7 @@ class SampleTaintTracker(TaintTracker):
             return np.where(source.which, UNKNOWN, 0)
         return super().label(source, site)
 
-    def use(self, taint: Taint, group: Group, site: Site, how: Use) -> None:
+    def use(self, taint: Taint, group: ActiveMask, site: Site, how: Use) -> None:
         """Allow an unknown value to be stored, and end the sample at any other use."""
         if taint is not None and (group.pick(taint) == UNKNOWN).any():
             if how != Use.STORE:

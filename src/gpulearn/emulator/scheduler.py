@@ -8,10 +8,10 @@ from collections.abc import Callable
 from gpulearn.emulator.batch import EVERY_REGISTER, Batch
 from gpulearn.emulator.calls import Subroutine
 from gpulearn.emulator.cfg import BasicBlock, Operation, PredicateGuard
-from gpulearn.emulator.decode import Program
+from gpulearn.emulator.decode import DecodedKernel
 from gpulearn.emulator.decode_context import UnsupportedError
 from gpulearn.emulator.events import Observer, Site, Use
-from gpulearn.emulator.lanes import Group
+from gpulearn.emulator.lanes import ActiveMask
 from gpulearn.emulator.synchronization import WaitQueue, meet
 from gpulearn.emulator.termination import LoopMonitor
 from gpulearn.emulator.work_limit import STEP_OVERHEAD, WorkMeter
@@ -36,17 +36,17 @@ class Scheduler:
     def __init__(
         self,
         batch: Batch,
-        program: Program,
+        program: DecodedKernel,
         meter: WorkMeter,
         addresses_at: Callable[[int], dict[str, int]],
         depth: int = 0,
     ) -> None:
         self.batch, self.program, self.meter = batch, program, meter
         self.addresses_at, self.depth = addresses_at, depth
-        self.ready: dict[BasicBlock, Group] = {}
+        self.ready: dict[BasicBlock, ActiveMask] = {}
         self.waiting = WaitQueue(batch, self._execute)
-        self.yielded: dict[BasicBlock, Group] = {}  # spinning lanes, which run last
-        self.unstarted: dict[BasicBlock, Group] = {}
+        self.yielded: dict[BasicBlock, ActiveMask] = {}  # spinning lanes, which run last
+        self.unstarted: dict[BasicBlock, ActiveMask] = {}
         self.spinners: dict[BasicBlock, int] = {}
         self.loops = LoopMonitor(batch, meter, self.waiting)
         self.run_observers = [
@@ -56,7 +56,7 @@ class Scheduler:
             (observer for observer in batch.observers if isinstance(observer, StepObserver)), None
         )
 
-    def run(self, entry: BasicBlock, waves: list[Group]) -> None:
+    def run(self, entry: BasicBlock, waves: list[ActiveMask]) -> None:
         """Run each wave of lanes from `entry` until all have exited."""
         self.batch.call, self.unstarted = self._call, {entry: waves.pop(0)}
         try:
@@ -69,7 +69,7 @@ class Scheduler:
             del self.waiting.go
             vars(self.batch).pop("call", None)
 
-    def _run(self, entry: BasicBlock, waves: list[Group]) -> None:
+    def _run(self, entry: BasicBlock, waves: list[ActiveMask]) -> None:
         while self.ready or self.waiting.groups or self.yielded or self.unstarted:
             if self.ready:
                 block = min(self.ready, key=_TOPO_INDEX)
@@ -84,7 +84,7 @@ class Scheduler:
                 raise self.waiting.deadlock()
         self.loops.close()
 
-    def _arrive(self, block: BasicBlock, group: Group) -> None:
+    def _arrive(self, block: BasicBlock, group: ActiveMask) -> None:
         if self.waiting.groups:
             self.waiting.note_skips(block, group)
         if block.is_latch and self._yields(block, group):
@@ -98,16 +98,16 @@ class Scheduler:
                 self.waiting.note_exits(block, group)
             self._execute(block, group)
 
-    def _must_wait(self, block: BasicBlock, group: Group) -> bool:
+    def _must_wait(self, block: BasicBlock, group: ActiveMask) -> bool:
         """Return whether other lanes may have yet to reach a barrier or warp-level instruction."""
         if block.members and group.count == group.warps * WARP and not self.waiting.groups:
             return False
         return not self._is_everyone(group)
 
-    def _is_everyone(self, group: Group) -> bool:
+    def _is_everyone(self, group: ActiveMask) -> bool:
         return self.batch.live is not None and group.count == self.batch.live.count
 
-    def _yields(self, latch: BasicBlock, group: Group) -> bool:
+    def _yields(self, latch: BasicBlock, group: ActiveMask) -> bool:
         """Count an iteration, and return whether its lanes seem to be waiting for others."""
         spins = self.loops.end_iteration(latch, group, self.ready, self.yielded, self.unstarted)
         if not (latch.polls or spins) or self._is_everyone(group):
@@ -117,7 +117,7 @@ class Scheduler:
         self.spinners[latch] = group.count
         return False
 
-    def _execute(self, block: BasicBlock, group: Group) -> None:
+    def _execute(self, block: BasicBlock, group: ActiveMask) -> None:
         batch = self.batch
         batch.active, batch.live_out = group, 0
         for others in (self.ready, self.waiting.groups, self.yielded):
@@ -163,14 +163,16 @@ class Scheduler:
         self._send(block.taken, taken)
         self._send(block.next, rest)
 
-    def _where(self, guard: PredicateGuard, group: Group, site: Site) -> Group | None:
+    def _where(self, guard: PredicateGuard, group: ActiveMask, site: Site) -> ActiveMask | None:
         batch = self.batch
         if batch.taint:
             batch.tracker.use(batch.taint.get(guard.register), group, site, Use.BRANCH)
         holds = batch.registers[guard.register]
         return group.where(~holds if guard.negated else holds)
 
-    def _execute_guarded(self, operation: Operation, guard: PredicateGuard, group: Group) -> None:
+    def _execute_guarded(
+        self, operation: Operation, guard: PredicateGuard, group: ActiveMask
+    ) -> None:
         batch, live_out = self.batch, self.batch.live_out
         if part := self._where(guard, group, operation.site):
             batch.active, batch.live_out = part, live_out if part is group else EVERY_REGISTER
@@ -182,7 +184,7 @@ class Scheduler:
                 operation.step(batch)
             batch.active, batch.live_out = group, live_out
 
-    def _send(self, block: BasicBlock | None, group: Group | None) -> None:
+    def _send(self, block: BasicBlock | None, group: ActiveMask | None) -> None:
         live = self.batch.live
         if group is None or live is None:
             return

@@ -12,12 +12,14 @@ from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.cfg import BasicBlock
 from gpulearn.emulator.decode_context import NamedBarrier
 from gpulearn.emulator.events import BarrierDivergence, Site
-from gpulearn.emulator.lanes import FULL_MASK, Group, Indices, Lanes, Mask, Rendezvous
+from gpulearn.emulator.lanes import FULL_MASK, ActiveMask, Indices, Lanes, Mask, Rendezvous
 from gpulearn.emulator.launch import NAMED_BARRIERS
 from gpulearn.findings import Finding, KernelError, Kind, Location
 from gpulearn.target import WARP
 
-LanesByBlock = dict[BasicBlock, Group]  # the lanes at each instruction. Usually there is only one.
+LanesByBlock = dict[
+    BasicBlock, ActiveMask
+]  # the lanes at each instruction. Usually there is only one.
 
 OWN_MASK = (
     "Every thread that runs a warp-level primitive must be named in its mask. A GPU often gives "
@@ -50,13 +52,16 @@ def gather_operands(batch: Batch, meeting: LanesByBlock) -> Rendezvous:
         clean = np.zeros(1, np.int64)
         taint = _merged(meeting, [clean if found is None else found for _, found in operands])
     values = _merged(meeting, [values for values, _ in operands])
-    group = functools.reduce(Group.union, meeting.values())
+    group = functools.reduce(ActiveMask.union, meeting.values())
     return Rendezvous(group, member_masks(batch, meeting), values, taint)
 
 
 def meet(batch: Batch, meeting: LanesByBlock) -> None:
     """Notify the observers that these lanes have met, and of any mask that PTX does not allow."""
-    group, masks = functools.reduce(Group.union, meeting.values()), member_masks(batch, meeting)
+    group, masks = (
+        functools.reduce(ActiveMask.union, meeting.values()),
+        member_masks(batch, meeting),
+    )
     if masks.size > 1 or masks[0] != FULL_MASK:
         _check_masks(batch, meeting, group, group.widen(masks))
     is_barrier = next(iter(meeting)).site.instruction == "bar.warp.sync"
@@ -68,7 +73,7 @@ def meet(batch: Batch, meeting: LanesByBlock) -> None:
 
 def _check_iterations(batch: Batch, meeting: LanesByBlock) -> None:
     """Find lanes of one warp at two copies of a call, which only an unrolled loop makes."""
-    copies: dict[object, Group] = {}
+    copies: dict[object, ActiveMask] = {}
     for block, group in meeting.items():
         instruction = block.operations[0].instruction
         place = block.site.location
@@ -82,7 +87,7 @@ def _check_iterations(batch: Batch, meeting: LanesByBlock) -> None:
                 observer.on_mixed_iterations(block.site, lane, mate)
 
 
-def _check_masks(batch: Batch, meeting: LanesByBlock, group: Group, masks: Lanes) -> None:
+def _check_masks(batch: Batch, meeting: LanesByBlock, group: ActiveMask, masks: Lanes) -> None:
     def report(which: Mask, what: str, hint: str) -> None:
         lane = int(which.argmax())
         site = next(block.site for block, part in meeting.items() if part.mask[lane])
@@ -113,14 +118,14 @@ class WaitQueue:
     `groups` wait at the start of their basic blocks. `go` runs a block for the released lanes.
     """
 
-    def __init__(self, batch: Batch, go: Callable[[BasicBlock, Group], None]) -> None:
+    def __init__(self, batch: Batch, go: Callable[[BasicBlock, ActiveMask], None]) -> None:
         self.batch, self.go = batch, go
-        self.groups: dict[BasicBlock, Group] = {}
+        self.groups: dict[BasicBlock, ActiveMask] = {}
         self._skips: dict[int, tuple[Site, int]] = {}  # by thread block: who passed a barrier by
         # By barrier and thread block: the threads that arrived without waiting.
         self._arrived = np.zeros((NAMED_BARRIERS, len(batch.blocks)), np.int64)
 
-    def join(self, block: BasicBlock, group: Group) -> None:
+    def join(self, block: BasicBlock, group: ActiveMask) -> None:
         """Add lanes to the queue, and release any that they complete."""
         if block.named_barrier:
             self._check_operands(block.site, block.named_barrier, group)
@@ -136,7 +141,7 @@ class WaitQueue:
         else:
             self._release_blocks()
 
-    def _check_operands(self, site: Site, named_barrier: NamedBarrier, group: Group) -> None:
+    def _check_operands(self, site: Site, named_barrier: NamedBarrier, group: ActiveMask) -> None:
         numbers, counts = (
             group.pick(read(self.batch)) for read in (named_barrier.number, named_barrier.count)
         )
@@ -171,7 +176,7 @@ class WaitQueue:
             self.go(block, going)
         return going is not None
 
-    def _arrival_counts(self, named_barrier: NamedBarrier, group: Group) -> Indices:
+    def _arrival_counts(self, named_barrier: NamedBarrier, group: ActiveMask) -> Indices:
         """Count arrivals by barrier and thread block. A GPU counts whole warps."""
         batch, counts = self.batch, np.zeros_like(self._arrived)
         whole = group.warp_bits == (batch.live or group).warp_bits if named_barrier.waits else True
@@ -203,9 +208,9 @@ class WaitQueue:
             opened[block] = which = group.mask & (present[numbers, owners] >= wanted)
             self._arrived[numbers[which], owners[which]] = 0
             names[which] = numbers[which]
-        if going := [Group(which) for which in opened.values() if which.any()]:
+        if going := [ActiveMask(which) for which in opened.values() if which.any()]:
             for observer in batch.observers:  # they meet before any of them goes on
-                observer.on_named_barrier(functools.reduce(Group.union, going), names, True)
+                observer.on_named_barrier(functools.reduce(ActiveMask.union, going), names, True)
         for block, which in opened.items():
             self._release(block, which)
         return bool(going)
@@ -222,12 +227,12 @@ class WaitQueue:
 
     def _release_split_warps(self) -> bool:
         """Release the lanes that meet at one kind of warp-level primitive on different lines."""
-        batch, kinds = self.batch, defaultdict[str, dict[BasicBlock, Group]](dict)
+        batch, kinds = self.batch, defaultdict[str, dict[BasicBlock, ActiveMask]](dict)
         for block, group in self.groups.items():
             if block.exchanged:
                 kinds[block.site.instruction][block] = group
         for groups in kinds.values() if batch.live else ():
-            present = functools.reduce(Group.union, groups.values())
+            present = functools.reduce(ActiveMask.union, groups.values())
             absent = ((batch.live or present).warp_bits & ~present.warp_bits).repeat(WARP)
             complete = absent & member_masks(batch, groups) == 0
             going = {block: part for block in groups if (part := groups[block].where(complete))}
@@ -270,7 +275,7 @@ class WaitQueue:
             observer.on_barrier_divergence(divergence)
 
     def _note_split(
-        self, block: BasicBlock, barriers: dict[BasicBlock, Group], thread_block: int
+        self, block: BasicBlock, barriers: dict[BasicBlock, ActiveMask], thread_block: int
     ) -> None:
         waiting = self._lane_in(thread_block, barriers[block].mask) or 0
         for other, group in barriers.items():
@@ -278,7 +283,7 @@ class WaitQueue:
             if other.topo_index > block.topo_index and missing is not None:
                 self._report(BarrierDivergence(block.site, waiting, missing, elsewhere=other.site))
 
-    def note_exits(self, block: BasicBlock, group: Group) -> None:
+    def note_exits(self, block: BasicBlock, group: ActiveMask) -> None:
         """Report a thread block that passes a barrier without all its threads."""
         batch, threads = self.batch, self.batch.launch.block_threads
         if group.count == len(batch.blocks) * threads:
@@ -291,7 +296,7 @@ class WaitQueue:
             skipped, missing = self._skips.get(thread_block, (None, exited))
             self._report(BarrierDivergence(block.site, waiting, missing, skipped=skipped))
 
-    def note_skips(self, block: BasicBlock, group: Group) -> None:
+    def note_skips(self, block: BasicBlock, group: ActiveMask) -> None:
         """Record lanes that run past a barrier at which others of their block wait."""
         if block.memory_site is None:
             return

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from gpulearn.emulator.events import Observer, Site, TaintSource, Use
-from gpulearn.emulator.lanes import Group, Lanes
+from gpulearn.emulator.lanes import ActiveMask, Lanes
 
 Taint = Lanes | None
 
@@ -53,7 +53,7 @@ class TaintTracker:
         self._bounds.append(first + source.which.size)
         return np.where(source.which, _CEILING - first - np.arange(source.which.size), 0)
 
-    def use(self, taint: Taint, group: Group, site: Site, how: Use) -> None:
+    def use(self, taint: Taint, group: ActiveMask, site: Site, how: Use) -> None:
         """Report the source of any taint that these lanes use, once for each instruction."""
         if taint is None:
             return

@@ -14,7 +14,7 @@ from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.cfg import BasicBlock, Operation
 from gpulearn.emulator.cooperative import GRID_WORKSPACE, incomplete_grid_sync
 from gpulearn.emulator.events import Access, Observer, Site
-from gpulearn.emulator.lanes import Group, Indices, Lanes
+from gpulearn.emulator.lanes import ActiveMask, Indices, Lanes
 from gpulearn.emulator.loop_skipping import LoopSkipper
 from gpulearn.emulator.regions import Region
 from gpulearn.emulator.synchronization import WaitQueue
@@ -23,7 +23,9 @@ from gpulearn.emulator.work_limit import WorkMeter
 from gpulearn.findings import Finding, KernelError, Kind, Location
 
 MAX_KEPT_CELLS = 1 << 21
-Places = dict[tuple[int, BasicBlock], Group]  # where each group stands, by its queue and its block
+Places = dict[
+    tuple[int, BasicBlock], ActiveMask
+]  # where each group stands, by its queue and its block
 
 # A loop is studied for a few iterations each time that its iteration count doubles.
 FIRST_STUDY, STUDY_ITERATIONS = 16, 7
@@ -156,7 +158,7 @@ class _Loop:
     iterations: int = 0
     last_seen: int = 0  # by the work spent
     starts: int = 0  # of its header, at the last back edge
-    group: Group | None = None  # that took that back edge
+    group: ActiveMask | None = None  # that took that back edge
     samples: deque[tuple[list[Lanes], int]] = field(default_factory=lambda: deque(maxlen=3))
     trip_count: TripCount | None = None
     spins: bool = False  # it has kept other lanes from running, so it must yield to them
@@ -193,7 +195,7 @@ class LoopMonitor:
             self.batch.memory.watchers.clear()
 
     def end_iteration(
-        self, latch: BasicBlock, group: Group, *queues: dict[BasicBlock, Group]
+        self, latch: BasicBlock, group: ActiveMask, *queues: dict[BasicBlock, ActiveMask]
     ) -> bool:
         """Count an iteration, and return whether the loop spins. Raise if it must be stopped.
 
@@ -219,7 +221,7 @@ class LoopMonitor:
                 raise error
         return loop.spins
 
-    def _count(self, latch: BasicBlock, loop: _Loop, group: Group) -> None:
+    def _count(self, latch: BasicBlock, loop: _Loop, group: ActiveMask) -> None:
         starts, meter = self._starts[latch.next], self.meter
         # The samples must be of successive iterations, in one run of the loop, by these lanes.
         if starts != loop.starts + 1 or group.without(loop.group):
@@ -250,8 +252,8 @@ class LoopMonitor:
         self,
         latch: BasicBlock,
         loop: _Loop,
-        group: Group,
-        queues: tuple[dict[BasicBlock, Group], ...],
+        group: ActiveMask,
+        queues: tuple[dict[BasicBlock, ActiveMask], ...],
         since: int,
     ) -> None:
         everywhere = enumerate(({latch: group}, *queues, self.waiting.groups))
@@ -309,7 +311,7 @@ class LoopMonitor:
         message = f"a loop in {self.batch.launch.kernel.name} {what}"
         return Finding(Kind.ENDLESS_LOOP, message, places, hint)
 
-    def _stalled(self, latch: BasicBlock, group: Group, polled: list[Access]) -> KernelError:
+    def _stalled(self, latch: BasicBlock, group: ActiveMask, polled: list[Access]) -> KernelError:
         launch, lane = self.batch.launch, int(group.lanes[0])
         reads = [read for read in polled if read.region.space in ("global", "shared")]
         reads = [read for read in reads if launch.kernel.is_users(read.region.space)]
@@ -337,7 +339,7 @@ class LoopMonitor:
             )
         return StalledError(self._endless(latch, lane, what, hint, places), may_help)
 
-    def _out_of_work(self, latch: BasicBlock, group: Group) -> KernelError:
+    def _out_of_work(self, latch: BasicBlock, group: ActiveMask) -> KernelError:
         """Blame the loop, unless it counts toward its end or earlier blocks did most work."""
         meter, lane = self.meter, int(group.lanes[0])
         latch = next(iter(self._around(latch)), latch)  # the loops inside it have been ending

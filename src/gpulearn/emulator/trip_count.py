@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpulearn.emulator.cfg import BasicBlock, Operation
-from gpulearn.emulator.lanes import Group, Lanes
+from gpulearn.emulator.lanes import ActiveMask, Lanes
 from gpulearn.ptx.syntax import Number, Register
 
 _TYPES = ("s32", "u32", "b32", "s64", "u64", "b64")
@@ -96,7 +96,7 @@ def loop_exits(latch: BasicBlock) -> list[BasicBlock]:
 
 
 def estimate_trip_count(
-    latch: BasicBlock, samples: Sequence[list[Lanes]], group: Group
+    latch: BasicBlock, samples: Sequence[list[Lanes]], group: ActiveMask
 ) -> TripCount | None:
     """Return a loop's remaining trip count, or None if no exit test is predictable."""
     exits = _exits(latch)

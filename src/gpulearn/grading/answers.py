@@ -8,7 +8,7 @@ from typing import Literal
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.submission.extraction import Outline, extract_answer
 from gpulearn.submission.files import read_cells
-from gpulearn.submission.modules import modules_in
+from gpulearn.submission.modules import local_files_in
 from gpulearn.submission.slicing import Program
 from gpulearn.workers.code import Chunk, Code
 
@@ -16,7 +16,9 @@ from gpulearn.workers.code import Chunk, Code
 def read_answer(path: Path, entry: str) -> Code:
     """Return the answer in a file that holds only one exercise."""
     cells = read_cells(path)
-    return extract_answer(Program(cells), Outline(entry), (), modules_in(path.parent, cells)).code
+    return extract_answer(
+        Program(cells), Outline(entry), (), local_files_in(path.parent, cells)
+    ).code
 
 
 def own_code(folder: ExerciseFolder, version: Literal["solution", "stub"]) -> Code:

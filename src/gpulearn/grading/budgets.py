@@ -10,7 +10,7 @@ from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.findings import Finding, Kind, Location
 from gpulearn.grading.counters import ASSEMBLED_LABELS, label
 from gpulearn.grading.spec import Budget
-from gpulearn.grading.verdict import Spending
+from gpulearn.grading.verdict import BudgetUsage
 from gpulearn.profiler.profile import profile_launch
 from gpulearn.ptx.ptxas import resources
 from gpulearn.ptx.sass import bytes_in_flight, sass
@@ -23,16 +23,16 @@ _LEAST_IS_WORST = ("resident_warps", "bytes_in_flight")
 Counts = Mapping[str, int]
 
 
-def spend(budget: Budget, used: Counts, reference: Counts) -> Spending:
+def budget_usage(budget: Budget, used: Counts, reference: Counts) -> BudgetUsage:
     """Return a budget's limit, and how much of it the answer has used."""
     theirs = reference.get(budget.counter, 0)
     bound = budget.factor * (1 if budget.is_fixed else theirs)
     limit = (math.ceil if budget.is_floor else math.floor)(bound)
-    return Spending(budget.counter, used.get(budget.counter, 0), theirs, limit, budget.is_floor)
+    return BudgetUsage(budget.counter, used.get(budget.counter, 0), theirs, limit, budget.is_floor)
 
 
 def over_budget(
-    budget: Budget, spending: Spending, by_line: Mapping[Location, Counts], detail: str = ""
+    budget: Budget, spending: BudgetUsage, by_line: Mapping[Location, Counts], detail: str = ""
 ) -> Finding:
     """Return the finding for an exceeded budget, with the line that used the most, if any."""
     message = (

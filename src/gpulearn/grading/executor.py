@@ -31,7 +31,7 @@ from gpulearn.grading.trial import (
     apply_spec,
     is_budgeted,
 )
-from gpulearn.grading.verdict import Spending
+from gpulearn.grading.verdict import BudgetUsage
 from gpulearn.profiler.counters import accumulate
 from gpulearn.workers import WorkerFaultError
 from gpulearn.workers.code import Code
@@ -149,7 +149,7 @@ class ProcessExecutor(Executor):
         except AnswerError as error:  # none of the answer has run yet
             stack = error.crash.stack if error.crash else ""
             raise WorkerFaultError(f"the worker failed to start ({error})\n{stack}") from None
-        return tasks.load_in(self._worker, self._code, self._spec.entry)
+        return tasks.load_in_worker(self._worker, self._code, self._spec.entry)
 
     def _restart(self) -> None:
         """Replace the worker with a new one that has loaded the code."""
@@ -237,7 +237,7 @@ class ProcessExecutor(Executor):
         counters.update(budgets.assembled_counts(budgeted, launches))
         counters.update(budgets.serial_counts(budgeted, reports))
 
-        def explain(budget: Budget, used: Spending) -> Finding:
+        def explain(budget: Budget, used: BudgetUsage) -> Finding:
             detail = budgets.describe_worst_launch(budget.counter, launches)
             return budgets.over_budget(budget, used, by_line, detail)
 

@@ -29,7 +29,7 @@ __all__ = [
 
 reported: list[Finding] = []  # in the case that is running
 # In a sandbox, which cannot read the solutions: the entry and code of each one that was sent.
-lent: dict[str, tuple[str, Code]] = {}
+staged_references: dict[str, tuple[str, Code]] = {}
 
 
 def report(finding: Finding) -> None:
@@ -63,7 +63,7 @@ def references(*exercises: str) -> SimpleNamespace:
     """
     entries = {}
     for exercise in exercises:
-        entry, chunks = lent.get(exercise) or read_reference(exercise)
+        entry, chunks = staged_references.get(exercise) or read_reference(exercise)
         entries[entry] = code.run(chunks, exercise.replace("/", "_"), is_answer=False)[entry]
     return SimpleNamespace(**entries)
 

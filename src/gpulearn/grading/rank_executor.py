@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from gpulearn.distributed.job import MAX_RANKS, Backend, Outcome
-from gpulearn.distributed.launcher import Team
+from gpulearn.distributed.launcher import RankGroup
 from gpulearn.distributed.matching import ranks_named
 from gpulearn.findings import Finding, errors_in
 from gpulearn.grading import rank_tasks, staging
@@ -24,7 +24,7 @@ from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.rank_tasks import RankReply
 from gpulearn.grading.spec import RESULT, Budget, Case
 from gpulearn.grading.trial import CaseRun, Executor, Measurement
-from gpulearn.grading.verdict import Spending
+from gpulearn.grading.verdict import BudgetUsage
 from gpulearn.workers import WorkerFaultError
 from gpulearn.workers.channel import convert
 from gpulearn.workers.code import Code
@@ -60,7 +60,7 @@ class RankExecutor(Executor):
     ) -> None:
         self._folder, self._spec = folder, folder.spec
         self._backend, self._sandboxed, self._output = backend, sandboxed, ""
-        self._group = Team(code, backend, seconds, sandboxed=sandboxed)
+        self._group = RankGroup(code, backend, seconds, sandboxed=sandboxed)
 
     def __enter__(self) -> Self:
         return self
@@ -148,12 +148,12 @@ class RankExecutor(Executor):
         return _library_results[key]
 
     @contextlib.contextmanager
-    def _trusted_group(self) -> Iterator[tuple[Team, str]]:
+    def _trusted_group(self) -> Iterator[tuple[RankGroup, str]]:
         """Yield ranks and their path to the spec. In a sandbox, no answer has touched them."""
         path = self._folder.path / "spec.py"
         try:
             if self._sandboxed:
-                with Team((), sandboxed=True) as group:
+                with RankGroup((), sandboxed=True) as group:
                     yield group, staging.send_file(group.worker, path)
             else:
                 yield self._group, str(path)
@@ -169,7 +169,7 @@ def _measure(outcome: Outcome, replies: list[RankReply], is_right: bool) -> Meas
         counts.update(host_counts(reply.counters))
         counters |= counts
 
-    def explain(budget: Budget, used: Spending) -> Finding:
+    def explain(budget: Budget, used: BudgetUsage) -> Finding:
         rank = [counts[budget.counter] for counts in traffic].index(used.used)
         by_line = {place: counts for place, counts in outcome.by_line(rank).items() if place}
         finding = over_budget(budget, used, by_line)

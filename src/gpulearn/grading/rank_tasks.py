@@ -28,11 +28,11 @@ class RankReply:
     counters: dict[str, Any]
 
 
-def call_plainly(install_hooks: Callable[[], None], code: Code, entry: str) -> None:
+def call_entry(install_hooks: Callable[[], None], code: Code, entry: str) -> None:
     """Load the code, and call its entry with no arguments."""
     install_hooks()
     tasks.load(code, entry)
-    tasks.call_plainly()
+    tasks.call_entry()
 
 
 def run_case(

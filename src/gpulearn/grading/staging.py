@@ -49,4 +49,4 @@ def _write_file(name: str, text: str) -> None:
 
 
 def _keep_references(solutions: dict[str, Any]) -> None:
-    harness.lent.update(solutions)
+    harness.staged_references.update(solutions)

@@ -92,12 +92,12 @@ def load(chunks: code.Code, entry: str, name: str = "answer") -> bool:
     return callable(found)
 
 
-def load_in(worker: Worker, answer: code.Code, entry: str, name: str = "answer") -> bool:
+def load_in_worker(worker: Worker, answer: code.Code, entry: str, name: str = "answer") -> bool:
     """Call `load` in a worker. This is the one function here that runs in the grader."""
     return worker.call(load, chunks=answer, entry=entry, name=name) is True
 
 
-def call_plainly() -> None:
+def call_entry() -> None:
     """Call the loaded entry with no arguments."""
     with learners_code():
         _entries["answer"]()
@@ -187,7 +187,7 @@ def run_sampled_case(
     try:
         call, gather = prepare_call("answer", given, harness)
         returned = gather(call())
-    except placeholders.CannotFollow as error:
+    except placeholders.NeedsRealData as error:
         obstacle = str(error)
     except Exception as error:
         raised = explain(error)

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 
 from gpulearn.findings import INCORRECT_KINDS, SPEED_KINDS, Finding, Kind, errors_in
 from gpulearn.grading import hidden
-from gpulearn.grading.budgets import spend
+from gpulearn.grading.budgets import budget_usage
 from gpulearn.grading.cases import NumberedCase
 from gpulearn.grading.sampled import SampledRun
 from gpulearn.grading.spec import Budget, Exercise
-from gpulearn.grading.verdict import CaseOutput, Spending
+from gpulearn.grading.verdict import BudgetUsage, CaseOutput
 
 BUDGET_KINDS = SPEED_KINDS | {Kind.OVER_BUDGET}  # as errors, they leave an answer right and safe
 AT_LOAD = 'This ran as the file was loaded. Put experiments under `if __name__ == "__main__":`.'
@@ -33,7 +33,7 @@ class Measurement:
 
     counters: Counter[str]
     is_right: bool  # counts that come from wrong results are shown, but not judged
-    explain: Callable[[Budget, Spending], Finding]
+    explain: Callable[[Budget, BudgetUsage], Finding]
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,8 @@ class TrialResult:
     is_unfinished: bool = False
     is_complete: bool = False
     counters: dict[str, int] = field(default_factory=dict)  # of the last case, if it was right
-    budgets: list[Spending] = field(default_factory=list)
-    unjudged_budgets: list[Spending] = field(default_factory=list)  # if it was wrong
+    budgets: list[BudgetUsage] = field(default_factory=list)
+    unjudged_budgets: list[BudgetUsage] = field(default_factory=list)  # if it was wrong
     most_work: int = 0
     output: str = ""
     output_by_case: list[CaseOutput] = field(default_factory=list)
@@ -219,7 +219,7 @@ def _judge_budgets(
     """Record what was spent of each budget, and return a finding for each that is exceeded."""
     counters = measurement.counters
     baseline = reference.counters if reference else counters
-    spent = [spend(budget, counters, baseline) for budget in spec.budgets]
+    spent = [budget_usage(budget, counters, baseline) for budget in spec.budgets]
     if not measurement.is_right:
         trial.unjudged_budgets = spent
         return []

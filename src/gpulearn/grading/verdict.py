@@ -15,7 +15,7 @@ Status = Literal["passed", "failed", "not-attempted", "grader-error"]
 
 
 @dataclass(frozen=True)
-class Spending:
+class BudgetUsage:
     """One budget: what the answer counted, what the reference did, and the bound that follows."""
 
     counter: str
@@ -53,13 +53,13 @@ class Verdict:
     right: bool | None = None
     safe: bool | None = None
     within_budget: bool | None = None
-    budgets: tuple[Spending, ...] = ()
+    budgets: tuple[BudgetUsage, ...] = ()
     counters: dict[str, int] = field(default_factory=dict)
     output: str = ""
     note: str = ""
     remarks: tuple[str, ...] = ()  # on which code was graded
     sampled: tuple[str, ...] = ()  # a line for each case that ran only some of its blocks
-    unjudged_budgets: tuple[Spending, ...] = ()
+    unjudged_budgets: tuple[BudgetUsage, ...] = ()
     output_by_case: tuple[CaseOutput, ...] = ()
     only_case: int | None = None
     sampled_idle: tuple[str, ...] = ()  # the lines of `sampled` whose case ran no block at all

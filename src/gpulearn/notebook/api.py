@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpulearn import user_code
-from gpulearn.device.detection import Card, check_feature, chosen_card
+from gpulearn.device.detection import Gpu, check_feature, chosen_gpu
 from gpulearn.device.emulated import Device, current_device
 from gpulearn.device.memory_timeline import Timeline
 from gpulearn.findings import Finding, FindingSet, UsageError, distinct
@@ -29,7 +29,7 @@ from gpulearn.report.terminal import WIDTH, console, plain, wrapped
 from gpulearn.report.timings import lesson_timing_text
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.sanitizer.streams import Order
-from gpulearn.target import architecture_note, card_named
+from gpulearn.target import architecture_note, target_named
 from gpulearn.timing import record, tools
 from gpulearn.timing.clock import Calls
 from gpulearn.workers.code import Code
@@ -41,8 +41,8 @@ from gpulearn.workspace.progress import recorder
 
 LANGUAGES = {"triton": "triton", "torch": "pytorch", "numba": "numba", "cupy": "cuda"}
 DEMONSTRATION_WORK = 12_000_000_000  # so that a lesson never waits long
-_device: list[Card | None] = []  # the choice, once it is made
-_too_old_gpus: list[Card] = []  # a card that was too old to be chosen
+_device: list[Gpu | None] = []  # the choice, once it is made
+_too_old_gpus: list[Gpu] = []  # a card that was too old to be chosen
 
 
 class PrintedVerdict(Verdict, Printed):
@@ -98,7 +98,7 @@ def setup(language: str | None = None, *, needs: str | None = None) -> None:
     if IN_WORKER in os.environ:  # an answer that is being graded has its device already
         return
     if not _device:
-        card = chosen_card()
+        card = chosen_gpu()
         if card and (obstacle := card.obstacle(language, needs)):
             print(f"Your card is left out, because {obstacle}.")
             _too_old_gpus.append(card)
@@ -116,8 +116,8 @@ def setup(language: str | None = None, *, needs: str | None = None) -> None:
         print("Kernels run on the emulator, which checks every access that they make.")
 
 
-def _card() -> Card | None:
-    return _device[0] if _device else chosen_card()
+def _card() -> Gpu | None:
+    return _device[0] if _device else chosen_gpu()
 
 
 def check(exercise: str, *, case: int | None = None, variant: str | None = None) -> Verdict:
@@ -217,7 +217,7 @@ def emulate(
         ```
     """
     name, code = function_source(function, "emulate")
-    target = card_named(card)
+    target = target_named(card)
     if language is not None and language not in import_hooks.LIBRARIES:
         raise UsageError(f"The language is one of {', '.join(LANGUAGES.values())}, or left out.")
     failures = []
@@ -226,8 +226,8 @@ def emulate(
         try:
             worker.call(probes.watch_memory)
             worker.call(probes.watch_streams)
-            tasks.load_in(worker, code, name)
-            worker.call(tasks.call_plainly)
+            tasks.load_in_worker(worker, code, name)
+            worker.call(tasks.call_entry)
         except AnswerError as error:
             failures.append(error.finding)
         reports, output = worker.device_server.reports, worker.output.rstrip()
@@ -321,5 +321,5 @@ def under_tool(command: str, function: Callable[[], Any]) -> str:
     return tools.output_under(command, code, name)
 
 
-def _card_for(needs: str | None) -> Card | None:
+def _card_for(needs: str | None) -> Gpu | None:
     return measuring.if_able(None if IN_WORKER in os.environ else _card(), needs)

@@ -14,7 +14,7 @@ from gpulearn import user_code
 from gpulearn.diagnostics.exceptions import explain
 from gpulearn.findings import Kind, UsageError
 from gpulearn.report.findings import findings_text
-from gpulearn.report.terminal import WIDTH, Progress, console
+from gpulearn.report.terminal import WIDTH, LaunchProgress, console
 
 MAX_CALLERS = 4
 
@@ -83,11 +83,13 @@ class _CellOutput(io.TextIOBase):
         return len(text)
 
 
-def progress_display() -> Progress | None:
+def progress_display() -> LaunchProgress | None:
     """Return a progress display for a notebook or a terminal, or None for a log."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if hasattr(shell, "get_parent"):
         line = cast(IO[str], _CellOutput(shell))
-        return Progress(Console(file=line, force_terminal=True, force_jupyter=False, width=WIDTH))
+        return LaunchProgress(
+            Console(file=line, force_terminal=True, force_jupyter=False, width=WIDTH)
+        )
     terminal = console(stderr=True)
-    return Progress(terminal) if terminal.is_terminal else None
+    return LaunchProgress(terminal) if terminal.is_terminal else None

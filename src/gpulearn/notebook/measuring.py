@@ -11,11 +11,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from gpulearn.device.detection import FEATURES, Card, check_feature
+from gpulearn.device.detection import FEATURES, Gpu, check_feature
 from gpulearn.diagnostics.exceptions import is_out_of_memory
 from gpulearn.findings import UsageError
 from gpulearn.timing import record
-from gpulearn.timing.clock import Calls, card_to_ourselves, device_times, wall_times
+from gpulearn.timing.clock import Calls, device_times, exclusive_gpu, wall_times
 from gpulearn.timing.record import LessonTiming, Measurement
 from gpulearn.timing.tools import NoToolError
 from gpulearn.timing.traces import NoTraceError
@@ -36,7 +36,7 @@ class _Unrecorded(dict[str, Any]):
     __missing__ = __iter__ = items = values = keys = _refuse
 
 
-def if_able(card: Card | None, needs: str | None) -> Card | None:
+def if_able(card: Gpu | None, needs: str | None) -> Gpu | None:
     """Return the GPU if it has the feature. Otherwise say so, and return None."""
     check_feature(needs)
     if card and needs and not card.runs(None, needs):
@@ -45,7 +45,7 @@ def if_able(card: Card | None, needs: str | None) -> Card | None:
     return card
 
 
-def timed(name: str, prepare: Callable[[], Calls], clock: str, card: Card | None) -> LessonTiming:
+def timed(name: str, prepare: Callable[[], Calls], clock: str, card: Gpu | None) -> LessonTiming:
     """Return times from the GPU, or else the recorded times."""
     if clock not in CLOCKS:
         raise UsageError(f"The clock is one of {', '.join(CLOCKS)}.")
@@ -53,7 +53,7 @@ def timed(name: str, prepare: Callable[[], Calls], clock: str, card: Card | None
     return fresh or record.recorded_lesson(name) or _missing(LessonTiming, "Times", name)
 
 
-def measured(name: str, function: Callable[[], Any], card: Card | None) -> Measurement:
+def measured(name: str, function: Callable[[], Any], card: Gpu | None) -> Measurement:
     """Return a function's result on the GPU, or else the recorded result."""
     fresh = _measure_on(card, function, Measurement, "measurements", name)
     return fresh or record.recorded_measurement(name) or _missing(Measurement, "Figures", name)
@@ -65,13 +65,13 @@ def _missing(kind: type[Recorded], what: str, name: str) -> Recorded:
 
 
 def _measure_on(
-    card: Card | None, measure: Callable[[], Any], kind: type[Recorded], section: str, name: str
+    card: Gpu | None, measure: Callable[[], Any], kind: type[Recorded], section: str, name: str
 ) -> Recorded | None:
     """Measure on the GPU if possible. With `GPULEARN_RECORD=FILE`, add the entry to that record."""
     if card is None:
         return None
     try:
-        with card_to_ourselves():
+        with exclusive_gpu():
             entry = kind(card.name, datetime.date.today().isoformat(), _as_recorded(measure()))
             if path := os.environ.get("GPULEARN_RECORD"):
                 record.add_to_record(Path(path), section, {name: entry})

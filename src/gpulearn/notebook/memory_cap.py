@@ -9,7 +9,7 @@ from dataclasses import replace
 from numbers import Real
 
 from gpulearn.device import emulated
-from gpulearn.device.oom import Shortage, finding_for, shortage_of, with_shortage
+from gpulearn.device.oom import OomSnapshot, oom_finding, snapshot_of, with_snapshot
 from gpulearn.findings import UsageError
 from gpulearn.report.findings import findings_text
 from gpulearn.report.terminal import WIDTH
@@ -45,7 +45,7 @@ def memory_cap(mebibytes: float | None = None) -> Iterator[None]:
     old = torch.cuda.get_per_process_memory_fraction()
     allowed = None if extra is None else gpu_memory.warm_up() + extra
     watcher = None if gpu_memory.is_emulated() else gpu_memory.Watcher()
-    first = (watcher or emulated.current_device()).ledger.entries
+    first = (watcher or emulated.current_device()).allocation_table.entries
     if allowed is not None:
         gpu_memory.allow(allowed)
     try:
@@ -54,7 +54,7 @@ def memory_cap(mebibytes: float | None = None) -> Iterator[None]:
     except torch.OutOfMemoryError as error:
         if watcher:
             watcher.explain(error)  # if it came from outside any operator
-        if shortage := shortage_of(error):
+        if shortage := snapshot_of(error):
             is_ours = allowed is not None and math.isclose(shortage.limit, allowed, abs_tol=2)
             _add_note(error, _since(shortage, first, extra if is_ours else None))
         raise
@@ -62,7 +62,7 @@ def memory_cap(mebibytes: float | None = None) -> Iterator[None]:
         torch.cuda.set_per_process_memory_fraction(old)
 
 
-def _since(shortage: Shortage, first: int, extra: int | None) -> Shortage:
+def _since(shortage: OomSnapshot, first: int, extra: int | None) -> OomSnapshot:
     """Drop the lines that made tensors before the cap began, since a real GPU cannot know them."""
     earlier = [holder._replace(line=None) for holder in shortage.holders if holder.serial < first]
     later = [holder for holder in shortage.holders if holder.serial >= first]
@@ -73,7 +73,7 @@ def _since(shortage: Shortage, first: int, extra: int | None) -> Shortage:
     return replace(shortage, holders=tuple(later), limit=extra, spare=spare, is_extra=True)
 
 
-def _add_note(error: BaseException, shortage: Shortage) -> None:
+def _add_note(error: BaseException, shortage: OomSnapshot) -> None:
     if not any(note.startswith(HEADING) for note in getattr(error, "__notes__", ())):
-        with_shortage(error, shortage)
-        error.add_note(findings_text([finding_for(shortage)], WIDTH)[0].plain)
+        with_snapshot(error, shortage)
+        error.add_note(findings_text([oom_finding(shortage)], WIDTH)[0].plain)

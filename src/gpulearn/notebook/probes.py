@@ -5,16 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from gpulearn.device.emulated import current_device
-from gpulearn.device.memory_timeline import Recorder
+from gpulearn.device.memory_timeline import TimelineRecorder
 from gpulearn.findings import Finding
 
-_recorders: list[Recorder] = []
+_recorders: list[TimelineRecorder] = []
 _races: list[Finding] = []
 
 
 def watch_memory() -> None:
     """Start recording the device's allocations and frees."""
-    _recorders.append(Recorder(current_device()))
+    _recorders.append(TimelineRecorder(current_device()))
 
 
 def memory_timeline() -> dict[str, Any]:

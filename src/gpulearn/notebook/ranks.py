@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpulearn.distributed.job import MAX_RANKS, Outcome
-from gpulearn.distributed.launcher import Team
+from gpulearn.distributed.launcher import RankGroup
 from gpulearn.findings import Finding, UsageError
 from gpulearn.grading import rank_tasks
 from gpulearn.notebook.cells import function_source
@@ -58,9 +58,9 @@ def on_ranks(function: Callable[[], Any], ranks: int) -> RanksRun:
     outcome = Outcome([], [""] * ranks, [], [], False)
     if IN_WORKER not in os.environ:  # or each rank would start ranks of its own
         name, code = function_source(function, "on_ranks")
-        with Team(code) as team:
+        with RankGroup(code) as team:
             try:
-                outcome = team.run(rank_tasks.call_plainly, [{"entry": name}] * ranks)
+                outcome = team.run(rank_tasks.call_entry, [{"entry": name}] * ranks)
             except AnswerError as error:
                 outcome.findings.append(error.finding)
     paragraphs = [plain(outcome.output)] if outcome.output else []

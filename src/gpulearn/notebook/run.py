@@ -29,7 +29,7 @@ from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.sanitizer.streams import Order
 from gpulearn.session.recording import Recording
 from gpulearn.storage import write_atomically
-from gpulearn.target import EMULATED, Target, card_named
+from gpulearn.target import DEFAULT_TARGET, Target, target_named
 from gpulearn.text import plural
 
 
@@ -70,7 +70,7 @@ class Run(Printed):
     name: str = "run"
     host_counters: dict[str, int] = field(default_factory=dict, repr=False)
     order: Order = field(default_factory=Order, repr=False)
-    target: Target = field(default=EMULATED, repr=False)  # the GPU that it ran on
+    target: Target = field(default=DEFAULT_TARGET, repr=False)  # the GPU that it ran on
 
     @property
     def counters(self) -> Counter[str]:
@@ -157,7 +157,7 @@ class Run(Printed):
         return streams_of(self.order)
 
     def _target(self, card: str | None) -> Target:
-        return self.target if card is None else card_named(card)
+        return self.target if card is None else target_named(card)
 
     def _refusals(self, target: Target) -> list[Finding]:
         """Return why that GPU would refuse launches of this run."""

@@ -78,7 +78,9 @@ def loaded(choices: Sequence[ChosenAnswer]) -> SimpleNamespace:
 
 def references(*exercises: str) -> SimpleNamespace:
     """Return a namespace with the reference function of each exercise."""
-    if not harness.lent.keys() >= set(exercises):  # a sandbox has no catalogue to look names up in
+    if not harness.staged_references.keys() >= set(
+        exercises
+    ):  # a sandbox has no catalogue to look names up in
         exercises = tuple(catalogue.exercise(name).id for name in exercises)
     return harness.references(*exercises)
 

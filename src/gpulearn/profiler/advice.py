@@ -18,7 +18,7 @@ import numpy as np
 
 from gpulearn.emulator.decode import decode
 from gpulearn.emulator.events import VERBS, Access, Observer, Site, Tally
-from gpulearn.emulator.lanes import Group
+from gpulearn.emulator.lanes import ActiveMask
 from gpulearn.emulator.launch import Array, Launch
 from gpulearn.findings import Finding, Kind, Location
 from gpulearn.profiler.counters import Traffic, counter_names
@@ -120,11 +120,11 @@ class Divergence(Observer):
         self._launch = launch
         self._wastes: dict[Tally, _Waste] = {}
         # For each group, the branch that split it off, and its excess warps before that.
-        self._causes = weakref.WeakKeyDictionary[Group, tuple[Site, int]]()
+        self._causes = weakref.WeakKeyDictionary[ActiveMask, tuple[Site, int]]()
         self._cause: tuple[Site, int] | None = None  # of the group that is running
-        self._latest: tuple[Group | None, int, bool, bool] = None, 0, False, False
+        self._latest: tuple[ActiveMask | None, int, bool, bool] = None, 0, False, False
 
-    def on_branch(self, site: Site, taken: Group, not_taken: Group) -> None:
+    def on_branch(self, site: Site, taken: ActiveMask, not_taken: ActiveMask) -> None:
         if site.in_library or (site.location and not _BRANCHES.search(site.location.text)):
             return
         if ((taken.warp_bits != 0) & (not_taken.warp_bits != 0)).any():
@@ -135,7 +135,7 @@ class Divergence(Observer):
             if site.ends_threads:  # those that go on may be known by another group from here
                 self._cause = site, before
 
-    def _is_bounds_check(self, *sides: Group) -> bool:
+    def _is_bounds_check(self, *sides: ActiveMask) -> bool:
         """Return whether a side is one unbroken run in each row, as a bounds check leaves."""
         launch = self._launch
         for side in sides:
@@ -145,7 +145,7 @@ class Divergence(Observer):
                 return True
         return False
 
-    def on_run(self, tally: Tally, group: Group) -> None:
+    def on_run(self, tally: Tally, group: ActiveMask) -> None:
         if group.count == group.warps * WARP:
             self._cause = None
         elif tally.cost:  # a predicated instruction has been counted with its block
@@ -159,7 +159,7 @@ class Divergence(Observer):
                 waste.has_several_lanes |= has_several_lanes
                 waste.is_patterned &= is_patterned
 
-    def _spread(self, group: Group) -> tuple[int, bool, bool]:
+    def _spread(self, group: ActiveMask) -> tuple[int, bool, bool]:
         """Return the excess warps, whether any has several lanes, and whether all are alike."""
         if self._latest[0] is not group:
             lanes = np.bitwise_count(group.warp_bits).reshape(-1, self._launch.block_lanes // WARP)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpulearn.emulator.events import Access, AccessKind, Observer, Site, Tally, Transfer
-from gpulearn.emulator.lanes import Group, Indices
+from gpulearn.emulator.lanes import ActiveMask, Indices
 from gpulearn.emulator.launch import Kernel, Launch
 from gpulearn.findings import Location
 from gpulearn.profiler.transactions import (
@@ -64,7 +64,7 @@ class _Workload:
         self._each: Indices = np.zeros(lanes, np.int32)
         self._by_all = 0
 
-    def add(self, group: Group) -> None:
+    def add(self, group: ActiveMask) -> None:
         if group.is_full:
             self._by_all += 1
         else:
@@ -99,12 +99,12 @@ class Traffic(Observer):
         most = {_BUSIEST[space]: workload.most for space, workload in self._workloads.items()}
         accumulate(self._counters, most)
 
-    def on_run(self, tally: Tally, group: Group) -> None:
+    def on_run(self, tally: Tally, group: ActiveMask) -> None:
         totals = self._runs[tally]
         totals[0] += group.count
         totals[1] += group.warps
 
-    def on_branch(self, site: Site, taken: Group, not_taken: Group) -> None:
+    def on_branch(self, site: Site, taken: ActiveMask, not_taken: ActiveMask) -> None:
         split = np.count_nonzero((taken.warp_bits != 0) & (not_taken.warp_bits != 0))
         self._splits[site] += int(split)
 

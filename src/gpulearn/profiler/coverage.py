@@ -16,12 +16,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from gpulearn.emulator.events import Access, AccessKind, Observer, Overrun
+from gpulearn.emulator.events import Access, AccessKind, Observer, OutOfBounds
 from gpulearn.emulator.lanes import Indices, Lanes
 from gpulearn.emulator.launch import Array, Launch
 from gpulearn.emulator.regions import Region
 
-NOBODY = -1
+NO_THREAD = -1
 MAX_BINS, MAX_BINS_1D = 64, 256  # for each of two axes, and for an array with only one
 WINDOW_REACH = (15, 32)  # rows and columns, to each side of the focus
 CHANNELS = 4
@@ -74,14 +74,14 @@ def overview(lowest: Lanes, highest: Lanes, block_lanes: int) -> CellGrid:
         return combine.reduceat(across, tops, axis=0)
 
     sizes = np.outer(np.diff(tops, append=rows), np.diff(lefts, append=columns))
-    share = by_cell(np.add, lowest != NOBODY, np.int32) / sizes
+    share = by_cell(np.add, lowest != NO_THREAD, np.int32) / sizes
     low = by_cell(np.minimum, lowest.view(np.uint32), np.uint32).view(np.int32)  # NOBODY is last
     mixed = by_cell(np.maximum, lowest, np.int32) // block_lanes != low // block_lanes
     return CellGrid(low, by_cell(np.maximum, highest, np.int32), share, mixed, step=(down, across))
 
 
 def _exact(lowest: Lanes, highest: Lanes, origin: tuple[int, int]) -> CellGrid:
-    share = (lowest != NOBODY).astype(float)
+    share = (lowest != NO_THREAD).astype(float)
     return CellGrid(lowest, highest, share, np.zeros(lowest.shape, bool), origin)
 
 
@@ -94,7 +94,7 @@ def window(
     """Return every element near `focus`, with the threads that went outside the array there."""
     reach = (0 if lowest.shape[0] == 1 else WINDOW_REACH[0], WINDOW_REACH[1])
     top, left = focus[0] - reach[0], focus[1] - reach[1]
-    low, high = np.full((2, 2 * reach[0] + 1, 2 * reach[1] + 1), NOBODY, np.int32)
+    low, high = np.full((2, 2 * reach[0] + 1, 2 * reach[1] + 1), NO_THREAD, np.int32)
     source = tuple(
         slice(max(start, 0), max(start + size, 0))
         for start, size in zip((top, left), low.shape, strict=True)
@@ -202,11 +202,11 @@ class ThreadTable:
             as_strided(table[start // self.unit :], shape, steps)
             for table in (self.lowest, self.highest)
         )
-        return np.where(lowest > 0, _TOP - lowest, NOBODY), highest - 1
+        return np.where(lowest > 0, _TOP - lowest, NO_THREAD), highest - 1
 
 
 @dataclass(frozen=True)
-class Reach:
+class ArrayCoverage:
     """One kind of access to one array, seen as `rows` by `columns`.
 
     `contested` elements were reached by several threads. Triton's compiler shares the elements of
@@ -235,7 +235,7 @@ class Reach:
         return self.rows * self.columns
 
 
-def is_amiss(reach: Reach, among: list[Reach]) -> bool:
+def shows_mistake(reach: ArrayCoverage, among: list[ArrayCoverage]) -> bool:
     """Return whether accesses leave their array, or read more shared memory than was written."""
     same = (other for other in among if (other.names, other.block) == (reach.names, reach.block))
     written = sum(other.touched for other in same if other.kind != "read")
@@ -261,7 +261,7 @@ class Coverage(Observer):
             starts = access.starts[part]
             owners.add(starts % region.stride if region.stride else starts, threads, transfer.width)
 
-    def on_overrun(self, overrun: Overrun) -> None:
+    def on_out_of_bounds(self, overrun: OutOfBounds) -> None:
         transfer = overrun.transfer
         for owners, part, threads in self._parts(overrun.region, transfer.kind, overrun.lanes):
             owners.add_strays(overrun.offsets[part], threads, transfer.width)
@@ -285,7 +285,7 @@ class Coverage(Observer):
             if threads.size and key in self._owners:
                 yield self._owners[key], part, threads
 
-    def finish(self) -> list[Reach]:
+    def finish(self) -> list[ArrayCoverage]:
         """Return each array's accesses.
 
         Shared memory is the first block's, unless only the last block's shows a mistake.
@@ -301,14 +301,14 @@ class Coverage(Observer):
             found = (self._reach(owners, kind, block, arrays) for arrays in alike.values())
             reaches += [reach for reach in found if reach and (reach.touched or reach.strays)]
         shared = [reach for reach in reaches if reach.space == "shared"]
-        block = min((reach.block for reach in shared if is_amiss(reach, shared)), default=0)
+        block = min((reach.block for reach in shared if shows_mistake(reach, shared)), default=0)
         return [reach for reach in reaches if reach.space == "global" or reach.block == block][
             :MAX_ARRAYS
         ]
 
     def _reach(
         self, owners: ThreadTable, kind: AccessKind, block: int, arrays: list[Array]
-    ) -> Reach | None:
+    ) -> ArrayCoverage | None:
         array, tables = arrays[0], owners.seen_as(arrays[0])
         if tables is None:
             return None
@@ -322,7 +322,7 @@ class Coverage(Observer):
         places = {(0, n) if rows == 1 else divmod(n, columns): owner for n, owner in strays.items()}
         focus = self._focus(lowest, highest, kind, strays)
         fills = not array.strides and columns * array.itemsize == owners.region.size
-        return Reach(
+        return ArrayCoverage(
             tuple(dict.fromkeys(other.name for other in arrays)),
             owners.region.space,
             block,
@@ -331,7 +331,7 @@ class Coverage(Observer):
             rows,
             columns,
             rows == 1 and fills,
-            int(np.count_nonzero(lowest != NOBODY)),
+            int(np.count_nonzero(lowest != NO_THREAD)),
             int(np.count_nonzero(lowest != highest)),
             count,
             (low, high),
@@ -351,7 +351,7 @@ class Coverage(Observer):
         rows, columns = lowest.shape
         if strays:
             index = min(strays, key=lambda n: -n if n < 0 else n - lowest.size)
-        elif (gaps := lowest == NOBODY).any():
+        elif (gaps := lowest == NO_THREAD).any():
             index = int((~gaps if gaps.flat[0] else gaps).argmax())
         elif kind == "write" and (clashes := lowest != highest).any():
             index = int(clashes.argmax())

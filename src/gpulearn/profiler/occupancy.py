@@ -15,7 +15,7 @@ from gpulearn.ptx.parser import parse
 from gpulearn.ptx.ptxas import Resources, missing_feature, resources
 from gpulearn.ptx.syntax import Instruction
 from gpulearn.target import (
-    EMULATED,
+    DEFAULT_TARGET,
     MAX_BLOCK_THREADS,
     MAX_REGISTERS,
     REGISTERS_PER_SM,
@@ -82,9 +82,9 @@ def resources_if_tight(launch: Launch) -> Resources | None:
     return resources(kernel.ptx, kernel.entry, launch.target.capability)
 
 
-def check_registers(launch: Launch) -> None:
+def check_loadable(launch: Launch) -> None:
     """Refuse a kernel that the GPU cannot load: for its instructions, or for its registers."""
-    if launch.target != EMULATED:  # the default reports later instructions as `unsupported`
+    if launch.target != DEFAULT_TARGET:  # the default reports later instructions as `unsupported`
         _check_module_target(launch)
         _check_instructions(launch)
     _check_register_file(launch)

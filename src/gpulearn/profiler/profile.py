@@ -11,7 +11,7 @@ from gpulearn.findings import Finding, Location
 from gpulearn.profiler.occupancy import Occupancy, occupancy, refusal_on
 from gpulearn.profiler.transactions import SECTOR
 from gpulearn.ptx.ptxas import resources
-from gpulearn.target import EMULATED, WARP, Target, architecture_note
+from gpulearn.target import DEFAULT_TARGET, WARP, Target, architecture_note
 
 Counts = Mapping[str, int]
 Bound = Literal["memory", "compute"]
@@ -122,7 +122,7 @@ class Roofline:
         return "compute" if self.intensity_if_cached > self.ridge else "memory"
 
 
-def roofline(counts: Counts, target: Target = EMULATED) -> Roofline:
+def roofline(counts: Counts, target: Target = DEFAULT_TARGET) -> Roofline:
     """Place a launch's counts on a GPU's roofline."""
     flops = {name: counts.get(name, 0) for name in target.tflops}
     flops["tensor_flops"] -= sum(n for name, n in flops.items() if "tensor_flops_" in name)

@@ -10,16 +10,24 @@ from fractions import Fraction
 
 import numpy as np
 
-from gpulearn.emulator.events import Access, AccessKind, Observer, Overrun, Site, Tally, Transfer
-from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
+from gpulearn.emulator.events import (
+    Access,
+    AccessKind,
+    Observer,
+    OutOfBounds,
+    Site,
+    Tally,
+    Transfer,
+)
+from gpulearn.emulator.lanes import ActiveMask, Indices, Lanes, Mask
 from gpulearn.emulator.launch import Kernel, Launch
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Location
-from gpulearn.profiler.coverage import Coverage, Reach
+from gpulearn.profiler.coverage import ArrayCoverage, Coverage
 from gpulearn.profiler.transactions import IDLE, MachineAccesses
 from gpulearn.target import WARP
 
-MOST_STEPS = 4096  # for one batch of blocks
+MAX_STEPS = 4096  # for one batch of blocks
 TRACED_WARPS = 32  # are kept whatever they do, so that a caller may choose among them
 MAX_SPLITS = 16
 _MAIN_WORK = re.compile(
@@ -31,12 +39,12 @@ MAX_LINES = 96
 FIRST_ITERATIONS = 16  # of a line are sampled, and then those whose number is a power of two
 FIRST_WARPS, LATER_WARPS = 32, 2  # in a line's first iteration, and in each later one
 
-MAX_TOUCHES = 1 << 16
+MAX_ELEMENT_ACCESSES = 1 << 16
 _OVERHEAD = 16  # what a touch costs besides its elements, in elements
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class Segment:
     """A run of straight-line code.
 
     Compilers scatter a line's index arithmetic, but not its memory accesses, branches and FLOPs, so
@@ -49,7 +57,7 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Path:
+class WarpPath:
     """The path of one warp through a kernel.
 
     `masks` has a bit for each lane that ran each of `stretches`. Warps count through the grid.
@@ -57,7 +65,7 @@ class Path:
     """
 
     warp: int
-    stretches: list[Stretch]
+    stretches: list[Segment]
     masks: Lanes
     splits: tuple[Location | None, ...]  # the branches at which its lanes parted
     idle: int
@@ -68,8 +76,8 @@ class PathRecorder(Observer):
     """Records the paths of the first warps, and for each branch the warp with most idle lanes."""
 
     def __init__(self) -> None:
-        self._paths: list[Path] = []
-        self._stretches: dict[Tally, Stretch] = {}
+        self._paths: list[WarpPath] = []
+        self._stretches: dict[Tally, Segment] = {}
         self._drawn: set[Location | None] = set()
         self._start(0)
 
@@ -82,26 +90,26 @@ class PathRecorder(Observer):
         self._keep()
         self._start(first_thread)
 
-    def on_run(self, tally: Tally, group: Group) -> None:
+    def on_run(self, tally: Tally, group: ActiveMask) -> None:
         # A predicated instruction comes again with no count: its warp ran it as one.
         if tally.per_warp["warp_instructions"]:
-            self._is_whole = len(self._steps) < MOST_STEPS
+            self._is_whole = len(self._steps) < MAX_STEPS
             if self._is_whole:
                 self._steps.append((tally, group.warp_bits))
 
-    def on_branch(self, site: Site, taken: Group, not_taken: Group) -> None:
-        if len(self._steps) < MOST_STEPS:
+    def on_branch(self, site: Site, taken: ActiveMask, not_taken: ActiveMask) -> None:
+        if len(self._steps) < MAX_STEPS:
             split = (taken.warp_bits != 0) & (not_taken.warp_bits != 0)
             if split.any():
                 self._splits[site.location] = split | self._splits.get(site.location, False)
 
-    def _stretch(self, tally: Tally) -> Stretch:
+    def _stretch(self, tally: Tally) -> Segment:
         if tally not in self._stretches:
             sites = [part.site for part in tally.parts if part.site]
             lines = dict.fromkeys(site.location for site in reversed(sites))
             deeds = frozenset(site.location for site in sites if _MAIN_WORK.match(site.instruction))
             count = tally.per_warp["warp_instructions"]
-            self._stretches[tally] = Stretch(count, tuple(reversed(lines)) or (None,), deeds)
+            self._stretches[tally] = Segment(count, tuple(reversed(lines)) or (None,), deeds)
         return self._stretches[tally]
 
     def _keep(self) -> None:
@@ -120,7 +128,7 @@ class PathRecorder(Observer):
         for warp in sorted(chosen):
             taken = np.flatnonzero(masks[:, warp])
             self._paths.append(
-                Path(
+                WarpPath(
                     self._first_warp + warp,
                     [stretches[step] for step in taken.tolist()],
                     masks[taken, warp],
@@ -130,7 +138,7 @@ class PathRecorder(Observer):
                 )
             )
 
-    def finish(self) -> list[Path]:
+    def finish(self) -> list[WarpPath]:
         """Return the recorded paths."""
         self._keep()
         return self._paths
@@ -208,7 +216,7 @@ class RequestSampler(Observer):
 
 
 @dataclass(frozen=True)
-class Touch:
+class ElementAccess:
     """The elements of one array that threads reached with one instruction, in bounds or not."""
 
     array: str
@@ -218,12 +226,12 @@ class Touch:
     elements: Indices
 
 
-class Touches(Observer):
+class AccessRecorder(Observer):
     """Records a launch's first global accesses, thread by thread: all, if it is small."""
 
     def __init__(self) -> None:
-        self.touches: list[Touch] = []
-        self._room, self._first_thread = MAX_TOUCHES, 0
+        self.touches: list[ElementAccess] = []
+        self._room, self._first_thread = MAX_ELEMENT_ACCESSES, 0
 
     def on_batch(self, first_thread: int, lanes: int) -> None:
         self._first_thread = first_thread
@@ -232,7 +240,7 @@ class Touches(Observer):
         if self._room > 0:
             self._add(access.region, access.transfer, access.group.lanes, access.starts)
 
-    def on_overrun(self, overrun: Overrun) -> None:
+    def on_out_of_bounds(self, overrun: OutOfBounds) -> None:
         if self._room > 0:
             self._add(overrun.region, overrun.transfer, overrun.lanes, overrun.offsets)
 
@@ -243,21 +251,21 @@ class Touches(Observer):
             elements = (offsets[:, None] // array.itemsize + np.arange(each)).ravel()
             self._room -= elements.size + _OVERHEAD
             length = region.size // array.itemsize
-            self.touches.append(Touch(array.name, length, transfer.kind, threads, elements))
+            self.touches.append(ElementAccess(array.name, length, transfer.kind, threads, elements))
 
 
-def are_all(touches: list[Touch]) -> bool:
+def is_complete(touches: list[ElementAccess]) -> bool:
     """Return whether there was room for every access of the launch."""
-    return sum(touch.elements.size + _OVERHEAD for touch in touches) < MAX_TOUCHES
+    return sum(touch.elements.size + _OVERHEAD for touch in touches) < MAX_ELEMENT_ACCESSES
 
 
 @dataclass(frozen=True)
 class Trace:
     """Everything that was recorded of a launch for its figures."""
 
-    touches: list[Touch] = field(default_factory=list)
-    reaches: list[Reach] = field(default_factory=list)
-    paths: list[Path] = field(default_factory=list)
+    touches: list[ElementAccess] = field(default_factory=list)
+    reaches: list[ArrayCoverage] = field(default_factory=list)
+    paths: list[WarpPath] = field(default_factory=list)
     requests: list[Requests] = field(default_factory=list)
 
 
@@ -265,7 +273,7 @@ class Tracer:
     """Holds the observers that trace a launch."""
 
     def __init__(self, launch: Launch) -> None:
-        self._touches, self._coverage = Touches(), Coverage(launch)
+        self._touches, self._coverage = AccessRecorder(), Coverage(launch)
         self._paths, self._sampler = PathRecorder(), RequestSampler(launch.kernel)
         self.observers: list[Observer] = [self._touches, self._coverage, self._paths, self._sampler]
 

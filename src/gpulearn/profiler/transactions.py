@@ -9,7 +9,7 @@ import numpy as np
 
 from gpulearn.emulator.decode import decode
 from gpulearn.emulator.events import Access, Site, Transfer
-from gpulearn.emulator.lanes import Group, Indices, Mask, ballot
+from gpulearn.emulator.lanes import ActiveMask, Indices, Mask, ballot
 from gpulearn.emulator.launch import Kernel
 from gpulearn.emulator.lazy import lazy
 from gpulearn.ptx.sass import Widths, machine_widths
@@ -22,7 +22,7 @@ IDLE = -1
 ALWAYS = Fraction(1)
 
 
-def by_warp(group: Group, values: Indices) -> Indices:
+def by_warp(group: ActiveMask, values: Indices) -> Indices:
     """Return a row for each active warp, with IDLE for its inactive lanes."""
     if group.count == group.warps * WARP:
         return values.reshape(-1, WARP)
@@ -40,7 +40,7 @@ def _distinct(rows: Indices) -> tuple[Indices, Indices]:
     return places // rows.shape[1], ordered.ravel()[places]
 
 
-def sectors(group: Group, starts: Indices) -> int:
+def sectors(group: ActiveMask, starts: Indices) -> int:
     """Return the sectors that the warps' requests move.
 
     A warp's request moves each 32-byte sector that any of its lanes touches.
@@ -48,7 +48,7 @@ def sectors(group: Group, starts: Indices) -> int:
     return sectors_and_fewest(group, starts, 1)[0]
 
 
-def sectors_and_fewest(group: Group, starts: Indices, width: int) -> tuple[int, int]:
+def sectors_and_fewest(group: ActiveMask, starts: Indices, width: int) -> tuple[int, int]:
     """Return the sectors that the requests move, and the fewest that they could.
 
     The fewest is if each warp's bytes lay side by side, from the start of a sector.
@@ -77,7 +77,7 @@ def _is_new(ordered: Indices) -> Mask:
     return new
 
 
-def wavefronts(group: Group, starts: Indices, width: int) -> int:
+def wavefronts(group: ActiveMask, starts: Indices, width: int) -> int:
     """Return the wavefronts that the warps' requests to shared memory take.
 
     A wavefront serves one 4-byte word from each bank, to any number of lanes. Accesses of 8 and 16
@@ -87,7 +87,7 @@ def wavefronts(group: Group, starts: Indices, width: int) -> int:
     return wavefronts_and_fewest(group, starts, width)[0]
 
 
-def wavefronts_and_fewest(group: Group, starts: Indices, width: int) -> tuple[int, int]:
+def wavefronts_and_fewest(group: ActiveMask, starts: Indices, width: int) -> tuple[int, int]:
     """Return the wavefronts that the requests take, and how many with no bank conflict."""
     unit = max(width, 4)
     rows = by_warp(group, starts >> unit.bit_length() - 1)

@@ -59,7 +59,7 @@ def table(rows: Sequence[Sequence[str]], left: int = 1, *, heading: bool = True)
     )
 
 
-class Progress:
+class LaunchProgress:
     """Shows how far a long launch has got: as one redrawn line in a terminal, or as a log."""
 
     def __init__(self, out: Console, clock: Callable[[], float] = time.monotonic) -> None:

@@ -8,11 +8,11 @@ from rich.text import Text
 
 from gpulearn.distributed.job import Outcome
 from gpulearn.grading.counters import label
-from gpulearn.grading.verdict import CaseOutput, Spending, Verdict
+from gpulearn.grading.verdict import BudgetUsage, CaseOutput, Verdict
 from gpulearn.report.findings import findings_text
 from gpulearn.report.terminal import plain, table, wrapped
 from gpulearn.text import format_bytes
-from gpulearn.timing.bench import Repeat
+from gpulearn.timing.bench import NcclRun
 
 OUTPUT_LINES = 20  # of the case that failed, or else of the first that printed
 OTHER_OUTPUT_LINES = 3
@@ -94,7 +94,7 @@ def printed_text(verdict: Verdict) -> Text:
     return Text("\n").join(texts)
 
 
-def _budgets(budgets: Sequence[Spending]) -> Text:
+def _budgets(budgets: Sequence[BudgetUsage]) -> Text:
     rows = [
         (
             label(budget.counter),
@@ -142,7 +142,7 @@ def traffic_text(outcome: Outcome) -> Text:
     return table([("rank", *map(str, range(len(traffic)))), *rows])
 
 
-def repeat_sentence(repeat: Repeat) -> str:
+def repeat_sentence(repeat: NcclRun) -> str:
     """Return whether an answer was also right on NCCL, or why it was not run there."""
     if not repeat.ranks:
         return f"It was not run on NCCL: {repeat.skipped or 'every case needs more cards'}."

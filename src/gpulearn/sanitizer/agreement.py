@@ -33,7 +33,7 @@ _MIN_REDUCTION = 8  # bytes read for each byte written
 
 
 @dataclass(frozen=True)
-class Run:
+class TrialRun:
     """One launch, with the memory that it started from and the memory that it left."""
 
     launch: Launch
@@ -95,13 +95,13 @@ def _values(array: Array, contents: Contents) -> np.ndarray:
     return values.astype(np.float64) if "float" in array.dtype else values
 
 
-def _arrays(run: Run) -> Iterator[Array]:
+def _arrays(run: TrialRun) -> Iterator[Array]:
     for array in run.launch.arrays:
         if dtype_of(array) is not None and base_address(array.address) in run.after:
             yield array
 
 
-def _changed(first: Run, second: Run) -> Iterator[Array]:
+def _changed(first: TrialRun, second: TrialRun) -> Iterator[Array]:
     for array in _arrays(first):
         base = base_address(array.address)
         if base in second.after and not np.array_equal(first.after[base], second.after[base]):
@@ -113,14 +113,14 @@ def _rms(values: np.ndarray) -> float:
     return math.sqrt(np.square(finite, dtype=np.float64).mean()) if finite.size else 0.0
 
 
-def _relative_tolerance(array: Array, *runs: Run) -> float:
+def _relative_tolerance(array: Array, *runs: TrialRun) -> float:
     if array.dtype.startswith("float8"):  # on sm_80, integer instructions convert to it
         return _TOLERANCES[0][1]
     ptx = "".join(run.launch.kernel.ptx for run in runs)
     return next((limit for name, limit in _TOLERANCES if name.search(ptx)), _FLOAT64_TOLERANCE)
 
 
-def _cancellation(array: Array, run: Run) -> float:
+def _cancellation(array: Array, run: TrialRun) -> float:
     """Return the rounding error of a sum of the inputs, which stays when the terms cancel."""
     outputs = max(int(run.written(array).sum()), 1)
     error = 0.0
@@ -140,14 +140,14 @@ def _beyond(first: np.ndarray, second: np.ndarray, tolerance: Any) -> Mask:
     return np.asarray(~is_same & ~(is_finite & (np.abs(first - second) <= tolerance)))
 
 
-def _rounding(array: Array, first: Run, second: Run) -> Any:
+def _rounding(array: Array, first: TrialRun, second: TrialRun) -> Any:
     """Return how much each element of a floating-point array may differ by rounding alone."""
     values = _values(array, first.after)
     size = np.abs(values) + _rms(values[first.written(array)])
     return size * _relative_tolerance(array, first, second) + _cancellation(array, first)
 
 
-def _difference(array: Array, where: Mask, first: Run, second: Run) -> list[Difference]:
+def _difference(array: Array, where: Mask, first: TrialRun, second: TrialRun) -> list[Difference]:
     if not where.any():
         return []
     index = np.unravel_index(where.argmax(), where.shape)
@@ -156,7 +156,7 @@ def _difference(array: Array, where: Mask, first: Run, second: Run) -> list[Diff
 
 
 @np.errstate(all="ignore")
-def between_repeats(once: Run, again: Run) -> list[Difference]:
+def between_repeats(once: TrialRun, again: TrialRun) -> list[Difference]:
     """Compare two runs of one compiled kernel that started from different memory.
 
     A small update, such as an optimizer's, counts. Normalizing twice, which changes the last bits
@@ -176,7 +176,9 @@ def between_repeats(once: Run, again: Run) -> list[Difference]:
 
 
 @np.errstate(all="ignore")
-def between_configurations(first: Run, second: Run, *, knows_layout: bool) -> list[Difference]:
+def between_configurations(
+    first: TrialRun, second: TrialRun, *, knows_layout: bool
+) -> list[Difference]:
     """Compare two builds of a kernel that started from the same memory.
 
     `knows_layout` says that the caller may ask which one ran, to read only what that one wrote.
@@ -198,7 +200,9 @@ def between_configurations(first: Run, second: Run, *, knows_layout: bool) -> li
     return found
 
 
-def _is_rounded_integer(array: Array, run: Run, values: np.ndarray, others: np.ndarray) -> bool:
+def _is_rounded_integer(
+    array: Array, run: TrialRun, values: np.ndarray, others: np.ndarray
+) -> bool:
     """Return whether a few quantized values are off by one, as rounding can make them."""
     if array.dtype not in ("int8", "uint8") or not any("float" in a.dtype for a in _arrays(run)):
         return False
@@ -206,7 +210,7 @@ def _is_rounded_integer(array: Array, run: Run, values: np.ndarray, others: np.n
     return bool(is_few and (np.abs(values.astype(int) - others) <= 1).all())
 
 
-def _is_reordered(array: Array, first: Run, second: Run) -> bool:
+def _is_reordered(array: Array, first: TrialRun, second: TrialRun) -> bool:
     """Return whether the values differ only in an order that atomics decide."""
     if not has_atomics(first.launch.kernel):
         return False
@@ -214,7 +218,7 @@ def _is_reordered(array: Array, first: Run, second: Run) -> bool:
     return bool(np.array_equal(values, others, equal_nan="float" in array.dtype))
 
 
-def _holds_partial_results(array: Array, first: Run, second: Run, where: Mask) -> bool:
+def _holds_partial_results(array: Array, first: TrialRun, second: TrialRun, where: Mask) -> bool:
     """Return whether the array holds a partial result for each program or split."""
     runs = first, second
     inputs = [
@@ -240,7 +244,7 @@ def _holds_partial_results(array: Array, first: Run, second: Run, where: Mask) -
     return bool(is_same_sum or (is_persistent and is_same_extreme))
 
 
-def _is_uninitialized(array: Array, first: Run, second: Run) -> Mask:
+def _is_uninitialized(array: Array, first: TrialRun, second: TrialRun) -> Mask:
     """Flag the elements that only one of the runs writes, and that nothing wrote before."""
     data = first.before[base_address(array.address)]
     is_poison = data == np.resize(POISON_BYTES, data.size)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpulearn.emulator.events import VERBS, Access, Site, TaintSource
 from gpulearn.emulator.lanes import Indices, Lanes, Mask
-from gpulearn.emulator.launch import UNSET_REGISTERS, Launch, Position
+from gpulearn.emulator.launch import UNINITIALIZED_REGISTERS, Launch, Position
 from gpulearn.emulator.memory import POISON, POISON_BYTES, SPARSE_BYTES
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, Kind
@@ -138,7 +138,7 @@ class InitCheck(Check):
             message = f"{self.kernel} uses a variable that has not been given a value"
             places = site.at(f"{self.who(lane)} finds it unset")
             finding = Finding(Kind.UNINITIALIZED_READ, message, places, VARIABLE)
-            self.needs_replay[finding] = UNSET_REGISTERS
+            self.needs_replay[finding] = UNINITIALIZED_REGISTERS
             return finding
 
         return TaintSource(np.ones(lanes, bool), explain)

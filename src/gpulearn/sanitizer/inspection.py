@@ -10,13 +10,13 @@ from gpulearn.emulator.events import Observer, Site, Use
 from gpulearn.emulator.execution import DEFAULT_WORK_LIMIT, execute
 from gpulearn.emulator.lanes import Mask
 from gpulearn.emulator.launch import Launch
-from gpulearn.emulator.memory import Bytes, Memory
+from gpulearn.emulator.memory import Bytes, GlobalMemory
 from gpulearn.emulator.termination import StalledError
 from gpulearn.emulator.work_limit import Progress
 from gpulearn.findings import Finding, KernelError, Kind, Location, distinct, our_fault
 from gpulearn.profiler.advice import Divergence, advise
 from gpulearn.profiler.counters import BlockLoads, Traffic
-from gpulearn.profiler.occupancy import check_registers, check_residency, resident_blocks
+from gpulearn.profiler.occupancy import check_loadable, check_residency, resident_blocks
 from gpulearn.profiler.traces import Trace, Tracer
 from gpulearn.sanitizer.check import Check
 from gpulearn.sanitizer.initcheck import InitCheck
@@ -95,7 +95,9 @@ class _CheckedRun:
         self.stopped: Finding | None = None
         self.is_stalled, self.work = False, 0
 
-    def execute(self, memory: Memory, limit: int, together: int, progress: Progress | None) -> None:
+    def execute(
+        self, memory: GlobalMemory, limit: int, together: int, progress: Progress | None
+    ) -> None:
         """Run the launch, and record the error that stopped it, if any."""
         launch = self.launch
         # A read that races may also look uninitialized. The race is the cause, so it goes first.
@@ -110,7 +112,7 @@ class _CheckedRun:
         observers += self.tracer.observers if self.tracer else []
         self.work = limit
         try:
-            check_registers(launch)
+            check_loadable(launch)
             if launch.cooperative:
                 check_residency(launch)
                 clear_grid_workspace(launch, memory)
@@ -123,7 +125,7 @@ class _CheckedRun:
         except Exception as error:
             self.stopped = our_fault(error, f"while emulating {launch.kernel.name}", launch.caller)
 
-    def confirmed(self, memory: Memory, together: int) -> list[Finding]:
+    def confirmed(self, memory: GlobalMemory, together: int) -> list[Finding]:
         """Return the findings, without those that a replay clears and with any that one adds."""
         positions, originals = self.initcheck.needs_replay, self.outcomes.originals
         found = [
@@ -142,7 +144,7 @@ class _CheckedRun:
             position is None for finding, position in found if finding in kept
         ):
             # In a product, each load's padding is hidden while the other's is zero.
-            loads = self.launch.kernel.bare_loads
+            loads = self.launch.kernel.loads_without_other
             if len(loads) > 1 and replay.undefined_values_matter(*loads):
                 kept.append(next(finding for finding, position in found if position))
         kept = instrumented_findings(replay, kept) + kept  # a bad index may be why threads race
@@ -153,7 +155,7 @@ class _CheckedRun:
 
 def inspect_launch(
     launch: Launch,
-    memory: Memory,
+    memory: GlobalMemory,
     *,
     work_limit: int = DEFAULT_WORK_LIMIT,
     trace: bool = False,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gpulearn.emulator.dialects import Dialect
-from gpulearn.emulator.events import VERBS, Access, Overflow, Overrun, TaintSource
+from gpulearn.emulator.events import VERBS, Access, OutOfBounds, Overflow, TaintSource
 from gpulearn.emulator.lanes import Indices, Mask
 from gpulearn.emulator.launch import Array, Launch
 from gpulearn.emulator.layout import Placement, placements
@@ -111,7 +111,7 @@ def _span(array: Array, start: int) -> tuple[int, int]:
 @dataclass(frozen=True)
 class _Violation:
     who: str
-    overrun: Overrun
+    overrun: OutOfBounds
     view: Array | None = None  # if it left only a view, and stayed inside the memory behind that
 
 
@@ -126,7 +126,7 @@ class BoundsCheck(Check):
         self._positions: dict[object, int] = {}
         self._extents: dict[Region, Extent | None] = {}
 
-    def on_overrun(self, overrun: Overrun) -> None:
+    def on_out_of_bounds(self, overrun: OutOfBounds) -> None:
         self._report(_Violation(self.who(overrun.lanes[0]), overrun))
 
     def on_overflow(self, event: Overflow) -> None:
@@ -164,7 +164,7 @@ class BoundsCheck(Check):
         def violation(member: int) -> _Violation:
             lanes = access.group.lanes[[member]]
             offset = extent.first_outside(int(access.starts[member]), transfer.width)
-            overrun = Overrun(transfer, region, lanes, np.array([offset]))
+            overrun = OutOfBounds(transfer, region, lanes, np.array([offset]))
             return _Violation(self.who(lanes[0]), overrun, region.array_at(offset))
 
         if transfer.kind != "read":
@@ -250,7 +250,7 @@ def _note(violations: list[_Violation]) -> tuple[Location, ...]:
     return worst.overrun.transfer.site.at(f"{worst.who} {', '.join(actions.values())}")
 
 
-def _offset(overrun: Overrun) -> int:
+def _offset(overrun: OutOfBounds) -> int:
     """Return the first byte outside. A vector access may start inside."""
     offset = int(overrun.offsets[0])
     size, width = overrun.region.size, overrun.transfer.width

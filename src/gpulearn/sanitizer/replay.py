@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpulearn.emulator import memory
-from gpulearn.emulator.events import Access, AccessKind, Observer, Overrun
+from gpulearn.emulator.events import Access, AccessKind, Observer, OutOfBounds
 from gpulearn.emulator.execution import execute
 from gpulearn.emulator.lanes import Indices, Mask
 from gpulearn.emulator.launch import Launch, Position
-from gpulearn.emulator.memory import Bytes, Memory
+from gpulearn.emulator.memory import Bytes, GlobalMemory
 from gpulearn.emulator.regions import Region
 from gpulearn.emulator.termination import StalledError
 from gpulearn.findings import Finding, KernelError
@@ -48,7 +48,7 @@ class Footprint(Observer):
     def on_access(self, access: Access) -> None:
         self._touch(access.region, access.transfer.kind, access.cells)
 
-    def on_overrun(self, overrun: Overrun) -> None:
+    def on_out_of_bounds(self, overrun: OutOfBounds) -> None:
         """Record the bytes that still move when a vector access straddles the end."""
         region, offsets = overrun.region, overrun.offsets
         starts = offsets[(offsets >= 0) & (offsets < region.size)]
@@ -144,7 +144,7 @@ class Replay:
     """Repeats a finished launch under other conditions. Memory ends up as `run` left it."""
 
     launch: Launch
-    memory: Memory
+    memory: GlobalMemory
     run: Footprint
     work: int
     together: int

@@ -14,11 +14,11 @@ from gpulearn.emulator.events import Access, Site, TaintSource, Use
 from gpulearn.emulator.execution import execute
 from gpulearn.emulator.lanes import Indices, Mask
 from gpulearn.emulator.launch import Launch
-from gpulearn.emulator.memory import FIRST_STATIC_SLOT, PAGE_BITS, SLOT_BITS, Memory
+from gpulearn.emulator.memory import FIRST_STATIC_SLOT, PAGE_BITS, SLOT_BITS, GlobalMemory
 from gpulearn.emulator.regions import Region
 from gpulearn.emulator.sampling import InconclusiveError, Unknown, choose_blocks
 from gpulearn.findings import Finding, KernelError, Kind, distinct, our_fault
-from gpulearn.profiler.occupancy import check_registers
+from gpulearn.profiler.occupancy import check_loadable
 from gpulearn.sanitizer.check import Check
 from gpulearn.sanitizer.memcheck import BoundsCheck
 from gpulearn.sanitizer.racecheck.detector import RaceCheck, run_with_race_rerun
@@ -123,7 +123,7 @@ class _SharedRaceCheck(RaceCheck):
 
 
 def run_sample(
-    launch: Launch, memory: Memory, inputs: Set[int], blocks: int, work_limit: int
+    launch: Launch, memory: GlobalMemory, inputs: Set[int], blocks: int, work_limit: int
 ) -> SampleReport:
     """Check the launch's limits in full, and run about `blocks` blocks. `inputs` holds slots."""
     launch = replace(launch, sample=choose_blocks(launch.grid, blocks))
@@ -135,13 +135,17 @@ def run_sample(
 
 
 def _run(
-    launch: Launch, memory: Memory, inputs: Set[int], work_limit: int, earlier: RaceCheck | None
+    launch: Launch,
+    memory: GlobalMemory,
+    inputs: Set[int],
+    work_limit: int,
+    earlier: RaceCheck | None,
 ) -> tuple[SampleReport, RaceCheck]:
     findings: list[Finding] = []
     races = _SharedRaceCheck(launch, findings, earlier)
     tracker, work, obstacle = _SampleTracker(launch, findings, inputs), work_limit, ""
     try:
-        check_registers(launch)
+        check_loadable(launch)
         observers = [races.synchronization, races, tracker, BoundsCheck(launch, findings)]
         work = execute(launch, memory, observers, work_limit)
     except InconclusiveError as error:

@@ -114,7 +114,7 @@ def new_stream(*, blocking: bool) -> int:
     return next(_handles) + (not blocking)
 
 
-class Region(NamedTuple):
+class BufferView(NamedTuple):
     """Some bytes of one allocation: a strided view, in bytes, or the `spans` that a kernel used.
 
     `memory` is the host address at which the allocation's bytes are kept.
@@ -128,7 +128,7 @@ class Region(NamedTuple):
     spans: Spans | None = None
     name: str = ""  # of the kernel's parameter
 
-    def meets(self, other: Region) -> bool:
+    def meets(self, other: BufferView) -> bool:
         """Return whether two views share a byte."""
         if self.memory != other.memory:
             return False
@@ -152,7 +152,7 @@ class Region(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Step:
+class StreamOperation:
     """One piece of queued work. Its `kind` is "upload", "download" or "kernel"."""
 
     stream: int
@@ -161,17 +161,17 @@ class Step:
     place: Location | None
     clock: Clock  # itself included
     is_pageable: bool = False
-    reads: tuple[Region, ...] = ()
-    writes: tuple[Region, ...] = ()
-    atomics: tuple[Region, ...] = ()
-    depends_on: tuple[Region, ...] = ()  # more that it may read, which is not checked for races
+    reads: tuple[BufferView, ...] = ()
+    writes: tuple[BufferView, ...] = ()
+    atomics: tuple[BufferView, ...] = ()
+    depends_on: tuple[BufferView, ...] = ()  # more that it may read, which is not checked for races
     language: str = "pytorch"
 
     def ends_by(self, clock: Clock) -> bool:
         """Return whether this work is known to have ended at a clock."""
         return clock.get(self.stream, 0) >= self.clock[self.stream]
 
-    def may_overlap(self, other: Step) -> bool:
+    def may_overlap(self, other: StreamOperation) -> bool:
         """Return whether neither piece of work is ordered before the other."""
         return not (self.ends_by(other.clock) or other.ends_by(self.clock))
 
@@ -195,11 +195,11 @@ class StreamWait:
 class Order:
     """The queued work and the waits of a run. `racing` holds the positions of steps that race."""
 
-    steps: list[Step] = field(default_factory=list)
+    steps: list[StreamOperation] = field(default_factory=list)
     waits: list[StreamWait] = field(default_factory=list)
     racing: list[int] = field(default_factory=list)
 
-    def wait_between(self, earlier: Step, later: Step) -> StreamWait | None:
+    def wait_between(self, earlier: StreamOperation, later: StreamOperation) -> StreamWait | None:
         """Return the first wait that holds `later` back until `earlier` has ended."""
         position = self.steps.index(later)
         waits = (wait for wait in self.waits if wait.waiter in (HOST, later.stream))
@@ -220,7 +220,7 @@ class Order:
     def from_json(cls, data: Mapping[str, Any]) -> Order:
         """Restore what `to_json` returned."""
         steps = [
-            Step(
+            StreamOperation(
                 step["stream"],
                 step["kind"],
                 step["name"],
@@ -239,7 +239,7 @@ def stream_name(stream: int) -> str:
 
 
 class _BufferUse(NamedTuple):
-    region: Region
+    region: BufferView
     writes: bool
     is_former: bool = False  # by a freed tensor, whose memory this one may have
     is_atomic: bool = False
@@ -250,7 +250,9 @@ class _Buffer:
     size: int = 0
     home: int = HOST  # the stream that it was made on
     announced: set[int] = field(default_factory=set)  # by record_stream
-    uses: dict[int, dict[_BufferUse, Step]] = field(default_factory=lambda: defaultdict(dict))
+    uses: dict[int, dict[_BufferUse, StreamOperation]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
 
 
 class Schedule:
@@ -297,7 +299,7 @@ class Schedule:
         if len(self.order.waits) < MAX_STEPS:
             self.order.waits.append(StreamWait(number, clock, place, len(self.order.steps)))
 
-    def queue(self, step: Step) -> None:
+    def queue(self, step: StreamOperation) -> None:
         """Add a step to its stream, fill in its clock, and check it for races."""
         if self.suspects:
             self._follow_suspects(step)
@@ -321,7 +323,7 @@ class Schedule:
             while len(own) > MAX_USES or next(iter(own.values())).ends_by(self._clocks[HOST]):
                 del own[next(iter(own))]
 
-    def _follow_suspects(self, step: Step) -> None:
+    def _follow_suspects(self, step: StreamOperation) -> None:
         """Report the suspect values that a step copies to the host, or mark its results."""
         read = (*step.reads, *step.atomics, *step.depends_on)
         carried = self.suspects.among(
@@ -339,11 +341,12 @@ class Schedule:
         for finding, region in itertools.product(carried, (*step.writes, *step.atomics)):
             self.suspects.mark(region.memory, region.bytes(), finding)
 
-    def host_uses(self, region: Region, *, writes: bool, place: Location | None) -> None:
+    def host_uses(self, region: BufferView, *, writes: bool, place: Location | None) -> None:
         """Check an access by the host against the queued work."""
         if region.memory in self._memory:
             self._check(
-                _BufferUse(region, writes), Step(HOST, "host", "", place, self._clocks[HOST])
+                _BufferUse(region, writes),
+                StreamOperation(HOST, "host", "", place, self._clocks[HOST]),
             )
 
     def allocate(self, memory: int, size: int, stream: int) -> None:
@@ -364,7 +367,7 @@ class Schedule:
             for number, uses in old.uses.items():
                 if uses and number not in old.announced - {home}:
                     last = next(reversed(uses.values()))
-                    fresh.uses[number][_BufferUse(Region(memory), True, is_former=True)] = last
+                    fresh.uses[number][_BufferUse(BufferView(memory), True, is_former=True)] = last
 
     def announce(self, memory: int, stream: int) -> None:
         """Record a call of `record_stream`."""
@@ -376,7 +379,7 @@ class Schedule:
         if (old := self._memory.pop(memory, None)) and old.home != HOST:
             self._freed[old.home].append(old)
 
-    def _check(self, use: _BufferUse, step: Step) -> None:
+    def _check(self, use: _BufferUse, step: StreamOperation) -> None:
         memory = self._memory[use.region.memory]
         for uses in memory.uses.values():
             for earlier_use, earlier in reversed(uses.items()):
@@ -389,7 +392,12 @@ class Schedule:
                     break
 
     def _report(
-        self, step: Step, use: _BufferUse, earlier: Step, earlier_use: _BufferUse, home: int
+        self,
+        step: StreamOperation,
+        use: _BufferUse,
+        earlier: StreamOperation,
+        earlier_use: _BufferUse,
+        home: int,
     ) -> None:
         kept = self.order.steps
         if len(kept) < MAX_STEPS:
@@ -415,7 +423,11 @@ def _joined(clocks: Iterable[Clock]) -> Clock:
 
 
 def _race(
-    step: Step, use: _BufferUse, earlier: Step, earlier_use: _BufferUse, home: int
+    step: StreamOperation,
+    use: _BufferUse,
+    earlier: StreamOperation,
+    earlier_use: _BufferUse,
+    home: int,
 ) -> Finding:
     who = "the host" if step.stream == HOST else step.phrase
     does, did = ("write" if access.writes else "read" for access in (use, earlier_use))

@@ -18,7 +18,7 @@ import numpy as np
 from gpulearn.emulator.execution import execute
 from gpulearn.emulator.lanes import Indices, Mask
 from gpulearn.emulator.launch import Kernel, Launch
-from gpulearn.emulator.memory import SLOT_BITS, Bytes, Memory
+from gpulearn.emulator.memory import SLOT_BITS, Bytes, GlobalMemory
 from gpulearn.findings import Finding, KernelError, our_fault
 from gpulearn.sanitizer.byte_ranges import Spans
 from gpulearn.sanitizer.inspection import LaunchReport, inspect_launch
@@ -83,7 +83,7 @@ def has_atomics(kernel: Kernel) -> bool:
     return bool(re.search(r"\b(?:atom|red)\.(?![\w.]*shared)", kernel.ptx))
 
 
-def run_trial(launch: Launch, memory: Memory, work_limit: int, *, checked: bool) -> Effects:
+def run_trial(launch: Launch, memory: GlobalMemory, work_limit: int, *, checked: bool) -> Effects:
     """Run a launch, with or without the sanitizer, and then undo it."""
     if checked:
         report = inspect_launch(launch, memory, work_limit=work_limit)

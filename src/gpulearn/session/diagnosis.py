@@ -9,7 +9,7 @@ import numpy as np
 from gpulearn.device.emulated import current_device
 from gpulearn.diagnostics.exceptions import explain
 from gpulearn.emulator.launch import Array, Launch
-from gpulearn.emulator.memory import POISON, Memory
+from gpulearn.emulator.memory import POISON, GlobalMemory
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding, Kind
 from gpulearn.sanitizer.numerics import precision_advice
@@ -60,7 +60,7 @@ def diagnose(ending: Ending, recording: Recording, *, full_traceback: bool = Fal
     return Diagnosis(traceback, likely_cause(recording, device.memory), tip)
 
 
-def likely_cause(recording: Recording, memory: Memory) -> Finding | None:
+def likely_cause(recording: Recording, memory: GlobalMemory) -> Finding | None:
     """Return a result that was left partly unwritten, or else arithmetic of reduced precision."""
     if finding := _unwritten_result(recording, memory):
         return finding
@@ -71,7 +71,7 @@ def likely_cause(recording: Recording, memory: Memory) -> Finding | None:
     return next(filter(None, advice), None)
 
 
-def _unwritten_result(recording: Recording, memory: Memory) -> Finding | None:
+def _unwritten_result(recording: Recording, memory: GlobalMemory) -> Finding | None:
     """Return an output that is partly unwritten. That is often right, so ask only on failure."""
     for counted in reversed(recording.launches[-RECENT_LAUNCHES:]):
         for array in counted.launch.arrays:
@@ -82,7 +82,7 @@ def _unwritten_result(recording: Recording, memory: Memory) -> Finding | None:
     return None
 
 
-def _unwritten(launch: Launch, array: Array, memory: Memory) -> Finding | None:
+def _unwritten(launch: Launch, array: Array, memory: GlobalMemory) -> Finding | None:
     allocation = memory.find(array.address)
     if allocation is None or array.strides or not array.shape:
         return None

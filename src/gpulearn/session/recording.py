@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Protocol
 
 from gpulearn.device.emulated import current_device
-from gpulearn.device.memory_timeline import Recorder, Timeline
+from gpulearn.device.memory_timeline import Timeline, TimelineRecorder
 from gpulearn.emulator.launch import Kernel, Launch
 from gpulearn.emulator.memory import SLOT_BITS
 from gpulearn.findings import Finding, FindingSet, Location
@@ -19,7 +19,7 @@ from gpulearn.profiler.counters import accumulate
 from gpulearn.profiler.profile import LineProfile, assumptions, profile_launch, profile_lines
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.session.subprocesses import emulated_children
-from gpulearn.target import EMULATED, TARGET_VARIABLE, Target
+from gpulearn.target import DEFAULT_TARGET, TARGET_VARIABLE, Target
 
 MAX_EXAMPLES = 24
 
@@ -55,7 +55,7 @@ class Recording:
     def __init__(
         self,
         on_finding: Callable[[Finding], None] = lambda finding: None,
-        target: Target = EMULATED,
+        target: Target = DEFAULT_TARGET,
     ) -> None:
         self.launches: list[LaunchCounts] = []
         self.kernels: dict[Kernel, KernelTotals] = {}
@@ -136,7 +136,7 @@ def watch(
     device.trace, device.progress, device.is_watched = trace, progress, True
     device.listeners += [progress.clear, recording.add_launch]
     device.watch(recording.add_finding)
-    recorder = Recorder(device) if trace else None
+    recorder = TimelineRecorder(device) if trace else None
     try:
         with emulated_children(recording.add_finding):
             yield
@@ -146,7 +146,7 @@ def watch(
         recording.peak_memory_bytes = device.peak_bytes
 
 
-def report_json(recording: Recording, target: Target = EMULATED) -> dict[str, Any]:
+def report_json(recording: Recording, target: Target = DEFAULT_TARGET) -> dict[str, Any]:
     """Return the report that `gpulearn run --report` writes."""
     return {
         "format": FORMAT,

@@ -62,7 +62,7 @@ def written_modules(cells: Sequence[Cell]) -> dict[str, Cell]:
     return {path: cell for path, cell in written_files(cells) if path.endswith(".py")}
 
 
-def modules_in(folder: Path, cells: Sequence[Cell]) -> LocalFiles:
+def local_files_in(folder: Path, cells: Sequence[Cell]) -> LocalFiles:
     """Return the files that lie in `folder`. A module that the cells write comes first."""
     written = written_modules(cells)
 

@@ -42,7 +42,7 @@ class Broken:
 
 
 @dataclass(frozen=True)
-class Salvaged:
+class ParsedCell:
     """The valid Python of a cell, its statements, and the parts that did not parse."""
 
     text: str
@@ -50,19 +50,19 @@ class Salvaged:
     broken: list[Broken]
 
 
-def salvage(text: str) -> Salvaged:
+def parse_tolerantly(text: str) -> ParsedCell:
     """Parse a cell, recovering after each syntax error."""
     text = _COLAB_CELL.sub(lambda match: f"{match[1]}\n{re.sub(r'(?m)^# ?', '', match[2])}", text)
     lines = text.split("\n")
     first = next((index for index, line in enumerate(lines) if line.strip()), 0)
     if lines[first].startswith("%%"):
         if not _PYTHON_CELL_MAGIC.match(lines[first]):
-            return Salvaged("", [], [])
+            return ParsedCell("", [], [])
         lines[first] = ""
     text = "\n".join(lines)
     for version in dict.fromkeys([text, textwrap.dedent(text)]):  # IPython allows an indented cell
         try:
-            return Salvaged(version, ast.parse(version).body, [])
+            return ParsedCell(version, ast.parse(version).body, [])
         except UNPARSABLE:
             continue
     return _Splitter(version).salvaged()
@@ -84,7 +84,7 @@ class _Splitter:
                         self._sure_starts.append(number)
                 is_decorated = line.startswith("@")
 
-    def salvaged(self) -> Salvaged:
+    def salvaged(self) -> ParsedCell:
         kept, broken, start = list[str](), [], 0
         while start < len(self._lines):
             end, error = self._statement(start)
@@ -95,9 +95,9 @@ class _Splitter:
             start = end
         text = "\n".join(kept)
         try:
-            return Salvaged(text, ast.parse(text).body, broken)
+            return ParsedCell(text, ast.parse(text).body, broken)
         except UNPARSABLE:
-            return Salvaged("", [], [Broken(0, self._text, False)])
+            return ParsedCell("", [], [Broken(0, self._text, False)])
 
     def _after(self, starts: list[int], line: int) -> int:
         index = bisect.bisect_right(starts, line)

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 
 from gpulearn.findings import UsageError
 from gpulearn.submission.files import Cell
-from gpulearn.submission.parsing import UNPARSABLE, Broken, Salvaged, salvage
+from gpulearn.submission.parsing import UNPARSABLE, Broken, ParsedCell, parse_tolerantly
 from gpulearn.workers.code import Chunk, Code
 
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -136,7 +136,7 @@ def _describe(cell: int, index: int, node: ast.stmt) -> Statement:
     return statement
 
 
-def statements_of(cell: int, salvaged: Salvaged) -> list[Statement]:
+def statements_of(cell: int, salvaged: ParsedCell) -> list[Statement]:
     """Return a cell's statements in order, including those that do not parse."""
     statements = [_describe(cell, *item) for item in enumerate(salvaged.body)]
     for broken in salvaged.broken:
@@ -175,7 +175,7 @@ class Program:
     def __init__(self, cells: Sequence[Cell]) -> None:
         self.cells = cells
         self.names = [name for name, _ in cells]
-        salvaged = [salvage(_split_imports(text)) for _, text in cells]
+        salvaged = [parse_tolerantly(_split_imports(text)) for _, text in cells]
         self.texts = [cell.text for cell in salvaged]
         self.statements = [
             statement for pair in enumerate(salvaged) for statement in statements_of(*pair)

@@ -9,7 +9,7 @@ import importlib.metadata
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpulearn.device.detection import Card, count_cards
+from gpulearn.device.detection import Gpu, count_gpus
 from gpulearn.findings import Kind
 from gpulearn.grading import tasks
 from gpulearn.grading.answers import own_code
@@ -33,7 +33,7 @@ class BenchError(Exception):
     """The GPU could not run the exercise. It says nothing about a grade."""
 
 
-def bench(folder: ExerciseFolder, card: Card, answer: Code = ()) -> Timing:
+def bench(folder: ExerciseFolder, card: Gpu, answer: Code = ()) -> Timing:
     """Time an exercise's reference, the library and an answer, in one run on one GPU.
 
     Pass only an answer that the emulator has found safe: an unsafe one can hang the GPU.
@@ -48,7 +48,7 @@ def bench(folder: ExerciseFolder, card: Card, answer: Code = ()) -> Timing:
     try:
         with Worker(folder.language, answer, emulated=False, seconds=CPU_SECONDS) as worker:
             for name, code in codes.items():
-                tasks.load_in(worker, code, folder.spec.entry, name)
+                tasks.load_in_worker(worker, code, folder.spec.entry, name)
             reply = worker.call(task.measure, path=str(folder.path), names=list(codes))
     except (AnswerError, WorkerFaultError) as error:
         raise BenchError(f"{error} (`gpulearn doctor` checks the installation)") from None
@@ -79,20 +79,20 @@ def bench(folder: ExerciseFolder, card: Card, answer: Code = ()) -> Timing:
 
 
 @dataclass(frozen=True)
-class Repeat:
+class NcclRun:
     """A run on NCCL: the number of `ranks` in each case that ran, or why it was `skipped`."""
 
     ranks: tuple[int, ...] = ()
     skipped: str = ""
 
 
-def repeat_on_cards(folder: ExerciseFolder, code: Code, verdict: Verdict) -> Repeat:
+def repeat_on_gpus(folder: ExerciseFolder, code: Code, verdict: Verdict) -> NcclRun:
     """Run an answer that has passed on gloo once more: on NCCL, with a GPU for each rank."""
-    if (gpus := count_cards()) < 2:
-        return Repeat(skipped="it needs a card for each rank, and there is only one")
+    if (gpus := count_gpus()) < 2:
+        return NcclRun(skipped="it needs a card for each rank, and there is only one")
     if any(finding.kind == Kind.DEADLOCK for finding in verdict.findings):
-        return Repeat(skipped="it could hang there")
-    return Repeat(run_on_nccl(folder, code, gpus))
+        return NcclRun(skipped="it could hang there")
+    return NcclRun(run_on_nccl(folder, code, gpus))
 
 
 def run_on_nccl(folder: ExerciseFolder, code: Code, gpus: int) -> tuple[int, ...]:
@@ -115,7 +115,7 @@ def peak_of(folder: ExerciseFolder, code: Code, *, capped: bool, emulated: bool)
     """
     try:
         with Worker(folder.language, code, emulated=emulated, seconds=PEAK_CPU_SECONDS) as worker:
-            tasks.load_in(worker, code, folder.spec.entry)
+            tasks.load_in_worker(worker, code, folder.spec.entry)
             peak = worker.call(_run_last_case, path=str(folder.path), capped=capped)
     except (AnswerError, WorkerFaultError) as error:
         raise BenchError(str(error)) from None

@@ -19,7 +19,7 @@ Calls = Mapping[str, Callable[[], Any]]
 
 
 @contextlib.contextmanager
-def card_to_ourselves() -> Iterator[None]:
+def exclusive_gpu() -> Iterator[None]:
     """Lock the GPU for timing, since two notebooks timing at once would see each other's work."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # a cache that cannot be written only costs accuracy

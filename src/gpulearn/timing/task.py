@@ -16,7 +16,7 @@ from gpulearn.grading import tasks
 from gpulearn.grading.comparison import compare
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.spec import Formula
-from gpulearn.timing.clock import card_to_ourselves, device_times
+from gpulearn.timing.clock import device_times, exclusive_gpu
 
 COPY_BYTES = 1 << 29  # ten times the largest L2 cache
 
@@ -66,7 +66,7 @@ def measure(path: str, names: list[str]) -> dict[str, Any]:
     least_bytes += sum(
         array.size * _item_size(spec.dtype_of(name)) for name, array in expected.items()
     )
-    with card_to_ourselves():
+    with exclusive_gpu():
         return {"times": device_times(calls), "wrong": wrong, "least_bytes": least_bytes}
 
 

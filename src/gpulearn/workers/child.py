@@ -18,7 +18,7 @@ import numpy as np
 from gpulearn.device import placeholders
 from gpulearn.device.emulated import current_device
 from gpulearn.diagnostics import compilers
-from gpulearn.diagnostics.exceptions import explain, without_colours
+from gpulearn.diagnostics.exceptions import explain, strip_ansi
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import Allocation
 from gpulearn.findings import KernelError
@@ -113,7 +113,7 @@ def _receive(message_type: type[Message]) -> Any:
 
 def _format_warning(message: object, category: type, *where: object, **more: object) -> str:
     """Format a warning without the library's path and colors, which tell a learner nothing."""
-    return f"{category.__name__}: {without_colours(str(message))}\n"
+    return f"{category.__name__}: {strip_ansi(str(message))}\n"
 
 
 class _RemoteDevice:
@@ -170,12 +170,12 @@ def _launch_sample(launch: Launch) -> None:
     """Have the grader run a sample of the blocks, on its own copy of the inputs."""
     record = placeholders.record()
     if record.has_fetched_garbage:
-        raise placeholders.CannotFollow("the host code reads a kernel's partial results")
+        raise placeholders.NeedsRealData("the host code reads a kernel's partial results")
     sizes = [(slot, allocation.data.size) for slot, allocation in _passed_to(launch).items()]
     reply: SampleReply = _request(SampleRequest(launch, sizes, record.summary()), SampleReply)
     record.has_launched = True
     if reply.stop_reason:
-        raise placeholders.CannotFollow(reply.stop_reason)
+        raise placeholders.NeedsRealData(reply.stop_reason)
 
 
 def _passed_to(launch: Launch) -> dict[int, Allocation]:

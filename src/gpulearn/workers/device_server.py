@@ -14,13 +14,13 @@ from gpulearn.emulator.decode import decode
 from gpulearn.emulator.execution import DEFAULT_WORK_LIMIT, execute
 from gpulearn.emulator.lanes import Mask
 from gpulearn.emulator.launch import MAX_EMULATED_BYTES, Launch
-from gpulearn.emulator.memory import FIRST_STATIC_SLOT, SLOT_BITS, Allocation, Bytes, Memory
+from gpulearn.emulator.memory import FIRST_STATIC_SLOT, SLOT_BITS, Allocation, Bytes, GlobalMemory
 from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.sanitizer.inspection import LaunchReport, inspect_launch
 from gpulearn.sanitizer.replay import Footprint
 from gpulearn.sanitizer.sampling import SampleReport, Store, run_sample
 from gpulearn.sanitizer.trial_launch import Effects, run_trial
-from gpulearn.target import EMULATED, Target
+from gpulearn.target import DEFAULT_TARGET, Target
 from gpulearn.workers.channel import ChannelError
 from gpulearn.workers.messages import (
     Contents,
@@ -64,8 +64,8 @@ class DeviceServer:
     It records which bytes a kernel wrote and which the host only uploaded, for the grading rules.
     """
 
-    def __init__(self, target: Target = EMULATED) -> None:
-        self._target, self._memory = target, Memory()
+    def __init__(self, target: Target = DEFAULT_TARGET) -> None:
+        self._target, self._memory = target, GlobalMemory()
         self._held: dict[int, Allocation] = {}
         self.begin()
 
@@ -141,7 +141,7 @@ class DeviceServer:
         """Run a launch that counts for nothing, such as an autotuner's, and keep no trace of it."""
         if self.trial_allowance <= 0:
             return Effects()
-        memory, contents = Memory(), {slot: held.data for slot, held in self._held.items()}
+        memory, contents = GlobalMemory(), {slot: held.data for slot, held in self._held.items()}
         contents |= _as_arrays(uploads)
         _alive = [memory.adopt(data, slot) for slot, data in contents.items()]
         effects = run_trial(launch, memory, self._work_limit, checked=checked)
@@ -169,7 +169,7 @@ class DeviceServer:
             raise ChannelError(f"more than {MAX_HELD_BYTES >> 30} GiB of device arrays")
 
 
-def _run_unchecked(launch: Launch, memory: Memory, work_limit: int) -> LaunchReport | None:
+def _run_unchecked(launch: Launch, memory: GlobalMemory, work_limit: int) -> LaunchReport | None:
     """Run a launch with no checks or counters. If it stops, undo it and return None."""
     footprint = Footprint()
     try:
@@ -197,7 +197,7 @@ class SamplingServer(DeviceServer):
     def __init__(self, inputs: Mapping[str, Bytes]) -> None:
         super().__init__()
         self._inputs = inputs
-        self.memory, self._allocations = Memory(), dict[int, Allocation]()
+        self.memory, self._allocations = GlobalMemory(), dict[int, Allocation]()
         self.samples: list[Sample] = []
         self.input_slots: dict[str, int] = {}
         self.touched: set[int] = set()  # the slots whose data a library has read or written

@@ -15,7 +15,7 @@ import psutil
 
 from gpulearn import platforms
 from gpulearn.findings import Finding, Kind
-from gpulearn.target import EMULATED, TARGET_VARIABLE, Target
+from gpulearn.target import DEFAULT_TARGET, TARGET_VARIABLE, Target
 from gpulearn.workers import WorkerFaultError, supervisor
 from gpulearn.workers.channel import Channel
 from gpulearn.workers.messages import Fault
@@ -51,7 +51,7 @@ def isolate_as_user(user: int) -> None:
     global _answers_user
     _answers_user = user
     settings = Settings(Isolation.OTHER_USER, preload=(*_preloaded,), user=user)
-    _servers[True, False, EMULATED] = ForkServer(settings, EMULATED)
+    _servers[True, False, DEFAULT_TARGET] = ForkServer(settings, DEFAULT_TARGET)
 
 
 def start_child(
@@ -80,7 +80,7 @@ class ForkServer:
     """
 
     def __init__(self, settings: Settings, target: Target) -> None:
-        if obstacle := platforms.obstacle():
+        if obstacle := platforms.unavailable_reason():
             raise WorkerFaultError(obstacle)
         self.isolation = settings.isolation
         self.last_error = ""  # the last line that it printed, once it is closed

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from gpulearn.findings import Finding, Kind, UsageError
-from gpulearn.target import EMULATED, Target
+from gpulearn.target import DEFAULT_TARGET, Target
 from gpulearn.workers import WorkerFaultError, fork_server
 from gpulearn.workers.channel import Channel, ChannelError, convert
 from gpulearn.workers.code import Code
@@ -82,7 +82,7 @@ class Worker:
         emulated: bool = True,
         seconds: float | None = None,
         sandboxed: bool = False,
-        target: Target = EMULATED,
+        target: Target = DEFAULT_TARGET,
     ) -> None:
         self.device_server = DeviceServer(target)
         self.on_host_notice: Callable[[HostNotice], None] = lambda notice: None

@@ -19,7 +19,7 @@ from gpulearn.storage import cached
 from gpulearn.submission.data_files import names_data_file
 from gpulearn.submission.extraction import Answer, Outline, extract_answer
 from gpulearn.submission.files import Cell, read_cells
-from gpulearn.submission.modules import modules_in
+from gpulearn.submission.modules import local_files_in
 from gpulearn.submission.normal_form import bare_source, digest, imported, normalize
 from gpulearn.submission.parsing import UNPARSABLE
 from gpulearn.submission.slicing import LIBRARIES, Program
@@ -56,7 +56,7 @@ def answer_in(
 ) -> Answer:
     """Return the answer in the cells. The learner's own modules are looked for in `directory`."""
     with warnings.catch_warnings(action="ignore"):  # grading reports the likes of a bad escape
-        program, modules = Program(cells), modules_in(directory, cells)
+        program, modules = Program(cells), local_files_in(directory, cells)
         return extract_answer(
             program, exercise.outline, course_outlines(), modules, may_skip_stub=may_skip_stub
         )

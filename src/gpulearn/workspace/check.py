@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 
-from gpulearn.device.detection import Card
-from gpulearn.device.oom import is_device_shortage
+from gpulearn.device.detection import Gpu
+from gpulearn.device.oom import is_device_oom
 from gpulearn.findings import errors_in
 from gpulearn.grading.cases import NumberedCase, numbered_case
 from gpulearn.grading.exercise import ExerciseFolder
@@ -24,7 +24,7 @@ from gpulearn.report.terminal import plain, wrapped
 from gpulearn.report.timings import timing_text
 from gpulearn.report.verdicts import peak_sentence, repeat_sentence, verdict_text
 from gpulearn.storage import write_atomically
-from gpulearn.timing.bench import BenchError, bench, peak_of, repeat_on_cards
+from gpulearn.timing.bench import BenchError, bench, peak_of, repeat_on_gpus
 from gpulearn.timing.record import Timing, recorded_exercises
 from gpulearn.workers.code import Code
 from gpulearn.workspace.answers import saved_answer, variant_remarks
@@ -117,7 +117,7 @@ def _loading_lines(
 def check_answer(
     exercise: ExerciseFolder,
     code: Code,
-    card: Card | None,
+    card: Gpu | None,
     out: Console,
     record: Recorder | None = None,
     remarks: Sequence[str] = (),
@@ -149,7 +149,7 @@ def check_answer(
             out.print(timing_text(timing), soft_wrap=True)
             gpu |= asdict(timing)
         if card and verdict.passed and exercise.spec.ranks:
-            repeat = repeat_on_cards(exercise, code, verdict)
+            repeat = repeat_on_gpus(exercise, code, verdict)
             _print_paragraph(out, repeat_sentence(repeat))
             gpu["nccl"] = asdict(repeat)
     except BenchError as error:
@@ -178,12 +178,12 @@ def _print_paragraph(out: Console, text: str, style: str = "") -> None:
 
 def _may_run_under_real_cap(exercise: ExerciseFolder, verdict: Verdict) -> bool:
     errors = errors_in(verdict.findings)
-    only_ran_out = bool(errors) and all(map(is_device_shortage, errors))
+    only_ran_out = bool(errors) and all(map(is_device_oom, errors))
     return bool(exercise.spec.memory_cap) and (verdict.passed or only_ran_out)
 
 
 def time_exercise(
-    exercise: ExerciseFolder, card: Card | None, workspace: Workspace | None
+    exercise: ExerciseFolder, card: Gpu | None, workspace: Workspace | None
 ) -> Timing:
     """Time an exercise on the GPU, or else return its recorded times. Raises `BenchError`.
 

@@ -13,7 +13,7 @@ from rich.text import Text
 from gpulearn.course.catalogue import lessons, part_name
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.report.terminal import plain, wrapped
-from gpulearn.workspace import history
+from gpulearn.workspace import progress_store
 from gpulearn.workspace.files import Workspace
 from gpulearn.workspace.progress import ExerciseStatus, Progress, State
 
@@ -129,7 +129,7 @@ def overview_text(progress: Progress, out: Console) -> Text:
     ]
     if progress.is_damaged:
         notes.append(
-            f"{history.PATH} is damaged, so some passes may be missing. Your answers are safe: "
+            f"{progress_store.PATH} is damaged, so some passes may be missing. Your answers are safe: "
             "check them again."
         )
     paragraphs += [[wrapped(plain(note, "yellow"), out.width)] for note in notes]

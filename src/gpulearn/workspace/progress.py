@@ -18,7 +18,7 @@ from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.verdict import Verdict
 from gpulearn.submission.extraction import Answer
 from gpulearn.submission.files import Cell, read_cells
-from gpulearn.workspace import history
+from gpulearn.workspace import progress_store
 from gpulearn.workspace.answers import Identity, identify, identity_in
 from gpulearn.workspace.files import Workspace
 
@@ -61,8 +61,8 @@ def recorder(
         try:
             if (workspace := Workspace.around(file.parent)) is None:
                 return ""
-            with history.visiting(workspace.root, exercise.id) as entry:
-                checks = entry.checks.setdefault(workspace.name_of(file), history.Checks())
+            with progress_store.visiting(workspace.root, exercise.id) as entry:
+                checks = entry.checks.setdefault(workspace.name_of(file), progress_store.Checks())
                 if verdict.passed:
                     checks.passed = fingerprint
                     checks.failed = "" if checks.failed in same else checks.failed
@@ -80,7 +80,7 @@ def recorder(
 def visit(workspace: Workspace, exercise: ExerciseFolder) -> None:
     """Make this the learner's current exercise."""
     if is_on():
-        with contextlib.suppress(UsageError), history.visiting(workspace.root, exercise.id):
+        with contextlib.suppress(UsageError), progress_store.visiting(workspace.root, exercise.id):
             pass
 
 
@@ -89,7 +89,7 @@ def forget(workspace: Workspace, exercise: ExerciseFolder, path: Path) -> None:
     if is_on():
         with (
             contextlib.suppress(UsageError),
-            history.visiting(workspace.root, exercise.id) as entry,
+            progress_store.visiting(workspace.root, exercise.id) as entry,
         ):
             entry.checks.pop(workspace.name_of(path), None)
             entry.hints = 0
@@ -104,7 +104,7 @@ def take_hint(workspace: Workspace | None, exercise: ExerciseFolder, number: int
     if workspace and is_on():
         with (
             contextlib.suppress(UsageError),
-            history.visiting(workspace.root, exercise.id) as entry,
+            progress_store.visiting(workspace.root, exercise.id) as entry,
         ):
             chosen = number or max(entry.hints, 0) + 1
             entry.hints = min(max(entry.hints, chosen), len(exercise.hints))
@@ -134,12 +134,12 @@ class Progress:
     """A snapshot of each exercise's status, from the progress store and the answers as saved."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self.workspace, store = workspace, history.read(workspace.root)
+        self.workspace, store = workspace, progress_store.read(workspace.root)
         self.is_damaged = store.is_damaged
         self._cells: dict[Path, Sequence[Cell] | None] = {}
         self.statuses = {
             exercise.id: self._status(
-                exercise, store.entries.get(exercise.id, history.ExerciseRecord())
+                exercise, store.entries.get(exercise.id, progress_store.ExerciseRecord())
             )
             for exercise in catalogue.exercises()
         }
@@ -154,7 +154,9 @@ class Progress:
                 self._cells[path] = ()
         return self._cells[path]
 
-    def _status(self, exercise: ExerciseFolder, entry: history.ExerciseRecord) -> ExerciseStatus:
+    def _status(
+        self, exercise: ExerciseFolder, entry: progress_store.ExerciseRecord
+    ) -> ExerciseStatus:
         file, notebook = self.workspace.answer(exercise), self.workspace.notebook(exercise)
         checked = {self.workspace.root / name: checks for name, checks in entry.checks.items()}
         passes = {checks.passed for checks in checked.values() if checks.passed}
@@ -162,7 +164,7 @@ class Progress:
         attempts: list[Path] = []
         active_at = entry.visited_at
         for path in dict.fromkeys([file, *([notebook] if notebook else []), *checked]):
-            checks, identity = checked.get(path, history.Checks()), Identity()
+            checks, identity = checked.get(path, progress_store.Checks()), Identity()
             if cells := self._edited_cells(path):
                 with contextlib.suppress(UsageError):  # a check will say why it cannot be read
                     identity = identity_in(cells, exercise, path.parent)
@@ -237,7 +239,7 @@ def current_exercise(workspace: Workspace) -> ExerciseFolder:
 
 
 def _state(
-    answers: set[str], checks: history.Checks, passes: set[str], tried: bool
+    answers: set[str], checks: progress_store.Checks, passes: set[str], tried: bool
 ) -> State | None:
     if checks.failed in answers:
         return "failed"

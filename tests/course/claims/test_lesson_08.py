@@ -3,7 +3,7 @@
 import pytest
 
 from gpulearn.profiler.occupancy import occupancy
-from gpulearn.target import CARDS
+from gpulearn.target import TARGETS
 from gpulearn.timing.record import recorded_lesson
 
 PIXELS = 8192 * 8192
@@ -25,7 +25,7 @@ def test_time_climbs_a_step_for_each_132_blocks():
     [(32, 32, 0.5), (64, 32, 1), (256, 8, 1), (768, 2, 0.75), (1024, 2, 1)],
 )
 def test_the_table_of_occupancy(threads, blocks, share):
-    found = occupancy(CARDS["H100"], threads, registers=16, shared_bytes=0)
+    found = occupancy(TARGETS["H100"], threads, registers=16, shared_bytes=0)
     assert (found.blocks_per_sm, found.share) == (blocks, share)
 
 

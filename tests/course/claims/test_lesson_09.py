@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpulearn.target import CARDS
+from gpulearn.target import TARGETS
 from gpulearn.timing.record import recorded_exercises, recorded_lesson
 
 
@@ -46,5 +46,5 @@ def test_the_mix_gains_little_from_float32():
     [("H100", 67, 34), ("A100", 19.5, 9.7), ("T4", 8.1, 0.25), ("RTX4090", 82.6, 1.3)],
 )
 def test_the_table_of_rates_is_the_datasheets(gpu, fp32, fp64):
-    rates = CARDS[gpu].tflops
+    rates = TARGETS[gpu].tflops
     assert (rates["flops_f32"], rates["flops_f64"]) == (fp32, fp64)

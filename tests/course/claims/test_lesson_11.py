@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gpulearn.course import catalogue
-from gpulearn.device.detection import chosen_card
+from gpulearn.device.detection import chosen_gpu
 from gpulearn.grading.answers import read_answer
 from gpulearn.grading.grader import grade
 from gpulearn.timing.clock import device_times
@@ -46,7 +46,7 @@ def test_tests_for_a_negative_index_outnumber_the_stencils_reads(tmp_path):
 
 @pytest.fixture
 def cuda():
-    gpu = chosen_card()
+    gpu = chosen_gpu()
     if gpu is None or not any(model in gpu.name for model in ("H100", "H200")):
         pytest.skip("these claims are about the H100 and its like")
     return pytest.importorskip("numba.cuda")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpulearn.target import CARDS
+from gpulearn.target import TARGETS
 from gpulearn.timing.record import recorded_exercises, recorded_lesson, recorded_measurement
 
 
@@ -15,7 +15,7 @@ def test_the_tree_and_the_loop_gain_much_and_shuffles_little():
 
 def test_the_last_step_nears_the_bandwidth():
     run = recorded_lesson("reduction_ladder")
-    gpu = next(gpu for name, gpu in CARDS.items() if name in run.card)
+    gpu = next(gpu for name, gpu in TARGETS.items() if name in run.card)
     assert 2**30 / run.milliseconds["4. 64 readings each"] / 1e6 > 2 / 3 * gpu.bandwidth_gbs
 
 

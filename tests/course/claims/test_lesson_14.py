@@ -1,6 +1,6 @@
 """Checks what lesson 14 says of the recorded runs."""
 
-from gpulearn.target import CARDS
+from gpulearn.target import TARGETS
 from gpulearn.timing.record import recorded_exercises, recorded_lesson
 
 DISTANCE_FLOPS = 3 * 64 * 8192**2
@@ -8,7 +8,7 @@ DISTANCE_FLOPS = 3 * 64 * 8192**2
 
 def uncached_ms(run, flops, intensity):
     """Return the least time on the run's GPU, if every sector came from device memory."""
-    gpu = next(gpu for name, gpu in CARDS.items() if name in run.card)
+    gpu = next(gpu for name, gpu in TARGETS.items() if name in run.card)
     return flops / intensity / gpu.bandwidth_gbs / 1e6
 
 

@@ -1,6 +1,6 @@
 """Checks what lesson 18 says of the recorded runs."""
 
-from gpulearn.target import CARDS
+from gpulearn.target import TARGETS
 from gpulearn.timing.record import recorded_exercises, recorded_lesson
 
 FLOPS = 2 * 2048 * 65536 * 2048
@@ -31,7 +31,7 @@ def test_each_step_gains_what_the_lesson_says():
 
 def test_fetching_the_photos_explains_most_of_step_4():
     recorded = recorded_lesson("scores_rung_4").card
-    gpu = next(gpu for name, gpu in CARDS.items() if name in recorded)
+    gpu = next(gpu for name, gpu in TARGETS.items() if name in recorded)
     assert 0.6 < 16 * PHOTO_BYTES / gpu.bandwidth_gbs / 1e6 / step(4) < 1
 
 

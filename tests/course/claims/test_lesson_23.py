@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gpulearn.profiler.occupancy import occupancy
-from gpulearn.target import CARDS
+from gpulearn.target import TARGETS
 from gpulearn.timing.record import recorded_exercises, recorded_lesson, recorded_measurement
 
 N = 2**27
@@ -26,7 +26,7 @@ def reported(name):
 
 
 def test_the_worked_occupancy_examples_are_right():
-    h100, a100 = CARDS["H100"], CARDS["A100"]
+    h100, a100 = TARGETS["H100"], TARGETS["A100"]
     assert [occupancy(h100, 256, registers, 0).blocks_per_sm for registers in (32, 80, 81)] == [
         8,
         3,
@@ -41,7 +41,7 @@ def test_forcing_full_occupancy_loses_and_there_was_little_to_win():
     run = recorded_lesson("occupancy_bounds")
     times = list(run.milliseconds.values())
     assert times == sorted(times) and times[-1] > 2 * times[0]
-    gpu = next(gpu for name, gpu in CARDS.items() if name in run.card)
+    gpu = next(gpu for name, gpu in TARGETS.items() if name in run.card)
     assert 512 / times[0] > 2 / 3 * gpu.bandwidth_gbs
 
 

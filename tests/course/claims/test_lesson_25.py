@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gpulearn.profiler.occupancy import occupancy
-from gpulearn.target import CARDS
+from gpulearn.target import TARGETS
 from gpulearn.timing.record import recorded_exercises, recorded_lesson, recorded_measurement
 
 FLOPS = 2 * 4096**3
@@ -54,7 +54,7 @@ def test_copies_into_padded_rows_read_over_a_third_more_from_l2():
 
 
 def test_more_stages_mean_fewer_blocks_and_no_gain():
-    blocks = [occupancy(CARDS["H100"], 128, 168, n * 32768).blocks_per_sm for n in (2, 3, 4)]
+    blocks = [occupancy(TARGETS["H100"], 128, 168, n * 32768).blocks_per_sm for n in (2, 3, 4)]
     assert blocks == [3, 2, 1]
     assert stages(2) < 1.02 * stages(3) and stages(4) > 1.05 * stages(3)
 

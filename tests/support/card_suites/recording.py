@@ -10,7 +10,7 @@ from pathlib import Path
 
 from support.card_suites import SUITES, cases, records
 
-from gpulearn.device.detection import find_card
+from gpulearn.device.detection import find_gpu
 
 WORKERS = 8
 
@@ -39,7 +39,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=SUITES)
     parser.add_argument("--into", type=Path, default=records.FOLDER)
-    arguments, gpu, failed = parser.parse_args(), find_card(), []
+    arguments, gpu, failed = parser.parse_args(), find_gpu(), []
     if gpu is None:
         parser.error("this needs a GPU")
     source = {"card": gpu.name} | {

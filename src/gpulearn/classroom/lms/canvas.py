@@ -18,9 +18,9 @@ from pathlib import PurePosixPath
 from gpulearn.classroom.layouts import Upload
 from gpulearn.classroom.lms.export import Export, NewCells
 from gpulearn.classroom.outputs import zipped
-from gpulearn.classroom.records import Row
+from gpulearn.classroom.records import GradeRow
 from gpulearn.classroom.roster import points_possible
-from gpulearn.classroom.sheets import Record, Sheet, heading, number
+from gpulearn.classroom.sheets import Record, Sheet, heading, parse_number
 from gpulearn.findings import UsageError
 
 _ASSIGNMENT = re.compile(r"(.*) \((\d+)\)", re.DOTALL)
@@ -63,7 +63,7 @@ class CanvasExport(Export):
         name = headers.index("student") if "student" in headers else 0
         return [name, headers.index("id"), headers.index("section"), self.grade]
 
-    def alteration(self, row: Row) -> str:
+    def alteration(self, row: GradeRow) -> str:
         if self.may_deduct and row.score and row.is_marked_late and row.lateness.factor != 1:
             return (
                 "a late policy in Canvas would deduct again: if the course has one, remove [late], "
@@ -75,7 +75,7 @@ class CanvasExport(Export):
 def open_export(sheet: Sheet, wanted: str, *, may_deduct: bool = True) -> CanvasExport:
     """Return the export, for the assignment with this title or id, if it can be filled in."""
     column, maxima = _assignment_column(sheet, wanted), points_possible(sheet)
-    points = number(maxima[column], sheet.decimal_mark) if maxima else None
+    points = parse_number(maxima[column], sheet.decimal_mark) if maxima else None
     if points is None:
         raise UsageError(
             f"{sheet.path} has no Points Possible for {sheet.header[column]!r}, so the scores "

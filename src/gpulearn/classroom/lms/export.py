@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
-from gpulearn.classroom.records import Row
-from gpulearn.classroom.sheets import Record, Sheet, figure, number
+from gpulearn.classroom.records import GradeRow
+from gpulearn.classroom.sheets import Record, Sheet, format_decimal, parse_number
 
 NewCells = Mapping[int, Mapping[int, str]]  # by a record's line, and then by column
 
@@ -39,7 +39,7 @@ class Export(ABC):
     def required_columns(self) -> list[int]:
         """Return the columns that the importer needs, in its order."""
 
-    def alteration(self, row: Row) -> str:
+    def alteration(self, row: GradeRow) -> str:
         """Return how the platform may wrongly alter this score after the import, or else ""."""
         return ""
 
@@ -50,12 +50,12 @@ class Export(ABC):
     def scaled(self, record: Record, score: float, max_score: float) -> str:
         """Return a score on the platform's scale. An assignment of 0 points is extra credit."""
         maximum = self.maximum(record)
-        return figure(score * maximum / max_score if maximum and max_score else score)
+        return format_decimal(score * maximum / max_score if maximum and max_score else score)
 
     def stored_grade(self, record: Record) -> str:
         """Return the grade in a row, spelled as `scaled` spells it if it is a number."""
-        value = number(record[self.grade], self.sheet.decimal_mark)
-        return record[self.grade] if value is None else figure(value)
+        value = parse_number(record[self.grade], self.sheet.decimal_mark)
+        return record[self.grade] if value is None else format_decimal(value)
 
     def changed_rows(self, cells: NewCells) -> bytes:
         """Return the file to upload, which has only the rows and columns that it must.

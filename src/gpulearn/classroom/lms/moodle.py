@@ -14,8 +14,8 @@ from datetime import UTC, datetime
 from gpulearn.classroom.identity import digest
 from gpulearn.classroom.layouts import Upload
 from gpulearn.classroom.lms.export import Export
-from gpulearn.classroom.sheets import Record, Sheet, figure, heading, number
-from gpulearn.classroom.worksheet import Worksheet
+from gpulearn.classroom.lms.moodle_worksheet import Worksheet
+from gpulearn.classroom.sheets import Record, Sheet, format_decimal, heading, parse_number
 from gpulearn.findings import UsageError
 
 FEEDBACK_FILE = "gpulearn-feedback.html"  # an upload replaces a feedback file of the same name
@@ -36,13 +36,13 @@ class MoodleExport(Export):
     columns: Worksheet
 
     def maximum(self, record: Record) -> float:
-        return number(record[self.columns.maximum], self.sheet.decimal_mark) or 0
+        return parse_number(record[self.columns.maximum], self.sheet.decimal_mark) or 0
 
     def obstacle(self, record: Record, grade: float) -> str:
         if record[self.columns.can_change].casefold() in _NO:
             return "the grade is locked or overridden in Moodle's gradebook"
         if grade > self.maximum(record):
-            maximum = figure(self.maximum(record))
+            maximum = format_decimal(self.maximum(record))
             return f"Moodle skips a grade above its maximum of {maximum}: lower it in grades.csv"
         return ""
 

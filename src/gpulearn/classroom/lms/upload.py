@@ -7,15 +7,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gpulearn.classroom import gradebook, pages
+from gpulearn.classroom import pages
 from gpulearn.classroom.archives import Node
-from gpulearn.classroom.gradebook import Cell, History, Plan
 from gpulearn.classroom.identity import digest
 from gpulearn.classroom.layouts import upload_of
-from gpulearn.classroom.lms import canvas, moodle
+from gpulearn.classroom.lms import canvas, gradebook, moodle
 from gpulearn.classroom.lms.export import Export
+from gpulearn.classroom.lms.gradebook import Cell, History, Plan
 from gpulearn.classroom.outputs import zipped
-from gpulearn.classroom.records import Row, Student
+from gpulearn.classroom.records import GradeRow, Student
 from gpulearn.classroom.roster import Roster
 from gpulearn.classroom.sheets import table_text
 from gpulearn.classroom.store import Store
@@ -55,7 +55,7 @@ class UploadFiles:
 def write_upload(
     store: Store,
     title: str,
-    rows: Sequence[Row],
+    rows: Sequence[GradeRow],
     roster: Roster | None,
     export: Export | None,
     *,
@@ -100,7 +100,7 @@ def write_upload(
 
 
 def _grade_files(
-    out: Path, export: Export, plan: Plan, rows: Sequence[Row]
+    out: Path, export: Export, plan: Plan, rows: Sequence[GradeRow]
 ) -> tuple[UploadFiles, dict[Path, bytes]]:
     """Return the files that carry out a plan, and the content of each."""
     upload, folder = UploadFiles(plan.changes, plan.held), out / FOLDER
@@ -116,7 +116,7 @@ def _grade_files(
     return upload, contents
 
 
-def _unknown_groups_advice(rows: Sequence[Row], plan: Plan) -> list[str]:
+def _unknown_groups_advice(rows: Sequence[GradeRow], plan: Plan) -> list[str]:
     changed = {cell.student for cell in plan.changes}
     keys = [row.student.key for row in rows if row.may_be_group and not row.group]
     if not (senders := format_list(key for key in keys if key in changed)):
@@ -128,13 +128,13 @@ def _unknown_groups_advice(rows: Sequence[Row], plan: Plan) -> list[str]:
 
 
 def _feedback_zips(
-    title: str, rows: Sequence[Row], withheld: Collection[str]
+    title: str, rows: Sequence[GradeRow], withheld: Collection[str]
 ) -> tuple[dict[str, bytes], list[str]]:
     """Return a zip for each platform, and the students whose feedback it cannot take back.
 
     A submission gets no file if all who share it are `withheld`, by key.
     """
-    recipients, left_out = defaultdict[tuple[str, str], list[Row]](list), []
+    recipients, left_out = defaultdict[tuple[str, str], list[GradeRow]](list), []
     for row in rows:
         uploads = [upload_of(Node(name)) for name in row.upload_names]
         for platform, feedback_name in _FEEDBACK_NAME.items():
@@ -159,7 +159,7 @@ def _feedback_zips(
     return {platform: zipped(content) for platform, content in files.items()}, left_out
 
 
-def _shared(members: Sequence[Row]) -> tuple[Row, bool]:
+def _shared(members: Sequence[GradeRow]) -> tuple[GradeRow, bool]:
     """Return the row to show, and whether all have the same points. They all get one file."""
     first = members[0]
     if len(members) == 1:

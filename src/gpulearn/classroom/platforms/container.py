@@ -12,10 +12,10 @@ from typing import Any
 
 from gpulearn.classroom import pages, scoring
 from gpulearn.classroom.assignment import Assignment, Task
-from gpulearn.classroom.marking import candidates, row_for
 from gpulearn.classroom.platforms.package import Options
 from gpulearn.classroom.platforms.supervisor import run_unprivileged
-from gpulearn.classroom.records import Found, Mark, Row, Work
+from gpulearn.classroom.records import ExerciseMark, FoundAnswer, GradeRow, Work
+from gpulearn.classroom.scoring import candidates, row_for
 from gpulearn.findings import UsageError
 from gpulearn.grading import machine
 from gpulearn.grading.exercise import ExerciseFolder
@@ -36,10 +36,10 @@ SHARE_OF_TIME = 0.9  # the rest is for starting up and writing the results
 class Graded:
     """A graded submission. `least` has the points that every version of each answer earns."""
 
-    row: Row
+    row: GradeRow
     least: dict[str, float]
 
-    def feedback(self, mark: Mark) -> str:
+    def feedback(self, mark: ExerciseMark) -> str:
         """Return what the student is shown for one exercise, redacted as on a feedback page."""
         return truncate(pages.feedback_text(mark), MAX_FEEDBACK // len(self.row.marks))
 
@@ -75,7 +75,7 @@ def grade_work(assignment: Assignment, work: Work, options: Options) -> Graded:
         )
     verdicts, least = {}, {}
     for task in assignment.tasks:
-        versions = candidates(work.answers.get(name := task.folder.id, Found()))
+        versions = candidates(work.answers.get(name := task.folder.id, FoundAnswer()))
         verdicts[name] = [
             verdict_for(task, version.code, assignment.secret, options.sandboxed)
             for version in versions

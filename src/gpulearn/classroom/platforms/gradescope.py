@@ -85,8 +85,8 @@ def _grade(root: Path, options: Options) -> container.Graded:
         work = replace(work, submitted=datetime.fromisoformat(metadata["created_at"]))
         assignment = _with_own_due_date(assignment, metadata)
     personal = variants.personalize(assignment, work, list(map(_member, users)))
-    if doubts := personal.work.doubts[len(work.doubts) :]:
-        raise UsageError(f"it is not known which variant to grade: {'; '.join(doubts)}")
+    if review_reasons := personal.work.review_reasons[len(work.review_reasons) :]:
+        raise UsageError(f"it is not known which variant to grade: {'; '.join(review_reasons)}")
     return container.grade_work(personal.assignment, personal.work, options)
 
 

@@ -11,7 +11,7 @@ from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.decode_context import DecodeContext, Locator, Step, UnsupportedError, Writer
 from gpulearn.emulator.events import AccessKind, Fence, Signal, Transfer
 from gpulearn.emulator.isa.table import decoder, elementwise
-from gpulearn.emulator.lanes import Group, Lanes
+from gpulearn.emulator.lanes import ActiveMask, Lanes
 from gpulearn.emulator.taint import Taint
 from gpulearn.ptx.syntax import TYPE_BYTES, Address, Operand, Symbol
 
@@ -77,13 +77,13 @@ def _transfer(context: DecodeContext, kind: AccessKind, count: int) -> tuple[Tra
 
 def columns(
     context: DecodeContext, operands: Sequence[Operand], type_: str
-) -> Callable[[Batch, Group], tuple[Lanes, Taint]]:
+) -> Callable[[Batch, ActiveMask], tuple[Lanes, Taint]]:
     """Return a function that reads registers, and their taint, into a row for each member."""
     readers = [context.reader(operand, type_) for operand in operands]
     taint_readers = [context.taint_reader(operand) for operand in operands]
     dtype = f"u{TYPE_BYTES[type_]}"
 
-    def read(batch: Batch, group: Group) -> tuple[Lanes, Taint]:
+    def read(batch: Batch, group: ActiveMask) -> tuple[Lanes, Taint]:
         if len(readers) == 1:
             values = group.pick(readers[0](batch).view(dtype))[:, None]
         else:

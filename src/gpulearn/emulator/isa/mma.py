@@ -14,7 +14,7 @@ from gpulearn.emulator.isa.load_store import column_writer, columns, describe
 from gpulearn.emulator.isa.rounding import MODES
 from gpulearn.emulator.isa.table import decoder
 from gpulearn.emulator.isa.warp import full_warps, whole_warps
-from gpulearn.emulator.lanes import Group, Lanes
+from gpulearn.emulator.lanes import ActiveMask, Lanes
 from gpulearn.emulator.taint import Taint, merge
 from gpulearn.target import WARP
 
@@ -42,7 +42,7 @@ def load_matrices(context: DecodeContext) -> Step:
 
     def step(batch: Batch) -> None:
         group = full_warps(batch, context)
-        naming = group if count == 4 else Group(group.mask & (batch.lane_ids < 8 * count))
+        naming = group if count == 4 else ActiveMask(group.mask & (batch.lane_ids < 8 * count))
         rows, taint = batch.memory.load(transfer, locate(batch, naming), offset)
         if transposed:
             values = rows.reshape(group.warps, -1).take(order, axis=1).view(np.uint32)

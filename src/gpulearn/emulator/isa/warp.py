@@ -12,7 +12,7 @@ import numpy as np
 from gpulearn.emulator.batch import Batch
 from gpulearn.emulator.decode_context import DecodeContext, Step
 from gpulearn.emulator.isa.table import decoder
-from gpulearn.emulator.lanes import Group, Lanes, Rendezvous, ballot
+from gpulearn.emulator.lanes import ActiveMask, Lanes, Rendezvous, ballot
 from gpulearn.emulator.taint import Taint, merge
 from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.ptx.syntax import Number, Operand
@@ -24,7 +24,7 @@ def pooled(batch: Batch, taint: Taint, lanes: int) -> Taint:
     return _pooled(batch.active, taint, lanes)
 
 
-def _pooled(group: Group, taint: Taint, lanes: int) -> Taint:
+def _pooled(group: ActiveMask, taint: Taint, lanes: int) -> Taint:
     if taint is None:
         return None
     return np.where(group.mask, taint, 0).reshape(-1, lanes).max(axis=1).repeat(lanes)
@@ -216,7 +216,7 @@ def whole_warps(context: DecodeContext) -> None:
     context.require(("aligned",))
 
 
-def full_warps(batch: Batch, context: DecodeContext) -> Group:
+def full_warps(batch: Batch, context: DecodeContext) -> ActiveMask:
     """Return the active lanes, or raise if only part of a warp is among them."""
     group = batch.active
     if group.count != group.warps * WARP:

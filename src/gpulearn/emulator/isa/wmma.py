@@ -12,7 +12,7 @@ from gpulearn.emulator.isa import fragments
 from gpulearn.emulator.isa.load_store import column_writer, columns, describe
 from gpulearn.emulator.isa.table import decoder
 from gpulearn.emulator.isa.warp import full_warps, whole_warps
-from gpulearn.emulator.lanes import WHOLE_WARP, Group, Indices, Lanes
+from gpulearn.emulator.lanes import WHOLE_WARP, ActiveMask, Indices, Lanes
 from gpulearn.ptx.syntax import Number
 from gpulearn.target import WARP
 
@@ -48,13 +48,13 @@ class _Tile:
             context.taint_reader(stride),
         )
 
-    def patterns(self, batch: Batch, group: Group) -> list[AddressPattern]:
+    def patterns(self, batch: Batch, group: ActiveMask) -> list[AddressPattern]:
         """Return the addresses of each request."""
         batch.tracker.use(self.stride_taint(batch), group, self.context.site, Use.ADDRESS)
         starts = group.spread(self.locate(batch, group).addresses)
         pitch = self.read_stride(batch).astype(np.int64) * self.fragment.bits // 8
         lanes, patterns = len(self.requests[0]), []
-        asking = group if lanes == WARP else Group(group.mask & (batch.lane_ids < lanes))
+        asking = group if lanes == WARP else ActiveMask(group.mask & (batch.lane_ids < lanes))
         for request in self.requests:
             line, place = np.divmod(request[batch.lane_ids % lanes, 0], LONGEST)
             patterns.append(
@@ -96,7 +96,7 @@ def load_tile(context: DecodeContext) -> Step:
     write = column_writer(context, tile.registers, tile.fragment.word)
     word = f"u{max(tile.dtype.itemsize, 4)}"
 
-    def distribute(parts: list[Lanes], group: Group) -> Lanes:
+    def distribute(parts: list[Lanes], group: ActiveMask) -> Lanes:
         by_warp = np.concatenate([part.reshape(group.warps, -1) for part in parts], axis=1)
         return by_warp.take(order, axis=1).reshape(group.count, len(tile.registers), -1)
 
@@ -121,7 +121,7 @@ def store_tile(context: DecodeContext) -> Step:
     orders = [_positions(request, tile.units) for request in tile.requests]
     read = columns(context, tile.registers, tile.fragment.word)
 
-    def pick(elements: Lanes, order: Indices, group: Group) -> Lanes:
+    def pick(elements: Lanes, order: Indices, group: ActiveMask) -> Lanes:
         return elements.reshape(group.warps, -1).take(order, axis=1).reshape(group.count, -1)
 
     def step(batch: Batch) -> None:

@@ -216,7 +216,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         is_bfloat = self.dtype.name == "bfloat16"
         exported = self._values.view(np.uint16 if is_bfloat else self.dtype, _Exported)
         exported.owner = self
-        return interop.move_to_card(exported.__dlpack__(), self._view.address, is_bfloat=is_bfloat)
+        return interop.move_to_device(
+            exported.__dlpack__(), self._view.address, is_bfloat=is_bfloat
+        )
 
     toDlpack = __dlpack__
 

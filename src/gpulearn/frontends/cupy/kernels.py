@@ -28,7 +28,7 @@ from gpulearn.frontends.cupy.runtime import FUNCTIONS, CUDADriverError
 from gpulearn.frontends.cupy.stream_order import stream_of
 from gpulearn.profiler.occupancy import exceeded_limit, warps_that_fit
 from gpulearn.ptx import ptxas
-from gpulearn.target import DEFAULT_SHARED_BYTES, EMULATED, MAX_BLOCK_THREADS, WARP
+from gpulearn.target import DEFAULT_SHARED_BYTES, DEFAULT_TARGET, MAX_BLOCK_THREADS, WARP
 
 _COMMA = "A tuple of one item needs its comma: (item,)."
 _ROUND_UP = "In Python, / always gives a float. Divide with //, and round up: (n + t - 1) // t."
@@ -192,7 +192,7 @@ class RawKernel:
         target = current_target()
         if not 0 <= size <= (limit := target.arch.max_shared_bytes - self.shared_size_bytes):
             message = f"{self.name} asks for {size} bytes of shared memory, and may have {limit}"
-            if target != EMULATED:
+            if target != DEFAULT_TARGET:
                 message += f" on the {target.name}"
             raise with_finding(
                 CUDADriverError(1), Finding(Kind.BAD_LAUNCH, message, user_code.here())

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpulearn.device import pinned_memory, pointers, streams
 from gpulearn.device.emulated import GRANULE, current_device, current_target, round_up
-from gpulearn.device.oom import with_shortage
+from gpulearn.device.oom import with_snapshot
 from gpulearn.diagnostics.exceptions import bad_argument
 from gpulearn.emulator.memory import Allocation
 from gpulearn.findings import KernelError
@@ -50,7 +50,7 @@ class Memory(BaseMemory):
         allocation = current_device().allocate(size)
         if allocation is None:
             text, shortage = f"Out of memory allocating {size:,} bytes", current_device().shortage
-            raise with_shortage(OutOfMemoryError(text), shortage(size))
+            raise with_snapshot(OutOfMemoryError(text), shortage(size))
         self.allocation, self.size = allocation, size
         self.ptr = allocation.address if size else 0
 
@@ -175,8 +175,8 @@ class MemoryPool:
                 f"Out of memory allocating {rounded:,} bytes (allocated so far: {self._used:,} "
                 f"bytes, limit set to: {self._limit:,} bytes)."
             )
-            shortage = current_device().note_refusal(rounded, self._limit)
-            raise with_shortage(OutOfMemoryError(text), shortage)
+            shortage = current_device().note_oom(rounded, self._limit)
+            raise with_snapshot(OutOfMemoryError(text), shortage)
         memory = Memory(size)
         self._count(rounded)
         weakref.finalize(memory.allocation, self._count, -rounded)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpulearn.device import pinned_memory, streams
 from gpulearn.device.emulated import current_device
-from gpulearn.sanitizer.streams import Region
+from gpulearn.sanitizer.streams import BufferView
 
 _IN_PLACE = {"fill", "sort", "partition", "put", "putmask", "place", "copyto", "fill_diagonal"}
 _IN_PLACE |= {"shuffle", "at"}
@@ -26,12 +26,12 @@ def stream_of(stream: Any) -> int:
     return streams.current_stream("cupy") if stream is None else int(stream.ptr)
 
 
-def _regions(arrays: Sequence[Any]) -> list[Region]:
+def _regions(arrays: Sequence[Any]) -> list[BufferView]:
     regions = []
     for array in arrays:
         values, memory = array._values, streams.memory_of(array._allocation)
         offset = values.ctypes.data - memory
-        regions.append(Region(memory, offset, values.shape, values.strides, values.itemsize))
+        regions.append(BufferView(memory, offset, values.shape, values.strides, values.itemsize))
     return regions
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from gpulearn.device.emulated import GRANULE, current_device, current_target, round_up
-from gpulearn.device.oom import UNLABELLED, Label, with_shortage
+from gpulearn.device.oom import NO_TENSOR_INFO, TensorInfo, with_snapshot
 
 MIB = 1 << 20
 LARGEST_SMALL = MIB  # requests up to this size have a pool of their own
@@ -34,13 +34,13 @@ def segment_for(size: int) -> int:
 
 
 @dataclass(eq=False, slots=True)
-class Block:
+class SegmentBlock:
     """A piece of a segment, linked to its neighbors. It is free if `requested` is 0."""
 
     address: int
     size: int
-    before: Block | None = None
-    after: Block | None = None
+    before: SegmentBlock | None = None
+    after: SegmentBlock | None = None
     requested: int = 0
 
     @property
@@ -49,49 +49,49 @@ class Block:
         return self.before is not None or self.after is not None
 
 
-def _order(block: Block) -> tuple[int, int]:
+def _order(block: SegmentBlock) -> tuple[int, int]:
     return block.size, block.address
 
 
-class Pool:
+class BlockPool:
     """The free blocks of one size class. `pieces` counts those in segments that are in use."""
 
     def __init__(self, least_remainder: int) -> None:
         self._least_remainder = least_remainder
-        self._free: list[Block] = []
+        self._free: list[SegmentBlock] = []
         self.pieces = self.piece_bytes = 0
 
-    def add(self, block: Block) -> None:
+    def add(self, block: SegmentBlock) -> None:
         """Add a free block."""
         bisect.insort(self._free, block, key=_order)
         self._count(block, 1)
 
-    def _remove(self, block: Block) -> None:
+    def _remove(self, block: SegmentBlock) -> None:
         del self._free[bisect.bisect_left(self._free, _order(block), key=_order)]
         self._count(block, -1)
 
-    def _count(self, block: Block, sign: int) -> None:
+    def _count(self, block: SegmentBlock, sign: int) -> None:
         if block.is_split:
             self.pieces += sign
             self.piece_bytes += sign * block.size
 
-    def best_fit(self, size: int) -> Block | None:
+    def best_fit(self, size: int) -> SegmentBlock | None:
         """Return the smallest free block of at least `size` bytes."""
         index = bisect.bisect_left(self._free, (size, 0), key=_order)
         return self._free[index] if index < len(self._free) else None
 
-    def take(self, block: Block, requested: int) -> None:
+    def take(self, block: SegmentBlock, requested: int) -> None:
         """Allocate the front of a free block. A remainder too small to keep goes with it."""
         self._remove(block)
         block.requested, size = requested, round_up(requested, GRANULE)
         if block.size - size >= self._least_remainder:
-            rest = Block(block.address + size, block.size - size, block, block.after)
+            rest = SegmentBlock(block.address + size, block.size - size, block, block.after)
             if block.after:
                 block.after.before = rest
             block.size, block.after = size, rest
             self.add(rest)
 
-    def give_back(self, block: Block) -> None:
+    def give_back(self, block: SegmentBlock) -> None:
         """Free a block, and coalesce it with its free neighbors."""
         block.requested = 0
         if (after := block.after) and not after.requested:
@@ -103,18 +103,18 @@ class Pool:
             block = before
         self.add(block)
 
-    def whole_segments(self) -> list[Block]:
+    def whole_segments(self) -> list[SegmentBlock]:
         """Return the free blocks that are whole segments."""
         return [block for block in self._free if not block.is_split]
 
-    def drop_whole_segments(self) -> list[Block]:
+    def drop_whole_segments(self) -> list[SegmentBlock]:
         """Remove and return the free blocks that are whole segments."""
         whole = self.whole_segments()
         self._free = [block for block in self._free if block.is_split]
         return whole
 
 
-def _join(first: Block, second: Block) -> None:
+def _join(first: SegmentBlock, second: SegmentBlock) -> None:
     first.size, first.after = first.size + second.size, second.after
     if second.after:
         second.after.before = first
@@ -233,9 +233,9 @@ class Allocator:
         self.capacity = current_target().memory_bytes
         self.tensor_cap = self.capacity
         self.addresses = itertools.count(self.capacity, self.capacity)  # of segments to come
-        self._pools = {"small_pool": Pool(GRANULE), "large_pool": Pool(LARGEST_SMALL + 1)}
+        self._pools = {"small_pool": BlockPool(GRANULE), "large_pool": BlockPool(LARGEST_SMALL + 1)}
         self.tensor_bytes = 0
-        self._freed: list[Block] = []
+        self._freed: list[SegmentBlock] = []
         self._lock, self._depth = threading.RLock(), 0
 
     def __enter__(self) -> None:
@@ -299,7 +299,7 @@ class Allocator:
                 if segment_for(size) > self._room() + idle:
                     self._grow(size)
 
-    def claim(self, requested: int, label: Label = UNLABELLED) -> Block | None:
+    def claim(self, requested: int, label: TensorInfo = NO_TENSOR_INFO) -> SegmentBlock | None:
         """Allocate a block, or raise `torch.OutOfMemoryError`. An empty request gets None."""
         if requested == 0:
             return None
@@ -314,13 +314,13 @@ class Allocator:
             current_device().occupy(size, block, label)
         return block
 
-    def release(self, block: Block | None) -> None:
+    def release(self, block: SegmentBlock | None) -> None:
         """Return a block to the cache."""
         if block is not None:
             with self:
                 self._freed.append(block)
 
-    def _give_back(self, block: Block) -> None:
+    def _give_back(self, block: SegmentBlock) -> None:
         taken, requested = block.size, block.requested
         size = round_up(requested, GRANULE)
         self.tensor_bytes -= size
@@ -342,7 +342,7 @@ class Allocator:
     def _room(self) -> int:
         return min(self.allowed - self.reserved, self.free)
 
-    def _grow(self, size: int) -> Block:
+    def _grow(self, size: int) -> SegmentBlock:
         """Add a segment. If there is no room, empty the cache and try once more."""
         segment, name = segment_for(size), _pool_name(size)
         if segment > self._room():
@@ -350,7 +350,7 @@ class Allocator:
             self.stats.events["num_alloc_retries"] += 1
         if segment > self._room():
             raise self._no_segment(size)
-        self._pools[name].add(block := Block(next(self.addresses), segment))
+        self._pools[name].add(block := SegmentBlock(next(self.addresses), segment))
         self.stats.add(name, segment=1, reserved_bytes=segment)
         self.stats.events["num_device_alloc"] += 1
         return block
@@ -394,8 +394,8 @@ class Allocator:
 
     def _refusal(self, text: str, size: int, limit: int, **cache: int) -> Exception:
         self.stats.events["num_ooms"] += 1
-        shortage = current_device().note_refusal(size, limit, **cache)
-        return with_shortage(torch.OutOfMemoryError(f"CUDA out of memory. {text}"), shortage)
+        shortage = current_device().note_oom(size, limit, **cache)
+        return with_snapshot(torch.OutOfMemoryError(f"CUDA out of memory. {text}"), shortage)
 
 
 ALLOCATOR = Allocator()

@@ -14,7 +14,7 @@ from torch.utils.dlpack import DLDeviceType
 from gpulearn.device.emulated import current_device
 from gpulearn.frontends.torch import interop, transfers
 from gpulearn.frontends.torch.context import unobserved
-from gpulearn.frontends.torch.placement import CARD, readable
+from gpulearn.frontends.torch.placement import GPU, readable
 
 
 class _PrintAsCuda(TorchFunctionMode):
@@ -27,7 +27,7 @@ class _PrintAsCuda(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        return CARD if func == Tensor.device.__get__ else func(*args, **kwargs or {})
+        return GPU if func == Tensor.device.__get__ else func(*args, **kwargs or {})
 
 
 def to_text(tensor: Tensor, **options: Any) -> str:
@@ -58,7 +58,7 @@ def tolist(tensor: Tensor) -> Any:
 def _numpy(tensor: Tensor, *, force: bool = False) -> np.ndarray:
     if not force:
         raise TypeError(
-            f"can't convert {CARD} device type tensor to numpy. "
+            f"can't convert {GPU} device type tensor to numpy. "
             "Use Tensor.cpu() to copy the tensor to host memory first."
         )
     return transfers.move(tensor.detach(), to_device=False).numpy(force=True)
@@ -77,8 +77,8 @@ def _host_only(name: str) -> Callable[..., Any]:
     return refuse
 
 
-ANSWERS: dict[Any, Callable[..., Any]] = {
-    Tensor.device.__get__: lambda tensor: CARD,
+OVERRIDES: dict[Any, Callable[..., Any]] = {
+    Tensor.device.__get__: lambda tensor: GPU,
     Tensor.is_cuda.__get__: lambda tensor: True,
     Tensor.is_cpu.__get__: lambda tensor: False,
     Tensor.get_device: lambda tensor: 0,

@@ -154,7 +154,7 @@ def _library() -> torch.library.Library:
     return torch.library.Library("aten", "IMPL")
 
 
-def watch_this_thread() -> None:
+def enable_in_thread() -> None:
     """Include the AutocastCUDA key in this thread, since CPU tensors do not carry it.
 
     It stays excluded outside `torch.autocast("cuda")`.

@@ -33,7 +33,7 @@ def _are_alike(arguments: dict[str, Any]) -> bool:
     return (first.shape, first.dtype) == (second.shape, second.dtype)
 
 
-def make_way(operator: Operator, arguments: dict[str, Any]) -> None:
+def free_in_place_operand(operator: Operator, arguments: dict[str, Any]) -> None:
     """Free the operand's memory, if a GPU would run this backward operator in place."""
     if not STATE.in_backward or STATE.call is not None or torch.is_grad_enabled():
         return
@@ -45,7 +45,7 @@ def make_way(operator: Operator, arguments: dict[str, Any]) -> None:
         _vacated.append(weakref.ref(first.untyped_storage()))
 
 
-def settle() -> None:
+def restore_live_operands() -> None:
     """Allocate memory again for the operands of `make_way` that are still alive."""
     while _vacated:
         if (storage := _vacated.pop()()) is not None:
@@ -90,7 +90,7 @@ def install() -> None:
         try:
             with intercepted(), first_run.pop() if first_run else contextlib.nullcontext():
                 gradients = run_engine(*args, **kwargs)
-            settle()
+            restore_live_operands()
             return gradients
         finally:
             STATE.call, STATE.in_backward = outer

@@ -16,7 +16,7 @@ import torch
 from gpulearn.frontends.torch.placement import is_on_device, tensors_in
 
 
-class Call(NamedTuple):
+class PythonCall(NamedTuple):
     """A call from Python into PyTorch."""
 
     arguments: tuple[Any, ...] = ()
@@ -24,21 +24,21 @@ class Call(NamedTuple):
     function: object = None
 
 
-class State(threading.local):
+class CallState(threading.local):
     """The call in progress in this thread."""
 
-    call: Call | None = None
+    call: PythonCall | None = None
     in_backward = False
     last_on_device = False
 
 
-STATE = State()
+STATE = CallState()
 
 
 @contextlib.contextmanager
 def results_on(*, device: bool) -> Iterator[None]:
     """Place the new tensors of the operators in the block on the device, or on the host."""
-    outer, STATE.call = STATE.call, Call(to_device=device)
+    outer, STATE.call = STATE.call, PythonCall(to_device=device)
     try:
         yield
     finally:

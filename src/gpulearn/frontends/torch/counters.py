@@ -15,9 +15,9 @@ from torch import Tensor
 
 from gpulearn.device.emulated import current_device
 from gpulearn.frontends.torch.context import STATE
-from gpulearn.frontends.torch.device_checks import CROSSING, INDEXING, is_bound_to_a_side
+from gpulearn.frontends.torch.device_checks import CROSSING, INDEXING, must_share_device
 from gpulearn.frontends.torch.placement import is_on_device, tensors_in
-from gpulearn.frontends.torch.schemas import UNINITIALISED, Operator
+from gpulearn.frontends.torch.schemas import UNINITIALIZED, Operator
 
 Formula = Callable[[dict[str, Any], Any], int]
 
@@ -75,7 +75,7 @@ FORMULAS: dict[str, Formula] = {
 def count_operator(operator: Operator, arguments: dict[str, Any], result: Any) -> None:
     """Add one operator's cost to the device's counters."""
     device = current_device()
-    if operator.name in UNINITIALISED or operator.name.startswith("resize"):
+    if operator.name in UNINITIALIZED or operator.name.startswith("resize"):
         return
     if operator.name == "_local_scalar_dense":
         device.count_download(arguments["self"].element_size())
@@ -103,7 +103,7 @@ def count_unchecked_crossings(operator: Operator, arguments: dict[str, Any]) -> 
         return
     for name, value in arguments.items():
         for tensor in tensors_in([value]):
-            if is_on_device(tensor) or not is_bound_to_a_side(operator, name, tensor):
+            if is_on_device(tensor) or not must_share_device(operator, name, tensor):
                 continue
             if name in operator.written:
                 current_device().count_download(tensor.nbytes)

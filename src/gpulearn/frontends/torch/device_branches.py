@@ -13,10 +13,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from gpulearn.frontends.torch.attention import COMPOSITE, scaled_dot_product_attention
-from gpulearn.frontends.torch.context import STATE, Call, unobserved
+from gpulearn.frontends.torch.context import STATE, PythonCall, unobserved
 from gpulearn.frontends.torch.function_mode import intercepted
 from gpulearn.frontends.torch.kernels import HALF_FFT
-from gpulearn.frontends.torch.placement import CARD, HOST, is_on_device, readable, tensors_in
+from gpulearn.frontends.torch.placement import GPU, HOST, is_on_device, readable, tensors_in
 from gpulearn.frontends.torch.transfers import HANDLERS
 
 
@@ -49,7 +49,7 @@ def _group_by_device(
         chosen = [index for index, on_device in enumerate(sides) if on_device == side]
         parts = [[tensors[index] for index in chosen] if tensors else [] for tensors in lists]
         for (device, dtype), (members, indices) in group(parts, with_indices).items():
-            groups[CARD if side else device, dtype] = members, [chosen[i] for i in indices]
+            groups[GPU if side else device, dtype] = members, [chosen[i] for i in indices]
     return groups
 
 
@@ -106,7 +106,7 @@ def _ctc_loss(loss: Function, log_probs: Tensor, targets: Tensor, *args: Any, **
 def _tensor_split(split: Function, *args: Any, **kwargs: Any) -> Any:
     if any(map(is_on_device, tensors_in([args[1:], kwargs.get("tensor_indices_or_sections")]))):
         raise RuntimeError(
-            f"tensor_split expected tensor_indices_or_sections to be on cpu, but it's on {CARD}"
+            f"tensor_split expected tensor_indices_or_sections to be on cpu, but it's on {GPU}"
         )
     return split(*args, **kwargs)
 
@@ -132,7 +132,7 @@ def _fft(transform: Function, *args: Any, **kwargs: Any) -> Any:
     source = args[0] if args else None
     if not (isinstance(source, Tensor) and source.dtype == torch.float16 and is_on_device(source)):
         return transform(*args, **kwargs)
-    STATE.call = Call(args, function=HALF_FFT)
+    STATE.call = PythonCall(args, function=HALF_FFT)
     result = transform(source.float(), *args[1:], **kwargs)
     return result.to(torch.complex32 if result.is_complex() else torch.float16)
 

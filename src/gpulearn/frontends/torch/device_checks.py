@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gpulearn.frontends.torch.placement import CARD, HOST, is_on_device, tensors_in
+from gpulearn.frontends.torch.placement import GPU, HOST, is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import Operator
 
 INDEXING = frozenset(["index", "_unsafe_index", "index_put", "index_put_", "_index_put_impl_"])
@@ -58,7 +58,7 @@ def check(operator: Operator, arguments: dict[str, Any]) -> None:
         (name, is_on_device(tensor))
         for name, value in arguments.items()
         for tensor in tensors_in([value])
-        if is_bound_to_a_side(operator, name, tensor)
+        if must_share_device(operator, name, tensor)
     ]
     for name, on_device in sides:
         if on_device != sides[0][1]:
@@ -69,7 +69,7 @@ def _any_on_device(values: list[Any]) -> bool:
     return any(map(is_on_device, tensors_in(values)))
 
 
-def is_bound_to_a_side(operator: Operator, name: str, tensor: torch.Tensor) -> bool:
+def must_share_device(operator: Operator, name: str, tensor: torch.Tensor) -> bool:
     """Return whether this argument must be on the same device as the others."""
     if is_on_device(tensor):
         return True
@@ -85,8 +85,8 @@ def is_bound_to_a_side(operator: Operator, name: str, tensor: torch.Tensor) -> b
 def _message(operator: Operator, name: str, on_device: bool) -> str:
     opening = "Expected all tensors to be on the same device, but"
     if operator.is_pointwise or operator.name in INDEXING:
-        return f"{opening} found at least two devices, {CARD} and {HOST}!"
-    odd, usual = (CARD, HOST) if on_device else (HOST, CARD)
+        return f"{opening} found at least two devices, {GPU} and {HOST}!"
+    odd, usual = (GPU, HOST) if on_device else (HOST, GPU)
     return (
         f"{opening} got {name} is on {odd}, different from other tensors on {usual} "
         f"(when checking argument in method wrapper_CUDA_{operator.name})"

@@ -36,7 +36,7 @@ from gpulearn.frontends.torch.function_mode import intercepted
 from gpulearn.frontends.torch.operator_memory import least_result_bytes
 from gpulearn.frontends.torch.placement import HOST, is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import (
-    UNINITIALISED,
+    UNINITIALIZED,
     Invocation,
     Operator,
     describe,
@@ -48,7 +48,7 @@ from gpulearn.frontends.torch.tools import hidden_from_profiler
 LARGEST_FILLED_BYTES = 1 << 30
 
 
-class OperationMode(TorchDispatchMode):
+class DispatchMode(TorchDispatchMode):
     """The dispatch mode, which sees every operator."""
 
     @classmethod
@@ -125,9 +125,9 @@ def _run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_dev
         device_checks.check(operator, arguments)
     else:
         counters.count_unchecked_crossings(operator, arguments)
-    autograd.settle()
+    autograd.restore_live_operands()
     if on_device:
-        autograd.make_way(operator, arguments)
+        autograd.free_in_place_operand(operator, arguments)
         # Below this size a larger request can fit where a smaller one does not.
         if (least := least_result_bytes(operator, arguments)) >= LEAST_UNSHARED or operator.written:
             ALLOCATOR.require_room(least)
@@ -139,7 +139,7 @@ def _run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_dev
     sizes_before = [storage.nbytes() for storage in written]
 
     if graphs.is_capturing() and operator.name == "copy_" and not is_on_device(args[0]):
-        graphs.note(func, args, kwargs, args[0])
+        graphs.record_operator(func, args, kwargs, args[0])
         counters.count_operator(operator, arguments, args[0])
         return args[0]  # a capture only records the download
     draws = on_device and operator.is_random and arguments.get("generator") is None
@@ -155,9 +155,9 @@ def _run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_dev
         _place_results(operator, result, outputs)
     elif graphs.is_capturing() and operator.name == "_to_copy":
         placement.poison_from(result.untyped_storage())
-    operator_memory.borrow(operator, arguments, result)
+    operator_memory.account_workspace(operator, arguments, result)
     stream_order.note_device_work(operator, arguments, result)
-    graphs.note(func, args, kwargs, result)
+    graphs.record_operator(func, args, kwargs, result)
     counters.count_operator(operator, arguments, result)
     return result
 
@@ -167,7 +167,7 @@ def _place_results(operator: Operator, result: Any, outputs: list[Tensor]) -> No
         result = result[0]  # the batch sizes stay on the host
     made = [tensor for tensor in tensors_in([result]) if not any(tensor is out for out in outputs)]
     for tensor in (part for whole in made for part in placement.dense_parts(whole)):
-        if operator.name in UNINITIALISED:
+        if operator.name in UNINITIALIZED:
             _place_uninitialized(tensor, operator.name)
         else:
             placement.place(tensor.untyped_storage(), operator.name, tensor)

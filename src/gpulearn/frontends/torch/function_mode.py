@@ -11,8 +11,8 @@ from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
 from gpulearn.frontends.torch import attributes, rng, sealing, stream_order, transfers
-from gpulearn.frontends.torch.context import STATE, Call
-from gpulearn.frontends.torch.placement import HOST, is_on_device, names_card, readable, tensors_in
+from gpulearn.frontends.torch.context import STATE, PythonCall
+from gpulearn.frontends.torch.placement import HOST, is_on_device, names_gpu, readable, tensors_in
 
 Function = Callable[..., Any]
 HOST_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
@@ -40,7 +40,7 @@ SPARSE_FACTORIES = frozenset(
 )
 
 
-class CallMode(TorchFunctionMode):
+class FunctionMode(TorchFunctionMode):
     """The function mode, which sees every call from Python."""
 
     def __torch_function__(
@@ -63,16 +63,18 @@ def _uses_device(arguments: tuple[Any, ...]) -> bool:
 
 
 def _route(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    outer, STATE.call = STATE.call, Call((args, *kwargs.values()), function=func)
+    outer, STATE.call = STATE.call, PythonCall((args, *kwargs.values()), function=func)
     try:
         if func in stream_order.READERS:
             stream_order.note_reading(args[0])
-        if (answer := attributes.ANSWERS.get(func)) is not None and is_on_device(args[0]):
+        if (answer := attributes.OVERRIDES.get(func)) is not None and is_on_device(args[0]):
             return answer(*args, **kwargs)
         if (handler := transfers.HANDLERS.get(func)) is not None:
             return handler(*args, **kwargs)
         if func in SIZED_FACTORIES and kwargs.get("device") is None and "out" not in kwargs:
-            STATE.call = Call(to_device=False)  # a device scalar among its arguments is a number
+            STATE.call = PythonCall(
+                to_device=False
+            )  # a device scalar among its arguments is a number
         if func in SPARSE_FACTORIES:  # these read their indices directly
             with readable((args, *kwargs.values())):
                 return _call_with_options(func, args, dict(kwargs))
@@ -89,8 +91,8 @@ def _route(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 
 def _call_with_options(func: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if kwargs.get("device") is not None:
-        to_device = names_card(kwargs["device"])
-        STATE.call = Call(to_device=to_device)
+        to_device = names_gpu(kwargs["device"])
+        STATE.call = PythonCall(to_device=to_device)
         if to_device:
             kwargs["device"] = HOST
     if kwargs.get("generator") is not None:
@@ -105,9 +107,9 @@ def intercepted() -> contextlib.AbstractContextManager[Any]:
 
     PyTorch suspends it while it handles a call, and user code beneath that call needs it.
     """
-    if any(isinstance(mode, CallMode) for mode in _get_current_function_mode_stack()):
+    if any(isinstance(mode, FunctionMode) for mode in _get_current_function_mode_stack()):
         return contextlib.nullcontext()
-    return CallMode()
+    return FunctionMode()
 
 
 def _apply_default_device(

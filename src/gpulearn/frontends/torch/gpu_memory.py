@@ -16,11 +16,18 @@ from torch.utils._pytree import tree_leaves
 
 from gpulearn import user_code
 from gpulearn.device.emulated import GRANULE, current_target, round_up
-from gpulearn.device.oom import Label, Ledger, Shortage, shortage_of, with_roles, with_shortage
-from gpulearn.device.tensor_roles import census, has_own_storage, roles_by_storage
+from gpulearn.device.oom import (
+    AllocationTable,
+    OomSnapshot,
+    TensorInfo,
+    snapshot_of,
+    with_roles,
+    with_snapshot,
+)
 from gpulearn.frontends.torch.allocator import segment_for
 from gpulearn.frontends.torch.operator_memory import least_result_bytes
 from gpulearn.frontends.torch.schemas import describe
+from gpulearn.frontends.torch.tensor_roles import has_own_storage, live_storages, roles_by_storage
 
 UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
@@ -79,10 +86,10 @@ class Watcher(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.ledger = Ledger()
+        self.allocation_table = AllocationTable()
         self._thread = threading.get_ident()
         self._watched: dict[int, weakref.ref[torch.UntypedStorage]] = {}
-        for tensor, _ in census().values():
+        for tensor, _ in live_storages().values():
             self._enter(tensor, "", None)
 
     @classmethod
@@ -114,12 +121,12 @@ class Watcher(TorchDispatchMode):
             return
         storage = tensor.untyped_storage()
         key, size = storage._cdata, round_up(storage.nbytes(), GRANULE)
-        if (known := self.ledger.find(key)) is None or known.size != size:
-            self.ledger.enter(
-                key, size, line, Label(key, maker, tuple(tensor.shape), str(tensor.dtype))
+        if (known := self.allocation_table.find(key)) is None or known.size != size:
+            self.allocation_table.enter(
+                key, size, line, TensorInfo(key, maker, tuple(tensor.shape), str(tensor.dtype))
             )
-            strike = self.ledger.strike
-            self._watched[key] = weakref.ref(storage, lambda _: strike(key))
+            discard = self.allocation_table.discard
+            self._watched[key] = weakref.ref(storage, lambda _: discard(key))
 
     def explain(self, error: BaseException, result_bytes: int = 0) -> None:
         """Attach the live allocations to an out-of-memory error.
@@ -127,7 +134,7 @@ class Watcher(TorchDispatchMode):
         PyTorch's message gives only the segment's size. The request is taken to be the operator's
         result, if that matches the segment.
         """
-        if shortage_of(error):
+        if snapshot_of(error):
             return
         asked = re.search(r"Tried to allocate ([\d.]+) (bytes|[KMG]iB)", str(error))
         segment = int(float(asked[1]) * UNITS[asked[2]]) if asked else 0
@@ -135,7 +142,10 @@ class Watcher(TorchDispatchMode):
         size = size if size and segment_for(size) == segment else segment
         fraction, total = torch.cuda.get_per_process_memory_fraction(), torch.cuda.mem_get_info()[1]
         spare = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-        holders, limit = with_roles(self.ledger.holders(), roles_by_storage), int(fraction * total)
-        with_shortage(
-            error, Shortage(size, self._line(), holders, limit, fraction >= 1, segment, spare)
+        holders, limit = (
+            with_roles(self.allocation_table.holders(), roles_by_storage),
+            int(fraction * total),
+        )
+        with_snapshot(
+            error, OomSnapshot(size, self._line(), holders, limit, fraction >= 1, segment, spare)
         )

@@ -25,8 +25,8 @@ from gpulearn.findings import Finding, Kind, Location
 from gpulearn.frontends.torch import placement, stream_order, streams, transfers
 from gpulearn.frontends.torch.context import results_on, unobserved
 from gpulearn.frontends.torch.placement import bytes_of, is_on_device, tensors_in
-from gpulearn.frontends.torch.schemas import UNINITIALISED, describe
-from gpulearn.user_code import blamed_place
+from gpulearn.frontends.torch.schemas import UNINITIALIZED, describe
+from gpulearn.user_code import blamed_location
 
 _capturing: list[CUDAGraph] = []
 _pools = itertools.count(1)
@@ -46,7 +46,7 @@ class _Input:
 
     def finding(self) -> Finding:
         """Return the finding for a replay after the memory was freed."""
-        places = (self.place, "the capture uses it"), (blamed_place(), "the replay")
+        places = (self.place, "the capture uses it"), (blamed_location(), "the replay")
         return Finding(
             Kind.BAD_ARGUMENT,
             "a graph is replayed on a tensor that has been freed",
@@ -97,7 +97,7 @@ class CUDAGraph:
     def _capture(self) -> Iterator[None]:
         device = current_device()
         launch = device.launch
-        before = [(storage, bytes_of(storage).copy()) for storage in placement.storages()]
+        before = [(storage, bytes_of(storage).copy()) for storage in placement.live_storages()]
         # One that cannot be resized may be on loan from another library, which keeps it alive.
         self._older = {storage._cdata for storage, _ in before if storage.resizable()}
 
@@ -162,7 +162,9 @@ def _refuse_syncs(counts: Mapping[str, int]) -> None:
         raise torch.AcceleratorError("CUDA error: operation not permitted when stream is capturing")
 
 
-def note(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
+def record_operator(
+    func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any
+) -> None:
     """Record an operator that has run on the device, if a capture is in progress."""
     if not _capturing:
         return
@@ -182,8 +184,8 @@ def note(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], result
             (args, kwargs),
         )
     graph._made += made
-    graph._places += [blamed_place()] * len(made)
-    if operator.name not in UNINITIALISED:
+    graph._places += [blamed_location()] * len(made)
+    if operator.name not in UNINITIALIZED:
         graph._steps.append(functools.partial(_run_again, func, args, kwargs, made))
         _note_inputs(graph, tensors_in([*args, *kwargs.values(), *made]))
 
@@ -192,7 +194,7 @@ def _note_inputs(graph: CUDAGraph, aliases: list[Tensor]) -> None:
     with unobserved():
         for alias in filter(torch._C._has_storage, aliases):
             if (key := alias.untyped_storage()._cdata) in graph._older:
-                graph._inputs.setdefault(key, _Input(blamed_place())).aliases.append(alias)
+                graph._inputs.setdefault(key, _Input(blamed_location())).aliases.append(alias)
 
 
 def _can_be_reached(tensor: Tensor) -> bool:

@@ -39,7 +39,7 @@ def _conversion(convert: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
 def seal_device_memory() -> None:
     """Seal all device memory, and replace the conversions that would read it directly."""
     sealing.enable()
-    for storage in placement.storages():
+    for storage in placement.live_storages():
         sealing.seal(storage)
     for name in CONVERSIONS:
         setattr(Tensor, name, _conversion(getattr(Tensor, name)))

@@ -20,8 +20,8 @@ from gpulearn.frontends.torch import (
     streams,
     tools,
 )
-from gpulearn.frontends.torch.dispatch_mode import OperationMode
-from gpulearn.frontends.torch.function_mode import CallMode
+from gpulearn.frontends.torch.dispatch_mode import DispatchMode
+from gpulearn.frontends.torch.function_mode import FunctionMode
 
 # What optimizers, checkpointing and backward import when they are first used.
 LAZY_MODULES = ["torch._dynamo", "torch.fx.experimental.symbolic_shapes"]
@@ -43,9 +43,9 @@ def install() -> None:
     autocast.install()
     device_branches.install()
     tools.install()
-    autocast.watch_this_thread()
-    CallMode().__enter__()
-    OperationMode().__enter__()
+    autocast.enable_in_thread()
+    FunctionMode().__enter__()
+    DispatchMode().__enter__()
     _extend_to_new_threads()
 
 
@@ -64,8 +64,8 @@ def _extend_to_new_threads() -> None:
     bootstrap = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
 
     def bootstrap_with_device(thread: threading.Thread) -> None:
-        autocast.watch_this_thread()
-        with CallMode(), OperationMode():
+        autocast.enable_in_thread()
+        with FunctionMode(), DispatchMode():
             bootstrap(thread)
 
     threading.Thread._bootstrap_inner = bootstrap_with_device  # type: ignore[attr-defined]

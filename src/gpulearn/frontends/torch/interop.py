@@ -12,7 +12,7 @@ from torch import Tensor
 from gpulearn.device import interop, pointers, streams
 from gpulearn.device.emulated import current_device
 from gpulearn.frontends.torch.context import unobserved
-from gpulearn.frontends.torch.placement import HOST, borrow, device_address, is_on_device
+from gpulearn.frontends.torch.placement import HOST, device_address, is_on_device, storage_over
 
 
 def _torch_type(dtype: np.dtype[Any]) -> torch.dtype:
@@ -42,7 +42,7 @@ def export(tensor: Tensor, **options: Any) -> object:
 def _to_dlpack(data: Tensor, **options: Any) -> object:
     with unobserved():
         capsule = torch._C._to_dlpack(data, **options)
-    return interop.move_to_card(capsule, device_address(data)) if is_on_device(data) else capsule
+    return interop.move_to_device(capsule, device_address(data)) if is_on_device(data) else capsule
 
 
 def array_interface(tensor: Tensor) -> dict[str, Any]:
@@ -80,7 +80,7 @@ def share(array: Any) -> Tensor:
         )
     with unobserved():
         return torch.empty(0, dtype=_torch_type(dtype), device=HOST).set_(
-            borrow(allocation, array),
+            storage_over(allocation, array),
             offset // dtype.itemsize,
             shape,
             [step // dtype.itemsize for step in strides],

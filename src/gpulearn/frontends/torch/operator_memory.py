@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from gpulearn.device.emulated import current_target
-from gpulearn.device.oom import Label
+from gpulearn.device.oom import TensorInfo
 from gpulearn.emulator.launch import WARP
 from gpulearn.frontends.torch.allocator import ALLOCATOR
 from gpulearn.frontends.torch.placement import is_on_device, tensors_in
@@ -191,7 +191,7 @@ RULES: dict[str, Rule] = {
 }
 
 
-def borrow(operator: Operator, arguments: Arguments, result: Any) -> None:
+def account_workspace(operator: Operator, arguments: Arguments, result: Any) -> None:
     """Allocate and free an operator's workspace beside its result, so that it counts toward the
     peak.
     """
@@ -203,7 +203,7 @@ def borrow(operator: Operator, arguments: Arguments, result: Any) -> None:
         return
     try:
         for size in rule(arguments, result):
-            blocks.append(ALLOCATOR.claim(size, Label(NO_STORAGE, operator.name)))
+            blocks.append(ALLOCATOR.claim(size, TensorInfo(NO_STORAGE, operator.name)))
     finally:
         for block in blocks:
             ALLOCATOR.release(block)

@@ -11,12 +11,12 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_map_only
 
 from gpulearn.device import placeholders
-from gpulearn.device.placeholders import LARGEST_REAL_BYTES, CannotFollow
+from gpulearn.device.placeholders import LARGEST_REAL_BYTES, NeedsRealData
 from gpulearn.emulator.memory import SLOT_BITS
 from gpulearn.frontends.torch import placement
 from gpulearn.frontends.torch.context import unobserved
 from gpulearn.frontends.torch.operator_memory import least_result_bytes
-from gpulearn.frontends.torch.schemas import UNINITIALISED, describe
+from gpulearn.frontends.torch.schemas import UNINITIALIZED, describe
 
 _LENDER = object()
 _WIDEST_ITEM = 8  # `least_result_bytes` may be short by this factor
@@ -33,7 +33,7 @@ def _slots(tensors: list[Tensor]) -> set[int]:
 def _allocate_like(meta: Tensor) -> Tensor:
     size = meta.untyped_storage().nbytes()
     if size > LARGEST_REAL_BYTES:
-        storage = placement.borrow(placeholders.allocate(size), _LENDER)
+        storage = placement.storage_over(placeholders.allocate(size), _LENDER)
     else:
         placement.place(storage := torch.UntypedStorage(size).fill_(0))
     tensor = torch.empty(0, dtype=meta.dtype, device="cpu")
@@ -58,7 +58,7 @@ def run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_devi
     written = placement.tensors_in(arguments.get(name) for name in operator.written)
     is_copy_to_host = not on_device or not all(map(placement.is_on_device, written))
     if is_copy_to_host or operator.name.startswith(("resize", "_local_scalar")):
-        raise CannotFollow("the host code reads or resizes a large tensor")
+        raise NeedsRealData("the host code reads or resizes a large tensor")
     try:
         with unobserved():
             meta_args, meta_kwargs = tree_map_only(Tensor, _meta, (args, kwargs))
@@ -66,19 +66,19 @@ def run(func: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], on_devi
                 meta_kwargs["device"] = torch.device("meta")
             result = func(*meta_args, **meta_kwargs)
     except Exception:
-        raise CannotFollow(f"the result of {operator.name} depends on a large tensor") from None
+        raise NeedsRealData(f"the result of {operator.name} depends on a large tensor") from None
     outputs = placement.tensors_in([result])
     if not has_placeholder and all(t.nbytes <= LARGEST_REAL_BYTES for t in outputs):
         return NotImplemented
     if written:
         shapes = [[math.prod(t.shape) for t in tensors] for tensors in (written, outputs)]
         if shapes[0] != shapes[1]:
-            raise CannotFollow(f"{operator.name} resizes its output")
+            raise NeedsRealData(f"{operator.name} resizes its output")
         result = written[0] if len(written) == 1 else tuple(written)
     else:
         with unobserved():
             result = tree_map_only(Tensor, _allocate_like, result)
-    if operator.name not in UNINITIALISED:
+    if operator.name not in UNINITIALIZED:
         if not (operator.name.endswith("_like") or operator.name.startswith("new_")):
             record.read |= _slots(inputs)
         record.written |= _slots(placement.tensors_in([result]))

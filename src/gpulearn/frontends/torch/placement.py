@@ -16,40 +16,40 @@ import numpy as np
 import torch
 
 from gpulearn.device.emulated import current_device
-from gpulearn.device.oom import Label
+from gpulearn.device.oom import TensorInfo
 from gpulearn.emulator.memory import Allocation, Bytes, poison
 from gpulearn.frontends.torch import sealing
-from gpulearn.frontends.torch.allocator import ALLOCATOR, Block
+from gpulearn.frontends.torch.allocator import ALLOCATOR, SegmentBlock
 
-CARD = torch.device("cuda", 0)
+GPU = torch.device("cuda", 0)
 HOST = torch.device("cpu")
 
 
-def check_index(index: int | None) -> None:
+def check_device_index(index: int | None) -> None:
     """Raise CUDA's error for any device index but 0."""
     if index is not None and index > 0:
         raise torch.AcceleratorError("CUDA error: invalid device ordinal")
 
 
-def names_card(device: Any) -> bool:
+def names_gpu(device: Any) -> bool:
     """Return whether a `device=` argument means the GPU. One that means a second GPU raises."""
     if device is None:
         return False
     parsed = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     if parsed.type != "cuda":
         return False
-    check_index(parsed.index)
+    check_device_index(parsed.index)
     return True
 
 
-class Resident:
+class DeviceStorage:
     """The record of one storage on the device. `lender` owns the bytes if PyTorch does not."""
 
     def __init__(self, storage: torch.UntypedStorage, lender: object = None) -> None:
         self.key = storage._cdata
         self.size = storage.nbytes()
         self.lender = lender
-        self.block: Block | None = None
+        self.block: SegmentBlock | None = None
         self.allocation: Allocation | None = None
         # PyTorch keeps a storage's Python object alive for as long as any tensor uses the storage.
         self.watcher = weakref.ref(storage, self._leave)
@@ -66,7 +66,7 @@ class Resident:
                 survivor.data = survivor.data.copy()
 
 
-_residents: dict[int, Resident] = {}
+_residents: dict[int, DeviceStorage] = {}
 _BY_ROWS = ("values", "crow_indices", "col_indices")
 _BY_COLUMNS = ("values", "ccol_indices", "row_indices")
 _SPARSE_PARTS = {
@@ -99,12 +99,12 @@ def is_on_device(tensor: torch.Tensor) -> bool:
     return _key(tensor) in _residents
 
 
-def holds(storage: torch.UntypedStorage) -> bool:
+def is_device_storage(storage: torch.UntypedStorage) -> bool:
     """Return whether a storage is on the emulated device."""
     return storage._cdata in _residents
 
 
-def storages() -> list[torch.UntypedStorage]:
+def live_storages() -> list[torch.UntypedStorage]:
     """Return every live storage on the device."""
     alive = (resident.watcher() for resident in list(_residents.values()))
     return [storage for storage in alive if storage is not None]
@@ -152,20 +152,20 @@ def place(
     storage: torch.UntypedStorage, maker: str = "", tensor: torch.Tensor | None = None
 ) -> None:
     """Declare that a new storage is on the device, or raise if it does not fit there."""
-    if not holds(storage):
+    if not is_device_storage(storage):
         form = (
             () if tensor is None or tensor.is_nested else (tuple(tensor.shape), str(tensor.dtype))
         )
-        block = ALLOCATOR.claim(storage.nbytes(), Label(storage._cdata, maker, *form))
-        resident = _residents[storage._cdata] = Resident(storage)
+        block = ALLOCATOR.claim(storage.nbytes(), TensorInfo(storage._cdata, maker, *form))
+        resident = _residents[storage._cdata] = DeviceStorage(storage)
         resident.block = block
         sealing.seal(storage)
 
 
-def borrow(allocation: Allocation, lender: object) -> torch.UntypedStorage:
+def storage_over(allocation: Allocation, lender: object) -> torch.UntypedStorage:
     """Return a device storage over the bytes of another library's array."""
     storage = torch.from_numpy(allocation.data).untyped_storage()
-    resident = _residents[storage._cdata] = Resident(storage, lender)
+    resident = _residents[storage._cdata] = DeviceStorage(storage, lender)
     resident.allocation = allocation
     return storage
 
@@ -178,7 +178,7 @@ def follow_resize(storage: torch.UntypedStorage) -> None:
     if resident.allocation is not None:
         resident.allocation.data = np.empty(0, np.uint8)  # the old bytes are gone
         resident.allocation = None
-    block = ALLOCATOR.claim(storage.nbytes(), Label(resident.key))
+    block = ALLOCATOR.claim(storage.nbytes(), TensorInfo(resident.key))
     ALLOCATOR.release(resident.block)
     resident.block, resident.size = block, storage.nbytes()
 
@@ -194,7 +194,7 @@ def reoccupy(storage: torch.UntypedStorage) -> None:
     """Allocate a block again for a storage that was vacated."""
     resident = _residents[storage._cdata]
     if resident.block is None and resident.lender is None:
-        resident.block = ALLOCATOR.claim(resident.size, Label(resident.key))
+        resident.block = ALLOCATOR.claim(resident.size, TensorInfo(resident.key))
 
 
 def poison_from(storage: torch.UntypedStorage, start: int = 0) -> None:
@@ -209,7 +209,7 @@ def device_address(tensor: torch.Tensor) -> int:
     """Return the emulated address of a device tensor's first element, or 0 if it has none."""
     with torch._C.DisableTorchFunction():
         storage = tensor.untyped_storage()
-        if not holds(storage):
+        if not is_device_storage(storage):
             raise ValueError("The tensor is on the host, so it has no device address.")
         if tensor.numel() == 0 or storage.nbytes() == 0:
             return 0

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from gpulearn.frontends.torch.context import runs_on_device
-from gpulearn.frontends.torch.placement import CARD, is_on_device, names_card, tensors_in
+from gpulearn.frontends.torch.placement import GPU, is_on_device, names_gpu, tensors_in
 
 # One seed gives different numbers on a GPU and on its host, and no script should rely otherwise.
 SEED_MASK = 0x9E3779B9
@@ -23,10 +23,10 @@ class _AnyGenerator(type(torch._C.Generator)):  # type: ignore[misc]
 class Generator(torch._C.Generator, metaclass=_AnyGenerator):
     """Replaces `torch.Generator`. Only the device's generators are of this exact class."""
 
-    device = CARD
+    device = GPU
 
     def __new__(cls, device: Any = "cpu") -> Any:
-        if not names_card(device):
+        if not names_gpu(device):
             return torch._C.Generator(device)
         generator = super().__new__(cls)
         return generator.manual_seed(torch._C.Generator.initial_seed(generator))
@@ -48,7 +48,7 @@ class Generator(torch._C.Generator, metaclass=_AnyGenerator):
 
     def clone_state(self) -> Generator:
         """Return a new generator in the same state."""
-        return Generator(CARD).set_state(self.get_state())
+        return Generator(GPU).set_state(self.get_state())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Generator, ("cuda",), self.get_state()
@@ -86,4 +86,4 @@ def drawing_on_device() -> Iterator[None]:
 def install() -> None:
     """Replace `torch.Generator`, and create the device's default generator."""
     torch.Generator = Generator
-    torch.cuda.default_generators = (Generator(CARD).manual_seed(torch.initial_seed()),)
+    torch.cuda.default_generators = (Generator(GPU).manual_seed(torch.initial_seed()),)

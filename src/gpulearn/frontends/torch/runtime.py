@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 import torch
 
 from gpulearn.device.emulated import current_device, current_target
-from gpulearn.device.tensor_roles import roles_by_storage
 from gpulearn.diagnostics.exceptions import unsupported
 from gpulearn.frontends.torch.allocator import ALLOCATOR
-from gpulearn.frontends.torch.placement import CARD, check_index, names_card
+from gpulearn.frontends.torch.placement import GPU, check_device_index, names_gpu
 from gpulearn.frontends.torch.stream_order import stream_for_work
+from gpulearn.frontends.torch.tensor_roles import roles_by_storage
 from gpulearn.target import DEFAULT_SHARED_BYTES, MAX_BLOCK_THREADS, REGISTERS_PER_SM, WARP
 
 _NAMES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
@@ -34,10 +34,10 @@ class _DeviceType(type):
 
     def __call__(cls, *args: Any, device: Any = None) -> torch.Tensor:
         if args and all(isinstance(size, int) for size in args):
-            return torch.empty(args, dtype=cls.dtype, device=CARD)
+            return torch.empty(args, dtype=cls.dtype, device=GPU)
         if args and isinstance(args[0], torch.Size):
-            return torch.empty(args[0], dtype=cls.dtype, device=CARD)
-        return torch.asarray(args[0] if args else [], dtype=cls.dtype, device=CARD)
+            return torch.empty(args[0], dtype=cls.dtype, device=GPU)
+        return torch.asarray(args[0] if args else [], dtype=cls.dtype, device=GPU)
 
     def __instancecheck__(cls, value: object) -> bool:
         return isinstance(value, torch.Tensor) and value.is_cuda and value.dtype == cls.dtype
@@ -55,7 +55,7 @@ def install_tensor_types() -> None:
             t = getattr(torch.cuda, t.removeprefix("torch.cuda."))
         is_on_device = isinstance(t, _DeviceType)
         set_on_host(getattr(torch, t.__name__) if is_on_device else t)
-        torch.set_default_device(CARD if is_on_device else None)
+        torch.set_default_device(GPU if is_on_device else None)
 
     torch.set_default_tensor_type = set_default_tensor_type
 
@@ -139,17 +139,17 @@ def _refusal(what: str) -> Callable[..., NoReturn]:
 
 def _select(index: int) -> int:
     """Make a device current, and return the previous one. A negative index changes nothing."""
-    check_index(index)
+    check_device_index(index)
     return 0 if index >= 0 else -1
 
 
 def _memory_info(which: Any = None) -> tuple[int, int]:
-    names_card(which)
+    names_gpu(which)
     return max(ALLOCATOR.free, 0), current_target().memory_bytes
 
 
 def _set_fraction(fraction: float, index: int) -> None:
-    check_index(index)
+    check_device_index(index)
     ALLOCATOR.fraction = fraction
 
 
@@ -158,7 +158,7 @@ def _statistics(index: int) -> dict[str, Any]:
 
 
 def _synchronize(index: int = 0) -> None:
-    check_index(index)
+    check_device_index(index)
     current_device().count_sync()
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
-UNINITIALISED = frozenset(
+UNINITIALIZED = frozenset(
     ["empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"]
 )
 # These start no kernel, though their schemas do not mark them as views.

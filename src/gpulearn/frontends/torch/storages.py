@@ -8,7 +8,7 @@ from torch import UntypedStorage
 from gpulearn.device.emulated import current_device
 from gpulearn.frontends.torch import placement, sealing
 from gpulearn.frontends.torch.allocator import ALLOCATOR
-from gpulearn.frontends.torch.placement import CARD, names_card
+from gpulearn.frontends.torch.placement import GPU, names_gpu
 
 AHEAD_OF_CPU = 5  # the lowest priority is asked first, and the CPU's is 10
 
@@ -21,15 +21,15 @@ def _copy_on_device(source: UntypedStorage) -> UntypedStorage:
 
 
 def _tag(storage: UntypedStorage) -> str | None:
-    if not placement.holds(storage):
+    if not placement.is_device_storage(storage):
         return None
     current_device().count_download(storage.nbytes())
     sealing.unseal(storage)  # the serializer reads it next
-    return str(CARD)
+    return str(GPU)
 
 
 def _restore(storage: UntypedStorage, location: str) -> UntypedStorage | None:
-    if not (location.startswith("cuda") and names_card(location)):
+    if not (location.startswith("cuda") and names_gpu(location)):
         return None
     current_device().count_upload(storage.nbytes())
     sealing.unseal(restored := _copy_on_device(storage))  # the legacy format fills it afterward
@@ -41,10 +41,14 @@ def install() -> None:
     clone_on_host, resize_on_host = UntypedStorage.clone, UntypedStorage.resize_
 
     def clone(storage: UntypedStorage) -> UntypedStorage:
-        return _copy_on_device(storage) if placement.holds(storage) else clone_on_host(storage)
+        return (
+            _copy_on_device(storage)
+            if placement.is_device_storage(storage)
+            else clone_on_host(storage)
+        )
 
     def resize_(storage: UntypedStorage, size: int) -> UntypedStorage:
-        if not placement.holds(storage):
+        if not placement.is_device_storage(storage):
             return resize_on_host(storage, size)
         before = storage.nbytes()
         if size != before:

@@ -18,10 +18,10 @@ from gpulearn.device.emulated import current_device
 from gpulearn.frontends.torch import sealing, streams, transfers
 from gpulearn.frontends.torch.context import STATE, unobserved
 from gpulearn.frontends.torch.device_checks import INDEXING
-from gpulearn.frontends.torch.placement import holds, is_on_device, tensors_in
-from gpulearn.frontends.torch.schemas import UNINITIALISED, Operator
-from gpulearn.sanitizer.streams import Region, Schedule, Step
-from gpulearn.user_code import blamed_place
+from gpulearn.frontends.torch.placement import is_device_storage, is_on_device, tensors_in
+from gpulearn.frontends.torch.schemas import UNINITIALIZED, Operator
+from gpulearn.sanitizer.streams import BufferView, Schedule, StreamOperation
+from gpulearn.user_code import blamed_location
 
 # These read a tensor's values without running an operator.
 READERS = {Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__repr__}
@@ -46,7 +46,7 @@ def _forget(memory: int) -> None:
 def _memory_of(tensor: Tensor) -> int:
     storage = tensor.untyped_storage()
     memory, (known, forget) = sealing.host_address(storage), _watched.get(storage, (None, None))
-    if memory != known and (storage.resizable() or not holds(storage)):
+    if memory != known and (storage.resizable() or not is_device_storage(storage)):
         if forget:  # it was resized
             forget()
         finalizer = weakref.finalize(storage, _forget, memory)
@@ -63,13 +63,13 @@ def stream_for_work() -> int:
     return stream
 
 
-def region_of(tensor: Tensor) -> Region:
+def region_of(tensor: Tensor) -> BufferView:
     """Return the bytes that a tensor views, as the schedule describes them."""
     with unobserved():
         size = tensor.element_size()
         strides = tuple(size * stride for stride in tensor.stride())
         offset = size * tensor.storage_offset()
-        return Region(_memory_of(tensor), offset, tuple(tensor.shape), strides, size)
+        return BufferView(_memory_of(tensor), offset, tuple(tensor.shape), strides, size)
 
 
 def _plain(values: Iterable[Any]) -> list[Tensor]:
@@ -104,7 +104,7 @@ def note_device_work(operator: Operator, arguments: dict[str, Any], result: Any)
     stream, made = streams.current_stream().stream_id, [] if operator.written else _plain([result])
     for tensor in filter(is_on_device, made):
         schedule.allocate(_memory_of(tensor), tensor.untyped_storage().nbytes(), stream)
-    if operator.name in UNINITIALISED or operator.name.startswith("resize"):
+    if operator.name in UNINITIALIZED or operator.name.startswith("resize"):
         return
     read, written = _split(operator, arguments)
     written += made
@@ -133,9 +133,11 @@ def _queue(
     is_pageable: bool = False,
 ) -> None:
     reads, writes, more = (tuple(map(region_of, tensors)) for tensors in (read, written, sources))
-    place = blamed_place()
+    place = blamed_location()
     schedule.queue(
-        Step(stream_for_work(), kind, name, place, {}, is_pageable, reads, writes, depends_on=more)
+        StreamOperation(
+            stream_for_work(), kind, name, place, {}, is_pageable, reads, writes, depends_on=more
+        )
     )
 
 
@@ -152,7 +154,7 @@ def _note_crossing(
     if is_on_device(target):
         if is_pageable := not (is_direct and transfers.is_pinned(source)):
             # The driver has taken its own copy by the time that the call returns.
-            schedule.host_uses(region_of(source), writes=False, place=blamed_place())
+            schedule.host_uses(region_of(source), writes=False, place=blamed_location())
         read = [] if is_pageable else [source]
         _queue(schedule, "upload", "upload", read, [target], is_pageable=is_pageable)
     else:
@@ -167,11 +169,11 @@ def _note_crossing(
 def note_host_work(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     """Tell the schedule which pinned tensors an operator used on the host."""
     schedule = current_device().schedule if transfers.any_pinned() else None
-    if schedule and not operator.is_view and operator.name not in UNINITIALISED:
+    if schedule and not operator.is_view and operator.name not in UNINITIALIZED:
         used = _split(operator, operator.bind(args, kwargs))
         for writes, tensors in zip((False, True), used, strict=True):
             for tensor in filter(transfers.is_pinned, tensors):
-                schedule.host_uses(region_of(tensor), writes=writes, place=blamed_place())
+                schedule.host_uses(region_of(tensor), writes=writes, place=blamed_location())
 
 
 def note_reading(tensor: Tensor) -> None:
@@ -184,7 +186,7 @@ def note_reading(tensor: Tensor) -> None:
                 _queue(schedule, "download", "download", [plain], [], is_pageable=True)
                 _host_waits()
             elif transfers.is_pinned(plain):
-                schedule.host_uses(region_of(plain), writes=False, place=blamed_place())
+                schedule.host_uses(region_of(plain), writes=False, place=blamed_location())
 
 
 def note_replayed(name: str, result: Tensor, computed: Tensor) -> None:

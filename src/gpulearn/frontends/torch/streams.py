@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from gpulearn.device.emulated import current_device, warn_about_times
-from gpulearn.frontends.torch.placement import CARD, names_card
+from gpulearn.frontends.torch.placement import GPU, names_gpu
 from gpulearn.sanitizer.streams import DEFAULT, HOST, Clock, new_stream
 
 
@@ -33,7 +33,7 @@ class Event:
 
     def record(self, stream: Stream | None = None) -> None:
         """Mark the work that has been queued on a stream so far."""
-        self.device = CARD
+        self.device = GPU
         self._recorded_at = time.perf_counter()
         self._mark = current_device().mark((stream or current_stream()).stream_id)
 
@@ -63,11 +63,11 @@ class Event:
 class Stream:
     """The emulated `torch.cuda.Stream`."""
 
-    device = CARD
+    device = GPU
     device_index = 0
 
     def __init__(self, device: Any = None, priority: int = 0) -> None:
-        if device is not None and not names_card(device):
+        if device is not None and not names_gpu(device):
             raise ValueError(f"Expected a cuda device, but got: {device}")
         self.priority = priority
         self.stream_id = self.cuda_stream = new_stream(blocking=False)
@@ -155,7 +155,7 @@ def _for_any_device(real: Any, emulated: type) -> type:
     class Either(type):
         def __call__(cls, *args: Any, **options: Any) -> Any:
             device = args[0] if args else options.get("device")
-            if cls is not either or "stream_id" in options or not names_card(device or CARD):
+            if cls is not either or "stream_id" in options or not names_gpu(device or GPU):
                 return super().__call__(*args, **options)
             options.pop("device", None)
             return emulated(**options)

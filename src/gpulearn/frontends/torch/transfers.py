@@ -13,14 +13,7 @@ from torch import Tensor
 from gpulearn.device.emulated import current_device
 from gpulearn.frontends.torch import interop, sealing
 from gpulearn.frontends.torch.context import STATE, results_on
-from gpulearn.frontends.torch.placement import (
-    CARD,
-    HOST,
-    is_on_device,
-    names_card,
-    place,
-    tensors_in,
-)
+from gpulearn.frontends.torch.placement import GPU, HOST, is_on_device, names_gpu, place, tensors_in
 
 _pinned: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
@@ -49,7 +42,7 @@ def _pin_memory(tensor: Tensor, device: Any = None) -> Tensor:
 
 def device_of(tensor: Tensor) -> torch.device:
     """Return the device that the user's code sees for a tensor."""
-    return CARD if is_on_device(tensor) else tensor.device
+    return GPU if is_on_device(tensor) else tensor.device
 
 
 def move(tensor: Tensor, *, to_device: bool, **options: Any) -> Tensor:
@@ -57,7 +50,7 @@ def move(tensor: Tensor, *, to_device: bool, **options: Any) -> Tensor:
     with results_on(device=to_device):
         result = tensor.to(HOST, **{**options, "copy": True})
     if result.grad_fn is not None:
-        result.grad_fn.register_hook(functools.partial(_send_gradient, HOST if to_device else CARD))
+        result.grad_fn.register_hook(functools.partial(_send_gradient, HOST if to_device else GPU))
     if options.get("non_blocking") and not to_device:
         mark_pinned(result)
     return result
@@ -106,7 +99,7 @@ def _to(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return tensor.to(*args, **kwargs)
     options = dict(zip(("device", "dtype", "non_blocking", "copy"), args, strict=False), **kwargs)
     device = options.pop("device", None)
-    to_device = names_card(device)
+    to_device = names_gpu(device)
     if device is None or (not to_device and torch.device(device).type != "cpu"):
         return tensor.to(device, **options)
     if to_device == is_on_device(tensor):
@@ -115,9 +108,9 @@ def _to(tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 
 
 def _cuda(tensor: Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> Tensor:
-    if device is not None and not names_card(device):
+    if device is not None and not names_gpu(device):
         raise RuntimeError("Invalid device, must be cuda device")
-    return _to(tensor, CARD, non_blocking=non_blocking, **options)
+    return _to(tensor, GPU, non_blocking=non_blocking, **options)
 
 
 def type_name(tensor: Tensor) -> str:
@@ -133,7 +126,7 @@ def _type(tensor: Tensor, dtype: Any = None, non_blocking: bool = False, **optio
         return tensor.type(dtype, non_blocking, **options)
     name = dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}"
     converted = tensor.type(name.replace(".cuda.", "."), **options)
-    return _to(converted, CARD if ".cuda." in name else HOST, non_blocking=non_blocking)
+    return _to(converted, GPU if ".cuda." in name else HOST, non_blocking=non_blocking)
 
 
 def _copy(target: Tensor, other: Any, non_blocking: bool = False) -> Tensor:
@@ -159,7 +152,7 @@ def _from_data(build: Callable[..., Tensor], *args: Any, **options: Any) -> Tens
         return mark_pinned(_from_data(build, data, device=device, **options))
     if device is None:
         return build(data, **options)
-    if names_card(device) == starts_on_device:
+    if names_gpu(device) == starts_on_device:
         return build(data, device=HOST if starts_on_device else device, **options)
     requires_grad = options.pop("requires_grad", False)
     if isinstance(data, Tensor):
@@ -179,7 +172,7 @@ def _new_tensor(tensor: Tensor, data: Any, **options: Any) -> Tensor:
 def _parse_to(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
     """Parse the arguments of `Module.to`."""
     device, *rest = torch._C._nn._parse_to(*args, **kwargs)
-    return (CARD if any(map(is_on_device, tensors_in(args))) else device, *rest)
+    return (GPU if any(map(is_on_device, tensors_in(args))) else device, *rest)
 
 
 HANDLERS: dict[Any, Callable[..., Any]] = {

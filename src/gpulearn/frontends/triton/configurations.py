@@ -18,7 +18,7 @@ from gpulearn.findings import Finding, Kind
 from gpulearn.sanitizer.agreement import (
     Contents,
     Difference,
-    Run,
+    TrialRun,
     between_configurations,
     between_repeats,
 )
@@ -62,7 +62,7 @@ class ConfigurationCheck:
         self._saved = {memory.address: (memory, memory.data.copy()) for memory in allocations}
         self._launched: list[tuple[Launch, Effects]] = []
         self._is_checked = False  # whether the next launch runs under the sanitizer
-        self._chosen: tuple[Any, Run] | None = None
+        self._chosen: tuple[Any, TrialRun] | None = None
         self._suspects: list[tuple[Difference, Finding]] = []
         self._is_repeat_suspect = False
         self.is_stopped = False  # by the grader, or by an error that the real launch will report
@@ -138,7 +138,7 @@ class ConfigurationCheck:
                 allocation.data[:] = data
         self._launched.append((launch, replace(effects, results={})))
 
-    def _run(self, launch: Callable[[], Any], *, checked: bool) -> Run | None:
+    def _run(self, launch: Callable[[], Any], *, checked: bool) -> TrialRun | None:
         """Return None if the grid was empty."""
         before, self._launched, self._is_checked = self._contents(), [], checked
         launch()
@@ -146,9 +146,9 @@ class ConfigurationCheck:
         if not self._launched:
             return None
         saved = {address: data for address, (_, data) in self._saved.items()}
-        return Run(*self._launched[-1], {**saved, **before}, self._contents())
+        return TrialRun(*self._launched[-1], {**saved, **before}, self._contents())
 
-    def _run_again(self, launch: Callable[[], Any], earlier: Run) -> Run | None:
+    def _run_again(self, launch: Callable[[], Any], earlier: TrialRun) -> TrialRun | None:
         """Run the kernel on memory as it is, unless all that it reads is as it was `earlier`."""
         before, after = self._contents(), dict(self._contents())
         for address, spans in earlier.effects.read.items():
@@ -161,7 +161,7 @@ class ConfigurationCheck:
             after[address] = np.where(mask, earlier.after[address], after[address])
         return replace(earlier, before=before, after=after)
 
-    def _is_clean(self, config: Any, run: Run, *, is_chosen: bool) -> bool:
+    def _is_clean(self, config: Any, run: TrialRun, *, is_chosen: bool) -> bool:
         """Report a trial's errors, and return whether its results are worth comparing."""
         errors = [error for error in run.effects.errors if error.kind != Kind.UNSUPPORTED]
         is_clean = run.effects.finished and not errors
@@ -174,7 +174,7 @@ class ConfigurationCheck:
             self._device.report(replace(error, message=message))
         return is_clean
 
-    def _compare(self, config: Any, run: Run) -> None:
+    def _compare(self, config: Any, run: TrialRun) -> None:
         if self._chosen is None:
             self._chosen = config, run
             return
@@ -195,7 +195,9 @@ class ConfigurationCheck:
             )
             self._suspect(difference, message, _SAME_IN_ALL)
 
-    def _compare_calls(self, cached: Run | None, tuned: Run | None, timed: Run) -> None:
+    def _compare_calls(
+        self, cached: TrialRun | None, tuned: TrialRun | None, timed: TrialRun
+    ) -> None:
         """Compare a call that finds its key in the cache with a call that tunes first."""
         if not (cached and tuned and cached.effects.finished and tuned.effects.finished):
             return
@@ -223,7 +225,7 @@ class ConfigurationCheck:
         self._suspects.append((difference, Finding(Kind.AUTOTUNE, message, tuple(places), hint)))
 
 
-def _input_changed(difference: Difference, run: Run) -> str:
+def _input_changed(difference: Difference, run: TrialRun) -> str:
     """Name the argument to restore: one that the kernel both reads and writes, if there is one."""
     both = run.effects.read.keys() & run.effects.written.keys()
     arrays = (difference.array, *run.launch.arrays)

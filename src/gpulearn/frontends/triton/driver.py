@@ -52,7 +52,7 @@ SCALARS = {
 NULL = bytes(8)
 
 
-def bare_loads(ir: str) -> tuple[Position, ...]:
+def loads_without_other(ir: str) -> tuple[Position, ...]:
     """Return the positions in Triton's IR of the loads that have a mask and no `other`.
 
     PTX does not show that.
@@ -194,7 +194,7 @@ class Launcher:
         ptx, ir = (Path(path).read_text("utf-8") if path else "" for path in paths)
         files = user_code.python_sources(parse(ptx).files, function.__code__.co_filename)
         self.kernel = Kernel(
-            ptx, metadata.name, function.__name__, "triton", files, (), bare_loads(ir)
+            ptx, metadata.name, function.__name__, "triton", files, (), loads_without_other(ir)
         )
         self.signature, self.metadata = source.signature, metadata
 

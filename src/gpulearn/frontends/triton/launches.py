@@ -21,7 +21,7 @@ from gpulearn.device.emulated import current_target
 from gpulearn.diagnostics.compilers import from_triton
 from gpulearn.diagnostics.exceptions import bad_argument, with_finding
 from gpulearn.findings import Finding, Kind, Location, gap
-from gpulearn.target import EMULATED
+from gpulearn.target import DEFAULT_TARGET
 
 _NEEDS_A_LATER_GPU = re.compile(
     r".*(?:not supported in this architecture|requires NVIDIA SM\d+).*"
@@ -101,7 +101,7 @@ def _missing_feature(reason: str, locations: tuple[Location, ...]) -> Finding:
     """
     target = current_target()
     arch = target.arch
-    if target == EMULATED or arch.compile_for < arch.capability:
+    if target == DEFAULT_TARGET or arch.compile_for < arch.capability:
         return gap(f"what sm_{arch.compile_for} lacks: {reason}", locations).finding
     message = f"Triton cannot compile this for the {target.name} (sm_{arch.capability}): {reason}"
     hint = "Choose a later GPU, or use a data type or an option that this one has."

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpulearn.emulator.launch import WARP, Dim3, Launch
-from gpulearn.profiler.coverage import NOBODY, Reach
+from gpulearn.profiler.coverage import NO_THREAD, ArrayCoverage
 from gpulearn.report.figures.canvas import (
     BOLD,
     FAULT,
@@ -72,7 +72,7 @@ class _Frame:
 class Panel:
     """One array: an overview of all of it by blocks, and a close-up of elements by threads."""
 
-    def __init__(self, canvas: Canvas, launch: Launch, reach: Reach) -> None:
+    def __init__(self, canvas: Canvas, launch: Launch, reach: ArrayCoverage) -> None:
         self.canvas, self.launch, self.reach = canvas, launch, reach
         self.is_flat, self.is_triton = reach.rows == 1, block_noun(launch) == "program"
         # Blocks that are smaller than a cell cannot be told apart, and would only make a pattern.
@@ -133,7 +133,7 @@ class Panel:
         text = _short(block, launch.grid) if self.is_triton else _short(lane, launch.block)
         if thread != window.highest[at]:
             text += "+"
-        return thread, "" if thread == NOBODY else text
+        return thread, "" if thread == NO_THREAD else text
 
     def _cell_width(self) -> float:
         launch, reach = self.launch, self.reach
@@ -280,8 +280,8 @@ class Panel:
         for (m, row), (n, column) in itertools.product(enumerate(rows), enumerate(columns)):
             thread, text = self._thread_at(row, column)
             if not (0 <= row < reach.rows and 0 <= column < reach.columns):
-                style, role = FAULT, "" if thread == NOBODY else "outside"
-            elif thread == NOBODY:
+                style, role = FAULT, "" if thread == NO_THREAD else "outside"
+            elif thread == NO_THREAD:
                 style, role = UNUSED, "untouched"
             elif thread == 0 and not self.is_triton:
                 style, role = WORK, "first"
@@ -298,7 +298,7 @@ class Panel:
                 canvas.text(x + width / 2, y + CELL_HEIGHT / 2, text, font, "middle")
 
 
-def draw_panels(canvas: Canvas, launch: Launch, reaches: Sequence[Reach]) -> None:
+def draw_panels(canvas: Canvas, launch: Launch, reaches: Sequence[ArrayCoverage]) -> None:
     """Draw a panel for each array, and their key."""
     panels = [Panel(canvas, launch, reach) for reach in reaches]
     for panel in panels:

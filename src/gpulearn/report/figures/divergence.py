@@ -11,7 +11,7 @@ import numpy as np
 from gpulearn.emulator.lanes import Indices, Mask
 from gpulearn.emulator.launch import WARP, Kernel
 from gpulearn.findings import Location
-from gpulearn.profiler.traces import Path, Stretch
+from gpulearn.profiler.traces import Segment, WarpPath
 from gpulearn.report.figures.canvas import CODE, NOTE, SMALL, WORK, Canvas, Style
 from gpulearn.report.figures.labels import capitalize, format_ranges, warp_name
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
@@ -52,7 +52,7 @@ class CodeSection:
     are_alike: bool = True
 
 
-def fold(path: Path) -> list[CodeSection]:
+def fold(path: WarpPath) -> list[CodeSection]:
     """Return a warp's path as sections of source lines, with its loops folded."""
     lanes = (path.masks[:, None] >> np.arange(WARP) & 1).astype(np.int64)
     live = np.maximum.accumulate(lanes[::-1])[::-1] > 0
@@ -78,7 +78,7 @@ def fold(path: Path) -> list[CodeSection]:
 class _Steps:
     """A warp's path, with the active and the live lanes at each step."""
 
-    path: Path
+    path: WarpPath
     lanes: Indices
     live: Mask
 
@@ -87,15 +87,15 @@ class _Steps:
         return frozenset().union(*(stretch.deeds for stretch in set(self.path.stretches)))
 
     @cached_property
-    def homes(self) -> dict[Location | None, Stretch]:
+    def homes(self) -> dict[Location | None, Segment]:
         """The stretch in which each line first appears."""
         in_order = list(dict.fromkeys(self.path.stretches))
         return {line: stretch for stretch in reversed(in_order) for line in stretch.lines}
 
     def summed(self, start: int, stop: int) -> list[Band]:
         """Return a band for each stretch, however often it ran. Equal neighbors are merged."""
-        order: list[Stretch] = []
-        steps: dict[Stretch, list[int]] = {}
+        order: list[Segment] = []
+        steps: dict[Segment, list[int]] = {}
         for step in range(start, stop):
             if (stretch := self.path.stretches[step]) not in steps:
                 after = order.index(self.path.stretches[step - 1]) + 1 if order else 0
@@ -111,7 +111,7 @@ class _Steps:
             bands.append(Band(self._lines(stretches), count, len(own), by_lane, self.live[own[0]]))
         return bands
 
-    def _lines(self, stretches: list[Stretch]) -> list[Location | None]:
+    def _lines(self, stretches: list[Segment]) -> list[Location | None]:
         """Return the stretches' lines, without those that the compiler only moved work from."""
         has_effects = any(each.deeds for each in stretches)
         lines = [
@@ -170,7 +170,7 @@ def lanes_of(report: LaunchReport, line: int | None = None, warp: int | None = N
     )
 
 
-def _chosen(report: LaunchReport, line: int | None, warp: int | None) -> Path:
+def _chosen(report: LaunchReport, line: int | None, warp: int | None) -> WarpPath:
     paths, name = report.trace.paths, report.launch.kernel.name
     if not paths:
         raise NothingToDrawError(f"No warp was traced in {name}.")
@@ -196,7 +196,7 @@ def instruction_counts(sections: list[CodeSection]) -> tuple[int, int]:
     )
 
 
-def _caption(report: LaunchReport, path: Path, sections: list[CodeSection]) -> str:
+def _caption(report: LaunchReport, path: WarpPath, sections: list[CodeSection]) -> str:
     by_warp, by_lanes = instruction_counts(sections)
     run = f"its {'' if path.is_whole else 'first '}{by_warp:,} instructions"
     if path.splits:

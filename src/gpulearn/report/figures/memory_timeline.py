@@ -6,7 +6,7 @@ import itertools
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
-from gpulearn.device.memory_timeline import Moment, Refusal, Timeline
+from gpulearn.device.memory_timeline import FailedAllocation, MemorySample, Timeline
 from gpulearn.findings import Location
 from gpulearn.report.figures.canvas import (
     BODY,
@@ -84,10 +84,10 @@ class _MemoryChart:
             f"The peak is {size}, which is {used} of {limit} {format_bytes(timeline.limit)}.{blame}"
         )
 
-    def _is_fragmentation(self, refusal: Refusal) -> bool:
+    def _is_fragmentation(self, refusal: FailedAllocation) -> bool:
         return bool(refusal.segment) and refusal.moment.total + refusal.size <= self.timeline.limit
 
-    def _fragmentation_text(self, refusal: Refusal) -> str:
+    def _fragmentation_text(self, refusal: FailedAllocation) -> str:
         if not self._is_fragmentation(refusal):
             return ""
         text = f" It needed a new segment of {format_bytes(refusal.segment)}"
@@ -97,7 +97,7 @@ class _MemoryChart:
             )
         return f"{text}."
 
-    def _requested_range(self, refusal: Refusal) -> tuple[int, int]:
+    def _requested_range(self, refusal: FailedAllocation) -> tuple[int, int]:
         """Return where the refused request would have begun and ended, in bytes."""
         if not self._is_fragmentation(refusal):
             return refusal.moment.total, refusal.moment.total + refusal.size
@@ -141,7 +141,7 @@ class _MemoryChart:
         canvas.y += 8
         self._draw_table(canvas)
 
-    def _held(self, moment: Moment, lines: list[int]) -> int:
+    def _held(self, moment: MemorySample, lines: list[int]) -> int:
         return sum(moment.held[line] for line in lines if line < len(moment.held))
 
     def _draw_layers(self, plot: Plot, unit: int) -> None:
@@ -193,7 +193,7 @@ class _MemoryChart:
         alignment = {0: "left", 4: "right"}.get(fifth, "center")
         plot.text(f"peak: {format_bytes(self.peak.total)}", (x, top), BOLD, (0, 9), ha=alignment)
 
-    def _draw_refusal(self, plot: Plot, refusal: Refusal, unit: int) -> None:
+    def _draw_refusal(self, plot: Plot, refusal: FailedAllocation, unit: int) -> None:
         from gpulearn.report.figures.plot import area
 
         axes, x, held = plot.axes, refusal.moment.event, refusal.moment.total / unit

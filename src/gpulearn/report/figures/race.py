@@ -12,7 +12,7 @@ from gpulearn.report.figures.canvas import BOLD, CODE, NOTE, Canvas, Font, Style
 from gpulearn.report.figures.labels import block_noun, capitalize, line_name
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.sanitizer.inspection import LaunchReport
-from gpulearn.sanitizer.racecheck.messages import Party, Passage, Race
+from gpulearn.sanitizer.racecheck.messages import BarrierEpoch, Race, RacingAccess
 from gpulearn.text import format_list
 
 BAR_HEIGHT, STEP = 18, 14
@@ -62,7 +62,7 @@ class _RaceDiagram:
     launch: Launch
     race: Race
 
-    def _block(self, party: Party) -> int:
+    def _block(self, party: RacingAccess) -> int:
         return party.thread // self.launch.block_lanes
 
     @property
@@ -73,7 +73,7 @@ class _RaceDiagram:
     def _is_copy(self) -> bool:
         return self.race.first.transfer.asynchronous and not self._in_different_blocks
 
-    def _verb(self, party: Party) -> str:
+    def _verb(self, party: RacingAccess) -> str:
         return "starts a copy to" if party.transfer.asynchronous else VERBS[party.transfer.kind]
 
     def caption(self) -> str:
@@ -102,7 +102,7 @@ class _RaceDiagram:
             return f"{accesses} No barrier reaches across {blocks}, so either may come first."
         return f"{accesses} No barrier lies between the two, so either may come first."
 
-    def _passages(self, party: Party, after: float, before: float) -> list[Passage]:
+    def _passages(self, party: RacingAccess, after: float, before: float) -> list[BarrierEpoch]:
         own = (passage for passage in self.race.barriers if passage.block == self._block(party))
         return sorted(
             (passage for passage in own if after < passage.time < before),
@@ -168,7 +168,7 @@ class _RaceDiagram:
                 y += BAR_HEIGHT + STEP
             canvas.y = max(canvas.y, y)
 
-    def _draw_access(self, canvas: Canvas, party: Party, x: float, width: float) -> None:
+    def _draw_access(self, canvas: Canvas, party: RacingAccess, x: float, width: float) -> None:
         place, is_read = party.transfer.site.location, party.transfer.kind == "read"
         action = BOLD.wrap(f"{self._verb(party)} {self.race.element}", width - 28)
         source = f"line {place.line}: {place.text}" if place else "(no line information)"

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from gpulearn.emulator.events import VERBS
-from gpulearn.emulator.lanes import Group, Indices
+from gpulearn.emulator.lanes import ActiveMask, Indices
 from gpulearn.emulator.launch import WARP, Launch
 from gpulearn.profiler import transactions
 from gpulearn.profiler.traces import Requests
@@ -98,7 +98,7 @@ class Request:
     @cached_property
     def cost(self) -> int:
         """Sectors of global memory, or wavefronts of shared memory."""
-        group = Group(self.starts != transactions.IDLE)
+        group = ActiveMask(self.starts != transactions.IDLE)
         if self.line.region.space == "global":
             return transactions.sectors(group, self.starts[group.mask])
         return transactions.wavefronts(group, self.starts[group.mask], self.line.width)

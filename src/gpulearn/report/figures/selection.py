@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable
 
 from gpulearn.findings import Finding, Kind
-from gpulearn.profiler.coverage import is_amiss
+from gpulearn.profiler.coverage import shows_mistake
 from gpulearn.report.figures.divergence import lanes_of
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.report.figures.race import race_behind, race_picture
@@ -47,7 +47,7 @@ def _array_at_fault(report: LaunchReport, finding: Finding) -> str | None:
     faulty = (
         reach
         for reach in named
-        if is_amiss(reach, named) and bool(reach.strays) is is_out_of_bounds
+        if shows_mistake(reach, named) and bool(reach.strays) is is_out_of_bounds
     )
     return next((reach.names[0] for reach in faulty), None)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpulearn.report.figures.canvas import BODY, FAULT, NOTE, SMALL, Canvas, Style
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
-from gpulearn.sanitizer.streams import DEFAULT, Order, Step
+from gpulearn.sanitizer.streams import DEFAULT, Order, StreamOperation
 from gpulearn.text import plural
 
 STYLES = {
@@ -16,7 +16,7 @@ WAITS = Style(stroke="ink", weight=0.9)
 ROW, GAP, MAX_STEPS, MAX_STREAMS = 26, 22, 48, 8
 
 
-def slots(steps: list[Step]) -> list[int]:
+def slots(steps: list[StreamOperation]) -> list[int]:
     """Return each step's earliest time slot. A GPU has one engine for each kind of step."""
     placed: list[int] = []
     for step in steps:
@@ -54,7 +54,7 @@ def streams_of(order: Order) -> Picture:
     )
 
 
-def _waits_of(steps: list[Step], position: int) -> list[int]:
+def _waits_of(steps: list[StreamOperation], position: int) -> list[int]:
     """Return the steps of other streams that this step directly follows."""
     step = steps[position]
     before = [n for n in range(position) if steps[n].ends_by(step.clock)]
@@ -64,7 +64,9 @@ def _waits_of(steps: list[Step], position: int) -> list[int]:
     return [n for n in last if steps[n].stream != step.stream]
 
 
-def _draw(canvas: Canvas, steps: list[Step], placed: list[int], racing: set[int]) -> None:
+def _draw(
+    canvas: Canvas, steps: list[StreamOperation], placed: list[int], racing: set[int]
+) -> None:
     kinds = [
         (style, kind) for kind, style in STYLES.items() if any(step.kind == kind for step in steps)
     ]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpulearn.emulator.launch import Launch
-from gpulearn.profiler.coverage import Reach, is_amiss
-from gpulearn.profiler.traces import are_all
+from gpulearn.profiler.coverage import ArrayCoverage, shows_mistake
+from gpulearn.profiler.traces import is_complete
 from gpulearn.report.figures.array_panels import PARTICIPLES, TONES, draw_panels
 from gpulearn.report.figures.canvas import BODY, BOLD, FAULT, NOTE, UNUSED, Canvas, Font, Style
 from gpulearn.report.figures.labels import axes_of, block_name, block_noun, capitalize
@@ -31,19 +31,19 @@ class Arrows:
     """
 
     launch: Launch
-    reads: Sequence[Reach]
-    writes: Sequence[Reach]
+    reads: Sequence[ArrayCoverage]
+    writes: Sequence[ArrayCoverage]
     inward: Links
     outward: Links
 
     @classmethod
-    def of(cls, report: LaunchReport, reaches: Sequence[Reach]) -> Arrows | None:
+    def of(cls, report: LaunchReport, reaches: Sequence[ArrayCoverage]) -> Arrows | None:
         """Return the arrows for a launch, or None if it is too large or irregular for them."""
         launch = report.launch
         is_flat = (
             axes_of(launch.grid) == axes_of(launch.block) == 1 and block_noun(launch) == "block"
         )
-        is_small = launch.blocks * launch.block_threads <= MAX_THREADS and are_all(
+        is_small = launch.blocks * launch.block_threads <= MAX_THREADS and is_complete(
             report.trace.touches
         )
         if not (
@@ -97,7 +97,7 @@ class Arrows:
         canvas.key(entries)
 
 
-def _links(report: LaunchReport, reach: Reach) -> Links:
+def _links(report: LaunchReport, reach: ArrayCoverage) -> Links:
     lanes, size = report.launch.block_lanes, report.launch.block_threads
     return frozenset(
         (thread // lanes * size + thread % lanes, element)
@@ -126,7 +126,7 @@ class _Rows:
     def _tone(self, thread: int) -> Style:
         return Style(TONES[thread // self.launch.block_threads % 2], "paper")
 
-    def array(self, reach: Reach, links: Links) -> None:
+    def array(self, reach: ArrayCoverage, links: Links) -> None:
         canvas, firsts = self.canvas, {at: thread for thread, at in sorted(links, reverse=True)}
         room = self.origin + min([0, *firsts]) * self.cell - canvas.left - 6
         canvas.text(canvas.left, canvas.y + 7, BOLD.cut(reach.names[0], room), BOLD)
@@ -156,7 +156,9 @@ class _Rows:
             canvas.text(x + width / 2, canvas.y + 9, name, NOTE.with_color("ink"), "middle")
         canvas.y = top + self.height + 3
 
-    def arrows(self, pairs: list[tuple[int, int]], arrays: Sequence[Reach], side: int) -> None:
+    def arrows(
+        self, pairs: list[tuple[int, int]], arrays: Sequence[ArrayCoverage], side: int
+    ) -> None:
         """Draw an arrow for each pair of columns, upper then lower. `side` indexes the element."""
         top, size = self.canvas.y - 2, min(reach.size for reach in arrays)
         for pair in sorted(pairs):
@@ -193,12 +195,12 @@ def threads_of(report: LaunchReport, array: str | None = None) -> Picture:
     )
 
 
-def _interest(reach: Reach) -> tuple[bool, ...]:
+def _interest(reach: ArrayCoverage) -> tuple[bool, ...]:
     is_read = reach.kind == "read"
     return not reach.strays, is_read, reach.touched == reach.size, not reach.contested
 
 
-def _chosen(report: LaunchReport, array: str | None) -> list[Reach]:
+def _chosen(report: LaunchReport, array: str | None) -> list[ArrayCoverage]:
     known, name = report.trace.reaches, report.launch.kernel.name
     if array:
         found = [reach for reach in known if array in reach.names]
@@ -222,7 +224,7 @@ def _chosen(report: LaunchReport, array: str | None) -> list[Reach]:
     )
 
 
-def _launch_text(launch: Launch, reaches: Sequence[Reach]) -> str:
+def _launch_text(launch: Launch, reaches: Sequence[ArrayCoverage]) -> str:
     is_shared = all(reach.space == "shared" for reach in reaches)
     is_one = launch.blocks == 1 or is_shared
     verbs = {"read": "read{} from", "write": "write{} to", "atomic": "update{}"}
@@ -240,7 +242,7 @@ def _launch_text(launch: Launch, reaches: Sequence[Reach]) -> str:
     return f"{capitalize(actors)} {joined}"
 
 
-def _summary(who: str, reach: Reach, others: Sequence[Reach]) -> str:
+def _summary(who: str, reach: ArrayCoverage, others: Sequence[ArrayCoverage]) -> str:
     name, done = reach.names[0], PARTICIPLES[reach.kind]
     if reach.strays:
         low, high = reach.stray_span
@@ -251,7 +253,9 @@ def _summary(who: str, reach: Reach, others: Sequence[Reach]) -> str:
         extent = plural(reach.size, "element")
         return f"{plural(reach.strays, noun)} {falls} outside the {extent} of {name}, at {place}."
     if uninitialized := [
-        other for other in others if other.names == reach.names and is_amiss(other, list(others))
+        other
+        for other in others
+        if other.names == reach.names and shows_mistake(other, list(others))
     ]:
         written = "none" if reach.kind == "read" else f"only {reach.touched:,}"
         read = plural(uninitialized[0].touched, "element")

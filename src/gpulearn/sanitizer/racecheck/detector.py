@@ -17,7 +17,7 @@ import numpy as np
 
 from gpulearn.emulator import memory
 from gpulearn.emulator.events import Access, TaintSource, Transfer
-from gpulearn.emulator.lanes import Group, Indices, Lanes, Mask
+from gpulearn.emulator.lanes import ActiveMask, Indices, Lanes, Mask
 from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.regions import Region
 from gpulearn.findings import Finding
@@ -37,8 +37,8 @@ from gpulearn.sanitizer.racecheck.idioms import (
     waits_in_a_loop,
 )
 from gpulearn.sanitizer.racecheck.messages import (
-    Party,
     Race,
+    RacingAccess,
     Remedy,
     choose_remedy,
     describe_race,
@@ -90,7 +90,7 @@ class RaceCheck(Check):
         for history in self._histories.values():
             history.forget_co_writers()
 
-    def on_barrier(self, group: Group, everyone: bool) -> None:
+    def on_barrier(self, group: ActiveMask, everyone: bool) -> None:
         for region, history in self._histories.items():
             if everyone and region.space == "shared":
                 history.clear()
@@ -315,9 +315,9 @@ class RaceCheck(Check):
         index: int,
         agree: bool = False,
     ) -> Finding:
-        own = Party(access.transfer, self.first_thread + int(access.cell_lanes[index]), time)
+        own = RacingAccess(access.transfer, self.first_thread + int(access.cell_lanes[index]), time)
         then, region, cell = int(time_of(conflicts)[index]), access.region, int(access.cells[index])
-        conflict = Party(self._transfers[then], int(thread_of(conflicts)[index]), then)
+        conflict = RacingAccess(self._transfers[then], int(thread_of(conflicts)[index]), then)
         first, second = (conflict, own) if then <= time else (own, conflict)
         basic = Remedy.DISTINCT_WORK if agree else choose_remedy(self.launch, first, second)
         finding = describe_race(self.launch, region, cell, first, second, basic)

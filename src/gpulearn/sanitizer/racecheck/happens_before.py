@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpulearn.emulator.lanes import FULL_MASK, Group, Indices, Lanes, Mask
+from gpulearn.emulator.lanes import FULL_MASK, ActiveMask, Indices, Lanes, Mask
 from gpulearn.target import WARP
 
 NOTHING, EVERYTHING = 0, 1  # nodes. A full graph gives the second, so it never invents a race.
@@ -284,7 +284,7 @@ def of_lanes(values: Indices, lanes: Indices) -> Indices:
     return np.broadcast_to(values, lanes.shape) if values.size == 1 else values[lanes]
 
 
-def updated(old: Indices, group: Group, new: Lanes | int) -> Indices:
+def updated(old: Indices, group: ActiveMask, new: Lanes | int) -> Indices:
     """Return per-lane values, with those of `group` replaced."""
     return np.atleast_1d(new) if group.is_full else np.where(group.mask, new, old)
 
@@ -297,7 +297,7 @@ class WarpEpochs:
     members: Indices = field(default_factory=zero_for_all)
     whole: Indices = field(default_factory=zero_for_all)
 
-    def after(self, group: Group, members: Indices, time: int) -> WarpEpochs:
+    def after(self, group: ActiveMask, members: Indices, time: int) -> WarpEpochs:
         """Return the epochs after these lanes have met those in their masks."""
         whole = updated(self.whole, group, np.where(members == FULL_MASK, time, self.whole))
         times = updated(self.time, group, time)

@@ -68,7 +68,7 @@ class Remedy(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Party:
+class RacingAccess:
     """One of the two accesses in a race."""
 
     transfer: Transfer
@@ -77,7 +77,7 @@ class Party:
 
 
 @dataclass(frozen=True)
-class Passage:
+class BarrierEpoch:
     """One block's pass through a barrier."""
 
     site: Site
@@ -92,14 +92,19 @@ class Race:
     finding: Finding
     element: str
     space: str
-    first: Party
-    second: Party
+    first: RacingAccess
+    second: RacingAccess
     remedy: Remedy | frozenset[tuple[str, int]]  # for a flawed handoff, its lines
-    barriers: tuple[Passage, ...] = ()
+    barriers: tuple[BarrierEpoch, ...] = ()
 
 
 def describe_race(
-    launch: Launch, region: Region, cell: int, first: Party, second: Party, remedy: Remedy
+    launch: Launch,
+    region: Region,
+    cell: int,
+    first: RacingAccess,
+    second: RacingAccess,
+    remedy: Remedy,
 ) -> Finding:
     """Return the finding for two racing accesses, with a hint on how to order them."""
     message = f"in {launch.kernel.name}, two threads meet at {region.element_in_cell(cell)}"
@@ -145,7 +150,7 @@ def missing_acquire(launch: Launch) -> str:
     return Remedy.ACQUIRE_FENCE.value.format(fence=fence_words(launch, releases=False))
 
 
-def choose_remedy(launch: Launch, first: Party, second: Party) -> Remedy:
+def choose_remedy(launch: Launch, first: RacingAccess, second: RacingAccess) -> Remedy:
     """Return what would order two racing accesses, if their threads attempted no handoff."""
     kinds = (first.transfer.kind, second.transfer.kind)
     if first.transfer.asynchronous:
@@ -255,7 +260,7 @@ class SignalLog:
         if self._lanes <= MAX_LOGGED_LANES:
             self._log.append(_LoggedSignal(signal, time, clocks, in_block, released))
 
-    def _uses(self, party: Party, *, sends: bool) -> dict[int, _FlagAccess]:
+    def _uses(self, party: RacingAccess, *, sends: bool) -> dict[int, _FlagAccess]:
         """Find the flags that a thread's block wrote after its access, or read before it.
 
         For each address, the use that is nearest in time, and by the thread itself if possible.
@@ -275,7 +280,7 @@ class SignalLog:
         return uses
 
     def diagnose(
-        self, first: Party, second: Party, name: Callable[[int], str]
+        self, first: RacingAccess, second: RacingAccess, name: Callable[[int], str]
     ) -> HandoffFlaw | None:
         """Return what the handoff between two racing accesses lacks, if they attempted one."""
         size = self._launch.block_lanes
@@ -312,8 +317,8 @@ class SignalLog:
 
     def _flaw(
         self,
-        producer: Party,
-        consumer: Party,
+        producer: RacingAccess,
+        consumer: RacingAccess,
         send: _FlagAccess,
         wait: _FlagAccess,
         flag: str,

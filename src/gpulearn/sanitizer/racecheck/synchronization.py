@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpulearn.emulator.events import Fence, Observer, Signal, Site, Tally
-from gpulearn.emulator.lanes import FULL_MASK, Group, Indices, Lanes, Mask, all_lanes
+from gpulearn.emulator.lanes import FULL_MASK, ActiveMask, Indices, Lanes, Mask, all_lanes
 from gpulearn.emulator.launch import NAMED_BARRIERS, Launch
 from gpulearn.sanitizer.racecheck.happens_before import (
     NOTHING,
@@ -31,7 +31,7 @@ from gpulearn.sanitizer.racecheck.happens_before import (
     zero_for_all,
 )
 from gpulearn.sanitizer.racecheck.idioms import is_strong, signaling
-from gpulearn.sanitizer.racecheck.messages import Passage, Race, SignalLog
+from gpulearn.sanitizer.racecheck.messages import BarrierEpoch, Race, SignalLog
 from gpulearn.target import WARP
 
 MAX_BARRIERS = 1 << 14
@@ -51,11 +51,11 @@ class BarrierLog:
 
     def around(self, race: Race) -> Race:
         """Return a race with the 2 barriers before it and the 2 after, for each of its blocks."""
-        near: list[Passage] = []
+        near: list[BarrierEpoch] = []
         by_block = {party.thread // self._block_lanes: party for party in (race.second, race.first)}
         for block, party in by_block.items():
             passages = [
-                Passage(site, block, time)
+                BarrierEpoch(site, block, time)
                 for site, time, first, passed in self._log
                 if 0 <= block - first < passed.size and passed[block - first]
             ]
@@ -87,7 +87,7 @@ class Synchronization(Observer):
         self._graph = HappensBeforeGraph(launch.block_lanes)
         self._gpu = _ScopeState(ReleaseSequences(self._graph))
         self._running: Site | None = None
-        self._last_primitive: tuple[int, Group | None, Lanes] = 0, None, zero_for_all()
+        self._last_primitive: tuple[int, ActiveMask | None, Lanes] = 0, None, zero_for_all()
 
     def tick(self) -> int:
         """Advance the time, and return it."""
@@ -109,10 +109,10 @@ class Synchronization(Observer):
         self._has_read_flag: Mask | None = None  # lanes that have told no other of it yet
         self.clocks = Clocks(first_thread, size, self._graph, np.zeros(lanes // size, np.int64))
 
-    def on_run(self, tally: Tally, group: Group) -> None:
+    def on_run(self, tally: Tally, group: ActiveMask) -> None:
         self._running = tally.site
 
-    def on_barrier(self, group: Group, everyone: bool) -> None:
+    def on_barrier(self, group: ActiveMask, everyone: bool) -> None:
         clocks, size, time = self.clocks, self.launch.block_lanes, self.tick()
         passed = group.is_full or group.mask.reshape(-1, size).any(axis=1)
         self.clocks = replace(clocks, barrier=np.where(passed, time, clocks.barrier))
@@ -125,7 +125,7 @@ class Synchronization(Observer):
         elif everyone:  # the barrier orders all that the graph did
             self.clocks = replace(self.clocks, observed=zero_for_all())
 
-    def on_named_barrier(self, group: Group, numbers: Lanes, waited: bool) -> None:
+    def on_named_barrier(self, group: ActiveMask, numbers: Lanes, waited: bool) -> None:
         lanes, time = group.lanes, self.tick()
         numbers = group.pick(numbers).astype(np.int64) % NAMED_BARRIERS
         blocks = lanes // self.launch.block_lanes
@@ -137,7 +137,7 @@ class Synchronization(Observer):
             self._arrivals.replace(numbers[firsts], blocks[firsts], np.zeros_like(blocks[firsts]))
             self._pool(lanes, blocks * NAMED_BARRIERS + numbers, arrived)
 
-    def on_warp_sync(self, group: Group, members: Lanes) -> None:
+    def on_warp_sync(self, group: ActiveMask, members: Lanes) -> None:
         time, members = self.tick(), _present(group, members)
         epochs = (self.clocks.warp_syncs or WarpEpochs()).after(group, members, time)
         self.clocks, lanes = replace(self.clocks, warp_syncs=epochs), group.lanes
@@ -146,7 +146,7 @@ class Synchronization(Observer):
             sync_sets = lanes // WARP << 32 | of_lanes(members, lanes)
             self._pool(lanes, sync_sets, self._cover(lanes, self._state(time)[:, lanes], sync_sets))
 
-    def on_warp_primitive(self, group: Group, members: Lanes) -> None:
+    def on_warp_primitive(self, group: ActiveMask, members: Lanes) -> None:
         last_time, last_group, last_members = self._last_primitive
         is_repeat = last_time == self.time and last_group is group
         if is_repeat and members.size == last_members.size == 1 and members[0] == last_members[0]:
@@ -164,7 +164,7 @@ class Synchronization(Observer):
             lanes, sync_sets = lanes[informed], sync_sets[informed]
             self._pool_reads(lanes, sync_sets, of_lanes(self.clocks.observed, lanes))
 
-    def on_fence(self, group: Group, fence: Fence) -> None:
+    def on_fence(self, group: ActiveMask, fence: Fence) -> None:
         if not self._uses.flags:
             return
         clocks = self.clocks
@@ -298,6 +298,6 @@ class Synchronization(Observer):
         return new
 
 
-def _present(group: Group, members: Lanes) -> Indices:
+def _present(group: ActiveMask, members: Lanes) -> Indices:
     """Remove from each member mask the lanes that have exited."""
     return (members if group.is_full else members & group.warp_bits.repeat(WARP)).astype(np.int64)

@@ -21,8 +21,8 @@ def emulate_each(language: str, code: Code, functions: Iterable[str]) -> dict[st
         for name in functions:
             worker.device_server.begin()
             try:
-                tasks.load_in(worker, code, name)
-                worker.call(tasks.call_plainly)
+                tasks.load_in_worker(worker, code, name)
+                worker.call(tasks.call_entry)
             except AnswerError as error:
                 raise UsageError(f"{name} failed: {error.finding.message}") from None
             reports = worker.device_server.reports

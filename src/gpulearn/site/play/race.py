@@ -13,9 +13,9 @@ import numpy as np
 from gpulearn.course import catalogue
 from gpulearn.emulator.events import Access, Observer, Site, Tally
 from gpulearn.emulator.execution import execute
-from gpulearn.emulator.lanes import Group
+from gpulearn.emulator.lanes import ActiveMask
 from gpulearn.emulator.launch import WARP, Launch
-from gpulearn.emulator.memory import SLOT_BITS, Memory
+from gpulearn.emulator.memory import SLOT_BITS, GlobalMemory
 from gpulearn.findings import Kind, UsageError
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.site.play.emulation import emulate_each
@@ -48,7 +48,7 @@ class _StepRecorder(Observer):
     def __init__(self) -> None:
         self.steps: list[ReplayStep] = []
 
-    def _step(self, site: Site | None, kind: str, group: Group) -> ReplayStep:
+    def _step(self, site: Site | None, kind: str, group: ActiveMask) -> ReplayStep:
         if site is None or site.location is None or group.count != THREADS:
             raise UsageError("A race can be replayed only if all its threads run the same lines.")
         line = site.location.line
@@ -56,7 +56,7 @@ class _StepRecorder(Observer):
             self.steps.append(ReplayStep(line, kind))
         return self.steps[-1]
 
-    def on_run(self, tally: Tally, group: Group) -> None:
+    def on_run(self, tally: Tally, group: ActiveMask) -> None:
         for part in tally.parts:
             if part.per_warp["barriers"]:
                 self._step(part.site, "barrier", group)
@@ -71,7 +71,7 @@ class _StepRecorder(Observer):
 
 def _steps(launch: Launch) -> list[ReplayStep]:
     """Run a launch again on arrays of zeros, and return its steps. No address depends on data."""
-    memory, recorder, held = Memory(), _StepRecorder(), []  # memory frees what nobody holds
+    memory, recorder, held = GlobalMemory(), _StepRecorder(), []  # memory frees what nobody holds
     for array in launch.arrays:
         zeros = np.zeros(math.prod(array.shape) * array.itemsize, np.uint8)
         held.append(memory.adopt(zeros, array.address >> SLOT_BITS))

@@ -10,7 +10,7 @@ from typing import Any
 
 from gpulearn.profiler.profile import roofline
 from gpulearn.site.play.emulation import emulate_each
-from gpulearn.target import CARDS
+from gpulearn.target import TARGETS
 from gpulearn.workers.code import Chunk
 
 BATCHES = (1, 8, 32, 128, 512)
@@ -75,7 +75,7 @@ def cards() -> list[dict[str, Any]]:
             "gbs": card.bandwidth_gbs,
             "tflops": card.tflops["flops_f32"],
         }
-        for key, card in CARDS.items()
+        for key, card in TARGETS.items()
     ]
 
 

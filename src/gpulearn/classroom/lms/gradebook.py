@@ -14,10 +14,10 @@ from datetime import UTC, datetime
 from gpulearn.classroom import pages
 from gpulearn.classroom.lms import canvas, moodle
 from gpulearn.classroom.lms.export import Export
-from gpulearn.classroom.records import Row
-from gpulearn.classroom.roster import Enrolment, Roster
-from gpulearn.classroom.sheets import Record, number
-from gpulearn.classroom.worksheet import worksheet_of
+from gpulearn.classroom.lms.moodle_worksheet import worksheet_of
+from gpulearn.classroom.records import GradeRow
+from gpulearn.classroom.roster import Enrollment, Roster
+from gpulearn.classroom.sheets import Record, parse_number
 from gpulearn.findings import UsageError
 
 MAX_MISSING_IN_ANY_CLASS = 3
@@ -65,9 +65,9 @@ class Plan:
 class _Entry:
     """A student's row in the export. `offers` starts at the one that the export shows, if any."""
 
-    enrolment: Enrolment
+    enrollment: Enrollment
     record: Record
-    row: Row
+    row: GradeRow
     old: str
     new: str
     offers: list[Offer]
@@ -100,7 +100,7 @@ def open_export(
 def plan_upload(
     export: Export,
     roster: Roster,
-    rows: Sequence[Row],
+    rows: Sequence[GradeRow],
     history: History,
     overwrite: Collection[str] = (),
 ) -> Plan:
@@ -109,13 +109,13 @@ def plan_upload(
     records = {record.line: record for record in export.sheet.rows}
     is_partial = _looks_partial([by_key[student.key] for student in roster.students])
     entries = []
-    for enrolment in roster.enrolments:
-        record, row = records[enrolment.lines[0]], by_key[enrolment.student.key]
-        earlier = history.get(enrolment.platform_id, [])
+    for enrollment in roster.enrollments:
+        record, row = records[enrollment.lines[0]], by_key[enrollment.student.key]
+        earlier = history.get(enrollment.platform_id, [])
         old = export.stored_grade(record)
         new = "" if row.score is None else export.scaled(record, row.score, row.max_score)
         offers = _since_export(earlier, old, _stored_comment(export, record))
-        entry = _Entry(enrolment, record, row, old, new, offers, row.student.key in overwrite)
+        entry = _Entry(enrollment, record, row, old, new, offers, row.student.key in overwrite)
         hold = _reason_to_hold(export, entry, earlier, is_partial)
         if not hold and entry.needs_grade:
             hold = export.alteration(row)
@@ -131,7 +131,7 @@ def plan_upload(
     return plan
 
 
-def _looks_partial(rows: Sequence[Row]) -> bool:
+def _looks_partial(rows: Sequence[GradeRow]) -> bool:
     """Return whether most students are missing, or only late work is here."""
     present = [row for row in rows if row.upload_names]
     missing = sum(row.status == "missing" for row in rows)
@@ -176,7 +176,7 @@ def _reason_to_hold(export: Export, entry: _Entry, history: list[Offer], is_part
             return f"changed since gpulearn's upload file, perhaps by a late policy{_OVERWRITE}"
         return f"changed since gpulearn's upload file, or this is an older export{_OVERWRITE}"
     is_ours = bool(entry.offers) and (entry.offers[0].is_ours or history[-1].grade == entry.new)
-    old = number(entry.old, ".")
+    old = parse_number(entry.old, ".")
     if entry.old and not (is_ours or row.is_overridden) and (old is None or old > float(entry.new)):
         return f"would lower a grade that did not come from this folder{_OVERWRITE}"
     return ""
@@ -278,8 +278,8 @@ def _send(plan: Plan, export: Export, entry: _Entry) -> None:
             )
         for column, date in export.dates(record, offers[-1].time if is_correction else "").items():
             cells[column], notes[column] = date, ["so that the row is not skipped as out of date"]
-        plan.cells |= dict.fromkeys(entry.enrolment.lines, cells)
+        plan.cells |= dict.fromkeys(entry.enrollment.lines, cells)
     for column, new in cells.items():
         note = "; ".join(notes[column])
         plan.changes.append(Cell(key, header[column], record[column], new, note))
-    plan.history[entry.enrolment.platform_id] = offers
+    plan.history[entry.enrollment.platform_id] = offers

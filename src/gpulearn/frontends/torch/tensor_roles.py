@@ -50,7 +50,7 @@ def _saved_behind(tensors: Iterable[Tensor]) -> Iterator[object]:
             waiting += [following for following, _ in node.next_functions]
 
 
-def census() -> dict[int, tuple[Tensor, str]]:
+def live_storages() -> dict[int, tuple[Tensor, str]]:
     """Return, by the id of each storage that can be found, a tensor on it and its role or ""."""
     objects = gc.get_objects()
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
@@ -88,4 +88,4 @@ def census() -> dict[int, tuple[Tensor, str]]:
 
 def roles_by_storage() -> dict[int, str]:
     """Return the role of each live storage, by its id."""
-    return {storage: role for storage, (_, role) in census().items()}
+    return {storage: role for storage, (_, role) in live_storages().items()}

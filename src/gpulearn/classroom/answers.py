@@ -11,7 +11,7 @@ from pathlib import Path
 from gpulearn.classroom.archives import RefusedError
 from gpulearn.classroom.layouts import Upload
 from gpulearn.classroom.needs import unmet_need
-from gpulearn.classroom.records import Found, Student, Work
+from gpulearn.classroom.records import FoundAnswer, Student, Work
 from gpulearn.classroom.sources import Source, Sources, Unreadable, sources_in
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
@@ -60,7 +60,7 @@ def work_in(uploads: Sequence[Upload], student: Student, folders: Sequence[Exerc
         return _without_answers(Work(student, state="refused", reason=str(error)), folders)
     except Exception as error:
         review_reason = f"gpulearn could not read the submission ({type(error).__name__}: {error})."
-        return _without_answers(Work(student, doubts=(review_reason,)), folders)
+        return _without_answers(Work(student, review_reasons=(review_reason,)), folders)
 
 
 def _work_in(sources: Sources, student: Student, folders: Sequence[ExerciseFolder]) -> Work:
@@ -69,8 +69,8 @@ def _work_in(sources: Sources, student: Student, folders: Sequence[ExerciseFolde
     if reasons := [file.reason for file in sources.unreadable]:
         reason = f"{_listed(reasons, '; ')}."
         is_our_limit = any(file.is_our_limit for file in sources.unreadable)
-        doubts = ("It may hold answers.",) if is_our_limit else ()
-        work = Work(student, state="refused", reason=reason, doubts=doubts)
+        review_reasons = ("It may hold answers.",) if is_our_limit else ()
+        work = Work(student, state="refused", reason=reason, review_reasons=review_reasons)
     elif sources.others:
         reason = f"There is no notebook or Python file, only {_listed(sources.others)}."
         work = Work(student, state="refused", reason=reason)
@@ -86,26 +86,26 @@ def _listed(names: Sequence[str], separator: str = ", ") -> str:
 
 
 def _without_answers(work: Work, folders: Sequence[ExerciseFolder]) -> Work:
-    return replace(work, answers={folder.id: Found(reason=work.reason) for folder in folders})
+    return replace(work, answers={folder.id: FoundAnswer(reason=work.reason) for folder in folders})
 
 
 def _with_answers(sources: Sources, student: Student, folders: Sequence[ExerciseFolder]) -> Work:
-    answers, doubts, remarks = {}, [], []
+    answers, review_reasons, remarks = {}, [], []
     for folder in folders:
         versions, superseded = _current(_versions(sources, folder, folders))
         remarks += [f"{name} was replaced by a later upload." for name in superseded]
         if len(versions) > MAX_VERSIONS:
             names = _listed([version.source.name for version in versions])
-            doubts.append(f"{folder.id} has {len(versions)} different versions: {names}.")
+            review_reasons.append(f"{folder.id} has {len(versions)} different versions: {names}.")
         graded = versions[:MAX_VERSIONS]
         first, *rivals = [
-            Found(
+            FoundAnswer(
                 version.answer.code,
                 version.source.name,
                 review_reason=unmet_need(version.answer.code, sources.others),
             )
             for version in graded
-        ] or [Found(reason=_why_absent(sources, folder.entry))]
+        ] or [FoundAnswer(reason=_why_absent(sources, folder.entry))]
         remarks += [
             f"{version.source.name} defines `{place.name}` again below its check of {folder.id} "
             f"({place.cell}, line {place.line}). The answer was graded as it stood at the check."
@@ -113,7 +113,7 @@ def _with_answers(sources: Sources, student: Student, folders: Sequence[Exercise
             for place in version.answer.redefined[:MAX_LISTED]
         ]
         answers[folder.id] = replace(first, rivals=tuple(rivals))
-    for has_answer, notes in ((True, doubts), (False, remarks)):
+    for has_answer, notes in ((True, review_reasons), (False, remarks)):
         files = (file for file in sources.unreadable if bool(file.entries) == has_answer)
         if reasons := list(dict.fromkeys(file.reason for file in files)):
             notes.append(f"{_listed(reasons, '; ')}.")
@@ -121,7 +121,12 @@ def _with_answers(sources: Sources, student: Student, folders: Sequence[Exercise
         remarks.append(
             f"Not searched for answers, since they are not Python: {_listed(sources.others)}."
         )
-    return Work(student, answers, doubts=tuple(doubts), remarks=tuple(dict.fromkeys(remarks)))
+    return Work(
+        student,
+        answers,
+        review_reasons=tuple(review_reasons),
+        remarks=tuple(dict.fromkeys(remarks)),
+    )
 
 
 def _why_absent(sources: Sources, entry: str) -> str:

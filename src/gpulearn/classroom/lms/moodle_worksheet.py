@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpulearn.classroom.sheets import Sheet, heading, number
+from gpulearn.classroom.sheets import Sheet, heading, parse_number
 
 _IDENTIFIER = ("identifier", "identifiant", "identificador", "identificativo", "id")
 _NAME = ("full name", "vollständiger name", "nom complet", "nombre completo", "nome completo")
@@ -80,7 +80,7 @@ def worksheet_of(sheet: Sheet) -> Worksheet | None:
     graded = named(_GRADED, modified[1] if modified else None)
 
     def is_numeric(column: int) -> bool:
-        return all(number(row[column], sheet.decimal_mark) is not None for row in rows)
+        return all(parse_number(row[column], sheet.decimal_mark) is not None for row in rows)
 
     if maximum is None and submitted and rows:
         places = (submitted - 2, submitted - 3)  # a marking workflow adds a column
