@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from support.card_suites import instructions, matrices
-from support.card_suites.records import Bound, Output
+from support.gpu_suites import instructions, matrices
+from support.gpu_suites.records import Bound, Output
 from support.kernels import emulate, fresh, from_ptx, kinds
 
 from gpulearn.target import DEFAULT_TARGET

@@ -4,7 +4,7 @@ import csv
 
 import numpy as np
 import pytest
-from support.card_suites import matrices, records
+from support.gpu_suites import matrices, records
 from support.kernels import blamed, emulate, fresh, from_cuda, from_ptx
 
 SOURCE = """#include <mma.h>

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from numba import cuda, float32
-from support.playing import Player
+from support.widgets import Player
 from torch.utils.flop_counter import FlopCounterMode
 
 from gpulearn.course import catalogue

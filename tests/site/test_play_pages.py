@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 from support.browser import PHONE
-from support.playing import LESSONS, Player
+from support.widgets import LESSONS, Player
 
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError

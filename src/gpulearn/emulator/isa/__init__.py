@@ -7,7 +7,7 @@ To add an instruction, write a function in the module where it belongs, with a d
 - `@decoder("shfl.sync")` for one that reads modifiers or needs other lanes (see `warp`).
 
 Importing a module registers its entries, so a new module must be listed here. Each entry also needs
-a case recorded on a GPU, which `tests/emulator/test_against_card.py` enforces.
+a case recorded on a GPU, which `tests/emulator/test_against_gpu.py` enforces.
 """
 
 from gpulearn.emulator.isa import (

@@ -7,7 +7,7 @@ import functools
 from dataclasses import replace
 
 import pytest
-from support.card_suites import SUITES, cases, records
+from support.gpu_suites import SUITES, cases, records
 
 from gpulearn.emulator import decode
 from gpulearn.emulator.isa import table
@@ -40,7 +40,7 @@ def assert_agree(outputs, theirs):
 @pytest.mark.emulator
 @pytest.mark.parametrize(("suite", "name"), every_case(SUITES))
 def test_agrees_with_the_recorded_gpu(suite, name, reports):
-    assert_agree(cases(suite)[name](on_card=False), recorded(suite)[name])
+    assert_agree(cases(suite)[name](on_gpu=False), recorded(suite)[name])
     assert [
         finding for report in reports for finding in report.findings if finding.severity == "error"
     ] == []
@@ -55,7 +55,7 @@ def test_every_case_is_recorded(suite):
 @pytest.mark.parametrize("suite", RAW)
 def test_agrees_with_this_gpu(suite):
     for case in cases(suite).values():
-        assert_agree(case(on_card=False), records.as_bytes(case(on_card=True)))
+        assert_agree(case(on_gpu=False), records.as_bytes(case(on_gpu=True)))
 
 
 @pytest.mark.slow
@@ -78,6 +78,6 @@ def test_every_entry_of_the_table_is_run_by_a_recorded_case(monkeypatch):
     for suite in RAW:
         for name in recorded(suite):
             if "unoptimised" not in name:  # slow, and they add no instruction
-                cases(suite)[name](on_card=False)
+                cases(suite)[name](on_gpu=False)
     decode.decode.cache_clear()
     assert {name for name, _ in unseen} == UNRECORDED

@@ -2,7 +2,7 @@
 
 Each module in `SUITES` has `CASES`, by name. To record some suites again, or all, on a GPU:
 
-    PYTHONPATH=tests python -m support.card_suites [SUITE...]
+    PYTHONPATH=tests python -m support.gpu_suites [SUITE...]
 """
 
 import importlib

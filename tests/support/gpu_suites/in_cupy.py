@@ -6,9 +6,9 @@ from pathlib import Path
 
 import cupy
 import numpy as np
-from support.card_suites import programs
-from support.card_suites.records import Bound
-from support.card_suites.rows import LANES, OPERANDS, Sheet, rows
+from support.gpu_suites import programs
+from support.gpu_suites.records import Bound
+from support.gpu_suites.rows import LANES, OPERANDS, Sheet, rows
 
 TYPES = {"bool": "bool", "float32": "float", "float64": "double"}
 TYPES |= {"float16": "__half", "bfloat16": "__nv_bfloat16"}
@@ -127,7 +127,7 @@ def _launch(source, threads, *arrays, options=()):
         array.view(np.uint8)[...] = result.get()
 
 
-def _run(dtype, listed, *, on_card):
+def _run(dtype, listed, *, on_gpu):
     sheet, pair = Sheet(dtype, listed), f"{TYPES[dtype]}2" if "float16" in dtype else "float2"
     body = [f"T {name} = ((T*)inputs)[{n * LANES} + i]" for n, name in enumerate(OPERANDS)]
     if "float16" in dtype:
@@ -142,11 +142,11 @@ def _run(dtype, listed, *, on_card):
     return sheet.results(sheet.outputs.values())
 
 
-def _program(program, *, on_card):
+def _program(program, *, on_gpu):
     arrays = program.arrays()
     source = program.source.replace("__global__", 'extern "C" __global__')
     options = ["-std=c++17"]
-    if on_card and "<mma.h>" in source:  # which needs a header that CUDA 13's wheels leave out
+    if on_gpu and "<mma.h>" in source:  # which needs a header that CUDA 13's wheels leave out
         options.append(f"-I{Path(shutil.which('nvcc')).parents[1] / 'include'}")
     _launch(source, program.threads, *arrays, options=tuple(options))
     return program.results(arrays)

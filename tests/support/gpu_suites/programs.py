@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from support.card_suites.operands import generator
-from support.card_suites.records import Output
+from support.gpu_suites.operands import generator
+from support.gpu_suites.records import Output
 
 WORDS = 256
 

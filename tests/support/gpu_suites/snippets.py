@@ -6,9 +6,9 @@ import os
 import tempfile
 
 import numpy as np
-from support.card_suites.launching import launch
-from support.card_suites.programs import GROUPS, STANDARD, Program
-from support.card_suites.records import Output
+from support.gpu_suites.launching import launch
+from support.gpu_suites.programs import GROUPS, STANDARD, Program
+from support.gpu_suites.records import Output
 from support.kernels import emulate, from_cuda, run_on_gpu
 
 HEADER = "#define SHARED(pointer) (unsigned)__cvta_generic_to_shared(pointer)\n"
@@ -203,16 +203,16 @@ def _printed_by_gpu(kernel, out):
         return file.read()
 
 
-def _printing(*, on_card):
+def _printing(*, on_gpu):
     kernel, out = from_cuda(PRINTING), np.zeros(10, np.int32)
-    text = _printed_by_gpu(kernel, out) if on_card else emulate(kernel, 1, 1, out).printed.encode()
+    text = _printed_by_gpu(kernel, out) if on_gpu else emulate(kernel, 1, 1, out).printed.encode()
     return {"text": Output(np.frombuffer(text.ljust(400), np.uint8)), "results": Output(out)}
 
 
-def _run(program, *, on_card, unoptimized=False):
+def _run(program, *, on_gpu, unoptimized=False):
     kernel = from_cuda(program.source, unoptimized, ("--device-int128", "-std=c++17"))
     arrays = program.arrays()
-    launch(on_card, kernel, program.threads, *arrays)
+    launch(on_gpu, kernel, program.threads, *arrays)
     return program.results(arrays)
 
 

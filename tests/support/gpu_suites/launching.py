@@ -20,9 +20,9 @@ def kernel_text(body, parameters=("data",)):
         }}"""
 
 
-def launch(on_card, kernel, threads, *arrays):
+def launch(on_gpu, kernel, threads, *arrays):
     """Run one block on the GPU, or on the emulator, where it must have no errors."""
-    if on_card:
+    if on_gpu:
         run_on_gpu(kernel, 1, threads, *arrays)
     else:
         findings = emulate(kernel, 1, threads, *arrays).findings

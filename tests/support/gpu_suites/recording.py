@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
-from support.card_suites import SUITES, cases, records
+from support.gpu_suites import SUITES, cases, records
 
 from gpulearn.device.detection import find_gpu
 
@@ -17,7 +17,7 @@ WORKERS = 8
 
 def _record(suite, name):
     try:
-        return records.as_bytes(cases(suite)[name](on_card=True))
+        return records.as_bytes(cases(suite)[name](on_gpu=True))
     except Exception:
         return traceback.format_exc(limit=-2)
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 import ml_dtypes  # noqa: F401  It gives NumPy the names of its types.
 import numpy as np
-from support.card_suites.operands import exact_operand, expand, generator, operand, unary_operand
-from support.card_suites.records import EXACT, Bound, Output
+from support.gpu_suites.operands import exact_operand, expand, generator, operand, unary_operand
+from support.gpu_suites.records import EXACT, Bound, Output
 
 LANES = 128
 OPERANDS = "abcxd"

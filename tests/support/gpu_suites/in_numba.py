@@ -3,8 +3,8 @@
 import functools
 
 from numba import cuda
-from support.card_suites.records import Bound
-from support.card_suites.rows import LANES, OPERANDS, Sheet, python_module, rows
+from support.gpu_suites.records import Bound
+from support.gpu_suites.rows import LANES, OPERANDS, Sheet, python_module, rows
 
 MODULE = """
 import cmath
@@ -77,7 +77,7 @@ HALVES = (
 )
 
 
-def _run(dtype, listed, fastmath=False, *, on_card):
+def _run(dtype, listed, fastmath=False, *, on_gpu):
     sheet = Sheet(dtype, listed)
     body = [f"{name} = inputs[{n}, i]" for n, name in enumerate(OPERANDS)]
     body += sheet.lines("{array}[{number}]", "{out}[i] = {value}")

@@ -5,9 +5,9 @@ import re
 
 import ml_dtypes
 import numpy as np
-from support.card_suites.launching import kernel_text, launch
-from support.card_suites.operands import expand, generator
-from support.card_suites.records import Output
+from support.gpu_suites.launching import kernel_text, launch
+from support.gpu_suites.operands import expand, generator
+from support.gpu_suites.records import Output
 from support.kernels import from_ptx
 
 THREADS = 64
@@ -105,12 +105,12 @@ def transfer_ptx(name, padding):
     return fragment, kernel_text(body, ("matrix", "registers"))
 
 
-def _transfer(name, padding, on_card):
+def _transfer(name, padding, on_gpu):
     fragment, ptx = transfer_ptx(name, padding)
     matrix, registers = _numbered_bytes(WARP_BYTES), _numbered_bytes(32 * 64)
     if fragment.part == "d":
         matrix[:] = 0
-    launch(on_card, from_ptx(ptx), THREADS, matrix, registers)
+    launch(on_gpu, from_ptx(ptx), THREADS, matrix, registers)
     return {"bytes": Output(matrix if fragment.part == "d" else fragment.stored(registers))}
 
 
@@ -145,10 +145,10 @@ def product_ptx(name):
     return types, parts["d"], kernel_text(body, [f"{part}_array" for part in parts])
 
 
-def _product(name, on_card):
+def _product(name, on_gpu):
     (types, result, ptx), rng = product_ptx(name), generator(name)
     arrays = [_values(type_, rng).view(np.uint8) for type_ in types.values()]
-    launch(on_card, from_ptx(ptx), THREADS, *arrays)
+    launch(on_gpu, from_ptx(ptx), THREADS, *arrays)
     return {"words": Output(result.stored(arrays[0]).view(np.uint32))}
 
 

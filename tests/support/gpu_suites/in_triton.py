@@ -6,9 +6,9 @@ import numpy as np
 import torch
 import triton
 import triton.language as tl
-from support.card_suites.operands import generator
-from support.card_suites.records import Bound, Output
-from support.card_suites.rows import LANES, OPERANDS, Sheet, python_module, rows
+from support.gpu_suites.operands import generator
+from support.gpu_suites.records import Bound, Output
+from support.gpu_suites.rows import LANES, OPERANDS, Sheet, python_module, rows
 
 MODULE = """
 import triton
@@ -75,7 +75,7 @@ def _download(tensor):
     return tensor.cpu().view(torch.uint8).numpy()
 
 
-def _run(dtype, listed, *, on_card):
+def _run(dtype, listed, *, on_gpu):
     sheet = Sheet(dtype, listed)
     body = [f"{name} = tl.load(inputs + {n * LANES} + i)" for n, name in enumerate(OPERANDS)]
     body += sheet.lines("{array} + {offset}", "tl.store({out} + i, {value})")
@@ -97,7 +97,7 @@ def product(a, b, out, precision: tl.constexpr):
     tl.store(out + row[:, None] * 16 + column, total)
 
 
-def _dot(dtype, to, precision, bound, *, on_card):
+def _dot(dtype, to, precision, bound, *, on_gpu):
     rng, out = generator(dtype), _upload(np.zeros((32, 16), to))
     scale = 30 if dtype == "int8" else 1
     a, b = ((rng.normal(size=shape) * scale).astype(dtype) for shape in ((32, 96), (96, 16)))

@@ -4,9 +4,9 @@ import functools
 
 import ml_dtypes
 import numpy as np
-from support.card_suites.launching import kernel_text, launch
-from support.card_suites.operands import expand, generator, operand
-from support.card_suites.records import EXACT, Bound, Output
+from support.gpu_suites.launching import kernel_text, launch
+from support.gpu_suites.operands import expand, generator, operand
+from support.gpu_suites.records import EXACT, Bound, Output
 from support.kernels import from_ptx
 
 from gpulearn.ptx.syntax import TYPE_BYTES
@@ -165,11 +165,11 @@ def ptx_for(name, types):
     return kernel_text("\n".join([*lines, f"st.global.b{8 * _size(types[0])} [data], v0;"]))
 
 
-def _run(name, types, on_card):
+def _run(name, types, on_gpu):
     rng, data = generator(name), np.zeros((len(types), LANES), np.uint64)
     for position, type_ in enumerate(types[1:]):
         data[position + 1] = _operand(type_, rng, position)
-    launch(on_card, from_ptx(ptx_for(name, types)), LANES, data)
+    launch(on_gpu, from_ptx(ptx_for(name, types)), LANES, data)
     result = data[0].astype(f"u{_size(types[0])}")
     return {"result": Output(result.view(FLOATS.get(types[0], result.dtype)), _bound(name))}
 
