@@ -280,7 +280,8 @@ def test_the_roofline_agrees_with_the_profile_for_every_card_and_kernel(page):
             assert player.readout.lower().startswith(f"{ours.bound}-bound")
             shown = player.numbers(
                 f"does # FLOPs a byte, and the {model.name}'s ridge is #. The bound is # TFLOP/s, "
-                f"which is #% of the peak. On the {TARGETS[other].name} it is {theirs.bound}-bound, "
+                f"which is #% of the peak. On the {TARGETS[other].name} it is "
+                f"{theirs.bound}-bound, "
                 "and the bound is # times"
             )
             share = 100 * best / ours.peak_tflops

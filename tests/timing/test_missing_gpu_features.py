@@ -24,10 +24,10 @@ SCRIPT = f"""
 import gpulearn
 from gpulearn.workspace import check
 from gpulearn.device import detection
-from gpulearn.device.detection import Card
+from gpulearn.device.detection import Gpu
 from gpulearn.grading.verdict import Verdict
 
-detection.find_card = lambda: {T4!r}
+detection.find_gpu = lambda: {T4!r}
 check.grade = lambda folder, code: Verdict(folder.id, "passed")
 gpulearn.setup("cuda", needs="cp.async")
 gpulearn.check("triton/matmul")

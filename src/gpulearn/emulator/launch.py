@@ -17,9 +17,9 @@ from gpulearn.target import (
     MAX_BLOCK,
     MAX_BLOCK_THREADS,
     MAX_GRID,
+    WARP,
     Target,
 )
-from gpulearn.target import WARP as WARP
 from gpulearn.text import format_bytes
 
 NAMED_BARRIERS = 16  # in a block

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from gpulearn.emulator.launch import WARP, Launch
+from gpulearn.emulator.launch import Launch
 from gpulearn.findings import Finding, Kind, Location
 from gpulearn.grading.counters import ASSEMBLED_LABELS, label
 from gpulearn.grading.spec import Budget
@@ -15,6 +15,7 @@ from gpulearn.profiler.profile import profile_launch
 from gpulearn.ptx.ptxas import resources
 from gpulearn.ptx.sass import bytes_in_flight, sass
 from gpulearn.sanitizer.inspection import LaunchReport
+from gpulearn.target import WARP
 from gpulearn.workers import WorkerFaultError
 
 SERIAL_COUNTER = "busiest_thread_shared_percent"

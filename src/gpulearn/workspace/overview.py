@@ -129,7 +129,8 @@ def overview_text(progress: Progress, out: Console) -> Text:
     ]
     if progress.is_damaged:
         notes.append(
-            f"{progress_store.PATH} is damaged, so some passes may be missing. Your answers are safe: "
+            f"{progress_store.PATH} is damaged, so some passes may be missing. "
+            "Your answers are safe: "
             "check them again."
         )
     paragraphs += [[wrapped(plain(note, "yellow"), out.width)] for note in notes]

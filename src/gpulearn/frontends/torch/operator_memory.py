@@ -17,10 +17,10 @@ from torch import Tensor
 
 from gpulearn.device.emulated import current_target
 from gpulearn.device.oom import TensorInfo
-from gpulearn.emulator.launch import WARP
 from gpulearn.frontends.torch.allocator import ALLOCATOR
 from gpulearn.frontends.torch.placement import is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import Operator
+from gpulearn.target import WARP
 
 Arguments = dict[str, Any]
 

@@ -16,9 +16,9 @@ import torch
 from torch import Tensor
 
 from gpulearn.device.emulated import current_target
-from gpulearn.emulator.launch import WARP
 from gpulearn.frontends.torch.placement import is_on_device, tensors_in
 from gpulearn.frontends.torch.schemas import Invocation, Operator
+from gpulearn.target import WARP
 
 HALVES = (torch.float16, torch.bfloat16)
 RUNNING_STATISTICS = ("running_mean", "running_var")  # batch_norm updates them, unannounced

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpulearn.emulator.launch import WARP, Dim3, Launch
+from gpulearn.emulator.launch import Dim3, Launch
 from gpulearn.profiler.coverage import NO_THREAD, ArrayCoverage
 from gpulearn.report.figures.canvas import (
     BOLD,
@@ -22,6 +22,7 @@ from gpulearn.report.figures.canvas import (
     Style,
 )
 from gpulearn.report.figures.labels import axes_of, block_name, block_noun, coordinates
+from gpulearn.target import WARP
 from gpulearn.text import format_shape
 
 PARTICIPLES = {"read": "read", "write": "written", "atomic": "updated"}

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpulearn.emulator.launch import WARP, Dim3, Launch
+from gpulearn.emulator.launch import Dim3, Launch
 from gpulearn.findings import Location
+from gpulearn.target import WARP
 from gpulearn.text import format_list, format_number
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpulearn.emulator.events import VERBS
 from gpulearn.emulator.lanes import ActiveMask, Indices
-from gpulearn.emulator.launch import WARP, Launch
+from gpulearn.emulator.launch import Launch
 from gpulearn.profiler import transactions
 from gpulearn.profiler.traces import Requests
 from gpulearn.profiler.transactions import BANKS, SECTOR
@@ -29,6 +29,7 @@ from gpulearn.report.figures.canvas import (
 from gpulearn.report.figures.labels import format_ranges, warp_name
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
 from gpulearn.sanitizer.inspection import LaunchReport
+from gpulearn.target import WARP
 from gpulearn.text import format_bytes, format_list, format_number, plural
 
 WORD = 4

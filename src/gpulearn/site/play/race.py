@@ -14,12 +14,13 @@ from gpulearn.course import catalogue
 from gpulearn.emulator.events import Access, Observer, Site, Tally
 from gpulearn.emulator.execution import execute
 from gpulearn.emulator.lanes import ActiveMask
-from gpulearn.emulator.launch import WARP, Launch
+from gpulearn.emulator.launch import Launch
 from gpulearn.emulator.memory import SLOT_BITS, GlobalMemory
 from gpulearn.findings import Kind, UsageError
 from gpulearn.sanitizer.inspection import LaunchReport
 from gpulearn.site.play.emulation import emulate_each
 from gpulearn.storage import read_text
+from gpulearn.target import WARP
 from gpulearn.workers.code import Chunk
 
 LESSON = "lessons/2_numba/11_shared_memory.py"
