@@ -20,8 +20,8 @@ from pathlib import Path
 
 import psutil
 
-from gpulearn.classroom.platforms import gradescope
-from gpulearn.classroom.platforms.package import Options
+from gpulearn.classroom.lms.autograders import gradescope
+from gpulearn.classroom.lms.autograders.package import Options
 from gpulearn.course import catalogue
 
 

@@ -25,7 +25,7 @@ from collections.abc import Iterator
 from support import disguises
 
 from gpulearn.classroom import similarity
-from gpulearn.classroom.assignment import Assignment, Task
+from gpulearn.classroom.assignments.assignment import Assignment, Task
 from gpulearn.classroom.flags import Matches
 from gpulearn.classroom.records import FoundAnswer, Student, Work
 from gpulearn.course import catalogue

@@ -12,7 +12,7 @@ import py7zr
 import pytest
 from support.submissions import ADD, answer, results, works_in, written, zipped
 
-from gpulearn.classroom import archives
+from gpulearn.classroom.intake import archives
 
 
 def link():

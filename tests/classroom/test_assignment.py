@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support.assignments import CREDIT, SMALLEST, read
 
-from gpulearn.classroom.assignment import Credit, read_assignment
+from gpulearn.classroom.assignments.assignment import Credit, read_assignment
 from gpulearn.classroom.scaffold import scaffold
 from gpulearn.findings import UsageError
 

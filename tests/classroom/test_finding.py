@@ -17,10 +17,10 @@ from support.submissions import (
     zipped,
 )
 
-from gpulearn.classroom.answers import work_in
-from gpulearn.classroom.archives import Node
-from gpulearn.classroom.intake import open_submissions
-from gpulearn.classroom.layouts import Upload
+from gpulearn.classroom.intake.answers import work_in
+from gpulearn.classroom.intake.archives import Node
+from gpulearn.classroom.intake.layouts import Upload
+from gpulearn.classroom.intake.submissions import open_submissions
 from gpulearn.classroom.records import Student
 from gpulearn.course import catalogue
 from gpulearn.grading.grader import grade

@@ -14,8 +14,8 @@ import typer
 from support.grading_rooms import Room, code
 from support.lms_importers import Canvas, Moodle
 
+from gpulearn.classroom.intake.roster import read_roster
 from gpulearn.classroom.lms import canvas, gradebook, moodle
-from gpulearn.classroom.roster import read_roster
 from gpulearn.cli.grading import grade
 from gpulearn.findings import UsageError
 

@@ -9,7 +9,7 @@ import pytest
 from bs4 import BeautifulSoup
 from support.grading_rooms import ADD, SUM, Room
 
-from gpulearn.classroom import questions
+from gpulearn.classroom.assignments import questions
 from gpulearn.classroom.records import Question
 from gpulearn.findings import UsageError
 

@@ -3,7 +3,7 @@
 import pytest
 from support.submissions import answer, results, roster_of, works_in, worksheet, written
 
-from gpulearn.classroom.roster import read_roster
+from gpulearn.classroom.intake.roster import read_roster
 from gpulearn.findings import UsageError
 
 GRADEBOOK = (

@@ -6,8 +6,9 @@ import pytest
 from support.assignments import CREDIT, SMALLEST, read, written
 from support.commands import gpulearn, python
 
-from gpulearn.classroom import handout, intake
-from gpulearn.classroom.assignment import Assignment, Task
+from gpulearn.classroom.assignments import handout
+from gpulearn.classroom.assignments.assignment import Assignment, Task
+from gpulearn.classroom.intake import submissions
 from gpulearn.classroom.records import Student
 from gpulearn.classroom.scaffold import scaffold
 from gpulearn.course import catalogue, colab
@@ -71,13 +72,13 @@ def test_no_handout_holds_a_solution_a_hint_or_the_secret(tmp_path, name):
 def test_intake_finds_every_answer_in_a_filled_in_handout(tmp_path, name):
     folders = [task.folder for task in EVERYTHING.tasks]
     paths = handout.write_handout(EVERYTHING, tmp_path / name)
-    work = intake.read_work(tmp_path / name, Student("a", "A"), folders)
+    work = submissions.read_work(tmp_path / name, Student("a", "A"), folders)
     assert [
         folder.id for folder in folders if not is_stub(work.answers[folder.id].code, folder.outline)
     ] == []
 
     fill_in(paths, folders)
-    work = intake.read_work(tmp_path / name, Student("a", "A"), folders)
+    work = submissions.read_work(tmp_path / name, Student("a", "A"), folders)
     assert work.review_reasons == ()
     for folder in folders:
         found = work.answers[folder.id]
@@ -92,7 +93,7 @@ def test_a_filled_in_handout_passes(tmp_path, name):
     assignment = read(tmp_path, OWN.replace("[{", '["numba/vector_add", {'))
     folders = [task.folder for task in assignment.tasks]
     fill_in(handout.write_handout(assignment, tmp_path / name), folders)
-    work = intake.read_work(tmp_path / name, Student("a", "A"), folders)
+    work = submissions.read_work(tmp_path / name, Student("a", "A"), folders)
     assert [grade(folder, work.answers[folder.id].code, SECRET).status for folder in folders] == [
         "passed"
     ] * 2

@@ -16,7 +16,7 @@ from support.submissions import (
     zipped,
 )
 
-from gpulearn.classroom.matching import Directory
+from gpulearn.classroom.intake.matching import Directory
 from gpulearn.classroom.records import Student
 from gpulearn.findings import UsageError
 
@@ -112,7 +112,7 @@ def test_a_file_that_we_may_not_open_needs_review_and_is_never_a_zero(tmp_path, 
     def denied(path):
         raise PermissionError(13, "denied")
 
-    monkeypatch.setattr("gpulearn.classroom.archives._open", denied)
+    monkeypatch.setattr("gpulearn.classroom.intake.archives._open", denied)
     (review_reason,) = works_in(written(tmp_path, {"an.py": answer(1)}))["an"].review_reasons
     assert "PermissionError" in review_reason
 

@@ -6,9 +6,9 @@ import pytest
 from support.assignments import SMALLEST, read
 from support.submissions import FOLDERS, MODIFIED, answer, roster_of, works_in, worksheet, written
 
-from gpulearn.classroom.intake import open_submissions
-from gpulearn.classroom.lateness import check_names, lateness, with_unmatched_names
+from gpulearn.classroom.intake.submissions import open_submissions
 from gpulearn.classroom.records import Student, Work
+from gpulearn.classroom.scores.lateness import check_names, lateness, with_unmatched_names
 from gpulearn.findings import UsageError
 
 ZOE = Student("zm1", "Müller, Zoë", ("4711", "zoe@example.edu"))

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from gpulearn.classroom import questions
+from gpulearn.classroom.assignments import questions
+from gpulearn.classroom.assignments.settings import Table
 from gpulearn.classroom.records import Document, Question
-from gpulearn.classroom.settings import Table
 from gpulearn.findings import UsageError
 
 QUESTIONS = (Question("why", "Why tiles?\n\n- Be brief.", 5), Question("why-not", "Why not?", 1))

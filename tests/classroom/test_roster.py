@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 import pytest
 from support.submissions import CANVAS, MOODLE, roster_of, zipped
 
-from gpulearn.classroom.dates import read_times
-from gpulearn.classroom.roster import read_roster
+from gpulearn.classroom.intake.dates import read_times
+from gpulearn.classroom.intake.roster import read_roster
 from gpulearn.findings import UsageError
 
 

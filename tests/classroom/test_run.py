@@ -11,11 +11,12 @@ import psutil
 import pytest
 from support.grading_rooms import ADD, SUM, Room
 
-from gpulearn.classroom import archives, jobs, run
+from gpulearn.classroom import jobs, run
 from gpulearn.classroom.cluster import DaskWorkers
 from gpulearn.classroom.flags import Matches
-from gpulearn.classroom.pool import TRIES, LocalWorkers, graded
-from gpulearn.classroom.roster import read_roster
+from gpulearn.classroom.intake import archives
+from gpulearn.classroom.intake.roster import read_roster
+from gpulearn.classroom.pool import TRIES, LocalWorkers, run_jobs
 from gpulearn.cli.grading import grade
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
@@ -120,7 +121,7 @@ def test_an_edit_that_is_undone_after_a_stopped_run_leaves_no_trace(room, monkey
     rows = room.grade()
     room.save(rows | {"ada": rows["ada"] | {"score": "3"}})
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(run, "graded", lambda *_: 1 / 0)
+        patch.setattr(run, "run_jobs", lambda *_: 1 / 0)
         room.grade()
     room.save(rows)
     assert room.grade()["ada"]["score"] == "10"
@@ -300,6 +301,6 @@ def test_a_local_worker_that_is_killed_is_replaced_and_its_job_is_run_again():
 
     workers = Unlucky(1)
     try:
-        assert [verdict.status for _, verdict in graded([job], workers)] == ["passed"] and killed
+        assert [verdict.status for _, verdict in run_jobs([job], workers)] == ["passed"] and killed
     finally:
         workers.close()

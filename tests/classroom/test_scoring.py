@@ -3,8 +3,8 @@
 import pytest
 from support.assignments import CREDIT, SMALLEST, read
 
-from gpulearn.classroom import scoring
-from gpulearn.classroom.assignment import Credit, Task
+from gpulearn.classroom.assignments.assignment import Credit, Task
+from gpulearn.classroom.scores import scoring
 from gpulearn.course import catalogue
 from gpulearn.findings import Finding
 from gpulearn.grading.grader import grade

@@ -5,7 +5,7 @@ from support import disguises
 from support.assignments import exercise_with_variants
 
 from gpulearn.classroom import similarity
-from gpulearn.classroom.assignment import Assignment, Task
+from gpulearn.classroom.assignments.assignment import Assignment, Task
 from gpulearn.classroom.flags import Matches
 from gpulearn.classroom.records import FoundAnswer, Student, Work
 from gpulearn.course import catalogue

@@ -11,14 +11,15 @@ import pytest
 from support.assignments import exercise_with_variants, written
 from support.commands import gpulearn, python
 
-from gpulearn.classroom import intake, jobs
-from gpulearn.classroom.assignment import assignment_from, read_assignment, read_values
-from gpulearn.classroom.distribution import write_handouts
-from gpulearn.classroom.handout import write_handout
-from gpulearn.classroom.recipients import Recipient, matching_recipients, record_path
+from gpulearn.classroom import jobs
+from gpulearn.classroom.assignments.assignment import assignment_from, read_assignment, read_values
+from gpulearn.classroom.assignments.distribution import write_handouts
+from gpulearn.classroom.assignments.handout import write_handout
+from gpulearn.classroom.assignments.recipients import Recipient, matching_recipients, record_path
+from gpulearn.classroom.assignments.variants import personalize, require_handouts
+from gpulearn.classroom.intake import submissions
+from gpulearn.classroom.intake.roster import read_roster
 from gpulearn.classroom.records import FoundAnswer, Student, Work
-from gpulearn.classroom.roster import read_roster
-from gpulearn.classroom.variants import personalize, require_handouts
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
 from gpulearn.grading.answers import own_code
@@ -289,7 +290,7 @@ def test_an_instructors_variants_reach_the_handouts_check_and_the_grade(tmp_path
     zipfile.ZipFile(tmp_path / "out/students/Student-A_101.zip").extractall(tmp_path / "a")
     answer = tmp_path / "a/answer_double.py"
     answer.write_text(answer.read_text().replace(variant.code("stub"), variant.code("solution")))
-    work, files = intake.read_work(tmp_path / "a", A, [folder]), jobs.files_of(folder)
+    work, files = submissions.read_work(tmp_path / "a", A, [folder]), jobs.files_of(folder)
     chosen = [personalize(assignment, work, [who]).assignment.tasks[0].folder for who in (A, B)]
     code = work.answers[folder.id].code
     own, copied = (jobs.job_for(one, files, code, "s", sandboxed=False) for one in chosen)

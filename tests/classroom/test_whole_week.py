@@ -6,10 +6,10 @@ The answers are really graded, and the upload goes through the models of the imp
 import pytest
 from support.lms_importers import Canvas, Moodle
 
-from gpulearn.classroom.assignment import read_assignment
-from gpulearn.classroom.distribution import write_handouts
+from gpulearn.classroom.assignments.assignment import read_assignment
+from gpulearn.classroom.assignments.distribution import write_handouts
+from gpulearn.classroom.intake.roster import read_roster
 from gpulearn.classroom.outputs import zipped
-from gpulearn.classroom.roster import read_roster
 from gpulearn.classroom.run import Settings, grade_class
 from gpulearn.course import catalogue
 

@@ -1,6 +1,6 @@
 """Assignments, written as an instructor would."""
 
-from gpulearn.classroom.assignment import read_assignment
+from gpulearn.classroom.assignments.assignment import read_assignment
 from gpulearn.classroom.scaffold import scaffold
 
 SMALLEST = 'title = "Week 3"\nexercises = ["numba/vector_add", "numba/block_sum"]\n'

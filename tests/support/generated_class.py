@@ -15,9 +15,9 @@ from pathlib import Path
 
 from support import lms_importers
 
-from gpulearn.classroom.assignment import read_assignment
-from gpulearn.classroom.distribution import write_handouts
-from gpulearn.classroom.roster import read_roster
+from gpulearn.classroom.assignments.assignment import read_assignment
+from gpulearn.classroom.assignments.distribution import write_handouts
+from gpulearn.classroom.intake.roster import read_roster
 from gpulearn.course import catalogue
 
 TITLE, POINTS = "Week 3", 10

@@ -7,8 +7,8 @@ from collections import Counter, deque
 from support.generated_class import rows_of
 
 from gpulearn.classroom import run
-from gpulearn.classroom.assignment import read_assignment
-from gpulearn.classroom.roster import read_roster
+from gpulearn.classroom.assignments.assignment import read_assignment
+from gpulearn.classroom.intake.roster import read_roster
 from gpulearn.cli.grading import _summary
 from gpulearn.findings import Finding
 from gpulearn.grading.verdict import Verdict

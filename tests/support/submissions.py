@@ -5,9 +5,9 @@ import io
 import json
 import zipfile
 
-from gpulearn.classroom.intake import open_submissions, read_work
+from gpulearn.classroom.intake.roster import read_roster
+from gpulearn.classroom.intake.submissions import open_submissions, read_work
 from gpulearn.classroom.records import Student
-from gpulearn.classroom.roster import read_roster
 from gpulearn.course import catalogue
 
 ADD, SUM = FOLDERS = [catalogue.exercise(name) for name in ("numba/vector_add", "numba/block_sum")]

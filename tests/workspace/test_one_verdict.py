@@ -10,9 +10,9 @@ from support.ipython_shell import run_cells
 from support.workspaces import edit_cell, record, status_of
 from typer.testing import CliRunner
 
-from gpulearn.classroom.answers import work_in
-from gpulearn.classroom.archives import Node
-from gpulearn.classroom.layouts import Upload
+from gpulearn.classroom.intake.answers import work_in
+from gpulearn.classroom.intake.archives import Node
+from gpulearn.classroom.intake.layouts import Upload
 from gpulearn.classroom.records import Student
 from gpulearn.cli.main import app
 from gpulearn.course import catalogue

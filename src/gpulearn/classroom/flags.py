@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 
 from gpulearn.classroom import similarity
-from gpulearn.classroom.assignment import Assignment, Task
+from gpulearn.classroom.assignments.assignment import Assignment, Task
 from gpulearn.classroom.records import Work
-from gpulearn.classroom.scoring import candidates
+from gpulearn.classroom.scores.scoring import candidates
 from gpulearn.classroom.similarity import Fingerprints, Line
 from gpulearn.grading.answers import own_code, read_answer
 from gpulearn.grading.variant_verification import covering_tokens

@@ -18,9 +18,9 @@ import jinja2
 from markupsafe import Markup, escape
 
 from gpulearn.classroom import mistakes
+from gpulearn.classroom.intake.sources import NOTEBOOK, SCRIPT
 from gpulearn.classroom.records import ExerciseMark, GradeRow, WrittenMark
 from gpulearn.classroom.sheets import format_decimal
-from gpulearn.classroom.sources import NOTEBOOK, SCRIPT
 from gpulearn.findings import Finding, Location
 from gpulearn.grading.counters import label
 from gpulearn.grading.verdict import Verdict

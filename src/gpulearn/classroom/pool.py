@@ -42,7 +42,7 @@ class Workers(Protocol):
         """Abandon the running jobs, and release the workers."""
 
 
-def graded(waiting: Iterable[Job], workers: Workers) -> Iterator[tuple[Job, Verdict]]:
+def run_jobs(waiting: Iterable[Job], workers: Workers) -> Iterator[tuple[Job, Verdict]]:
     """Yield each job with its verdict, in the order that they end.
 
     Jobs are drawn only as they are needed, so memory does not grow with the class.
@@ -62,7 +62,7 @@ def graded(waiting: Iterable[Job], workers: Workers) -> Iterator[tuple[Job, Verd
             verdict = job.fault(f"A worker failed on it ({type(outcome).__name__}: {outcome}).")
         else:
             verdict = Verdict.from_json(outcome)
-        if may_be_passing(verdict):
+        if is_transient_fault(verdict):
             tries[job.key] += 1
             if tries[job.key] < TRIES:
                 again.append(job)
@@ -70,7 +70,7 @@ def graded(waiting: Iterable[Job], workers: Workers) -> Iterator[tuple[Job, Verd
         yield job, verdict
 
 
-def may_be_passing(verdict: Verdict) -> bool:
+def is_transient_fault(verdict: Verdict) -> bool:
     """Return whether the verdict is a transient fault. What the emulator lacks is not one."""
     return verdict.status == "grader-error" and not verdict.findings
 

@@ -11,22 +11,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpulearn.classroom import jobs, pages
-from gpulearn.classroom.assignment import Assignment
-from gpulearn.classroom.carryover import carry_over
+from gpulearn.classroom.assignments.assignment import Assignment
+from gpulearn.classroom.assignments.questions import find_answers
+from gpulearn.classroom.assignments.variants import personalize, require_handouts
 from gpulearn.classroom.flags import Matches
-from gpulearn.classroom.grades import Grades
-from gpulearn.classroom.intake import Submission, open_submissions
+from gpulearn.classroom.intake.roster import Roster
+from gpulearn.classroom.intake.submissions import Submission, open_submissions
 from gpulearn.classroom.jobs import Job
-from gpulearn.classroom.lateness import check_names, with_unmatched_names
 from gpulearn.classroom.lms import gradebook
 from gpulearn.classroom.lms.upload import UploadFiles, write_upload
-from gpulearn.classroom.pool import LocalWorkers, Workers, default_count, graded, may_be_passing
-from gpulearn.classroom.questions import find_answers
+from gpulearn.classroom.pool import (
+    LocalWorkers,
+    Workers,
+    default_count,
+    is_transient_fault,
+    run_jobs,
+)
 from gpulearn.classroom.records import FoundAnswer, GradeRow, Student, Work
-from gpulearn.classroom.roster import Roster
-from gpulearn.classroom.scoring import Overrides, candidates, row_for
+from gpulearn.classroom.scores.carryover import carry_over
+from gpulearn.classroom.scores.grades import Grades
+from gpulearn.classroom.scores.lateness import check_names, with_unmatched_names
+from gpulearn.classroom.scores.scoring import Overrides, candidates, row_for
 from gpulearn.classroom.store import Result, Store
-from gpulearn.classroom.variants import personalize, require_handouts
 from gpulearn.findings import UsageError
 from gpulearn.grading.verdict import Verdict
 from gpulearn.text import format_list
@@ -120,7 +126,7 @@ class _Grader:
 
     def record(self, job: Job, verdict: Verdict) -> None:
         """Take a job's verdict."""
-        if not may_be_passing(verdict):  # a fault of ours is tried again by the next run
+        if not is_transient_fault(verdict):  # a fault of ours is tried again by the next run
             self._store.put(job.key, verdict)
         self._verdicts[job.key] = verdict
         self.graded += 1
@@ -239,7 +245,7 @@ def grade_class(
         regrade = _keys_of(settings.regrade, known, "regrade")
         grades, grader = Grades(store, assignment), _Grader(assignment, store, settings, progress)
         grades.read()
-        for job, verdict in graded(grader.jobs(submitted, regrade), workers):
+        for job, verdict in run_jobs(grader.jobs(submitted, regrade), workers):
             grader.record(job, verdict)
 
         earlier = grades.unrecorded_results() if earlier is None else earlier

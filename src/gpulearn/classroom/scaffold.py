@@ -8,8 +8,8 @@ import re
 from pathlib import Path
 from string import Template
 
+from gpulearn.classroom.assignments.settings import suggestion
 from gpulearn.classroom.outputs import write_new
-from gpulearn.classroom.settings import suggestion
 from gpulearn.findings import UsageError
 from gpulearn.grading import exercise
 from gpulearn.grading.exercise import LANGUAGES, PAGE

@@ -13,8 +13,8 @@ from typing import TypeVar
 
 import msgspec
 
-from gpulearn.classroom.identity import Identity, digest, identity_of
 from gpulearn.classroom.records import Document, Work
+from gpulearn.classroom.scores.identity import Identity, digest, identity_of
 from gpulearn.findings import UsageError
 from gpulearn.grading.verdict import Verdict
 from gpulearn.storage import read_text, write_atomically, write_if_missing

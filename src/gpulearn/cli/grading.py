@@ -142,8 +142,8 @@ def grade(
     """Grade a class. Run it again to resume, or to regrade what has changed."""
     from rich import progress
 
-    from gpulearn.classroom.assignment import read_assignment
-    from gpulearn.classroom.roster import read_roster
+    from gpulearn.classroom.assignments.assignment import read_assignment
+    from gpulearn.classroom.intake.roster import read_roster
     from gpulearn.classroom.run import Settings, grade_class
     from gpulearn.workers.sandbox import is_visible
 

@@ -52,10 +52,10 @@ def handout(
     ] = None,
 ) -> None:
     """Build what students get: statements, starting code and checks, with no solution or secret."""
-    from gpulearn.classroom.assignment import read_assignment
-    from gpulearn.classroom.distribution import write_handouts
-    from gpulearn.classroom.handout import write_handout
-    from gpulearn.classroom.roster import read_roster
+    from gpulearn.classroom.assignments.assignment import read_assignment
+    from gpulearn.classroom.assignments.distribution import write_handouts
+    from gpulearn.classroom.assignments.handout import write_handout
+    from gpulearn.classroom.intake.roster import read_roster
 
     if not roster and (files or canvas_uploads or encoding):
         raise UsageError("--files, --canvas-uploads and --encoding need --roster.")
@@ -104,9 +104,9 @@ def autograder(
     ] = 10,
 ) -> None:
     """Build a grader for Gradescope or PrairieLearn. It holds the secret, so keep it private."""
-    from gpulearn.classroom.assignment import read_assignment
-    from gpulearn.classroom.platforms import gradescope, prairielearn
-    from gpulearn.classroom.platforms.package import Options
+    from gpulearn.classroom.assignments.assignment import read_assignment
+    from gpulearn.classroom.lms.autograders import gradescope, prairielearn
+    from gpulearn.classroom.lms.autograders.package import Options
 
     for notice in read_assignment(assignment).notices:
         _say(notice)

@@ -15,11 +15,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from gpulearn.classroom.layouts import Upload
+from gpulearn.classroom.intake.layouts import Upload
+from gpulearn.classroom.intake.roster import points_possible
 from gpulearn.classroom.lms.export import Export, NewCells
 from gpulearn.classroom.outputs import zipped
 from gpulearn.classroom.records import GradeRow
-from gpulearn.classroom.roster import points_possible
 from gpulearn.classroom.sheets import Record, Sheet, heading, parse_number
 from gpulearn.findings import UsageError
 

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from gpulearn.classroom import pages
+from gpulearn.classroom.intake.roster import Enrollment, Roster
 from gpulearn.classroom.lms import canvas, moodle
 from gpulearn.classroom.lms.export import Export
 from gpulearn.classroom.lms.moodle_worksheet import worksheet_of
 from gpulearn.classroom.records import GradeRow
-from gpulearn.classroom.roster import Enrollment, Roster
 from gpulearn.classroom.sheets import Record, parse_number
 from gpulearn.findings import UsageError
 

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from gpulearn.classroom.identity import digest
-from gpulearn.classroom.layouts import Upload
+from gpulearn.classroom.intake.layouts import Upload
 from gpulearn.classroom.lms.export import Export
 from gpulearn.classroom.lms.moodle_worksheet import Worksheet
+from gpulearn.classroom.scores.identity import digest
 from gpulearn.classroom.sheets import Record, Sheet, format_decimal, heading, parse_number
 from gpulearn.findings import UsageError
 

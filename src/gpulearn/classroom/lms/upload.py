@@ -8,15 +8,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpulearn.classroom import pages
-from gpulearn.classroom.archives import Node
-from gpulearn.classroom.identity import digest
-from gpulearn.classroom.layouts import upload_of
+from gpulearn.classroom.intake.archives import Node
+from gpulearn.classroom.intake.layouts import upload_of
+from gpulearn.classroom.intake.roster import Roster
 from gpulearn.classroom.lms import canvas, gradebook, moodle
 from gpulearn.classroom.lms.export import Export
 from gpulearn.classroom.lms.gradebook import Cell, History, Plan
 from gpulearn.classroom.outputs import zipped
 from gpulearn.classroom.records import GradeRow, Student
-from gpulearn.classroom.roster import Roster
+from gpulearn.classroom.scores.identity import digest
 from gpulearn.classroom.sheets import table_text
 from gpulearn.classroom.store import Store
 from gpulearn.storage import write_atomically

@@ -11,8 +11,8 @@ from typing import Any
 
 import jinja2
 
-from gpulearn.classroom.assignment import Assignment, assignment_from, read_values
-from gpulearn.classroom.platforms import wheel
+from gpulearn.classroom.assignments.assignment import Assignment, assignment_from, read_values
+from gpulearn.classroom.lms.autograders import wheel
 from gpulearn.findings import UsageError
 
 FORMAT = 1

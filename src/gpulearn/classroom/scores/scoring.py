@@ -9,9 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from gpulearn.classroom.assignment import Assignment, Task
-from gpulearn.classroom.deadlines import format_time
-from gpulearn.classroom.lateness import lateness, running_extension
+from gpulearn.classroom.assignments.assignment import Assignment, Task
+from gpulearn.classroom.assignments.deadlines import format_time
 from gpulearn.classroom.records import (
     Document,
     ExerciseMark,
@@ -23,6 +22,7 @@ from gpulearn.classroom.records import (
     Work,
     WrittenMark,
 )
+from gpulearn.classroom.scores.lateness import lateness, running_extension
 from gpulearn.findings import UNSAFE_KINDS, UsageError
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.exercise import ExerciseFolder

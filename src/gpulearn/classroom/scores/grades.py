@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpulearn.classroom import edits, sheets
-from gpulearn.classroom.assignment import Assignment
-from gpulearn.classroom.edits import OWN_COLUMN, Cells, Edits, EditState
-from gpulearn.classroom.identity import digest, match_students
+from gpulearn.classroom import sheets
+from gpulearn.classroom.assignments.assignment import Assignment
 from gpulearn.classroom.records import GradeRow, Work
-from gpulearn.classroom.scoring import COMMENT, DAYS_LATE, SCORE, Overrides
+from gpulearn.classroom.scores import edits
+from gpulearn.classroom.scores.edits import OWN_COLUMN, Cells, Edits, EditState
+from gpulearn.classroom.scores.identity import digest, match_students
+from gpulearn.classroom.scores.scoring import COMMENT, DAYS_LATE, SCORE, Overrides
 from gpulearn.classroom.store import Result, Store
 from gpulearn.storage import write_atomically
 from gpulearn.text import format_list

@@ -10,11 +10,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpulearn.classroom.archives import Node
-from gpulearn.classroom.layouts import Upload, readings_of
-from gpulearn.classroom.matching import Directory, Groups, Match, is_name_of, words
+from gpulearn.classroom.intake.archives import Node
+from gpulearn.classroom.intake.layouts import Upload, readings_of
+from gpulearn.classroom.intake.matching import Directory, Groups, Match, is_name_of, words
+from gpulearn.classroom.intake.roster import Roster
 from gpulearn.classroom.records import Student
-from gpulearn.classroom.roster import Roster
 
 
 class Owners:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from gpulearn.classroom.platforms import gradescope, prairielearn
+from gpulearn.classroom.lms.autograders import gradescope, prairielearn
 from gpulearn.findings import UsageError
 
 COMMANDS = {

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import msgspec
 
-from gpulearn.classroom.identity import name_key
 from gpulearn.classroom.records import Student
+from gpulearn.classroom.scores.identity import name_key
 from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.storage import read_text, write_atomically

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gpulearn.classroom.answers import work_in
-from gpulearn.classroom.archives import Node, RefusedError, on_disk, open_class_archive
-from gpulearn.classroom.layouts import Upload, upload_of
-from gpulearn.classroom.matching import Match
-from gpulearn.classroom.owners import Owners
+from gpulearn.classroom.intake.answers import work_in
+from gpulearn.classroom.intake.archives import Node, RefusedError, on_disk, open_class_archive
+from gpulearn.classroom.intake.layouts import Upload, upload_of
+from gpulearn.classroom.intake.matching import Match
+from gpulearn.classroom.intake.owners import Owners
+from gpulearn.classroom.intake.roster import Enrollment, Roster
 from gpulearn.classroom.records import Student, Work
-from gpulearn.classroom.roster import Enrollment, Roster
 from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import ExerciseFolder
 

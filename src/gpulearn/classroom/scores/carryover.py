@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from gpulearn.classroom.assignment import Assignment
-from gpulearn.classroom.identity import match_students
+from gpulearn.classroom.assignments.assignment import Assignment
+from gpulearn.classroom.intake.roster import Roster
 from gpulearn.classroom.records import Work
-from gpulearn.classroom.roster import Roster
+from gpulearn.classroom.scores.identity import match_students
 from gpulearn.classroom.store import Result
 
 

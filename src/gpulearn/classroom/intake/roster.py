@@ -12,7 +12,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from gpulearn.classroom.dates import read_times
+from gpulearn.classroom.intake.dates import read_times
+from gpulearn.classroom.intake.matching import Directory, is_garbled
 from gpulearn.classroom.lms.moodle_worksheet import (
     Worksheet,
     extension_in,
@@ -20,7 +21,6 @@ from gpulearn.classroom.lms.moodle_worksheet import (
     unfinished,
     worksheet_of,
 )
-from gpulearn.classroom.matching import Directory, is_garbled
 from gpulearn.classroom.records import Student
 from gpulearn.classroom.sheets import Record, Sheet, as_typed, read_sheet
 from gpulearn.findings import UsageError

@@ -11,13 +11,18 @@ from typing import Any
 
 import msgspec
 
-from gpulearn.classroom import deadlines
-from gpulearn.classroom.deadlines import Deadline
-from gpulearn.classroom.questions import read_questions
-from gpulearn.classroom.recipients import Recipient, derive_token, read_recipients, record_path
+from gpulearn.classroom.assignments import deadlines
+from gpulearn.classroom.assignments.deadlines import Deadline
+from gpulearn.classroom.assignments.questions import read_questions
+from gpulearn.classroom.assignments.recipients import (
+    Recipient,
+    derive_token,
+    read_recipients,
+    record_path,
+)
+from gpulearn.classroom.assignments.secret import generate_secret, stored_secret
+from gpulearn.classroom.assignments.settings import Table
 from gpulearn.classroom.records import Question
-from gpulearn.classroom.secret import generate_secret, stored_secret
-from gpulearn.classroom.settings import Table
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import PAGE, ExerciseFolder

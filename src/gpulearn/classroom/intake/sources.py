@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from gpulearn.classroom.archives import Node, Parts, RefusedError, Walk
-from gpulearn.classroom.layouts import Upload, without_copy_number
+from gpulearn.classroom.intake.archives import Node, Parts, RefusedError, Walk
+from gpulearn.classroom.intake.layouts import Upload, without_copy_number
 from gpulearn.classroom.records import Document
 from gpulearn.findings import UsageError
 from gpulearn.storage import decode, decode_source, decode_text
@@ -32,7 +32,7 @@ _UNITS = {"tokens": re.compile(r"\w+|\S"), "statements": re.compile(r"^[^\s#]|;"
 
 
 @dataclass
-class Source:
+class SubmittedSource:
     """A notebook or Python file. `is_renamed` if only its content says that it is code."""
 
     upload: Upload
@@ -81,7 +81,7 @@ class Unreadable:
 class Sources:
     """One student's files. `others` names those that are not Python."""
 
-    readable: list[Source] = field(default_factory=list)
+    readable: list[SubmittedSource] = field(default_factory=list)
     unreadable: list[Unreadable] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
     documents: list[Document] = field(default_factory=list)
@@ -89,7 +89,7 @@ class Sources:
     _parsed: set[int] = field(default_factory=set)
     _spent: Counter[str] = field(default_factory=Counter)
 
-    def program(self, source: Source) -> Program:
+    def program(self, source: SubmittedSource) -> Program:
         """Return the parsed file. All of a student's files share one limit on parsing."""
         if id(source) not in self._parsed:
             spent = self._spent + source.extent + Counter(files=1)
@@ -102,11 +102,11 @@ class Sources:
             self._parsed.add(id(source))
         return source.program
 
-    def beside(self, source: Source) -> LocalFiles:
+    def beside(self, source: SubmittedSource) -> LocalFiles:
         """Return the files in or below the folder of `source`."""
         return LocalFiles(self._modules_beside(source), lambda: self._data_beside(source))
 
-    def _data_beside(self, source: Source) -> DataFiles:
+    def _data_beside(self, source: SubmittedSource) -> DataFiles:
         folder, files = source.path[:-1], {}
         for upload, path, read in sorted(self.data_files, key=lambda file: file[0].attachment):
             if path[: len(folder)] == folder:
@@ -115,7 +115,7 @@ class Sources:
                     files[without_copy_number(path[0])] = read
         return files
 
-    def _modules_beside(self, source: Source) -> FindModule:
+    def _modules_beside(self, source: SubmittedSource) -> FindModule:
         folder, modules = source.path[:-1], {}
         for other in sorted(self.readable, key=lambda other: other.upload.attachment):
             is_below = other is not source and other.path[: len(folder)] == folder
@@ -161,7 +161,7 @@ def sources_in(uploads: Sequence[Upload], entries: Sequence[str]) -> Sources:
             sources.others.append(name)
             continue
 
-        data, found = walk.read(node, MAX_NOTEBOOK_BYTES), list[Source]()
+        data, found = walk.read(node, MAX_NOTEBOOK_BYTES), list[SubmittedSource]()
         try:
             text = _text(data, name)
             if is_named_so or suffix in (".md", ".txt"):
@@ -208,7 +208,9 @@ def _data_text(walk: Walk, node: Node, name: str) -> str:
     return decode_text(data, name)
 
 
-def _sources(upload: Upload, path: Parts, text: str, *, is_named_so: bool) -> Iterator[Source]:
+def _sources(
+    upload: Upload, path: Parts, text: str, *, is_named_so: bool
+) -> Iterator[SubmittedSource]:
     """Yield the file, and then the Python files that its cells write."""
     name = _shown(path)
     if re.match(r"\s*<(!doctype|html)", text, re.IGNORECASE):
@@ -216,11 +218,11 @@ def _sources(upload: Upload, path: Parts, text: str, *, is_named_so: bool) -> It
     if not re.match(r'\s*\{\s*"', text):
         if len(text) > MAX_CODE_BYTES:
             raise UsageError(f"{name} is larger than the limit of {MAX_CODE_BYTES >> 20} MiB")
-        yield Source(upload, path, [(SCRIPT, text)], not is_named_so)
+        yield SubmittedSource(upload, path, [(SCRIPT, text)], not is_named_so)
         return
     if sum(map(text.count, ",[{")) > MAX_JSON_VALUES:  # each takes far more memory once parsed
         raise UsageError(f"{name} has more than the limit of {MAX_JSON_VALUES:,} values")
     cells = notebook_cells(text, name, NOTEBOOK)
-    yield Source(upload, path, cells)
+    yield SubmittedSource(upload, path, cells)
     for file, cell in written_modules(cells).items():
-        yield Source(upload, (*path[:-1], *file.split("/")), [cell])
+        yield SubmittedSource(upload, (*path[:-1], *file.split("/")), [cell])

@@ -8,12 +8,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from gpulearn.classroom import intake, variants
-from gpulearn.classroom.assignment import Assignment, read_assignment
+from gpulearn.classroom.assignments import variants
+from gpulearn.classroom.assignments.assignment import Assignment, read_assignment
+from gpulearn.classroom.intake import submissions
+from gpulearn.classroom.lms.autograders import container, package
+from gpulearn.classroom.lms.autograders.package import Options
+from gpulearn.classroom.lms.autograders.supervisor import run_unprivileged
 from gpulearn.classroom.outputs import write_new, zipped
-from gpulearn.classroom.platforms import container, package
-from gpulearn.classroom.platforms.package import Options
-from gpulearn.classroom.platforms.supervisor import run_unprivileged
 from gpulearn.classroom.records import Student
 from gpulearn.findings import UsageError
 from gpulearn.grading.answers import own_code
@@ -80,7 +81,7 @@ def _grade(root: Path, options: Options) -> container.Graded:
     users = metadata["users"]
     names = (name for user in users for name in _values(user, "name", "email", "sid", "id"))
     folders = [task.folder for task in assignment.tasks]
-    work = intake.read_work(root / "submission", Student("", "", tuple(names)), folders)
+    work = submissions.read_work(root / "submission", Student("", "", tuple(names)), folders)
     if assignment.deadline:
         work = replace(work, submitted=datetime.fromisoformat(metadata["created_at"]))
         assignment = _with_own_due_date(assignment, metadata)

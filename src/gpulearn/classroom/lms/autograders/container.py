@@ -10,12 +10,13 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from gpulearn.classroom import pages, scoring
-from gpulearn.classroom.assignment import Assignment, Task
-from gpulearn.classroom.platforms.package import Options
-from gpulearn.classroom.platforms.supervisor import run_unprivileged
+from gpulearn.classroom import pages
+from gpulearn.classroom.assignments.assignment import Assignment, Task
+from gpulearn.classroom.lms.autograders.package import Options
+from gpulearn.classroom.lms.autograders.supervisor import run_unprivileged
 from gpulearn.classroom.records import ExerciseMark, FoundAnswer, GradeRow, Work
-from gpulearn.classroom.scoring import candidates, row_for
+from gpulearn.classroom.scores import scoring
+from gpulearn.classroom.scores.scoring import candidates, row_for
 from gpulearn.findings import UsageError
 from gpulearn.grading import machine
 from gpulearn.grading.exercise import ExerciseFolder

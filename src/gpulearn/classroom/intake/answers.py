@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpulearn.classroom.archives import RefusedError
-from gpulearn.classroom.layouts import Upload
-from gpulearn.classroom.needs import unmet_need
+from gpulearn.classroom.intake.archives import RefusedError
+from gpulearn.classroom.intake.layouts import Upload
+from gpulearn.classroom.intake.needs import unmet_need
+from gpulearn.classroom.intake.sources import Sources, SubmittedSource, Unreadable, sources_in
 from gpulearn.classroom.records import FoundAnswer, Student, Work
-from gpulearn.classroom.sources import Source, Sources, Unreadable, sources_in
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError
 from gpulearn.grading.exercise import ExerciseFolder
@@ -30,7 +30,7 @@ ATTEMPT, LAST_RESORT, STUB, IMPORTED = range(4)
 
 @dataclass(frozen=True)
 class _Version:
-    source: Source
+    source: SubmittedSource
     answer: Answer
 
     @functools.cached_property

@@ -3,7 +3,7 @@ import tomllib
 import zipfile
 from importlib import metadata
 
-from gpulearn.classroom.platforms import wheel
+from gpulearn.classroom.lms.autograders import wheel
 from gpulearn.course import catalogue
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from nbformat import v4, writes
 
-from gpulearn.classroom import questions
-from gpulearn.classroom.assignment import Assignment, Credit, Task
-from gpulearn.classroom.deadlines import Deadline, format_time
+from gpulearn.classroom.assignments import questions
+from gpulearn.classroom.assignments.assignment import Assignment, Credit, Task
+from gpulearn.classroom.assignments.deadlines import Deadline, format_time
+from gpulearn.classroom.assignments.questions import format_points
 from gpulearn.classroom.outputs import write_new
-from gpulearn.classroom.questions import format_points
 from gpulearn.course import colab
 from gpulearn.findings import UsageError
 from gpulearn.notebook.samples import sample_of

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
-from gpulearn.classroom.archives import Node
-from gpulearn.classroom.roster import Platform
+from gpulearn.classroom.intake.archives import Node
+from gpulearn.classroom.intake.roster import Platform
 
 MAX_NAME = 400
 # It follows `name_`, if there is a name.

@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpulearn.classroom import sheets
-from gpulearn.classroom.assignment import Assignment
-from gpulearn.classroom.identity import Identity, digest
+from gpulearn.classroom.assignments.assignment import Assignment
 from gpulearn.classroom.records import Student
-from gpulearn.classroom.scoring import COMMENT, DAYS_LATE, SCORE
+from gpulearn.classroom.scores.identity import Identity, digest
+from gpulearn.classroom.scores.scoring import COMMENT, DAYS_LATE, SCORE
 from gpulearn.classroom.store import FORMAT
 from gpulearn.findings import UsageError
 

@@ -7,7 +7,7 @@ import zoneinfo
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta, tzinfo
 
-from gpulearn.classroom.settings import Table, suggestion
+from gpulearn.classroom.assignments.settings import Table, suggestion
 from gpulearn.findings import UsageError
 
 KEYS = ("deadline", "time_zone", "late", "extensions", "days_late")

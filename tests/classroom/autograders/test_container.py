@@ -1,8 +1,8 @@
 import pytest
 from support.assignments import SMALLEST, read
 
-from gpulearn.classroom.platforms import container
-from gpulearn.classroom.platforms.package import Options
+from gpulearn.classroom.lms.autograders import container
+from gpulearn.classroom.lms.autograders.package import Options
 from gpulearn.classroom.records import Student, Work
 from gpulearn.findings import UsageError
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from gpulearn.classroom.assignment import Assignment
-from gpulearn.classroom.recipients import (
+from gpulearn.classroom.assignments.assignment import Assignment
+from gpulearn.classroom.assignments.recipients import (
     Recipient,
     derive_token,
     id_of,

@@ -18,10 +18,10 @@ from support.assignments import CREDIT, written
 from support.clusters import wait_until
 from support.commands import gpulearn
 
-from gpulearn.classroom import variants
-from gpulearn.classroom.assignment import read_assignment
-from gpulearn.classroom.platforms import gradescope, package, prairielearn, wheel
-from gpulearn.classroom.platforms.supervisor import GRADER_USER
+from gpulearn.classroom.assignments import variants
+from gpulearn.classroom.assignments.assignment import read_assignment
+from gpulearn.classroom.lms.autograders import gradescope, package, prairielearn, wheel
+from gpulearn.classroom.lms.autograders.supervisor import GRADER_USER
 from gpulearn.classroom.scaffold import scaffold
 from gpulearn.course import catalogue
 from gpulearn.findings import UsageError

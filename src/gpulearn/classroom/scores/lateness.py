@@ -10,15 +10,15 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, TypeVar
 
-from gpulearn.classroom.assignment import Assignment
-from gpulearn.classroom.deadlines import MAX_DAYS, Deadline, LatePolicy, format_time
-from gpulearn.classroom.identity import name_key
+from gpulearn.classroom.assignments.assignment import Assignment
+from gpulearn.classroom.assignments.deadlines import MAX_DAYS, Deadline, LatePolicy, format_time
 from gpulearn.classroom.records import Lateness, Student, Work
+from gpulearn.classroom.scores.identity import name_key
 from gpulearn.findings import UsageError
 from gpulearn.text import format_list, plural
 
 if TYPE_CHECKING:
-    from gpulearn.classroom.intake import Submission
+    from gpulearn.classroom.intake.submissions import Submission
 
 Value = TypeVar("Value")
 _MIN_SIMILARITY = 0.6

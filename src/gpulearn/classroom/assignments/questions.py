@@ -10,8 +10,8 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 
+from gpulearn.classroom.assignments.settings import Table
 from gpulearn.classroom.records import Document, Question
-from gpulearn.classroom.settings import Table
 from gpulearn.findings import UsageError
 from gpulearn.text import plural
 

@@ -10,13 +10,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gpulearn.classroom import handout
-from gpulearn.classroom.assignment import Assignment
+from gpulearn.classroom.assignments import handout
+from gpulearn.classroom.assignments.assignment import Assignment
+from gpulearn.classroom.assignments.recipients import Recipient, record_path, write_recipients
+from gpulearn.classroom.assignments.variants import recipients_for, shared_variants, with_variants
+from gpulearn.classroom.intake.roster import Roster
 from gpulearn.classroom.outputs import write_new, zipped
-from gpulearn.classroom.recipients import Recipient, record_path, write_recipients
-from gpulearn.classroom.roster import Roster
 from gpulearn.classroom.sheets import table_text
-from gpulearn.classroom.variants import recipients_for, shared_variants, with_variants
 from gpulearn.findings import UsageError
 from gpulearn.storage import write_atomically
 from gpulearn.text import format_list, plural

@@ -11,11 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpulearn.classroom import intake, variants
-from gpulearn.classroom.assignment import Assignment, read_assignment
+from gpulearn.classroom.assignments import variants
+from gpulearn.classroom.assignments.assignment import Assignment, read_assignment
+from gpulearn.classroom.intake import submissions
+from gpulearn.classroom.lms.autograders import container, package
+from gpulearn.classroom.lms.autograders.package import Options
 from gpulearn.classroom.outputs import write_new
-from gpulearn.classroom.platforms import container, package
-from gpulearn.classroom.platforms.package import Options
 from gpulearn.classroom.records import Student
 from gpulearn.findings import UsageError
 
@@ -32,7 +33,7 @@ def _holder(handout: int) -> Student:
 
 
 def _handout(assignment: Assignment) -> dict[str, str]:
-    from gpulearn.classroom import handout
+    from gpulearn.classroom.assignments import handout
 
     try:
         return {NOTEBOOK: handout.notebook_text(assignment)}
@@ -152,7 +153,9 @@ def _grade(root: Path, options: Options) -> container.Graded:
         if handout not in range(len(assignment.recipients)):
             raise UsageError("the student opened the question before it had these variants")
         student = _holder(handout)
-    work = intake.read_work(root / "student", student, [task.folder for task in assignment.tasks])
+    work = submissions.read_work(
+        root / "student", student, [task.folder for task in assignment.tasks]
+    )
     personal = variants.personalize(assignment, work, [student])
     return container.grade_work(personal.assignment, personal.work, options)
 

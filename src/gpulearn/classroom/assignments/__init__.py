@@ -1,0 +1,1 @@
+"""Reads an assignment, and writes its handouts. Start with `assignment.py`."""
