@@ -58,7 +58,7 @@ def with_verdicts(resumed, out):
 def test_a_stopped_run_leaves_no_process_and_resumes_without_repeating_an_answer(resumed):
     course, out, stops, kept, printed = resumed
     for stop, (said, family, survivors, has_grades) in stops.items():
-        assert ("again to go on" in said) == (stop == signal.SIGINT)
+        assert ("the same command again" in said) == (stop == signal.SIGINT)
         assert family and not survivors and not has_grades
     assert f"Answers run: {verdicts_in(out) - kept}." in printed
     assert not course.surprises(out)

@@ -116,9 +116,9 @@ class Story:
     holds: tuple = (None,)
 
 
-_SUBMITTED, _THE_19TH = "Submitted for grading", "Friday, 19 March 2027, 11:59 PM"
-_ON_TIME, _THE_14TH = "Friday, 12 March 2027, 9:30 PM", "Sunday, 14 March 2027, 2:00 PM"
-_DEADLINE = "Friday, 12 March 2027, 11:59 PM"
+_SUBMITTED, _THE_19TH = "Submitted for grading", "Friday, 19 March 2021, 11:59 PM"
+_ON_TIME, _THE_14TH = "Friday, 12 March 2021, 9:30 PM", "Sunday, 14 March 2021, 2:00 PM"
+_DEADLINE = "Friday, 12 March 2021, 11:59 PM"
 # The status, the due date, the time of submission, and the factor for the score.
 MOODLE_TIMES = {
     "on time": (_SUBMITTED, _DEADLINE, _ON_TIME, 1),
@@ -272,7 +272,7 @@ class GeneratedClass:
         (self.folder / "assignment.toml").write_text(
             f'title = "{TITLE}"\nexercises = [{", ".join([*fixed, varied])}]\npoints = {POINTS}\n'
             'secret = "a phrase that no student knows"\n'
-            'deadline = 2027-03-12 23:59:00\ntime_zone = "America/New_York"\n'
+            'deadline = 2021-03-12 23:59:00\ntime_zone = "America/New_York"\n'
             "[late]\npercent_per_day = 10\n"
             f"[extensions]\n{table('extension in the TOML', 3)}{days_late}"
         )
