@@ -38,7 +38,7 @@ def bold_terms(text):
 
 
 def pattern(*entries):
-    names = "|".join(re.escape(name) for it in entries for name in (it.term, *it.forms))
+    names = "|".join(re.escape(name) for entry in entries for name in (entry.term, *entry.forms))
     return re.compile(rf"(?<!\w)(?:{names})(?:e?s)?(?!\w)", re.IGNORECASE)
 
 
@@ -56,21 +56,23 @@ def test_each_bold_term_has_an_entry(lesson):
 
 def test_each_entry_names_a_lesson_that_uses_it():
     texts = {lesson: re.sub(r"[*`]", "", prose(lesson)) for lesson in LESSONS}
-    assert [it.term for it in ENTRIES if not pattern(it).search(texts.get(it.lesson, ""))] == []
+    assert [
+        entry.term for entry in ENTRIES if not pattern(entry).search(texts.get(entry.lesson, ""))
+    ] == []
 
 
 def test_no_name_leads_to_two_entries():
-    names = Counter(name.lower() for it in ENTRIES for name in (it.term, *it.forms))
+    names = Counter(name.lower() for entry in ENTRIES for name in (entry.term, *entry.forms))
     assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_a_definition_is_short_enough_for_a_tooltip():
-    assert [it.term for it in ENTRIES if it.definition.count(". ") > 1] == []
-    assert max(len(it.definition) for it in ENTRIES) <= 220
+    assert [entry.term for entry in ENTRIES if entry.definition.count(". ") > 1] == []
+    assert max(len(entry.definition) for entry in ENTRIES) <= 220
 
 
 def test_entries_are_in_order_and_under_their_letters():
-    keys = [re.sub(r"[^a-z0-9]", "", it.term.lower()) for it in ENTRIES]
+    keys = [re.sub(r"[^a-z0-9]", "", entry.term.lower()) for entry in ENTRIES]
     assert keys == sorted(keys)
     page = guides.PAGE.read_text(encoding="utf-8")
     for letter, section in re.findall(r"^## (\w)\n([^\0]*?)(?=^## |\Z)", page, re.MULTILINE):

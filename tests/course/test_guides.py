@@ -89,14 +89,14 @@ class Example:
 def examples_in(text):
     """By the number of the line that marks each."""
     found = EXAMPLE.finditer(text)
-    return {text.count("\n", 0, it.start()) + 1: Example(**it.groupdict()) for it in found}
+    return {text.count("\n", 0, match.start()) + 1: Example(**match.groupdict()) for match in found}
 
 
 def patched(script, diff):
     """Hunks are parted by `@@`, and the old lines of each must be in the script exactly once."""
     for hunk in re.split(r"^@@.*\n", diff, flags=re.MULTILINE):
         lines = hunk.splitlines()
-        old, new = ("".join(f"\n{it[1:]}" for it in lines if it[:1] != sign) for sign in "+-")
+        old, new = ("".join(f"\n{line[1:]}" for line in lines if line[:1] != sign) for sign in "+-")
         script = f"\n{script}"
         assert script.count(f"{old}\n") == 1, f"these lines are not in the example once:{old}"
         script = script.replace(f"{old}\n", f"{new}\n")[1:]
@@ -135,12 +135,12 @@ def hold(command, double, tmp_path):
             options = ["--report", "report.json", *(example.options or "").split()]
             status, output = command(tmp_path, "run", *options, "example.py")
             report = json.loads((tmp_path / "report.json").read_text())
-            findings = [Finding.from_json(it) for it in report["findings"]]
+            findings = [Finding.from_json(item) for item in report["findings"]]
             if "gpulearn.on_ranks" in script:  # which shows its findings itself, as `emulate` does
-                findings = [Finding(it, "") for it in KINDS if f"\n{it}: " in f"\n{output}"]
+                findings = [Finding(kind, "") for kind in KINDS if f"\n{kind}: " in f"\n{output}"]
                 status = status or int(bool(findings))
-        kinds = {it.kind for it in findings}
-        has_errors = any(it.severity == "error" for it in findings)
+        kinds = {finding.kind for finding in findings}
+        has_errors = any(finding.severity == "error" for finding in findings)
         if expected == "nothing":
             assert (status, kinds) == (0, set()), output
         elif expected in KINDS:
@@ -179,14 +179,14 @@ def test_every_kind_has_a_section_with_an_example_and_its_fix():
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
     assert list(sections) == list(guides.summaries()) and set(sections) == KINDS
     for kind, section in sections.items():
-        assert [(it.expected, bool(it.fix)) for it in examples_in(section).values()] == [
-            (kind, True)
-        ]
+        assert [
+            (example.expected, bool(example.fix)) for example in examples_in(section).values()
+        ] == [(kind, True)]
         assert "**On a GPU**" in section
 
 
 def test_the_source_names_no_other_kind():
-    source = "".join(it.read_text() for it in (catalogue.CONTENT / "src").rglob("*.py"))
+    source = "".join(path.read_text() for path in (catalogue.CONTENT / "src").rglob("*.py"))
     assert {"race", "over-budget"} <= set(re.findall(r'\bFinding\(\s*"([^"]+)"', source)) <= KINDS
 
 
@@ -252,6 +252,6 @@ def test_a_near_miss_gets_a_suggestion(typed, advice):
 def test_a_group_of_findings_ends_with_one_pointer_to_the_kinds_shown():
     findings = [Finding("race", "a"), *[Finding("misaligned", "b")] * MAX_SHOWN]
     paragraphs = findings_text([*findings, Finding("float64", "c")], 88, remark="Luck.")
-    ending = [it.plain for it in paragraphs[-2:]]
+    ending = [paragraph.plain for paragraph in paragraphs[-2:]]
     assert ending == ["Luck.", "More: gpulearn explain race misaligned"]
     assert findings_text([], 88) == []

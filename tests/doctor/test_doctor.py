@@ -19,13 +19,13 @@ VERSIONS, FOR_12 = BASE | {"cupy-cuda13x": "14.2"}, BASE | {"cupy-cuda12x": "14.
 HEALTHY = Machine(
     "Linux x86_64", "3.12.3", VERSIONS, "13.0", Gpu("H100", (9, 0), 80 << 30, "580.1", (13, 0))
 )
-OLD_DRIVER = replace(HEALTHY.card, driver="550.54", newest_cuda=(12, 4))
-OLDER_DRIVER = replace(HEALTHY.card, driver="470.82", newest_cuda=(11, 4))
-OLD_CARD = replace(HEALTHY.card, name="V100", compute_capability=(7, 0))
-T4 = replace(HEALTHY.card, name="T4", compute_capability=(7, 5))
-NEW_CARD = replace(HEALTHY.card, name="B200", compute_capability=(10, 0))
+OLD_DRIVER = replace(HEALTHY.gpu, driver="550.54", newest_cuda=(12, 4))
+OLDER_DRIVER = replace(HEALTHY.gpu, driver="470.82", newest_cuda=(11, 4))
+OLD_GPU = replace(HEALTHY.gpu, name="V100", compute_capability=(7, 0))
+T4 = replace(HEALTHY.gpu, name="T4", compute_capability=(7, 5))
+NEW_GPU = replace(HEALTHY.gpu, name="B200", compute_capability=(10, 0))
 ON_12 = {"versions": FOR_12, "torch_cuda": "12.6"}
-LIGHT = {"versions": BASE | {"cuda-toolkit": "13.5.1"}, "torch_cuda": None, "card": None}
+LIGHT = {"versions": BASE | {"cuda-toolkit": "13.5.1"}, "torch_cuda": None, "gpu": None}
 
 
 def without(package):
@@ -38,7 +38,7 @@ FAULTS = [
     ({"versions": VERSIONS | {"numpy": "2.10.0rc1"}}, "too new for numba-cuda", '"numpy<2.5"'),
     ({"versions": VERSIONS | FOR_12}, "both installed", "&& pip install cupy-cuda13x"),
     (
-        {"versions": VERSIONS | FOR_12, "torch_cuda": "12.8", "card": None},
+        {"versions": VERSIONS | FOR_12, "torch_cuda": "12.8", "gpu": None},
         "both installed",
         "pip uninstall -y cupy-cuda12x cupy-cuda13x && pip install cupy-cuda12x",
     ),
@@ -46,16 +46,16 @@ FAULTS = [
     ({"versions": without("numpy")}, "numpy is not installed", "<2.5"),
     ({"versions": without("torch"), "torch_cuda": None}, "torch is not", 'pip install "torch'),
     ({"torch_cuda": None}, "CPU only", 'pip uninstall -y torch && pip install "torch'),
-    ({**ON_12, "torch_cuda": None, "card": OLD_DRIVER}, "CPU only", "--torch-backend cu126"),
-    ({"card": OLD_DRIVER, "torch_cuda": "12.8"}, "cupy-cuda13x is too new", "install cupy-cuda12x"),
-    ({"card": OLD_DRIVER, "versions": FOR_12}, "CUDA 13.0 is too new", "ubuntu-drivers install"),
-    ({"card": OLDER_DRIVER}, "needs CUDA 12 or newer", "ubuntu-drivers install"),
-    ({"card": OLD_CARD, "versions": FOR_12}, "13.0 is too new for the V100", "backend cu126"),
-    ({**ON_12, "card": OLD_CARD, "torch_cuda": "12.8"}, "12.8 is too new", "backend cu126"),
-    ({"card": OLD_CARD, "torch_cuda": "12.6"}, "too new for the V100", "install cupy-cuda12x"),
-    ({**ON_12, "card": NEW_CARD}, "12.6 is too old for the B200", "built for CUDA 13"),
-    ({**ON_12, "card": replace(NEW_CARD, newest_cuda=(12, 8))}, "too old", "backend cu128"),
-    ({"card": None, "unseen": "stale-driver"}, "updated while in use", "sudo reboot"),
+    ({**ON_12, "torch_cuda": None, "gpu": OLD_DRIVER}, "CPU only", "--torch-backend cu126"),
+    ({"gpu": OLD_DRIVER, "torch_cuda": "12.8"}, "cupy-cuda13x is too new", "install cupy-cuda12x"),
+    ({"gpu": OLD_DRIVER, "versions": FOR_12}, "CUDA 13.0 is too new", "ubuntu-drivers install"),
+    ({"gpu": OLDER_DRIVER}, "needs CUDA 12 or newer", "ubuntu-drivers install"),
+    ({"gpu": OLD_GPU, "versions": FOR_12}, "13.0 is too new for the V100", "backend cu126"),
+    ({**ON_12, "gpu": OLD_GPU, "torch_cuda": "12.8"}, "12.8 is too new", "backend cu126"),
+    ({"gpu": OLD_GPU, "torch_cuda": "12.6"}, "too new for the V100", "install cupy-cuda12x"),
+    ({**ON_12, "gpu": NEW_GPU}, "12.6 is too old for the B200", "built for CUDA 13"),
+    ({**ON_12, "gpu": replace(NEW_GPU, newest_cuda=(12, 8))}, "too old", "backend cu128"),
+    ({"gpu": None, "unseen": "stale-driver"}, "updated while in use", "sudo reboot"),
     ({"missing_tools": ("Python.h",)}, "needs Python.h", "sudo apt install gcc python3-dev"),
     ({"broken": {"triton": "OSError: x"}}, "triton cannot be imported: OSError", "triton==1.0"),
     ({"broken": {"torch": "OSError: x"}, "torch_cuda": None}, "torch cannot", "uninstall -y torch"),
@@ -95,13 +95,13 @@ FAULTS = [
     ({"system": "Windows AMD64"}, "need Linux", "wsl --install"),
 ]
 SURPRISES = [
-    ({"card": T4}, "T4 is too old for Triton", "lesson 25"),
-    ({"card": T4, "missing_tools": ("a C compiler",)}, "too old for Triton", "emulator"),
-    ({**ON_12, "card": OLD_CARD}, "V100 is too old for Triton", "emulator"),
-    ({**ON_12, "card": OLD_DRIVER}, "UNSUPPORTED_PTX_VERSION", "ubuntu-drivers install"),
+    ({"gpu": T4}, "T4 is too old for Triton", "lesson 25"),
+    ({"gpu": T4, "missing_tools": ("a C compiler",)}, "too old for Triton", "emulator"),
+    ({**ON_12, "gpu": OLD_GPU}, "V100 is too old for Triton", "emulator"),
+    ({**ON_12, "gpu": OLD_DRIVER}, "UNSUPPORTED_PTX_VERSION", "ubuntu-drivers install"),
     ({"versions": FOR_12}, "cupy-cuda12x is not", "pip install cupy-cuda13x"),
-    ({"card": None, "unseen": "hidden"}, "hides it", "unset CUDA_VISIBLE_DEVICES"),
-    ({"card": None, "unseen": "no-driver"}, "no driver answers", "--gpus all"),
+    ({"gpu": None, "unseen": "hidden"}, "hides it", "unset CUDA_VISIBLE_DEVICES"),
+    ({"gpu": None, "unseen": "no-driver"}, "no driver answers", "--gpus all"),
     ({"versions": VERSIONS | {"torch": "3.0.0+cpu"}}, "torch 3.0.0+cpu is newer", '"torch==2.'),
     ({"versions": VERSIONS | {"triton": "3.100.0"}}, "triton 3.100.0 is newer", '"triton==3.'),
 ]
@@ -111,16 +111,16 @@ SURPRISES = [
     "change",
     [
         {},
-        {"card": None},
-        {"card": None, "torch_cuda": None, "versions": BASE, "missing_tools": ("Python.h",)},
-        {"card": NEW_CARD},
-        {"card": replace(HEALTHY.card, newest_cuda=(13, 2))},
+        {"gpu": None},
+        {"gpu": None, "torch_cuda": None, "versions": BASE, "missing_tools": ("Python.h",)},
+        {"gpu": NEW_GPU},
+        {"gpu": replace(HEALTHY.gpu, newest_cuda=(13, 2))},
         {"versions": BASE | {"cupy": "14.2"}},
         {"versions": VERSIONS | {"nvidia-cuda-nvrtc": "13.0.88", "nvidia-cuda-nvrtc-cu12": "12.9"}},
         {"versions": VERSIONS | {"torch": "2.16.1", "triton": "3.9.0"}},
         LIGHT,
         ON_12,
-        {**ON_12, "card": NEW_CARD, "torch_cuda": "12.8"},
+        {**ON_12, "gpu": NEW_GPU, "torch_cuda": "12.8"},
     ],
 )
 def test_a_healthy_machine_raises_no_alarm(change):
@@ -142,9 +142,9 @@ def test_what_is_allowed_gets_only_a_remark(change, what, fix):
     assert diagnose(machine) == []
 
 
-@pytest.mark.parametrize("card", [OLD_DRIVER, OLD_CARD])
-def test_the_fixes_for_torch_and_cupy_agree(card):
-    cupy, torch = diagnose(replace(HEALTHY, card=card))
+@pytest.mark.parametrize("gpu", [OLD_DRIVER, OLD_GPU])
+def test_the_fixes_for_torch_and_cupy_agree(gpu):
+    cupy, torch = diagnose(replace(HEALTHY, gpu=gpu))
     assert "pip install cupy-cuda12x" in cupy.fix and "cu126" in torch.fix
 
 
@@ -158,19 +158,19 @@ def test_the_guide_and_the_doctor_know_the_same_mismatches():
     assert named <= set(re.findall(r"^#+ (.+)", GUIDE, re.MULTILINE))
 
 
-@pytest.mark.parametrize("card", [HEALTHY.card, OLD_CARD])
-def test_the_guide_gives_the_same_command_for_torch(card):
+@pytest.mark.parametrize("gpu", [HEALTHY.gpu, OLD_GPU])
+def test_the_guide_gives_the_same_command_for_torch(gpu):
     def parts(command):  # the order of a requirement's limits is not fixed
         return sorted(re.findall(r"[<>=]*[\w.-]+", command))
 
-    command = diagnose(replace(HEALTHY, card=card, torch_cuda=None))[-1].fix.splitlines()[-1]
+    command = diagnose(replace(HEALTHY, gpu=gpu, torch_cuda=None))[-1].fix.splitlines()[-1]
     assert parts(command) in map(parts, GUIDE.splitlines())
 
 
 @pytest.mark.parametrize(
     ("change", "status", "text"),
     [
-        ({"card": T4}, 0, "Note: The T4 is too old for Triton"),
+        ({"gpu": T4}, 0, "Note: The T4 is too old for Triton"),
         ({"torch_cuda": None}, 1, 'See "PyTorch is built for the CPU only" in the Set-up guide'),
     ],
 )

@@ -65,16 +65,18 @@ def check(
     from gpulearn.device.detection import chosen_gpu
     from gpulearn.workspace.check import check_answer, check_case
 
-    out, gpu, case_file = console(), None, None
+    out, gpu_results, case_file = console(), None, None
     out.quiet = as_json
     if case is None:
-        card, record = chosen_gpu() if timed else None, recorder(exercise, answer, file)
+        gpu, record = chosen_gpu() if timed else None, recorder(exercise, answer, file)
         rerun = f"gpulearn check {exercise.id}{option} --case {{}}"
-        verdict, gpu = check_answer(exercise, answer.code, card, out, record, remarks, rerun)
+        verdict, gpu_results = check_answer(exercise, answer.code, gpu, out, record, remarks, rerun)
     else:
         verdict, case_file = check_case(exercise, answer.code, case, out, remarks)
     if as_json:
-        print_json({**verdict.to_json(), "gpu": gpu, "case_file": case_file and str(case_file)})
+        print_json(
+            {**verdict.to_json(), "gpu": gpu_results, "case_file": case_file and str(case_file)}
+        )
     raise typer.Exit(0 if verdict.passed else 1)
 
 
@@ -89,9 +91,9 @@ def watch(
     from gpulearn.device.detection import chosen_gpu
     from gpulearn.workspace.watch import watch_workspace
 
-    card = chosen_gpu()
+    gpu_results = chosen_gpu()
     exercise = exercise or current_exercise(workspace)
-    watch_workspace(workspace, exercise, console(), card.name if card else None)
+    watch_workspace(workspace, exercise, console(), gpu_results.name if gpu_results else None)
 
 
 def _markdown(text: str) -> None:

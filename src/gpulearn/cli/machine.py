@@ -41,17 +41,17 @@ def bench(
     exercises = exercises or [
         exercise for exercise in catalogue.exercises() if exercise.spec.benchmark
     ]
-    card, workspace = chosen_gpu(), Workspace.around(Path.cwd())
+    gpu, workspace = chosen_gpu(), Workspace.around(Path.cwd())
     out, notices = console(), console(stderr=as_json)
     out.quiet = as_json
-    if card is None:
+    if gpu is None:
         if record:
             raise UsageError("There is no GPU here, so there is nothing to record.")
         notices.print(plain("No GPU is in use, so nothing was timed. These are recorded runs.\n"))
     timings, failures = [], 0
     for exercise in exercises:
         try:
-            timing = time_exercise(exercise, card, workspace)
+            timing = time_exercise(exercise, gpu, workspace)
         except BenchError as error:
             notices.print(plain(f"{exercise.id} was not timed: {error}\n", "yellow"))
             failures += 1

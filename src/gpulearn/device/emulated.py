@@ -174,24 +174,24 @@ class Device:
         for listener in self.memory_listeners:
             listener(-size, owner)
 
-    def shortage(
+    def oom_snapshot(
         self, size: int, limit: int | None = None, segment: int = 0, spare: int = 0
     ) -> OomSnapshot:
         """Return what holds memory now that a request has failed, under a cap or on the GPU."""
         total = self.target.memory_bytes
         limit = total if limit is None else limit
-        line, holders = (
+        line, allocations = (
             user_code.blamed_line(),
-            with_roles(self.allocation_table.holders(), self.tensor_roles),
+            with_roles(self.allocation_table.allocations(), self.tensor_roles),
         )
-        return OomSnapshot(size, line, holders, limit, limit == total, segment, spare)
+        return OomSnapshot(size, line, allocations, limit, limit == total, segment, spare)
 
     def note_oom(self, size: int, limit: int | None = None, **cache: int) -> OomSnapshot:
         """Tell the listeners that a request has failed, and return the account of it."""
-        shortage = self.shortage(size, limit, **cache)
+        snapshot = self.oom_snapshot(size, limit, **cache)
         for listener in self.oom_listeners:
-            listener(shortage)
-        return shortage
+            listener(snapshot)
+        return snapshot
 
     def count(self, **counts: int) -> None:
         """Add to the host's counters."""
@@ -207,23 +207,23 @@ class Device:
         """Count a copy from the device to the host, and its synchronization."""
         self.count(bytes_to_host=size, copies=1, syncs=int(blocking))
 
-    def count_sync(self, mark: Clock | None = None) -> None:
+    def count_sync(self, awaited: Clock | None = None) -> None:
         """Count a synchronization, at which the host waits for a mark or for everything."""
         self.count(syncs=1)
-        self.wait(HOST, self.mark(None) if mark is None else mark)
+        self.wait(HOST, self.stream_clock(None) if awaited is None else awaited)
 
     def sync_stream(self, stream: int) -> None:
         """Make the host wait for a stream, and count the synchronization."""
-        self.count_sync(self.mark(stream))
+        self.count_sync(self.stream_clock(stream))
 
-    def mark(self, stream: int | None) -> Clock:
+    def stream_clock(self, stream: int | None) -> Clock:
         """Return how far a stream has been queued, for an event or a wait."""
-        return self.schedule.mark(stream) if self.schedule else {}
+        return self.schedule.stream_clock(stream) if self.schedule else {}
 
-    def wait(self, waiter: int, mark: Clock) -> None:
+    def wait(self, waiter: int, awaited: Clock) -> None:
         """Make a stream, or the host, wait for a mark."""
         if self.schedule:
-            self.schedule.wait(waiter, mark, user_code.blamed_location())
+            self.schedule.wait(waiter, awaited, user_code.blamed_location())
 
 
 def driver_attributes(target: Target) -> dict[str, int]:

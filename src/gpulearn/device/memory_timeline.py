@@ -105,10 +105,10 @@ class TimelineRecorder:
         self._live: dict[tuple[object, int], int] = {}  # the line, by owner and size
         self._moments: list[MemorySample] = []
         self._events, self._stride, self._fullest = 0, 1, 0
-        self._refusal: FailedAllocation | None = None
+        self._failure: FailedAllocation | None = None
         self._limit, self._peak = device.memory_cap(), 0
         device.memory_listeners.append(self._on_change)
-        device.oom_listeners.append(self._on_refusal)
+        device.oom_listeners.append(self._on_failure)
 
     def _number(self, key: user_code.Line | None) -> int:
         if key is None:
@@ -123,17 +123,17 @@ class TimelineRecorder:
         if change > 0:
             holder = self._device.allocation_table.find(owner)
             line = self._live[owner, change] = self._number(holder.line if holder else None)
-            if self._device.bytes_in_use > self._peak and not self._refusal:
+            if self._device.bytes_in_use > self._peak and not self._failure:
                 self._limit, self._peak = self._device.memory_cap(), self._device.bytes_in_use
         else:
             line = self._live.pop((owner, -change), 0)
         self._held[line] += change
         self._note()
 
-    def _on_refusal(self, shortage: OomSnapshot) -> None:
-        line, self._limit = self._lines[self._number(shortage.line)], shortage.limit
-        self._refusal = FailedAllocation(
-            self._now(), shortage.size, line, shortage.segment, shortage.spare
+    def _on_failure(self, snapshot: OomSnapshot) -> None:
+        line, self._limit = self._lines[self._number(snapshot.line)], snapshot.limit
+        self._failure = FailedAllocation(
+            self._now(), snapshot.size, line, snapshot.segment, snapshot.spare
         )
 
     def _note(self) -> None:
@@ -157,13 +157,13 @@ class TimelineRecorder:
     def finish(self) -> Timeline:
         """Stop recording, and return the timeline."""
         self._device.memory_listeners.remove(self._on_change)
-        self._device.oom_listeners.remove(self._on_refusal)
+        self._device.oom_listeners.remove(self._on_failure)
         return Timeline(
             tuple(self._lines),
             tuple(self._moments),
             self._stride,
             self._events,
             self._limit,
-            self._refusal,
+            self._failure,
             self._device.target.memory_bytes,
         )

@@ -90,12 +90,12 @@ class OomSnapshot:
 
     `segment` is what a caching allocator asked the driver for on its behalf, and `spare` is what
     that allocator had reserved and could not use. `limit` is a cap, unless it is the whole GPU's
-    memory. A cap that `is_extra` came on top of what was there before, which `holders` leaves out.
+    memory. A cap that `is_extra` came on top of what was there before, which `allocations` omits.
     """
 
     size: int
     line: Line | None
-    holders: tuple[LiveAllocation, ...]
+    allocations: tuple[LiveAllocation, ...]
     limit: int
     is_whole_gpu: bool
     segment: int = 0
@@ -123,54 +123,59 @@ class AllocationTable:
         """Return an owner's allocation, if it is live."""
         return self._live.get(owner)
 
-    def holders(self) -> tuple[LiveAllocation, ...]:
+    def allocations(self) -> tuple[LiveAllocation, ...]:
         """Return the live allocations, oldest first."""
         return tuple(self._live.copy().values())
 
 
-def with_snapshot(error: Error, shortage: OomSnapshot) -> Error:
+def with_snapshot(error: Error, snapshot: OomSnapshot) -> Error:
     """Attach a snapshot to a library's out-of-memory error, and return the error."""
-    error.shortage = shortage  # type: ignore[attr-defined]
+    error.oom_snapshot = snapshot  # type: ignore[attr-defined]
     return error
 
 
 def snapshot_of(error: BaseException | None) -> OomSnapshot | None:
     """Return the snapshot that is attached to an error, if there is one."""
-    shortage = getattr(error, "shortage", None)
-    return shortage if isinstance(shortage, OomSnapshot) else None
+    snapshot = getattr(error, "oom_snapshot", None)
+    return snapshot if isinstance(snapshot, OomSnapshot) else None
 
 
 def with_roles(
-    holders: tuple[LiveAllocation, ...], find_roles: Callable[[], Mapping[int, str]]
+    allocations: tuple[LiveAllocation, ...], find_roles: Callable[[], Mapping[int, str]]
 ) -> tuple[LiveAllocation, ...]:
-    """Return the holders, each with its tensor's role.
+    """Return the allocations, each with its tensor's role.
 
     Call it before raising: unwinding frees a total that only `sum` holds, and its graph too.
     """
-    roles = find_roles() if any(holder.label.storage for holder in holders) else {}
-    return tuple(holder._replace(role=roles.get(holder.label.storage, "")) for holder in holders)
+    roles = find_roles() if any(allocation.label.storage for allocation in allocations) else {}
+    return tuple(
+        allocation._replace(role=roles.get(allocation.label.storage, ""))
+        for allocation in allocations
+    )
 
 
-def _roles(holders: tuple[LiveAllocation, ...]) -> list[str]:
+def _roles(allocations: tuple[LiveAllocation, ...]) -> list[str]:
     # An input that is saved for backward would be there anyway.
     return [
-        GIVEN if holder.line is None and holder.role in ("", SAVED) else holder.role or OTHER
-        for holder in holders
+        GIVEN
+        if allocation.line is None and allocation.role in ("", SAVED)
+        else allocation.role or OTHER
+        for allocation in allocations
     ]
 
 
-def _maker(holder: LiveAllocation) -> str:
+def _maker(allocation: LiveAllocation) -> str:
     """Return the operator that made a tensor, by a name that is the same on a GPU and here."""
-    name = re.sub(r"^_*(native_|cudnn_|fused_)?", "", holder.label.maker)
+    name = re.sub(r"^_*(native_|cudnn_|fused_)?", "", allocation.label.maker)
     return "attention" if name.startswith("scaled_dot_product") else MAKERS.get(name, name)
 
 
 def _note(members: list[LiveAllocation], role: str, maker: str) -> str:
-    largest = max(members, key=lambda holder: holder.size).label
+    largest = max(members, key=lambda allocation: allocation.size).label
     count = plural(len(members), "tensor" if largest.storage else "array")
-    note = f"{format_bytes(sum(holder.size for holder in members))} in {count}"
+    note = f"{format_bytes(sum(allocation.size for allocation in members))} in {count}"
     if largest.shape is not None:
-        alike = all(holder.label[2:] == largest[2:] for holder in members)
+        alike = all(allocation.label[2:] == largest[2:] for allocation in members)
         shape = " × ".join(map(str, largest.shape)) or "1"
         note += f" of {'' if alike else 'up to '}{shape} {largest.dtype.removeprefix('torch.')}"
     if maker:
@@ -178,14 +183,14 @@ def _note(members: list[LiveAllocation], role: str, maker: str) -> str:
     return note if role == OTHER else f"{note}: {role}"
 
 
-def _largest_groups(holders: tuple[LiveAllocation, ...], roles: list[str]) -> list[Location]:
+def _largest_groups(allocations: tuple[LiveAllocation, ...], roles: list[str]) -> list[Location]:
     groups = defaultdict(list)
-    for holder, role in zip(holders, roles, strict=True):
-        if holder.line is not None:
-            maker = _maker(holder) if role in (SAVED, OTHER) else ""
-            groups[holder.line, role, maker].append(holder)
-    sizes = {key: sum(holder.size for holder in members) for key, members in groups.items()}
-    least = MIN_SHARE * sum(holder.size for holder in holders)
+    for allocation, role in zip(allocations, roles, strict=True):
+        if allocation.line is not None:
+            maker = _maker(allocation) if role in (SAVED, OTHER) else ""
+            groups[allocation.line, role, maker].append(allocation)
+    sizes = {key: sum(allocation.size for allocation in members) for key, members in groups.items()}
+    least = MIN_SHARE * sum(allocation.size for allocation in allocations)
     return [
         user_code.location(*key[0], _note(groups[key], *key[1:]))
         for key in sorted(groups, key=lambda key: -sizes[key])[:MAX_GROUPS]
@@ -193,21 +198,21 @@ def _largest_groups(holders: tuple[LiveAllocation, ...], roles: list[str]) -> li
     ]
 
 
-def _quoted_once(places: list[Location]) -> tuple[Location, ...]:
+def _quoted_once(locations: list[Location]) -> tuple[Location, ...]:
     """Keep a line's text only in the first location that names it."""
-    lines = [(place.file, place.line) for place in places]
+    lines = [(location.file, location.line) for location in locations]
     return tuple(
-        replace(place, text="") if lines[index] in lines[:index] else place
-        for index, place in enumerate(places)
+        replace(location, text="") if lines[index] in lines[:index] else location
+        for index, location in enumerate(locations)
     )
 
 
-def _message(shortage: OomSnapshot, shares: Counter[str]) -> str:
-    size, limit, held = format_bytes(shortage.size), format_bytes(shortage.limit), shares.total()
-    room = f"on a card of {limit}" if shortage.is_whole_gpu else f"under a cap of {limit}"
-    asked = f"no room for {size}" if shortage.size else "no room"
+def _message(snapshot: OomSnapshot, shares: Counter[str]) -> str:
+    size, limit, held = format_bytes(snapshot.size), format_bytes(snapshot.limit), shares.total()
+    room = f"on a card of {limit}" if snapshot.is_whole_gpu else f"under a cap of {limit}"
+    asked = f"no room for {size}" if snapshot.size else "no room"
     message = f"{asked} {room}, with {format_bytes(held) if held else 'nothing'} held"
-    if shortage.is_extra:
+    if snapshot.is_extra:
         message += " since the cap began"
     parts = [(name, n) for name, n in shares.most_common() if n >= MIN_SHARE * held]
     if any(name != OTHER for name, _ in parts):
@@ -216,18 +221,18 @@ def _message(shortage: OomSnapshot, shares: Counter[str]) -> str:
             for name, n in parts
         )
         message += f" ({', '.join(words)})"
-    if shortage.segment and held + shortage.size <= shortage.limit:
-        message += f". It needs a new segment of {format_bytes(shortage.segment)}"
-        if shortage.spare >= shortage.size:
-            message += f", though {format_bytes(shortage.spare)} is reserved and unused"
+    if snapshot.segment and held + snapshot.size <= snapshot.limit:
+        message += f". It needs a new segment of {format_bytes(snapshot.segment)}"
+        if snapshot.spare >= snapshot.size:
+            message += f", though {format_bytes(snapshot.spare)} is reserved and unused"
     return message
 
 
-def _hint(shortage: OomSnapshot, shares: Counter[str]) -> str:
+def _hint(snapshot: OomSnapshot, shares: Counter[str]) -> str:
     held = shares.total()
-    if shortage.size <= shortage.spare and 4 * shortage.spare >= shortage.limit:
+    if snapshot.size <= snapshot.spare and 4 * snapshot.spare >= snapshot.limit:
         return FRAGMENTED
-    if shortage.size > held or not held:
+    if snapshot.size > held or not held:
         return TOO_LARGE
     causes = shares.copy()
     if shares[GRADIENTS] + shares[STATE] > shares[PARAMETERS] / 2:
@@ -240,13 +245,13 @@ def is_device_oom(finding: Finding) -> bool:
     return finding.kind == Kind.OUT_OF_MEMORY and finding.on_device
 
 
-def oom_finding(shortage: OomSnapshot) -> Finding:
-    """Return the `out-of-memory` finding: the request, the limit and the largest holders."""
-    roles, shares = _roles(shortage.holders), Counter[str]()
-    for holder, role in zip(shortage.holders, roles, strict=True):
-        shares[role] += holder.size
-    note = f"asks for {format_bytes(shortage.size)}" if shortage.size else "ran out"
-    asker = [user_code.location(*shortage.line, note)] if shortage.line else []
-    places = _quoted_once([*asker, *_largest_groups(shortage.holders, roles)])
-    message, hint = _message(shortage, shares), _hint(shortage, shares)
-    return Finding(Kind.OUT_OF_MEMORY, message, places, hint, on_device=True)
+def oom_finding(snapshot: OomSnapshot) -> Finding:
+    """Return the `out-of-memory` finding: the request, the limit and the largest allocations."""
+    roles, shares = _roles(snapshot.allocations), Counter[str]()
+    for allocation, role in zip(snapshot.allocations, roles, strict=True):
+        shares[role] += allocation.size
+    note = f"asks for {format_bytes(snapshot.size)}" if snapshot.size else "ran out"
+    asker = [user_code.location(*snapshot.line, note)] if snapshot.line else []
+    locations = _quoted_once([*asker, *_largest_groups(snapshot.allocations, roles)])
+    message, hint = _message(snapshot, shares), _hint(snapshot, shares)
+    return Finding(Kind.OUT_OF_MEMORY, message, locations, hint, on_device=True)

@@ -51,7 +51,7 @@ def watched(array: np.ndarray) -> np.ndarray:
 
 def _note(array: np.ndarray, *, writes: bool) -> None:
     if (schedule := current_device().schedule) and (region := region_of(array)):
-        schedule.host_uses(region, writes=writes, place=user_code.blamed_location())
+        schedule.host_uses(region, writes=writes, location=user_code.blamed_location())
 
 
 def _arrays_in(value: Any) -> Iterator[np.ndarray]:

@@ -79,12 +79,12 @@ def wait_for_producer(array: object, stream: int) -> None:
     library = type(array).__module__
     for name in ("torch", "cupy"):
         if name in library.split("."):
-            current_device().wait(stream, current_device().mark(current_stream(name)))
+            current_device().wait(stream, current_device().stream_clock(current_stream(name)))
 
 
 def host_waits(stream: int) -> None:
     """Note that the host has waited for a stream, without counting a sync."""
-    current_device().wait(HOST, current_device().mark(stream))
+    current_device().wait(HOST, current_device().stream_clock(stream))
 
 
 def queue(

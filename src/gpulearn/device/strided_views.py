@@ -150,10 +150,10 @@ def _wrong_order(
                 for view in _ignored(source, index, output, affected, permuted, values)
             ]
             votes.update(list(dict.fromkeys(blamed)))
-            view, most = next(iter(votes.most_common(1)), (None, 0))
-            if most == PROBES:
+            view, top_votes = next(iter(votes.most_common(1)), (None, 0))
+            if top_votes == PROBES:
                 return view
-            if most < count - 1:  # by chance, one element may pair up equally well either way
+            if top_votes < count - 1:  # by chance, one element may pair up equally well either way
                 break
     return None
 

@@ -16,7 +16,7 @@ from typing import Any
 from gpulearn import user_code
 from gpulearn.findings import Location
 
-Places = tuple[Location, ...]
+Locations = tuple[Location, ...]
 _RAISED_FROM = re.compile(r"\. Raised from (.+) \((\d+)(?::\d+)?\)")
 
 
@@ -37,7 +37,7 @@ def _in_a_signature(error: BaseException, text: str) -> bool:
     return text.startswith(complaints) and bool(_locals(error, "numba"))
 
 
-def from_numba(error: BaseException, text: str) -> tuple[str, Places] | None:
+def from_numba(error: BaseException, text: str) -> tuple[str, Locations] | None:
     """Return the cause and the line of a Numba compile error, or None for any other error.
 
     Numba's messages run to pages. The cause comes first, and the user's line near the end.
@@ -48,25 +48,25 @@ def from_numba(error: BaseException, text: str) -> tuple[str, Places] | None:
     cited = [(file, int(line)) for file, line in citations]
     for names in _locals(error, "numba"):
         for holder in map(names.get, ("constraint", "inst", "stmt", "expr")):
-            if place := getattr(holder, "loc", None):
-                cited.append((place.filename, place.line))
+            if location := getattr(holder, "loc", None):
+                cited.append((location.filename, location.line))
     if not re.match(r"numba\..*errors", type(error).__module__) and not (
         cited and _locals(error, "numba")
     ):
         return None
-    places = []
+    locations = []
     for file, line in cited:
         known = (name for name in user_code.registered if name.endswith(file.lstrip("./")))
         if user_code.is_users(file := next(known, file)):
-            places.append(user_code.location(file, line))
+            locations.append(user_code.location(file, line))
     cause = re.split(r"\n\s*(?:During: |File \"|There are \d+ candidate)", text)[0]
     cause = _RAISED_FROM.sub("", cause)
     cause = re.sub(r"^Failed in .*|Function\(<[^>]*>\) found", "", cause, flags=re.MULTILINE)
     cause = " ".join(cause.split()).replace("of function for signature: >>>", "for")
-    return f"Numba: {cause}", tuple(places[:1])
+    return f"Numba: {cause}", tuple(locations[:1])
 
 
-def from_triton(error: BaseException, callers: Places) -> tuple[str, Places] | None:
+def from_triton(error: BaseException, callers: Locations) -> tuple[str, Locations] | None:
     """Return the cause and the line of a Triton compile error, or None for any other error.
 
     Triton counts lines from the `def`, and chains one error for each function that it was in.
@@ -82,7 +82,7 @@ def from_triton(error: BaseException, callers: Places) -> tuple[str, Places] | N
         reason = getattr(link, "error_message", None) or (reason if source else str(link))
         link = link.__cause__
     cells = reversed(user_code.notebook_cells())
-    files = [*cells, *user_code.registered, *(place.file for place in callers)]
+    files = [*cells, *user_code.registered, *(location.file for location in callers)]
     lines = [(text, node.lineno) for text, node in spots if text and hasattr(node, "lineno")]
     if not lines:
         return None
@@ -90,7 +90,7 @@ def from_triton(error: BaseException, callers: Places) -> tuple[str, Places] | N
     return f"Triton: {reason or 'this line does not compile'}", next(filter(None, found), ())
 
 
-def _find_definition(files: list[str], source: str, line: int) -> Places:
+def _find_definition(files: list[str], source: str, line: int) -> Locations:
     wanted = [text.strip() for text in source.split("\n")[:line]]
     for file in reversed(files):
         lines = [text.strip() for text in user_code.text_of(file).split("\n")]

@@ -46,7 +46,7 @@ def bad_argument(message: str, hint: str = "") -> Finding:
 
 def out_of_memory(size: int) -> Finding:
     """Return the finding for an allocation that does not fit on the device."""
-    return oom_finding(current_device().shortage(size))
+    return oom_finding(current_device().oom_snapshot(size))
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -73,32 +73,32 @@ def explain(error: BaseException) -> Finding:
     """Return the finding for an exception that the user's code raised."""
     if isinstance(finding := getattr(error, "finding", None), Finding):
         return finding
-    if shortage := snapshot_of(error):
-        return oom_finding(shortage)
+    if snapshot := snapshot_of(error):
+        return oom_finding(snapshot)
     frames = traceback.extract_tb(error.__traceback__)
     # In grading, only the answer's own lines: an exercise's harness is not the learner's to fix.
     own = [frame for frame in frames if frame.filename in user_code.registered]
     own = own or [frame for frame in frames if user_code.is_users(frame.filename)]
-    places = tuple(user_code.location(frame.filename, frame.lineno or 0) for frame in own[-1:])
+    locations = tuple(user_code.location(frame.filename, frame.lineno or 0) for frame in own[-1:])
     name, text = type(error).__name__, strip_ansi(str(error)).strip()
     kind, message = Kind.EXCEPTION, f"{name}: {text}" if text else name
     if NO_DRIVER.search(text) and chosen_gpu() is None:
-        return gap("a call that needs a real card's driver", places).finding
+        return gap("a call that needs a real card's driver", locations).finding
     if _is_our_bug(error, frames):
-        return our_fault(error, "here", places)
+        return our_fault(error, "here", locations)
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         kind, message = Kind.COMPILE_ERROR, f"{name}: {error.msg}"
-        places = (user_code.location(error.filename, error.lineno),)
-    elif compiling := from_numba(error, text) or from_triton(error, places):
-        kind, message, places = Kind.COMPILE_ERROR, compiling[0], compiling[1] or places
+        locations = (user_code.location(error.filename, error.lineno),)
+    elif compiling := from_numba(error, text) or from_triton(error, locations):
+        kind, message, locations = Kind.COMPILE_ERROR, compiling[0], compiling[1] or locations
     elif name == "OutOfResources":
         kind, message = Kind.BAD_LAUNCH, text
     elif is_out_of_memory(error):
         kind, message = Kind.OUT_OF_MEMORY, text or "the process ran out of memory"
     elif isinstance(error, SystemExit):
         hint = "Remove the call that ends the process: the grader needs your function to return."
-        return Finding(kind, f"the code exited, with status {error.code!r}", places, hint)
-    hint = hint_for(message, "".join(place.text for place in places))
+        return Finding(kind, f"the code exited, with status {error.code!r}", locations, hint)
+    hint = hint_for(message, "".join(location.text for location in locations))
     if len(message) > MAX_MESSAGE:
         message = f"{message[:MAX_MESSAGE]} …"
-    return Finding(kind, message, places, hint)
+    return Finding(kind, message, locations, hint)

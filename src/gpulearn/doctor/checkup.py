@@ -67,12 +67,12 @@ def _print_checks(out: Console) -> bool:
 
 def _description(machine: Machine) -> list[tuple[str, str]]:
     rows = [("System", f"{machine.system}, Python {machine.python}")]
-    if card := machine.card:
-        capability = ".".join(map(str, card.compute_capability))
-        memory = f"{card.memory_bytes / 2**30:.0f} GiB"
+    if gpu := machine.gpu:
+        capability = ".".join(map(str, gpu.compute_capability))
+        memory = f"{gpu.memory_bytes / 2**30:.0f} GiB"
         rows += [
-            ("GPU", f"{card.name}, compute capability {capability}, {memory}"),
-            ("Driver", f"{card.driver}, for CUDA up to {'.'.join(map(str, card.newest_cuda))}"),
+            ("GPU", f"{gpu.name}, compute capability {capability}, {memory}"),
+            ("Driver", f"{gpu.driver}, for CUDA up to {'.'.join(map(str, gpu.newest_cuda))}"),
         ]
     else:
         rows.append(("GPU", "none found; kernels run on the emulator, and grades are the same"))

@@ -57,7 +57,7 @@ class Machine:
     python: str
     versions: dict[str, str]  # of the packages that are installed
     torch_cuda: str | None
-    card: Gpu | None
+    gpu: Gpu | None
     broken: dict[str, str] = field(default_factory=dict)  # the error from importing each package
     unseen: Unseen | None = None  # why a card that is there was not found
     missing_tools: tuple[str, ...] = ()  # with which Triton builds its launchers
@@ -70,15 +70,15 @@ def inspect_machine() -> Machine:
     versions = {name: version for name in names if (version := _version(name))}
     broken = import_errors([name for name in MODULES if name in versions or name == "nvidia-ml-py"])
     can_ask = "nvidia-ml-py" not in broken
-    card = find_gpu() if can_ask else None
+    gpu = find_gpu() if can_ask else None
     return Machine(
         f"{platform.system()} {platform.machine()}",
         sys.version.split()[0],
         versions,
         _torch_cuda(),
-        card,
+        gpu,
         broken,
-        why_no_gpu() if can_ask and card is None else None,
+        why_no_gpu() if can_ask and gpu is None else None,
         missing_tools(),
         compiler_errors(),
     )
@@ -149,19 +149,19 @@ def why_no_gpu() -> Unseen | None:
     try:
         pynvml.nvmlInit()
         try:
-            has_card = pynvml.nvmlDeviceGetCount() > 0
+            has_gpu = pynvml.nvmlDeviceGetCount() > 0
         finally:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:
         if error.value == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH:
             return "stale-driver"
-        has_card = False
-    if has_card and "CUDA_VISIBLE_DEVICES" in os.environ:
+        has_gpu = False
+    if has_gpu and "CUDA_VISIBLE_DEVICES" in os.environ:
         return "hidden"
-    return "no-driver" if has_card or any(map(_is_nvidia_card, PCI_DEVICES.glob("*"))) else None
+    return "no-driver" if has_gpu or any(map(_is_nvidia_gpu, PCI_DEVICES.glob("*"))) else None
 
 
-def _is_nvidia_card(device: Path) -> bool:
+def _is_nvidia_gpu(device: Path) -> bool:
     try:
         vendor, kind = ((device / name).read_text() for name in ("vendor", "class"))
     except OSError:

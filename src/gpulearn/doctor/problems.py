@@ -40,7 +40,7 @@ def diagnose(machine: Machine) -> list[Problem]:
 
 def remarks(machine: Machine) -> list[Problem]:
     """Return notes on what is allowed but may be a surprise."""
-    return [*_untested(machine), *_unseen_card(machine), *_limits(machine)]
+    return [*_untested(machine), *_unseen_gpu(machine), *_limits(machine)]
 
 
 def _release(version: str | None) -> tuple[int, int]:
@@ -61,12 +61,12 @@ def _wanted(package: str) -> str:
     return package
 
 
-def _is_old(card: Gpu | None) -> bool:
-    return card is not None and card.compute_capability < OLDEST_FOR_CUDA_13
+def _is_old(gpu: Gpu | None) -> bool:
+    return gpu is not None and gpu.compute_capability < OLDEST_FOR_CUDA_13
 
 
-def _is_new(card: Gpu | None) -> bool:
-    return card is not None and card.compute_capability >= TOO_NEW_FOR_CUDA_12_6
+def _is_new(gpu: Gpu | None) -> bool:
+    return gpu is not None and gpu.compute_capability >= TOO_NEW_FOR_CUDA_12_6
 
 
 def _has_new_numpy(machine: Machine) -> bool:
@@ -77,30 +77,30 @@ def _cupy_wheels(machine: Machine) -> list[str]:
     return [name for name in CUPY_WHEELS if name in machine.versions]
 
 
-def _describe_driver(card: Gpu) -> str:
-    return f"driver {card.driver}, which runs CUDA up to {'.'.join(map(str, card.newest_cuda))}"
+def _describe_driver(gpu: Gpu) -> str:
+    return f"driver {gpu.driver}, which runs CUDA up to {'.'.join(map(str, gpu.newest_cuda))}"
 
 
-def _newest_generation(card: Gpu | None) -> int:
+def _newest_generation(gpu: Gpu | None) -> int:
     """Return the newest major version of CUDA for this GPU and driver: 12 or 13."""
-    return 12 if card and (_is_old(card) or card.newest_cuda[0] == 12) else 13
+    return 12 if gpu and (_is_old(gpu) or gpu.newest_cuda[0] == 12) else 13
 
 
 def _needs_newer_torch(machine: Machine) -> bool:
-    return _is_new(machine.card) and _release(machine.torch_cuda) < (12, 8)
+    return _is_new(machine.gpu) and _release(machine.torch_cuda) < (12, 8)
 
 
 def _generation(machine: Machine) -> int:
     """Return the major version of CUDA to install for: PyTorch's, unless PyTorch must change."""
     keeps_12 = _release(machine.torch_cuda)[0] == 12 and not _needs_newer_torch(machine)
-    return 12 if keeps_12 else _newest_generation(machine.card)
+    return 12 if keeps_12 else _newest_generation(machine.gpu)
 
 
 def _replace_torch(machine: Machine) -> str:
     remove, torch = "pip uninstall -y torch", _wanted("torch")
     if _generation(machine) == 13:  # which is what pip finds by default
         return f"Install a PyTorch built for CUDA 13:\n{remove} && pip install {torch}"
-    minor = 8 if _is_new(machine.card) else 6
+    minor = 8 if _is_new(machine.gpu) else 6
     return (
         f"Install a PyTorch built for CUDA 12.{minor}:\n{remove} && pip install uv && "
         f"python -m uv pip install --torch-backend cu12{minor} {torch}"
@@ -182,7 +182,7 @@ def _compilers(machine: Machine) -> Iterator[Problem]:
 def _leftovers(machine: Machine) -> Iterator[Problem]:
     """Find CUDA 13's wheels beside a PyTorch for CUDA 12. Numba and CuPy would load them first."""
     wheels = [wheel for wheel in CUDA_13_WHEELS if wheel in machine.versions]
-    if machine.card and wheels and _generation(machine) == _release(machine.torch_cuda)[0] == 12:
+    if machine.gpu and wheels and _generation(machine) == _release(machine.torch_cuda)[0] == 12:
         what = "PyTorch is built for CUDA 12, but Numba and CuPy will load parts of CUDA 13."
         fix = f'pip uninstall -y {" ".join(wheels)} && pip install "numba-cuda[cu12]"'
         yield Problem(what, fix, "Parts of CUDA 13 are installed beside CUDA 12")
@@ -192,53 +192,53 @@ def _driver(machine: Machine) -> Iterator[Problem]:
     if machine.unseen == "stale-driver":
         what = "The driver was updated while in use, so its two halves do not match."
         yield Problem(what, "Restart the computer: sudo reboot", "No GPU is found")
-    if machine.card and machine.card.newest_cuda[0] < 12:
-        what = f"The course needs CUDA 12 or newer, but this is {_describe_driver(machine.card)}."
+    if machine.gpu and machine.gpu.newest_cuda[0] < 12:
+        what = f"The course needs CUDA 12 or newer, but this is {_describe_driver(machine.gpu)}."
         yield Problem(what, UPDATE_DRIVER, "The driver is older than the toolkit")
 
 
 def _tools(machine: Machine) -> Iterator[Problem]:
-    if machine.missing_tools and machine.card and machine.card.runs("triton"):
+    if machine.missing_tools and machine.gpu and machine.gpu.runs("triton"):
         what = f"Triton needs {' and '.join(machine.missing_tools)} to run on the GPU."
         fix = "On Ubuntu or Debian: sudo apt install gcc python3-dev"
         yield Problem(what, fix, "Triton finds no C compiler")
 
 
 def _cupy(machine: Machine) -> Iterator[Problem]:
-    wheels, card = _cupy_wheels(machine), machine.card
+    wheels, gpu = _cupy_wheels(machine), machine.gpu
     if len(wheels) > 1:
         names = f"{' and '.join(wheels)} are {'both' if len(wheels) == 2 else 'all'}"
         fix = _replace_cupy(machine, with_compilers=False)
         what = f"{names} installed, and overwrite each other."
         yield Problem(what, fix, "Two CuPy packages are installed")
-    elif card and not wheels:
+    elif gpu and not wheels:
         what = "CuPy is not installed, so CUDA C++ cannot run on the GPU."
         yield Problem(what, _replace_cupy(machine), "A package is missing or broken")
-    elif card and wheels == ["cupy-cuda13x"] and _is_old(card):
-        what = f"cupy-cuda13x is too new for the {card.name}."
+    elif gpu and wheels == ["cupy-cuda13x"] and _is_old(gpu):
+        what = f"cupy-cuda13x is too new for the {gpu.name}."
         yield Problem(what, _replace_cupy(machine), "The card is too old for CUDA 13")
-    elif card and wheels == ["cupy-cuda13x"] and card.newest_cuda[0] == 12:
-        what = f"cupy-cuda13x is too new for {_describe_driver(card)}."
+    elif gpu and wheels == ["cupy-cuda13x"] and gpu.newest_cuda[0] == 12:
+        what = f"cupy-cuda13x is too new for {_describe_driver(gpu)}."
         fix = f"{UPDATE_DRIVER}\nOr: {_replace_cupy(machine)}"
         yield Problem(what, fix, "The driver is older than the toolkit")
 
 
 def _torch(machine: Machine) -> Iterator[Problem]:
-    card, cuda, fix = machine.card, machine.torch_cuda, _replace_torch(machine)
-    if card is None or "torch" not in machine.versions:
+    gpu, cuda, fix = machine.gpu, machine.torch_cuda, _replace_torch(machine)
+    if gpu is None or "torch" not in machine.versions:
         return
     if cuda is None:
         if "torch" not in machine.broken:  # or else its version file may just be lost
             what = "This PyTorch is built for the CPU only."
             yield Problem(what, fix, "PyTorch is built for the CPU only")
-    elif _is_old(card) and _release(cuda) > (12, 6):
-        what = f"PyTorch's CUDA {cuda} is too new for the {card.name}."
+    elif _is_old(gpu) and _release(cuda) > (12, 6):
+        what = f"PyTorch's CUDA {cuda} is too new for the {gpu.name}."
         yield Problem(what, fix, "The card is too old for CUDA 13")
     elif _needs_newer_torch(machine):
-        what = f"PyTorch's CUDA {cuda} is too old for the {card.name}."
+        what = f"PyTorch's CUDA {cuda} is too old for the {gpu.name}."
         yield Problem(what, fix, "The card is too new for the toolkit")
-    elif _release(cuda)[0] > card.newest_cuda[0] >= 12:
-        what = f"PyTorch's CUDA {cuda} is too new for {_describe_driver(card)}."
+    elif _release(cuda)[0] > gpu.newest_cuda[0] >= 12:
+        what = f"PyTorch's CUDA {cuda} is too new for {_describe_driver(gpu)}."
         yield Problem(what, f"{UPDATE_DRIVER}\nOr: {fix}", "The driver is older than the toolkit")
 
 
@@ -251,7 +251,7 @@ def _untested(machine: Machine) -> Iterator[Problem]:
             yield Problem(what, fix, "PyTorch or Triton is newer than those tested")
 
 
-def _unseen_card(machine: Machine) -> Iterator[Problem]:
+def _unseen_gpu(machine: Machine) -> Iterator[Problem]:
     """Yield a note on a GPU that is not used. It is no problem, since that may be deliberate."""
     if machine.unseen == "hidden":
         what = "There is an NVIDIA card, but CUDA_VISIBLE_DEVICES hides it."
@@ -265,19 +265,19 @@ def _unseen_card(machine: Machine) -> Iterator[Problem]:
 
 
 def _limits(machine: Machine) -> Iterator[Problem]:
-    card, cuda = machine.card, _release(machine.torch_cuda)
-    if card is None:
+    gpu, cuda = machine.gpu, _release(machine.torch_cuda)
+    if gpu is None:
         return
-    if not card.runs("triton"):
-        what = f"The {card.name} is too old for Triton, which needs compute capability 8.0."
+    if not gpu.runs("triton"):
+        what = f"The {gpu.name} is too old for Triton, which needs compute capability 8.0."
         fix = "No install can change that. Triton's lessons, and lesson 25, run on the emulator."
         yield Problem(what, fix, "The card is too old for Triton")
     if diagnose(machine):
         return  # the fixes will change the versions
-    if cuda > card.newest_cuda:
+    if cuda > gpu.newest_cuda:
         what = (
             f"PyTorch's CUDA {machine.torch_cuda} is a little newer than "
-            f"{_describe_driver(card)}. That matters only if you see "
+            f"{_describe_driver(gpu)}. That matters only if you see "
             "CUDA_ERROR_UNSUPPORTED_PTX_VERSION."
         )
         yield Problem(what, UPDATE_DRIVER, "The driver is older than the toolkit")

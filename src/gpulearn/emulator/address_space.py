@@ -94,8 +94,8 @@ def _stop(
 ) -> KernelError:
     verb = VERBS[transfer.kind]
     message = f"in {launch.kernel.name}, a thread {verb} {what}"
-    places = transfer.site.at(f"{launch.describe(thread)} {verb}")
-    return KernelError(Finding(kind, message, places, hint))
+    locations = transfer.site.at(f"{launch.describe(thread)} {verb}")
+    return KernelError(Finding(kind, message, locations, hint))
 
 
 class AddressPattern:
@@ -306,9 +306,11 @@ class AddressSpace:
             offsets = addresses - region.address
             inside = members & (offsets >= 0) & (offsets + transfer.width <= region.size)
             if (outside := members & ~inside).any():
-                overrun = OutOfBounds(transfer, region, group.lanes[outside], offsets[outside])
+                out_of_bounds = OutOfBounds(
+                    transfer, region, group.lanes[outside], offsets[outside]
+                )
                 for observer in self.observers:
-                    observer.on_out_of_bounds(overrun)
+                    observer.on_out_of_bounds(out_of_bounds)
             if inside.any():
                 part = ActiveMask(group.spread(inside))
                 origins = self._origins(region, addresses[inside], part)

@@ -66,7 +66,7 @@ class DecodedKernel:
         words, wide = (
             sum(1 << n for n, size in enumerate(sizes) if size > least) for least in (1, 4)
         )
-        most, site = 0, None
+        peak, site = 0, None
         for block in self.blocks:
             live = functools.reduce(
                 operator.or_, (successor.live for successor in block.successors), 0
@@ -74,9 +74,9 @@ class DecodedKernel:
             for operation in reversed(block.operations):
                 live &= ~sum(1 << number for number in set(operation.writes))
                 live |= sum(1 << number for number in set(operation.reads))
-                if (count := (live & words).bit_count() + (live & wide).bit_count()) > most:
-                    most, site = count, operation.site
-        return most, site
+                if (count := (live & words).bit_count() + (live & wide).bit_count()) > peak:
+                    peak, site = count, operation.site
+        return peak, site
 
 
 @contextlib.contextmanager
@@ -148,7 +148,7 @@ class _Builder:
         targets = {
             _target(item) for item in body if isinstance(item, Instruction) and item.opcode == "bra"
         }
-        labelled = {name: BasicBlock(Site("", None)) for name in targets}
+        labeled = {name: BasicBlock(Site("", None)) for name in targets}
         blocks = [BasicBlock(Site("", None))]
 
         def start(block: BasicBlock, *, falls_in: bool = True) -> None:
@@ -157,13 +157,13 @@ class _Builder:
 
         for item in body:
             if isinstance(item, Label):
-                if item.name in labelled:
-                    start(labelled[item.name])
+                if item.name in labeled:
+                    start(labeled[item.name])
                 continue
             context = DecodeContext(item, self._site(item), self.names)
             self.contexts.append(context)
             if item.opcode in ("bra", "ret", "exit"):
-                self._end(blocks[-1], context, labelled.get(_target(item)))
+                self._end(blocks[-1], context, labeled.get(_target(item)))
                 start(BasicBlock(context.site), falls_in=item.guard is not None)
                 continue
             step = self._step(context)

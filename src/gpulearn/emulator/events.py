@@ -239,7 +239,7 @@ class Observer:
         """An access is about to take effect. Return a taint source for any suspect values."""
         return None
 
-    def on_out_of_bounds(self, overrun: OutOfBounds) -> None:
+    def on_out_of_bounds(self, event: OutOfBounds) -> None:
         """Some lanes access memory outside their region."""
 
     def on_overflow(self, event: Overflow) -> None:

@@ -67,12 +67,12 @@ class Source:
                 return self.locate(first)
         return self.locate(line)
 
-    def written_at(self, place: Location) -> str | None:
+    def written_at(self, location: Location) -> str | None:
         """Return the line of `text` that was written at `place`, with its indentation."""
         texts = self.text.split("\n")
         files = self.files or [self.file] * len(texts)
         found = zip(files, self.lines or range(1, len(texts) + 1), texts, strict=False)
-        return next((row[2] for row in found if row[:2] == (place.file, place.line)), None)
+        return next((row[2] for row in found if row[:2] == (location.file, location.line)), None)
 
 
 @dataclass(frozen=True)

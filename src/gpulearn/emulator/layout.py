@@ -76,8 +76,10 @@ def placements(kernel: Kernel) -> dict[str, Placement]:
     shared = [variable for variable in dict.fromkeys(static) if variable.name in used]
     found = _shared(shared) | _local([variable for variable in own if variable.space == "local"])
     if kernel.dialect.is_linked:
-        found = {name: replace(place, skew=0) for name, place in found.items()}
-    return {name: place for name, place in found.items() if place.assured < WIDEST_ACCESS}
+        found = {name: replace(placement, skew=0) for name, placement in found.items()}
+    return {
+        name: placement for name, placement in found.items() if placement.assured < WIDEST_ACCESS
+    }
 
 
 def _shared(variables: list[Variable]) -> dict[str, Placement]:
@@ -132,7 +134,9 @@ class Layout:
         self._globals: dict[int, Region] = {}
         self._private: dict[int, Region] = {}
         self._blocks = 0
-        self._skews = {name: place.skew for name, place in placements(launch.kernel).items()}
+        self._skews = {
+            name: placement.skew for name, placement in placements(launch.kernel).items()
+        }
         self._deeper: dict[int, dict[str, int]] = {}  # by depth of recursion
         self._used = [
             v for v in program.names.variables.values() if v.name in program.names.addressed

@@ -215,12 +215,12 @@ class Scheduler:
     def _runaway(self, site: Site, depth: int) -> KernelError:
         batch = self.batch
         who = batch.launch.describe(batch.first_thread + batch.active.lanes[0])
-        places = site.at(f"{who} is {depth - 1} calls deep")
+        locations = site.at(f"{who} is {depth - 1} calls deep")
         if depth <= MAX_DEPTH:
-            return self.meter.limit_error(None, places)
+            return self.meter.limit_error(None, locations)
         message = f"a recursion in {batch.launch.kernel.name} goes over {MAX_DEPTH} calls deep"
         hint = (
             "On a GPU, a thread's stack is 1 KiB unless it is raised, and would overflow. Check "
             "that every call moves toward the base case, or write a loop."
         )
-        return KernelError(Finding(Kind.ENDLESS_LOOP, message, places, hint))
+        return KernelError(Finding(Kind.ENDLESS_LOOP, message, locations, hint))

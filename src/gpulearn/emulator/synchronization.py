@@ -76,8 +76,8 @@ def _check_iterations(batch: Batch, meeting: LanesByBlock) -> None:
     copies: dict[object, ActiveMask] = {}
     for block, group in meeting.items():
         instruction = block.operations[0].instruction
-        place = block.site.location
-        if instruction is None or place is None or place.text.count("_sync(") > 1:
+        location = block.site.location
+        if instruction is None or location is None or location.text.count("_sync(") > 1:
             continue  # the line table does not tell two calls on one line apart
         other = copies.setdefault(instruction.lines, group)
         both = ((other.warp_bits != 0) & (group.warp_bits != 0)).repeat(WARP)
@@ -307,17 +307,17 @@ class WaitQueue:
                     lane = self._lane_in(thread_block, group.mask) or 0
                     self._skips.setdefault(thread_block, (block.memory_site, lane))
 
-    def places(self) -> tuple[Location, ...]:
+    def locations(self) -> tuple[Location, ...]:
         """Return the source lines at which lanes wait."""
-        return tuple(place for places in self._by_line().values() for place in places)
+        return tuple(location for locations in self._by_line().values() for location in locations)
 
     def _by_line(self) -> dict[object, tuple[Location, ...]]:
         """Return one waiting thread for each line, of which an unrolled loop has many copies."""
         launch, first = self.batch.launch, self.batch.first_thread
         lines: dict[object, tuple[Location, ...]] = {}
         for block, group in self.groups.items():
-            places = block.site.at(f"{launch.describe(first + group.lanes[0])} waits")
-            lines.setdefault(tuple((at.file, at.line) for at in places) or block, places)
+            locations = block.site.at(f"{launch.describe(first + group.lanes[0])} waits")
+            lines.setdefault(tuple((at.file, at.line) for at in locations) or block, locations)
         return lines
 
     def deadlock(self) -> KernelError:
@@ -335,4 +335,4 @@ class WaitQueue:
                 "Every thread named in the mask of a shuffle, vote or warp sync must reach it. "
                 "Move it out of the branch, or name only the threads that take the branch."
             )
-        return KernelError(Finding(Kind.DIVERGENT_BARRIER, message, self.places(), hint))
+        return KernelError(Finding(Kind.DIVERGENT_BARRIER, message, self.locations(), hint))

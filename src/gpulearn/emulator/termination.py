@@ -23,9 +23,8 @@ from gpulearn.emulator.work_limit import WorkMeter
 from gpulearn.findings import Finding, KernelError, Kind, Location
 
 MAX_KEPT_CELLS = 1 << 21
-Places = dict[
-    tuple[int, BasicBlock], ActiveMask
-]  # where each group stands, by its queue and its block
+# The groups of lanes, by the queue and the basic block where each waits.
+Positions = dict[tuple[int, BasicBlock], ActiveMask]
 
 # A loop is studied for a few iterations each time that its iteration count doubles.
 FIRST_STUDY, STUDY_ITERATIONS = 16, 7
@@ -42,8 +41,8 @@ class RepeatDetector(Observer):
     what feeds a branch matters, through registers and memory. A sum that only grows does not.
     """
 
-    def __init__(self, batch: Batch, places: Places) -> None:
-        self._batch, self._places, self._registers = batch, places, list(batch.registers)
+    def __init__(self, batch: Batch, positions: Positions) -> None:
+        self._batch, self._positions, self._registers = batch, positions, list(batch.registers)
         self.blocks: set[BasicBlock] = set()
         self.polled: list[Access] = []  # once it repeats, the reads that control it
         self._reads: dict[Site, dict[Region, Access]] = defaultdict(dict)
@@ -61,17 +60,18 @@ class RepeatDetector(Observer):
             if self._kept <= MAX_KEPT_CELLS:
                 self._overwritten[region].append((access.cells, _cells(region)[access.cells]))
 
-    def has_repeated(self, places: Places) -> bool:
+    def has_repeated(self, positions: Positions) -> bool:
         """Return whether the lanes, and all that controls them, are as they were."""
         if not self.blocks:  # lanes that yielded come to the latch twice in an iteration
             return False
-        if places.keys() != self._places.keys():
+        if positions.keys() != self._positions.keys():
             return False
         blocks = frozenset(self.blocks)
-        if not self._same_registers(control_dependencies(blocks), places):
+        if not self._same_registers(control_dependencies(blocks), positions):
             return False  # the usual way out, which costs little
         if any(
-            not np.array_equal(group.mask, self._places[at].mask) for at, group in places.items()
+            not np.array_equal(group.mask, self._positions[at].mask)
+            for at, group in positions.items()
         ):
             return False
         operations = [operation for block in blocks for operation in block.operations]
@@ -90,12 +90,12 @@ class RepeatDetector(Observer):
         if self._batch.calls != self._calls:  # a subroutine's branches were not followed
             return False
         regions = {read.region for read in self.polled}
-        return self._same_registers(registers, places) and all(map(self._is_as_before, regions))
+        return self._same_registers(registers, positions) and all(map(self._is_as_before, regions))
 
-    def _same_registers(self, registers: frozenset[int], places: Places) -> bool:
+    def _same_registers(self, registers: frozenset[int], positions: Positions) -> bool:
         for number in registers:
             before, now = self._registers[number], self._batch.registers[number]
-            for (_, block), group in places.items() if before is not now else ():
+            for (_, block), group in positions.items() if before is not now else ():
                 if block.live >> number & 1:
                     a, b = (
                         group.pick(values.view(f"u{values.itemsize}")) for values in (before, now)
@@ -246,7 +246,7 @@ class LoopMonitor:
             raise KernelError(self._endless(latch, ahead.lane, f"never ends: {why}", PROGRESS))
         more = ahead.iterations * (spent[2] - spent[0]) / 2
         if meter.will_exceed(more) and not self._around(latch):
-            raise meter.limit_error(more, self._places(latch, ahead.lane, "has far to go here"))
+            raise meter.limit_error(more, self._locations(latch, ahead.lane, "has far to go here"))
 
     def _watch(
         self,
@@ -257,16 +257,16 @@ class LoopMonitor:
         since: int,
     ) -> None:
         everywhere = enumerate(({latch: group}, *queues, self.waiting.groups))
-        places = {(n, block): lanes for n, queue in everywhere for block, lanes in queue.items()}
+        positions = {(n, block): lanes for n, queue in everywhere for block, lanes in queue.items()}
         if since == 2:  # not at once: a loop with a power-of-two trip count is about to end
             self._unwatch(latch)
             self.watches[latch] = (
-                RepeatDetector(self.batch, places),
+                RepeatDetector(self.batch, positions),
                 self.meter.spent + self.meter.batch_work,
             )
             self.batch.observers.append(self.watches[latch][0])
             self.batch.memory.watchers.clear()
-        elif latch in self.watches and (watch := self.watches[latch][0]).has_repeated(places):
+        elif latch in self.watches and (watch := self.watches[latch][0]).has_repeated(positions):
             if all(block in watch.blocks for queue in queues for block in queue):
                 raise self._stalled(latch, group, watch.polled)
             loop.spins = True
@@ -292,12 +292,12 @@ class LoopMonitor:
         if self._loops:
             latch = max(self._loops, key=lambda other: self._loops[other].last_seen)
             latch = next(iter(self._around(latch)), latch)
-            for place in self._places(latch, 0, ""):
+            for location in self._locations(latch, 0, ""):
                 iterations = self._loops[latch].iterations
-                words += f" Its loop on line {place.line} had gone round {iterations:,} times."
+                words += f" Its loop on line {location.line} had gone round {iterations:,} times."
         return words
 
-    def _places(self, latch: BasicBlock, lane: int, action: str) -> tuple[Location, ...]:
+    def _locations(self, latch: BasicBlock, lane: int, action: str) -> tuple[Location, ...]:
         """Return the line of the loop's test, if it has one."""
         site = next((block.branch_site for block in loop_exits(latch)), None) or latch.site
         return site.at(f"{self.batch.launch.describe(self.batch.first_thread + lane)} {action}")
@@ -305,11 +305,14 @@ class LoopMonitor:
     def _endless(
         self, latch: BasicBlock, lane: int, what: str, hint: str, more: tuple[Location, ...] = ()
     ) -> Finding:
-        places = self._places(latch, lane, "is still here")
-        lines = {(place.file, place.line) for place in more}
-        places = tuple(place for place in places if (place.file, place.line) not in lines) + more
+        locations = self._locations(latch, lane, "is still here")
+        lines = {(location.file, location.line) for location in more}
+        locations = (
+            tuple(location for location in locations if (location.file, location.line) not in lines)
+            + more
+        )
         message = f"a loop in {self.batch.launch.kernel.name} {what}"
-        return Finding(Kind.ENDLESS_LOOP, message, places, hint)
+        return Finding(Kind.ENDLESS_LOOP, message, locations, hint)
 
     def _stalled(self, latch: BasicBlock, group: ActiveMask, polled: list[Access]) -> KernelError:
         launch, lane = self.batch.launch, int(group.lanes[0])
@@ -317,12 +320,14 @@ class LoopMonitor:
         reads = [read for read in reads if launch.kernel.is_users(read.region.space)]
         signals = [read for read in reads if read.transfer.coherent or read.transfer.volatile]
         what, hint = "never ends: each turn leaves its condition as it was", PROGRESS
-        places: tuple[Location, ...] = ()
+        locations: tuple[Location, ...] = ()
         if signals:
             read = signals[0]
             element = read.region.element_in_cell(read.cells[0])
             who = launch.describe(self.batch.first_thread + read.group.lanes[0])
-            places = read.transfer.site.at(f"{who} keeps reading {element}") + self.waiting.places()
+            locations = (
+                read.transfer.site.at(f"{who} keeps reading {element}") + self.waiting.locations()
+            )
             what = f"never ends: it waits for {element} to change, and no running thread changes it"
             hint = (
                 "Find the thread that should end the wait. It may have finished, may wait for "
@@ -337,7 +342,7 @@ class LoopMonitor:
                 f" Only {len(self.meter.blocks):,} of the {launch.blocks:,} blocks are running. A "
                 "GPU too starts further blocks only as earlier ones finish."
             )
-        return StalledError(self._endless(latch, lane, what, hint, places), may_help)
+        return StalledError(self._endless(latch, lane, what, hint, locations), may_help)
 
     def _out_of_work(self, latch: BasicBlock, group: ActiveMask) -> KernelError:
         """Blame the loop, unless it counts toward its end or earlier blocks did most work."""
@@ -347,7 +352,7 @@ class LoopMonitor:
         is_counted = loop.trip_count is not None and loop.trip_count.iterations < math.inf
         is_young = loop.trip_count is None and loop.iterations < FEW_ITERATIONS
         if is_counted or is_young or 2 * meter.batch_work < meter.spent:
-            return meter.limit_error(None, self._places(latch, lane, "is still in this loop"))
+            return meter.limit_error(None, self._locations(latch, lane, "is still in this loop"))
         what = f"had gone round {loop.iterations:,} times and showed no sign of ending"
         hint = f"{PROGRESS} If it does, and the loop is only long, try a smaller input."
         return KernelError(self._endless(latch, lane, what, hint))

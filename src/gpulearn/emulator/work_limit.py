@@ -90,7 +90,7 @@ class WorkMeter:
             return False
         return self.spent + more > self.limit or self._forecast(more) > SLACK * self.limit
 
-    def limit_error(self, more: float | None, places: tuple[Location, ...] = ()) -> KernelError:
+    def limit_error(self, more: float | None, locations: tuple[Location, ...] = ()) -> KernelError:
         """Return the error for too much work. `more` is this batch's remaining work, if known."""
         launch, batch = self.launch, self.batch_work + (more or 0)
         times = self._forecast(more or 0) / max(self.limit, 1)
@@ -114,7 +114,8 @@ class WorkMeter:
             Finding(
                 Kind.UNSUPPORTED,
                 message,
-                tuple(replace(place, note="launches it") for place in launch.caller) + places,
+                tuple(replace(location, note="launches it") for location in launch.caller)
+                + locations,
                 hint,
             )
         )

@@ -98,11 +98,11 @@ def setup(language: str | None = None, *, needs: str | None = None) -> None:
     if IN_WORKER in os.environ:  # an answer that is being graded has its device already
         return
     if not _device:
-        card = chosen_gpu()
-        if card and (obstacle := card.obstacle(language, needs)):
+        gpu = chosen_gpu()
+        if gpu and (obstacle := gpu.obstacle(language, needs)):
             print(f"Your card is left out, because {obstacle}.")
-            _too_old_gpus.append(card)
-        _device.append(None if _too_old_gpus else card)
+            _too_old_gpus.append(gpu)
+        _device.append(None if _too_old_gpus else gpu)
         if shell := user_code.shell():
             shell.events.register("pre_run_cell", note_run)
         # Lessons use tiny grids on purpose.
@@ -110,13 +110,13 @@ def setup(language: str | None = None, *, needs: str | None = None) -> None:
         if _device[0] is None:
             import_hooks.install()
             _listen(current_device())
-    if card := _device[0]:
-        print(f"Kernels run on your {card.name}.")
+    if gpu := _device[0]:
+        print(f"Kernels run on your {gpu.name}.")
     else:
         print("Kernels run on the emulator, which checks every access that they make.")
 
 
-def _card() -> Gpu | None:
+def _gpu() -> Gpu | None:
     return _device[0] if _device else chosen_gpu()
 
 
@@ -150,11 +150,11 @@ def _check(exercise: ExerciseFolder, case: int | None, variant: str | None) -> V
     if case is not None:
         return PrintedVerdict(**vars(check_case(exercise, code, case, out, remarks)[0]))
     too_old = (old for old in _too_old_gpus if not old.runs(exercise.language, exercise.needs))
-    card = _card() or next(too_old, None)
+    gpu = _gpu() or next(too_old, None)
     on_verdict = recorder(exercise, running.answer, running.path, from_kernel=running.is_ahead)
     option = f', variant="{exercise.variant}"' if exercise.variant else ""
     rerun = f'gpulearn.check("{exercise.id}"{option}, case={{}})'
-    verdict, _ = check_answer(exercise, code, card, out, on_verdict, remarks, rerun)
+    verdict, _ = check_answer(exercise, code, gpu, out, on_verdict, remarks, rerun)
     return PrintedVerdict(**vars(verdict))
 
 
@@ -269,7 +269,7 @@ def timings(
         gpulearn.timings("reductions", prepare).milliseconds
         ```
     """
-    timing = measuring.timed(name, prepare, clock, _card_for(needs))
+    timing = measuring.timed(name, prepare, clock, _gpu_for(needs))
     if timing.card:
         show(plain(timing.source) if quiet else lesson_timing_text(timing))
     return timing
@@ -294,7 +294,7 @@ def measure(
         gpulearn.measure("memory", memory).values["bytes"]
         ```
     """
-    measurement = measuring.measured(name, function, _card_for(needs))
+    measurement = measuring.measured(name, function, _gpu_for(needs))
     if measurement.card:
         show(plain(measurement.source))
     return measurement
@@ -316,10 +316,10 @@ def under_tool(command: str, function: Callable[[], Any]) -> str:
         ```
     """
     name, code = function_source(function, "under_tool")
-    if _card_for(None) is None:
+    if _gpu_for(None) is None:
         raise tools.NoToolError("`under_tool` needs a GPU. Call it inside `measure`.")
     return tools.output_under(command, code, name)
 
 
-def _card_for(needs: str | None) -> Gpu | None:
-    return measuring.if_able(None if IN_WORKER in os.environ else _card(), needs)
+def _gpu_for(needs: str | None) -> Gpu | None:
+    return measuring.if_able(None if IN_WORKER in os.environ else _gpu(), needs)

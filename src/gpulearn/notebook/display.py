@@ -36,12 +36,14 @@ def diagnosis(error: BaseException) -> list[str]:
     if not (is_explained or is_from_device) or isinstance(error, SyntaxError | MemoryError):
         return []
     own = (frame for frame in reversed(frames) if user_code.is_users(frame.filename))
-    places = (user_code.location(frame.filename, frame.lineno or 0) for frame in own)
-    callers = [place for place in places if (place.file, place.line) not in finding.lines]
+    locations = (user_code.location(frame.filename, frame.lineno or 0) for frame in own)
+    callers = [
+        location for location in locations if (location.file, location.line) not in finding.lines
+    ]
     first, *rest = (text.plain for text in findings_text([finding], WIDTH, name_files=True))
     lines = first.split("\n") + ([""] if callers else [])
-    for place in callers[:MAX_CALLERS]:
-        lines.append(f"Called from {place.file}, line {place.line}: {place.text[:200]}")
+    for location in callers[:MAX_CALLERS]:
+        lines.append(f"Called from {location.file}, line {location.line}: {location.text[:200]}")
     return [*lines, "", *rest, f"%tb shows the whole traceback of this {type(error).__name__}."]
 
 

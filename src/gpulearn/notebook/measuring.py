@@ -36,26 +36,26 @@ class _Unrecorded(dict[str, Any]):
     __missing__ = __iter__ = items = values = keys = _refuse
 
 
-def if_able(card: Gpu | None, needs: str | None) -> Gpu | None:
+def if_able(gpu: Gpu | None, needs: str | None) -> Gpu | None:
     """Return the GPU if it has the feature. Otherwise say so, and return None."""
     check_feature(needs)
-    if card and needs and not card.runs(None, needs):
-        print(f"Your {card.name} has no {FEATURES[needs][0]}.")
+    if gpu and needs and not gpu.runs(None, needs):
+        print(f"Your {gpu.name} has no {FEATURES[needs][0]}.")
         return None
-    return card
+    return gpu
 
 
-def timed(name: str, prepare: Callable[[], Calls], clock: str, card: Gpu | None) -> LessonTiming:
+def timed(name: str, prepare: Callable[[], Calls], clock: str, gpu: Gpu | None) -> LessonTiming:
     """Return times from the GPU, or else the recorded times."""
     if clock not in CLOCKS:
         raise UsageError(f"The clock is one of {', '.join(CLOCKS)}.")
-    fresh = _measure_on(card, lambda: CLOCKS[clock](prepare()), LessonTiming, "lessons", name)
+    fresh = _measure_on(gpu, lambda: CLOCKS[clock](prepare()), LessonTiming, "lessons", name)
     return fresh or record.recorded_lesson(name) or _missing(LessonTiming, "Times", name)
 
 
-def measured(name: str, function: Callable[[], Any], card: Gpu | None) -> Measurement:
+def measured(name: str, function: Callable[[], Any], gpu: Gpu | None) -> Measurement:
     """Return a function's result on the GPU, or else the recorded result."""
-    fresh = _measure_on(card, function, Measurement, "measurements", name)
+    fresh = _measure_on(gpu, function, Measurement, "measurements", name)
     return fresh or record.recorded_measurement(name) or _missing(Measurement, "Figures", name)
 
 
@@ -65,14 +65,14 @@ def _missing(kind: type[Recorded], what: str, name: str) -> Recorded:
 
 
 def _measure_on(
-    card: Gpu | None, measure: Callable[[], Any], kind: type[Recorded], section: str, name: str
+    gpu: Gpu | None, measure: Callable[[], Any], kind: type[Recorded], section: str, name: str
 ) -> Recorded | None:
     """Measure on the GPU if possible. With `GPULEARN_RECORD=FILE`, add the entry to that record."""
-    if card is None:
+    if gpu is None:
         return None
     try:
         with exclusive_gpu():
-            entry = kind(card.name, datetime.date.today().isoformat(), _as_recorded(measure()))
+            entry = kind(gpu.name, datetime.date.today().isoformat(), _as_recorded(measure()))
             if path := os.environ.get("GPULEARN_RECORD"):
                 record.add_to_record(Path(path), section, {name: entry})
             return entry
@@ -82,7 +82,7 @@ def _measure_on(
     except Exception as error:
         if not is_out_of_memory(error):
             raise
-        print(f"Your {card.name} has too little free memory for this.")
+        print(f"Your {gpu.name} has too little free memory for this.")
         return None
     finally:
         _release_memory()

@@ -54,26 +54,30 @@ def memory_cap(mebibytes: float | None = None) -> Iterator[None]:
     except torch.OutOfMemoryError as error:
         if watcher:
             watcher.explain(error)  # if it came from outside any operator
-        if shortage := snapshot_of(error):
-            is_ours = allowed is not None and math.isclose(shortage.limit, allowed, abs_tol=2)
-            _add_note(error, _since(shortage, first, extra if is_ours else None))
+        if snapshot := snapshot_of(error):
+            is_ours = allowed is not None and math.isclose(snapshot.limit, allowed, abs_tol=2)
+            _add_note(error, _since(snapshot, first, extra if is_ours else None))
         raise
     finally:
         torch.cuda.set_per_process_memory_fraction(old)
 
 
-def _since(shortage: OomSnapshot, first: int, extra: int | None) -> OomSnapshot:
+def _since(snapshot: OomSnapshot, first: int, extra: int | None) -> OomSnapshot:
     """Drop the lines that made tensors before the cap began, since a real GPU cannot know them."""
-    earlier = [holder._replace(line=None) for holder in shortage.holders if holder.serial < first]
-    later = [holder for holder in shortage.holders if holder.serial >= first]
+    earlier = [
+        allocation._replace(line=None)
+        for allocation in snapshot.allocations
+        if allocation.serial < first
+    ]
+    later = [allocation for allocation in snapshot.allocations if allocation.serial >= first]
     if extra is None:  # there is no cap, or it was a lower one that refused
-        return replace(shortage, holders=(*earlier, *later))
+        return replace(snapshot, allocations=(*earlier, *later))
     # Gaps among the earlier tensors are left out with them, or they would pass for the cause.
-    spare = min(shortage.spare, max(extra - sum(holder.size for holder in later), 0))
-    return replace(shortage, holders=tuple(later), limit=extra, spare=spare, is_extra=True)
+    spare = min(snapshot.spare, max(extra - sum(allocation.size for allocation in later), 0))
+    return replace(snapshot, allocations=tuple(later), limit=extra, spare=spare, is_extra=True)
 
 
-def _add_note(error: BaseException, shortage: OomSnapshot) -> None:
+def _add_note(error: BaseException, snapshot: OomSnapshot) -> None:
     if not any(note.startswith(HEADING) for note in getattr(error, "__notes__", ())):
-        with_snapshot(error, shortage)
-        error.add_note(findings_text([oom_finding(shortage)], WIDTH)[0].plain)
+        with_snapshot(error, snapshot)
+        error.add_note(findings_text([oom_finding(snapshot)], WIDTH)[0].plain)

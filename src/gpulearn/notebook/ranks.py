@@ -58,9 +58,9 @@ def on_ranks(function: Callable[[], Any], ranks: int) -> RanksRun:
     outcome = Outcome([], [""] * ranks, [], [], False)
     if IN_WORKER not in os.environ:  # or each rank would start ranks of its own
         name, code = function_source(function, "on_ranks")
-        with RankGroup(code) as team:
+        with RankGroup(code) as group:
             try:
-                outcome = team.run(rank_tasks.call_entry, [{"entry": name}] * ranks)
+                outcome = group.run(rank_tasks.call_entry, [{"entry": name}] * ranks)
             except AnswerError as error:
                 outcome.findings.append(error.finding)
     paragraphs = [plain(outcome.output)] if outcome.output else []

@@ -230,7 +230,7 @@ def local_arrays(launch: Launch, traffic: Traffic, totals: Counter[str]) -> Iter
         site for site in ours if site not in loads and traffic.examples[site].region is region
     ]
     sites = {site.location: site for site in (*sorted(stores, key=ours.__getitem__)[-1:], load)}
-    places = [
+    locations = [
         at for site in sites.values() for at in site.at("reads it" if site is load else "writes it")
     ]
     name = region.arrays[0].name if region.arrays else "an array"
@@ -238,8 +238,8 @@ def local_arrays(launch: Launch, traffic: Traffic, totals: Counter[str]) -> Iter
         f"{kernel.name} indexes {name} at run time, which puts it in local memory: "
         f"{ours.total() / total:.0%} of its requests to memory"
     )
-    places.sort(key=lambda place: place.line)
-    yield Finding(Kind.LOCAL_MEMORY, message, tuple(places), hint, "advice")
+    locations.sort(key=lambda location: location.line)
+    yield Finding(Kind.LOCAL_MEMORY, message, tuple(locations), hint, "advice")
 
 
 def spills(launch: Launch) -> Iterator[Finding]:
@@ -251,9 +251,9 @@ def spills(launch: Launch) -> Iterator[Finding]:
             f"{needs.spill_bytes:,} bytes to local memory"
         )
         site = decode(kernel).busiest[1]
-        places = (site.at("holds the most values at once") if site else ()) + launch.caller
+        locations = (site.at("holds the most values at once") if site else ()) + launch.caller
         hint = SPILL_HINTS.get(kernel.language, SPILL_HINTS[""])
-        yield Finding(Kind.LOCAL_MEMORY, message, places, hint, "advice")
+        yield Finding(Kind.LOCAL_MEMORY, message, locations, hint, "advice")
 
 
 def needless_float64(launch: Launch, traffic: Traffic, totals: Counter[str]) -> Iterator[Finding]:
@@ -271,12 +271,14 @@ def needless_float64(launch: Launch, traffic: Traffic, totals: Counter[str]) -> 
     if not by_line or by_line.total() < FLOAT64_THRESHOLD * all_flops:
         return
     lines = sorted(by_line.most_common(MAX_FLOAT64_LINES), key=lambda item: item[0].line)
-    places = tuple(replace(place, note=f"{flops:,} FLOPs in float64") for place, flops in lines)
+    locations = tuple(
+        replace(location, note=f"{flops:,} FLOPs in float64") for location, flops in lines
+    )
     message = f"{launch.kernel.name} computes in float64, though none of its arrays is float64"
     yield Finding(
         Kind.FLOAT64,
         message,
-        places,
+        locations,
         f"{FLOAT64_RATE_NOTE} {FLOAT64_HINTS[launch.kernel.language]}",
         "advice",
     )
@@ -402,8 +404,10 @@ def _finding(kind: Kind, launch: Launch, strides: list[_Stride], unit: str, hint
         f"in {launch.kernel.name}, the {accesses} {access.region.name_at(strides[0].offset)} take "
         f"{line.cost / line.fewest:.2g} times as many {unit} as they need"
     )
-    places = sorted((at for stride in strides for at in stride.note(unit)), key=lambda at: at.line)
-    return Finding(kind, message, tuple(places), hint, "advice")
+    locations = sorted(
+        (at for stride in strides for at in stride.note(unit)), key=lambda at: at.line
+    )
+    return Finding(kind, message, tuple(locations), hint, "advice")
 
 
 def uncoalesced(launch: Launch, traffic: Traffic, totals: Counter[str]) -> Iterator[Finding]:
@@ -468,5 +472,5 @@ def advise(
     return [finding for finding in found if any(map(_can_be_edited, finding.locations))]
 
 
-def _can_be_edited(place: Location) -> bool:
-    return not {"site-packages", "dist-packages"}.intersection(PurePath(place.file).parts)
+def _can_be_edited(location: Location) -> bool:
+    return not {"site-packages", "dist-packages"}.intersection(PurePath(location.file).parts)

@@ -200,9 +200,9 @@ class Traffic(Observer):
             if site.location:
                 _add(lines[site.location], counters)
         for whole, lanes, warps in self.runs():
-            for place, tally in whole.by_line.items():
-                if place:
-                    _add_tally(lines[place], tally, lanes, warps)
+            for location, tally in whole.by_line.items():
+                if location:
+                    _add_tally(lines[location], tally, lanes, warps)
         return dict(lines)
 
 

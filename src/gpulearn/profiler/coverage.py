@@ -55,9 +55,9 @@ def fold(shape: tuple[int, ...]) -> tuple[int, int]:
     return math.prod(axes[:-across]), math.prod(axes[-across:])
 
 
-def _step(extent: int, most: int) -> int:
+def _step(extent: int, limit: int) -> int:
     """Return a cell's extent: a power of two, as tiles are, so that few cells straddle two."""
-    return 1 << (-(-extent // most) - 1).bit_length()
+    return 1 << (-(-extent // limit) - 1).bit_length()
 
 
 def overview(lowest: Lanes, highest: Lanes, block_lanes: int) -> CellGrid:
@@ -261,10 +261,10 @@ class Coverage(Observer):
             starts = access.starts[part]
             owners.add(starts % region.stride if region.stride else starts, threads, transfer.width)
 
-    def on_out_of_bounds(self, overrun: OutOfBounds) -> None:
-        transfer = overrun.transfer
-        for owners, part, threads in self._parts(overrun.region, transfer.kind, overrun.lanes):
-            owners.add_strays(overrun.offsets[part], threads, transfer.width)
+    def on_out_of_bounds(self, event: OutOfBounds) -> None:
+        transfer = event.transfer
+        for owners, part, threads in self._parts(event.region, transfer.kind, event.lanes):
+            owners.add_strays(event.offsets[part], threads, transfer.width)
 
     def _parts(
         self, region: Region, kind: AccessKind, lanes: Indices

@@ -65,7 +65,7 @@ def profile_lines(by_line: Mapping[Location, Counts]) -> list[LineProfile]:
     """Return each line's profile, in source order."""
     return [
         LineProfile(
-            place,
+            location,
             _global(counts, "sectors"),
             _global(counts, "fewest_sectors"),
             _shared(counts, "wavefronts"),
@@ -74,7 +74,9 @@ def profile_lines(by_line: Mapping[Location, Counts]) -> list[LineProfile]:
             _active_lanes(counts),
             _sum(counts, *FLOPS),
         )
-        for place, counts in sorted(by_line.items(), key=lambda item: (item[0].file, item[0].line))
+        for location, counts in sorted(
+            by_line.items(), key=lambda item: (item[0].file, item[0].line)
+        )
     ]
 
 

@@ -157,7 +157,7 @@ class Requests:
     width: int
     region: Region
     count: int = 0
-    turns: int = 0
+    executions: int = 0
     samples: list[tuple[int, Indices]] = field(default_factory=list)
     is_merged: bool = False  # ptxas made one wide access of several in the PTX
 
@@ -193,13 +193,13 @@ class RequestSampler(Observer):
             self._lines[key] = Requests(*key[:3], names, is_merged=is_merged)
         line = self._lines[key]
         self._counts[key] += share * access.group.warps
-        line.turns += 1
-        if line.turns <= FIRST_ITERATIONS or line.turns.bit_count() == 1:
-            self._sample(line, access, FIRST_WARPS if line.turns == 1 else LATER_WARPS)
+        line.executions += 1
+        if line.executions <= FIRST_ITERATIONS or line.executions.bit_count() == 1:
+            self._sample(line, access, FIRST_WARPS if line.executions == 1 else LATER_WARPS)
 
-    def _sample(self, line: Requests, access: Access, most: int) -> None:
+    def _sample(self, line: Requests, access: Access, max_warps: int) -> None:
         group, stride = access.group, access.region.stride
-        warps = np.flatnonzero(group.warp_bits)[:most]
+        warps = np.flatnonzero(group.warp_bits)[:max_warps]
         lanes = group.lanes[: np.searchsorted(group.lanes, (warps[-1] + 1) * WARP)]
         starts = access.starts[: lanes.size]
         rows = np.full((warps.size, WARP), IDLE)
@@ -240,9 +240,9 @@ class AccessRecorder(Observer):
         if self._room > 0:
             self._add(access.region, access.transfer, access.group.lanes, access.starts)
 
-    def on_out_of_bounds(self, overrun: OutOfBounds) -> None:
+    def on_out_of_bounds(self, event: OutOfBounds) -> None:
         if self._room > 0:
-            self._add(overrun.region, overrun.transfer, overrun.lanes, overrun.offsets)
+            self._add(event.region, event.transfer, event.lanes, event.offsets)
 
     def _add(self, region: Region, transfer: Transfer, lanes: Indices, offsets: Indices) -> None:
         if region.space == "global" and (array := region.array_at(int(offsets[0]))):

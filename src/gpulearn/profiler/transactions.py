@@ -36,8 +36,8 @@ def _distinct(rows: Indices) -> tuple[Indices, Indices]:
     ordered = np.sort(rows, axis=1)
     fresh = ordered != IDLE
     fresh[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
-    places = np.flatnonzero(fresh)
-    return places // rows.shape[1], ordered.ravel()[places]
+    indices = np.flatnonzero(fresh)
+    return indices // rows.shape[1], ordered.ravel()[indices]
 
 
 def sectors(group: ActiveMask, starts: Indices) -> int:

@@ -19,13 +19,15 @@ def _heading(finding: Finding) -> Text:
     return plain(f"{finding.kind}: ", "bold red") + plain(finding.message, "bold")
 
 
-def _places(finding: Finding, name_files: bool) -> list[Text]:
+def _location_lines(finding: Finding, name_files: bool) -> list[Text]:
     lines = []
-    for place in finding.locations:
-        where = (f"{PurePath(place.file).name}, " if name_files else "") + f"line {place.line}"
-        lines.append(plain(f"  {where}", "cyan") + plain(f"  {place.note}".rstrip()))
-        if place.text:
-            lines.append(plain(f"      {place.text[:200]}"))
+    for location in finding.locations:
+        where = (
+            f"{PurePath(location.file).name}, " if name_files else ""
+        ) + f"line {location.line}"
+        lines.append(plain(f"  {where}", "cyan") + plain(f"  {location.note}".rstrip()))
+        if location.text:
+            lines.append(plain(f"      {location.text[:200]}"))
     return lines
 
 
@@ -43,10 +45,10 @@ def findings_text(
     Neighbors with the same hint or case share one copy of it.
     """
     shown = findings[:MAX_SHOWN]
-    name_files |= len({place.file for finding in shown for place in finding.locations}) > 1
+    name_files |= len({location.file for finding in shown for location in finding.locations}) > 1
     paragraphs = []
     for finding, following in zip(shown, [*shown[1:], None], strict=False):
-        lines = [wrapped(_heading(finding), width), *_places(finding, name_files)]
+        lines = [wrapped(_heading(finding), width), *_location_lines(finding, name_files)]
         case = finding.case, finding.case_number
         if finding.case and not (following and (following.case, following.case_number) == case):
             number = f"case {finding.case_number}, " if finding.case_number else ""

@@ -110,7 +110,7 @@ def report_page(recording: Recording, target: Target, script: str) -> str:
 def _explainers(recording: Recording, finding: Finding) -> list[selection.Drawer]:
     if finding.kind == Kind.OUT_OF_MEMORY and recording.timeline.refusal:
         return [lambda: memory_of(recording.timeline)]
-    reports = [report for report in recording.exhibits if finding in report.findings]
+    reports = [report for report in recording.examples if finding in report.findings]
     return [functools.partial(selection.for_finding, report, finding) for report in reports[:1]]
 
 
@@ -124,7 +124,7 @@ def _kernel(
         facts = [describe_resources(profile), describe_bound(profile)]
     elif not counted.counters["warp_instructions"]:
         facts = ["This launch was refused, so nothing ran."]
-    samples = [report for report in recording.exhibits if report.launch.kernel == launch.kernel]
+    samples = [report for report in recording.examples if report.launch.kernel == launch.kernel]
     sample = next(
         (report for report in samples if report.launch is launch), next(iter(samples), None)
     )

@@ -87,11 +87,13 @@ def line_rows(lines: Sequence[LineProfile]) -> list[tuple[str, ...]]:
     name_files = len({line.location.file for line in lines}) > 1
     rows = [("line", "source", "sectors (fewest)", "wavefronts (fewest)", "lanes", "FLOPs")]
     for line in lines:
-        place = line.location
+        location = line.location
         rows.append(
             (
-                f"{PurePath(place.file).name}:{place.line}" if name_files else str(place.line),
-                place.text,
+                f"{PurePath(location.file).name}:{location.line}"
+                if name_files
+                else str(location.line),
+                location.text,
                 _with_minimum(line.sectors, line.fewest_sectors),
                 _with_minimum(line.wavefronts, line.fewest_wavefronts),
                 f"{line.active_lanes:.1f}".removesuffix(".0"),

@@ -50,9 +50,9 @@ def timings_markdown(timings: Sequence[Timing]) -> str:
     ]
     for timing in timings:
         share = "" if timing.flops or timing.share_of_copy < 0.1 else f"{timing.share_of_copy:.0%}"
-        card = timing.card.removeprefix("NVIDIA ").split()[0]
+        gpu_name = timing.card.removeprefix("NVIDIA ").split()[0]
         lines.append(
-            f"| `{timing.exercise}`<br>{timing.case}; {card} "
+            f"| `{timing.exercise}`<br>{timing.case}; {gpu_name} "
             f"| {_milliseconds(timing.reference_ms)} "
             f"| {timing.library}: {_milliseconds(timing.library_ms)} "
             f"| {timing.library_ms / timing.reference_ms:.2f}× | {share} |"
@@ -63,6 +63,9 @@ def timings_markdown(timings: Sequence[Timing]) -> str:
     }
     lines += [
         "",
-        *(f"Measured on an {card} on {date}, with {used}." for card, date, used in sorted(runs)),
+        *(
+            f"Measured on an {gpu_name} on {date}, with {used}."
+            for gpu_name, date, used in sorted(runs)
+        ),
     ]
     return "\n".join(lines)

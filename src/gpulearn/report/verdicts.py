@@ -117,9 +117,9 @@ def counters_table(columns: Mapping[str, Mapping[str, int]], counters: Sequence[
     return table([("", *columns), *rows])
 
 
-def peak_sentence(card: str, cap: int, peak: int | None, *, passed: bool) -> str:
+def peak_sentence(gpu_name: str, cap: int, peak: int | None, *, passed: bool) -> str:
     """Return how an answer did under a real memory cap. `peak` is None if it ran out."""
-    start = f"On the {card}, under a real cap of {format_bytes(cap)},"
+    start = f"On the {gpu_name}, under a real cap of {format_bytes(cap)},"
     if peak is None and passed:
         return (
             f"{start} it ran out. Your grade stands: it counts the bytes that tensors take, and a "

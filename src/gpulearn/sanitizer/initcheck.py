@@ -126,9 +126,9 @@ class InitCheck(Check):
     def on_masked_load(self, site: Site, which: Mask) -> TaintSource | None:
         def explain(lane: int) -> Finding:
             message = f"{self.kernel} uses the masked-off elements of a load that has no `other`"
-            places = site.at(f"{self.who(lane)} gets an undefined value")
+            locations = site.at(f"{self.who(lane)} gets an undefined value")
             return self._to_confirm(
-                Finding(Kind.UNINITIALIZED_READ, message, places, PADDING), site
+                Finding(Kind.UNINITIALIZED_READ, message, locations, PADDING), site
             )
 
         return TaintSource(which, explain)
@@ -136,8 +136,8 @@ class InitCheck(Check):
     def on_uninitialized_register(self, site: Site, lanes: int) -> TaintSource | None:
         def explain(lane: int) -> Finding:
             message = f"{self.kernel} uses a variable that has not been given a value"
-            places = site.at(f"{self.who(lane)} finds it unset")
-            finding = Finding(Kind.UNINITIALIZED_READ, message, places, VARIABLE)
+            locations = site.at(f"{self.who(lane)} finds it unset")
+            finding = Finding(Kind.UNINITIALIZED_READ, message, locations, VARIABLE)
             self.needs_replay[finding] = UNINITIALIZED_REGISTERS
             return finding
 
@@ -146,9 +146,9 @@ class InitCheck(Check):
     def on_uninitialized_variable(self, site: Site, name: str, lanes: int) -> TaintSource | None:
         def explain(lane: int) -> Finding:
             message = f"{self.kernel} uses {name} before it is initialized"
-            places = site.at(f"{self.who(lane)} declares it with no value")
+            locations = site.at(f"{self.who(lane)} declares it with no value")
             return self._to_confirm(
-                Finding(Kind.UNINITIALIZED_READ, message, places, DECLARED), site
+                Finding(Kind.UNINITIALIZED_READ, message, locations, DECLARED), site
             )
 
         return TaintSource(np.ones(lanes, bool), explain)
@@ -159,9 +159,11 @@ class InitCheck(Check):
         def explain(lane: int) -> Finding:
             count = int(counts.view(np.int32)[lane])
             message = f"{self.kernel} uses the result of a {bits}-bit shift by {count}"
-            places = site.at(f"{self.who(lane)} shifts")
+            locations = site.at(f"{self.who(lane)} shifts")
             hint = SHIFT.format(last=bits - 1)
-            return self._to_confirm(Finding(Kind.UNDEFINED_BEHAVIOR, message, places, hint), site)
+            return self._to_confirm(
+                Finding(Kind.UNDEFINED_BEHAVIOR, message, locations, hint), site
+            )
 
         return TaintSource(which, explain)
 

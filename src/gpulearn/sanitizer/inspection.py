@@ -66,8 +66,8 @@ class _OutcomeCollector(Check):
         use = site.location
         if finding.kind != Kind.RACE and use and (use.file, use.line) not in finding.lines:
             if self.is_new(finding.cause):
-                places = finding.locations + site.at(f"{how} what came of it")
-                self.findings.append(replace(finding, locations=places))
+                locations = finding.locations + site.at(f"{how} what came of it")
+                self.findings.append(replace(finding, locations=locations))
                 self.originals[self.findings[-1]] = finding
         else:
             self.findings.append(finding)

@@ -111,7 +111,7 @@ def _span(array: Array, start: int) -> tuple[int, int]:
 @dataclass(frozen=True)
 class _Violation:
     who: str
-    overrun: OutOfBounds
+    event: OutOfBounds
     view: Array | None = None  # if it left only a view, and stayed inside the memory behind that
 
 
@@ -126,8 +126,8 @@ class BoundsCheck(Check):
         self._positions: dict[object, int] = {}
         self._extents: dict[Region, Extent | None] = {}
 
-    def on_out_of_bounds(self, overrun: OutOfBounds) -> None:
-        self._report(_Violation(self.who(overrun.lanes[0]), overrun))
+    def on_out_of_bounds(self, event: OutOfBounds) -> None:
+        self._report(_Violation(self.who(event.lanes[0]), event))
 
     def on_overflow(self, event: Overflow) -> None:
         self._overflowed.add(
@@ -140,13 +140,13 @@ class BoundsCheck(Check):
         if event.meant is not None:
             reach += f" instead of {event.region.element(event.meant)}"
         who = self.who(event.lane)
-        places = event.origin.at(f"{who} {action}") + event.site.at(f"and {reach}")
+        locations = event.origin.at(f"{who} {action}") + event.site.at(f"and {reach}")
         if event.origin.location == event.site.location:
-            places = event.site.at(f"{who} {action}, and {reach}")
+            locations = event.site.at(f"{who} {action}, and {reach}")
         array = event.region.name_at(max(event.offset, event.meant or 0))
         message = f"32-bit integer overflow in {self.kernel}, in an index into {array}"
         hint = WIDEN.get(self.launch.kernel.language, WIDEN["cuda"])
-        self.findings.append(Finding(Kind.INTEGER_OVERFLOW, message, places, hint))
+        self.findings.append(Finding(Kind.INTEGER_OVERFLOW, message, locations, hint))
 
     def watches(self, region: Region) -> bool:
         if region.space == "global" and region not in self._extents:
@@ -164,8 +164,8 @@ class BoundsCheck(Check):
         def violation(member: int) -> _Violation:
             lanes = access.group.lanes[[member]]
             offset = extent.first_outside(int(access.starts[member]), transfer.width)
-            overrun = OutOfBounds(transfer, region, lanes, np.array([offset]))
-            return _Violation(self.who(lanes[0]), overrun, region.array_at(offset))
+            event = OutOfBounds(transfer, region, lanes, np.array([offset]))
+            return _Violation(self.who(lanes[0]), event, region.array_at(offset))
 
         if transfer.kind != "read":
             self._report(violation(int(np.argmax(outside))))
@@ -175,12 +175,12 @@ class BoundsCheck(Check):
         return TaintSource(tainted, lambda index: self._describe([violation(index // cells)]))
 
     def _report(self, violation: _Violation) -> None:
-        site = violation.overrun.transfer.site
+        site = violation.event.transfer.site
         if site.location in self._overflowed or not self.is_new(site):
             return
         # One missing bounds check lets a thread leave several arrays, and one array that is too
         # small is exceeded on several lines.
-        region = violation.overrun.region
+        region = violation.event.region
         clues = (site.location or site, region.address, (violation.who, region.space))
         cause = next((self._causes[clue] for clue in clues if clue in self._causes), site)
         self._causes = dict.fromkeys(clues, cause) | self._causes
@@ -191,14 +191,14 @@ class BoundsCheck(Check):
     def _describe(self, violations: list[_Violation]) -> Finding:
         by_line: dict[object, list[_Violation]] = defaultdict(list)
         for violation in violations:
-            by_line[violation.overrun.transfer.site.location].append(violation)
-        places = tuple(at for line in list(by_line.values())[:MAX_LINES] for at in _note(line))
+            by_line[violation.event.transfer.site.location].append(violation)
+        locations = tuple(at for line in list(by_line.values())[:MAX_LINES] for at in _note(line))
         worst = _worst(violations)
-        region, offset, view = worst.overrun.region, _offset(worst.overrun), worst.view
+        region, offset, view = worst.event.region, _offset(worst.event), worst.view
         extent = self._extents.get(region)
         is_between = view and extent and extent.gaps is not None and extent.gaps[offset]
         if view and view.strides and is_between and not self.dialect.has_arrays:
-            return self._misread(view, worst, places)
+            return self._misread(view, worst, locations)
         array, size = region.array_at(offset), f"{region.size} bytes"
         if (
             array
@@ -208,7 +208,7 @@ class BoundsCheck(Check):
             noun = "element" if array.shape == (1,) else "elements"
             size = f"{' × '.join(map(str, array.shape))} {noun}"
         is_before = offset < (view.address - region.address if view else 0)
-        verb = VERBS[worst.overrun.transfer.kind]
+        verb = VERBS[worst.event.transfer.kind]
         side = "before the start" if is_before else "past the end"
         side = "between the elements" if is_between else side
         message = f"{self.kernel} {verb} {side} of {region.name_at(offset)}, which has {size}"
@@ -223,37 +223,39 @@ class BoundsCheck(Check):
             if array and 0 in array.strides and not self.dialect.has_arrays:
                 remedy = EXPANDED
             hint = f"{VIEW if view else UNNOTICED} {remedy}"
-        return Finding(Kind.OUT_OF_BOUNDS, message, places, hint)
+        return Finding(Kind.OUT_OF_BOUNDS, message, locations, hint)
 
-    def _misread(self, view: Array, violation: _Violation, places: tuple[Location, ...]) -> Finding:
+    def _misread(
+        self, view: Array, violation: _Violation, locations: tuple[Location, ...]
+    ) -> Finding:
         strides = ", ".join(str(step // view.itemsize) for step in view.strides)
         message = (
-            f"{self.kernel} {VERBS[violation.overrun.transfer.kind]} between the elements of "
+            f"{self.kernel} {VERBS[violation.event.transfer.kind]} between the elements of "
             f"{view.name}, a view whose strides are ({strides})"
         )
-        passed = tuple(replace(place, note="passes the view") for place in self.launch.caller)
+        passed = tuple(replace(location, note="passes the view") for location in self.launch.caller)
         hint = STRIDES.format("mask" if self.dialect.is_block_level else "guard")
-        return Finding(Kind.BAD_ARGUMENT, message, places + passed, hint)
+        return Finding(Kind.BAD_ARGUMENT, message, locations + passed, hint)
 
 
 def _worst(violations: list[_Violation]) -> _Violation:
     """Return the violation to describe first: a write, if there is one."""
-    return min(violations, key=lambda violation: violation.overrun.transfer.kind == "read")
+    return min(violations, key=lambda violation: violation.event.transfer.kind == "read")
 
 
 def _note(violations: list[_Violation]) -> tuple[Location, ...]:
     """Describe what one thread does to each array on one line."""
     worst, actions = _worst(violations), dict[object, str]()
-    for overrun in (violation.overrun for violation in violations if violation.who == worst.who):
-        action = f"{VERBS[overrun.transfer.kind]} {overrun.region.element(_offset(overrun))}"
-        actions.setdefault((overrun.transfer.kind, overrun.region), action)
-    return worst.overrun.transfer.site.at(f"{worst.who} {', '.join(actions.values())}")
+    for event in (violation.event for violation in violations if violation.who == worst.who):
+        action = f"{VERBS[event.transfer.kind]} {event.region.element(_offset(event))}"
+        actions.setdefault((event.transfer.kind, event.region), action)
+    return worst.event.transfer.site.at(f"{worst.who} {', '.join(actions.values())}")
 
 
-def _offset(overrun: OutOfBounds) -> int:
+def _offset(event: OutOfBounds) -> int:
     """Return the first byte outside. A vector access may start inside."""
-    offset = int(overrun.offsets[0])
-    size, width = overrun.region.size, overrun.transfer.width
+    offset = int(event.offsets[0])
+    size, width = event.region.size, event.transfer.width
     straddles = offset % width == 0 and 0 <= offset < size < offset + width
     return size if straddles else offset
 
@@ -273,8 +275,8 @@ class AlignmentCheck(Check):
 
         For a skewed one, the kernel adjusts the pointer.
         """
-        place = self._placements.get(region.arrays[0].symbol) if region.arrays else None
-        return place is not None and not place.skew
+        placement = self._placements.get(region.arrays[0].symbol) if region.arrays else None
+        return placement is not None and not placement.skew
 
     def on_access(self, access: Access) -> None:
         array, transfer = access.region.arrays[0], access.transfer

@@ -160,8 +160,10 @@ class _OriginTracker(Check, StepObserver):
         def explain(lane: int) -> Finding:
             flags = (batch.active.widen(flag)[lane] for flag in (is_nan, had_zero))
             message, hint = _cause(operation.site, instruction.opcode, types[0], *flags)
-            places = operation.site.at(f"{self.who(lane)} is the first to get it")
-            return Finding(Kind.NON_FINITE, f"in {self.kernel}, {message}", places, hint, "advice")
+            locations = operation.site.at(f"{self.who(lane)} is the first to get it")
+            return Finding(
+                Kind.NON_FINITE, f"in {self.kernel}, {message}", locations, hint, "advice"
+            )
 
         if (new := batch.tracker.label(TaintSource(began, explain), operation.site)) is not None:
             batch.taint[register] = new if taint is None else np.maximum(new, taint)

@@ -48,13 +48,13 @@ class Footprint(Observer):
     def on_access(self, access: Access) -> None:
         self._touch(access.region, access.transfer.kind, access.cells)
 
-    def on_out_of_bounds(self, overrun: OutOfBounds) -> None:
+    def on_out_of_bounds(self, event: OutOfBounds) -> None:
         """Record the bytes that still move when a vector access straddles the end."""
-        region, offsets = overrun.region, overrun.offsets
+        region, offsets = event.region, event.offsets
         starts = offsets[(offsets >= 0) & (offsets < region.size)]
-        if starts.size and self.watches(region) and overrun.transfer.kind != "atomic":
+        if starts.size and self.watches(region) and event.transfer.kind != "atomic":
             cells = np.arange(starts[0] // region.grain, region.cells)
-            self._touch(region, overrun.transfer.kind, cells)
+            self._touch(region, event.transfer.kind, cells)
 
     def _touch(self, region: Region, kind: AccessKind, cells: Indices) -> None:
         if region.size >= memory.SPARSE_BYTES:

@@ -279,7 +279,7 @@ class Schedule:
             self._blocking.add(number)
         return number
 
-    def mark(self, stream: int | None) -> Clock:
+    def stream_clock(self, stream: int | None) -> Clock:
         """Return the clock of an event recorded on a stream now.
 
         None stands for the whole device.
@@ -292,18 +292,18 @@ class Schedule:
         self._clocks[number] = _joined(self._clocks[other] for other in (HOST, number, *implied))
         return self._clocks[number]
 
-    def wait(self, waiter: int, mark: Clock, place: Location | None) -> None:
+    def wait(self, waiter: int, awaited: Clock, location: Location | None) -> None:
         """Order a stream's later work, or the host's, after a clock."""
         number = self._number(waiter)
-        self._clocks[number] = clock = _joined([self._clocks[number], mark])
+        self._clocks[number] = clock = _joined([self._clocks[number], awaited])
         if len(self.order.waits) < MAX_STEPS:
-            self.order.waits.append(StreamWait(number, clock, place, len(self.order.steps)))
+            self.order.waits.append(StreamWait(number, clock, location, len(self.order.steps)))
 
     def queue(self, step: StreamOperation) -> None:
         """Add a step to its stream, fill in its clock, and check it for races."""
         if self.suspects:
             self._follow_suspects(step)
-        number, clock = self._number(step.stream), self.mark(step.stream)
+        number, clock = self._number(step.stream), self.stream_clock(step.stream)
         self._clocks[number] = clock = clock | {number: clock.get(number, 0) + 1}
         uses = [_BufferUse(view, False) for view in step.reads] + [
             _BufferUse(view, True) for view in step.writes
@@ -341,12 +341,12 @@ class Schedule:
         for finding, region in itertools.product(carried, (*step.writes, *step.atomics)):
             self.suspects.mark(region.memory, region.bytes(), finding)
 
-    def host_uses(self, region: BufferView, *, writes: bool, place: Location | None) -> None:
+    def host_uses(self, region: BufferView, *, writes: bool, location: Location | None) -> None:
         """Check an access by the host against the queued work."""
         if region.memory in self._memory:
             self._check(
                 _BufferUse(region, writes),
-                StreamOperation(HOST, "host", "", place, self._clocks[HOST]),
+                StreamOperation(HOST, "host", "", location, self._clocks[HOST]),
             )
 
     def allocate(self, memory: int, size: int, stream: int) -> None:
@@ -442,7 +442,7 @@ def _race(
         message = f"{who} may overwrite a freed tensor that {earlier.phrase} is still using"
         notes = f"{notes[0]} a new tensor", f"{stream_name(earlier.stream)} uses the old one"
         hint = MAKE_IT_THERE if earlier.stream == home else KEEP_IT
-    places = zip((step.place, earlier.place), notes, strict=True)
+    locations = zip((step.place, earlier.place), notes, strict=True)
     return Finding(
-        Kind.RACE, message, tuple(replace(at, note=note) for at, note in places if at), hint
+        Kind.RACE, message, tuple(replace(at, note=note) for at, note in locations if at), hint
     )

@@ -32,12 +32,14 @@ class SyncCheck(Check):
     def on_mixed_iterations(self, site: Site, lane: int, other: int) -> None:
         if self.is_new(site.location):
             message = f"in {self.kernel}, lanes of a warp meet here in different loop iterations"
-            places = site.at(f"{self.who(lane)} meets {self.who(other)}")
+            locations = site.at(f"{self.who(lane)} meets {self.who(other)}")
             hint = (
                 "Each lane contributes the value from its own iteration, which is seldom what was "
                 "meant. Move the shuffle or vote out of the branch, so that all lanes run each one."
             )
-            self.findings.append(Finding(Kind.DIVERGENT_BARRIER, message, places, hint, "advice"))
+            self.findings.append(
+                Finding(Kind.DIVERGENT_BARRIER, message, locations, hint, "advice")
+            )
 
     def on_barrier_divergence(self, divergence: BarrierDivergence) -> None:
         other = divergence.elsewhere or divergence.skipped
@@ -47,13 +49,13 @@ class SyncCheck(Check):
         if not other and any(finding.kind == Kind.DIVERGENT_BARRIER for finding in self.findings):
             return
         self._is_out_of_step = other is not None
-        places = divergence.site.at(f"{self.who(divergence.waiting)} waits")
+        locations = divergence.site.at(f"{self.who(divergence.waiting)} waits")
         missing = self.who(divergence.missing)
         severity: Severity = "error" if other else "advice"
         if other:
-            places += other.at(f"{missing} {'waits' if divergence.elsewhere else 'has gone on'}")
+            locations += other.at(f"{missing} {'waits' if divergence.elsewhere else 'has gone on'}")
             message = f"in {self.kernel}, only some threads of a block reach this barrier"
         else:
             message = f"in {self.kernel}, {missing} exits before a barrier that others wait at"
         hint = EVERY_THREAD if other else TOLERATED
-        self.findings.append(Finding(Kind.DIVERGENT_BARRIER, message, places, hint, severity))
+        self.findings.append(Finding(Kind.DIVERGENT_BARRIER, message, locations, hint, severity))

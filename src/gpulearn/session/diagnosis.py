@@ -97,5 +97,5 @@ def _unwritten(launch: Launch, array: Array, memory: GlobalMemory) -> Finding | 
         f"{launch.kernel.name} left {count:,} of the {size // array.itemsize:,} elements of "
         f"{array.name} unwritten, the first being {first}"
     )
-    places = tuple(replace(place, note="launched it") for place in launch.caller)
-    return Finding(Kind.UNINITIALIZED_READ, message, places, _UNWRITTEN_HINT)
+    locations = tuple(replace(location, note="launched it") for location in launch.caller)
+    return Finding(Kind.UNINITIALIZED_READ, message, locations, _UNWRITTEN_HINT)

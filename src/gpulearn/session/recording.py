@@ -49,7 +49,7 @@ class KernelTotals:
 class Recording:
     """What is kept of a run: every launch's counts, each finding once, and a few launches whole.
 
-    `exhibits` are the launches worth drawing: a kernel's first, and any with a new finding.
+    `examples` are the launches worth drawing: a kernel's first, and any with a new finding.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Recording:
     ) -> None:
         self.launches: list[LaunchCounts] = []
         self.kernels: dict[Kernel, KernelTotals] = {}
-        self.exhibits: list[LaunchReport] = []
+        self.examples: list[LaunchReport] = []
         self.findings: list[Finding] = []
         self.peak_memory_bytes = 0
         self.target = target  # the GPU that the launches ran on
@@ -103,9 +103,9 @@ class Recording:
         if counted.counters["warp_instructions"] > totals.largest.counters["warp_instructions"]:
             totals.largest = counted
         news = [self.add_finding(finding) for finding in report.findings]
-        room = MAX_EXAMPLES - len(self.exhibits)
+        room = MAX_EXAMPLES - len(self.examples)
         if (any(news) and room > 0) or (latest is None and room > MAX_EXAMPLES // 2):
-            self.exhibits.append(replace(report, read={}, written={}, before={}))
+            self.examples.append(replace(report, read={}, written={}, before={}))
 
 
 class ProgressDisplay(Protocol):
@@ -185,5 +185,5 @@ def _launch(counted: LaunchCounts, target: Target) -> dict[str, Any]:
 
 def _line(line: LineProfile) -> dict[str, Any]:
     counts = asdict(line)
-    place = counts.pop("location")
-    return {"file": place["file"], "line": place["line"], **counts}
+    location = counts.pop("location")
+    return {"file": location["file"], "line": location["line"], **counts}

@@ -30,7 +30,7 @@ MAX_LISTED = 5
 
 
 @dataclass(frozen=True)
-class Identity:
+class AnswerIdentity:
     """The fingerprints by which the progress store knows an answer. Empty if there is no answer.
 
     A store that release 0.1.0 wrote holds `first_fingerprint`, which ignores side effects.
@@ -67,20 +67,22 @@ def saved_answer(path: Path, exercise: ExerciseFolder) -> Answer:
     return _in_file(read_cells(path), exercise, path.parent)
 
 
-def identify(answer: Answer) -> Identity:
+def identify(answer: Answer) -> AnswerIdentity:
     """Return the answer's fingerprints, which change with its normal form."""
     if not answer.code:
-        return Identity()
+        return AnswerIdentity()
     with warnings.catch_warnings(action="ignore"):
         form, plain = normalize(answer.code), normalize(answer.bindings)
         file = Path(answer.code[-1].file)
         modules = (
             _module_texts(file.parent, plain.packages, {file.stem}) if file.is_absolute() else []
         )
-    return Identity(f"{RULES}:{form.digest}", digest(plain.digest, *modules), answer.is_attempt)
+    return AnswerIdentity(
+        f"{RULES}:{form.digest}", digest(plain.digest, *modules), answer.is_attempt
+    )
 
 
-def identity_in(cells: Sequence[Cell], exercise: ExerciseFolder, directory: Path) -> Identity:
+def identity_in(cells: Sequence[Cell], exercise: ExerciseFolder, directory: Path) -> AnswerIdentity:
     """Identify the answer in a file's cells. It is cached unless it may depend on another file."""
 
     def compute() -> str:
@@ -93,7 +95,7 @@ def identity_in(cells: Sequence[Cell], exercise: ExerciseFolder, directory: Path
     texts = [text for _, text in cells]
     key = RULES, sys.version_info[:2], exercise.outline, _course_digest(), _is_script(cells), texts
     known = json.loads(cached("identity", key, compute))
-    return Identity(*known) if known else identify(_in_file(cells, exercise, directory))
+    return AnswerIdentity(*known) if known else identify(_in_file(cells, exercise, directory))
 
 
 def remarks_on(answer: Answer, exercise: ExerciseFolder, path: Path | None = None) -> list[str]:

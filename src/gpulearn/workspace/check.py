@@ -117,7 +117,7 @@ def _loading_lines(
 def check_answer(
     exercise: ExerciseFolder,
     code: Code,
-    card: Gpu | None,
+    gpu: Gpu | None,
     out: Console,
     record: Recorder | None = None,
     remarks: Sequence[str] = (),
@@ -129,33 +129,33 @@ def check_answer(
     out.print(verdict_text(verdict, out.width, rerun), soft_wrap=True)
     if record and (warning := record(verdict)):  # before the timing, which may be interrupted
         _print_paragraph(out, warning, "yellow")
-    if card and (obstacle := card.obstacle(exercise.language, exercise.needs)):
+    if gpu and (obstacle := gpu.obstacle(exercise.language, exercise.needs)):
         if not (verdict.passed and exercise.spec.benchmark):
             return verdict, None
         sentence = f"Your grade stands, but your card cannot time this exercise: {obstacle}."
         _print_paragraph(out, sentence)
         return verdict, {"error": obstacle}
-    gpu: dict[str, Any] = {}
+    gpu_results: dict[str, Any] = {}
     try:
-        if card and _may_run_under_real_cap(exercise, verdict):
+        if gpu and _may_run_under_real_cap(exercise, verdict):
             peak = peak_of(exercise, code, capped=True, emulated=False)
-            gpu |= {"out_of_memory": peak is None, "peak_memory_bytes": peak}
+            gpu_results |= {"out_of_memory": peak is None, "peak_memory_bytes": peak}
             cap = exercise.spec.memory_cap or 0
-            sentence = peak_sentence(card.name, cap, peak, passed=verdict.passed)
+            sentence = peak_sentence(gpu.name, cap, peak, passed=verdict.passed)
             _print_paragraph(out, sentence)
-        if card and verdict.passed and exercise.spec.benchmark:
-            out.print(plain(f"\nRunning it at full size on the {card.name} …\n", "dim"))
-            timing = bench(exercise, card, code)
+        if gpu and verdict.passed and exercise.spec.benchmark:
+            out.print(plain(f"\nRunning it at full size on the {gpu.name} …\n", "dim"))
+            timing = bench(exercise, gpu, code)
             out.print(timing_text(timing), soft_wrap=True)
-            gpu |= asdict(timing)
-        if card and verdict.passed and exercise.spec.ranks:
+            gpu_results |= asdict(timing)
+        if gpu and verdict.passed and exercise.spec.ranks:
             repeat = repeat_on_gpus(exercise, code, verdict)
             _print_paragraph(out, repeat_sentence(repeat))
-            gpu["nccl"] = asdict(repeat)
+            gpu_results["nccl"] = asdict(repeat)
     except BenchError as error:
         out.print(plain(f"Your grade stands, but the GPU run failed: {error}"))
-        gpu["error"] = str(error)
-    return verdict, gpu or None
+        gpu_results["error"] = str(error)
+    return verdict, gpu_results or None
 
 
 def check_case(
@@ -182,24 +182,22 @@ def _may_run_under_real_cap(exercise: ExerciseFolder, verdict: Verdict) -> bool:
     return bool(exercise.spec.memory_cap) and (verdict.passed or only_ran_out)
 
 
-def time_exercise(
-    exercise: ExerciseFolder, card: Gpu | None, workspace: Workspace | None
-) -> Timing:
+def time_exercise(exercise: ExerciseFolder, gpu: Gpu | None, workspace: Workspace | None) -> Timing:
     """Time an exercise on the GPU, or else return its recorded times. Raises `BenchError`.
 
     The learner's answer is timed too, but only if the emulator finds it right and safe.
     """
     if not exercise.spec.benchmark:
         raise BenchError("this exercise has nothing to time")
-    if card is None:
+    if gpu is None:
         if (recorded := recorded_exercises().get(exercise.id)) is None:
             raise BenchError("no run was recorded")
         return recorded
     if workspace is None or not workspace.is_edited(exercise):
-        return bench(exercise, card, ())
+        return bench(exercise, gpu, ())
     code = saved_answer(workspace.answer(exercise), exercise).code
     verdict = grade(exercise, code)
     if verdict.right and verdict.safe:
-        return bench(exercise, card, code)
+        return bench(exercise, gpu, code)
     note = f"Your answer is not timed until it is right and safe: gpulearn check {exercise.id}"
-    return replace(bench(exercise, card, ()), answer_note=note)
+    return replace(bench(exercise, gpu, ()), answer_note=note)

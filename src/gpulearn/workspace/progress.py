@@ -19,7 +19,7 @@ from gpulearn.grading.verdict import Verdict
 from gpulearn.submission.extraction import Answer
 from gpulearn.submission.files import Cell, read_cells
 from gpulearn.workspace import progress_store
-from gpulearn.workspace.answers import Identity, identify, identity_in
+from gpulearn.workspace.answers import AnswerIdentity, identify, identity_in
 from gpulearn.workspace.files import Workspace
 
 SWITCH = "GPULEARN_PROGRESS"  # "off" while lessons are built and tests run
@@ -164,7 +164,7 @@ class Progress:
         attempts: list[Path] = []
         active_at = entry.visited_at
         for path in dict.fromkeys([file, *([notebook] if notebook else []), *checked]):
-            checks, identity = checked.get(path, progress_store.Checks()), Identity()
+            checks, identity = checked.get(path, progress_store.Checks()), AnswerIdentity()
             if cells := self._edited_cells(path):
                 with contextlib.suppress(UsageError):  # a check will say why it cannot be read
                     identity = identity_in(cells, exercise, path.parent)

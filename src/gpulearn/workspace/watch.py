@@ -81,8 +81,8 @@ class WatchScreen:
     `card` is the name of the GPU, if there is one.
     """
 
-    def __init__(self, workspace: Workspace, out: Console, card: str | None) -> None:
-        self._workspace, self._out, self._card = workspace, out, card
+    def __init__(self, workspace: Workspace, out: Console, gpu_name: str | None) -> None:
+        self._workspace, self._out, self._gpu_name = workspace, out, gpu_name
         self._was_read = False  # whether the learner has had time to read what is on it
         self._is_prompting = False
 
@@ -118,8 +118,8 @@ class WatchScreen:
         )
         if warning:
             self._note(warning, "yellow")
-        if self._card and verdict.passed and exercise.spec.benchmark:
-            self._note(f"`gpulearn check {exercise.id}` times it on your {self._card}.", "dim")
+        if self._gpu_name and verdict.passed and exercise.spec.benchmark:
+            self._note(f"`gpulearn check {exercise.id}` times it on your {self._gpu_name}.", "dim")
 
     def problem(self, sentence: str) -> None:
         """Print why a file could not be graded."""
@@ -300,11 +300,11 @@ def _has_changed(exercise: ExerciseFolder, save: Save) -> bool:
 
 
 def watch_workspace(
-    workspace: Workspace, exercise: ExerciseFolder, out: Console, card: str | None
+    workspace: Workspace, exercise: ExerciseFolder, out: Console, gpu_name: str | None
 ) -> None:
     """Watch until `q`, Ctrl-C or a signal to end. The fork server ends with this process."""
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     with contextlib.suppress(KeyboardInterrupt):
-        WatchSession(workspace, exercise, WatchScreen(workspace, out, card)).run()
+        WatchSession(workspace, exercise, WatchScreen(workspace, out, gpu_name)).run()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C would cut the cleaning up short

@@ -119,9 +119,9 @@ def failed_assertion(context: DecodeContext) -> Step:
         # A frontend compiled this one in, to check the kernel's input: kind | message | hint.
         if text.startswith("bad-argument | ") and text.count(" | ") == 2:
             _, cause, hint = text.split(" | ")
-            places = (*context.site.at("makes it"), *batch.launch.caller)
+            locations = (*context.site.at("makes it"), *batch.launch.caller)
             message = f"{batch.launch.kernel.name}: {cause}"
-            raise KernelError(Finding(Kind.BAD_ARGUMENT, message, places, hint))
+            raise KernelError(Finding(Kind.BAD_ARGUMENT, message, locations, hint))
         message = f"an assertion failed in {batch.launch.kernel.name}"
         raise _stop(batch, context, f"{message}: {text}" if text else message)
 

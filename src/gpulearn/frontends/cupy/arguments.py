@@ -21,7 +21,7 @@ from gpulearn.findings import Finding, KernelError, Kind
 from gpulearn.frontends.cupy import memory
 from gpulearn.frontends.cupy.arrays import ndarray
 from gpulearn.frontends.cupy.declarations import Parameter
-from gpulearn.frontends.cupy.dwarf import Number, Numbers, Type, numbers_in, only_number
+from gpulearn.frontends.cupy.dwarf import Numbers, ScalarType, Type, numbers_in, only_number
 
 _PYTHON_SCALARS = {bool: np.bool_, int: np.int64, float: np.float64, complex: np.complex128}
 _ORDER = "Check the order of the arguments."
@@ -150,7 +150,7 @@ class Arguments:
         name = f"complex{16 * wanted.size}" if "complex" in target.name.lower() else name
         return f"The kernel reads the bytes as they are. Convert the array to {name} first."
 
-    def _may_read(self, given: Number, wanted: Number, view: View, target: Type) -> bool:
+    def _may_read(self, given: ScalarType, wanted: ScalarType, view: View, target: Type) -> bool:
         """Return whether a kernel may mean to read one type as another.
 
         Code may mean to read one type as another, but not a default dtype left in place.
@@ -191,7 +191,7 @@ def _dtype(view: View) -> np.dtype:
     return dtype_named(view.dtype) if is_plain else np.dtype(f"V{view.itemsize}")
 
 
-def _same_bits(given: Number, wanted: Number) -> bool:
+def _same_bits(given: ScalarType, wanted: ScalarType) -> bool:
     """Return whether two types are interchangeable.
 
     NumPy has no bfloat16, so 16-bit floats often travel as integers, in both directions.

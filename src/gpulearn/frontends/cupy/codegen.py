@@ -102,7 +102,7 @@ def raw_array(name: str, type_: str, values: np.ndarray) -> str:
 
 
 @dataclass(frozen=True)
-class Parameter:
+class ElementwiseParameter:
     """A parameter of a generated kernel.
 
     `type` is a NumPy type's name, or one letter that stands for any.
@@ -114,7 +114,7 @@ class Parameter:
     is_output: bool
 
 
-def parse(text: str, *, is_output: bool) -> list[Parameter]:
+def parse(text: str, *, is_output: bool) -> list[ElementwiseParameter]:
     """Parse a list of parameters, such as `raw T x, float32 y`."""
     found = []
     for declaration in text.split(",") if text.strip() else ():
@@ -124,7 +124,7 @@ def parse(text: str, *, is_output: bool) -> list[Parameter]:
         if name == "i":
             raise ValueError("Can not use 'i' as a parameter name")
         type_ = type_ if len(type_) == 1 else np.dtype(type_).name
-        found.append(Parameter(name, type_, bool(raw), is_output))
+        found.append(ElementwiseParameter(name, type_, bool(raw), is_output))
     return found
 
 
@@ -136,7 +136,9 @@ def refuse(error: Exception, hint: str = "") -> Exception:
 class Call:
     """One call's values, by parameter, and the type that each letter stands for."""
 
-    def __init__(self, name: str, parameters: list[Parameter], given: Sequence[Any]) -> None:
+    def __init__(
+        self, name: str, parameters: list[ElementwiseParameter], given: Sequence[Any]
+    ) -> None:
         inputs = sum(not parameter.is_output for parameter in parameters)
         if len(given) not in (inputs, len(parameters)):
             message = (
@@ -160,14 +162,14 @@ class Call:
             if len(parameter.type) == 1 and not isinstance(value, ndarray):
                 self.letters.setdefault(parameter.type, np.asarray(value).dtype.name)
 
-    def dtype(self, parameter: Parameter) -> np.dtype:
+    def dtype(self, parameter: ElementwiseParameter) -> np.dtype:
         """Return a parameter's dtype in this call."""
         if len(parameter.type) == 1 and parameter.type not in self.letters:
             hint = f"No input has the type {parameter.type}, so pass {parameter.name} too."
             raise refuse(KeyError(parameter.type), hint)
         return np.dtype(self.letters.get(parameter.type, parameter.type))
 
-    def c_type(self, parameter: Parameter) -> str:
+    def c_type(self, parameter: ElementwiseParameter) -> str:
         """Return a parameter's C++ type in this call."""
         return c_type(self.dtype(parameter).name)
 
@@ -212,7 +214,12 @@ class Call:
                 lines.append(raw_array(parameter.name, self.c_type(parameter), value._values))
         return lines
 
-    def elements(self, parameters: list[Parameter], views: dict[Parameter, Any], index: str) -> str:
+    def elements(
+        self,
+        parameters: list[ElementwiseParameter],
+        views: dict[ElementwiseParameter, Any],
+        index: str,
+    ) -> str:
         """Return C++ that binds each array's name to its element."""
         return " ".join(
             f"{'' if parameter.is_output else 'const '}{self.c_type(parameter)}& "
@@ -221,7 +228,7 @@ class Call:
             if parameter in views
         )
 
-    def broadcast(self, shape: Shape, *, outputs: bool) -> dict[Parameter, np.ndarray]:
+    def broadcast(self, shape: Shape, *, outputs: bool) -> dict[ElementwiseParameter, np.ndarray]:
         """Return the arrays that are not raw, broadcast to a shape."""
         return {
             parameter: np.broadcast_to(value._values, shape)

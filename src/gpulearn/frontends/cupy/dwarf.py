@@ -152,7 +152,7 @@ def read(ptx: str) -> Entry:
 
 
 @dataclass(frozen=True)
-class Number:
+class ScalarType:
     """A scalar type.
 
     `name` is NumPy's, or "pointer".
@@ -172,7 +172,7 @@ class Number:
         return {"pointer": "int64", "bool": "int8"}.get(self.name, self.name.removeprefix("u"))
 
 
-Numbers = tuple[tuple[int, Number], ...]  # each at its offset
+Numbers = tuple[tuple[int, ScalarType], ...]  # each at its offset
 
 
 @dataclass(frozen=True)
@@ -189,12 +189,12 @@ class Type:
     shape: tuple[int, ...] = ()
 
     @property
-    def number(self) -> Number | None:
+    def number(self) -> ScalarType | None:
         """The one kind of number that it is made of, as float4 is of float32."""
         return only_number(self.numbers)
 
 
-def only_number(numbers: Numbers) -> Number | None:
+def only_number(numbers: Numbers) -> ScalarType | None:
     """Return the scalar type that all members have, or None if they differ."""
     kinds = {number for _, number in numbers}
     return kinds.pop() if len(kinds) == 1 else None
@@ -217,8 +217,8 @@ def numbers_in(dtype: np.dtype) -> Numbers:
         return found[:_MAX_NUMBERS] if all(inner for _, inner in fields) else ()
     if dtype.kind == "c":
         half = dtype.itemsize // 2
-        return _repeated(((0, Number(f"float{8 * half}", half)),), half, 2)
-    return () if dtype.type is np.void else ((0, Number(dtype.name, dtype.itemsize)),)
+        return _repeated(((0, ScalarType(f"float{8 * half}", half)),), half, 2)
+    return () if dtype.type is np.void else ((0, ScalarType(dtype.name, dtype.itemsize)),)
 
 
 def from_entry(entry: Entry | None, follow_pointers: bool = True) -> Type:
@@ -228,7 +228,7 @@ def from_entry(entry: Entry | None, follow_pointers: bool = True) -> Type:
     name, size = entry.get("name", ""), entry.get("size", 0)
     if entry.tag == "pointer":
         target = from_entry(entry.get("type"), False) if follow_pointers else Type("…", 0)
-        return Type(f"{target.name}*", 8, ((0, Number("pointer", 8)),), target)
+        return Type(f"{target.name}*", 8, ((0, ScalarType("pointer", 8)),), target)
     if entry.tag in ("typedef", "const", "qualified"):
         inner = from_entry(entry.get("type"), follow_pointers)
         shown = {"typedef": name, "const": f"const {inner.name}"}.get(entry.tag, inner.name)
@@ -238,12 +238,12 @@ def from_entry(entry: Entry | None, follow_pointers: bool = True) -> Type:
         extents = [child.get("count", child.get("last", -1) + 1) for child in entry.children]
         return replace(inner, shape=(*extents, *inner.shape))
     if entry.tag == "enum":
-        return Type(name, size, ((0, Number(f"int{8 * size}", size)),))
+        return Type(name, size, ((0, ScalarType(f"int{8 * size}", size)),))
     if entry.tag == "number" and (kind := _KINDS.get(entry.get("encoding"))):
-        scalar = Number(kind if kind == "bool" else f"{kind}{8 * size}", size)
+        scalar = ScalarType(kind if kind == "bool" else f"{kind}{8 * size}", size)
         return Type(name, size, ((0, scalar),))
     if name in _SMALL_FLOATS:
-        return Type(name, size, ((0, Number(_SMALL_FLOATS[name], size)),))
+        return Type(name, size, ((0, ScalarType(_SMALL_FLOATS[name], size)),))
     return Type(plain_name(name), size, _members(entry) if entry.tag == "struct" else ())
 
 

@@ -36,12 +36,14 @@ _ROUND_UP = "In Python, / always gives a float. Divide with //, and round up: (n
 
 def fit_grid(launch: Launch) -> Launch:
     """Shrink a one-dimensional grid to the resident blocks, and warn, as CuPy does."""
-    most = exceeded_limit(launch) if launch.grid[1:] == (1, 1) else None
-    if not most:
+    max_blocks = exceeded_limit(launch) if launch.grid[1:] == (1, 1) else None
+    if not max_blocks:
         return launch
-    message = f"The grid size will be reduced from {launch.blocks} to {most}, the most that fit."
+    message = (
+        f"The grid size will be reduced from {launch.blocks} to {max_blocks}, the most that fit."
+    )
     warnings.warn(message, stacklevel=3)
-    return replace(launch, grid=(most, 1, 1))
+    return replace(launch, grid=(max_blocks, 1, 1))
 
 
 class RawModule:

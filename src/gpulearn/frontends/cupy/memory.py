@@ -49,8 +49,8 @@ class Memory(BaseMemory):
     def __init__(self, size: int) -> None:
         allocation = current_device().allocate(size)
         if allocation is None:
-            text, shortage = f"Out of memory allocating {size:,} bytes", current_device().shortage
-            raise with_snapshot(OutOfMemoryError(text), shortage(size))
+            text = f"Out of memory allocating {size:,} bytes"
+            raise with_snapshot(OutOfMemoryError(text), current_device().oom_snapshot(size))
         self.allocation, self.size = allocation, size
         self.ptr = allocation.address if size else 0
 
@@ -175,8 +175,8 @@ class MemoryPool:
                 f"Out of memory allocating {rounded:,} bytes (allocated so far: {self._used:,} "
                 f"bytes, limit set to: {self._limit:,} bytes)."
             )
-            shortage = current_device().note_oom(rounded, self._limit)
-            raise with_snapshot(OutOfMemoryError(text), shortage)
+            snapshot = current_device().note_oom(rounded, self._limit)
+            raise with_snapshot(OutOfMemoryError(text), snapshot)
         memory = Memory(size)
         self._count(rounded)
         weakref.finalize(memory.allocation, self._count, -rounded)

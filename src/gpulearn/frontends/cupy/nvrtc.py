@@ -253,20 +253,20 @@ def _first_error(log: str, source: Source, hosted: bool) -> Finding:
     if not match:
         return Finding(Kind.COMPILE_ERROR, f"NVRTC: {log.strip()[:700]}", user_code.here())
     file, line, message = match[1], int(match[2]), match[3]
-    places = _blame(file, line, log[match.end() :], source)
+    locations = _blame(file, line, log[match.end() :], source)
     missing = re.match(r'(?:cannot|could not) open source file "(.+?)"', message)
     if missing and is_not_installed(missing[1]):
         what = f"<{missing[1]}> in this install. {how_to_install(missing[1])}"
-        return gap(what, places).finding
+        return gap(what, locations).finding
     if "device-side kernel launch" in message:
-        return gap("a launch from inside a kernel (dynamic parallelism)", places).finding
+        return gap("a launch from inside a kernel (dynamic parallelism)", locations).finding
     for_host = re.search(
-        r"cuda[A-Z]|<<<|host |namespace \"(cuda::__\d::)?std\"", message + places[0].text
+        r"cuda[A-Z]|<<<|host |namespace \"(cuda::__\d::)?std\"", message + locations[0].text
     )
     if hosted and (for_host or (missing and re.fullmatch(r"\w+", missing[1]))):
-        return gap(f"code that only nvcc or Jitify can compile ({message})", places).finding
+        return gap(f"code that only nvcc or Jitify can compile ({message})", locations).finding
     return Finding(
-        Kind.COMPILE_ERROR, f"NVRTC: {message}", places, hint_for(message, places[0].text)
+        Kind.COMPILE_ERROR, f"NVRTC: {message}", locations, hint_for(message, locations[0].text)
     )
 
 

@@ -138,8 +138,8 @@ def _resident_blocks(func: int, blockSize: int, dynamicSMemSize: int) -> int:
 
 def _best_block(func: int, unused: int, dynamicSMemSize: int, blockSizeLimit: int) -> Any:
     """Return the least grid that fills the GPU, and the largest block that fills an SM best."""
-    most = min(blockSizeLimit or MAX_BLOCK_THREADS, FUNCTIONS[func].max_threads_per_block)
-    sizes = [most, *range((most - 1) // WARP * WARP, 0, -WARP)]
+    max_threads = min(blockSizeLimit or MAX_BLOCK_THREADS, FUNCTIONS[func].max_threads_per_block)
+    sizes = [max_threads, *range((max_threads - 1) // WARP * WARP, 0, -WARP)]
     size = max(
         sizes, key=lambda threads: threads * _resident_blocks(func, threads, dynamicSMemSize)
     )

@@ -65,19 +65,19 @@ class Event(Partial):
     ) -> None:
         self._is_timed = not disable_timing
         self._time: float | None = None
-        self._mark: Clock = {}  # a wait for an event that was never recorded is no wait
+        self._clock: Clock = {}  # a wait for an event that was never recorded is no wait
 
     @property
     def done(self) -> bool:
-        current_device().wait(HOST, self._mark)  # the host now knows as much as if it had waited
+        current_device().wait(HOST, self._clock)  # the host now knows as much as if it had waited
         return True
 
     def record(self, stream: Any = None) -> None:
         self._time = time.perf_counter() if self._is_timed else None
-        self._mark = current_device().mark((stream or get_current_stream()).ptr)
+        self._clock = current_device().stream_clock((stream or get_current_stream()).ptr)
 
     def synchronize(self) -> None:
-        current_device().count_sync(self._mark)
+        current_device().count_sync(self._clock)
 
 
 def get_elapsed_time(start_event: Event, end_event: Event) -> float:
@@ -148,7 +148,7 @@ class Stream(Partial):
         return event
 
     def wait_event(self, event: Event) -> None:
-        current_device().wait(self.ptr, event._mark)
+        current_device().wait(self.ptr, event._clock)
 
     def is_capturing(self) -> bool:
         return False

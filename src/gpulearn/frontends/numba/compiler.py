@@ -34,7 +34,7 @@ class _Entries(dispatcher.CUDACacheImpl):
         return kernel
 
 
-class _Cache(dispatcher.CUDACache):
+class _KernelCache(dispatcher.CUDACache):
     """Numba's disk cache for `cache=True`, with keys that a real GPU never matches."""
 
     _impl_class = _Entries
@@ -58,7 +58,7 @@ def _enable_disk_cache(kernel: Any) -> None:
     """
     is_answer = kernel.py_func.__code__.co_filename in user_code.registered
     if not is_answer:
-        kernel._cache = _Cache(kernel.py_func)
+        kernel._cache = _KernelCache(kernel.py_func)
 
 
 def _with_lines(original: Callable[..., Any]) -> Callable[..., Any]:

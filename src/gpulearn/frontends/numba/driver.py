@@ -166,7 +166,7 @@ def _install_managed_memory() -> None:
 
 
 _events: dict[int, float] = {}
-_marks: dict[int, Clock] = {}  # how far its stream had got when each event was recorded
+_event_clocks: dict[int, Clock] = {}  # how far its stream had got when each event was recorded
 _untimed: set[int] = set()
 _handles = itertools.count(1)  # of events
 
@@ -223,16 +223,16 @@ def _create_stream(flags: int) -> Any:
 
 def _record(event: Any, stream: Any) -> None:
     _events[int(event)] = time.perf_counter()
-    _marks[int(event)] = current_device().mark(int(stream))
+    _event_clocks[int(event)] = current_device().stream_clock(int(stream))
 
 
-def _mark_of(event: Any) -> Clock:
+def _clock_of(event: Any) -> Clock:
     """Return an event's mark. A wait for an event that was never recorded is no wait."""
-    return _marks.get(int(event), {})
+    return _event_clocks.get(int(event), {})
 
 
 def _destroy_event(event: int) -> None:
-    _marks.pop(event, None)
+    _event_clocks.pop(event, None)
     _events.pop(event, None)
     _untimed.discard(event)
 
@@ -274,10 +274,10 @@ CALLS: dict[str, Callable[..., Any]] = {
     "cuEventElapsedTime": _elapsed,
     "cuCtxSynchronize": lambda *context: current_device().count_sync(),
     "cuStreamSynchronize": lambda stream: current_device().sync_stream(int(stream)),
-    "cuEventSynchronize": lambda event: current_device().count_sync(_mark_of(event)),
-    "cuEventQuery": lambda event: current_device().wait(HOST, _mark_of(event)),
+    "cuEventSynchronize": lambda event: current_device().count_sync(_clock_of(event)),
+    "cuEventQuery": lambda event: current_device().wait(HOST, _clock_of(event)),
     "cuStreamWaitEvent": lambda stream, event, flags: current_device().wait(
-        int(stream), _mark_of(event)
+        int(stream), _clock_of(event)
     ),
     "cuStreamDestroy": _nothing,
     **dict.fromkeys(("cuDevicePrimaryCtxRelease", "cuDevicePrimaryCtxReset"), _nothing),

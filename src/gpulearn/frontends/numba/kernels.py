@@ -90,9 +90,9 @@ def _raised_in(kernel: str, error: Exception, raised: re.Match[str]) -> Finding:
     file = raised["file"] or ""
     file = next((name for name in user_code.registered if file.endswith(f"/{name}")), file)
     own = file and user_code.is_users(file)
-    places = (user_code.location(file, int(raised["line"]), who),) if own else user_code.here()
+    locations = (user_code.location(file, int(raised["line"]), who),) if own else user_code.here()
     message = f"{kernel} raised {type(error).__name__}{raised['text']}"
-    return Finding(Kind.EXCEPTION, message if own else f"{message}, in {who}", places)
+    return Finding(Kind.EXCEPTION, message if own else f"{message}, in {who}", locations)
 
 
 def install() -> None:

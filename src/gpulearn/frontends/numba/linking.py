@@ -186,9 +186,9 @@ def find_call(
     functions, by_name = parse(ptx).functions, {source.ptx_name: source for source in files}
     pending: list[tuple[str, tuple[Location, ...]]] = [(entry, ())]
     seen = {entry}
-    for name, places in pending:
+    for name, locations in pending:
         if name in names:
-            return name, places
+            return name, locations
         for item in functions[name].body if name in functions else ():
             if not isinstance(item, Instruction) or item.opcode != "call":
                 continue
@@ -197,11 +197,11 @@ def find_call(
             callees = {
                 operand.name for operand in item.operands if isinstance(operand, Symbol)
             } - seen
-            pending += [(callee, tuple(own[:1]) or places) for callee in sorted(callees)]
+            pending += [(callee, tuple(own[:1]) or locations) for callee in sorted(callees)]
             seen |= callees
     return None
 
 
-def _link_error(message: str, places: tuple[Location, ...] = (), hint: str = "") -> Exception:
-    finding = Finding(Kind.COMPILE_ERROR, f"Linker: {message}", places or user_code.here(), hint)
+def _link_error(message: str, locations: tuple[Location, ...] = (), hint: str = "") -> Exception:
+    finding = Finding(Kind.COMPILE_ERROR, f"Linker: {message}", locations or user_code.here(), hint)
     return with_finding(numba_driver.LinkerError(message), finding)

@@ -367,7 +367,7 @@ class Allocator:
         if size <= self.cap - self.tensor_bytes:
             current_device().check_capacity(size)
         if self.tensor_bytes + size > self.tensor_cap and self.tensor_cap < self.capacity:
-            raise self._refusal(
+            raise self._oom_error(
                 f"Tried to allocate {format_size(size)}. This exercise allows its tensors "
                 f"{format_size(self.tensor_cap)}, and {format_size(self.tensor_bytes)} is "
                 "allocated already.",
@@ -379,7 +379,7 @@ class Allocator:
         segment, free = segment_for(size), max(self.free, 0)
         allocated = self.stats.current("allocated_bytes")
         allowed = f"{format_size(self.allowed)} allowed; " if self.fraction < 1 else ""
-        return self._refusal(
+        return self._oom_error(
             f"Tried to allocate {format_size(segment)}. GPU 0 has a total capacity of "
             f"{format_size(self.capacity)} of which {format_size(free)} is free. Including "
             f"non-PyTorch memory, this process has {format_size(self.capacity - free)} memory in "
@@ -392,10 +392,10 @@ class Allocator:
             spare=self.reserved - allocated,
         )
 
-    def _refusal(self, text: str, size: int, limit: int, **cache: int) -> Exception:
+    def _oom_error(self, text: str, size: int, limit: int, **cache: int) -> Exception:
         self.stats.events["num_ooms"] += 1
-        shortage = current_device().note_oom(size, limit, **cache)
-        return with_snapshot(torch.OutOfMemoryError(f"CUDA out of memory. {text}"), shortage)
+        snapshot = current_device().note_oom(size, limit, **cache)
+        return with_snapshot(torch.OutOfMemoryError(f"CUDA out of memory. {text}"), snapshot)
 
 
 ALLOCATOR = Allocator()

@@ -52,7 +52,7 @@ Arguments = dict[str, Any]
 Policy = Callable[[Arguments], Arguments]
 
 
-class _Cache(threading.local):
+class _CastCache(threading.local):
     """The weights cast so far in this autocast region.
 
     Holding a weight keeps its id from being reused.
@@ -62,7 +62,7 @@ class _Cache(threading.local):
         self.casts: dict[tuple[int, torch.dtype, bool], tuple[Tensor, Tensor]] = {}
 
 
-_cache = _Cache()
+_cache = _CastCache()
 
 
 def _is_eligible(value: Any) -> bool:

@@ -142,10 +142,11 @@ class Watcher(TorchDispatchMode):
         size = size if size and segment_for(size) == segment else segment
         fraction, total = torch.cuda.get_per_process_memory_fraction(), torch.cuda.mem_get_info()[1]
         spare = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-        holders, limit = (
-            with_roles(self.allocation_table.holders(), roles_by_storage),
+        allocations, limit = (
+            with_roles(self.allocation_table.allocations(), roles_by_storage),
             int(fraction * total),
         )
         with_snapshot(
-            error, OomSnapshot(size, self._line(), holders, limit, fraction >= 1, segment, spare)
+            error,
+            OomSnapshot(size, self._line(), allocations, limit, fraction >= 1, segment, spare),
         )

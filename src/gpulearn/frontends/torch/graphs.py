@@ -36,7 +36,7 @@ _pools = itertools.count(1)
 class _Input:
     """Memory from before the capture. A real graph has only its address, and lets it be freed."""
 
-    place: Location | None
+    location: Location | None
     aliases: list[Tensor] = field(default_factory=list)  # all that the graph holds
 
     def is_freed(self) -> bool:
@@ -46,11 +46,11 @@ class _Input:
 
     def finding(self) -> Finding:
         """Return the finding for a replay after the memory was freed."""
-        places = (self.place, "the capture uses it"), (blamed_location(), "the replay")
+        locations = (self.location, "the capture uses it"), (blamed_location(), "the replay")
         return Finding(
             Kind.BAD_ARGUMENT,
             "a graph is replayed on a tensor that has been freed",
-            tuple(replace(at, note=note) for at, note in places if at),
+            tuple(replace(at, note=note) for at, note in locations if at),
             "A graph holds addresses, and does not keep its inputs alive. Keep each tensor that it "
             "was captured with, and give it new values with copy_(…), not with `=`.",
         )
@@ -67,7 +67,7 @@ class CUDAGraph:
         """Discard the captured work."""
         self._steps: list[Callable[[], object]] = []
         self._made: list[Tensor] = []  # each replay writes to the same memory
-        self._places: list[Location | None] = []  # where each of those was made
+        self._locations: list[Location | None] = []  # where each of those was made
         self._older: set[int] = set()  # the storages from before the capture
         self._inputs: dict[int, _Input] = {}
         self._is_captured = False
@@ -127,12 +127,12 @@ class CUDAGraph:
     def _mark_results(self) -> None:
         """Arrange a finding for a script that reads a result before the first replay."""
         if schedule := current_device().schedule:
-            for tensor, place in zip(self._made, self._places, strict=True):
+            for tensor, location in zip(self._made, self._locations, strict=True):
                 region = stream_order.region_of(tensor)
                 finding = Finding(
                     Kind.UNINITIALIZED_READ,
                     "a graph's result is read before the graph has been replayed",
-                    (replace(place, note="only recorded by the capture"),) if place else (),
+                    (replace(location, note="only recorded by the capture"),) if location else (),
                     "A capture records work and does not run it. Call replay() first.",
                 )
                 schedule.suspects.mark(region.memory, region.bytes(), finding)
@@ -184,7 +184,7 @@ def record_operator(
             (args, kwargs),
         )
     graph._made += made
-    graph._places += [blamed_location()] * len(made)
+    graph._locations += [blamed_location()] * len(made)
     if operator.name not in UNINITIALIZED:
         graph._steps.append(functools.partial(_run_again, func, args, kwargs, made))
         _note_inputs(graph, tensors_in([*args, *kwargs.values(), *made]))

@@ -150,9 +150,9 @@ def _partial_sums(arguments: Arguments, result: Tensor) -> int:
     if fastest in [axis % source.dim() for axis in arguments["dim"]]:
         return 0
     vector = next(n for n in (4, 2, 1) if source.size(fastest) % n == 0)
-    most, across, down = 512 // vector, outputs // vector, source.numel() // outputs
-    height = min(_floor_power(down), most // min(_floor_power(across), WARP))
-    width = min(_floor_power(across), most // height)
+    max_threads, across, down = 512 // vector, outputs // vector, source.numel() // outputs
+    height = min(_floor_power(down), max_threads // min(_floor_power(across), WARP))
+    width = min(_floor_power(across), max_threads // height)
     per_thread, grid = -(-down // height), -(-across // width)
     target = current_target()
     full = target.multiprocessors * (target.threads_per_sm // (width * height))

@@ -127,10 +127,10 @@ class _Runtime:
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("cuda"):
             raise AttributeError(name)
-        return _refusal(f"torch.cuda.cudart().{name}")
+        return _unsupported_function(f"torch.cuda.cudart().{name}")
 
 
-def _refusal(what: str) -> Callable[..., NoReturn]:
+def _unsupported_function(what: str) -> Callable[..., NoReturn]:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise unsupported(what)
 
@@ -196,7 +196,7 @@ FUNCTIONS = {
     "_cudart": _Runtime(),
     "mem_get_info": _memory_info,
 }
-FUNCTIONS |= {name: _refusal(f"torch.cuda's {name}") for name in _UNSUPPORTED.split()}
+FUNCTIONS |= {name: _unsupported_function(f"torch.cuda's {name}") for name in _UNSUPPORTED.split()}
 
 
 def install() -> None:

@@ -59,7 +59,7 @@ def stream_for_work() -> int:
     """Return the stream for an operator or a Triton kernel that is about to be queued."""
     stream, schedule = streams.current_stream().stream_id, current_device().schedule
     if schedule and STATE.in_backward:  # autograd chooses streams for itself, and makes them wait
-        schedule.wait(stream, schedule.mark(None), None)
+        schedule.wait(stream, schedule.stream_clock(None), None)
     return stream
 
 
@@ -133,10 +133,10 @@ def _queue(
     is_pageable: bool = False,
 ) -> None:
     reads, writes, more = (tuple(map(region_of, tensors)) for tensors in (read, written, sources))
-    place = blamed_location()
+    location = blamed_location()
     schedule.queue(
         StreamOperation(
-            stream_for_work(), kind, name, place, {}, is_pageable, reads, writes, depends_on=more
+            stream_for_work(), kind, name, location, {}, is_pageable, reads, writes, depends_on=more
         )
     )
 
@@ -154,7 +154,7 @@ def _note_crossing(
     if is_on_device(target):
         if is_pageable := not (is_direct and transfers.is_pinned(source)):
             # The driver has taken its own copy by the time that the call returns.
-            schedule.host_uses(region_of(source), writes=False, place=blamed_location())
+            schedule.host_uses(region_of(source), writes=False, location=blamed_location())
         read = [] if is_pageable else [source]
         _queue(schedule, "upload", "upload", read, [target], is_pageable=is_pageable)
     else:
@@ -173,7 +173,7 @@ def note_host_work(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, 
         used = _split(operator, operator.bind(args, kwargs))
         for writes, tensors in zip((False, True), used, strict=True):
             for tensor in filter(transfers.is_pinned, tensors):
-                schedule.host_uses(region_of(tensor), writes=writes, place=blamed_location())
+                schedule.host_uses(region_of(tensor), writes=writes, location=blamed_location())
 
 
 def note_reading(tensor: Tensor) -> None:
@@ -186,7 +186,7 @@ def note_reading(tensor: Tensor) -> None:
                 _queue(schedule, "download", "download", [plain], [], is_pageable=True)
                 _host_waits()
             elif transfers.is_pinned(plain):
-                schedule.host_uses(region_of(plain), writes=False, place=blamed_location())
+                schedule.host_uses(region_of(plain), writes=False, location=blamed_location())
 
 
 def note_replayed(name: str, result: Tensor, computed: Tensor) -> None:

@@ -29,26 +29,26 @@ class Event:
         self.enable_timing = enable_timing
         self.device: torch.device | None = None
         self._recorded_at: float | None = None
-        self._mark: Clock = {}  # a wait for an event that was never recorded is no wait
+        self._clock: Clock = {}  # a wait for an event that was never recorded is no wait
 
     def record(self, stream: Stream | None = None) -> None:
         """Mark the work that has been queued on a stream so far."""
         self.device = GPU
         self._recorded_at = time.perf_counter()
-        self._mark = current_device().mark((stream or current_stream()).stream_id)
+        self._clock = current_device().stream_clock((stream or current_stream()).stream_id)
 
     def wait(self, stream: Stream | None = None) -> None:
         """Make a stream wait for the event."""
-        current_device().wait((stream or current_stream()).stream_id, self._mark)
+        current_device().wait((stream or current_stream()).stream_id, self._clock)
 
     def query(self) -> bool:
         """Return True: the work is always complete."""
-        current_device().wait(HOST, self._mark)  # the host now knows as much as if it had waited
+        current_device().wait(HOST, self._clock)  # the host now knows as much as if it had waited
         return True
 
     def synchronize(self) -> None:
         """Make the host wait for the event."""
-        current_device().count_sync(self._mark)
+        current_device().count_sync(self._clock)
 
     def elapsed_time(self, end_event: Event) -> float:
         """Return the milliseconds that the host spent between the two records."""

@@ -220,9 +220,9 @@ class ConfigurationCheck:
 
     def _suspect(self, difference: Difference, message: str, hint: str) -> None:
         code = self._tuner.base_fn.__code__
-        places = [user_code.location(code.co_filename, code.co_firstlineno, "the kernel")]
-        places += [replace(place, note="launches it") for place in user_code.here()]
-        self._suspects.append((difference, Finding(Kind.AUTOTUNE, message, tuple(places), hint)))
+        locations = [user_code.location(code.co_filename, code.co_firstlineno, "the kernel")]
+        locations += [replace(location, note="launches it") for location in user_code.here()]
+        self._suspects.append((difference, Finding(Kind.AUTOTUNE, message, tuple(locations), hint)))
 
 
 def _input_changed(difference: Difference, run: TrialRun) -> str:

@@ -78,20 +78,20 @@ def _attach_finding(error: Exception, kernel: Any, is_interpreted: bool) -> None
         return
     code = kernel.fn.__code__
     definition = (user_code.location(code.co_filename, code.co_firstlineno),)
-    reason, places = from_triton(error, definition) or (str(error), ())
-    reason, places = reason.removeprefix("Triton: "), places or user_code.here()
+    reason, locations = from_triton(error, definition) or (str(error), ())
+    reason, locations = reason.removeprefix("Triton: "), locations or user_code.here()
     if isinstance(error, TypeError) and "failed to specialize argument" in reason:
         message = f"{kernel.fn.__name__} was passed a {reason.rpartition(' ')[2]}"
         hint = 'A Triton kernel takes numbers and tensors: torch.as_tensor(x, device="cuda").'
         with_finding(error, bad_argument(message, hint))
     elif isinstance(error, TypeError) and re.match(r"object of type '\w+' has no len", reason):
         message, hint = f"{kernel.fn.__name__}: the grid is one number", _GRID
-        with_finding(error, Finding(Kind.BAD_LAUNCH, message, places, hint))
+        with_finding(error, Finding(Kind.BAD_LAUNCH, message, locations, hint))
     elif lacking := _NEEDS_A_LATER_GPU.search(reason):
-        with_finding(error, _missing_feature(lacking[0], places))
+        with_finding(error, _missing_feature(lacking[0], locations))
     elif is_interpreted and _ONLY_INTERPRETED.search(reason):
         what = f"Python that only Triton's interpreter can run: {reason}"
-        with_finding(error, gap(what, places).finding)
+        with_finding(error, gap(what, locations).finding)
 
 
 def _missing_feature(reason: str, locations: tuple[Location, ...]) -> Finding:

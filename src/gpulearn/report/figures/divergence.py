@@ -154,7 +154,7 @@ class _SourceRow:
 
     section: CodeSection
     band: Band
-    place: Location | None
+    location: Location | None
     more: int = 0  # lines of the band that this row stands for, in place of `place`
 
 
@@ -220,26 +220,26 @@ def _caption(report: LaunchReport, path: WarpPath, sections: list[CodeSection]) 
 def _rows(sections: list[CodeSection], line: int | None) -> tuple[list[_SourceRow], int, int]:
     """Return the rows to draw, and how many were left out before and after them."""
     rows: list[_SourceRow] = []
-    for most in (MAX_ROWS, 5, 3, 2):
+    for max_rows in (MAX_ROWS, 5, 3, 2):
         rows = []
         for section in sections:
             for band in section.bands:
-                every = [_SourceRow(section, band, place) for place in band.lines]
-                if (excess := len(every) - most) > 0:  # the last line is the one that branches
-                    every[most - 2 : -1] = [replace(every[0], more=excess + 1)]
+                every = [_SourceRow(section, band, location) for location in band.lines]
+                if (excess := len(every) - max_rows) > 0:  # the last line is the one that branches
+                    every[max_rows - 2 : -1] = [replace(every[0], more=excess + 1)]
                 rows += every
         if len(rows) <= MAX_ROWS * 3 // 4:
             break
     rows = rows or [_SourceRow(sections[0], sections[0].bands[0], None)]
-    named = [n for n, row in enumerate(rows) if row.place and row.place.line == line]
+    named = [n for n, row in enumerate(rows) if row.location and row.location.line == line]
     wanted = named or [n for n, row in enumerate(rows) if row.band.has_idle_lanes] or [0]
     start = max(min(wanted[0] - 4, len(rows) - MAX_ROWS), 0)
     return rows[start : start + MAX_ROWS], start, max(len(rows) - start - MAX_ROWS, 0)
 
 
-def _indent(kernel: Kernel, place: Location | None) -> int:
+def _indent(kernel: Kernel, location: Location | None) -> int:
     for source in kernel.sources:
-        if place and (text := source.written_at(place)) is not None:
+        if location and (text := source.written_at(location)) is not None:
             return len(text.expandtabs(4)) - len(text.expandtabs(4).lstrip())
     return 0
 
@@ -260,7 +260,7 @@ def _draw(canvas: Canvas, kernel: Kernel, sections: list[CodeSection], line: int
     rows, before, after = _rows(sections, line)
     pitch = 9 if canvas.is_narrow else 10.5
     left = canvas.right - 36 - WARP * pitch
-    indents = [_indent(kernel, row.place) for row in rows]
+    indents = [_indent(kernel, row.location) for row in rows]
     least = sorted(indents)[min(1, len(indents) - 1)]  # the kernel's own `def` need not count
     for lane in (0, 8, 16, 24, 31):
         canvas.text(left + (lane + 0.45) * pitch, canvas.y + 6, lane, SMALL, "middle")
@@ -306,9 +306,9 @@ def _draw_source(canvas: Canvas, row: _SourceRow, indent: int, cells_left: float
     space = (canvas.right if canvas.is_narrow else cells_left - 8) - x
     if row.more:
         canvas.text(x, y, f"… {row.more} lines", NOTE)
-    elif row.place:
-        canvas.text(canvas.left + 31, y, row.place.line, CODE.with_color("faint"), "end")
-        canvas.text(x, y, CODE.cut(row.place.text, space), CODE)
+    elif row.location:
+        canvas.text(canvas.left + 31, y, row.location.line, CODE.with_color("faint"), "end")
+        canvas.text(x, y, CODE.cut(row.location.text, space), CODE)
     else:
         canvas.text(x, y, "(no line information)", NOTE)
     if canvas.is_narrow:

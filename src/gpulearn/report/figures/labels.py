@@ -66,9 +66,9 @@ def warp_name(launch: Launch, warp: int) -> str:
     return f"warp {within} of {block_name(launch, block)}"
 
 
-def line_name(place: Location | None) -> str:
+def line_name(location: Location | None) -> str:
     """Return a name such as `line 12`."""
-    return f"line {place.line}" if place else "an unknown line"
+    return f"line {location.line}" if location else "an unknown line"
 
 
 def capitalize(text: str) -> str:

@@ -59,8 +59,10 @@ class _MemoryChart:
         sizes = [self._held(moment, [line]) for moment in self.timeline.moments]
         return sum(max(before - after, 0) for before, after in itertools.pairwise(sizes)), line
 
-    def _name(self, place: Location) -> str:
-        return (f"{PurePath(place.file).name}, " if self.name_files else "") + f"line {place.line}"
+    def _name(self, location: Location) -> str:
+        return (
+            f"{PurePath(location.file).name}, " if self.name_files else ""
+        ) + f"line {location.line}"
 
     def caption(self) -> str:
         timeline, peak = self.timeline, self.peak
@@ -70,12 +72,12 @@ class _MemoryChart:
             share = peak.held[line] / peak.total
             whole = f"the {size} at the peak" if timeline.refusal else "that"
             blame = f" Of {whole}, {self._name(timeline.lines[line])} allocated {share:.0%}."
-        if refusal := timeline.refusal:
-            who = self._name(refusal.line) if refusal.line.line else "something"
+        if failure := timeline.refusal:
+            who = self._name(failure.line) if failure.line.line else "something"
             return (
-                f"Memory ran out when {who} asked for {format_bytes(refusal.size)}, with "
-                f"{format_bytes(refusal.moment.total)} held and {format_bytes(timeline.limit)} "
-                f"allowed.{self._fragmentation_text(refusal)}{blame}"
+                f"Memory ran out when {who} asked for {format_bytes(failure.size)}, with "
+                f"{format_bytes(failure.moment.total)} held and {format_bytes(timeline.limit)} "
+                f"allowed.{self._fragmentation_text(failure)}{blame}"
             )
         limit = "the cap of" if timeline.is_capped else "the emulated card's"
         share = peak.total / max(timeline.limit, 1)
@@ -84,35 +86,35 @@ class _MemoryChart:
             f"The peak is {size}, which is {used} of {limit} {format_bytes(timeline.limit)}.{blame}"
         )
 
-    def _is_fragmentation(self, refusal: FailedAllocation) -> bool:
-        return bool(refusal.segment) and refusal.moment.total + refusal.size <= self.timeline.limit
+    def _is_fragmentation(self, failure: FailedAllocation) -> bool:
+        return bool(failure.segment) and failure.moment.total + failure.size <= self.timeline.limit
 
-    def _fragmentation_text(self, refusal: FailedAllocation) -> str:
-        if not self._is_fragmentation(refusal):
+    def _fragmentation_text(self, failure: FailedAllocation) -> str:
+        if not self._is_fragmentation(failure):
             return ""
-        text = f" It needed a new segment of {format_bytes(refusal.segment)}"
-        if refusal.spare >= refusal.size:
+        text = f" It needed a new segment of {format_bytes(failure.segment)}"
+        if failure.spare >= failure.size:
             text += (
-                f", as the other {format_bytes(refusal.spare)} reserved had no piece large enough"
+                f", as the other {format_bytes(failure.spare)} reserved had no piece large enough"
             )
         return f"{text}."
 
-    def _requested_range(self, refusal: FailedAllocation) -> tuple[int, int]:
+    def _requested_range(self, failure: FailedAllocation) -> tuple[int, int]:
         """Return where the refused request would have begun and ended, in bytes."""
-        if not self._is_fragmentation(refusal):
-            return refusal.moment.total, refusal.moment.total + refusal.size
-        reserved = refusal.moment.total + refusal.spare
-        return reserved, reserved + refusal.segment
+        if not self._is_fragmentation(failure):
+            return failure.moment.total, failure.moment.total + failure.size
+        reserved = failure.moment.total + failure.spare
+        return reserved, reserved + failure.segment
 
     def draw(self, canvas: Canvas) -> None:
         from gpulearn.report.figures.plot import pen, plot_on
 
-        timeline, refusal = self.timeline, self.timeline.refusal
+        timeline, failure = self.timeline, self.timeline.refusal
         # A limit or a request far above the peak would flatten everything else.
-        shows_limit = bool(refusal) or timeline.limit <= 3 * self.peak.total
+        shows_limit = bool(failure) or timeline.limit <= 3 * self.peak.total
         tallest = max(self.peak.total, timeline.limit if shows_limit else 0, 1)
-        if refusal:
-            tallest = max(tallest, min(self._requested_range(refusal)[1], 2 * tallest))
+        if failure:
+            tallest = max(tallest, min(self._requested_range(failure)[1], 2 * tallest))
         unit, unit_name = byte_unit(tallest // 2)
         canvas.paragraph(f"{unit_name} held", NOTE)
         with plot_on(canvas, HEIGHT) as plot:
@@ -121,7 +123,7 @@ class _MemoryChart:
             plot.axes.xaxis.grid(False)
             plot.axes.locator_params("x", integer=True)
             plot.axes.locator_params("y", nbins=7)
-            right_margin = BAR_WIDTH / (canvas.room - 50) if refusal else 0
+            right_margin = BAR_WIDTH / (canvas.room - 50) if failure else 0
             plot.axes.set(
                 xlabel="allocations and frees, in order (not time)",
                 xlim=(0, max(timeline.events, 1) * (1 + right_margin)),
@@ -136,8 +138,8 @@ class _MemoryChart:
                 plot.text(label, (0, y), BOLD.with_color("orange"), (BAR_WIDTH + 3, 9))
             if self.peak.total:
                 self._draw_peak(plot, unit)
-            if refusal:
-                self._draw_refusal(plot, refusal, unit)
+            if failure:
+                self._draw_failure(plot, failure, unit)
         canvas.y += 8
         self._draw_table(canvas)
 
@@ -193,12 +195,12 @@ class _MemoryChart:
         alignment = {0: "left", 4: "right"}.get(fifth, "center")
         plot.text(f"peak: {format_bytes(self.peak.total)}", (x, top), BOLD, (0, 9), ha=alignment)
 
-    def _draw_refusal(self, plot: Plot, refusal: FailedAllocation, unit: int) -> None:
+    def _draw_failure(self, plot: Plot, failure: FailedAllocation, unit: int) -> None:
         from gpulearn.report.figures.plot import area
 
-        axes, x, held = plot.axes, refusal.moment.event, refusal.moment.total / unit
+        axes, x, held = plot.axes, failure.moment.event, failure.moment.total / unit
         (_, right), (_, top) = axes.get_xlim(), axes.get_ylim()
-        start, end = self._requested_range(refusal)
+        start, end = self._requested_range(failure)
         floor, per_unit = min(start / unit, top), right / axes.bbox.width
         roof = max(min(end / unit, top), floor + 4 * top / HEIGHT)
         bar: dict[str, Any] = {"width": BAR_WIDTH * per_unit, "align": "edge"}
@@ -225,7 +227,7 @@ class _MemoryChart:
         rest = peak.total - self._held(peak, self.layers)
         if rest > 0:
             rows.append(("", "rule", rest, Location("", 0)))
-        for letter, tone, size, place in reversed(rows):
+        for letter, tone, size, location in reversed(rows):
             y = canvas.y + 11
             canvas.box(canvas.left, y - 8, 18, 16, Style(tone, "faint", 0.5))
             canvas.text(canvas.left + 9, y, letter, BOLD, "middle")
@@ -238,14 +240,14 @@ class _MemoryChart:
                 "end",
             )
             x = canvas.left + 132
-            if not place.line:
+            if not location.line:
                 canvas.text(x, y, "everything else", NOTE)
             elif canvas.is_narrow:
-                canvas.text(x, y, self._name(place), NOTE)
-                canvas.text(canvas.left + 26, y + 15, place.text, CODE)
+                canvas.text(x, y, self._name(location), NOTE)
+                canvas.text(canvas.left + 26, y + 15, location.text, CODE)
                 canvas.y += 16
             else:
-                canvas.text(x, y, f"{self._name(place)}: {place.text}", CODE)
+                canvas.text(x, y, f"{self._name(location)}: {location.text}", CODE)
             canvas.y += 20
         canvas.y += 4
         if timeline.stride > 1:

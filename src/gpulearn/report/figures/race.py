@@ -37,9 +37,9 @@ def race_of(report: LaunchReport, line: int | None = None, array: str | None = N
         if is_there and (array is None or array in found.element.replace("[", " ").split()):
             return race_picture(report.launch, found)
     lines = format_list(sorted(at.line for race in races for at in race.finding.locations), 12)
-    places = format_list(race.element for race in races)
+    elements = format_list(race.element for race in races)
     raise NothingToDrawError(
-        f"{name} has no such race. Its races are at {places}, on lines {lines}."
+        f"{name} has no such race. Its races are at {elements}, on lines {lines}."
     )
 
 
@@ -102,11 +102,11 @@ class _RaceDiagram:
             return f"{accesses} No barrier reaches across {blocks}, so either may come first."
         return f"{accesses} No barrier lies between the two, so either may come first."
 
-    def _passages(self, party: RacingAccess, after: float, before: float) -> list[BarrierEpoch]:
-        own = (passage for passage in self.race.barriers if passage.block == self._block(party))
+    def _barriers(self, party: RacingAccess, after: float, before: float) -> list[BarrierEpoch]:
+        own = (barrier for barrier in self.race.barriers if barrier.block == self._block(party))
         return sorted(
-            (passage for passage in own if after < passage.time < before),
-            key=lambda passage: passage.time,
+            (barrier for barrier in own if after < barrier.time < before),
+            key=lambda barrier: barrier.time,
         )
 
     def draw(self, canvas: Canvas) -> None:
@@ -160,18 +160,18 @@ class _RaceDiagram:
         width = width if self._in_different_blocks else canvas.right - lefts[0]
         for side in range(2 if self._in_different_blocks else 1):
             x, y = lefts[side], top
-            for passage in self._passages(parties[side], *times[side])[which]:
-                place, font = passage.site.location, Font(11, "paper", bold=True)
+            for barrier in self._barriers(parties[side], *times[side])[which]:
+                location, font = barrier.site.location, Font(11, "paper", bold=True)
                 canvas.box(x, y, width, BAR_HEIGHT, BARRIER, "barrier")
-                label = f"barrier, line {place.line}" if place else "barrier"
+                label = f"barrier, line {location.line}" if location else "barrier"
                 canvas.text(x + width / 2, y + BAR_HEIGHT / 2, label, font, "middle")
                 y += BAR_HEIGHT + STEP
             canvas.y = max(canvas.y, y)
 
     def _draw_access(self, canvas: Canvas, party: RacingAccess, x: float, width: float) -> None:
-        place, is_read = party.transfer.site.location, party.transfer.kind == "read"
+        location, is_read = party.transfer.site.location, party.transfer.kind == "read"
         action = BOLD.wrap(f"{self._verb(party)} {self.race.element}", width - 28)
-        source = f"line {place.line}: {place.text}" if place else "(no line information)"
+        source = f"line {location.line}: {location.text}" if location else "(no line information)"
         rows = [(line, BOLD) for line in action[:2]] + [
             (line, CODE) for line in CODE.wrap(source, width - 28)[:3]
         ]

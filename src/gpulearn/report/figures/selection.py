@@ -23,15 +23,15 @@ def for_finding(report: LaunchReport, finding: Finding) -> Picture:
     """Return the picture that explains a finding. Raises `NothingToDrawError` if there is none."""
     if race := race_behind(report, finding):
         return race_picture(report.launch, race)
-    for place in finding.locations:
+    for location in finding.locations:
         with contextlib.suppress(NothingToDrawError):
             if finding.kind == Kind.DIVERGENCE:
-                return lanes_of(report, place.line)
+                return lanes_of(report, location.line)
             if finding.kind in _REQUESTS:
                 space, draw = _REQUESTS[finding.kind]
-                request = choose(report, space, place.line, None, None)
+                request = choose(report, space, location.line, None, None)
                 if request.cost > request.fewest:  # or the samples missed what the counts saw
-                    return draw(report, place.line)
+                    return draw(report, location.line)
     if finding.kind == Kind.DIVERGENT_BARRIER and _has_split(report):
         return lanes_of(report)
     if array := _array_at_fault(report, finding):

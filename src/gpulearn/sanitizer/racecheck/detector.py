@@ -331,9 +331,9 @@ class RaceCheck(Check):
         elif not (agree or (first.transfer.coherent and second.transfer.coherent)) and (
             diagnosis := self._signal_log.diagnose(first, second, self._flag_at)
         ):
-            places = finding.locations + diagnosis.places
-            finding = replace(finding, locations=places, hint=diagnosis.hint)
-            remedy = frozenset((place.file, place.line) for place in diagnosis.places)
+            locations = finding.locations + diagnosis.locations
+            finding = replace(finding, locations=locations, hint=diagnosis.hint)
+            remedy = frozenset((location.file, location.line) for location in diagnosis.locations)
         race = Race(finding, region.element_in_cell(cell), region.space, first, second, remedy)
         self._examples.setdefault(finding.cause, race)
         return finding
@@ -347,7 +347,7 @@ class RaceCheck(Check):
 
     def examples(self) -> list[Race]:
         """Return one race for each cause, with the barriers around it."""
-        return [self.synchronization.passages.around(race) for race in self._examples.values()]
+        return [self.synchronization.barrier_log.around(race) for race in self._examples.values()]
 
 
 def run_with_race_rerun(

@@ -55,8 +55,8 @@ class _Clock:
 
     def lookup(self, keys: Indices) -> Indices:
         """Return the time for each key, or 0 if the clock has none."""
-        places = self.keys.searchsorted(keys)
-        return self.times.take(places, mode="clip") * (self.keys.take(places, mode="clip") == keys)
+        slots = self.keys.searchsorted(keys)
+        return self.times.take(slots, mode="clip") * (self.keys.take(slots, mode="clip") == keys)
 
 
 def run_starts(*keys: Indices) -> Mask:

@@ -112,16 +112,16 @@ def describe_race(
     if first.thread == second.thread:
         action = f"{VERBS[second.transfer.kind]} {region.element_in_cell(cell)}"
         message = f"{launch.kernel.name} {action} while it is being copied"
-    places = tuple(
-        place
+    locations = tuple(
+        location
         for party in (first, second)
-        for place in party.transfer.site.at(
+        for location in party.transfer.site.at(
             f"{launch.describe(party.thread)} {VERBS[party.transfer.kind]}"
         )
     )
     hint = remedy.value
     if remedy is Remedy.DISTINCT_WORK:
-        return Finding(Kind.RACE, message, places, hint, "advice")
+        return Finding(Kind.RACE, message, locations, hint, "advice")
     if remedy in (Remedy.BARRIER_AFTER_READ, Remedy.BARRIER_AFTER_WRITE):
         if first.thread // WARP == second.thread // WARP:
             hint += " Even the threads of one warp need not move in step."
@@ -129,13 +129,13 @@ def describe_race(
             hint += " If other blocks use these elements too, write to a second array instead."
     is_last = region.space == "global" and (cell + 1) * region.grain >= region.size
     may_wrap = launch.kernel.dialect.has_arrays and any(
-        _BACK.search(place.text) for place in places
+        _BACK.search(location.text) for location in locations
     )
     if may_wrap and is_last and region.size > first.transfer.width:
         hint += (
             " This is the array's last element: in Numba, as in Python, an index of -1 goes there."
         )
-    return Finding(Kind.RACE, message, places, hint)
+    return Finding(Kind.RACE, message, locations, hint)
 
 
 def fence_words(launch: Launch, *, releases: bool, in_block: bool = False) -> str:
@@ -190,9 +190,9 @@ def join_races(findings: list[Finding], races: list[Race]) -> tuple[list[Finding
             kept.append(finding)
             continue
         more = tuple(
-            replace(place, note=f"{place.note}, and races likewise at {race.element}")
-            for place in finding.locations
-            if (place.file, place.line) not in kept[earlier_index].lines
+            replace(location, note=f"{location.note}, and races likewise at {race.element}")
+            for location in finding.locations
+            if (location.file, location.line) not in kept[earlier_index].lines
         )
         kept[earlier_index] = replace(
             kept[earlier_index], locations=kept[earlier_index].locations + more
@@ -241,7 +241,7 @@ class HandoffFlaw:
     """What a handoff lacks, and the lines of its signal and its wait."""
 
     hint: str
-    places: tuple[Location, ...]
+    locations: tuple[Location, ...]
 
 
 class SignalLog:
@@ -295,7 +295,7 @@ class SignalLog:
             for address in common if producer is first else ():
                 send, wait = sent[address], awaited[address]
                 if hint := self._flaw(producer, consumer, send, wait, name(address), apart):
-                    return HandoffFlaw(hint, self._places(send, wait, name))
+                    return HandoffFlaw(hint, self._locations(send, wait, name))
             if sent and awaited and not common and producer.transfer.kind != "read":
                 near_misses.append((next(iter(sent.values())), next(iter(awaited.values()))))
         for send, wait in near_misses:
@@ -305,10 +305,10 @@ class SignalLog:
                     f"waits on {name(wait.address)}. A flag orders only what was done before that "
                     "same flag was written. Wait on the one that belongs to this data."
                 )
-                return HandoffFlaw(hint, self._places(send, wait, name))
+                return HandoffFlaw(hint, self._locations(send, wait, name))
         return None
 
-    def _places(
+    def _locations(
         self, send: _FlagAccess, wait: _FlagAccess, name: Callable[[int], str]
     ) -> tuple[Location, ...]:
         describe = self._launch.describe

@@ -54,13 +54,13 @@ class BarrierLog:
         near: list[BarrierEpoch] = []
         by_block = {party.thread // self._block_lanes: party for party in (race.second, race.first)}
         for block, party in by_block.items():
-            passages = [
+            barriers = [
                 BarrierEpoch(site, block, time)
                 for site, time, first, passed in self._log
                 if 0 <= block - first < passed.size and passed[block - first]
             ]
-            before = sum(passage.time < party.time for passage in passages)
-            near += passages[max(before - 2, 0) : before + 2]
+            before = sum(barrier.time < party.time for barrier in barriers)
+            near += barriers[max(before - 2, 0) : before + 2]
         return replace(race, barriers=tuple(near))
 
 
@@ -83,7 +83,7 @@ class Synchronization(Observer):
 
     def __init__(self, launch: Launch) -> None:
         self.launch, self.time = launch, 0
-        self.passages, self.signal_log = BarrierLog(launch.block_lanes), SignalLog(launch)
+        self.barrier_log, self.signal_log = BarrierLog(launch.block_lanes), SignalLog(launch)
         self._graph = HappensBeforeGraph(launch.block_lanes)
         self._gpu = _ScopeState(ReleaseSequences(self._graph))
         self._running: Site | None = None
@@ -118,7 +118,7 @@ class Synchronization(Observer):
         self.clocks = replace(clocks, barrier=np.where(passed, time, clocks.barrier))
         passed = self.clocks.barrier == time
         if self._running:
-            self.passages.add(self._running, time, clocks.first_thread, passed)
+            self.barrier_log.add(self._running, time, clocks.first_thread, passed)
         if self._uses.flags:
             lanes = np.flatnonzero(passed.repeat(size))
             self._pool(lanes, lanes // size, of_lanes(clocks.observed, lanes))

@@ -25,12 +25,12 @@ from gpulearn.workers.code import Chunk
 
 LESSON = "lessons/2_numba/11_shared_memory.py"
 KERNELS = {"spread_no_barrier": "None", "spread_one_barrier": "One", "spread": "Two"}  # barriers
-THREADS, TURNS = 2 * WARP, 2
+THREADS, ITERATIONS = 2 * WARP, 2
 _SETTING = f"import numpy as np\nfrom numba import cuda, float32\nCELLS = {THREADS}\n"
 _LAUNCH = """
 def launch_{kernel}():
     rings = cuda.to_device(np.ones((1, CELLS), np.float32))
-    {kernel}[1, CELLS](rings, {turns}, cuda.device_array_like(rings))
+    {kernel}[1, CELLS](rings, {iterations}, cuda.device_array_like(rings))
 """
 
 
@@ -110,7 +110,10 @@ def _recordings(text: str) -> list[dict[str, Any]]:
     code = (
         Chunk("setting.py", _SETTING),
         Chunk("lesson.py", text, [places[name] for name in wanted]),
-        Chunk("launches.py", "".join(_LAUNCH.format(kernel=name, turns=TURNS) for name in KERNELS)),
+        Chunk(
+            "launches.py",
+            "".join(_LAUNCH.format(kernel=name, iterations=ITERATIONS) for name in KERNELS),
+        ),
     )
     runs = emulate_each("numba", code, [f"launch_{name}" for name in KERNELS])
     return [

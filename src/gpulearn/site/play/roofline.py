@@ -71,11 +71,11 @@ def cards() -> list[dict[str, Any]]:
     return [
         {
             "id": key,
-            "name": card.name,
-            "gbs": card.bandwidth_gbs,
-            "tflops": card.tflops["flops_f32"],
+            "name": target.name,
+            "gbs": target.bandwidth_gbs,
+            "tflops": target.tflops["flops_f32"],
         }
-        for key, card in TARGETS.items()
+        for key, target in TARGETS.items()
     ]
 
 
