@@ -3,6 +3,10 @@
 The limits of each architecture are those of `cuda::arch_traits` in NVIDIA's CCCL. Names, clocks and
 memory sizes are what the driver reports, and rates are the datasheets' peaks. docs/run.md has the
 table and its sources.
+
+The limits are enforced elsewhere: those on a launch's shape and shared memory in
+`emulator.launch.check_shape`, and those on instructions and registers in
+`profiler.occupancy.check_loadable`.
 """
 
 from __future__ import annotations

@@ -25,6 +25,8 @@ _NO_SANDBOX = (
 
 
 class Platform(enum.StrEnum):
+    """A platform for which `gpulearn autograder` builds a package."""
+
     gradescope = "gradescope"
     prairielearn = "prairielearn"
 

@@ -208,7 +208,7 @@ class Device:
         self.count(bytes_to_host=size, copies=1, syncs=int(blocking))
 
     def count_sync(self, awaited: Clock | None = None) -> None:
-        """Count a synchronization, at which the host waits for a mark or for everything."""
+        """Count a synchronization, at which the host waits for a clock or for the whole device."""
         self.count(syncs=1)
         self.wait(HOST, self.stream_clock(None) if awaited is None else awaited)
 
@@ -217,11 +217,11 @@ class Device:
         self.count_sync(self.stream_clock(stream))
 
     def stream_clock(self, stream: int | None) -> Clock:
-        """Return how far a stream has been queued, for an event or a wait."""
+        """Return the clock of the work queued on a stream so far. None means every stream."""
         return self.schedule.stream_clock(stream) if self.schedule else {}
 
     def wait(self, waiter: int, awaited: Clock) -> None:
-        """Make a stream, or the host, wait for a mark."""
+        """Make a stream, or the host, wait for the work that a clock covers."""
         if self.schedule:
             self.schedule.wait(waiter, awaited, user_code.blamed_location())
 

@@ -29,7 +29,7 @@ def separate(
     if not (declared and kernel and depot):
         return ptx, ()
     body = _SET_UP.sub("", kernel[0])
-    if "%SP" in _SLOT.sub("", body):  # unoptimised code reaches into the block from its start
+    if "%SP" in _SLOT.sub("", body):  # unoptimized code reaches into the block from its start
         return ptx, ()
     alignment, name = int(depot[1]), depot[2]
     starts = sorted({int(offset) for _, _, offset in _SLOT.findall(body)})

@@ -45,7 +45,7 @@ class Timeline:
     """A bounded record of the memory in use through a run.
 
     Each of `moments` is the fullest of `stride` events in a row, so the peak is among them.
-    `refusal` is the last one. `limit` is the one in force then, or else at the peak.
+    `refusal` is the last failed allocation. `limit` is the one in force then, or else at the peak.
     """
 
     lines: tuple[Location, ...] = ()

@@ -1,4 +1,10 @@
-"""Explains an out-of-memory error: the request, the limit and the largest live allocations."""
+"""Explains an out-of-memory error: the request, the limit and the largest live allocations.
+
+A frontend raises its library's own error, with an `OomSnapshot` attached by `with_snapshot`.
+PyTorch's comes from `frontends/torch/allocator.py`, or on a real GPU from `gpu_memory.py` beside
+it. `diagnostics.exceptions.explain` or `notebook.memory_cap` then calls `oom_finding`, which writes
+the explanation.
+"""
 
 from __future__ import annotations
 
@@ -229,6 +235,7 @@ def _message(snapshot: OomSnapshot, shares: Counter[str]) -> str:
 
 
 def _hint(snapshot: OomSnapshot, shares: Counter[str]) -> str:
+    """Choose the advice: for fragmentation, for one large request, or by what holds the most."""
     held = shares.total()
     if snapshot.size <= snapshot.spare and 4 * snapshot.spare >= snapshot.limit:
         return FRAGMENTED

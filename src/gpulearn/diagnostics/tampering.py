@@ -76,7 +76,7 @@ class _GuardedModule(ModuleType):
 
 
 def guard() -> None:
-    """From here on, refuse the answer's lookups in the guarded modules, and note their code."""
+    """Make the guarded modules refuse the answer's lookups, and record their code for `check`."""
     for name, module in list(sys.modules.items()):
         if name.startswith(GUARDED):
             classes = [

@@ -59,7 +59,7 @@ class Machine:
     torch_cuda: str | None
     gpu: Gpu | None
     broken: dict[str, str] = field(default_factory=dict)  # the error from importing each package
-    unseen: Unseen | None = None  # why a card that is there was not found
+    unseen: Unseen | None = None  # why a GPU that is there was not found
     missing_tools: tuple[str, ...] = ()  # with which Triton builds its launchers
     compiler_errors: dict[str, str] = field(default_factory=dict)  # by their names in TRIALS
 

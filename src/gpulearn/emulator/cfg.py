@@ -66,6 +66,7 @@ class BasicBlock:
 
     @property
     def successors(self) -> list[BasicBlock]:
+        """The basic blocks that can run next."""
         return [block for block in (self.next, self.taken) if block]
 
     def redirect(self, old: BasicBlock, new: BasicBlock | None) -> None:

@@ -98,6 +98,7 @@ class DecodeContext:
 
     @property
     def type(self) -> str:
+        """The instruction's first type, or "" if it has none."""
         return self.types[0] if self.types else ""
 
     def take(self, *choices: str) -> str | None:

@@ -65,6 +65,7 @@ class Transfer:
 
     @lazy
     def width(self) -> int:
+        """The bytes that each lane moves."""
         return int(np.dtype(self.dtype).itemsize) * self.count
 
 
@@ -86,10 +87,12 @@ class Access:
 
     @lazy
     def starts(self) -> Indices:
+        """The byte offset at which each active lane's access starts."""
         return self.origins + self.shift if self.shift else self.origins
 
     @property
     def cells_per_lane(self) -> int:
+        """The number of the region's cells that each lane covers."""
         return self.transfer.width // self.region.grain
 
     @lazy

@@ -1,4 +1,7 @@
-"""Describes a kernel launch as plain data, with what PTX lacks: names, shapes and source text."""
+"""Describes a kernel launch as plain data, and checks its shape against the GPU's limits.
+
+A launch carries what PTX lacks: names, shapes and source text.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ SMALL_IS_ENOUGH = "A GPU has no such limit, but a small input shows the same mis
 
 Dim3 = tuple[int, int, int]
 Position = tuple[str, int, int]  # the name of a file without its folder, a line and a column
-UNINITIALIZED_REGISTERS: Position = ("", 0, 0)  # stands for them where a bare load's position could
+UNINITIALIZED_REGISTERS: Position = ("", 0, 0)  # stands for them in `Launch.padding`
 
 _INLINE_PTX = re.compile(r'\b(?:asm|__asm__)\s*(?:\w*volatile\w*\s*)?\(\s*(?=")(?:"[^"]*"|[^";])*;')
 
@@ -105,7 +108,7 @@ class Kernel:
     sources: tuple[Source, ...] = ()
     arrays: tuple[Array, ...] = ()
     loads_without_other: tuple[Position, ...] = ()  # in Triton, those with a mask and no `other`
-    instrumented: str = ""  # PTX of a second build, with marks for mistakes that `ptx` has lost
+    instrumented: str = ""  # PTX of a second build, with checks for mistakes that `ptx` has lost
 
     @property
     def dialect(self) -> Dialect:

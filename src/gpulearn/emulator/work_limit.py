@@ -59,6 +59,7 @@ class WorkMeter:
 
     @property
     def batch_work(self) -> int:
+        """The work that the current batch has taken so far."""
         return self.spent - self._before
 
     def start_batch(self, blocks: range) -> None:

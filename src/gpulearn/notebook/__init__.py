@@ -1,1 +1,1 @@
-"""Implements the functions that `gpulearn` exports to notebooks."""
+"""Implements the functions that `gpulearn` exports to notebooks. Start with `api`."""

@@ -42,7 +42,7 @@ from gpulearn.workspace.progress import recorder
 LANGUAGES = {"triton": "triton", "torch": "pytorch", "numba": "numba", "cupy": "cuda"}
 DEMONSTRATION_WORK = 12_000_000_000  # so that a lesson never waits long
 _device: list[Gpu | None] = []  # the choice, once it is made
-_too_old_gpus: list[Gpu] = []  # a card that was too old to be chosen
+_too_old_gpus: list[Gpu] = []  # a GPU that was too old to be chosen
 
 
 class PrintedVerdict(Verdict, Printed):

@@ -80,7 +80,7 @@ def references(*exercises: str) -> SimpleNamespace:
     """Return a namespace with the reference function of each exercise."""
     if not harness.staged_references.keys() >= set(
         exercises
-    ):  # a sandbox has no catalogue to look names up in
+    ):  # a sandbox has no catalog to look names up in
         exercises = tuple(catalogue.exercise(name).id for name in exercises)
     return harness.references(*exercises)
 

@@ -1,1 +1,9 @@
-"""Counters, occupancy, the roofline, advice on speed, and traces for the figures."""
+"""Counts what a launch does, and interprets the counts for a GPU.
+
+Start with `counters.Traffic`, the observer that keeps the counts.
+
+- `transactions` computes the sectors and the bank conflicts of each warp's request.
+- `occupancy` computes occupancy, and refuses a kernel that the GPU cannot load.
+- `profile` places a launch on the roofline, and `advice` turns its counts into findings.
+- `traces` and `coverage` record what the figures draw.
+"""

@@ -448,7 +448,7 @@ def bank_conflicts(launch: Launch, traffic: Traffic, totals: Counter[str]) -> It
         if 2 * step <= row_bytes:  # the lanes meet within one row, where its padding is no help
             hint += SAME_ROW
         elif width > 4 and step >= 4 * width and not (array and width <= array.itemsize <= step):
-            hint += PAD_WIDE.format(width)  # one spare element would misalign every other row
+            hint += PAD_WIDE.format(width)  # one element of padding would misalign every other row
         else:
             hint += PAD_ROWS if row_bytes else PAD_FLAT
         yield _finding(Kind.BANK_CONFLICT, launch, strides, "wavefronts", hint)

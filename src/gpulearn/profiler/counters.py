@@ -1,4 +1,8 @@
-"""Counts a kernel's instructions, and its memory traffic as Nsight Compute does."""
+"""Counts a kernel's instructions, and its memory traffic as Nsight Compute does.
+
+No counter is named for bank conflicts. They are `shared_load_wavefronts` minus
+`shared_load_fewest_wavefronts`, and likewise for stores.
+"""
 
 from __future__ import annotations
 

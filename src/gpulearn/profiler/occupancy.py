@@ -1,6 +1,8 @@
 """Computes how many blocks an SM holds at once, and refuses a launch that its GPU cannot run.
 
 The rules for occupancy are those of the CUDA toolkit's `cuda_occupancy.h`.
+`check_loadable` and `check_residency` run before a launch. `refusal_on` asks afterward whether
+another GPU would have run it.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Computes a warp request's cost: sectors in global memory, wavefronts in shared memory."""
+"""Computes a warp request's cost: sectors in global memory, wavefronts in shared memory.
+
+Bank conflicts are counted in `wavefronts_and_fewest`: they are the wavefronts beyond the fewest.
+"Fewest" is what Nsight Compute calls ideal.
+"""
 
 from __future__ import annotations
 
@@ -92,18 +96,18 @@ def wavefronts_and_fewest(group: ActiveMask, starts: Indices, width: int) -> tup
     unit = max(width, 4)
     rows = by_warp(group, starts >> unit.bit_length() - 1)
     if unit == 4:
-        return _deepest_banks(rows, BANKS)
+        return _count_wavefronts(rows, BANKS)
     lanes = np.arange(WARP)
     paired = np.zeros(len(rows), bool)
     for partner in (rows[:, lanes ^ 1], rows[:, lanes ^ 2]):
         paired |= ((rows == partner) | (rows == IDLE) | (partner == IDLE)).all(axis=1)
     phase = BANKS * 4 // unit
-    alone = _deepest_banks(rows[~paired].reshape(-1, phase), phase)
-    together = _deepest_banks(rows[paired].reshape(-1, 2 * phase), phase)
+    alone = _count_wavefronts(rows[~paired].reshape(-1, phase), phase)
+    together = _count_wavefronts(rows[paired].reshape(-1, 2 * phase), phase)
     return alone[0] + together[0], alone[1] + together[1]
 
 
-def _deepest_banks(rows: Indices, banks: int) -> tuple[int, int]:
+def _count_wavefronts(rows: Indices, banks: int) -> tuple[int, int]:
     """Return the wavefronts that the rows take, and what they would take with no conflict."""
     if not rows.size:
         return 0, 0

@@ -1,6 +1,6 @@
 """Runs ptxas, to learn what a kernel needs and whether an architecture has its instructions.
 
-PTX itself has no limit on registers, so only the assembler can count them.
+PTX itself has no limit on registers, so only ptxas can count them.
 """
 
 from __future__ import annotations

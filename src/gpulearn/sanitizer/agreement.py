@@ -61,10 +61,12 @@ class Difference:
 
     @property
     def index(self) -> tuple[int, ...]:
+        """The index of the first element that differs."""
         return tuple(map(int, np.unravel_index(self.where.argmax(), self.where.shape)))
 
     @property
     def element(self) -> str:
+        """That element as it is written in code, such as `out[2, 3]`."""
         return f"{self.array.name}[{', '.join(map(str, self.index))}]"
 
     def spans(self, size: int) -> Spans:

@@ -58,6 +58,7 @@ class Spans:
 
     @property
     def size(self) -> int:
+        """The number of bytes in all the ranges."""
         return int(np.diff(self.bounds).sum())
 
     def __bool__(self) -> bool:

@@ -177,6 +177,7 @@ class StreamOperation:
 
     @property
     def phrase(self) -> str:
+        """The operation and its stream, for a message."""
         what = {"upload": "an upload", "download": "a download"}.get(self.kind, f"`{self.name}`")
         return f"{what} on {stream_name(self.stream)}"
 

@@ -49,10 +49,12 @@ class GalleryItem:
 
     @property
     def url(self) -> str:
+        """The picture's path in the site."""
         return f"assets/course/lesson_{self.lesson.number}.svg"
 
     @property
     def size(self) -> Markup:
+        """The picture's width and height, as HTML attributes."""
         return Markup(size_attributes(self.svg))
 
 

@@ -42,10 +42,12 @@ class LessonPage:
 
     @property
     def source(self) -> str:
+        """The path of the page's Markdown file."""
         return self.notebook.with_suffix(".md").as_posix()
 
     @property
     def url(self) -> str:
+        """The page's path in the site."""
         return self.notebook.with_suffix("").as_posix() + "/"
 
     def links(self, repository: str | None) -> dict[str, str]:

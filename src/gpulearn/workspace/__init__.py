@@ -1,1 +1,4 @@
-"""Manages a learner's workspace: its files, answers and progress."""
+"""Manages a learner's workspace: its files, answers and progress.
+
+Start with `check.check_answer`, which both `gpulearn check` and a notebook's `check` call.
+"""

@@ -42,6 +42,7 @@ class AnswerIdentity:
 
     @property
     def fingerprints(self) -> set[str]:
+        """The fingerprints that are not empty."""
         return {self.fingerprint, self.first_fingerprint} - {""}
 
 

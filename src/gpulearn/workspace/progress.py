@@ -127,6 +127,7 @@ class ExerciseStatus:
 
     @property
     def passed(self) -> bool:
+        """Whether the state is `passed`."""
         return self.state == "passed"
 
 

@@ -78,7 +78,7 @@ def interruptible(is_unwanted: Callable[[], bool]) -> Iterator[None]:
 class WatchScreen:
     """Prints what `watch` shows. A terminal is cleared for each verdict, and a pipe gets a log.
 
-    `card` is the name of the GPU, if there is one.
+    `gpu_name` is None if there is no GPU.
     """
 
     def __init__(self, workspace: Workspace, out: Console, gpu_name: str | None) -> None:

@@ -48,6 +48,9 @@ def decoder(*names: str, types: Collection[str] | None = None) -> Callable[[Buil
 def instruction(name: str, *, types: Collection[str], signature: str = "") -> Callable[[F], F]:
     """Register an instruction that is a pure function of its source operands.
 
+    It takes only the modifiers in `name`. For `.ftz`, `.sat` and rounding modes, use
+    `floating_point.arithmetic` instead.
+
     `signature` gives the types of the result and the sources, if they are not all the instruction's
     own type, `t`. `w` is the type that is twice as wide.
     """

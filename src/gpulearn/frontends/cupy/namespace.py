@@ -81,7 +81,7 @@ def _picked(module: ModuleType, names: str) -> dict[str, Any]:
 
 def _cuda() -> ModuleType:
     def nothing(*arguments: Any, **options: Any) -> None:
-        """For a profiler that is not there, and for a choice of pool that changes nothing."""
+        """Do nothing: there is no profiler, and the choice of a pool has no effect."""
 
     device_memory = _picked(
         memory,

@@ -113,7 +113,7 @@ def _words(text: str, escapes: bool) -> tuple[list[str], list[int]]:
 
 @dataclass(frozen=True)
 class _Run:
-    """`length` words of the code from `start` on, which stand at each of `places` in a file."""
+    """A run of `length` words of code from `start`, found at each of `places` in a file."""
 
     start: int
     length: int

@@ -227,7 +227,7 @@ def _record(event: Any, stream: Any) -> None:
 
 
 def _clock_of(event: Any) -> Clock:
-    """Return an event's mark. A wait for an event that was never recorded is no wait."""
+    """Return an event's clock. A wait for an event that was never recorded is no wait."""
     return _event_clocks.get(int(event), {})
 
 

@@ -46,7 +46,7 @@ def free_in_place_operand(operator: Operator, arguments: dict[str, Any]) -> None
 
 
 def restore_live_operands() -> None:
-    """Allocate memory again for the operands of `make_way` that are still alive."""
+    """Allocate memory again for what `free_in_place_operand` freed, if it is still alive."""
     while _vacated:
         if (storage := _vacated.pop()()) is not None:
             placement.reoccupy(storage)

@@ -40,6 +40,7 @@ class Band:
 
     @property
     def has_idle_lanes(self) -> bool:
+        """Whether a live lane was inactive in any of the runs."""
         return bool((self.by_lane[self.live] < self.runs).any())
 
 
@@ -155,7 +156,7 @@ class _SourceRow:
     section: CodeSection
     band: Band
     location: Location | None
-    more: int = 0  # lines of the band that this row stands for, in place of `place`
+    more: int = 0  # lines of the band that this row stands for, in place of `location`
 
 
 def lanes_of(report: LaunchReport, line: int | None = None, warp: int | None = None) -> Picture:

@@ -40,6 +40,7 @@ def format_ranges(numbers: Sequence[int]) -> str:
 
 
 def block_noun(launch: Launch) -> str:
+    """Return what the kernel's language calls a block."""
     return launch.kernel.block_word
 
 

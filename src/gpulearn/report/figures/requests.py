@@ -86,14 +86,17 @@ class Request:
 
     @cached_property
     def active(self) -> dict[int, int]:
+        """The byte offset of each active lane, by lane."""
         return {lane: at for lane, at in enumerate(self.starts.tolist()) if at != transactions.IDLE}
 
     @property
     def array(self) -> str:
+        """The name of the array at the lowest offset."""
         return self.line.region.name_at(min(self.active.values()))
 
     @property
     def used_bytes(self) -> int:
+        """The distinct bytes that the lanes ask for."""
         return len(set(self.active.values())) * self.line.width
 
     @cached_property
@@ -106,6 +109,7 @@ class Request:
 
     @cached_property
     def fewest(self) -> int:
+        """The fewest sectors or wavefronts that could serve the request."""
         if self.line.region.space == "global":
             return -(-self.used_bytes // SECTOR)
         return len(phases(self.active, self.line.width))

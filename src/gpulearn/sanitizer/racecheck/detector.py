@@ -110,6 +110,11 @@ class RaceCheck(Check):
         return region.space in ("global", "shared") and self.launch.kernel.is_users(region.space)
 
     def on_access(self, access: Access) -> TaintSource | None:
+        """Check an access for races, and add it to its region's history.
+
+        `_conflicts` finds the earlier writes that race with it, and `_suspect` the earlier reads.
+        `_taint_source` then reports the race, or taints the values.
+        """
         region, transfer = access.region, access.transfer
         if region not in self._histories:
             self._histories[region] = AccessHistory(region.cells)
@@ -119,7 +124,7 @@ class RaceCheck(Check):
             taint_source = self._read(access, history, strong)
         else:
             self._transfers[time] = transfer
-            taint_source = (self._update if strong else self._write)(access, history)
+            taint_source = (self._strong_write if strong else self._write)(access, history)
         if strong and (observers := self._uses.observers):
             self._flags[region.address] = region
             stamps = stamp(threads_of(access, self._clocks), time)
@@ -198,6 +203,7 @@ class RaceCheck(Check):
         return summary.racing(access.cells, races)
 
     def _read(self, access: Access, history: AccessHistory, strong: bool) -> TaintSource | None:
+        """Return a taint source for the cells that race with a write, except in known idioms."""
         conflicts = self._conflicts(access, history, strong=strong)
         if conflicts is not None:
             conflicts[history.are_co_writers(access.cells, access.cell_lanes)] = NEVER
@@ -226,6 +232,7 @@ class RaceCheck(Check):
         return self._taint_source(access, conflicts)
 
     def _suspect(self, access: Access, history: AccessHistory, among: Mask | bool = True) -> None:
+        """Keep a write that races with an earlier read, so that a rerun can taint that read."""
         if not history.has_reads or self._suspected >= MAX_SUSPECTED_CELLS:
             return
         cells, threads = access.cells, threads_of(access, self._clocks)
@@ -237,7 +244,7 @@ class RaceCheck(Check):
             self.suspects[self._key(access.region)].append(suspect)
             self._suspected += suspect.cells.size
 
-    def _update(self, access: Access, history: AccessHistory) -> TaintSource | None:
+    def _strong_write(self, access: Access, history: AccessHistory) -> TaintSource | None:
         """Record a strong write. It races with another only if one is outside the other's scope."""
         made = access.cells, threads_of(access, self._clocks), self._time, self._clocks
         history.atomics = history.atomics or AccessSummary(history.cells)
@@ -249,6 +256,7 @@ class RaceCheck(Check):
         return self._taint_source(access, self._conflicts(access, history, strong=True))
 
     def _write(self, access: Access, history: AccessHistory) -> TaintSource | None:
+        """Record a plain write. Threads that store the same value are not in error."""
         region, cells, threads = access.region, access.cells, threads_of(access, self._clocks)
         assert access.values is not None
         values = np.ascontiguousarray(access.values).view(f"u{region.grain}").ravel()
@@ -315,6 +323,7 @@ class RaceCheck(Check):
         index: int,
         agree: bool = False,
     ) -> Finding:
+        """Return the finding for the race on the access's cell number `index`."""
         own = RacingAccess(access.transfer, self.first_thread + int(access.cell_lanes[index]), time)
         then, region, cell = int(time_of(conflicts)[index]), access.region, int(access.cells[index])
         conflict = RacingAccess(self._transfers[then], int(thread_of(conflicts)[index]), then)
@@ -339,6 +348,7 @@ class RaceCheck(Check):
         return finding
 
     def _flag_at(self, address: int) -> str:
+        """Return the name of the flag at an address, for a message."""
         regions = (region for start, region in self._flags.items() if start <= address)
         region = max(regions, key=lambda region: region.address, default=None)
         if region is None or address >= region.address + region.size:

@@ -291,7 +291,7 @@ def updated(old: Indices, group: ActiveMask, new: Lanes | int) -> Indices:
 
 @dataclass(frozen=True)
 class WarpEpochs:
-    """For each lane: when it last met others of its warp, their mask, and when it last met all."""
+    """Each lane's last warp sync: its time, its mask, and the time of the last whole-warp one."""
 
     time: Indices = field(default_factory=zero_for_all)
     members: Indices = field(default_factory=zero_for_all)

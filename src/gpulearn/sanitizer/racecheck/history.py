@@ -94,6 +94,7 @@ class AccessHistory:
 
     @property
     def has_reads(self) -> bool:
+        """Whether any read is on record."""
         return bool(self._logged or self._readers)
 
     def log_read(self, access: Access, time: int, clocks: Clocks) -> None:
