@@ -113,7 +113,8 @@ class ProgressDisplay(Protocol):
 
     def __call__(self, launch: Launch, blocks_done: int) -> None: ...
 
-    def clear(self, *launch: object) -> None: ...
+    def clear(self, *launch: object) -> None:
+        """Remove the progress that is shown."""
 
 
 @contextlib.contextmanager
