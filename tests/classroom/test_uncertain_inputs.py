@@ -67,6 +67,18 @@ def test_no_zero_is_given_while_an_extension_runs(room):
     assert rows[A]["reason"].startswith("Nothing was submitted. The extension runs until")
 
 
+def test_the_rosters_extension_holds_a_zero_without_a_deadline_or_a_readable_date(room):
+    room.set('title = "Week 3"\n')
+    room.enroll(
+        f"name,extension\n{A},2099-01-01 12:00\n{B},2020-01-01 12:00\n{C},granted\nStudent D,\n"
+    )
+    room.submit("Student D")
+    rows = room.grade()
+    assert scores(rows) == ["", "0", "", "10"]
+    assert rows[A]["reason"].endswith("The extension runs until Thu 1 Jan 2099, 12:00.")
+    assert "cannot be read, and may not have passed" in rows[C]["reason"]
+
+
 def test_a_group_that_is_named_only_in_its_first_row_gives_no_member_a_zero(room):
     room.enroll(f"name,group\n{A},Blue\n{B},\n{C},Red\n")
     room.submit("Blue")

@@ -49,7 +49,7 @@ class Deadline:
 
 def format_time(moment: datetime) -> str:
     """Return a time as people write it."""
-    return f"{moment:%a} {moment.day} {moment:%b %Y, %H:%M %Z}"
+    return f"{moment:%a} {moment.day} {moment:%b %Y, %H:%M %Z}".rstrip()
 
 
 def _zone(name: str) -> tzinfo:

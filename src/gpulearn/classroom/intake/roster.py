@@ -62,6 +62,7 @@ class Enrollment:
     time_problem: str = ""
     review_reason: str = ""
     has_submitted: bool = False  # there is a time of submission, even if it cannot be read
+    has_unread_due: bool = False  # there is an extension or due date, and it cannot be read
 
 
 @dataclass(frozen=True)
@@ -312,6 +313,7 @@ def _enrolments(sheet: Sheet, listed: Sequence[_Listed]) -> Iterator[Enrollment]
             *_timing(rows, times),
             first.review_reason,
             any(re.search(r"\d", text) for entry in rows for text in entry.times),
+            any(entry.due and entry.due not in times for entry in rows),
         )
 
 

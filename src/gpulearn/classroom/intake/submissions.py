@@ -33,6 +33,9 @@ _UNKNOWN_GROUP = (
     "every member's group, in the roster or with --groups."
 )
 _UNSHARED = "Others in the group submitted under their own names, and this student did not."
+_MAY_BE_EXTENDED = (
+    "The roster's extension or due date cannot be read, and may not have passed."
+)
 _DEFAULT_GROUP = "Moodle gives all students who are in no group this one submission."
 
 
@@ -292,7 +295,7 @@ def _review_absences(
     batches: Sequence[list[Upload]],
     matches: Sequence[Match],
 ) -> None:
-    """Mark for review each student who has no uploads, but may have submitted all the same."""
+    """Mark for review each student with no uploads who may have submitted, or still may."""
     candidates = {student for match in matches for student in match.candidates}
     pairs = zip(batches, matches, strict=True)
     from_platform = [match for batch, match in pairs if batch[0].platform != "plain"]
@@ -307,6 +310,8 @@ def _review_absences(
             submission.review_reasons.append(_UNKNOWN_GROUP)
         elif submission.enrollment and submission.enrollment.has_submitted:
             submission.review_reasons.append(_LOST)
+        elif submission.enrollment and submission.enrollment.has_unread_due:
+            submission.review_reasons.append(_MAY_BE_EXTENDED)
 
 
 def _whose(upload: Upload, candidates: Sequence[Student]) -> str:

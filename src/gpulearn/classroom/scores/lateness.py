@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from typing import TYPE_CHECKING, TypeVar
 
 from gpulearn.classroom.assignments.assignment import Assignment
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Value = TypeVar("Value")
 _MIN_SIMILARITY = 0.6
+_LAST_ZONE = timezone(timedelta(hours=-12))  # a time in an unknown zone has passed once it has here
 _UNTIMED = (
     "[late] needs a time of submission, and there is none: give the roster a `submitted` column, "
     "or list all late students in [days_late]"
@@ -80,6 +81,8 @@ def _nearest(spelling: str, known: Iterable[str]) -> list[str]:
 def running_extension(assignment: Assignment, work: Work, now: datetime) -> datetime | None:
     """Return the end of the student's extension, if they have one that has not ended."""
     if not (deadline := assignment.deadline):
+        if work.due and work.due.replace(tzinfo=work.due.tzinfo or _LAST_ZONE) > now:
+            return work.due
         return None
     own = [_in_zone(work.due, deadline)] if work.due else []
     end = max([deadline.due, *own, *_entries(deadline.extensions, work)], key=datetime.timestamp)
