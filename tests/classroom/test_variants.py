@@ -263,6 +263,12 @@ def test_a_group_may_answer_any_one_members_variant(assignment):
     assert "which one member's variant" in graded(assignment, [A, B], "")[1][0]
 
 
+def test_a_group_with_an_unknown_member_is_not_held_to_the_known_members_variant(assignment):
+    renamed = Student("B.", "B.", ("other@example.edu",))
+    for token in (tokens(assignment)[1], ""):
+        assert "which one member's variant" in graded(assignment, [A, renamed], token)[1][0]
+
+
 def test_a_variants_untouched_starting_code_is_not_a_rival(assignment):
     variant = STENCIL.with_variant(tokens(assignment)[0])
     attempt = FoundAnswer(own_code(variant, "solution"), "mine.py")

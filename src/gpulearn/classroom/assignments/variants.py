@@ -127,7 +127,8 @@ def personalize(assignment: Assignment, work: Work, members: Sequence[Student]) 
         flags += [_flag(folder, token, names) for token, names in sorted(owners.items())]
         if len(own) == 1:
             continue
-        if len(allowed) > 1:
+        # A member who is not in the record may have been given any variant.
+        if len(allowed) > 1 or 0 < len(known) < len(members):
             review_reasons.append(f"{folder.id} does not say which one member's variant it answers")
         elif not any(folder.id in recipient.tokens for recipient in known):
             review_reasons.append("there is no record of which handout this student was given")
