@@ -70,6 +70,7 @@ class ExerciseFolder:
     explanation: str
     needs: str | None = None  # a feature without which a GPU cannot run it
     variant: str = ""
+    harness_copy: str | None = None  # for answers that run as a user who cannot read `path`
 
     @classmethod
     def read(cls, path: Path) -> ExerciseFolder:
@@ -119,7 +120,7 @@ class ExerciseFolder:
     def harness(self) -> str | None:
         """Return the path of the code that wraps an entry which takes more than arrays."""
         path = self.path / "harness.py"
-        return str(path) if path.exists() else None
+        return self.harness_copy or (str(path) if path.exists() else None)
 
     def answers(self, kind: Literal["wrong", "right"]) -> list[Path]:
         """Return the files of known answers to the default form."""
@@ -157,7 +158,9 @@ class ExerciseFolder:
     @property
     def default(self) -> ExerciseFolder:
         """Return the default form, whose solution sets the budgets of every variant too."""
-        return ExerciseFolder.read(self.path) if self.variant else self
+        if not self.variant:
+            return self
+        return replace(ExerciseFolder.read(self.path), harness_copy=self.harness_copy)
 
     @property
     def has_variants(self) -> bool:

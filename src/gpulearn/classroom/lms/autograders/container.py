@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import shutil
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,8 @@ from gpulearn.classroom.lms.autograders.supervisor import run_unprivileged
 from gpulearn.classroom.records import ExerciseMark, FoundAnswer, GradeRow, Work
 from gpulearn.classroom.scores import scoring
 from gpulearn.classroom.scores.scoring import candidates, row_for
-from gpulearn.findings import UsageError
+from gpulearn.findings import UsageError, errors_in
 from gpulearn.grading import machine
-from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
 from gpulearn.grading.verdict import Verdict, trimmed
 from gpulearn.report.terminal import WIDTH
@@ -74,12 +74,18 @@ def grade_work(assignment: Assignment, work: Work, options: Options) -> Graded:
             f"No sandbox can start in this container. {obstacle} To go on without one, build "
             "the grader again with --no-sandbox."
         )
+    if options.sandboxed:
+        return _grade_tasks(assignment, work, sandboxed=True)
+    with with_shared_harnesses(assignment) as shared:  # scoring may run the starting code too
+        return _grade_tasks(shared, work, sandboxed=False)
+
+
+def _grade_tasks(assignment: Assignment, work: Work, *, sandboxed: bool) -> Graded:
     verdicts, least = {}, {}
     for task in assignment.tasks:
         versions = candidates(work.answers.get(name := task.folder.id, FoundAnswer()))
         verdicts[name] = [
-            verdict_for(task, version.code, assignment.secret, options.sandboxed)
-            for version in versions
+            verdict_for(task, version.code, assignment.secret, sandboxed) for version in versions
         ]
         points = (scoring.points_for(task, verdict) for verdict in verdicts[name])
         least[name] = min(points, default=0)
@@ -89,27 +95,24 @@ def grade_work(assignment: Assignment, work: Work, options: Options) -> Graded:
 def verdict_for(task: Task, code: Code, secret: str, sandboxed: bool) -> Verdict:
     """Grade one answer, and raise if the grader or the machine is at fault."""
     kills = machine.oom_kills()
-    with tempfile.TemporaryDirectory() as shared:
-        folder = task.folder if sandboxed else _with_shared_harness(task, Path(shared))
-        verdict = trimmed(grade(folder, code, secret, sandboxed))
+    verdict = trimmed(grade(task.folder, code, secret, sandboxed))
     if verdict.status == "grader-error":
         raise UsageError(verdict_text(replace(verdict, output=""), WIDTH).plain)
     if not sandboxed:  # a container that is short of memory kills an innocent answer
-        errors = [finding for finding in verdict.findings if finding.severity == "error"]
-        machine.check_memory(errors, kills)
+        machine.check_memory(errors_in(verdict.findings), kills)
     return verdict
 
 
-def _with_shared_harness(task: Task, shared: Path) -> ExerciseFolder:
-    """Return the exercise with its harness copied to where the answers' user can read it."""
-    if not (task.is_own and task.folder.harness):
-        return task.folder
-    copy = Path(shutil.copy(task.folder.harness, shared))
-    copy.chmod(0o644)
-    shared.chmod(0o755)
-
-    class WithSharedHarness(ExerciseFolder):
-        harness = str(copy)
-
-    values = {field.name: getattr(task.folder, field.name) for field in fields(task.folder)}
-    return WithSharedHarness(**values)
+@contextlib.contextmanager
+def with_shared_harnesses(assignment: Assignment) -> Iterator[Assignment]:
+    """Yield the assignment, with its own exercises' harnesses where any user can read them."""
+    with tempfile.TemporaryDirectory() as shared:
+        Path(shared).chmod(0o755)
+        tasks = list(assignment.tasks)
+        for number, task in enumerate(tasks):
+            if task.is_own and task.folder.harness:
+                (folder := Path(shared, str(number))).mkdir()
+                folder.chmod(0o755)
+                (copy := Path(shutil.copy(task.folder.harness, folder))).chmod(0o644)
+                tasks[number] = replace(task, folder=replace(task.folder, harness_copy=str(copy)))
+        yield replace(assignment, tasks=tuple(tasks))

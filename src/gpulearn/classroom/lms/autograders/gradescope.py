@@ -54,12 +54,12 @@ def rehearse(source: Path) -> None:
     """Grade each solution as the image is built, to show faults early and cache its counts."""
 
     def grade_solutions() -> str:
-        assignment = package.read_packed_assignment(source)
-        for task in assignment.tasks:
-            solution = own_code(task.folder, "solution")
-            verdict = container.verdict_for(task, solution, assignment.secret, sandboxed=False)
-            if not verdict.passed:
-                raise UsageError(f"The solution of {task.folder.id} does not pass. {verdict.note}")
+        with container.with_shared_harnesses(package.read_packed_assignment(source)) as assignment:
+            for task in assignment.tasks:
+                name, solution = task.folder.id, own_code(task.folder, "solution")
+                verdict = container.verdict_for(task, solution, assignment.secret, sandboxed=False)
+                if not verdict.passed:
+                    raise UsageError(f"The solution of {name} does not pass. {verdict.note}")
         return "\n".join(f"{task.folder.id}: the solution passes" for task in assignment.tasks)
 
     print(run_unprivileged(grade_solutions, source, sandboxed=False))
