@@ -15,6 +15,7 @@ from gpulearn.classroom.records import (
     WrittenMark,
 )
 from gpulearn.findings import Finding, Location
+from gpulearn.grading import hidden
 from gpulearn.grading.verdict import Verdict
 
 ADD = "numba/vector_add"
@@ -130,6 +131,12 @@ def test_mistakes_are_grouped_by_cause_and_not_by_line_or_name():
         "c",
         "2",
     ]
+
+
+def test_an_exception_on_hidden_inputs_is_not_grouped_with_crashes():
+    crash = Finding("exception", "the process running the code died (Aborted)")
+    rows = [row("a", crash), row("b", *hidden.redact([crash], []))]
+    assert len(mistakes.commonest([(graded.student, graded.marks[0]) for graded in rows])) == 2
 
 
 def test_budgets_that_share_a_hint_are_different_causes():

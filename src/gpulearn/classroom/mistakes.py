@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from gpulearn.classroom.records import ExerciseMark, Student
 from gpulearn.course import catalogue, guides
 from gpulearn.findings import SPEED_KINDS, UNSAFE_KINDS, Finding, Kind, UsageError
+from gpulearn.grading import hidden
 
 MAX_CAUSES = 20  # of one kind
 MIN_SIMILARITY = 0.8
@@ -29,7 +30,7 @@ class Mistake:
 
 def _cause(finding: Finding) -> tuple[str, ...]:
     """Return a finding's words, without the numbers and names that differ between students."""
-    if finding.kind == Kind.EXCEPTION:
+    if finding.kind == Kind.EXCEPTION and finding.case != hidden.CASE:
         return tuple(re.findall(r"^\w+(?=:|$)", finding.message) or ["the process ended"])
     text = finding.hint
     if finding.kind in _TOLD_BY_MESSAGE or (not text and finding.kind != Kind.WRONG_RESULT):
