@@ -1,5 +1,7 @@
 """The points that a verdict earns."""
 
+from dataclasses import replace
+
 import pytest
 from support.assignments import CREDIT, SMALLEST, read
 
@@ -7,6 +9,7 @@ from gpulearn.classroom.assignments.assignment import Credit, Task
 from gpulearn.classroom.scores import scoring
 from gpulearn.course import catalogue
 from gpulearn.findings import Finding
+from gpulearn.grading import grader
 from gpulearn.grading.grader import grade
 from gpulearn.grading.verdict import Verdict
 from gpulearn.workers.code import Chunk
@@ -58,3 +61,14 @@ def test_an_out_of_bounds_write_that_leaves_the_numbers_right_loses_the_share_fo
     assert (verdict.right, verdict.safe) == (True, False)
     assert scoring.points_for(Task(folder, 10, Credit(0.5, 0.3, 0.2)), verdict) == 7
     assert scoring.points_for(Task(folder, 10), verdict) == 0
+
+
+def test_what_the_starting_code_achieves_is_measured_for_each_variant(tmp_path, monkeypatch):
+    slow = Verdict("", "failed", (Finding("over-budget", ""),), True, True, False)
+    wrong = Verdict("", "failed", (Finding("wrong-result", ""),), False)
+    monkeypatch.setenv("GPULEARN_CACHE", str(tmp_path))
+    monkeypatch.setattr(grader, "grade", lambda folder, code: wrong if folder.variant else slow)
+    default = replace(catalogue.exercise("numba/column_sums"), title="not measured before")
+    folders = default, default.with_variant(default.variants.token(1))
+    tasks = (Task(folder, 10, Credit(0.5, 0.3, 0.2)) for folder in folders)
+    assert [scoring.points_for(task, slow) for task in tasks] == [0, 8]

@@ -59,7 +59,8 @@ def _achieved_by_starter(folder: ExerciseFolder) -> set[str]:
         return json.dumps(sorted(_achieved(verdict)))
 
     files = [path.read_bytes() for path in sorted(folder.path.glob("*.py"))]
-    return set(json.loads(cached("given", (folder.id, files, installation_digest()), measure)))
+    key = folder.id, folder.variant, folder.code("stub"), files, installation_digest()
+    return set(json.loads(cached("given", key, measure)))
 
 
 def points_for(task: Task, verdict: Verdict) -> float:
