@@ -166,3 +166,12 @@ def test_a_pair_marks_the_shared_lines_of_python_and_of_cuda():
 )
 def test_code_that_cannot_be_read_matches_nothing(text):
     assert not compare(MATMUL, {"a": text, "b": text}).pairs()
+
+
+@pytest.mark.parametrize("padding", [" ", "\n"])
+def test_a_megabyte_of_padding_in_cuda_changes_nothing(padding):
+    def hashes(gap):
+        text = f"int{gap}x; __global__ void k(float* a) {{ a[0] = a[1] + 2; }}"
+        return similarity.fingerprint((Chunk("k.cu", text, is_data=True),)).hashes
+
+    assert hashes(padding * 1_000_000) == hashes(" ") != frozenset()

@@ -15,10 +15,11 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
+from pygments.lexer import include
 from pygments.lexers import CudaLexer
-from pygments.token import Comment, Literal, Name, Text
+from pygments.token import Comment, Literal, Name, Punctuation, Text
 
 from gpulearn.submission.parsing import UNPARSABLE
 from gpulearn.workers.code import Chunk, Code
@@ -37,6 +38,15 @@ _CUDA_INTRINSICS = ("__", "atomic")
 # These can be added to a copy, or removed from it, without changing what it computes.
 _IGNORED = (ast.Assert, ast.Pass, ast.Import, ast.ImportFrom, ast.Raise, ast.expr_context)
 _IGNORED_FIELDS = {"annotation", "returns"}
+
+
+class _FlatCudaLexer(CudaLexer):  # type: ignore[misc]
+    """Pygments' lexer without its search for functions, which takes quadratic time on padding."""
+
+    tokens: ClassVar = {
+        "root": [include("whitespace"), include("statements"), (r"[;{}]", Punctuation)],
+        "whitespace": [(r"\s+|\\\n", Text), (r"//.*|/\*[\s\S]*?(?:\*/|\Z)", Comment)],
+    }
 
 
 class Line(NamedTuple):
@@ -153,7 +163,7 @@ def _string_tokens(node: ast.Constant | ast.JoinedStr) -> Iterator[tuple[str, in
 def _cuda_tokens(text: str, line: int) -> Iterator[tuple[str, int]]:
     """Yield the tokens of CUDA C++ that starts at `line`, each with its own line."""
     source = _CUDA_PRAGMA.sub("", text).replace("#", " ")  # or a macro would be a single token
-    for _, kind, word in CudaLexer().get_tokens_unprocessed(source):
+    for _, kind, word in _FlatCudaLexer().get_tokens_unprocessed(source):
         is_own_name = kind in Name and kind not in Name.Builtin
         if kind in Literal or (is_own_name and not word.startswith(_CUDA_INTRINSICS)):
             yield "value", line
