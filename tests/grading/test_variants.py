@@ -11,13 +11,14 @@ from support.assignments import exercise_with_variants
 from support.commands import gpulearn, python
 
 from gpulearn.course import catalogue
-from gpulearn.findings import UsageError
-from gpulearn.grading import formulas, tasks
+from gpulearn.findings import Finding, UsageError
+from gpulearn.grading import formulas, grader, hidden, tasks
 from gpulearn.grading.answers import own_code
 from gpulearn.grading.cases import numbered_cases
 from gpulearn.grading.comparison import misses
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
+from gpulearn.grading.trial import TrialResult
 from gpulearn.grading.variant_verification import (
     covering_tokens,
     expected_value_problems,
@@ -251,3 +252,16 @@ def test_the_references_are_right_on_a_gpu(folder):
                 for name, expected in spec.results_for(case, arguments).items():
                     wrong = misses(reply["results"][name][0], expected, spec.tolerance_of(name))
                     assert not wrong.any(), (chosen.variant, str(case), name)
+
+
+def test_hidden_values_that_fail_the_reference_are_not_blamed_on_a_slow_answer(monkeypatch):
+    slow, wrong = Finding("over-budget", ""), Finding("wrong-result", "", case=hidden.CASE)
+    answer = (Chunk("a.py", "slow"),)
+
+    def trial(folder, code, *arguments):
+        return TrialResult([slow, wrong] if code == answer else [wrong], is_complete=True)
+
+    monkeypatch.setattr(grader, "_reference", lambda *arguments: None)
+    monkeypatch.setattr(grader, "_trial", trial)
+    verdict = grade(variant(ADD, 1), answer, secret="unlucky")
+    assert verdict.status == "grader-error" and "reference solution" in verdict.note

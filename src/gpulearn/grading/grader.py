@@ -57,7 +57,7 @@ def grade(
             if secret and not folder.variant:
                 _check_secret(folder, reference, secret, sandboxed)
             trial = _trial(folder, code, reference, secret, sandboxed, only)
-            is_hidden_failure = {error.case for error in trial.errors} == {hidden.CASE}
+            is_hidden_failure = any(error.case == hidden.CASE for error in trial.errors)
             if folder.variant and folder.has_solution and is_hidden_failure:
                 _check_secret(folder, reference, secret, sandboxed)  # too slow to do for everyone
         machine.check_disks(trial.errors, is_trusted=not sandboxed)
