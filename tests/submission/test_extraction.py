@@ -5,7 +5,8 @@ from dataclasses import asdict
 
 import pytest
 
-from gpulearn.submission.extraction import Outline, extract_answer
+from gpulearn.submission import slicing
+from gpulearn.submission.extraction import Outline, extract_answer, is_stub
 from gpulearn.submission.history import ending_in_check, in_notebook_order
 from gpulearn.submission.modules import local_files_in
 from gpulearn.submission.slicing import Program
@@ -157,3 +158,8 @@ def test_the_order_in_which_saved_cells_ran_does_not_count(history, expected, re
     saved = named(["N = 5", "M = 0", MINE, CHECK, "N = 3", THEIRS])
     cells = in_notebook_order(ending_in_check(named(history), FIRST), saved, FIRST)
     assert result(extracted(cells)) == expected
+
+
+def test_code_that_is_too_tangled_to_compare_is_no_stub_and_does_not_stop_grading(monkeypatch):
+    monkeypatch.setattr(slicing, "MAX_STEPS", 1)
+    assert not is_stub((code.Chunk("a.py", MINE),), FIRST)

@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 
+from gpulearn.findings import UsageError
 from gpulearn.submission.data_files import data_code
 from gpulearn.submission.modules import LocalFiles, module_code
 from gpulearn.submission.normal_form import NormalForm, normalize
@@ -87,9 +88,9 @@ def is_stub(code: Code, exercise: Outline) -> bool:
     """Whether the entry and all that it uses are the starting code, but for comments and layout."""
     try:
         program = Program([(chunk.file, ast.unparse(chunk.tree())) for chunk in code])
-    except UNPARSABLE:
+        return extract_answer(program, exercise, may_skip_stub=False).is_stub
+    except (*UNPARSABLE, UsageError):  # an answer and its modules may pass a limit only together
         return False
-    return extract_answer(program, exercise, may_skip_stub=False).is_stub
 
 
 def is_check(statement: Statement, exercise: Outline) -> bool:
