@@ -10,6 +10,7 @@ from gpulearn.submission.extraction import Outline, extract_answer
 from gpulearn.submission.files import read_cells
 from gpulearn.submission.normal_form import normalize
 from gpulearn.submission.slicing import Program
+from gpulearn.workers.code import Chunk
 from gpulearn.workspace.answers import answer_in, identify
 
 ANSWER = '''
@@ -94,3 +95,10 @@ def test_each_exercise_is_the_same_in_its_lesson_as_in_its_file():
             assert identify(answer).fingerprint == of(code, entry=entry), folder.id
             assert (answer.is_stub, answer.redefined) == (code is stub, ()), folder.id
         assert of(stub, entry=entry) != of(solution(folder.id), entry=entry), folder.id
+
+
+@pytest.mark.parametrize("opening", ["/* ", '\\"'])
+def test_unclosed_cuda_is_one_token_and_is_not_searched_again_from_each_opening(opening):
+    text = f"{opening * 50}  end"
+    (tokens,) = normalize((Chunk("k.cu", text, is_data=True),)).definitions["k.cu"]
+    assert tokens.endswith(text[1:])

@@ -15,8 +15,10 @@ from gpulearn.submission.parsing import UNPARSABLE
 from gpulearn.workers.code import Code
 
 _SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+# A comment or string that is never closed is one token. Searching on from each of many would take
+# quadratic time. A lone ' may separate digits, so the search for its end is bounded.
 _CPP_TOKEN = re.compile(
-    r"""(?P<comment>//[^\n]*|/\*.*?\*/)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
+    r"""(?P<comment>//[^\n]*|/\*.*?\*/)|/\*.*|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n]){0,40}'"""
     r"|^[ \t]*\#\s*define\s+\w+\(?|[\w.]+|[-+*<>=!&|^%:]+|\S|\n",
     re.DOTALL | re.MULTILINE,
 )
