@@ -94,7 +94,7 @@ def test_the_frames_in_released_handouts_can_be_read():
         [1],
         Returned({"$span": [0, 0], "dtype": "object", "shape": [0]}),
         Returned({"$span": "x"}),
-        {"type": "Task", "name": "os:abort", "arguments": {}},
+        {"type": "TaskRequest", "name": "os:abort", "arguments": {}},
         {"type": "PeakMemory", "size": []},
     ],
 )

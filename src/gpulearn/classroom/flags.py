@@ -67,7 +67,7 @@ class _Answer:
         return Listing(", ".join(self.students) or "Published solution", self.source, lines)
 
 
-class _Exercise:
+class _ExerciseAnswers:
     """The answers to one exercise. Each is compared with the earlier ones as it is added."""
 
     def __init__(self, task: Task) -> None:
@@ -108,7 +108,7 @@ class Matches:
     """Collects a class's answers, and tells which are similar. It keeps only their own lines."""
 
     def __init__(self, assignment: Assignment) -> None:
-        self._exercises = {task.folder.id: _Exercise(task) for task in assignment.tasks}
+        self._exercises = {task.folder.id: _ExerciseAnswers(task) for task in assignment.tasks}
         self._by_student: dict[str, list[tuple[str, _Answer]]] = defaultdict(list)
 
     def add(self, work: Work) -> None:

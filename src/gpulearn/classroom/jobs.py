@@ -42,6 +42,7 @@ class Job:
         return _digest(asdict(self) | {"files": _digest_of_files(self.files)})
 
     def fault(self, note: str) -> Verdict:
+        """Return a `grader-error` verdict for this job."""
         return Verdict(self.exercise, "grader-error", note=note)
 
 

@@ -156,7 +156,7 @@ def write_feedback(out_dir: Path, title: str, rows: Sequence[GradeRow]) -> None:
 
 
 @dataclass(frozen=True)
-class _Exercise:
+class _ExerciseSummary:
     id: str
     title: str
     lesson: int | None
@@ -168,7 +168,7 @@ class _Exercise:
         return self.outcomes["passed"] + self.outcomes["failed"]
 
 
-def _exercises(rows: Sequence[GradeRow]) -> list[_Exercise]:
+def _exercises(rows: Sequence[GradeRow]) -> list[_ExerciseSummary]:
     exercises, students = [], [row.student for row in rows]
     for marks in zip(*(row.marks for row in rows), strict=True):
         outcomes = Counter[str](
@@ -176,7 +176,9 @@ def _exercises(rows: Sequence[GradeRow]) -> list[_Exercise]:
         )
         commonest = mistakes.commonest(list(zip(students, marks, strict=True)))
         first = marks[0]
-        exercises.append(_Exercise(first.exercise, first.title, first.lesson, outcomes, commonest))
+        exercises.append(
+            _ExerciseSummary(first.exercise, first.title, first.lesson, outcomes, commonest)
+        )
     return exercises
 
 

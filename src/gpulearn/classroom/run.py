@@ -32,7 +32,7 @@ from gpulearn.classroom.scores.carryover import carry_over
 from gpulearn.classroom.scores.grades import Grades
 from gpulearn.classroom.scores.lateness import check_names, with_unmatched_names
 from gpulearn.classroom.scores.scoring import Overrides, candidates, row_for
-from gpulearn.classroom.store import Result, Store
+from gpulearn.classroom.store import Store, StudentResult
 from gpulearn.findings import UsageError
 from gpulearn.grading.verdict import Verdict
 from gpulearn.text import format_list
@@ -85,7 +85,7 @@ class _Grader:
         self._assignment, self._store, self._settings = assignment, store, settings
         self._progress, self._total = progress, 0
         self._files = {task.folder.id: jobs.files_of(task.folder) for task in assignment.tasks}
-        self._results: list[Result] = []
+        self._results: list[StudentResult] = []
         self._verdicts: dict[str, Verdict] = {}
         self._started: set[str] = set()
         self._waiting: list[set[str]] = []  # for each student who is not done, their jobs
@@ -112,7 +112,7 @@ class _Grader:
                     self._started.add(job.key)
                     new_jobs.append(job)
             written = find_answers(self._assignment.questions, own.work.documents)
-            self._results.append(Result(_without_code(own.work), keys, written, own.flags))
+            self._results.append(StudentResult(_without_code(own.work), keys, written, own.flags))
             self._waiting.append(self._results[-1].job_keys)
             self._report_progress()
             yield from new_jobs
@@ -136,14 +136,14 @@ class _Grader:
         self._waiting = [keys for keys in self._waiting if not keys <= self._verdicts.keys()]
         self._progress(len(self._results) - len(self._waiting), self._total)
 
-    def results(self) -> list[Result]:
+    def results(self) -> list[StudentResult]:
         """Return each submission's result, once all have been read."""
         return [
             replace(result, flags=(*result.flags, *self.matches.flags(result.work.student.key)))
             for result in self._results
         ]
 
-    def row(self, assignment: Assignment, result: Result, overrides: Overrides) -> GradeRow:
+    def row(self, assignment: Assignment, result: StudentResult, overrides: Overrides) -> GradeRow:
         """Return the row for a result of this run, or of an earlier one."""
         verdicts = {
             exercise: [self._verdict(exercise, key) for key in keys]
@@ -240,7 +240,7 @@ def grade_class(
         workers = stack.enter_context(contextlib.closing(_workers(settings)))
         store = Store.open(out, title)
         stack.enter_context(store.locked())
-        earlier = store.load(_RESULTS_FILE, list[Result])
+        earlier = store.load(_RESULTS_FILE, list[StudentResult])
         known = [*students, *(result.work.student for result in earlier or ())]
         regrade = _keys_of(settings.regrade, known, "regrade")
         grades, grader = Grades(store, assignment), _Grader(assignment, store, settings, progress)

@@ -27,7 +27,7 @@ State = TypeVar("State")
 
 
 @dataclass(frozen=True)
-class Result:
+class StudentResult:
     """What a run learned of one submission, without its code.
 
     `jobs` has its verdicts' keys, by exercise id. If it `is_unrecorded`, only points are left.

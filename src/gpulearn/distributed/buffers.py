@@ -85,6 +85,7 @@ class PendingTransfer:
 
     @property
     def was_changed(self) -> bool:
+        """Whether the data to send has changed since the call was made."""
         return self._before != self._bytes_to_send()
 
     def _bytes_to_send(self) -> list[bytes]:

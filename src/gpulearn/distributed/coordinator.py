@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from gpulearn.distributed.diagnosis import diagnose, nccl_deadlock
-from gpulearn.distributed.job import Job, Outcome
+from gpulearn.distributed.job import Outcome, RankJob
 from gpulearn.distributed.link import Await, FromRank, Joined, Permission, Post
 from gpulearn.distributed.matching import CallMatcher
 from gpulearn.distributed.rank import run_rank
@@ -35,7 +35,7 @@ POLL_SECONDS = 0.1
 TOO_MANY = "Check that the loop around this call ends. One message can carry many elements."
 
 
-def coordinate(job: Job) -> Outcome:
+def coordinate(job: RankJob) -> Outcome:
     """Run a job in a new process for each rank."""
     pkgutil.resolve_name(job.task)  # so that the ranks need not each import it
     processes: list[_RankProcess] = []
@@ -53,7 +53,9 @@ def coordinate(job: Job) -> Outcome:
 
 
 class _RankProcess(Process):
-    def __init__(self, job: Job, rank: int, folder: Path, earlier: Sequence[_RankProcess]) -> None:
+    def __init__(
+        self, job: RankJob, rank: int, folder: Path, earlier: Sequence[_RankProcess]
+    ) -> None:
         self.rank, self.pipes = rank, Pipes()
         self.channel = Channel(self.pipes.socket)
 
@@ -77,7 +79,7 @@ class _RankProcess(Process):
 class _Coordinator:
     """Answers the ranks' messages, and keeps their time. Every dict here is by rank."""
 
-    def __init__(self, job: Job, processes: list[_RankProcess]) -> None:
+    def __init__(self, job: RankJob, processes: list[_RankProcess]) -> None:
         self._job, self._processes, self._matcher = job, processes, CallMatcher()
         self._returned: dict[int, Any] = {}
         self._failures: dict[int, Finding] = {}

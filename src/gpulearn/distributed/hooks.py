@@ -37,7 +37,7 @@ ON_HOST = (
 
 
 @dataclass(eq=False)
-class Work:
+class PendingWork:
     """Replaces the library's handle on a transfer."""
 
     wait: Callable[..., bool]
@@ -86,7 +86,7 @@ class Hooks:
         )
         self._guard.__enter__()
 
-    def _hook(self, kind: str, real: Any) -> Callable[..., Work]:
+    def _hook(self, kind: str, real: Any) -> Callable[..., PendingWork]:
         return lambda *arguments, **options: self._start(kind, real, *arguments, **options)
 
     def check_nothing_is_pending(self) -> None:
@@ -133,7 +133,9 @@ class Hooks:
             self._refuse(f"{action} the rank itself", "A rank has its own data already.")
         return [self._rank, members[peer]] if kind == "send" else [members[peer], self._rank]
 
-    def _start(self, kind: str, real: Any, group: Any, *arguments: Any, **options: Any) -> Work:
+    def _start(
+        self, kind: str, real: Any, group: Any, *arguments: Any, **options: Any
+    ) -> PendingWork:
         members, tag = dist.get_process_group_ranks(group), None
         if kind in ("send", "recv"):
             members, tag = self._pair(kind, arguments[1], members), arguments[2]
@@ -153,7 +155,7 @@ class Hooks:
                 handle = real(group, *map(transfer.staged, arguments), **options)
         self._handles.append(handle)
         self._guard.pending.append(transfer)
-        return Work(lambda timeout=None: self._wait(transfer, handle))
+        return PendingWork(lambda timeout=None: self._wait(transfer, handle))
 
     def _wait(self, transfer: PendingTransfer, handle: Any) -> bool:
         if transfer in self._guard.pending:

@@ -16,7 +16,7 @@ Backend = Literal["gloo", "nccl"]
 
 
 @dataclass(frozen=True)
-class Job:
+class RankJob:
     """The work of a set of ranks.
 
     `task` names, as `module:function`, what each rank runs once it has joined the others. It is

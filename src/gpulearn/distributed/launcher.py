@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from gpulearn.distributed.job import MAX_RANKS, Backend, Job, Outcome
+from gpulearn.distributed.job import MAX_RANKS, Backend, Outcome, RankJob
 from gpulearn.workers.channel import convert
 from gpulearn.workers.code import Code
 from gpulearn.workers.worker import CPU_SECONDS, Worker, cpu_limit, task_name
@@ -46,9 +46,9 @@ class RankGroup:
         *,
         device_only: bool = False,
     ) -> Outcome:
-        """Run a task on as many ranks as there are `arguments`. `Job` describes the parameters."""
+        """Run a task on as many ranks as there are `arguments`. `RankJob` describes the rest."""
         name, backend = task_name(task), self._backend
-        job = Job(name, self._code, list(arguments), self._seconds, backend, device_only)
+        job = RankJob(name, self._code, list(arguments), self._seconds, backend, device_only)
         outcome: Outcome = self.worker.call(_coordinate, returns=Outcome, job=job)
         for crash in outcome.crashes:
             self.worker.process.check_not_killed(crash.exit_status)
@@ -58,4 +58,4 @@ class RankGroup:
 def _coordinate(job: dict[str, Any]) -> Outcome:
     from gpulearn.distributed.coordinator import coordinate
 
-    return coordinate(convert(job, Job))
+    return coordinate(convert(job, RankJob))

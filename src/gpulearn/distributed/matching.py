@@ -32,6 +32,7 @@ class Call:
 
     @property
     def is_message(self) -> bool:
+        """Whether it is a send or a receive, and not a collective."""
         return self.tag is not None
 
 
@@ -50,6 +51,7 @@ class Exchange:
 
     @property
     def missing(self) -> list[int]:
+        """The ranks that have not made their call yet."""
         return [rank for rank in self.first.members if rank not in self.calls]
 
     @property
@@ -61,6 +63,7 @@ class Exchange:
 
     @property
     def is_ready(self) -> bool:
+        """Whether every member has made its call, and the calls agree."""
         return self.is_agreed and not self.missing
 
 

@@ -14,7 +14,7 @@ import torch.distributed as dist
 from gpulearn.device.emulated import current_device
 from gpulearn.diagnostics.exceptions import unsupported
 from gpulearn.distributed.hooks import Hooks
-from gpulearn.distributed.job import Job
+from gpulearn.distributed.job import RankJob
 from gpulearn.distributed.link import Joined, Link
 from gpulearn.emulator.launch import Launch
 from gpulearn.workers import child
@@ -34,7 +34,7 @@ def _refuse_launch(launch: Launch) -> None:
     raise unsupported("kernels of your own on several ranks")
 
 
-def _join(job: Job, rank: int, folder: Path) -> None:
+def _join(job: RankJob, rank: int, folder: Path) -> None:
     os.environ.update(LOOPBACK_ONLY)
     os.environ.pop("NCCL_COMM_ID", None)
     os.environ.pop("TORCH_DISTRIBUTED_DEBUG", None)
@@ -47,7 +47,7 @@ def _join(job: Job, rank: int, folder: Path) -> None:
     dist.init_process_group(job.backend, store=store, rank=rank, world_size=ranks, device_id=gpu)
 
 
-def run_rank(job: Job, rank: int, folder: Path, ends: ChildEnds) -> NoReturn:
+def run_rank(job: RankJob, rank: int, folder: Path, ends: ChildEnds) -> NoReturn:
     """Join the other ranks, run the job's task, and report the result to the coordinator."""
     link = Link(socket.socket(fileno=ends.channel))
     child.dump_stacks_to(ends.stack)

@@ -27,6 +27,7 @@ class NumberedCase:
 
     @property
     def label(self) -> str:
+        """The case as findings name it."""
         return f"{self.case}{_SUFFIXES.get(self.stage, '')}"
 
     def arguments(self, exercise: str, secret: str = "") -> dict[str, Any]:

@@ -26,7 +26,7 @@ OTHER_VALUES = "the same shapes, with other values"
 
 
 @dataclass(frozen=True)
-class Call:
+class RecordedCall:
     """A case whose results were right, as the child returned them."""
 
     case: Case
@@ -37,6 +37,7 @@ class Call:
 
     @property
     def transcript(self) -> Transcript:
+        """The call's input arrays, launches and results."""
         arrays = {
             name: value for name, value in self.arguments.items() if isinstance(value, np.ndarray)
         }
@@ -46,8 +47,8 @@ class Call:
 
 def check(
     spec: Exercise,
-    calls: Sequence[Call],
-    repeat: Callable[[Call, dict[str, Any]], Call],
+    calls: Sequence[RecordedCall],
+    repeat: Callable[[RecordedCall, dict[str, Any]], RecordedCall],
     restart: Callable[[], None],
 ) -> Finding | None:
     """Repeat the calls on other values. After any finding but `broken-rule`, the child may be dead.
@@ -74,7 +75,7 @@ def check(
         return replace(error.finding, case=OTHER_VALUES, case_number=0)
 
 
-def _other_arguments(spec: Exercise, call: Call, seed: str) -> dict[str, Any]:
+def _other_arguments(spec: Exercise, call: RecordedCall, seed: str) -> dict[str, Any]:
     """Draw new values. Integers that steer the work, such as lengths and labels, are kept."""
     arguments, inputs = call.case.make("dependence", secret=seed), call.transcript.inputs
     generator = np.random.default_rng(list(seed.encode()))
@@ -95,7 +96,9 @@ def _arrays(results: dict[str, Any]) -> dict[str, np.ndarray]:
     return {name: pair[0] for name, pair in pairs.items() if isinstance(pair[0], np.ndarray)}
 
 
-def _difference(spec: Exercise, call: Call, twin: Call, *, is_final: bool) -> Finding | None:
+def _difference(
+    spec: Exercise, call: RecordedCall, twin: RecordedCall, *, is_final: bool
+) -> Finding | None:
     first, second = call.transcript, twin.transcript
     expected = spec.results_for(twin.case, twin.arguments)
     first = replace(first, results={name: first.results[name] for name in expected})

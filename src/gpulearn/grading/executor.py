@@ -23,14 +23,7 @@ from gpulearn.grading.comparison import (
 )
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.spec import RESULT, Budget, Case
-from gpulearn.grading.trial import (
-    CaseRun,
-    Executor,
-    Measurement,
-    Reference,
-    apply_spec,
-    is_budgeted,
-)
+from gpulearn.grading.trial import CaseCounts, CaseRun, Executor, Reference, apply_spec, is_budgeted
 from gpulearn.grading.verdict import BudgetUsage
 from gpulearn.profiler.counters import accumulate
 from gpulearn.workers import WorkerFaultError
@@ -65,7 +58,7 @@ class ProcessExecutor(Executor):
         self._work_limit = DEFAULT_WORK_LIMIT
         if reference:
             self._work_limit = max(WORK_FLOOR, WORK_FACTOR * reference.most_work)
-        self._calls: list[dependence.Call] = []
+        self._calls: list[dependence.RecordedCall] = []
         self._worker = Worker(folder.language, code, sandboxed=sandboxed)
 
     def __enter__(self) -> Self:
@@ -104,7 +97,7 @@ class ProcessExecutor(Executor):
             name: "Tensor" for name in reply.host_tensors if spec.dtype_of(name) == "number"
         }
         if case.stage == "first" and not secret:
-            call = dependence.Call(case.case, arguments, server.steps, results, case.number)
+            call = dependence.RecordedCall(case.case, arguments, server.steps, results, case.number)
             self._calls.append(call)
         mistakes = self._check(case.case, arguments, results, reply.inputs)
         irrelevant: set[Kind] = set()
@@ -174,7 +167,9 @@ class ProcessExecutor(Executor):
         )
         return reply
 
-    def _repeat(self, call: dependence.Call, arguments: dict[str, Any]) -> dependence.Call:
+    def _repeat(
+        self, call: dependence.RecordedCall, arguments: dict[str, Any]
+    ) -> dependence.RecordedCall:
         """Make a call again with other arguments, without the sanitizer."""
         server = self._worker.device_server
         server.begin(self._work_limit, checked=False)
@@ -223,7 +218,7 @@ class ProcessExecutor(Executor):
         rounding = guess and any(wrong) and rounding_advice(server.reports, results, expected)
         return [finding for finding in (*wrong, *changed, broken, rounding) if finding]
 
-    def _measure(self, host: metering.HostCounts, *, is_right: bool) -> Measurement:
+    def _measure(self, host: metering.HostCounts, *, is_right: bool) -> CaseCounts:
         reports = self._worker.device_server.reports
         counters, by_line = Counter(host.totals), host.by_line
         for report in reports:
@@ -241,4 +236,4 @@ class ProcessExecutor(Executor):
             detail = budgets.describe_worst_launch(budget.counter, launches)
             return budgets.over_budget(budget, used, by_line, detail)
 
-        return Measurement(counters, is_right, explain)
+        return CaseCounts(counters, is_right, explain)

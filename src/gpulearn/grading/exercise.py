@@ -99,10 +99,12 @@ class ExerciseFolder:
 
     @property
     def part(self) -> str:
+        """The name of the folder that holds it, such as `numba`."""
         return self.path.parent.name
 
     @property
     def id(self) -> str:
+        """Its part and its name, such as `numba/vector_add`."""
         return f"{self.part}/{self.path.name}"
 
     def code(self, version: Literal["solution", "stub"]) -> str:
@@ -134,10 +136,12 @@ class ExerciseFolder:
 
     @cached_property
     def outline(self) -> Outline:
+        """What is needed to extract an answer to it."""
         return Outline(self.entry, self.id, self.code("stub"), self.default.code("solution"))
 
     @cached_property
     def spec(self) -> Exercise:
+        """What its `spec.py` declares, with the variant's changes."""
         if self.variant:
             try:
                 return self.variants.spec(self.default.spec, self.variant)
@@ -164,6 +168,7 @@ class ExerciseFolder:
 
     @property
     def has_variants(self) -> bool:
+        """Whether it declares variants."""
         return (self.path / VARIANTS / "spec.py").is_file()
 
     @property
@@ -173,6 +178,7 @@ class ExerciseFolder:
 
     @cached_property
     def variants(self) -> Variants:
+        """What its `variants/spec.py` declares."""
         from gpulearn.grading.variants import load_variants
 
         return load_variants(self.path / VARIANTS / "spec.py")

@@ -82,7 +82,11 @@ def grade_without_budgets(folder: ExerciseFolder, code: Code) -> Verdict:
 
 
 def decide_verdict(folder: ExerciseFolder, code: Code, trial: TrialResult) -> Verdict:
-    """Turn the evidence from a trial into a status, and into right, safe and within budget."""
+    """Turn the evidence from a trial into a status, and into right, safe and within budget.
+
+    An answer passes if the trial is complete and found no error. If every error is our fault, the
+    status is `grader-error`. Starting code that fails is `not-attempted`.
+    """
     if not trial.is_defined:
         return _undefined(folder)
     errors, printed = trial.errors, tuple(trial.output_by_case)

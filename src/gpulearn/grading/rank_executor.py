@@ -23,7 +23,7 @@ from gpulearn.grading.counters import host_counts
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.rank_tasks import RankReply
 from gpulearn.grading.spec import RESULT, Budget, Case
-from gpulearn.grading.trial import CaseRun, Executor, Measurement
+from gpulearn.grading.trial import CaseCounts, CaseRun, Executor
 from gpulearn.grading.verdict import BudgetUsage
 from gpulearn.workers import WorkerFaultError
 from gpulearn.workers.channel import convert
@@ -162,7 +162,7 @@ class RankExecutor(Executor):
             raise WorkerFaultError(f"the library fails ({error}){stack}") from None
 
 
-def _measure(outcome: Outcome, replies: list[RankReply], is_right: bool) -> Measurement:
+def _measure(outcome: Outcome, replies: list[RankReply], is_right: bool) -> CaseCounts:
     """Take each count from the rank with the most, since the others must wait for it."""
     traffic, counters = outcome.traffic, Counter[str]()
     for counts, reply in zip(traffic, replies, strict=True):
@@ -175,7 +175,7 @@ def _measure(outcome: Outcome, replies: list[RankReply], is_right: bool) -> Meas
         finding = over_budget(budget, used, by_line)
         return replace(finding, message=f"on rank {rank}: {finding.message}")
 
-    return Measurement(counters, is_right, explain)
+    return CaseCounts(counters, is_right, explain)
 
 
 def _digest(share: dict[str, Any]) -> int:

@@ -29,6 +29,7 @@ class Values:
 
     @property
     def nbytes(self) -> int:
+        """The array's size in bytes."""
         return math.prod(self.shape) * dtype_named(self.dtype).itemsize
 
     def make(self, generator: np.random.Generator) -> np.ndarray:
@@ -82,6 +83,7 @@ class Case:
 
     @property
     def outputs(self) -> list[str]:
+        """The names of the arrays that the answer must fill."""
         arguments = self.arguments.items()
         return [name for name, value in arguments if isinstance(value, Values) and not value.draw]
 
@@ -274,16 +276,20 @@ class Exercise:
         return [*self.extra_cases, *filter(None, [self.large_case])]
 
     def dtype_of(self, name: str) -> str:
+        """Return the type that a result must have."""
         return self.results.get(name, Result()).dtype or self.dtype
 
     def side_of(self, name: str) -> Side:
+        """Return whether a result must be on the host or on the device."""
         is_plain = self.dtype_of(name) in ("number", "text")
         return self.results.get(name, Result()).on or ("host" if is_plain else self.arrays_on)
 
     def tolerance_of(self, name: str) -> Tolerance:
+        """Return the tolerance for a result."""
         return self.results.get(name, Result()).tolerance or self.tolerance
 
     def hint_for(self, name: str) -> str:
+        """Return the hint to give when a result is wrong."""
         return self.results.get(name, Result()).if_wrong or self.if_wrong
 
     def results_for(

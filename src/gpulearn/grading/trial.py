@@ -28,7 +28,7 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class Measurement:
+class CaseCounts:
     """One case's counters, and a function that explains a budget which they exceed."""
 
     counters: Counter[str]
@@ -44,7 +44,7 @@ class CaseRun:
     failures: Sequence[Finding] = ()
     output: str = ""
     work: int = 0
-    measure: Callable[[], Measurement] | None = None  # valid until the next case runs
+    measure: Callable[[], CaseCounts] | None = None  # valid until the next case runs
     is_defined: bool = True
     is_unfinished: bool = False
     crash_stack: str = ""
@@ -80,8 +80,8 @@ class TrialResult:
     """The evidence on one answer. It `is_complete` if no case was cut short by a failure."""
 
     findings: list[Finding] = field(default_factory=list)
-    is_defined: bool = True
-    is_unfinished: bool = False
+    is_defined: bool = True  # the code defines the exercise's entry
+    is_unfinished: bool = False  # it raised the starting code's `NotImplementedError`
     is_complete: bool = False
     counters: dict[str, int] = field(default_factory=dict)  # of the last case, if it was right
     budgets: list[BudgetUsage] = field(default_factory=list)
@@ -94,6 +94,7 @@ class TrialResult:
 
     @property
     def errors(self) -> list[Finding]:
+        """The findings that are errors, and not advice."""
         return errors_in(self.findings)
 
 
@@ -214,7 +215,7 @@ def _labeled(spec: Exercise, case: NumberedCase, findings: Iterable[Finding]) ->
 
 
 def _judge_budgets(
-    spec: Exercise, measurement: Measurement, reference: Reference | None, trial: TrialResult
+    spec: Exercise, measurement: CaseCounts, reference: Reference | None, trial: TrialResult
 ) -> list[Finding]:
     """Record what was spent of each budget, and return a finding for each that is exceeded."""
     counters = measurement.counters

@@ -73,10 +73,12 @@ class Variants:
 
     @property
     def axes(self) -> dict[str, Sequence[Parameter]]:
+        """The values of each parameter, with the constants first."""
         return {**self.constants, **self.choices}
 
     @property
     def count(self) -> int:
+        """The number of variants."""
         return math.prod(map(len, self.axes.values()))
 
     def positions(self, number: int) -> dict[str, int]:

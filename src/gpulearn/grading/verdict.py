@@ -26,6 +26,7 @@ class BudgetUsage:
 
     @property
     def is_met(self) -> bool:
+        """Whether the count is within its bound."""
         return self.used >= self.limit if self.is_floor else self.used <= self.limit
 
 
@@ -66,6 +67,7 @@ class Verdict:
 
     @property
     def passed(self) -> bool:
+        """Whether the status is `passed`."""
         return self.status == "passed"
 
     def to_json(self) -> dict[str, Any]:

@@ -60,6 +60,7 @@ class Answer:
 
     @property
     def is_attempt(self) -> bool:
+        """Whether there is code, and it is not the starting code."""
         return bool(self.code) and not self.is_stub
 
 

@@ -16,14 +16,14 @@ from gpulearn.workers.code import Chunk, Code
 
 
 @dataclass(frozen=True)
-class Module:
+class LocalModule:
     """One of the learner's Python files. Findings call it `file`."""
 
     file: str
     program: Program
 
 
-FindModule = Callable[[str], Module | None]  # by the name that imports it
+FindModule = Callable[[str], LocalModule | None]  # by the name that imports it
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class LocalFiles:
 
 def module_code(program: Program, positions: Sequence[int], find_module: FindModule) -> Code:
     """Return the parts of the learner's modules that the statements use."""
-    needs, names = dict[str, tuple[Module, list[int]]](), dict[str, set[str]]()
+    needs, names = dict[str, tuple[LocalModule, list[int]]](), dict[str, set[str]]()
     waiting = [("", program, list(positions), frozenset[str]())]
     while waiting:
         for name, used in _imports(*waiting.pop()):
@@ -67,13 +67,13 @@ def local_files_in(folder: Path, cells: Sequence[Cell]) -> LocalFiles:
     written = written_modules(cells)
 
     @functools.cache
-    def find_module(name: str) -> Module | None:
+    def find_module(name: str) -> LocalModule | None:
         stem = name.replace(".", "/")
         for file in (f"{stem}/__init__.py", f"{stem}.py") if stem else ():
             if file in written:
-                return Module(file, Program([written[file]]))
+                return LocalModule(file, Program([written[file]]))
             if (path := folder.absolute() / file).is_file():
-                return Module(str(path), Program(read_cells(path)))
+                return LocalModule(str(path), Program(read_cells(path)))
         return None
 
     return LocalFiles(find_module, functools.partial(data_files_in, folder))

@@ -92,10 +92,12 @@ class NormalForm:
 
     @property
     def digest(self) -> str:
+        """A short hash, which is equal for equal normal forms."""
         return digest(json.dumps([self.imports, self.definitions], sort_keys=True))
 
     @property
     def packages(self) -> list[str]:
+        """The top-level packages that the code imports."""
         return sorted({source.partition(".")[0] for source in self.imports.values()})
 
     def differences(self, other: NormalForm) -> list[str]:

@@ -52,16 +52,19 @@ class Statement:
 
     @property
     def is_import(self) -> bool:
+        """Whether it is an import."""
         return isinstance(self.node, ast.Import | ast.ImportFrom)
 
     @property
     def is_definition(self) -> bool:
+        """Whether it defines a function or a class, or was meant to."""
         if self.broken:
             return bool(_DEFINED.search(self.broken.text))
         return isinstance(self.node, DEFINITIONS)
 
     @property
     def may_not_bind(self) -> bool:
+        """Whether it can run without binding its names, as a branch or a loop can."""
         return isinstance(self.node, ast.If | ast.For | ast.While | ast.Try | ast.Match)
 
 

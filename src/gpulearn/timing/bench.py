@@ -33,12 +33,12 @@ class BenchError(Exception):
     """The GPU could not run the exercise. It says nothing about a grade."""
 
 
-def bench(folder: ExerciseFolder, card: Gpu, answer: Code = ()) -> Timing:
+def bench(folder: ExerciseFolder, gpu: Gpu, answer: Code = ()) -> Timing:
     """Time an exercise's reference, the library and an answer, in one run on one GPU.
 
     Pass only an answer that the emulator has found safe: an unsafe one can hang the GPU.
     """
-    if obstacle := card.obstacle(folder.language, folder.needs):
+    if obstacle := gpu.obstacle(folder.language, folder.needs):
         raise BenchError(obstacle)
     if (benchmark := folder.spec.benchmark) is None:
         raise BenchError("this exercise has nothing to time")
@@ -59,7 +59,7 @@ def bench(folder: ExerciseFolder, card: Gpu, answer: Code = ()) -> Timing:
     floor_ms = reply["least_bytes"] / copy_rate
     return Timing(
         exercise=folder.id,
-        card=card.name,
+        card=gpu.name,
         date=datetime.date.today().isoformat(),
         case=str(benchmark.case),
         reference_ms=times["reference"],
@@ -72,7 +72,7 @@ def bench(folder: ExerciseFolder, card: Gpu, answer: Code = ()) -> Timing:
         versions={
             name: importlib.metadata.version(name) for name in ("torch", "triton", "numba-cuda")
         }
-        | {"driver": card.driver},
+        | {"driver": gpu.driver},
         answer_ms=times.get("answer"),
         answer_note=f"Your answer is wrong at this size: {wrong['answer']}" if wrong else "",
     )

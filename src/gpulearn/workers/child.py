@@ -36,7 +36,7 @@ from gpulearn.workers.messages import (
     Returned,
     SampleReply,
     SampleRequest,
-    Task,
+    TaskRequest,
     TrialReply,
     TrialRequest,
 )
@@ -67,7 +67,7 @@ def serve(ends: ChildEnds, folder: str, *, emulated: bool) -> NoReturn:
     _graders[os.getpid()] = Channel(socket.socket(fileno=ends.channel))
     compilers.listeners.append(lambda is_active: notify(Compiling(is_active)))
     while True:
-        task: Task = _receive(Task)
+        task: TaskRequest = _receive(TaskRequest)
         reply: Message
         try:
             reply = Returned(pkgutil.resolve_name(task.name)(**task.arguments))

@@ -206,6 +206,7 @@ class SamplingServer(DeviceServer):
 
     @property
     def findings(self) -> list[Finding]:
+        """The findings of all the sampled launches."""
         return [finding for sample in self.samples for finding in sample.report.findings]
 
     def serve(self, request: DeviceRequest) -> Message:

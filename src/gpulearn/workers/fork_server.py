@@ -22,7 +22,7 @@ from gpulearn.workers.messages import Fault
 from gpulearn.workers.process import ChildEnds, Usage
 from gpulearn.workers.sandbox import bubblewrap, seccomp
 from gpulearn.workers.sandbox.namespaces import Limits
-from gpulearn.workers.supervisor import Command, ForkRequest, Isolation, Settings, State
+from gpulearn.workers.supervisor import Command, ForkRequest, Isolation, ServerSettings, State
 
 IN_WORKER = "GPULEARN_IN_WORKER"  # set in the environment of every child
 START_SECONDS = 300  # a first import from a cold disk can be this slow
@@ -50,7 +50,7 @@ def isolate_as_user(user: int) -> None:
     """
     global _answers_user
     _answers_user = user
-    settings = Settings(Isolation.OTHER_USER, preload=(*_preloaded,), user=user)
+    settings = ServerSettings(Isolation.OTHER_USER, preload=(*_preloaded,), user=user)
     _servers[True, False, DEFAULT_TARGET] = ForkServer(settings, DEFAULT_TARGET)
 
 
@@ -68,7 +68,7 @@ def start_child(
             isolation, program = Isolation.NONE, b""
         else:
             raise WorkerFaultError("the fork server has died, and only root can start another")
-        settings = Settings(isolation, emulated, (*_preloaded,), seccomp_filter=program)
+        settings = ServerSettings(isolation, emulated, (*_preloaded,), seccomp_filter=program)
         _servers[key] = ForkServer(settings, target)
     return _servers[key].fork(language, ends)
 
@@ -79,7 +79,7 @@ class ForkServer:
     Without a sandbox, it has one child at a time: starting a second ends the first.
     """
 
-    def __init__(self, settings: Settings, target: Target) -> None:
+    def __init__(self, settings: ServerSettings, target: Target) -> None:
         if obstacle := platforms.unavailable_reason():
             raise WorkerFaultError(obstacle)
         self.isolation = settings.isolation
@@ -109,6 +109,7 @@ class ForkServer:
 
     @property
     def is_alive(self) -> bool:
+        """Whether the server is running, and can still be asked for a child."""
         return self._control.fileno() >= 0 and self._process.poll() is None
 
     @property

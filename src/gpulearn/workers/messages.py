@@ -1,7 +1,7 @@
 """The messages between the grader and a child.
 
-The grader sends a `Task`. The child answers with `Returned`, `Raised` or `Fault`. Before that, it
-may send any number of launch requests, each of which has a reply, and notices, which have none.
+The grader sends a `TaskRequest`. The child answers with `Returned`, `Raised` or `Fault`. Before
+that, it may send any number of launch requests, which have replies, and notices, which have none.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ class Message(msgspec.Struct, tag=True, frozen=True):
     """A message that carries its class's name, so that a union of them can be decoded."""
 
 
-class Task(Message, frozen=True):
+class TaskRequest(Message, frozen=True):
     """Call the function `name`, given as `module:function`."""
 
     name: str

@@ -59,6 +59,7 @@ class Process:
 
     @property
     def is_alive(self) -> bool:
+        """Whether it has not exited. Asking does not reap it."""
         flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
         return not self._is_reaped and os.waitid(os.P_PID, self.pid, flags) is None
 
@@ -200,6 +201,7 @@ class Capture:
         self._data, self._is_cut, self._taken = bytearray(), False, 0
 
     def fileno(self) -> int:
+        """Return the descriptor, for `select` and `poll`."""
         return self._descriptor
 
     def read(self) -> bool:

@@ -39,7 +39,7 @@ class Isolation(StrEnum):
     SANDBOX = "sandbox"
 
 
-class Settings(Message, frozen=True):
+class ServerSettings(Message, frozen=True):
     """What a fork server is started with."""
 
     isolation: Isolation
@@ -71,7 +71,7 @@ class State(Message, frozen=True):
     is_over_memory: bool = False
 
 
-def serve(control: socket.socket, settings: Settings) -> None:
+def serve(control: socket.socket, settings: ServerSettings) -> None:
     """Start a child for each request, until the grader closes `control`."""
     if settings.isolation == Isolation.SANDBOX:
         namespaces.enter_as_server()
@@ -83,7 +83,7 @@ def serve(control: socket.socket, settings: Settings) -> None:
 
 
 @functools.cache
-def _warm_up(language: str, settings: Settings) -> None:
+def _warm_up(language: str, settings: ServerSettings) -> None:
     import_hooks.install()
     import_hooks.warm_up(language)
     for module in settings.preload:
@@ -94,7 +94,7 @@ def _warm_up(language: str, settings: Settings) -> None:
 
 
 def _run_child(
-    control: socket.socket, settings: Settings, request: ForkRequest, descriptors: list[int]
+    control: socket.socket, settings: ServerSettings, request: ForkRequest, descriptors: list[int]
 ) -> None:
     grader, ends = socket.socket(fileno=descriptors[0]), ChildEnds(*descriptors[1:])
 
@@ -176,6 +176,9 @@ def _follow_commands(process: Process, grader: Channel) -> None:
 
 
 if __name__ == "__main__":
-    serve(socket.socket(fileno=int(sys.argv[1])), msgspec.json.decode(sys.argv[2], type=Settings))
+    serve(
+        socket.socket(fileno=int(sys.argv[1])),
+        msgspec.json.decode(sys.argv[2], type=ServerSettings),
+    )
     # The libraries take long to unload. In a sandbox this is PID 1, so all else ends with it.
     os._exit(0)

@@ -25,7 +25,7 @@ from gpulearn.workers.messages import (
     PeakMemory,
     Raised,
     Returned,
-    Task,
+    TaskRequest,
 )
 from gpulearn.workers.process import Crash, Pipes
 
@@ -134,7 +134,7 @@ class Worker:
         self._start_clock()
         crash = None
         try:
-            self._channel.send(Task(task_name(task), arguments))
+            self._channel.send(TaskRequest(task_name(task), arguments))
             return convert(self._serve_until_result(), returns)
         except TooManyLaunchesError as error:
             finding = error.finding

@@ -112,7 +112,7 @@ def read_roster(path: Path, *, encoding: str | None = None, groups: Path | None 
         raise UsageError(f"{path} lists no students.")
     _check_encoding(sheet, listed)
     has_times = any(entry.times for entry in listed)
-    enrollments = tuple(_enrolments(sheet, listed))
+    enrollments = tuple(_enrollments(sheet, listed))
     ungrouped = _below_group_names(enrollments) if platform == "plain" else ()
     roster = Roster(platform, sheet, enrollments, has_times, None, ungrouped, tuple(sheet.warnings))
     return _with_groups(roster, read_roster(groups, encoding=encoding)) if groups else roster
@@ -283,7 +283,7 @@ def _check_encoding(sheet: Sheet, listed: Sequence[_Listed]) -> None:
             )
 
 
-def _enrolments(sheet: Sheet, listed: Sequence[_Listed]) -> Iterator[Enrollment]:
+def _enrollments(sheet: Sheet, listed: Sequence[_Listed]) -> Iterator[Enrollment]:
     people: dict[object, list[_Listed]] = {}
     for entry in listed:  # a student in two sections, or who submitted twice, has two rows
         rows = people.setdefault(

@@ -17,7 +17,7 @@ from gpulearn.findings import UsageError
 from gpulearn.storage import decode, decode_source, decode_text
 from gpulearn.submission.data_files import SUFFIXES, DataFiles
 from gpulearn.submission.files import MAX_CODE_BYTES, MAX_NOTEBOOK_BYTES, Cell, notebook_cells
-from gpulearn.submission.modules import FindModule, LocalFiles, Module, written_modules
+from gpulearn.submission.modules import FindModule, LocalFiles, LocalModule, written_modules
 from gpulearn.submission.slicing import Program
 
 MAX_ALL_CODE = 8 << 20
@@ -42,10 +42,12 @@ class SubmittedSource:
 
     @property
     def name(self) -> str:
+        """Its path, as the student and the instructor are shown it."""
         return _shown(self.path)
 
     @property
     def is_last_resort(self) -> bool:
+        """Whether it counts only if no other file has the answer."""
         return self.is_renamed or "-checkpoint." in self.path[-1]
 
     def mentions(self, name: str) -> bool:
@@ -65,6 +67,7 @@ class SubmittedSource:
 
     @functools.cached_property
     def program(self) -> Program:
+        """Its parsed cells. `Sources.program` applies the limits on parsing."""
         return Program(self.cells)
 
 
@@ -126,11 +129,11 @@ class Sources:
                 parts[-1] = parts[-1].partition("-")[0]
             modules[".".join(parts).removesuffix(".__init__")] = "/".join(parts) + ".py", other
 
-        def find_module(name: str) -> Module | None:
+        def find_module(name: str) -> LocalModule | None:
             if name not in modules:
                 return None
             file, found = modules[name]
-            return Module(file, self.program(found))
+            return LocalModule(file, self.program(found))
 
         return find_module
 

@@ -33,9 +33,7 @@ _UNKNOWN_GROUP = (
     "every member's group, in the roster or with --groups."
 )
 _UNSHARED = "Others in the group submitted under their own names, and this student did not."
-_MAY_BE_EXTENDED = (
-    "The roster's extension or due date cannot be read, and may not have passed."
-)
+_MAY_BE_EXTENDED = "The roster's extension or due date cannot be read, and may not have passed."
 _DEFAULT_GROUP = "Moodle gives all students who are in no group this one submission."
 
 
@@ -43,7 +41,7 @@ _DEFAULT_GROUP = "Moodle gives all students who are in no group this one submiss
 class Submission:
     """One student's uploads, which may be their group's. None of them is opened until `read`.
 
-    `enrolment` is None if there is no roster, or if the uploads match nobody on it.
+    `enrollment` is None if there is no roster, or if the uploads match nobody on it.
     """
 
     student: Student

@@ -9,16 +9,16 @@ from gpulearn.classroom.assignments.assignment import Assignment
 from gpulearn.classroom.intake.roster import Roster
 from gpulearn.classroom.records import Work
 from gpulearn.classroom.scores.identity import match_students
-from gpulearn.classroom.store import Result
+from gpulearn.classroom.store import StudentResult
 
 
 def carry_over(
     assignment: Assignment,
-    results: Sequence[Result],
-    earlier: Sequence[Result],
+    results: Sequence[StudentResult],
+    earlier: Sequence[StudentResult],
     forgotten: Collection[str],
     roster: Roster | None,
-) -> tuple[list[Result], list[str]]:
+) -> tuple[list[StudentResult], list[str]]:
     """Return the results with earlier ones in place of absent work, and those students' keys.
 
     With a roster, nobody who has left it is brought back.

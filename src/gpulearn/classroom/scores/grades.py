@@ -14,7 +14,7 @@ from gpulearn.classroom.scores import edits
 from gpulearn.classroom.scores.edits import OWN_COLUMN, Cells, Edits, EditState
 from gpulearn.classroom.scores.identity import digest, match_students
 from gpulearn.classroom.scores.scoring import COMMENT, DAYS_LATE, SCORE, Overrides
-from gpulearn.classroom.store import Result, Store
+from gpulearn.classroom.store import Store, StudentResult
 from gpulearn.storage import write_atomically
 from gpulearn.text import format_list
 
@@ -22,7 +22,7 @@ NAME = "grades.csv"
 _STATE_FILE = "edits.json"
 _RECENT_FILES = 20
 _NOT_HERE = "Not on the roster or among the submissions."
-MakeRow = Callable[[Result, Overrides], GradeRow]
+MakeRow = Callable[[StudentResult, Overrides], GradeRow]
 
 
 class Grades:
@@ -56,7 +56,7 @@ class Grades:
             self._edits = edits.read_edits(self.path, self._saved, self._assignment)
             self.kept_copy = self._store.keep_copy(self.path, self._content)
 
-    def unrecorded_results(self) -> list[Result]:
+    def unrecorded_results(self) -> list[StudentResult]:
         """Return a stand-in for each result that earned points, in a folder that stores none."""
         results, exercises = [], [task.folder.id for task in self._assignment.tasks]
         for key, cells in dict(self._saved.written.values()).items():
@@ -72,11 +72,11 @@ class Grades:
                     state="missing",
                     review_reasons=(review_reason,),
                 )
-                results.append(Result(work, is_unrecorded=True))
+                results.append(StudentResult(work, is_unrecorded=True))
         return results
 
     def rows(
-        self, results: Sequence[Result], make_row: MakeRow, *, has_roster: bool
+        self, results: Sequence[StudentResult], make_row: MakeRow, *, has_roster: bool
     ) -> list[GradeRow]:
         """Return a row for each result, and for anyone else for whom the instructor typed."""
         known = set(self._edits.state.listed)
@@ -95,7 +95,9 @@ class Grades:
             self._check_overrides(row)
         return rows
 
-    def _follow_students(self, results: Sequence[Result], has_roster: bool) -> list[Result]:
+    def _follow_students(
+        self, results: Sequence[StudentResult], has_roster: bool
+    ) -> list[StudentResult]:
         """Move the state to this run's keys, and return results for those who have only edits."""
         state = self._edits.state
         stamped = dict(state.written.values())
@@ -119,7 +121,9 @@ class Grades:
                 # Unless the row was added, what this student's code earned is no longer known.
                 review_reasons = () if old_key in state.added else (_NOT_HERE,)
                 reason = "" if review_reasons else _NOT_HERE
-                leftovers.append(Result(Work(student, {}, "missing", reason, review_reasons)))
+                leftovers.append(
+                    StudentResult(Work(student, {}, "missing", reason, review_reasons))
+                )
                 self.warnings.append(
                     f"{key} is not on the roster or among the submissions, and keeps a row for "
                     "what you typed. Delete the row when you no longer need it."
@@ -138,8 +142,11 @@ class Grades:
         return leftovers
 
     def _review_newcomers(
-        self, results: Sequence[Result], leftovers: Sequence[Result], known: Collection[str]
-    ) -> list[Result]:
+        self,
+        results: Sequence[StudentResult],
+        leftovers: Sequence[StudentResult],
+        known: Collection[str],
+    ) -> list[StudentResult]:
         """Mark each new name for review while a row with edits has lost its student.
 
         Without ids, a renamed student looks like one who left and another who joined.
@@ -164,7 +171,7 @@ class Grades:
             for result in results
         ]
 
-    def _adopt_unverified(self, result: Result, make_row: MakeRow) -> None:
+    def _adopt_unverified(self, result: StudentResult, make_row: MakeRow) -> None:
         """Keep each number that nothing vouches for, if it is not what gpulearn computes."""
         key = result.work.student.key
         if not (numbers := self._edits.unverified.get(key)):
@@ -187,7 +194,9 @@ class Grades:
                 "kept as your change. If it is not yours, clear the cell."
             )
 
-    def _shared_by_groups(self, results: Sequence[Result]) -> Mapping[str, dict[str, float | str]]:
+    def _shared_by_groups(
+        self, results: Sequence[StudentResult]
+    ) -> Mapping[str, dict[str, float | str]]:
         """Return what was typed for one member and holds for a group, unless members disagree."""
         columns = [DAYS_LATE, *(question.id for question in self._assignment.questions)]
         typed = defaultdict[tuple[str, str], set[float | str]](set)

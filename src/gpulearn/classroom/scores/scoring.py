@@ -29,7 +29,8 @@ from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.verdict import Verdict
 from gpulearn.storage import cached
 
-# Computes the points that a verdict earns.
+SCORE, COMMENT, DAYS_LATE = "score", "comment", "days_late"
+Overrides = Mapping[str, float | str]  # what the instructor typed for one student, by column
 
 
 def _achieved(verdict: Verdict) -> set[str]:
@@ -73,12 +74,6 @@ def points_for(task: Task, verdict: Verdict) -> float:
     if task.credit is None or not achieved or achieved <= _achieved_by_starter(task.folder):
         return 0
     return round(task.points * math.fsum(getattr(task.credit, name) for name in achieved), 6)
-
-
-# Builds a student's row from their verdicts. What is uncertain is left blank, with the reason.
-
-SCORE, COMMENT, DAYS_LATE = "score", "comment", "days_late"
-Overrides = Mapping[str, float | str]  # what the instructor typed for one student, by column
 
 
 def candidates(found: FoundAnswer) -> list[FoundAnswer]:

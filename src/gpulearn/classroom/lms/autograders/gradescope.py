@@ -20,8 +20,8 @@ from gpulearn.findings import UsageError
 from gpulearn.grading.answers import own_code
 
 _PROVISIONAL = (
-    "This score is provisional: it counts the lowest points wherever there is a doubt. Submit one "
-    "readable version of each answer, or ask your instructor to look at it."
+    "This score is provisional: it counts the lowest points wherever they are uncertain. Submit "
+    "one readable version of each answer, or ask your instructor to look at it."
 )
 
 
