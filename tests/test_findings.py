@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpulearn.findings import Finding, FindingSet, Kind, Location, distinct, gap
+from gpulearn.findings import Finding, FindingSet, Kind, Location, distinct, unsupported_error
 from gpulearn.grading.verdict import Verdict
 
 
@@ -48,7 +48,7 @@ def test_a_kind_given_as_text_survives_storage(text):
 
 
 def test_our_fault_stays_ours_under_another_hint():
-    assert replace(gap("clocks").finding, hint="Ask your instructor.").is_our_fault
+    assert replace(unsupported_error("clocks").finding, hint="Ask your instructor.").is_our_fault
 
 
 def test_a_verdict_stored_by_the_first_release_still_says_whose_fault_it_was():

@@ -184,7 +184,7 @@ def errors_in(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.severity == "error"]
 
 
-def gap(what: str, locations: tuple[Location, ...] = ()) -> KernelError:
+def unsupported_error(what: str, locations: tuple[Location, ...] = ()) -> KernelError:
     """Return the error to raise for something that a GPU can do and the emulator cannot."""
     message = f"the emulator does not support {what}"
     return KernelError(Finding(Kind.UNSUPPORTED, message, locations, GAP_HINT, is_our_fault=True))

@@ -65,7 +65,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunOutcome:
     """What a run did. `graded` answers were run this time, and `reused` had a verdict already."""
 
     rows: list[GradeRow]
@@ -218,7 +218,7 @@ def grade_class(
     out: Path,
     settings: Settings | None = None,
     progress: Progress = lambda done, total: None,
-) -> Outcome:
+) -> RunOutcome:
     """Grade the submissions into `out`. Whatever can be refused is refused before any code runs."""
     settings = settings or Settings()
     title, roster = assignment.title, settings.roster
@@ -269,4 +269,4 @@ def grade_class(
             " To forget a student's earlier work, add --regrade STUDENT."
         )
     warnings += [*(roster.warnings if roster else ()), *grades.warnings, *upload.warnings]
-    return Outcome(rows, grader.graded, grader.reused, upload, grades.kept_copy, warnings)
+    return RunOutcome(rows, grader.graded, grader.reused, upload, grades.kept_copy, warnings)

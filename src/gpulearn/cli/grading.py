@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gpulearn.classroom.lms.gradebook import Cell
     from gpulearn.classroom.lms.upload import UploadFiles
     from gpulearn.classroom.records import GradeRow
-    from gpulearn.classroom.run import Outcome
+    from gpulearn.classroom.run import RunOutcome
 
 MAX_LISTED = 10
 MAX_CELL_WIDTH = 60
@@ -51,7 +51,7 @@ def _preview(upload: UploadFiles) -> list[str]:
     return [*lines, "", *upload.advice, ""] if upload.advice else [*lines, ""]
 
 
-def _summary(outcome: Outcome, out: Path) -> list[str]:
+def _summary(outcome: RunOutcome, out: Path) -> list[str]:
     rows, upload = outcome.rows, outcome.upload
     statuses = Counter(row.status for row in rows)
     counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())

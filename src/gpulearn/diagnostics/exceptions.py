@@ -12,7 +12,7 @@ from gpulearn.device.emulated import current_device
 from gpulearn.device.oom import oom_finding, snapshot_of
 from gpulearn.diagnostics.compilers import from_numba, from_triton
 from gpulearn.diagnostics.hints import NO_DRIVER, hint_for
-from gpulearn.findings import Finding, KernelError, Kind, gap, our_fault
+from gpulearn.findings import Finding, KernelError, Kind, our_fault, unsupported_error
 
 MAX_MESSAGE = 700
 _CORE = {
@@ -36,7 +36,7 @@ def with_finding(error: Exception, finding: Finding) -> Exception:
 
 def unsupported(what: str) -> KernelError:
     """Return the error for something that the emulator lacks, at the user's current line."""
-    return gap(what, user_code.here())
+    return unsupported_error(what, user_code.here())
 
 
 def bad_argument(message: str, hint: str = "") -> Finding:
@@ -83,7 +83,7 @@ def explain(error: BaseException) -> Finding:
     name, text = type(error).__name__, strip_ansi(str(error)).strip()
     kind, message = Kind.EXCEPTION, f"{name}: {text}" if text else name
     if NO_DRIVER.search(text) and chosen_gpu() is None:
-        return gap("a call that needs a real card's driver", locations).finding
+        return unsupported_error("a call that needs a real card's driver", locations).finding
     if _is_our_bug(error, frames):
         return our_fault(error, "here", locations)
     if isinstance(error, SyntaxError) and error.filename and error.lineno:

@@ -19,7 +19,7 @@ from gpulearn import user_code
 from gpulearn.distributed.matching import Call
 from gpulearn.distributed.operations import CollectiveOperation
 from gpulearn.emulator.memory import poison
-from gpulearn.findings import Finding, Kind, gap
+from gpulearn.findings import Finding, Kind, unsupported_error
 from gpulearn.frontends.torch.placement import tensors_in
 
 TOO_SOON = (
@@ -126,7 +126,7 @@ class TransferGuard(TorchDispatchMode):
         kwargs, name = kwargs or {}, func.overloadpacket.__name__
         if "c10d" in func.namespace:  # the hooks have been bypassed, as PyTorch's C++ does
             what = f"ranks that talk through {func.namespace}.{name}, as compiled code and DDP do"
-            self._fail(gap(what, user_code.in_answer()).finding)
+            self._fail(unsupported_error(what, user_code.in_answer()).finding)
         needs_no_data = func.is_view or name.endswith("_like") or name.startswith(("new_", "sym_"))
         if self.pending and not needs_no_data:
             schema = func._schema.arguments

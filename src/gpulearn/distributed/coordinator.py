@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from gpulearn.distributed.diagnosis import diagnose, nccl_deadlock
-from gpulearn.distributed.job import Outcome, RankJob
+from gpulearn.distributed.job import JobOutcome, RankJob
 from gpulearn.distributed.link import Await, FromRank, Joined, Permission, Post
 from gpulearn.distributed.matching import CallMatcher
 from gpulearn.distributed.rank import run_rank
@@ -35,7 +35,7 @@ POLL_SECONDS = 0.1
 TOO_MANY = "Check that the loop around this call ends. One message can carry many elements."
 
 
-def coordinate(job: RankJob) -> Outcome:
+def coordinate(job: RankJob) -> JobOutcome:
     """Run a job in a new process for each rank."""
     pkgutil.resolve_name(job.task)  # so that the ranks need not each import it
     processes: list[_RankProcess] = []
@@ -98,7 +98,7 @@ class _Coordinator:
     def _running(self) -> list[_RankProcess]:
         return [process for process in self._active if process.rank not in self._matcher.waiting]
 
-    def run(self) -> Outcome:
+    def run(self) -> JobOutcome:
         while self._running and not self._is_out_of_time():
             self._poll()
         for process in self._processes:
@@ -113,7 +113,7 @@ class _Coordinator:
             returned = [value for _, value in sorted(self._returned.items())]
             findings += filter(None, [nccl_deadlock(exchanges)])
         printed = [process.pipes.output.text() for process in self._processes]
-        return Outcome(
+        return JobOutcome(
             returned, printed, exchanges, findings, self._is_unfinished, (*self._crashes.values(),)
         )
 

@@ -22,7 +22,7 @@ from gpulearn.distributed.buffers import PendingTransfer, TransferGuard, unobser
 from gpulearn.distributed.link import Await, Link, Post
 from gpulearn.distributed.matching import Call
 from gpulearn.distributed.operations import KINDS, CollectiveOperation, describe, part_of
-from gpulearn.findings import Finding, Kind, gap
+from gpulearn.findings import Finding, Kind, unsupported_error
 from gpulearn.frontends.torch.placement import is_on_device
 
 NEVER_WAITED = (
@@ -108,7 +108,7 @@ class Hooks:
     ) -> Call:
         if threading.current_thread() is not threading.main_thread():
             what = "calls to torch.distributed from a second thread"
-            self._link.fail(gap(what, user_code.in_answer()).finding)
+            self._link.fail(unsupported_error(what, user_code.in_answer()).finding)
         frame, number = _outermost_call(), next(self._numbers)
         name = frame.f_code.co_name if frame else kind
         if name != "batch_isend_irecv" or frame is not self._batch[0]:

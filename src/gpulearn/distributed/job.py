@@ -32,7 +32,7 @@ class RankJob:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobOutcome:
     """What a job did. `returned` and `printed` are by rank, and the first is empty on a failure."""
 
     returned: list[Any] = field(repr=False)

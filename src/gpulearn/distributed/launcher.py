@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from gpulearn.distributed.job import MAX_RANKS, Backend, Outcome, RankJob
+from gpulearn.distributed.job import MAX_RANKS, Backend, JobOutcome, RankJob
 from gpulearn.workers.channel import convert
 from gpulearn.workers.code import Code
 from gpulearn.workers.worker import CPU_SECONDS, Worker, cpu_limit, task_name
@@ -45,17 +45,17 @@ class RankGroup:
         arguments: Sequence[dict[str, Any]],
         *,
         device_only: bool = False,
-    ) -> Outcome:
+    ) -> JobOutcome:
         """Run a task on as many ranks as there are `arguments`. `RankJob` describes the rest."""
         name, backend = task_name(task), self._backend
         job = RankJob(name, self._code, list(arguments), self._seconds, backend, device_only)
-        outcome: Outcome = self.worker.call(_coordinate, returns=Outcome, job=job)
+        outcome: JobOutcome = self.worker.call(_coordinate, returns=JobOutcome, job=job)
         for crash in outcome.crashes:
             self.worker.process.check_not_killed(crash.exit_status)
         return outcome
 
 
-def _coordinate(job: dict[str, Any]) -> Outcome:
+def _coordinate(job: dict[str, Any]) -> JobOutcome:
     from gpulearn.distributed.coordinator import coordinate
 
     return coordinate(convert(job, RankJob))

@@ -27,7 +27,7 @@ from gpulearn.emulator.overflow import track_overflow
 from gpulearn.emulator.overlap import count_overlap
 from gpulearn.emulator.regions import function_address
 from gpulearn.emulator.work_limit import cost_of
-from gpulearn.findings import Finding, KernelError, Kind, Location, gap
+from gpulearn.findings import Finding, KernelError, Kind, Location, unsupported_error
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import TYPE_BYTES, Function, Instruction, Label, PtxError, Symbol
 
@@ -98,7 +98,7 @@ def decode(kernel: Kernel) -> DecodedKernel:
     try:
         module = parse(kernel.ptx)
     except PtxError as error:
-        raise gap(f"the PTX of {kernel.name} ({error})") from None
+        raise unsupported_error(f"the PTX of {kernel.name} ({error})") from None
     function = module.functions.get(kernel.entry)
     if function is None or not function.is_kernel:
         raise KernelError(

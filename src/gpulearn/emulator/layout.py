@@ -13,7 +13,7 @@ from gpulearn.emulator.decode import DecodedKernel, decode
 from gpulearn.emulator.launch import MAX_EMULATED_BYTES, SMALL_IS_ENOUGH, Array, Kernel, Launch
 from gpulearn.emulator.memory import SLOT_BITS, Allocation, Bytes, GlobalMemory, poisoned
 from gpulearn.emulator.regions import WINDOW_BITS, WINDOWS, Region, window_address
-from gpulearn.findings import Kind, gap
+from gpulearn.findings import Kind, unsupported_error
 from gpulearn.ptx.parser import parse
 from gpulearn.ptx.syntax import TYPE_BYTES, Number, Operand, Symbol, Unparsed, Variable
 
@@ -34,7 +34,7 @@ def initialize_variable(data: Bytes, variable: Variable, address_of: Callable[[s
     try:
         values = [_value(item, address_of) % (1 << 8 * size) for item in variable.initial]
     except KeyError:
-        raise gap(f"the initial value of {variable.name}") from None
+        raise unsupported_error(f"the initial value of {variable.name}") from None
     if values:
         data.view(f"u{size}")[: len(values)] = values
 
@@ -191,7 +191,9 @@ class Layout:
     def _window(self, variable: Variable) -> int:
         self._windows.append(variable)
         if len(self._windows) >= WINDOWS or variable.size > 1 << (WINDOW_BITS - 1):
-            raise gap(f"as much shared or local memory as {self.launch.kernel.name} has")
+            raise unsupported_error(
+                f"as much shared or local memory as {self.launch.kernel.name} has"
+            )
         return self._window_start(len(self._windows))
 
     def _window_start(self, number: int) -> int:

@@ -15,7 +15,7 @@ from gpulearn.emulator.lanes import ActiveMask
 from gpulearn.emulator.synchronization import WaitQueue, meet
 from gpulearn.emulator.termination import LoopMonitor
 from gpulearn.emulator.work_limit import STEP_OVERHEAD, WorkMeter
-from gpulearn.findings import Finding, KernelError, Kind, gap
+from gpulearn.findings import Finding, KernelError, Kind, unsupported_error
 from gpulearn.target import WARP
 
 _TOPO_INDEX = operator.attrgetter("topo_index")
@@ -148,7 +148,7 @@ class Scheduler:
             what = f"the PTX instruction `{operation.site.instruction}`" + (
                 f" ({error})" if str(error) else ""
             )
-            raise gap(what, operation.site.at("")) from None
+            raise unsupported_error(what, operation.site.at("")) from None
         self.meter.spent += batch.memory.serial_steps * STEP_OVERHEAD
         batch.memory.serial_steps = 0
         if block.guard is None:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpulearn.distributed.job import MAX_RANKS, Backend, Outcome
+from gpulearn.distributed.job import MAX_RANKS, Backend, JobOutcome
 from gpulearn.distributed.launcher import RankGroup
 from gpulearn.distributed.matching import ranks_named
 from gpulearn.findings import Finding, errors_in
@@ -162,7 +162,7 @@ class RankExecutor(Executor):
             raise WorkerFaultError(f"the library fails ({error}){stack}") from None
 
 
-def _measure(outcome: Outcome, replies: list[RankReply], is_right: bool) -> CaseCounts:
+def _measure(outcome: JobOutcome, replies: list[RankReply], is_right: bool) -> CaseCounts:
     """Take each count from the rank with the most, since the others must wait for it."""
     traffic, counters = outcome.traffic, Counter[str]()
     for counts, reply in zip(traffic, replies, strict=True):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpulearn.distributed.job import MAX_RANKS, Outcome
+from gpulearn.distributed.job import MAX_RANKS, JobOutcome
 from gpulearn.distributed.launcher import RankGroup
 from gpulearn.findings import Finding, UsageError
 from gpulearn.grading import rank_tasks
@@ -29,7 +29,7 @@ class RanksRun(Printed):
     findings: list[Finding]
     bytes_sent: list[int]  # by rank
     steps: int
-    _outcome: Outcome = field(repr=False)
+    _outcome: JobOutcome = field(repr=False)
 
     def picture(self) -> Picture:
         """Draw which rank sent what to which, at each step."""
@@ -55,7 +55,7 @@ def on_ranks(function: Callable[[], Any], ranks: int) -> RanksRun:
     """
     if type(ranks) is not int or not 1 <= ranks <= MAX_RANKS:
         raise UsageError(f"The number of ranks is a whole number from 1 to {MAX_RANKS}.")
-    outcome = Outcome([], [""] * ranks, [], [], False)
+    outcome = JobOutcome([], [""] * ranks, [], [], False)
     if IN_WORKER not in os.environ:  # or each rank would start ranks of its own
         name, code = function_source(function, "on_ranks")
         with RankGroup(code) as group:

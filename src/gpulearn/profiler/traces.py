@@ -260,7 +260,7 @@ def is_complete(touches: list[ElementAccess]) -> bool:
 
 
 @dataclass(frozen=True)
-class Trace:
+class LaunchTrace:
     """Everything that was recorded of a launch for its figures."""
 
     touches: list[ElementAccess] = field(default_factory=list)
@@ -277,9 +277,9 @@ class Tracer:
         self._paths, self._sampler = PathRecorder(), RequestSampler(launch.kernel)
         self.observers: list[Observer] = [self._touches, self._coverage, self._paths, self._sampler]
 
-    def finish(self) -> Trace:
+    def finish(self) -> LaunchTrace:
         """Return what the observers recorded."""
-        return Trace(
+        return LaunchTrace(
             self._touches.touches,
             self._coverage.finish(),
             self._paths.finish(),

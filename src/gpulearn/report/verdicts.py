@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from rich.text import Text
 
-from gpulearn.distributed.job import Outcome
+from gpulearn.distributed.job import JobOutcome
 from gpulearn.grading.counters import label
 from gpulearn.grading.verdict import BudgetUsage, CaseOutput, Verdict
 from gpulearn.report.findings import findings_text
@@ -131,7 +131,7 @@ def peak_sentence(gpu_name: str, cap: int, peak: int | None, *, passed: bool) ->
     return text if passed else f"{text} The grade is the emulator's, which is the same everywhere."
 
 
-def traffic_text(outcome: Outcome) -> Text:
+def traffic_text(outcome: JobOutcome) -> Text:
     """Return a table of the bytes, messages and collectives of each rank."""
     traffic = outcome.traffic
     rows = [

@@ -17,7 +17,7 @@ from gpulearn.findings import Finding, KernelError, Kind, Location, distinct, ou
 from gpulearn.profiler.advice import Divergence, advise
 from gpulearn.profiler.counters import BlockLoads, Traffic
 from gpulearn.profiler.occupancy import check_loadable, check_residency, resident_blocks
-from gpulearn.profiler.traces import Trace, Tracer
+from gpulearn.profiler.traces import LaunchTrace, Tracer
 from gpulearn.sanitizer.check import Check
 from gpulearn.sanitizer.initcheck import InitCheck
 from gpulearn.sanitizer.instrumented import instrumented_findings
@@ -51,7 +51,7 @@ class LaunchReport:
     written: dict[int, Mask]
     before: dict[int, Bytes]
     races: list[Race] = field(default_factory=list)
-    trace: Trace = field(default_factory=Trace)  # empty, unless it was asked for
+    trace: LaunchTrace = field(default_factory=LaunchTrace)  # empty, unless it was asked for
 
 
 class _OutcomeCollector(Check):
@@ -187,7 +187,7 @@ def inspect_launch(
     findings, races = join_races(run.confirmed(memory, together), run.races.examples())
     if not run.stopped and all(finding.severity == "advice" for finding in findings):
         findings += advise(launch, run.traffic, counters, run.divergence)
-    traced = run.tracer.finish() if run.tracer else Trace()
+    traced = run.tracer.finish() if run.tracer else LaunchTrace()
     return LaunchReport(
         launch,
         [*findings, run.stopped] if run.stopped else findings,

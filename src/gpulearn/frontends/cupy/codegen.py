@@ -133,7 +133,7 @@ def refuse(error: Exception, hint: str = "") -> Exception:
     return with_finding(error, bad_argument(str(error), hint))
 
 
-class Call:
+class KernelCall:
     """One call's values, by parameter, and the type that each letter stands for."""
 
     def __init__(

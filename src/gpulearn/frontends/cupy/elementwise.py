@@ -9,7 +9,7 @@ import numpy as np
 
 from gpulearn.emulator.launch import Source
 from gpulearn.frontends.cupy import codegen, source_locations
-from gpulearn.frontends.cupy.codegen import Call, refuse
+from gpulearn.frontends.cupy.codegen import KernelCall, refuse
 
 THREADS = 256
 
@@ -67,7 +67,7 @@ class ElementwiseKernel(_Generator):
     def __call__(
         self, *args: Any, size: int | None = None, stream: Any = None, block_size: int = 128
     ) -> Any:
-        call, code = Call(self.name, self.params, args), self._code
+        call, code = KernelCall(self.name, self.params, args), self._code
         shapes = call.shapes(outputs=True)
         if size is not None and shapes:
             raise refuse(
@@ -130,7 +130,10 @@ class ReductionKernel(_Generator):
         keepdims: bool = False,
         stream: Any = None,
     ) -> Any:
-        call, code = Call(self.name, self.params, args if out is None else (*args, out)), self._code
+        call, code = (
+            KernelCall(self.name, self.params, args if out is None else (*args, out)),
+            self._code,
+        )
         shape = _shape(call.shapes(outputs=False))
         every = range(len(shape))
         reduced = sorted(

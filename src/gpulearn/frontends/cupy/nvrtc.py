@@ -19,7 +19,7 @@ from gpulearn.diagnostics.compilers import compiling
 from gpulearn.diagnostics.exceptions import with_finding
 from gpulearn.diagnostics.hints import hint_for
 from gpulearn.emulator.launch import Source
-from gpulearn.findings import Finding, Kind, Location, gap
+from gpulearn.findings import Finding, Kind, Location, unsupported_error
 from gpulearn.storage import cached
 
 # nvcc and Jitify have the standard headers, which NVRTC lacks. libcu++ has most of their content.
@@ -257,14 +257,18 @@ def _first_error(log: str, source: Source, hosted: bool) -> Finding:
     missing = re.match(r'(?:cannot|could not) open source file "(.+?)"', message)
     if missing and is_not_installed(missing[1]):
         what = f"<{missing[1]}> in this install. {how_to_install(missing[1])}"
-        return gap(what, locations).finding
+        return unsupported_error(what, locations).finding
     if "device-side kernel launch" in message:
-        return gap("a launch from inside a kernel (dynamic parallelism)", locations).finding
+        return unsupported_error(
+            "a launch from inside a kernel (dynamic parallelism)", locations
+        ).finding
     for_host = re.search(
         r"cuda[A-Z]|<<<|host |namespace \"(cuda::__\d::)?std\"", message + locations[0].text
     )
     if hosted and (for_host or (missing and re.fullmatch(r"\w+", missing[1]))):
-        return gap(f"code that only nvcc or Jitify can compile ({message})", locations).finding
+        return unsupported_error(
+            f"code that only nvcc or Jitify can compile ({message})", locations
+        ).finding
     return Finding(
         Kind.COMPILE_ERROR, f"NVRTC: {message}", locations, hint_for(message, locations[0].text)
     )

@@ -20,7 +20,7 @@ from gpulearn import user_code
 from gpulearn.device.emulated import current_target
 from gpulearn.diagnostics.compilers import from_triton
 from gpulearn.diagnostics.exceptions import bad_argument, with_finding
-from gpulearn.findings import Finding, Kind, Location, gap
+from gpulearn.findings import Finding, Kind, Location, unsupported_error
 from gpulearn.target import DEFAULT_TARGET
 
 _NEEDS_A_LATER_GPU = re.compile(
@@ -91,7 +91,7 @@ def _attach_finding(error: Exception, kernel: Any, is_interpreted: bool) -> None
         with_finding(error, _missing_feature(lacking[0], locations))
     elif is_interpreted and _ONLY_INTERPRETED.search(reason):
         what = f"Python that only Triton's interpreter can run: {reason}"
-        with_finding(error, gap(what, locations).finding)
+        with_finding(error, unsupported_error(what, locations).finding)
 
 
 def _missing_feature(reason: str, locations: tuple[Location, ...]) -> Finding:
@@ -102,7 +102,7 @@ def _missing_feature(reason: str, locations: tuple[Location, ...]) -> Finding:
     target = current_target()
     arch = target.arch
     if target == DEFAULT_TARGET or arch.compile_for < arch.capability:
-        return gap(f"what sm_{arch.compile_for} lacks: {reason}", locations).finding
+        return unsupported_error(f"what sm_{arch.compile_for} lacks: {reason}", locations).finding
     message = f"Triton cannot compile this for the {target.name} (sm_{arch.capability}): {reason}"
     hint = "Choose a later GPU, or use a data type or an option that this one has."
     return Finding(Kind.COMPILE_ERROR, message, locations, hint)

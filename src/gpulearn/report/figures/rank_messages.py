@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 
-from gpulearn.distributed.job import Outcome
+from gpulearn.distributed.job import JobOutcome
 from gpulearn.distributed.matching import WITHOUT_DATA, Call, Exchange
 from gpulearn.report.figures.canvas import BODY, BOLD, FAULT, NOTE, Canvas, Font, Point, Style
 from gpulearn.report.figures.picture import NothingToDrawError, Picture
@@ -18,7 +18,7 @@ COLLECTIVE, TAG = Style("mist", "blue", 0.8), Font(11)
 Place = Callable[[float, float], Point]  # from a rank and a step
 
 
-def messages_of(outcome: Outcome) -> Picture:
+def messages_of(outcome: JobOutcome) -> Picture:
     """Draw the messages and collectives of a distributed run."""
     every = [
         exchange
