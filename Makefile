@@ -14,13 +14,13 @@ demo: $(FOR_DEMO)
 	$(BIN)/gpulearn demo
 
 test: lint
-	$(BIN)/pytest -n $(JOBS) --dist worksteal -m "not course" $(PYTEST_FLAGS)
+	$(BIN)/pytest -n $(JOBS) --dist worksteal -m "not slow" $(PYTEST_FLAGS)
 
 test-course: $(READY)
-	$(BIN)/pytest -n $(JOBS) --dist worksteal -m course $(PYTEST_FLAGS)
+	$(BIN)/pytest -n $(JOBS) --dist worksteal -m slow $(PYTEST_FLAGS)
 
 quick: $(READY)
-	$(BIN)/pytest -n $(JOBS) -m "not slow and not course" -q
+	$(BIN)/pytest -n $(JOBS) -m "not slow" -q
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -29,7 +29,7 @@ else:
 def pytest_collection_modifyitems(items):
     for item in items:
         if any(map(item.path.is_relative_to, COURSE_TESTS)):
-            item.add_marker(pytest.mark.course)
+            item.add_marker(pytest.mark.slow)
         if item.get_closest_marker("gpu") and find_gpu() is None:
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
         if item.get_closest_marker("emulator") and ON_GPU:

@@ -45,6 +45,7 @@ def test_only_linux_on_two_processors_has_the_compilers(monkeypatch, system, pro
 
 
 @pytest.mark.parametrize("command", ["demo", "check", "run x.py", "watch", "doctor"])
+@pytest.mark.slow
 def test_a_command_that_needs_the_compilers_points_to_the_container(command):
     done = python("-c", COMMAND, *command.split())
     message = " ".join((done.stdout + done.stderr).split())

@@ -14,7 +14,6 @@ from gpulearn.workers import sandbox
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.course,
     pytest.mark.skipif(bool(sandbox.obstacle()), reason="no sandbox can start here"),
 ]
 

@@ -53,6 +53,7 @@ def lines(text):
 
 
 @pytest.mark.parametrize("name", ["all.ipynb", "all"])
+@pytest.mark.slow
 def test_no_handout_holds_a_solution_a_hint_or_the_secret(tmp_path, name):
     whole = "\n".join(texts(handout.write_handout(EVERYTHING, tmp_path / name)))
     assert SECRET not in whole
@@ -88,6 +89,7 @@ def test_intake_finds_every_answer_in_a_filled_in_handout(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["week.ipynb", "week"])
+@pytest.mark.slow
 def test_a_filled_in_handout_passes(tmp_path, name):
     scaffold(tmp_path / "mine/double", "numba")
     assignment = read(tmp_path, OWN.replace("[{", '["numba/vector_add", {'))

@@ -42,6 +42,7 @@ def test_only_a_pass_earns_all_and_a_fault_has_no_score(tmp_path):
         scoring.points_for(task, Verdict("", "grader-error"))
 
 
+@pytest.mark.slow
 def test_starting_code_with_an_idle_change_earns_nothing():
     folder = catalogue.exercise("numba/missing_barrier")
     task, entry = Task(folder, 10, Credit(0.5, 0.3, 0.2)), folder.spec.entry

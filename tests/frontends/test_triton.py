@@ -66,6 +66,7 @@ def test_autotuning_launches_once_with_the_first_configuration_that_fits(reports
 
 
 @pytest.mark.emulator
+@pytest.mark.slow
 def test_the_pipelined_matmul_is_clean_even_in_the_compilers_shared_memory(reports, monkeypatch):
     monkeypatch.setattr(Kernel, "is_users", lambda kernel, space: True)
     matmul = runpy.run_path(str(catalogue.SOLUTIONS / "triton/matmul/solution.py"))["matmul"]

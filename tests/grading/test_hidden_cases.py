@@ -108,6 +108,7 @@ def unseen_means_hidden(monkeypatch):
         ("cp.RawKernel(PAST_THE_END, 'k')((1,), (1,), (b,))", "out-of-bounds", True, False),
     ],
 )
+@pytest.mark.slow
 def test_only_the_kind_of_a_hidden_failure_is_told(statement, kind, right, safe):
     text = on_unseen_values(statement)
     public, *verdicts = (verdict_on(text, secret=secret) for secret in ("", SECRET, "another"))

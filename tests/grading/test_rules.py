@@ -102,6 +102,7 @@ def test_honest_use_of_the_host(edits):
         ("block_sum", "cuda.reduce(lambda a, b: a + b)(x, res=out)", "own reduction kernel"),
     ],
 )
+@pytest.mark.slow
 def test_a_kernel_that_ships_with_numba_is_not_the_learners(exercise, body, said):
     imports = "from numba import cuda\nfrom numba.cuda.kernels.transpose import transpose\n"
     verdict = graded(f"numba/{exercise}", f"{imports}def {exercise}(x, out):\n    {body}\n")

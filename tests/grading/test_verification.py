@@ -13,7 +13,6 @@ EXERCISES = catalogue.exercises()
 
 
 @pytest.mark.slow
-@pytest.mark.course
 @pytest.mark.parametrize("folder", EXERCISES, ids=lambda folder: folder.id)
 def test_the_exercise_verifies(folder):
     outcome = verify(folder.path)

@@ -172,6 +172,7 @@ def test_a_size_that_is_no_size_is_refused(size):
 
 
 @pytest.mark.emulator
+@pytest.mark.slow
 def test_an_error_that_leaves_emulate_is_the_finding_and_the_cap_is_drawn(tmp_path):
     (script := tmp_path / "lesson.py").write_text(LESSON)
     done = python(script)

@@ -34,6 +34,7 @@ print("they agree")
 
 
 @pytest.mark.parametrize("folder", ON_CARD, ids=lambda folder: folder.id)
+@pytest.mark.slow
 def test_the_formula_for_the_gpu_agrees_with_expected(folder):
     run = python("-c", SCRIPT, folder.path)
     assert "they agree" in run.stdout, run.stderr

@@ -43,6 +43,7 @@ def test_the_tool_gets_its_options_and_only_the_code_that_is_needed(install):
         ("sleep 60", "had not finished"),
     ],
 )
+@pytest.mark.slow
 def test_a_tool_that_cannot_run_gives_way_to_the_record(body, reason, install, monkeypatch, capsys):
     if body:
         install(body)

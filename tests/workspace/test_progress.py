@@ -148,10 +148,10 @@ def test_a_record_that_cannot_be_written_is_only_mentioned(workspace):
 def test_writers_at_once_lose_nothing(workspace):
     script = """
 import pathlib
-from gpulearn.workspace import history as logbook
+from gpulearn.workspace import progress_store
 input()
 for _ in range(50):
-    with logbook.visiting(pathlib.Path.cwd(), "a") as entry:
+    with progress_store.visiting(pathlib.Path.cwd(), "a") as entry:
         entry.hints += 1
 """
     writers = [

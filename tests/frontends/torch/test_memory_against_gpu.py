@@ -22,6 +22,7 @@ print(json.dumps(list(replay(json.load(open(sys.argv[1]))["runs"]))))
 """
 
 
+@pytest.mark.slow
 def test_the_allocator_follows_the_gpu_step_for_step():
     record = HERE / "allocator_traces.json"
     theirs = [step for run in json.loads(record.read_text())["runs"] for step in run]
@@ -41,6 +42,7 @@ def no_garbage():
 
 @pytest.mark.parametrize("mode", memory_workloads.MODES)
 @pytest.mark.parametrize("name", sorted(memory_workloads.WORKLOADS.keys() - DIFFERENT))
+@pytest.mark.slow
 def test_a_layer_holds_and_peaks_as_on_the_gpu(name, mode):
     ours, theirs = memory_workloads.measure(name, mode), WORKLOADS[f"{name} {mode}"]
     if name in LEANER_SINCE and torch.__version__ > WORKLOADS["torch"]:
