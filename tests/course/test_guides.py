@@ -21,20 +21,14 @@ from support.commands import gpulearn
 from support.forked_commands import forked_commands
 
 from gpulearn.course import catalogue, guides
-from gpulearn.findings import NUMERIC_KINDS, SPEED_KINDS, UNSAFE_KINDS, Finding, UsageError
+from gpulearn.findings import Finding, Kind, UsageError
 from gpulearn.grading.exercise import ExerciseFolder
 from gpulearn.grading.grader import grade
 from gpulearn.report.findings import MAX_SHOWN, findings_text
 from gpulearn.workers.code import Chunk
 
 PAGES = catalogue.guides()
-KINDS = (
-    UNSAFE_KINDS
-    | SPEED_KINDS
-    | NUMERIC_KINDS
-    | {"compile-error", "out-of-memory", "unsupported"}
-    | {"wrong-result", "over-budget", "broken-rule", "exception"}
-)
+KINDS = set(Kind)
 FENCE = re.compile(r"^```.*?^```$", re.MULTILINE | re.DOTALL)
 EXAMPLE = re.compile(
     r"^<!-- expect: (?P<expected>\S+)(?: with (?P<options>[^\n]+?)|(?P<graded> when graded))? -->"
@@ -187,7 +181,8 @@ def test_every_kind_has_a_section_with_an_example_and_its_fix():
 
 def test_the_source_names_no_other_kind():
     source = "".join(path.read_text() for path in (catalogue.CONTENT / "src").rglob("*.py"))
-    assert {"race", "over-budget"} <= set(re.findall(r'\bFinding\(\s*"([^"]+)"', source)) <= KINDS
+    assert "Finding(Kind.RACE" in source
+    assert re.findall(r'\bFinding\(\s*"([^"]+)"', source) == []  # text would make a new kind
 
 
 def anchors(page):
