@@ -140,7 +140,7 @@ def test_gaps_from_before_the_cap_are_not_blamed():
 def test_with_no_size_it_watches_and_counts_what_was_there_before():
     layer = nn.Linear(8192, 8192, bias=False, device="cuda")
     note = note_of(None, lambda: torch.empty(1 << 38, device="cuda"))
-    assert "no room for 1 TiB on a card of" in note and "256 MiB of parameters" in note
+    assert "no room for 1 TiB on a GPU of" in note and "256 MiB of parameters" in note
     assert "This one request" in note and "nn.Linear" not in note
     del layer
 

@@ -215,7 +215,7 @@ def _quoted_once(locations: list[Location]) -> tuple[Location, ...]:
 
 def _message(snapshot: OomSnapshot, shares: Counter[str]) -> str:
     size, limit, held = format_bytes(snapshot.size), format_bytes(snapshot.limit), shares.total()
-    room = f"on a card of {limit}" if snapshot.is_whole_gpu else f"under a cap of {limit}"
+    room = f"on a GPU of {limit}" if snapshot.is_whole_gpu else f"under a cap of {limit}"
     asked = f"no room for {size}" if snapshot.size else "no room"
     message = f"{asked} {room}, with {format_bytes(held) if held else 'nothing'} held"
     if snapshot.is_extra:

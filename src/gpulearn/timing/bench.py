@@ -89,7 +89,7 @@ class NcclRun:
 def repeat_on_gpus(folder: ExerciseFolder, code: Code, verdict: Verdict) -> NcclRun:
     """Run an answer that has passed on gloo once more: on NCCL, with a GPU for each rank."""
     if (gpus := count_gpus()) < 2:
-        return NcclRun(skipped="it needs a card for each rank, and there is only one")
+        return NcclRun(skipped="it needs a GPU for each rank, and there is only one")
     if any(finding.kind == Kind.DEADLOCK for finding in verdict.findings):
         return NcclRun(skipped="it could hang there")
     return NcclRun(run_on_nccl(folder, code, gpus))

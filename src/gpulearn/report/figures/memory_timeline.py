@@ -132,7 +132,7 @@ class _MemoryChart:
             plot.fit()
             self._draw_layers(plot, unit)
             if shows_limit:
-                name = "cap" if timeline.is_capped else "all of the card"
+                name = "cap" if timeline.is_capped else "all of the GPU"
                 label, y = f"{name}: {format_bytes(timeline.limit)}", timeline.limit / unit
                 plot.axes.axhline(y, gid="limit", **pen(LIMIT))
                 plot.text(label, (0, y), BOLD.with_color("orange"), (BAR_WIDTH + 3, 9))
